@@ -1,0 +1,1 @@
+"""The models in other frameworks' terms."""

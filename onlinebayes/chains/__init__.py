@@ -1,0 +1,1 @@
+"""One driver for every sampler, with its rows and draws."""

@@ -1,0 +1,1 @@
+"""From a formula and a batch to design rows."""

@@ -1,0 +1,1 @@
+"""Each family's state, kernels and predictive law, on plain arrays."""

@@ -1,0 +1,1 @@
+"""Compiler options, small linear algebra and random variates."""

@@ -1,0 +1,53 @@
+"""How kernels are compiled and cached."""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Sums may be reordered, so that loops vectorise. NaN and infinity keep their meaning.
+_FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
+
+
+@functools.cache
+def _digest(folder: Path) -> bytes:
+    sources = (path.read_bytes() for path in sorted(folder.glob("*.py")))
+    return hashlib.sha256(b"".join(s for s in sources if b"numerics.jit" in s)).digest()
+
+
+def _compile(function: Function, **options: Any) -> Any:
+    return numba.njit(fastmath=_FAST_MATH, error_model="numpy", no_cfunc_wrapper=True, **options)(
+        function
+    )
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It is cached on disk and releases the GIL.
+
+    Numba dates a cache by one file, and so misses a change in a callee. Ours is dated by every
+    kernel file in the function's folder and in `numerics`, so callees must live in one of those.
+    """
+    compiled = _compile(function, nogil=True)
+    with contextlib.suppress(RuntimeError):  # no folder can be written: compile in each process
+        compiled.enable_caching()
+        folders = Path(function.__code__.co_filename).parent, Path(__file__).parent
+        compiled._cache._cache_file._source_stamp = tuple(map(_digest, folders))
+    return cast(Function, compiled)
+
+
+def subroutine(function: Function) -> Function:
+    """Compile a function that only kernels call. It skips the Python wrapper, so builds sooner."""
+    return cast(Function, _compile(function, no_cpython_wrapper=True))
+
+
+def inline(function: Function) -> Function:
+    """Like `subroutine`, for a small function in a hot loop that allocates nothing."""
+    return cast(
+        Function, _compile(function, no_cpython_wrapper=True, forceinline=True, _nrt=False)
+    )

@@ -1,0 +1,1 @@
+"""Tables, diagnostics, scores and plots, for any family."""
