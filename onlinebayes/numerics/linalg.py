@@ -1,0 +1,89 @@
+"""Small dense linear algebra for kernels: in place, with no allocation and no LAPACK call.
+
+A *factor* is a lower-triangular L with L L' equal to some positive definite matrix.
+"""
+
+import math
+
+import numpy as np
+
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.jit import inline, subroutine
+
+
+@inline
+def dot(left: Floats, right: Floats) -> float:
+    total = 0.0
+    for i in range(len(left)):
+        total += left[i] * right[i]
+    return total
+
+
+@subroutine
+def cholesky(matrix: Floats) -> bool:
+    """Overwrite a matrix with its factor, reading only the lower triangle.
+
+    Returns False, and leaves the matrix spoiled, if it is not positive definite.
+    """
+    size = len(matrix)
+    for i in range(size):
+        for j in range(i + 1):
+            rest = matrix[i, j]
+            for k in range(j):
+                rest -= matrix[i, k] * matrix[j, k]
+            if j < i:
+                matrix[i, j] = rest / matrix[j, j]
+                matrix[j, i] = 0.0
+            elif 0.0 < rest < math.inf:
+                matrix[i, i] = math.sqrt(rest)
+            else:
+                return False
+    return True
+
+
+@subroutine
+def solve_lower(factor: Floats, vector: Floats) -> None:
+    """vector ← L⁻¹ vector."""
+    for i in range(len(factor)):
+        rest = vector[i]
+        for k in range(i):
+            rest -= factor[i, k] * vector[k]
+        vector[i] = rest / factor[i, i]
+
+
+@subroutine
+def solve_transposed(factor: Floats, vector: Floats) -> None:
+    """vector ← L'⁻¹ vector."""
+    for i in range(len(factor) - 1, -1, -1):
+        value = vector[i] / factor[i, i]
+        vector[i] = value
+        for k in range(i):
+            vector[k] -= factor[i, k] * value
+
+
+@subroutine
+def draw_gaussian(rng: np.random.Generator, factor: Floats, linear: Floats) -> None:
+    """Overwrite the linear term h with a draw from N(A⁻¹h, A⁻¹), given the factor of A."""
+    solve_lower(factor, linear)
+    for i in range(len(factor)):
+        linear[i] += rng.standard_normal()
+    solve_transposed(factor, linear)
+
+
+@subroutine
+def invert(factor: Floats, inverse: Floats) -> None:
+    """Fill `inverse` with (L L')⁻¹."""
+    for i in range(len(factor)):
+        for j in range(len(factor)):
+            inverse[i, j] = 1.0 if i == j else 0.0
+        solve_lower(factor, inverse[i])
+        solve_transposed(factor, inverse[i])
+
+
+@inline
+def half_log_determinant(factor: Floats) -> float:
+    """½ log |L L'|."""
+    total = 0.0
+    for i in range(len(factor)):
+        total += math.log(factor[i, i])
+    return total
