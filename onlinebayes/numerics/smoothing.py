@@ -1,0 +1,74 @@
+"""Exact updates of the sd of a penalised block u ~ N(0, sd² I), where sd is half-Cauchy."""
+
+import math
+
+import numpy as np
+
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.jit import subroutine
+
+_SLICE_WIDTH = 5.0  # in log sd
+
+
+@subroutine
+def draw_sd(
+    rng: np.random.Generator, sum_of_squares: float, size: int, sd: float, prior_scale: float
+) -> float:
+    """The textbook Gibbs step for sd given u. It mixes slowly where the data say little about u."""
+    auxiliary = rng.standard_exponential() / (1.0 / sd**2 + 1.0 / prior_scale**2)
+    return math.sqrt((auxiliary + 0.5 * sum_of_squares) / rng.standard_gamma(0.5 * (size + 1)))
+
+
+@subroutine
+def move_block(
+    rng: np.random.Generator,
+    precision: Floats,
+    linear: Floats,
+    coefficients: Floats,
+    start: int,
+    stop: int,
+    sd: float,
+    prior_scale: float,
+) -> float:
+    """Move sd and u = coefficients[start:stop] together, in place, and return the new sd.
+
+    Everything but the block's own prior has log density linear'θ − θ'Aθ/2, with A = `precision`,
+    of which the lower triangle is read. Log sd is slice-sampled with each u_j √(A_jj + 1/sd²)
+    held fixed. So a coefficient that the data pin down stays put, one that they do not scales
+    with sd, and the step mixes well in both regimes. It costs O(size · len(θ)).
+    """
+    size = stop - start
+    gradient, shift = np.empty(size), np.empty(size)
+    for j in range(start, stop):
+        total = linear[j]
+        for i in range(j):
+            total -= precision[j, i] * coefficients[i]
+        for i in range(j, len(coefficients)):
+            total -= precision[i, j] * coefficients[i]
+        gradient[j - start] = total
+
+    level = -rng.standard_exponential()
+    lower = -_SLICE_WIDTH * rng.random()
+    upper = lower + _SLICE_WIDTH
+    while upper - lower > 1e-12:
+        step = lower + (upper - lower) * rng.random()
+        new = sd * math.exp(step)
+        gain = step + math.log((prior_scale**2 + sd**2) / (prior_scale**2 + new**2))
+        for j in range(size):
+            row, u = start + j, coefficients[start + j]
+            weight = max(precision[row, row], 0.0)
+            ratio = (1.0 + weight * sd**2) / (1.0 + weight * new**2)
+            shift[j] = u * (new / sd * math.sqrt(ratio) - 1.0)
+            pull = gradient[j] - 0.5 * precision[row, row] * shift[j]
+            for i in range(j):
+                pull -= precision[row, start + i] * shift[i]
+            gain += shift[j] * pull + 0.5 * (math.log(ratio) + (u / sd) ** 2 * (1.0 - ratio))
+        if gain > level:
+            for j in range(size):
+                coefficients[start + j] += shift[j]
+            return new
+        if step < 0.0:
+            lower = step
+        else:
+            upper = step
+    return sd
