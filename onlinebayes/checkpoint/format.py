@@ -1,0 +1,102 @@
+"""The one format of saved models: an uncompressed `.npz` that ends in a digest of itself.
+
+The member `header` is JSON, as bytes: the format's version and the tree (see `tree`). Every other
+member is all the arrays of one dtype, end to end. The archive's comment is the SHA-256, in
+hexadecimal, of every byte before it.
+"""
+
+import hashlib
+import io
+import json
+import struct
+import zipfile
+from typing import Any
+
+import numpy as np
+
+from onlinebayes.checkpoint.tree import DTYPES, flatten, restore, saved
+from onlinebayes.errors import CheckpointError
+
+__all__ = ["VERSION", "dumps", "loads", "saved"]
+
+VERSION = 1
+_DIGEST_LENGTH = 64
+_LOCAL_HEADER = struct.Struct("<26xHH")  # of a zip member: the lengths of its name and extra field
+_NPY_PREFIX = struct.Struct("<8xH")  # of an .npy file: the length of its own header
+
+
+def dumps(tree: Any) -> bytes:
+    """Equal trees give equal bytes."""
+    pools: dict[str, list[np.ndarray]] = {}
+    header = {"format": "onlinebayes", "version": VERSION, "tree": flatten(tree, pools)}
+    return pack(json.dumps(header, separators=(",", ":")).encode(), pools)
+
+
+def loads(data: bytes) -> Any:
+    """The tree, with arrays of its own. Anything amiss is a `CheckpointError`."""
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise CheckpointError(f"A saved model is bytes, not {type(data).__name__}.")
+    data = bytes(data)
+    _check_digest(data)
+    try:
+        pools = _unpack(data)
+        header = json.loads(pools.pop("header").tobytes())
+        if header["version"] != VERSION:
+            raise CheckpointError(
+                f"The file has format version {header['version']!r:.20}, and this onlinebayes "
+                f"reads version {VERSION}. Open it with the release that wrote it, or a later one."
+            )
+        return restore(header["tree"], pools)
+    except (CheckpointError, MemoryError):
+        raise
+    except Exception as error:
+        raise CheckpointError(f"The file is not a valid saved model ({error!r:.200}).") from error
+
+
+def pack(header: bytes, pools: dict[str, list[np.ndarray]]) -> bytes:
+    """Build the archive and seal it."""
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name, arrays in {"header": [np.frombuffer(header, np.uint8)], **pools}.items():
+            _write_member(archive, name, arrays)
+        archive.comment = bytes(_DIGEST_LENGTH)
+    with stream.getbuffer() as view:
+        view[-_DIGEST_LENGTH:] = _digest(view)
+    return stream.getvalue()
+
+
+def _write_member(archive: zipfile.ZipFile, name: str, arrays: list[np.ndarray]) -> None:
+    dtype = arrays[0].dtype.newbyteorder("<")
+    description = {"descr": dtype.str, "fortran_order": False, "shape": (sum(map(len, arrays)),)}
+    with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+        np.lib.format.write_array_header_1_0(member, description)
+        for array in arrays:
+            member.write(array.astype(dtype, copy=False).data)
+
+
+def _digest(data: bytes | memoryview) -> bytes:
+    return hashlib.sha256(memoryview(data)[:-_DIGEST_LENGTH]).hexdigest().encode()
+
+
+def _check_digest(data: bytes) -> None:
+    if data[-_DIGEST_LENGTH:] == _digest(data):
+        return
+    if b"onlinebayes" not in data[:512]:
+        raise CheckpointError("This is not a saved onlinebayes model, or its start is damaged.")
+    raise CheckpointError("The saved model is truncated or altered: its checksum does not match.")
+
+
+def _unpack(data: bytes) -> dict[str, np.ndarray]:
+    """Views of the members. Nothing is inflated, and sizes come from the bytes that are there."""
+    pools = {}
+    for member in zipfile.ZipFile(io.BytesIO(data)).infolist():
+        name = member.filename.removesuffix(".npy")
+        if member.compress_type != zipfile.ZIP_STORED or not (name in DTYPES or name == "header"):
+            raise ValueError(f"unexpected member {name:.40}")
+        lengths = _LOCAL_HEADER.unpack_from(data, member.header_offset)
+        start = member.header_offset + _LOCAL_HEADER.size + sum(lengths)
+        body = memoryview(data)[start : start + member.file_size]
+        values = body[_NPY_PREFIX.size + _NPY_PREFIX.unpack_from(body)[0] :]
+        dtype = np.dtype("uint8" if name == "header" else name)
+        pools[name] = np.frombuffer(values, dtype.newbyteorder("<"))
+    return pools

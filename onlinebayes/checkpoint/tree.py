@@ -1,0 +1,131 @@
+"""A tree of Python values as JSON and a list of arrays, and back.
+
+None, booleans, text and ordinary numbers stand for themselves. Anything else is a JSON list that
+starts with a tag. Arrays are taken in order from one pool for each dtype, so a tree can never ask
+for more memory than its pools hold. A value that is reached twice comes back as two values.
+"""
+
+import dataclasses
+import math
+import struct
+from typing import Any, TypeVar
+
+import numpy as np
+
+from onlinebayes.errors import CheckpointError
+
+Class = TypeVar("Class", bound=type)
+
+DTYPES = frozenset(
+    [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
+    + ["bool", "float32", "float64"]
+)
+_DTYPE_NAMES = {np.dtype(name): name for name in DTYPES}
+_SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+_BIT_GENERATORS = {name: getattr(np.random, name) for name in ("PCG64", "PCG64DXSM", "SFC64")}
+
+_classes: dict[str, type] = {}
+_layouts: dict[type, tuple[str, tuple[str, ...]]] = {}
+
+
+def saved(cls: Class) -> Class:
+    """Let a dataclass or NamedTuple be saved. Loading builds registered classes and no others.
+
+    It is known by its folder and name. Fields with `init=False` are left out, so they suit caches.
+    """
+    name = ".".join([*cls.__module__.split(".")[-2:-1], cls.__name__])
+    if name in _classes and _classes[name].__module__ != cls.__module__:
+        raise TypeError(f"Two saved classes are called {name}.")
+    if dataclasses.is_dataclass(cls):
+        fields = tuple(field.name for field in dataclasses.fields(cls) if field.init)
+    else:
+        fields = cls._fields  # type: ignore[attr-defined]
+    _classes[name], _layouts[cls] = cls, (name, fields)
+    return cls
+
+
+def flatten(value: Any, pools: dict[str, list[np.ndarray]]) -> Any:
+    """Describe `value` in JSON, and add its arrays to `pools`."""
+    kind = type(value)
+    if kind is str or kind is bool or value is None:
+        return value
+    if kind is int:
+        return value if abs(value) < 2**53 else ["int", hex(value)]
+    if kind is float:
+        return value if math.isfinite(value) else ["float", struct.pack(">d", value).hex()]
+    if kind is np.ndarray:
+        return ["array", *_pool(value, pools)]
+    if kind in _layouts:
+        name, fields = _layouts[kind]
+        return ["object", name, {field: flatten(getattr(value, field), pools) for field in fields}]
+    if kind is list or kind is tuple:
+        return [kind.__name__, [flatten(item, pools) for item in value]]
+    if kind is dict:
+        return ["dict", [flatten(item, pools) for pair in value.items() for item in pair]]
+    return _flatten_rare(value, pools)
+
+
+def _flatten_rare(value: Any, pools: dict[str, list[np.ndarray]]) -> Any:
+    kind = type(value)
+    if kind is set or kind is frozenset:
+        return [kind.__name__, [flatten(item, pools) for item in sorted(value, key=repr)]]
+    if kind is bytes:
+        return ["bytes", value.hex()]
+    if kind is np.str_:
+        return str(value)
+    if isinstance(value, np.generic):
+        return ["scalar", *_pool(np.asarray(value), pools)]
+    if kind is np.random.Generator and type(value.bit_generator) in _BIT_GENERATORS.values():
+        return ["generator", flatten(value.bit_generator.state, pools)]
+    raise CheckpointError(f"A value of type {kind.__name__} cannot be saved.")
+
+
+def _pool(array: np.ndarray, pools: dict[str, list[np.ndarray]]) -> tuple[str, list[int], str]:
+    if array.dtype not in _DTYPE_NAMES:
+        raise CheckpointError(f"An array of {array.dtype} cannot be saved.")
+    name = _DTYPE_NAMES[array.dtype]
+    by_columns = array.flags.f_contiguous and not array.flags.c_contiguous
+    pools.setdefault(name, []).append((array.T if by_columns else array).ravel())
+    return name, list(array.shape), "F" if by_columns else "C"
+
+
+def restore(node: Any, pools: dict[str, np.ndarray]) -> Any:
+    """Undo `flatten`, using up `pools`. A malformed description raises whatever it trips."""
+    if type(node) is not list:
+        return node
+    tag, body = node[0], node[1]
+    if tag == "array":
+        return _take(pools, *node[1:])
+    if tag == "object":
+        if body not in _classes:
+            raise CheckpointError(f"The file holds a {body!r:.60}, which this version lacks.")
+        return _classes[body](**{name: restore(item, pools) for name, item in node[2].items()})
+    if tag in _SEQUENCES:
+        return _SEQUENCES[tag]([restore(item, pools) for item in body])
+    if tag == "dict":
+        items = [restore(item, pools) for item in body]
+        return dict(zip(items[::2], items[1::2], strict=True))
+    if tag == "scalar":
+        return _take(pools, *node[1:])[()]
+    if tag == "generator":
+        state = restore(body, pools)
+        bits = _BIT_GENERATORS[state["bit_generator"]](0)
+        bits.state = state
+        return np.random.Generator(bits)
+    if tag == "int":
+        return int(body, 16)
+    if tag == "float":
+        return struct.unpack(">d", bytes.fromhex(body))[0]
+    if tag == "bytes":
+        return bytes.fromhex(body)
+    raise ValueError(f"unknown tag {tag!r:.40}")
+
+
+def _take(pools: dict[str, np.ndarray], name: str, shape: list[int], order: Any) -> np.ndarray:
+    if len(shape) > 32 or not all(type(length) is int and length >= 0 for length in shape):
+        raise ValueError("an array has no valid shape")
+    size = math.prod(shape)
+    if size > len(pools.get(name, ())):
+        raise CheckpointError("The file's header claims more data than the file holds.")
+    taken, pools[name] = pools[name][:size], pools[name][size:]
+    return taken.astype(name).reshape(shape, order=order)
