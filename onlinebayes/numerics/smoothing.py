@@ -37,16 +37,35 @@ def move_block(
     held fixed. So a coefficient that the data pin down stays put, one that they do not scales
     with sd, and the step mixes well in both regimes. It costs O(size · len(θ)).
     """
-    size = stop - start
-    gradient, shift = np.empty(size), np.empty(size)
+    weights, gradient = np.empty(stop - start), np.empty(stop - start)
     for j in range(start, stop):
         total = linear[j]
         for i in range(j):
             total -= precision[j, i] * coefficients[i]
         for i in range(j, len(coefficients)):
             total -= precision[i, j] * coefficients[i]
-        gradient[j - start] = total
+        weights[j - start], gradient[j - start] = precision[j, j], total
+    values = coefficients[start:stop]
+    return slide(rng, values, weights, gradient, precision[start:stop], start, sd, prior_scale)
 
+
+@subroutine
+def slide(
+    rng: np.random.Generator,
+    values: Floats,
+    weights: Floats,
+    gradient: Floats,
+    coupling: Floats,
+    start: int,
+    sd: float,
+    prior_scale: float,
+) -> float:
+    """`move_block`, given the diagonal of A and the gradient at u = `values`.
+
+    `coupling[j, start + i]` is A's entry for u_j and u_i, i < j. For a diagonal block, such as a
+    factor's groups, give it no rows, and the cost is O(size).
+    """
+    shift = np.empty(len(values))
     level = -rng.standard_exponential()
     lower = -_SLICE_WIDTH * rng.random()
     upper = lower + _SLICE_WIDTH
@@ -54,18 +73,17 @@ def move_block(
         step = lower + (upper - lower) * rng.random()
         new = sd * math.exp(step)
         gain = step + math.log((prior_scale**2 + sd**2) / (prior_scale**2 + new**2))
-        for j in range(size):
-            row, u = start + j, coefficients[start + j]
-            weight = max(precision[row, row], 0.0)
+        for j in range(len(values)):
+            u, weight = values[j], max(weights[j], 0.0)
             ratio = (1.0 + weight * sd**2) / (1.0 + weight * new**2)
             shift[j] = u * (new / sd * math.sqrt(ratio) - 1.0)
-            pull = gradient[j] - 0.5 * precision[row, row] * shift[j]
-            for i in range(j):
-                pull -= precision[row, start + i] * shift[i]
+            pull = gradient[j] - 0.5 * weights[j] * shift[j]
+            for i in range(j if len(coupling) else 0):
+                pull -= coupling[j, start + i] * shift[i]
             gain += shift[j] * pull + 0.5 * (math.log(ratio) + (u / sd) ** 2 * (1.0 - ratio))
         if gain > level:
-            for j in range(size):
-                coefficients[start + j] += shift[j]
+            for j in range(len(values)):
+                values[j] += shift[j]
             return new
         if step < 0.0:
             lower = step

@@ -1,0 +1,180 @@
+"""Geweke's joint-distribution test of the three SUR samplers, hyperparameters included.
+
+Parameters are drawn from the prior and data from them. Sweeps must then leave the joint law of the
+two unchanged. Each replicate starts afresh, so the replicates are independent and the z scores are
+exact. The full design has a smooth's block, grouped intercepts and slopes, and a constraint.
+"""
+
+import functools
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from onlinebayes.inference.sur.mixture import run_mixture
+from onlinebayes.inference.sur.normal import run_normal
+from onlinebayes.inference.sur.problem import (
+    Chain,
+    CovariancePrior,
+    MixturePrior,
+    Products,
+    Rows,
+    Terms,
+)
+from onlinebayes.inference.sur.student import LOWEST_NU, run_student
+
+ROWS, LEVELS, SWEEPS, LIMIT = 8, 3, 15, 4.0
+SCALE = np.array([[1.0, 0.4], [0.4, 2.0]])
+COVARIANCE_PRIOR = CovariancePrior(4.0, SCALE, 2.0, 0.4)
+MIXTURE_PRIOR = MixturePrior(4.0, 3.0, SCALE, np.array([0.5, 0.3]), 2.0, 1.5, 3.0, 4.0)
+
+
+class Design:
+    def __init__(self, full):
+        rng = np.random.default_rng(0)
+        dense, slots = (7, 3) if full else (4, 0)
+        self.dense, self.grouped = rng.normal(size=(dense, ROWS)), rng.normal(size=(slots, ROWS))
+        self.dense[:2], self.grouped[:2] = 1.0, 1.0
+        self.levels = (np.arange(ROWS if full else 0) % LEVELS).astype(np.int32)
+        self.mean = np.array([1.0, -1.0, 0.5, 0.0])
+        constraints = np.array([[0, 0, 1.0, -2.0, 0, 0, 0, 0.5]]) if full else np.empty((0, 5))
+        self.spread = np.eye(4)
+        if full:  # the mean meets the constraint, so conditioning only projects
+            self.spread -= np.outer(constraints[0, :4], constraints[0, :4]) / 5
+        self.terms = Terms(
+            np.array([0, 1, 0, 1, 1, 1, 1, 0, 1, 1][: dense + slots]),
+            np.diag([1.0] * 4 + [0.0] * (dense - 4)),
+            np.r_[self.mean, np.zeros(dense - 4)],
+            constraints,
+            np.array([[4, 7]] * full, np.int64).reshape(-1, 2),
+            np.array([0.5, 0.3, 0.6, 0.4][: 4 * full]),
+        )
+        indicators = self.levels == np.arange(LEVELS)[:, None] if full else np.empty((0, ROWS))
+        self.columns = np.vstack([self.dense, *(self.grouped * row for row in indicators)])
+        equations = self.terms.equations
+        self.owner = np.r_[equations[:dense], np.tile(equations[dense:], LEVELS)] == [[0], [1]]
+
+    def draw(self, rng):
+        sds = np.abs(rng.standard_cauchy(len(self.terms.scales))) * self.terms.scales
+        widths = np.r_[np.repeat(sds[:1], 3), np.tile(sds[1:], LEVELS)]
+        fixed = self.mean + self.spread @ rng.normal(size=4)
+        return np.r_[fixed, widths * rng.normal(size=len(widths))], sds
+
+    def fit(self, theta):
+        return (self.owner * theta) @ self.columns
+
+    def products(self, responses, count):
+        both = np.vstack([self.dense, responses])
+        grouped = np.zeros((LEVELS if len(self.grouped) else 0, len(self.grouped), 3 + len(both)))
+        for level, block in enumerate(grouped):
+            own = self.grouped * (self.levels == level)
+            block[:] = own @ np.vstack([own, both]).T
+        return Products(count, both @ both.T, grouped)
+
+
+def wishart(rng, df, rate):
+    normals = rng.normal(size=(int(df), 2)) @ np.linalg.cholesky(np.linalg.inv(rate)).T
+    return normals.T @ normals
+
+
+def one_covariance(rng, design, heavy):
+    theta, sds = design.draw(rng)
+    covariance = np.linalg.inv(wishart(rng, COVARIANCE_PRIOR.df, SCALE))
+    factor, nu = np.linalg.cholesky(covariance), 0.0
+    while nu < LOWEST_NU:
+        nu = rng.gamma(COVARIANCE_PRIOR.nu_shape) / COVARIANCE_PRIOR.nu_rate
+    errors = factor @ rng.normal(size=(2, ROWS))
+    if heavy:
+        errors /= np.sqrt(rng.gamma(nu / 2, 2 / nu, ROWS))
+    whitener = np.ascontiguousarray(np.tril(np.linalg.inv(factor)))
+    chain = Chain(theta, sds, whitener, np.array([nu]), np.empty(0, np.int32))
+    return chain, design.fit(theta) + errors
+
+
+def mixture(rng, design):
+    prior, (theta, sds), factor = MIXTURE_PRIOR, design.draw(rng), np.zeros((2, 2))
+    while (np.diag(factor) ** 2 < prior.floors).any():
+        factor = np.linalg.cholesky(wishart(rng, prior.scale_df, prior.scale_rate))
+    alpha = rng.gamma(prior.alpha_shape) / prior.alpha_rate
+    kappa = rng.gamma(prior.tau_shape) / prior.tau_rate
+    labels, errors = np.zeros(ROWS, np.int32), rng.normal(size=(2, ROWS))
+    for i in range(1, ROWS):
+        seat = rng.random() * (i + alpha)
+        labels[i] = labels[int(seat)] if seat < i else labels.max() + 1
+    for k in range(labels.max() + 1):
+        root = np.linalg.cholesky(np.linalg.inv(wishart(rng, prior.df, factor @ factor.T)))
+        shift = rng.normal(size=(2, 1)) / np.sqrt(kappa)
+        errors[:, labels == k] = root @ (errors[:, labels == k] + shift)
+    return Chain(theta, sds, factor, np.array([alpha, kappa]), labels), design.fit(theta) + errors
+
+
+def features(design, chain, responses):
+    residuals = responses - design.fit(chain.coefficients)
+    plain = [chain.coefficients, np.abs(chain.coefficients), chain.sds, chain.scalars]
+    plain += [chain.factor[[0, 1, 1], [0, 0, 1]], (residuals**2).sum(axis=1)]
+    plain.append([residuals[0] @ residuals[1], ((chain.factor @ residuals) ** 2).sum()])
+    if len(chain.labels):
+        counts, together = np.bincount(chain.labels), chain.labels[:, None] == chain.labels
+        gaps = np.log(((residuals[:, 1:] - residuals[:, :1]) ** 2).sum(axis=0))
+        used = np.count_nonzero(counts)
+        plain.append([used, counts.max(), (counts == 1).sum(), gaps @ together[0, 1:]])
+        plain.append([used / chain.scalars[0]])
+    return np.concatenate(plain)
+
+
+@functools.cache
+def replicates(law, full, count):
+    rng, design = np.random.default_rng(1), Design(full)
+    if law == "dp-mixture":
+        return design, [mixture(rng, design) for _ in range(count)]
+    return design, [one_covariance(rng, design, law == "student-t") for _ in range(count)]
+
+
+def largest_z(law, full, count=4000, jumps=1.0, **slips):
+    """The largest |z| for a change in any feature's mean rank. `slips` break a conditional."""
+    design, cases = replicates(law, full, count)
+    rng, before, after = np.random.default_rng(2), [], []
+    out = np.empty((SWEEPS, design.owner.shape[1] + len(design.terms.scales) + 8))
+    for start, responses in cases:
+        chain = Chain(*(part.copy() for part in start))
+        rows = Rows(responses, design.dense, design.grouped, design.levels)
+        if law == "normal":
+            products = design.products(responses, float(ROWS))
+            run_normal(rng, products, design.terms, COVARIANCE_PRIOR._replace(**slips), chain, out)
+        elif law == "student-t":
+            run_student(rng, rows, design.terms, COVARIANCE_PRIOR._replace(**slips), chain, out)
+        else:
+            run_mixture(rng, rows, design.terms, MIXTURE_PRIOR._replace(**slips), chain, jumps, out)
+        before.append(features(design, start, responses))
+        after.append(features(design, chain, responses))
+    ranks = stats.rankdata(np.array(before + after), axis=0)
+    changes = ranks[count:] - ranks[:count]
+    moving = changes[:, changes.std(axis=0) > 0]
+    assert moving.shape[1] >= changes.shape[1] - 1  # normal errors have no ν
+    return np.abs(moving.mean(axis=0) / moving.std(axis=0)).max() * np.sqrt(count)
+
+
+@pytest.mark.parametrize("full", [False, True])
+@pytest.mark.parametrize("law", ["normal", "student-t", "dp-mixture"])
+def test_sweeps_keep_the_joint_law(law, full):
+    assert largest_z(law, full) < LIMIT
+
+
+@pytest.mark.parametrize("jumps", [0.0, 12.0])
+def test_label_passes_and_split_merge_moves_each_keep_it(jumps):
+    assert largest_z("dp-mixture", False, jumps=jumps) < LIMIT
+
+
+@pytest.mark.parametrize(
+    ("law", "slip"),
+    [
+        ("normal", {"df": 5.0}),
+        ("student-t", {"df": 5.0}),
+        ("student-t", {"nu_shape": 1.0}),
+        ("dp-mixture", {"alpha_shape": 3.0}),
+        ("dp-mixture", {"tau_shape": 4.0}),
+        ("dp-mixture", {"scale_df": 4.0}),
+    ],
+)
+def test_a_conditional_that_is_off_by_one_is_caught(law, slip):
+    assert largest_z(law, False, **slip) > 2 * LIMIT
