@@ -31,23 +31,32 @@ def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It is cached on disk and releases the GIL.
 
     Numba dates a cache by one file, and so misses a change in a callee. Ours is dated by every
-    kernel file in the function's folder and in `numerics`, so callees must live in one of those.
+    kernel file in the function's folder, `design` and `numerics`, where its callees must live.
     """
-    compiled = _compile(function, nogil=True)
+    compiled = _compile(function, nogil=True, _nrt=True, forceinline=False)
     with contextlib.suppress(RuntimeError):  # no folder can be written: compile in each process
         compiled.enable_caching()
-        folders = Path(function.__code__.co_filename).parent, Path(__file__).parent
+        here = Path(__file__).parent
+        folders = Path(function.__code__.co_filename).parent, here.with_name("design"), here
         compiled._cache._cache_file._source_stamp = tuple(map(_digest, folders))
     return cast(Function, compiled)
 
 
 def subroutine(function: Function) -> Function:
     """Compile a function that only kernels call. It skips the Python wrapper, so builds sooner."""
-    return cast(Function, _compile(function, no_cpython_wrapper=True))
+    return _internal(function, _nrt=True, forceinline=False)
+
+
+def leaf(function: Function) -> Function:
+    """Like `subroutine`, for a function that allocates nothing and so counts no references."""
+    return _internal(function, _nrt=False, forceinline=False)
 
 
 def inline(function: Function) -> Function:
-    """Like `subroutine`, for a small function in a hot loop that allocates nothing."""
-    return cast(
-        Function, _compile(function, no_cpython_wrapper=True, forceinline=True, _nrt=False)
-    )
+    """Like `leaf`, for a small function in a hot loop."""
+    return _internal(function, _nrt=False, forceinline=True)
+
+
+def _internal(function: Function, **options: Any) -> Function:
+    """Options are always spelled out: a callee inherits any that it leaves unset."""
+    return cast(Function, _compile(function, no_cpython_wrapper=True, **options))

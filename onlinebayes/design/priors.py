@@ -1,0 +1,125 @@
+"""Laws for `prior=`, and how they replace the default prior."""
+
+import math
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import astuple, dataclass
+from typing import Any
+
+import numpy as np
+
+from onlinebayes.design.basis import Basis
+from onlinebayes.errors import OptionError
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.records import saved
+
+
+class Law:
+    """The last field of a law is its scale."""
+
+    def __post_init__(self: Any) -> None:
+        try:
+            values = [math.ldexp(value, 0) for value in astuple(self)]
+        except (TypeError, OverflowError):
+            values = [math.nan]
+        if not (all(abs(value) < 1e100 for value in values) and values[-1] > 1e-100):
+            raise OptionError(f"{self!r} needs finite numbers, and a positive scale.")
+        self.__dict__.update(zip(self.__dict__, values, strict=True))
+
+    def __str__(self: Any) -> str:
+        return f"{type(self).__name__}({', '.join(f'{value:.4g}' for value in astuple(self))})"
+
+    def log_density_of_log(self, log_x: Floats) -> Floats:
+        """For a positive parameter, the log density of its logarithm, up to a constant."""
+        raise NotImplementedError
+
+
+@saved
+@dataclass(frozen=True)
+class Normal(Law):
+    """On a positive parameter it is cut off at zero."""
+
+    mean: float
+    sd: float
+
+    def log_density_of_log(self, log_x: Floats) -> Floats:
+        return log_x - 0.5 * ((np.exp(log_x) - self.mean) / self.sd) ** 2
+
+
+@saved
+@dataclass(frozen=True)
+class HalfCauchy(Law):
+    scale: float
+
+    def log_density_of_log(self, log_x: Floats) -> Floats:
+        return log_x - np.logaddexp(0, 2 * (log_x - math.log(self.scale)))
+
+
+@saved
+@dataclass(frozen=True)
+class LogNormal(Law):
+    """The logarithm is normal with this mean and sd."""
+
+    log_mean: float
+    log_sd: float
+
+    def log_density_of_log(self, log_x: Floats) -> Floats:
+        return -0.5 * ((log_x - self.log_mean) / self.log_sd) ** 2
+
+
+def check_laws(prior: Any) -> dict[Any, Law]:
+    if prior is not None and not isinstance(prior, Mapping):
+        raise OptionError('prior= maps names to laws, as in {"x": ob.Normal(0, 1)}.')
+    for name, law in (prior or {}).items():
+        if not isinstance(law, Law):
+            raise OptionError(f"The prior for {name!r} should be a law such as ob.Normal(0, 1).")
+    return dict(prior or {})
+
+
+def _pattern(name: str) -> str:
+    return re.sub(r"\[.*?\](?=:|\)?$)", "[]", name)
+
+
+def check_names(prior: Iterable[str], basis: Basis, others: Collection[str] = ()) -> None:
+    """Refuse a name that no summary of this model could have. A level may be yet to come."""
+    known = [*basis.names, *(block.name for block in basis.blocks), *others]
+    patterns = {*map(_pattern, known), *basis.patterns}
+    for name in prior:
+        if not isinstance(name, str) or _pattern(name) not in patterns:
+            raise OptionError(f"prior= names {name!r}, which is none of: {', '.join(known):.600}.")
+
+
+def fixed_prior(
+    basis: Basis, prior: Mapping[str, Law], width: float, centre: float
+) -> tuple[Floats, Floats]:
+    """The precision and the linear term for `gamma[:n_fixed]`.
+
+    By default the mean linear predictor is N(centre, width²), and effects have that width too.
+    Coefficients in `prior` get their own laws, and the rest keep the default given those.
+    """
+    precision, mean = np.eye(basis.n_fixed) / width**2, centre * basis.constant
+    chosen = [place for place, name in enumerate(basis.names) if name in prior] if prior else []
+    if not chosen:
+        return precision, precision @ mean
+    means, sds = np.array([_normal(basis.names[place], prior) for place in chosen]).T
+    lengths = np.linalg.norm(basis.report[chosen], axis=1)
+    report, means = basis.report[chosen] / lengths[:, None], means / lengths
+    weights = np.maximum(sds / lengths, 1e-7 * width) ** -2
+    directions = np.linalg.qr(report.T)[0]
+    precision -= directions @ directions.T / width**2
+    linear = precision @ mean + report.T @ (weights * means)
+    return precision + (report.T * weights) @ report, linear
+
+
+def _normal(name: str, prior: Mapping[str, Law]) -> tuple[float, float]:
+    law = prior[name]
+    if not isinstance(law, Normal):
+        raise OptionError(f"The prior for the coefficient {name!r} should be an ob.Normal.")
+    return law.mean, law.sd
+
+
+def marginal_priors(basis: Basis, precision: Floats, linear: Floats) -> dict[str, Law]:
+    """Each named coefficient's own law under a result of `fixed_prior`."""
+    weights = np.linalg.solve(precision, basis.report.T).T
+    sds = np.sqrt(np.sum(weights * basis.report, axis=1))
+    return dict(zip(basis.names, map(Normal, weights @ linear, sds), strict=True))

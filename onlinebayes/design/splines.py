@@ -1,0 +1,121 @@
+"""Cubic B-splines on given knots, with O'Sullivan's penalty, the integral of f''²."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.records import saved
+
+REACH = 0.5
+"""Past its end knots a curve runs straight for this share of their span, and then flat."""
+
+_POINTS = np.linspace(0, 1, 4)
+_TO_POWERS = np.linalg.inv(np.vander(_POINTS, increasing=True))
+
+
+@saved
+@dataclass(frozen=True, eq=False)
+class Spline:
+    """A periodic spline's knots are even, and run from zero to the period."""
+
+    knots: Floats
+    periodic: bool = False
+
+    @property
+    def size(self) -> int:
+        return len(self.knots) + (-1 if self.periodic else 2)
+
+    def equals(self, other: "Spline") -> bool:
+        return self is other or np.array_equal(self.knots, other.knots)
+
+    @functools.cached_property
+    def _padded(self) -> Floats:
+        """The knots with three more at each end, less the first knot."""
+        knots = self.knots - self.knots[0]
+        steps = knots[1] * np.arange(1, 4) * self.periodic
+        return np.concatenate([-steps[::-1], knots, knots[-1] + steps])
+
+    @functools.cached_property
+    def line(self) -> Floats:
+        """The coefficients of the straight line from 0 at the first knot to 1 at the last."""
+        padded = self._padded
+        return (padded[1:-3] + padded[2:-2] + padded[3:-1]) / (3 * padded[-1])
+
+    @functools.cached_property
+    def pieces(self) -> tuple[Floats, Floats]:
+        """The edges of the polynomial pieces, and `powers[piece, power, spline]` on [0, 1].
+
+        The first and the last piece are the straight runs beyond the knots.
+        """
+        inner = _TO_POWERS @ _de_boor(self._padded)
+        widths, reach = np.diff(self.knots), REACH * (self.knots[-1] - self.knots[0])
+        left, right = np.zeros((2, 1, 4, 4))
+        left[0, 1, :2] = np.array([-3, 3]) * reach / widths[0]
+        left[0, 0] = [1, 0, 0, 0] - left[0, 1]
+        right[0, 0, 3] = 1
+        right[0, 1, 2:] = np.array([-3, 3]) * reach / widths[-1]
+        edges = np.concatenate([[self.knots[0] - reach], self.knots, [self.knots[-1] + reach]])
+        return edges, np.concatenate([left, inner, right])
+
+    def transfer(self, source: "Spline") -> Floats:
+        """Takes coefficients on `source` to those here, by interpolation.
+
+        It is exact between our end knots if `source` covers them and has no knot that we lack.
+        """
+        if self.equals(source):
+            return np.eye(self.size)
+        points = self.knots[0] + self.line * (self.knots[-1] - self.knots[0])
+        return np.linalg.solve(self._matrix(points), source._matrix(points))
+
+    def _matrix(self, x: Floats) -> Floats:
+        edges, powers = self.pieces
+        x = np.clip(x, edges[0], edges[-1])
+        piece = np.minimum(np.searchsorted(edges, x, "right") - 1, len(powers) - 1)
+        within = np.vander((x - edges[piece]) / np.diff(edges)[piece], 4, increasing=True)
+        first = np.clip(piece - 1, 0, self.size - 4)
+        matrix = np.zeros((len(x), self.size))
+        values = np.einsum("ip,ips->is", within, powers[piece])
+        np.put_along_axis(matrix, first[:, None] + np.arange(4), values, axis=1)
+        return matrix
+
+    @functools.cached_property
+    def wiggles(self) -> Floats:
+        """Z such that the curve with coefficients Z u has a penalty proportional to |u|².
+
+        Built by integrating f'' twice, which stays accurate on very uneven knots.
+        """
+        if self.periodic:
+            identity = np.eye(self.size)
+            shift = np.roll(identity, 1, axis=0)
+            bend = shift + shift.T - 2 * identity
+            values, vectors = np.linalg.eigh(bend @ (shift + shift.T + 4 * identity) @ bend)
+            return vectors[:, 1:] / np.sqrt(values[1:])
+        padded = self._padded / self._padded[-1]
+        widths = np.diff(padded[2:-2])
+        mass = np.diag((widths[:-1] + widths[1:]) / 3) + np.diag(widths[1:-1] / 6, -1)
+        curvature = np.linalg.inv(np.linalg.cholesky(mass)).T
+        slopes = _integrate(curvature * ((padded[4:-2] - padded[2:-4]) / 2)[:, None])
+        return _integrate(slopes * ((padded[4:-1] - padded[1:-4]) / 3)[:, None])
+
+
+def _integrate(steps: Floats) -> Floats:
+    return np.concatenate([np.zeros_like(steps[:1]), np.cumsum(steps, axis=0)])
+
+
+def _de_boor(padded: Floats) -> Floats:
+    """`values[interval, point, spline]` of the four splines that are not zero there."""
+    start = np.arange(3, len(padded) - 4)[:, None]
+    step = (padded[start + 1] - padded[start]) * _POINTS
+    left = [padded[start] - padded[start - j] + step for j in range(3)]
+    right = [padded[start + j + 1] - padded[start] - step for j in range(3)]
+    values = [np.ones_like(step)]
+    for degree in range(1, 4):
+        carried = np.zeros_like(step)
+        for j in range(degree):
+            share = values[j] / (right[j] + left[degree - 1 - j])
+            values[j] = carried + right[j] * share
+            carried = left[degree - 1 - j] * share
+        values.append(carried)
+    return np.stack(values, axis=-1)

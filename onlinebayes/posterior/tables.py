@@ -1,0 +1,79 @@
+"""The tables that models return."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from numbers import Real
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from onlinebayes.design.contrasts import Combinations
+from onlinebayes.design.priors import Law
+from onlinebayes.errors import OptionError
+from onlinebayes.numerics.arrays import Floats
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+COLUMNS = ["mean", "sd", "lower", "upper"]
+
+
+def tails(level: float) -> tuple[float, float]:
+    """The probabilities at the ends of a central interval."""
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise OptionError(f"level should lie between 0 and 1, such as 0.95, not {level!r}.")
+    return (1 - level) / 2, (1 + level) / 2
+
+
+def normal_rows(mean: Floats, sd: Floats, level: float) -> Floats:
+    """`COLUMNS` for normal laws."""
+    reach = -NormalDist().inv_cdf(tails(level)[0]) * sd
+    return np.stack([mean, sd, mean - reach, mean + reach], axis=-1)
+
+
+def table(rows: Floats, index: Any = None) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(rows, index=index, columns=COLUMNS)
+
+
+def draws_table(draws: Floats, names: Any) -> "pd.DataFrame":
+    """From an array of shape (chains, draws, parameters)."""
+    import pandas as pd
+
+    index = pd.MultiIndex.from_product(map(range, draws.shape[:2]), names=["chain", "draw"])
+    return pd.DataFrame(draws.reshape(-1, draws.shape[2]), index=index, columns=names)
+
+
+def prior_table(laws: Mapping[Hashable, Law | str], given: Sequence[bool]) -> "pd.DataFrame":
+    """Each parameter's law, its mean and sd if it is normal, and whether the user gave it."""
+    import pandas as pd
+
+    columns = {
+        "law": [str(law) for law in laws.values()],
+        "mean": [getattr(law, "mean", np.nan) for law in laws.values()],
+        "sd": [getattr(law, "sd", np.nan) for law in laws.values()],
+        "source": ["given" if each else "default" for each in given],
+    }
+    return pd.DataFrame(columns, index=pd.Index(list(laws)))
+
+
+def contrast_table(asked: Combinations, mean: Floats, cov: Floats, level: float) -> "pd.DataFrame":
+    """Normal-theory summaries of left side less right side, with Wald tests that those are zero."""
+    from scipy.special import chdtrc
+
+    used = asked.matrix.any(axis=0)
+    matrix = asked.matrix[:, used]
+    gap, spread = matrix @ mean[used] - asked.value, matrix @ cov[np.ix_(used, used)] @ matrix.T
+    sd = np.sqrt(spread.diagonal().clip(0))
+    pinned = sd <= 1e-7 * (np.abs(matrix) @ np.sqrt(cov.diagonal()[used]))
+    if pinned.any():
+        raise OptionError(f"The model fixes {asked.labels[pinned.argmax()]!r}, so it has no test.")
+    values, vectors = np.linalg.eigh(spread / np.outer(sd, sd))
+    free = values > 1e-10
+    statistic = np.sum((vectors[:, free].T @ (gap / sd)) ** 2 / values[free])
+    result = table(normal_rows(gap, sd, level), asked.labels)
+    result["p_value"] = chdtrc(1, (gap / sd) ** 2)
+    result["joint_chi2"], result["joint_df"] = statistic, int(free.sum())
+    result["joint_p_value"] = chdtrc(free.sum(), statistic)
+    return result

@@ -1,0 +1,38 @@
+"""Real data, read in place, and Hypothesis made repeatable."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, settings
+
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def _existing(name):
+    if not (DATA / name).exists():
+        pytest.skip(f"../shared/data/{name} is absent")
+    return DATA / name
+
+
+@pytest.fixture(scope="session")
+def data():
+    """`data("engel.csv")` is that table."""
+    return lambda name: pd.read_csv(_existing(name))
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """R's fits, by id."""
+    return {fit["id"]: fit for fit in json.loads(_existing("reference.json").read_text())["fits"]}
