@@ -16,10 +16,11 @@ from onlinebayes.errors import CheckpointError
 PathLike = str | os.PathLike[str]
 
 
-def read(path: PathLike) -> bytes:
+def read(path: PathLike, missing_ok: bool = False) -> bytes:
     """The whole of one version of the file, even while another process replaces it."""
     with _reported("read", path):
-        return _target(path).read_bytes()
+        target = _target(path)
+        return b"" if missing_ok and not target.exists() else target.read_bytes()
 
 
 def write(path: PathLike, data: bytes) -> None:

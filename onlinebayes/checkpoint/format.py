@@ -14,10 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from onlinebayes.checkpoint.tree import DTYPES, flatten, restore, saved
+from onlinebayes.checkpoint.tree import DTYPES, flatten, restore
 from onlinebayes.errors import CheckpointError
-
-__all__ = ["VERSION", "dumps", "loads", "saved"]
 
 VERSION = 1
 _DIGEST_LENGTH = 64

@@ -6,15 +6,15 @@ for more memory than its pools hold. A value that is reached twice comes back as
 """
 
 import dataclasses
+import functools
 import math
 import struct
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from onlinebayes.errors import CheckpointError
-
-Class = TypeVar("Class", bound=type)
+from onlinebayes.records import CLASSES
 
 DTYPES = frozenset(
     [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
@@ -24,24 +24,13 @@ _DTYPE_NAMES = {np.dtype(name): name for name in DTYPES}
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _BIT_GENERATORS = {name: getattr(np.random, name) for name in ("PCG64", "PCG64DXSM", "SFC64")}
 
-_classes: dict[str, type] = {}
-_layouts: dict[type, tuple[str, tuple[str, ...]]] = {}
 
-
-def saved(cls: Class) -> Class:
-    """Let a dataclass or NamedTuple be saved. Loading builds registered classes and no others.
-
-    It is known by its folder and name. Fields with `init=False` are left out, so they suit caches.
-    """
-    name = ".".join([*cls.__module__.split(".")[-2:-1], cls.__name__])
-    if name in _classes and _classes[name].__module__ != cls.__module__:
-        raise TypeError(f"Two saved classes are called {name}.")
+@functools.cache
+def _fields(cls: type) -> tuple[str, ...]:
+    """Fields with `init=False` are left out, so they suit caches."""
     if dataclasses.is_dataclass(cls):
-        fields = tuple(field.name for field in dataclasses.fields(cls) if field.init)
-    else:
-        fields = cls._fields  # type: ignore[attr-defined]
-    _classes[name], _layouts[cls] = cls, (name, fields)
-    return cls
+        return tuple(field.name for field in dataclasses.fields(cls) if field.init)
+    return cls._fields  # type: ignore[attr-defined]
 
 
 def flatten(value: Any, pools: dict[str, list[np.ndarray]]) -> Any:
@@ -55,9 +44,9 @@ def flatten(value: Any, pools: dict[str, list[np.ndarray]]) -> Any:
         return value if math.isfinite(value) else ["float", struct.pack(">d", value).hex()]
     if kind is np.ndarray:
         return ["array", *_pool(value, pools)]
-    if kind in _layouts:
-        name, fields = _layouts[kind]
-        return ["object", name, {field: flatten(getattr(value, field), pools) for field in fields}]
+    if CLASSES.get(kind.__name__) is kind:
+        fields = {name: flatten(getattr(value, name), pools) for name in _fields(kind)}
+        return ["object", kind.__name__, fields]
     if kind is list or kind is tuple:
         return [kind.__name__, [flatten(item, pools) for item in value]]
     if kind is dict:
@@ -97,9 +86,9 @@ def restore(node: Any, pools: dict[str, np.ndarray]) -> Any:
     if tag == "array":
         return _take(pools, *node[1:])
     if tag == "object":
-        if body not in _classes:
+        if body not in CLASSES:
             raise CheckpointError(f"The file holds a {body!r:.60}, which this version lacks.")
-        return _classes[body](**{name: restore(item, pools) for name, item in node[2].items()})
+        return CLASSES[body](**{name: restore(item, pools) for name, item in node[2].items()})
     if tag in _SEQUENCES:
         return _SEQUENCES[tag]([restore(item, pools) for item in body])
     if tag == "dict":

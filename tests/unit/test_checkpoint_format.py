@@ -14,9 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from onlinebayes.checkpoint.format import VERSION, dumps, loads, pack, saved
+from onlinebayes.checkpoint.format import VERSION, dumps, loads, pack
 from onlinebayes.checkpoint.tree import DTYPES
 from onlinebayes.errors import CheckpointError
+from onlinebayes.records import saved
 
 fuzz = settings(max_examples=200, deadline=None, derandomize=True, database=None)
 
@@ -71,7 +72,7 @@ trees = st.recursive(
 words = st.sampled_from(
     [
         *("array", "object", "list", "dict", "set", "scalar", "generator", "int", "float", "bytes"),
-        *("float64", "object_", "F", "C", "unit.Box", "content", "bit_generator", "PCG64"),
+        *("float64", "object_", "F", "C", "Box", "content", "bit_generator", "PCG64"),
     ]
 )
 headers = st.recursive(

@@ -1,0 +1,87 @@
+"""Point forecasts from the latest draws, for a batch or in microseconds for one row dict."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from onlinebayes.chains.sampler import Ragged
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.expansion import evaluate_row
+from onlinebayes.design.layout import Layout
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.posterior.predictor import Predictor
+
+
+def predictor(basis: Basis, gamma: Floats, scale: float, term: str | None = None) -> Predictor:
+    """From draws of gamma, for the whole formula or for one of its terms."""
+    transform = basis.transform if term is None else basis.term_transform(term)
+    return Predictor(basis.layout, gamma @ transform.T, scale)
+
+
+class Forecast:
+    """Draws `(draws, width)` that may lag the stream, with the bases and state that they go with.
+
+    `predictors` has one entry for each output: several on one formula, or one on each formula.
+    """
+
+    def __init__(
+        self,
+        bases: list[Basis],
+        state: Any,
+        draws: Floats,
+        records: Ragged | None,
+        predictors: Sequence[Predictor],
+    ) -> None:
+        self.bases, self.state, self.draws, self.records = bases, state, draws, records
+        self.predictors = predictors
+        means = [each.stored.mean(axis=0) for each in predictors]
+        groups = [means] if len(bases) == 1 else [[mean] for mean in means]
+        self._means = [
+            _with_average_level(basis.layout, np.column_stack(group))
+            for basis, group in zip(bases, groups, strict=True)
+        ]
+        self._row, self._out = np.zeros(bases[0].encoder.width), np.zeros((1, len(means)))
+        outs = np.split(self._out[0], len(bases))
+        self._calls = [
+            (*layout.plan, self._row, *_scratch(layout), mean, out)
+            for (layout, mean), out in zip(self._means, outs, strict=True)
+        ]
+        self._counts = list({s: n for b in bases for s, n in b.layout.counts.items()}.items())
+        self._offsets = [
+            (out, slot) for b, out in zip(bases, outs, strict=True) for slot in b.layout.offsets
+        ]
+
+    def mean(self, encoder: Encoder, batch: Any) -> Floats:
+        """The posterior mean of the linear predictors, `(rows, outputs)`. Not for two threads."""
+        row = self._row
+        if type(batch) is dict and encoder.reader(False)(batch, row):
+            for slot, count in self._counts:
+                if row[slot] > count:
+                    row[slot] = count
+            for call in self._calls:
+                evaluate_row(*call)
+            for out, slot in self._offsets:
+                out += row[slot]
+            return self._out.copy()
+        rows = encoder.read_features(batch)
+        for slot, count in self._counts:
+            rows[:, slot] = np.minimum(rows[:, slot], count)
+        parts = [
+            each.multiply(rows, mean) + each.offset(rows)[:, None] for each, mean in self._means
+        ]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+
+
+def _with_average_level(layout: Layout, stored: Floats) -> tuple[Layout, Floats]:
+    """Each factor gets one more level, which stands for all those that the draws do not know."""
+    if not layout.counts:
+        return layout, stored
+    wider = replace(layout, counts={slot: count + 1 for slot, count in layout.counts.items()})
+    return wider, wider.transfer(layout) @ stored
+
+
+def _scratch(layout: Layout) -> tuple[np.ndarray, Floats]:
+    return np.empty(layout.n_entries, np.uint16), np.empty(layout.n_entries)

@@ -1,0 +1,112 @@
+"""What a chain model keeps of its stream: the rows in the window, or else their statistics."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onlinebayes.chains.rows import HeldRows
+from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.layout import MAX_COLUMNS, Layout
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.records import saved
+
+_FEWEST_TRIMMED = 256
+
+Accumulate = Callable[[Any, Sequence[Layout], Sequence[Layout], Floats], Any]
+
+
+@saved
+class Stream(NamedTuple):
+    """Rows are only appended. The layouts and the window catch up when they must."""
+
+    rows: HeldRows
+    layouts: tuple[Layout, ...]
+    statistics: Any = None
+    latest: float = -math.inf  # event time
+    trim_at: int = _FEWEST_TRIMMED
+    levels: int = -1  # a lone row need not grow the layouts while the encoder has this many
+
+
+class Keeper:
+    """Applies one model's rules to a stream. With `accumulate`, rows go into statistics."""
+
+    def __init__(self, encoder: Encoder, window: float | None, accumulate: Accumulate | None):
+        self._encoder, self._accumulate = encoder, accumulate
+        self.window = window
+        self.drops_rows = window is not None or accumulate is not None
+        self.timed = window is not None and "time" in encoder.extras
+
+    def start(self) -> Stream:
+        encoder = self._encoder
+        layouts = tuple(Layout.start(encoder, place) for place in range(len(encoder.formulas)))
+        return Stream(HeldRows.empty(encoder.width), layouts)
+
+    def absorb(self, stream: Stream, rows: Floats) -> Stream:
+        """At an amortised cost proportional to the new rows."""
+        held, layouts, statistics, latest, trim_at, levels = stream
+        if self.timed:
+            times = rows[:, self._encoder.extra_slot("time")]
+            latest = max(latest, float(times[0] if len(rows) == 1 else times.max()))
+        held = held.appended(rows)
+        stream = Stream(held, layouts, statistics, latest, trim_at, levels)
+        if self._accumulate is not None:
+            return self._summarised(stream, self._accumulate)
+        if self.window is not None and held.held >= trim_at:
+            return self.settled(stream)
+        return stream if len(rows) == 1 and levels == self._levels() else self._laid_out(stream)
+
+    def settled(self, stream: Stream) -> Stream:
+        """With the layouts up to date, and no row outside the window."""
+        stream = self._laid_out(stream)
+        if self.window is None:
+            return stream
+        rows = stream.rows
+        if self.timed:
+            edge = stream.latest - self.window
+            rounding = min(1e-15 * abs(edge), self.window / 2)  # a row one window old is out
+            keep = rows.values[:, self._encoder.extra_slot("time")] > edge + rounding
+        else:
+            keep = np.arange(rows.held) >= rows.held - self.window
+        rows = rows.keeping(keep)
+        return stream._replace(rows=rows, trim_at=max(2 * rows.held, _FEWEST_TRIMMED))
+
+    def statistics(self, stream: Stream) -> Any:
+        """Of every row, those held back included. None if the model keeps rows instead."""
+        if self._accumulate is None or not stream.rows.held:
+            return stream.statistics
+        layouts = stream.layouts
+        return self._accumulate(stream.statistics, layouts, layouts, stream.rows.values)
+
+    def _levels(self) -> int:
+        return sum(map(len, self._encoder.levels.values()))
+
+    def _laid_out(self, stream: Stream) -> Stream:
+        waiting = stream.rows.seen - stream.layouts[0].n_seen
+        if not waiting:
+            return stream
+        layouts = tuple(layout.grow(stream.rows.values[-waiting:]) for layout in stream.layouts)
+        levels = -1 if any(map(_knots_could_pass_the_limit, layouts)) else self._levels()
+        return stream._replace(layouts=layouts, levels=levels)
+
+    def _summarised(self, stream: Stream, accumulate: Accumulate) -> Stream:
+        """Rows are held back only while the knots may move in a way that statistics cannot."""
+        grown = self._laid_out(stream)
+        values = grown.rows.values
+        unsettled = np.logical_or.reduce([layout.unsettled(values) for layout in grown.layouts])
+        statistics = stream.statistics
+        if statistics is not None or not unsettled.all():
+            ready = values[~unsettled] if unsettled.any() else values
+            statistics = accumulate(statistics, stream.layouts, grown.layouts, ready)
+        return grown._replace(rows=grown.rows.keeping(unsettled), statistics=statistics)
+
+
+def _knots_could_pass_the_limit(layout: Layout) -> bool:
+    """Then each row must grow the layout, so that the one that is too many can be refused."""
+    splines = (
+        math.prod(layout.shape(block)[:-1]) * 2 * layout.curves[block.curve].k
+        for block in layout.terms
+        if block.curve >= 0
+    )
+    return layout.size + sum(splines) > MAX_COLUMNS
