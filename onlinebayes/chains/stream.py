@@ -38,9 +38,10 @@ class Keeper:
         self.drops_rows = window is not None or accumulate is not None
         self.timed = window is not None and "time" in encoder.extras
 
-    def start(self) -> Stream:
+    def start(self, eliminate: bool) -> Stream:
         encoder = self._encoder
-        layouts = tuple(Layout.start(encoder, place) for place in range(len(encoder.formulas)))
+        places = range(len(encoder.formulas))
+        layouts = tuple(Layout.start(encoder, place, eliminate) for place in places)
         return Stream(HeldRows.empty(encoder.width), layouts)
 
     def absorb(self, stream: Stream, rows: Floats) -> Stream:

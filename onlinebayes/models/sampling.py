@@ -35,6 +35,8 @@ _MOST_CHAINS = 1000
 class SampledModel(Model):
     """`_state` is a `ChainState`. With `keeps_rows=False` and no window, rows become statistics."""
 
+    _eliminates = False  # whether the sampler treats the largest grouping apart; see `Layout`
+
     def __init__(
         self,
         formula: Any,
@@ -155,7 +157,8 @@ class SampledModel(Model):
         if state is not None:
             stream = self._keeper.absorb(state.stream, rows)
             return ChainState(state.n_rows + len(rows), stream, state.ensemble, state.marks)
-        state = ChainState(len(rows), self._keeper.absorb(self._keeper.start(), rows), None, {})
+        stream = self._keeper.absorb(self._keeper.start(self._eliminates), rows)
+        state = ChainState(len(rows), stream, None, {})
         if self._prior:
             with one_blas_thread():
                 self._check_prior(self._describe(state).bases)
