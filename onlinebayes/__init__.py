@@ -11,6 +11,7 @@ from onlinebayes.errors import (
     OptionError,
 )
 from onlinebayes.models.base import from_bytes, load
+from onlinebayes.models.quantile import QuantileRegression
 
 __all__ = [
     "CheckpointError",
@@ -23,6 +24,7 @@ __all__ = [
     "MissingExtraError",
     "Normal",
     "OptionError",
+    "QuantileRegression",
     "from_bytes",
     "load",
 ]

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.jit import inline, subroutine
+from onlinebayes.numerics.jit import inline, leaf
 
 
 @inline
@@ -19,7 +19,7 @@ def dot(left: Floats, right: Floats) -> float:
     return total
 
 
-@subroutine
+@leaf
 def cholesky(matrix: Floats) -> bool:
     """Overwrite a matrix with its factor, reading only the lower triangle.
 
@@ -41,7 +41,7 @@ def cholesky(matrix: Floats) -> bool:
     return True
 
 
-@subroutine
+@leaf
 def solve_lower(factor: Floats, vector: Floats) -> None:
     """vector ← L⁻¹ vector."""
     for i in range(len(factor)):
@@ -51,7 +51,7 @@ def solve_lower(factor: Floats, vector: Floats) -> None:
         vector[i] = rest / factor[i, i]
 
 
-@subroutine
+@leaf
 def solve_transposed(factor: Floats, vector: Floats) -> None:
     """vector ← L'⁻¹ vector."""
     for i in range(len(factor) - 1, -1, -1):
@@ -61,7 +61,7 @@ def solve_transposed(factor: Floats, vector: Floats) -> None:
             vector[k] -= factor[i, k] * value
 
 
-@subroutine
+@leaf
 def draw_gaussian(rng: np.random.Generator, factor: Floats, linear: Floats) -> None:
     """Overwrite the linear term h with a draw from N(A⁻¹h, A⁻¹), given the factor of A."""
     solve_lower(factor, linear)
@@ -70,7 +70,7 @@ def draw_gaussian(rng: np.random.Generator, factor: Floats, linear: Floats) -> N
     solve_transposed(factor, linear)
 
 
-@subroutine
+@leaf
 def invert(factor: Floats, inverse: Floats) -> None:
     """Fill `inverse` with (L L')⁻¹."""
     for i in range(len(factor)):

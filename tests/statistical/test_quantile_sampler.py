@@ -152,7 +152,7 @@ def test_the_fast_sampler_matches_the_plain_twin(kind):
         rng, design, problem.response, TAU, problem.prior, block_bounds(problem), 8000
     )[500:]
 
-    sampler = QuantileSampler([problem], [approximate(problem)], np.arange(size))
+    sampler = QuantileSampler([problem], [approximate(problem)])
     state, fast = sampler.start([rng]), np.empty((8000, sampler.width))
     sampler.prepare(state)
     sampler.run(state, 0, rng, fast)

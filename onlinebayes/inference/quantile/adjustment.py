@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.inference.quantile.approximation import Approximation, smooth_loss
+from onlinebayes.inference.quantile.approximation import Approximation, approximate, smooth_loss
 from onlinebayes.inference.quantile.curvature import Curvature, factorise, weighted_gram
 from onlinebayes.inference.quantile.problem import Problem, penalties, take_rows
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -58,13 +58,17 @@ def _bread(problem: Problem, fit: Approximation) -> Curvature:
     The posterior's own spreads are a bandwidth of order n^(−1/2), which is noisy. It is widened
     towards n^(−1/3), the best order for intervals (Hall and Sheather, 1988).
     """
+    scale, penalty = fit.scale, penalties(problem, fit.sds)
+    if problem.prior.fixed_scale:  # one that is too small leaves too few rows in the kernel
+        learned = approximate(problem._replace(prior=problem.prior._replace(fixed_scale=0.0)))
+        fit = learned if learned.scale > scale else fit
     rows_each = len(fit.residuals) * problem.tau * (1.0 - problem.tau) / len(fit.mean)
     widening = max(1.0, _WIDENING * rows_each ** (1 / 6))
     rows = smooth_loss(fit.residuals, widening * fit.spreads, problem.tau)[2]
     nearby = take_rows(problem, rows)
     spreads = widening * fit.curvature.spreads(nearby)
     near, densities = smooth_loss(fit.residuals[rows], spreads, problem.tau)[2:]
-    return Curvature(take_rows(nearby, near), densities / fit.scale, penalties(problem, fit.sds))
+    return Curvature(take_rows(nearby, near), densities / scale, penalty)
 
 
 def _meat(
@@ -82,10 +86,9 @@ def _meat(
         meat = _exchangeable_scores(designs, taus)
     else:
         meat = _observed_scores(designs, taus, fits, survey.clusters)
-    units = np.repeat(
-        _t_multipliers(taus, len(designs[0]), survey) / [f.scale for f in fits], dense
-    )
-    meat *= units * units[:, None]
+    scales = np.array([fit.scale for fit in fits], float)
+    units: Floats = np.repeat(_t_multipliers(taus, len(designs[0]), survey) / scales, dense)
+    meat = meat * units * units[:, None]
     for k, (problem, fit, bread) in enumerate(zip(problems, fits, breads, strict=True)):
         penalty, part = penalties(problem, fit.sds), slice(k * dense, (k + 1) * dense)
         meat[part, part] += problem.prior.precision + np.diag(penalty[:dense])

@@ -84,12 +84,12 @@ def _starting_point(problem: Problem) -> tuple[Floats, Floats, Floats, Floats]:
         rough = approximate(take_rows(problem, chosen), tolerance=0.3)
         residuals = problem.response - linear_predictor(problem, rough.mean)
         widest = np.abs(residuals).max() + rough.scale
-        spreads = np.minimum(0.5 * rough.curvature.spreads(problem), widest)
+        spreads = np.minimum(rough.curvature.spreads(problem), widest) / 2
         return rough.mean, rough.sds, residuals, spreads
 
-    mean, residuals = least_squares(problem)
-    spread = 0.7 * (np.abs(residuals).sum() + problem.prior.rate) / rows
-    return mean, problem.prior.block_scales, residuals, np.full(rows, spread)
+    mean, errors = least_squares(problem)
+    spread = 0.7 * (np.abs(errors).sum() + problem.prior.rate) / rows
+    return mean, problem.prior.block_scales, errors, np.full(rows, spread)
 
 
 def least_squares(problem: Problem) -> tuple[Floats, Floats]:

@@ -19,7 +19,7 @@ from onlinebayes.inference.quantile.approximation import Approximation
 from onlinebayes.inference.quantile.curvature import factorise, squared_norms
 from onlinebayes.inference.quantile.problem import Problem, penalties
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.jit import inline, kernel, subroutine
+from onlinebayes.numerics.jit import inline, kernel, leaf
 from onlinebayes.numerics.linalg import dot
 
 SHELLS = 256  # reaches are rounded down to this many steps
@@ -95,7 +95,7 @@ def length_of(fold: Fold, move: Floats) -> float:
     return math.sqrt(total)
 
 
-@subroutine
+@leaf
 def near_loss(fold: Fold, move: Floats, crossings: Floats) -> tuple[float, int]:
     """The change in loss but for the far rows, and how many near rows were read.
 
@@ -122,7 +122,7 @@ def near_loss(fold: Fold, move: Floats, crossings: Floats) -> tuple[float, int]:
     return dot(fold.slope, move) + 0.5 * fold.unit * float(twice), count
 
 
-@subroutine
+@leaf
 def near_gradient(fold: Fold, crossings: Floats, count: int, gradient: Floats) -> None:
     """The gradient of the last `near_loss`. Spoils `crossings`."""
     for i in range(count):
@@ -134,7 +134,7 @@ def near_gradient(fold: Fold, crossings: Floats, count: int, gradient: Floats) -
         gradient[j] = fold.slope[j] + total
 
 
-@subroutine
+@leaf
 def far_loss(fold: Fold, move: Floats) -> float:
     """What the far rows add to `near_loss`: nothing within the radius."""
     total = 0.0

@@ -12,18 +12,18 @@ from onlinebayes.inference.quantile.curvature import weighted_gram
 from onlinebayes.inference.quantile.folding import Fold, far_loss
 from onlinebayes.inference.quantile.problem import Prior
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.jit import subroutine
+from onlinebayes.numerics.jit import leaf, subroutine
 from onlinebayes.numerics.linalg import cholesky, dot, draw_gaussian
 
 
-@subroutine
+@leaf
 def draw_scale(rng: np.random.Generator, prior: Prior, rows: int, loss: float) -> float:
     if prior.fixed_scale > 0.0:
         return prior.fixed_scale
     return (prior.rate + max(loss, 0.0)) / rng.standard_gamma(prior.shape + rows)
 
 
-@subroutine
+@leaf
 def draw_precisions(
     rng: np.random.Generator, residuals: Floats, scale: float, precisions: Floats
 ) -> None:
@@ -38,7 +38,7 @@ def draw_precisions(
         precisions[i] = 0.5 / (max(variance, 1e-10) * scale * scale)
 
 
-@subroutine
+@leaf
 def add_prior(prior: Prior, sds: Floats, precision: Floats) -> None:
     """Add the dense coefficients' prior precision, given the blocks' sds."""
     for i in range(len(precision)):

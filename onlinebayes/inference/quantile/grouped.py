@@ -14,7 +14,7 @@ from onlinebayes.inference.quantile.curvature import weighted_gram
 from onlinebayes.inference.quantile.gibbs import add_prior, draw_precisions, draw_scale
 from onlinebayes.inference.quantile.problem import Prior, Problem
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.jit import kernel, subroutine
+from onlinebayes.numerics.jit import kernel, leaf, subroutine
 from onlinebayes.numerics.linalg import cholesky, dot, solve_lower, solve_transposed
 from onlinebayes.numerics.smoothing import move_block
 
@@ -133,7 +133,7 @@ def _move_dense(
         theta[j] += linear[j]
 
 
-@subroutine
+@leaf
 def _move_sd(
     rng: np.random.Generator, own: Floats, pulls: Floats, sd: float, prior_scale: float
 ) -> float:

@@ -19,7 +19,7 @@ from onlinebayes.inference.quantile.folding import Fold, far_loss, near_gradient
 from onlinebayes.inference.quantile.gibbs import add_prior, draw_scale, folded_gibbs
 from onlinebayes.inference.quantile.problem import Prior, Problem, penalties
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.jit import inline, kernel, subroutine
+from onlinebayes.numerics.jit import inline, kernel, leaf, subroutine
 from onlinebayes.numerics.linalg import cholesky, dot, solve_lower, solve_transposed
 from onlinebayes.numerics.smoothing import move_block
 
@@ -104,7 +104,7 @@ def run_leaps(
             out[sweep, j] = position[j]
 
 
-@subroutine
+@leaf
 def _evaluate(
     fold: Fold, surrogate: Surrogate, prior: Prior, move: Floats, crossings: Floats
 ) -> tuple[float, float]:
@@ -120,7 +120,7 @@ def _evaluate(
     return change, excess
 
 
-@subroutine
+@leaf
 def _excess_gradient(
     fold: Fold, surrogate: Surrogate, prior: Prior, move: Floats, crossings: Floats, out: Floats
 ) -> None:
@@ -134,7 +134,7 @@ def _excess_gradient(
         out[j] = out[j] / scale + surrogate.pull[j] - dot(surrogate.information[j], move)
 
 
-@subroutine
+@leaf
 def _condition(
     centre: Floats, surrogate: Surrogate, prior: Prior, sds: Floats, factor: Floats, peak: Floats
 ) -> bool:
@@ -164,7 +164,7 @@ def _rotate(move: Floats, velocity: Floats, peak: Floats, angle: float) -> None:
         velocity[j] = cosine * velocity[j] - sine * away
 
 
-@subroutine
+@leaf
 def _kick(factor: Floats, force: Floats, duration: float, velocity: Floats) -> float:
     """Push the velocity against a gradient, which is spoiled. Returns the kinetic energy gained."""
     work = -duration * dot(force, velocity)

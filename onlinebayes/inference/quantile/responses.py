@@ -1,12 +1,13 @@
 """What is done to the response before it is fitted: jitter on a grid, and taming wild values."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from onlinebayes.inference.quantile.approximation import Approximation, approximate, least_squares
-from onlinebayes.inference.quantile.problem import Groups, Problem
+from onlinebayes.inference.quantile.problem import Groups, Prior, Problem
 from onlinebayes.numerics.arrays import Floats
 
 _WILD = 50.0  # spreads from the median
@@ -69,19 +70,24 @@ def weigh(problem: Problem, weights: Floats | None) -> Problem:
     )
 
 
-def tame(problem: Problem, extent: Extent, weights: Floats | None) -> tuple[Problem, Approximation]:
+def tame(
+    problem: Problem, prior: Callable[[Extent], Prior], extent: Extent, weights: Floats | None
+) -> tuple[Problem, Approximation]:
     """Draw wild responses in, as far as leaves them well clear of the fit, and approximate.
 
     A quantile does not depend on how far beyond it a value lies, but the learned scale does, and
-    one code such as 1e9 for "missing" would blur the whole posterior.
+    one code such as 1e9 for "missing" would blur the whole posterior. `prior` gives the
+    prior that suits the extent of the result.
     """
     unit, limit = 1.0 if weights is None else weights, _WILD * extent.spread
     while limit < extent.reach:
         low, high = (extent.centre - limit) * unit, (extent.centre + limit) * unit
-        tamed = problem._replace(response=np.clip(problem.response, low, high))
+        response = np.clip(problem.response, low, high)
+        tamed = problem._replace(response=response, prior=prior(extent._replace(reach=limit)))
         fit = approximate(tamed)
         side = np.sign(problem.response - tamed.response)
         if (side * fit.residuals >= np.abs(side) * 0.25 * limit * unit).all():
             return tamed, fit
         limit *= 10.0
+    problem = problem._replace(prior=prior(extent))
     return problem, approximate(problem)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
@@ -24,7 +24,8 @@ _DISPERSION = 1.5  # of starting points, in posterior sds
 class QuantileState:
     positions: Floats  # (chains, quantiles, width)
     efforts: Ints  # an `Effort` for each quantile
-    order: Ints  # where each coefficient of a position stands in the basis
+    n_gamma: int
+    n_effects: tuple[int, int]  # blocks and levels of the eliminated grouping, which follow gamma
 
 
 class DenseMoves:
@@ -65,16 +66,20 @@ class QuantileSampler:
     """A draw holds each quantile's position in turn."""
 
     def __init__(
-        self, problems: Sequence[Problem], fits: Sequence[Approximation], order: Ints
+        self,
+        problems: Sequence[Problem],
+        fits: Sequence[Approximation],
+        n_effects: tuple[int, int] = (0, 0),
     ) -> None:
-        self.problems, self.fits, self.order = problems, fits, order
+        self._n_effects = n_effects
+        self.problems, self.fits, self.size = problems, fits, len(fits[0].mean)
         self._centres = np.array([np.concatenate([f.mean, f.sds, [f.scale]]) for f in fits])
         self._is_grouped = len(problems[0].groups.effects) > 0
         self._moves: list[DenseMoves | GroupedMoves] = []
         self.width = self._centres.size
 
     def start(self, rngs: Sequence[Generator]) -> QuantileState:
-        positions, size = np.tile(self._centres, (len(rngs), 1, 1)), len(self.order)
+        positions, size = np.tile(self._centres, (len(rngs), 1, 1)), self.size
         for k, fit in enumerate(self.fits):
             noise = _DISPERSION * np.array(
                 [rng.standard_normal(positions.shape[2]) for rng in rngs]
@@ -91,8 +96,14 @@ class QuantileSampler:
         rngs: Sequence[Generator],
     ) -> QuantileState:
         """A chain that the new rows leave far behind is drawn in to the edge of the posterior."""
-        positions, size = np.tile(self._centres, (len(rngs), 1, 1)), len(self.order)
-        moved = move(0, state.positions[..., np.argsort(state.order)])[..., self.order]
+        positions, size = np.tile(self._centres, (len(rngs), 1, 1)), self.size
+        moved, gamma = positions[..., :size].copy(), move(0, state.positions[..., : state.n_gamma])
+        moved[..., : gamma.shape[-1]] = gamma
+        (blocks, levels), (old_blocks, old_levels) = self._n_effects, state.n_effects
+        for block in range(min(blocks, old_blocks)):
+            old = state.positions[..., state.n_gamma + block * old_levels :]
+            shared = min(levels, old_levels)
+            moved[..., gamma.shape[-1] + block * levels :][..., :shared] = old[..., :shared]
         edge = math.sqrt(size) + 2.0
         for k, fit in enumerate(self.fits):
             away = moved[:, k] - fit.mean
@@ -101,7 +112,10 @@ class QuantileSampler:
         return self._warming(positions)
 
     def _warming(self, positions: Floats) -> QuantileState:
-        return QuantileState(positions, np.full(len(self.fits), Effort.WARMING.value), self.order)
+        efforts = np.full(len(self.fits), Effort.WARMING.value)
+        return QuantileState(
+            positions, efforts, self.size - math.prod(self._n_effects), self._n_effects
+        )
 
     def warm_up(self, state: QuantileState, carried: bool) -> Sequence[int]:
         if self._is_grouped:
@@ -115,7 +129,7 @@ class QuantileSampler:
             first_coefficients = self.split(draws)[..., 0]
             moving = (first_coefficients[:, 1:] != first_coefficients[:, :-1]).mean(axis=(0, 1))
             efforts[moving < 0.3] = Effort.CAUTIOUS
-        return QuantileState(state.positions, efforts, state.order)
+        return replace(state, efforts=efforts)
 
     def prepare(self, state: QuantileState) -> float:
         self._moves = self._moves or [

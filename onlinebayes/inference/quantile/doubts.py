@@ -1,0 +1,71 @@
+"""What a user should be told about a quantile fit, beyond its convergence."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from onlinebayes.design.basis import Basis
+from onlinebayes.inference.quantile.approximation import Approximation
+from onlinebayes.inference.quantile.assembly import Assembly
+
+_FEWEST_BEYOND = 5  # rows on the thin side of a quantile
+_FEWEST_CLUSTERS = 10
+_FULL = 0.85  # of a smooth's coefficients in use
+
+
+def doubts(assembly: Assembly, basis: Basis) -> Iterator[str]:
+    rows = len(assembly.values)
+    fits = {problem.tau: fit for problem, fit in zip(assembly.problems, assembly.fits, strict=True)}
+    if thin := [tau for tau in fits if rows * min(tau, 1 - tau) < _FEWEST_BEYOND]:
+        yield (
+            f"Of {rows:,} rows, fewer than {_FEWEST_BEYOND} can lie beyond quantile "
+            f"{_listed(thin)}, so its estimate and intervals are unreliable. Add rows, or ask for "
+            "a quantile nearer the median."
+        )
+    losses = [np.abs(fit.residuals).mean() for fit in fits.values()]
+    if max(losses) < 1e-8 * assembly.extent.spread:
+        yield (
+            "The formula fits the response exactly, so the intervals have no width. Check that the "
+            "response varies, and that no term is a copy of it."
+        )
+    elif tied := [tau for tau, fit in fits.items() if _rests_on_a_tie(assembly, fit)]:
+        yield (
+            f"Many rows share one value of the response at quantile {_listed(tied)}, so the fit "
+            "sticks to that value and its intervals are unreliable. Give jitter= the width to "
+            "which the response was rounded, or ask for a quantile away from the tie."
+        )
+    if "cluster" in basis.encoder.extras:
+        clusters = assembly.survey.clusters
+        if (count := 1 if clusters is None else clusters.max() + 1) < _FEWEST_CLUSTERS:
+            yield (
+                f"Clustered intervals are unreliable with only {count} "
+                f"cluster{'s' * int(count > 1)}. Add clusters, or cluster at a finer level."
+            )
+    yield from dict.fromkeys(_cramped_smooths(assembly, basis))
+
+
+def _listed(taus: list[float]) -> str:
+    return ", ".join(map(str, taus))
+
+
+def _rests_on_a_tie(assembly: Assembly, fit: Approximation) -> bool:
+    near = assembly.values[np.abs(fit.residuals) < 2.0 * fit.spreads]
+    commonest = np.unique(near, return_counts=True)[1].max(initial=0)
+    return not assembly.jitter and commonest >= max(10, len(near) / 2, len(assembly.values) / 50)
+
+
+def _cramped_smooths(assembly: Assembly, basis: Basis) -> Iterator[str]:
+    for place, block in enumerate(basis.blocks):
+        if block.kind != "smooth":
+            continue
+        size = block.stop - block.start
+        shrunk = min(
+            fit.curvature.variances()[block.start : block.stop].sum() / fit.sds[place] ** 2
+            for fit in assembly.fits
+        )
+        if size - shrunk > _FULL * size:
+            k = basis.formula.smooths[block.position].k
+            yield (
+                f"{block.term} uses nearly all its freedom, so it may miss detail. "
+                f"Try k={2 * k} in place of {k}."
+            )
