@@ -12,8 +12,11 @@ from onlinebayes.errors import (
 )
 from onlinebayes.models.base import from_bytes, load
 from onlinebayes.models.quantile import QuantileRegression
+from onlinebayes.models.sur import SUR
+from onlinebayes.models.sur_mle import sur_mle
 
 __all__ = [
+    "SUR",
     "CheckpointError",
     "DataError",
     "Error",
@@ -27,4 +30,5 @@ __all__ = [
     "QuantileRegression",
     "from_bytes",
     "load",
+    "sur_mle",
 ]

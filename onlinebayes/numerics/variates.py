@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.jit import subroutine
+from onlinebayes.numerics.jit import leaf
 from onlinebayes.numerics.linalg import solve_transposed
 
 
-@subroutine
+@leaf
 def truncated_gamma(rng: np.random.Generator, shape: float, lowest: float) -> float:
     """A draw from Gamma(shape, 1), given that it is at least `lowest`."""
     while lowest <= shape + math.sqrt(shape):
@@ -24,7 +24,7 @@ def truncated_gamma(rng: np.random.Generator, shape: float, lowest: float) -> fl
             return lowest + excess
 
 
-@subroutine
+@leaf
 def draw_whitener(rng: np.random.Generator, df: float, factor: Floats, out: Floats) -> None:
     """Fill `out` with a lower-triangular F such that F'F ~ Wishart(df, (L L')⁻¹), L = `factor`.
 
@@ -38,7 +38,7 @@ def draw_whitener(rng: np.random.Generator, df: float, factor: Floats, out: Floa
         solve_transposed(factor, out[i])
 
 
-@subroutine
+@leaf
 def draw_wishart(
     rng: np.random.Generator, df: float, factor: Floats, floors: Floats, out: Floats
 ) -> None:

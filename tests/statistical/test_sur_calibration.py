@@ -2,7 +2,7 @@
 
 Parameters are drawn from the prior and data from them. Sweeps must then leave the joint law of the
 two unchanged. Each replicate starts afresh, so the replicates are independent and the z scores are
-exact. The full design has a smooth's block, grouped intercepts and slopes, and a constraint.
+exact. The full design has a smooth's block, group effects in both equations, and a constraint.
 """
 
 import functools
@@ -14,11 +14,11 @@ from scipy import stats
 from onlinebayes.inference.sur.mixture import run_mixture
 from onlinebayes.inference.sur.normal import run_normal
 from onlinebayes.inference.sur.problem import (
-    Chain,
     CovariancePrior,
     MixturePrior,
     Products,
     Rows,
+    SURChain,
     Terms,
 )
 from onlinebayes.inference.sur.student import LOWEST_NU, run_student
@@ -32,9 +32,9 @@ MIXTURE_PRIOR = MixturePrior(4.0, 3.0, SCALE, np.array([0.5, 0.3]), 2.0, 1.5, 3.
 class Design:
     def __init__(self, full):
         rng = np.random.default_rng(0)
-        dense, slots = (7, 3) if full else (4, 0)
-        self.dense, self.grouped = rng.normal(size=(dense, ROWS)), rng.normal(size=(slots, ROWS))
-        self.dense[:2], self.grouped[:2] = 1.0, 1.0
+        dense, slots = (7, 2) if full else (4, 0)
+        self.dense, self.grouped = rng.normal(size=(dense, ROWS)), np.ones((slots, ROWS))
+        self.dense[:2] = 1.0
         self.levels = (np.arange(ROWS if full else 0) % LEVELS).astype(np.int32)
         self.mean = np.array([1.0, -1.0, 0.5, 0.0])
         constraints = np.array([[0, 0, 1.0, -2.0, 0, 0, 0, 0.5]]) if full else np.empty((0, 5))
@@ -42,12 +42,12 @@ class Design:
         if full:  # the mean meets the constraint, so conditioning only projects
             self.spread -= np.outer(constraints[0, :4], constraints[0, :4]) / 5
         self.terms = Terms(
-            np.array([0, 1, 0, 1, 1, 1, 1, 0, 1, 1][: dense + slots]),
+            np.array([0, 1, 0, 1, 1, 1, 1, 0, 1][: dense + slots]),
             np.diag([1.0] * 4 + [0.0] * (dense - 4)),
             np.r_[self.mean, np.zeros(dense - 4)],
             constraints,
             np.array([[4, 7]] * full, np.int64).reshape(-1, 2),
-            np.array([0.5, 0.3, 0.6, 0.4][: 4 * full]),
+            np.array([0.5, 0.3, 0.6][: 3 * full]),
         )
         indicators = self.levels == np.arange(LEVELS)[:, None] if full else np.empty((0, ROWS))
         self.columns = np.vstack([self.dense, *(self.grouped * row for row in indicators)])
@@ -65,7 +65,7 @@ class Design:
 
     def products(self, responses, count):
         both = np.vstack([self.dense, responses])
-        grouped = np.zeros((LEVELS if len(self.grouped) else 0, len(self.grouped), 3 + len(both)))
+        grouped = np.zeros((LEVELS if len(self.grouped) else 0, len(self.grouped), 2 + len(both)))
         for level, block in enumerate(grouped):
             own = self.grouped * (self.levels == level)
             block[:] = own @ np.vstack([own, both]).T
@@ -87,7 +87,7 @@ def one_covariance(rng, design, heavy):
     if heavy:
         errors /= np.sqrt(rng.gamma(nu / 2, 2 / nu, ROWS))
     whitener = np.ascontiguousarray(np.tril(np.linalg.inv(factor)))
-    chain = Chain(theta, sds, whitener, np.array([nu]), np.empty(0, np.int32))
+    chain = SURChain(theta, sds, whitener, np.array([nu]), np.empty(0, np.int32))
     return chain, design.fit(theta) + errors
 
 
@@ -105,7 +105,9 @@ def mixture(rng, design):
         root = np.linalg.cholesky(np.linalg.inv(wishart(rng, prior.df, factor @ factor.T)))
         shift = rng.normal(size=(2, 1)) / np.sqrt(kappa)
         errors[:, labels == k] = root @ (errors[:, labels == k] + shift)
-    return Chain(theta, sds, factor, np.array([alpha, kappa]), labels), design.fit(theta) + errors
+    return SURChain(theta, sds, factor, np.array([alpha, kappa]), labels), design.fit(
+        theta
+    ) + errors
 
 
 def features(design, chain, responses):
@@ -136,8 +138,8 @@ def largest_z(law, full, count=4000, jumps=1.0, **slips):
     rng, before, after = np.random.default_rng(2), [], []
     out = np.empty((SWEEPS, design.owner.shape[1] + len(design.terms.scales) + 8))
     for start, responses in cases:
-        chain = Chain(*(part.copy() for part in start))
-        rows = Rows(responses, design.dense, design.grouped, design.levels)
+        chain = SURChain(*(part.copy() for part in start))
+        rows = Rows(responses, design.dense, design.levels)
         if law == "normal":
             products = design.products(responses, float(ROWS))
             run_normal(rng, products, design.terms, COVARIANCE_PRIOR._replace(**slips), chain, out)

@@ -1,7 +1,7 @@
 """One cluster under the conjugate base measure G₀ = N(μ | 0, τV) · inverse-Wishart(V | df, Ψ).
 
 A cluster's *moments* are the lower triangle of Σ c c' over its rows, with c = [residual, 1]. Its
-*parameters* are one row of a matrix: the mean μ, then the whitener of V, row by row.
+*parameters* are a matrix: the whitener of V, and below it the mean μ.
 """
 
 import math
@@ -11,7 +11,7 @@ import numpy as np
 
 from onlinebayes.inference.sur.matrices import factorise
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.jit import inline, subroutine
+from onlinebayes.numerics.jit import inline, leaf, subroutine
 from onlinebayes.numerics.linalg import half_log_determinant, solve_lower
 from onlinebayes.numerics.variates import draw_whitener
 
@@ -25,12 +25,6 @@ class Base(NamedTuple):
     factor: Floats  # of Ψ
 
 
-@subroutine
-def whitener_of(parameters: Floats, size: int) -> Floats:
-    """A view of the whitener in a cluster's parameters."""
-    return parameters[size:].reshape((size, size))
-
-
 @inline
 def add_row(moments: Floats, residuals: Floats, row: int) -> None:
     size = len(residuals)
@@ -41,7 +35,7 @@ def add_row(moments: Floats, residuals: Floats, row: int) -> None:
     moments[size, size] += 1.0
 
 
-@subroutine
+@leaf
 def posterior_factor(base: Base, moments: Floats, out: Floats) -> None:
     """out ← the factor of the scale matrix of V, given the cluster's rows."""
     size = len(out)
@@ -56,26 +50,26 @@ def posterior_factor(base: Base, moments: Floats, out: Floats) -> None:
     factorise(out)
 
 
-@subroutine
+@leaf
 def draw_cluster(
     rng: np.random.Generator, base: Base, moments: Floats, scratch: Floats, parameters: Floats
 ) -> None:
     """Draw a cluster's parameters given its rows."""
     size = len(scratch)
-    count, whitener = moments[size, size], whitener_of(parameters, size)
+    count, whitener, mean = moments[size, size], parameters[:size], parameters[size]
     posterior_factor(base, moments, scratch)
     draw_whitener(rng, base.df + count, scratch, whitener)
     kappa = base.kappa + count
     for j in range(size):
-        parameters[j] = rng.standard_normal() / math.sqrt(kappa)
-    solve_lower(whitener, parameters)
+        mean[j] = rng.standard_normal() / math.sqrt(kappa)
+    solve_lower(whitener, mean)
     for j in range(size):
-        parameters[j] += moments[size, j] / kappa
+        mean[j] += moments[size, j] / kappa
 
 
-@subroutine
+@leaf
 def log_evidence(base: Base, moments: Floats, scratch: Floats) -> float:
-    """The log of α Γ(n) times the marginal density of a cluster's n rows, less their powers of π."""
+    """The log of α Γ(n) times the marginal density of a cluster's n rows, but for powers of π."""
     size = len(scratch)
     count = moments[size, size]
     posterior_factor(base, moments, scratch)
@@ -107,9 +101,9 @@ def sort_rows(labels: Ints, order: Ints) -> Ints:
             names[k], places[k] = used, starts[used]
             used += 1
     for i in range(len(labels)):
-        k = np.uint32(labels[i] + 1)
-        if k:
-            order[places[k]] = i
-            labels[i] = names[k]
-            places[k] += 1
+        old = np.uint32(labels[i] + 1)
+        if old:
+            order[places[old]] = i
+            labels[i] = names[old]
+            places[old] += 1
     return starts[: used + 1]

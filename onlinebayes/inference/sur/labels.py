@@ -9,11 +9,11 @@ import math
 
 import numpy as np
 
-from onlinebayes.inference.sur.clusters import Base, add_row, draw_cluster, whitener_of
-from onlinebayes.inference.sur.matrices import doubled
+from onlinebayes.inference.sur.clusters import Base, add_row, draw_cluster
+from onlinebayes.inference.sur.matrices import copy, doubled
 from onlinebayes.inference.sur.passes import BLOCK, find_distances
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.jit import inline, subroutine
+from onlinebayes.numerics.jit import inline, leaf, subroutine
 from onlinebayes.numerics.linalg import dot, half_log_determinant, solve_lower
 
 _FARTHEST = 1200.0  # a squared distance past which a density counts as zero
@@ -30,7 +30,7 @@ def draw_labels(
 ) -> None:
     """Draw every label in turn. `clusters` holds the parameters, with at least one row to spare."""
     size, used = len(residuals), len(starts) - 1
-    table = np.zeros((len(clusters), BLOCK + 1))  # each cluster's densities, then its count
+    table: Floats = np.zeros((len(clusters), BLOCK + 1))  # a cluster's densities, and its count
     for k in range(used):
         table[k, BLOCK] = starts[k + 1] - starts[k]
     vector, scratch = np.zeros(max(BLOCK, size)), np.zeros((size, size))
@@ -42,27 +42,32 @@ def draw_labels(
         block = labels[start : start + BLOCK]
         for k in range(used):
             _find_densities(residuals, start, clusters[k], peak, vector, table[k][: len(block)])
-        i = _seat(rng, base, residuals, start, np.int64(0), table[:used], vector[:size], block)
-        while i < len(block):
+        i = -1
+        while True:
+            i = _seat(rng, base, residuals, start, i + 1, table[:used], vector[:size], block)
+            if i == len(block):
+                break
             k = 0
             while k < used and table[k, BLOCK] > 0.0:
                 k += 1
             if k == len(clusters):
-                clusters, table = doubled(clusters), doubled(table)
+                larger, table = np.zeros((2 * k, size + 1, size)), doubled(table)
+                for old in range(k):
+                    copy(clusters[old], larger[old])
+                clusters = larger
             used, block[i], table[k, BLOCK] = max(used, k + 1), k, 1.0
             moments = np.zeros((size + 1, size + 1))
             add_row(moments, residuals, start + i)
             draw_cluster(rng, base, moments, scratch, clusters[k])
             _find_densities(residuals, start, clusters[k], peak, vector, table[k][: len(block)])
-            i = _seat(rng, base, residuals, start, i + 1, table[:used], vector[:size], block)
 
 
-@subroutine
+@leaf
 def _find_densities(
     residuals: Floats, start: int, parameters: Floats, peak: float, scratch: Floats, out: Floats
 ) -> None:
-    whitener = whitener_of(parameters, len(residuals))
-    find_distances(residuals, start, whitener, parameters, scratch, out)
+    whitener = parameters[: len(residuals)]
+    find_distances(residuals, start, whitener, parameters[-1], scratch, out)
     height = math.exp(min(half_log_determinant(whitener) - peak, 600.0))
     for i in range(len(out)):
         out[i] = height * _exp(-0.5 * min(out[i], _FARTHEST)) * (out[i] < _FARTHEST)
@@ -79,7 +84,7 @@ def _exp(x: float) -> float:
     return value
 
 
-@subroutine
+@leaf
 def _seat(
     rng: np.random.Generator,
     base: Base,

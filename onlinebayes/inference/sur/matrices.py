@@ -3,14 +3,14 @@
 import numpy as np
 
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.jit import subroutine
+from onlinebayes.numerics.jit import leaf, subroutine
 from onlinebayes.numerics.linalg import cholesky, solve_lower, solve_transposed
 
 # One wild row can make a matrix singular to rounding. So much more diagonal mends that.
 INFLATION = 1.0 + 1e-13
 
 
-@subroutine
+@leaf
 def factorise(matrix: Floats) -> None:
     """Overwrite a matrix that is positive definite, up to rounding, with its Cholesky factor."""
     for i in range(len(matrix)):
@@ -19,7 +19,7 @@ def factorise(matrix: Floats) -> None:
         raise FloatingPointError
 
 
-@subroutine
+@leaf
 def copy(source: Floats, target: Floats) -> None:
     """Copy a matrix to the top left of another."""
     for i in range(source.shape[0]):
@@ -35,7 +35,7 @@ def doubled(matrix: Floats) -> Floats:
     return larger
 
 
-@subroutine
+@leaf
 def precision_of(whitener: Floats, out: Floats) -> None:
     """out ← F'F."""
     for i in range(len(out)):
@@ -46,7 +46,7 @@ def precision_of(whitener: Floats, out: Floats) -> None:
             out[i, j] = out[j, i] = total
 
 
-@subroutine
+@leaf
 def square_of(factor: Floats, out: Floats) -> None:
     """out ← L L'."""
     for i in range(len(out)):
@@ -57,7 +57,7 @@ def square_of(factor: Floats, out: Floats) -> None:
             out[i, j] = out[j, i] = total
 
 
-@subroutine
+@leaf
 def covariance_of(whitener: Floats, out: Floats) -> None:
     """out ← (F'F)⁻¹."""
     for i in range(len(out)):
@@ -67,7 +67,7 @@ def covariance_of(whitener: Floats, out: Floats) -> None:
         solve_lower(whitener, out[i])
 
 
-@subroutine
+@leaf
 def pack(matrix: Floats, out: Floats) -> None:
     """Write a lower triangle, row by row, at the start of a vector."""
     for i in range(len(matrix)):

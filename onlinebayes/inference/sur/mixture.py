@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from onlinebayes.inference.sur.clusters import Base, draw_cluster, sort_rows, whitener_of
+from onlinebayes.inference.sur.clusters import Base, draw_cluster, sort_rows
 from onlinebayes.inference.sur.labels import draw_labels
 from onlinebayes.inference.sur.matrices import (
     copy,
@@ -21,7 +21,7 @@ from onlinebayes.inference.sur.matrices import (
     square_of,
 )
 from onlinebayes.inference.sur.passes import BLOCK, add_level_rows, find_products, find_residuals
-from onlinebayes.inference.sur.problem import Chain, MixturePrior, Rows, Terms
+from onlinebayes.inference.sur.problem import MixturePrior, Rows, SURChain, Terms
 from onlinebayes.inference.sur.split_merge import split_or_merge
 from onlinebayes.inference.sur.system import (
     add_products,
@@ -30,7 +30,7 @@ from onlinebayes.inference.sur.system import (
     record_coefficients,
 )
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.jit import kernel, subroutine
+from onlinebayes.numerics.jit import kernel, leaf, subroutine
 from onlinebayes.numerics.linalg import dot, invert
 from onlinebayes.numerics.variates import draw_wishart
 
@@ -44,7 +44,7 @@ def run_mixture(
     rows: Rows,
     terms: Terms,
     prior: MixturePrior,
-    chain: Chain,
+    chain: SURChain,
     jumps: float,
     out: Floats,
 ) -> Floats:
@@ -65,7 +65,7 @@ def run_mixture(
         starts = sort_rows(chain.labels, order)
         used, seated = len(starts) - 1, starts[-1] == count
         base = Base(chain.scalars[0], chain.scalars[1], prior.df, chain.factor)
-        clusters = np.zeros((used + 2, size * (size + 1)))
+        clusters = np.zeros((used + 2, size + 1, size))
         for k in range(used):
             members = order[starts[k] : starts[k + 1]]
             find_products(residuals, residuals[:0], members, buffer[0][:0], buffer, moments)
@@ -79,7 +79,7 @@ def run_mixture(
                 components = doubled(components)
             own = components[recorded : recorded + used + 1]
             _record_components(rng, base, order, starts, clusters, own)
-            _record_law(base, own, record_coefficients(chain, out[sweep]))
+            _record_law(base, own, out[sweep][record_coefficients(chain, out[sweep]) :])
             sweep, recorded = sweep + 1, recorded + used + 1
         draw_labels(rng, base, residuals, starts, clusters, chain.labels)
         for _ in range(int(jumps + rng.random()) if count > 1 else 0):
@@ -92,7 +92,7 @@ def _draw_locations(
     rng: np.random.Generator,
     rows: Rows,
     terms: Terms,
-    chain: Chain,
+    chain: SURChain,
     order: Ints,
     starts: Ints,
     clusters: Floats,
@@ -105,7 +105,7 @@ def _draw_locations(
     sums, unweighted = products[-1], buffer[0][:0]
     for k in range(used):
         members, first = order[starts[k] : starts[k + 1]], dense + k * size
-        precision_of(whitener_of(clusters[k], size), precision)
+        precision_of(clusters[k][:size], precision)
         find_products(rows.dense, rows.responses, members, unweighted, buffer, products)
         add_products(system, products, precision, equations[:dense])
         add_level_rows(system.grouped, rows, members, unweighted, precision, equations, first)
@@ -116,26 +116,26 @@ def _draw_locations(
             for i in range(j + 1):
                 row[first + i] = precision[j, i] * (len(members) + chain.scalars[1])
             system.linear[first + j] = dot(precision[j], sums[dense:])
-            system.values[first + j] = clusters[k, j]
+            system.values[first + j] = clusters[k, size, j]
     draw_coefficients(rng, system, terms, chain)
     for k in range(used):
         for j in range(size):
-            clusters[k, j] = system.values[dense + k * size + j]
+            clusters[k, size, j] = system.values[dense + k * size + j]
 
 
 @subroutine
 def _draw_hyperparameters(
-    rng: np.random.Generator, prior: MixturePrior, chain: Chain, count: int, clusters: Floats
+    rng: np.random.Generator, prior: MixturePrior, chain: SURChain, count: int, clusters: Floats
 ) -> None:
     """Draw 1/τ and Ψ given the clusters, and α by the step of Escobar and West."""
     size, used = len(chain.factor), len(clusters)
     rate, scratch, distances = np.zeros((size, size)), np.zeros((size, size)), 0.0
     copy(prior.scale_rate, rate)
     for k in range(used):
-        whitener = whitener_of(clusters[k], size)
+        whitener = clusters[k][:size]
         precision_of(whitener, scratch)
         for j in range(size):
-            distances += dot(whitener[j], clusters[k]) ** 2
+            distances += dot(whitener[j], clusters[k, size]) ** 2
             for i in range(j + 1):
                 rate[j, i] += scratch[j, i]
     shape = prior.tau_shape + 0.5 * size * used
@@ -163,9 +163,9 @@ def _record_components(
         if k < used:
             count = starts[k + 1] - starts[k]
             row[DF], row[OWNER] = math.inf, order[starts[k]] if count == 1 else -1
-            covariance_of(whitener_of(clusters[k], size), scale)
+            covariance_of(clusters[k][:size], scale)
             for j in range(size):
-                row[MEAN + j] = clusters[k, j]
+                row[MEAN + j] = clusters[k, size, j]
         else:
             row[DF], row[OWNER] = base.df - size + 1.0, -1
             square_of(base.factor, scale)
@@ -179,7 +179,7 @@ def _record_components(
         out[k, WEIGHT] /= total
 
 
-@subroutine
+@leaf
 def _record_law(base: Base, components: Floats, out: Floats) -> None:
     """Write the errors' covariance and mean, α, 1/τ and K, and centre the components."""
     size = len(base.factor)

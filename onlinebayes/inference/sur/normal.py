@@ -3,7 +3,7 @@
 import numpy as np
 
 from onlinebayes.inference.sur.matrices import copy, covariance_of, factorise, pack, precision_of
-from onlinebayes.inference.sur.problem import Chain, CovariancePrior, Products, Terms
+from onlinebayes.inference.sur.problem import CovariancePrior, Products, SURChain, Terms
 from onlinebayes.inference.sur.system import (
     add_products,
     draw_coefficients,
@@ -21,7 +21,7 @@ def run_normal(
     products: Products,
     terms: Terms,
     prior: CovariancePrior,
-    chain: Chain,
+    chain: SURChain,
     out: Floats,
 ) -> None:
     """One sweep for each row of `out`, which records θ, the sds and the triangle of Ω."""
@@ -31,16 +31,16 @@ def run_normal(
         copy(prior.scale, scratch)
         _add_scatter(products, equations, chain.coefficients, scratch)
         factorise(scratch)
-        draw_whitener(rng, prior.df + products.count, scratch, chain.factor)
+        draw_whitener(rng, prior.df + products.n_rows, scratch, chain.factor)
         precision_of(chain.factor, precision)
 
-        system = new_system(terms, chain, np.int64(0))
+        system = new_system(terms, chain, 0)
         add_products(system, products.dense, precision, equations[: len(terms.linear)])
         _fill_levels(system.grouped, products.grouped, precision, equations)
         draw_coefficients(rng, system, terms, chain)
 
         covariance_of(chain.factor, scratch)
-        pack(scratch, record_coefficients(chain, out[sweep]))
+        pack(scratch, out[sweep][record_coefficients(chain, out[sweep]) :])
 
 
 @inline

@@ -6,16 +6,16 @@ import numpy as np
 
 from onlinebayes.inference.sur.problem import Rows
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.jit import subroutine
+from onlinebayes.numerics.jit import leaf
 from onlinebayes.numerics.linalg import dot
 
 BLOCK = 256  # rows handled together, so that they stay in the cache
 
 
-@subroutine
+@leaf
 def find_residuals(rows: Rows, equations: Ints, theta: Floats, out: Floats) -> None:
     """out ← y − Xθ, shaped (m, n)."""
-    dense, slots = len(rows.dense), len(rows.grouped)
+    dense, slots = len(rows.dense), len(equations) - len(rows.dense)
     for start in range(0, out.shape[1], 4 * BLOCK):
         stop = start + 4 * BLOCK
         for j in range(len(out)):
@@ -31,12 +31,12 @@ def find_residuals(rows: Rows, equations: Ints, theta: Floats, out: Floats) -> N
             for i in range(len(target)):
                 target[i] -= value * source[i]
     for a in range(slots):
-        target, source = out[equations[dense + a]], rows.grouped[a]
+        target = out[equations[dense + a]]
         for i in range(len(target)):
-            target[i] -= theta[dense + rows.levels[i] * slots + a] * source[i]
+            target[i] -= theta[dense + rows.levels[i] * slots + a]
 
 
-@subroutine
+@leaf
 def find_distances(
     residuals: Floats, start: int, whitener: Floats, mean: Floats, scratch: Floats, out: Floats
 ) -> None:
@@ -56,7 +56,7 @@ def find_distances(
             out[i] += (scratch[i] + weight * source[i]) ** 2
 
 
-@subroutine
+@leaf
 def find_products(
     first: Floats, second: Floats, members: Ints, weights: Floats, buffer: Floats, out: Floats
 ) -> None:
@@ -83,7 +83,7 @@ def find_products(
                 out[a, b] += dot(column, buffer[b])
 
 
-@subroutine
+@leaf
 def add_level_rows(
     grouped: Floats,
     rows: Rows,
@@ -97,14 +97,14 @@ def add_level_rows(
 
     Their error mean is the core's unknowns from `mean_column` on, or zero if that is negative.
     """
-    dense, slots = len(rows.dense), len(rows.grouped)
+    dense, slots = len(rows.dense), len(equations) - len(rows.dense)
     for a in range(slots):
         pulls = precision[equations[dense + a]]
         for i in members:
             row = grouped[rows.levels[i], a]
-            value = rows.grouped[a, i] * (weights[i] if len(weights) else 1.0)
+            value = weights[i] if len(weights) else 1.0
             for b in range(slots):
-                row[b] += value * pulls[equations[dense + b]] * rows.grouped[b, i]
+                row[b] += value * pulls[equations[dense + b]]
             for b in range(dense):
                 row[slots + b] += value * pulls[equations[b]] * rows.dense[b, i]
             for j in range(len(pulls)):

@@ -1,12 +1,13 @@
 """The plain arrays that the SUR kernels work on.
 
 The coefficients θ of all m equations are stacked: d *dense* ones, then q for each of the G levels
-of one grouping factor. A row touches one level only, so that part costs time linear in G.
+of one grouping factor, one for each equation that has it. A row adds those of its own level.
 """
 
 from typing import NamedTuple
 
 from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.records import saved
 
 
 class Rows(NamedTuple):
@@ -14,14 +15,13 @@ class Rows(NamedTuple):
 
     responses: Floats  # (m, n)
     dense: Floats  # (d, n)
-    grouped: Floats  # (q, n): what multiplies the coefficients of the row's level
     levels: Ints  # (n,), or empty if q = 0
 
 
 class Products(NamedTuple):
     """Sums over rows of products of columns: all that normal errors need."""
 
-    count: float
+    n_rows: float
     dense: Floats  # (d + m, d + m): the dense columns, then the responses
     grouped: Floats  # (G, q, q + d + m): a level's columns, with themselves and with the above
 
@@ -62,7 +62,8 @@ class MixturePrior(NamedTuple):
     tau_rate: float
 
 
-class Chain(NamedTuple):
+@saved
+class SURChain(NamedTuple):
     """The state of one chain. Kernels change it in place."""
 
     coefficients: Floats  # θ

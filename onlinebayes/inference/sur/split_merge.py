@@ -10,7 +10,7 @@ import numpy as np
 
 from onlinebayes.inference.sur.clusters import Base, add_row, log_evidence, posterior_factor
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.jit import inline, subroutine
+from onlinebayes.numerics.jit import inline, leaf, subroutine
 from onlinebayes.numerics.linalg import half_log_determinant
 
 _STALENESS = 1.03  # a half's predictive law is refitted once it has grown by this factor
@@ -99,7 +99,7 @@ def _deal(
     return chance
 
 
-@subroutine
+@leaf
 def _fit(base: Base, moments: Floats, law: Floats, factor: Floats) -> None:
     """The predictive Student t of a cluster's next row, weighted by its count."""
     size = len(factor)

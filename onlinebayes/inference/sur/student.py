@@ -12,7 +12,7 @@ from onlinebayes.inference.sur.passes import (
     find_products,
     find_residuals,
 )
-from onlinebayes.inference.sur.problem import Chain, CovariancePrior, Rows, Terms
+from onlinebayes.inference.sur.problem import CovariancePrior, Rows, SURChain, Terms
 from onlinebayes.inference.sur.system import (
     add_products,
     draw_coefficients,
@@ -20,7 +20,7 @@ from onlinebayes.inference.sur.system import (
     record_coefficients,
 )
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.jit import kernel, subroutine
+from onlinebayes.numerics.jit import kernel, leaf
 from onlinebayes.numerics.variates import draw_whitener
 
 LOWEST_NU = 0.5
@@ -33,7 +33,7 @@ def run_student(
     rows: Rows,
     terms: Terms,
     prior: CovariancePrior,
-    chain: Chain,
+    chain: SURChain,
     out: Floats,
 ) -> None:
     """One sweep for each row of `out`, which records θ, the sds, the triangle of Ω, and ν."""
@@ -65,17 +65,17 @@ def run_student(
         draw_whitener(rng, prior.df + count, scratch, chain.factor)
         precision_of(chain.factor, precision)
 
-        system = new_system(terms, chain, np.int64(0))
+        system = new_system(terms, chain, 0)
         find_products(rows.dense, rows.responses, everyone, weights, buffer, products)
         add_products(system, products, precision, equations[:dense])
-        add_level_rows(system.grouped, rows, everyone, weights, precision, equations, np.int64(-1))
+        add_level_rows(system.grouped, rows, everyone, weights, precision, equations, -1)
         draw_coefficients(rng, system, terms, chain)
 
         covariance_of(chain.factor, scratch)
-        pack(scratch, record_coefficients(chain, out[sweep]))
+        pack(scratch, out[sweep][record_coefficients(chain, out[sweep]) :])
 
 
-@subroutine
+@leaf
 def _draw_nu(
     rng: np.random.Generator, distances: Floats, size: int, nu: float, prior: CovariancePrior
 ) -> float:
@@ -92,7 +92,7 @@ def _draw_nu(
     return nu
 
 
-@subroutine
+@leaf
 def _log_posterior(distances: Floats, size: int, nu: float, prior: CovariancePrior) -> float:
     logs, product = 0.0, 1.0
     for distance in distances:  # one logarithm serves many rows

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.inference.sur.matrices import INFLATION, copy, factorise
-from onlinebayes.inference.sur.problem import Chain, Terms
+from onlinebayes.inference.sur.problem import SURChain, Terms
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.jit import subroutine
+from onlinebayes.numerics.jit import leaf, subroutine
 from onlinebayes.numerics.linalg import dot, solve_lower, solve_transposed
 from onlinebayes.numerics.smoothing import move_block, slide
 
@@ -28,7 +28,7 @@ class System(NamedTuple):
 
 
 @subroutine
-def new_system(terms: Terms, chain: Chain, extra: int) -> System:
+def new_system(terms: Terms, chain: SURChain, extra: int) -> System:
     """The prior alone, with room for `extra` more unknowns in the core."""
     dense = len(terms.linear)
     size, slots = dense + extra, len(terms.equations) - dense
@@ -40,7 +40,7 @@ def new_system(terms: Terms, chain: Chain, extra: int) -> System:
     return System(core, linear, np.zeros((levels, slots, slots + size + 1)), values)
 
 
-@subroutine
+@leaf
 def add_products(system: System, products: Floats, precision: Floats, equations: Ints) -> None:
     """Add rows that share an error precision, from the products of [dense, responses]."""
     core, linear, responses = system.core, system.linear, len(precision)
@@ -54,7 +54,9 @@ def add_products(system: System, products: Floats, precision: Floats, equations:
 
 
 @subroutine
-def draw_coefficients(rng: np.random.Generator, system: System, terms: Terms, chain: Chain) -> None:
+def draw_coefficients(
+    rng: np.random.Generator, system: System, terms: Terms, chain: SURChain
+) -> None:
     """Move every block's sd, then draw θ and `system.values` together. Spoils the system."""
     core, linear, grouped, values = system
     dense = len(terms.linear)
@@ -114,7 +116,7 @@ def _move_sds(
             core[a, a] += sds[block] ** -2.0
 
 
-@subroutine
+@leaf
 def _eliminate_levels(core: Floats, linear: Floats, grouped: Floats) -> None:
     """Integrate the levels out of the core, leaving their rows of the transposed factor."""
     levels, slots, width = grouped.shape
@@ -161,12 +163,12 @@ def _project(factor: Floats, constraints: Floats, whitened: Floats) -> None:
             whitened[a] += gap * normal[a]
 
 
-@subroutine
-def record_coefficients(chain: Chain, out: Floats) -> Floats:
-    """Write θ and the sds at the start of a draw, and return the rest of it."""
+@leaf
+def record_coefficients(chain: SURChain, out: Floats) -> int:
+    """Write θ and the sds at the start of a draw, and return how many numbers that took."""
     size = len(chain.coefficients)
     for a in range(size):
         out[a] = chain.coefficients[a]
     for block in range(len(chain.sds)):
         out[size + block] = chain.sds[block]
-    return out[size + len(chain.sds) :]
+    return size + len(chain.sds)

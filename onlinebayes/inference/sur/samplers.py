@@ -1,0 +1,243 @@
+"""The three samplers, as the chain driver wants them."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from onlinebayes.errors import DataError
+from onlinebayes.inference.sur.mixture import run_mixture
+from onlinebayes.inference.sur.normal import run_normal
+from onlinebayes.inference.sur.problem import CovariancePrior, MixturePrior, Rows, SURChain, Terms
+from onlinebayes.inference.sur.stack import Stack
+from onlinebayes.inference.sur.student import run_student
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.records import saved
+
+Records = tuple[Ints, Floats] | None
+
+_REFRESH_SECONDS = 0.001
+_REFRESH_SWEEPS = (16, 400)
+_STALE = 0.1  # a chain that has swept less than this share of the rows starts afresh
+_MANY_CLUSTERS = 12
+
+
+@saved
+@dataclass(frozen=True)
+class SURState:
+    """The chains, and what is needed to read them once the design has moved on."""
+
+    chains: list[SURChain]
+    swept: Ints  # how many of the first rows each chain has seen
+    centre: Floats
+    places: list[Ints]
+    sd_names: list[tuple[int, str]]
+
+
+class NormalSampler:
+    """A draw is θ + centre, the sds, the triangle of the errors' covariance, and then `extras`."""
+
+    warm_up_sweeps = (150, 100)  # from a dispersed start, and after new rows
+
+    def __init__(
+        self, stack: Stack, terms: Terms, prior: CovariancePrior | MixturePrior, variances: Floats
+    ) -> None:
+        self.stack, self.terms, self.prior, self.variances = stack, terms, prior, variances
+        self.n_equations, self.n_rows = len(stack.bases), round(stack.count)
+        self.sd_names = [(j, block.name) for j, block in stack.blocks + stack.grouped]
+        first = stack.size + len(self.sd_names)
+        self.covariance = slice(first, first + self.n_equations * (self.n_equations + 1) // 2)
+
+    @property
+    def extras(self) -> int:
+        return 0
+
+    @property
+    def width(self) -> int:
+        return self.covariance.stop + self.extras
+
+    def start(self, rngs: Sequence[Generator]) -> SURState:
+        chains = [self._dispersed(rng, number) for number, rng in enumerate(rngs)]
+        return self._state(chains, np.zeros(len(chains), np.int64))
+
+    def carry(
+        self,
+        state: SURState,
+        kept: Ints,
+        move: Callable[[int, Floats], Floats],
+        rngs: Sequence[Generator],
+    ) -> SURState:
+        before = np.array([chain.coefficients for chain in state.chains]) + state.centre
+        theta = np.empty((len(before), self.stack.size))
+        for j, (old, new) in enumerate(zip(state.places, self.stack.places, strict=True)):
+            theta[:, new] = move(j, before[:, old])
+        swept, chains = self._still_swept(state.swept, kept), []
+        for number, (chain, rng) in enumerate(zip(state.chains, rngs, strict=True)):
+            if swept[number] < _STALE * self.n_rows:
+                chains.append(self._dispersed(rng, number))
+                swept[number] = 0
+                continue
+            known = dict(zip(state.sd_names, chain.sds, strict=True))
+            sds = np.array([*map(known.get, self.sd_names, self.terms.scales)], float)
+            labels = np.full(self.n_rows if len(chain.labels) else 0, -1, np.int32)
+            labels[: len(kept)] = chain.labels[kept] if len(labels) else -1
+            moved = theta[number] - self.stack.centre
+            chains.append(SURChain(moved, sds, chain.factor.copy(), chain.scalars.copy(), labels))
+        return self._state(chains, swept)
+
+    def warm_up(self, state: SURState, carried: bool) -> Sequence[int]:
+        return [self.warm_up_sweeps[bool(state.swept.min() >= 0.5 * self.n_rows)]]
+
+    def adapt(self, state: SURState, stage: int, draws: Floats) -> SURState:
+        return state
+
+    def prepare(self, state: SURState) -> float:
+        self.stack.products  # noqa: B018  (built here, on one thread)
+        return self._algebra_seconds(self.stack.n_dense)
+
+    def run(self, state: SURState, chain: int, rng: Generator, out: Floats) -> Records:
+        try:
+            records = self._sweep(rng, state.chains[chain], out)
+        except FloatingPointError:
+            raise DataError(
+                "The equations are singular to rounding error. Look for wild values, and for a "
+                "response that the regressors or the other responses determine exactly."
+            ) from None
+        state.swept[chain] = self.n_rows
+        out[:, : self.stack.size] += self.stack.centre
+        return records
+
+    def refresh(
+        self, state: SURState, rngs: Sequence[Generator]
+    ) -> tuple[SURState, Floats, Records]:
+        sweeps = int(np.clip(_REFRESH_SECONDS / self.prepare(state), *_REFRESH_SWEEPS))
+        settling = sweeps // 4 if state.swept[0] >= 0.5 * self.n_rows else self.warm_up_sweeps[1]
+        chains = [copy.deepcopy(state.chains[0]), *state.chains[1:]]
+        state, out = self._state(chains, state.swept.copy()), np.empty((sweeps, self.width))
+        self.run(state, 0, rngs[0], np.empty((settling, self.width)))
+        return state, out, self.run(state, 0, rngs[0], out)
+
+    def law_parameters(self, draws: Floats) -> dict[str, Floats]:
+        """The draws of the error law's own parameters, by name."""
+        return {}
+
+    def _state(self, chains: list[SURChain], swept: Ints) -> SURState:
+        return SURState(chains, swept, self.stack.centre, self.stack.places, self.sd_names)
+
+    def _still_swept(self, swept: Ints, kept: Ints) -> Ints:
+        """With no latent variables, a chain's state suits any rows well enough."""
+        return np.where(swept > 0, self.n_rows, 0)
+
+    def _dispersed(self, rng: Generator, number: int) -> SURChain:
+        """A few standard errors from least squares."""
+        stack, theta = self.stack, np.empty(self.stack.size)
+        for places, pilot, variance in zip(stack.places, stack.pilots, self.variances, strict=True):
+            reach = 3 * np.sqrt(variance / self.n_rows)
+            theta[places] = pilot.gamma + reach * rng.standard_normal(len(places))
+        sds = self.terms.scales * np.exp(rng.standard_normal(len(self.sd_names)))
+        whitener = np.diag(self.variances**-0.5)
+        return SURChain(theta - stack.centre, sds, whitener, np.empty(0), np.empty(0, np.int32))
+
+    def _algebra_seconds(self, core: int) -> float:
+        levels = self.stack.size - self.stack.n_dense
+        blocks = sum((block.stop - block.start) * (50 + core) for _, block in self.stack.blocks)
+        return 5e-7 + 4e-9 * core**2 + 4e-11 * core**3 + 1e-9 * (blocks + levels * (100 + core**2))
+
+    def _sweep(self, rng: Generator, chain: SURChain, out: Floats) -> Records:
+        assert isinstance(self.prior, CovariancePrior)
+        run_normal(rng, self.stack.products, self.terms, self.prior, chain, out)
+        return None
+
+
+class StudentSampler(NormalSampler):
+    """The extra is ν. It starts at `nu` if that is given, and the prior says if it stays there."""
+
+    warm_up_sweeps = (200, 100)
+
+    def __init__(
+        self,
+        stack: Stack,
+        terms: Terms,
+        prior: CovariancePrior | MixturePrior,
+        variances: Floats,
+        rows: Rows,
+        nu: float | None = None,
+    ) -> None:
+        super().__init__(stack, terms, prior, variances)
+        self.rows, self.nu = rows, nu
+
+    @property
+    def extras(self) -> int:
+        return 1
+
+    def prepare(self, state: SURState) -> float:
+        return self._algebra_seconds(self.stack.n_dense) + self._pass_seconds()
+
+    def law_parameters(self, draws: Floats) -> dict[str, Floats]:
+        return {"nu": draws[..., -1]}
+
+    def _pass_seconds(self) -> float:
+        columns = self.stack.n_dense + self.n_equations
+        return self.n_rows * (
+            4e-8 + 1e-10 * columns * (columns + 20 + 15 * len(self.stack.grouped))
+        )
+
+    def _still_swept(self, swept: Ints, kept: Ints) -> Ints:
+        return np.searchsorted(kept, swept)
+
+    def _dispersed(self, rng: Generator, number: int) -> SURChain:
+        nu = self.nu or np.exp(rng.uniform(1, 3.5))
+        return super()._dispersed(rng, number)._replace(scalars=np.array([nu]))
+
+    def _sweep(self, rng: Generator, chain: SURChain, out: Floats) -> Records:
+        assert isinstance(self.prior, CovariancePrior)
+        run_student(rng, self.rows, self.terms, self.prior, chain, out)
+        return None
+
+
+class MixtureSampler(StudentSampler):
+    """The extras are the errors' mean, α, 1/τ and the number of clusters.
+
+    That mean is moved into each draw's intercepts, so that the recorded errors have mean zero.
+    """
+
+    warm_up_sweeps = (250, 100)
+
+    @property
+    def extras(self) -> int:
+        return self.n_equations + 3
+
+    def prepare(self, state: SURState) -> float:
+        return 2 * self._algebra_seconds(self.stack.n_dense + 5 * self.n_equations) + (
+            self._pass_seconds() + self.n_rows * 5e-9 * self.n_equations
+        )
+
+    def law_parameters(self, draws: Floats) -> dict[str, Floats]:
+        return {"clusters": draws[..., -1], "alpha": draws[..., -3], "tau": 1 / draws[..., -2]}
+
+    def _dispersed(self, rng: Generator, number: int) -> SURChain:
+        """Even chains start from one cluster, and odd ones from cells around many rows."""
+        chain, labels = NormalSampler._dispersed(self, rng, number), np.zeros(self.n_rows, np.int32)
+        if number % 2:
+            points, nearest = chain.factor @ self.rows.responses, np.full(self.n_rows, np.inf)
+            for label, row in enumerate(rng.integers(self.n_rows, size=_MANY_CLUSTERS)):
+                distances = ((points - points[:, row, None]) ** 2).sum(axis=0)
+                labels[distances < nearest] = label
+                np.minimum(nearest, distances, out=nearest)
+        factor = np.diag(np.sqrt(self.prior.df * self.variances / (1 + 3 * (number % 2))))
+        return chain._replace(factor=factor, scalars=np.array([1.0, 0.2]), labels=labels)
+
+    def _sweep(self, rng: Generator, chain: SURChain, out: Floats) -> Records:
+        assert isinstance(self.prior, MixturePrior)
+        components = run_mixture(rng, self.rows, self.terms, self.prior, chain, self.jumps, out)
+        dense = self.stack.n_dense
+        out[:, :dense] += out[:, self.covariance.stop : -3] @ self.stack.constants[:, :dense]
+        counts = out[:, -1].astype(np.int64) + 1
+        return counts, components[: counts.sum()]
+
+    @property
+    def jumps(self) -> float:
+        """Split–merge tries in a sweep."""
+        return 0.25
