@@ -1,0 +1,117 @@
+"""Every model, as the contract and crash tests see it. A new model adds a line to `CASES`."""
+
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import onlinebayes as ob
+
+RICH = "x + g + s(z, k=8, range=(0, 1)) + (1 | site)"
+
+
+@dataclass(frozen=True)
+class Case:
+    """`outputs` label the columns of its forecasts, if there are several."""
+
+    name: str
+    model: str
+    formula: Any
+    options: dict[str, Any] = field(default_factory=dict)
+    outputs: tuple[Any, ...] = ()
+    keeps_rows: bool = True
+
+    @property
+    def chain(self):
+        return self.model != "NegativeBinomialRegression"
+
+    @property
+    def response(self):
+        return "count" if self.model.startswith("NegativeBinomial") else "y"
+
+    def new(self, **options):
+        return getattr(ob, self.model)(self.formula, **{"seed": 1} | self.options | options)
+
+    def with_terms(self, terms, **options):
+        """The same model with another right side."""
+        formula = _system(terms) if self.model == "SUR" else f"{self.response} ~ {terms}"
+        return getattr(ob, self.model)(formula, **{"seed": 1} | self.options | options)
+
+    def key(self, name):
+        """The row of `summary()` for a coefficient of the first output."""
+        outer = self.outputs or ((0.5,) if self.model == "QuantileRegression" else ())
+        return (outer[0], name) if outer else name
+
+    def fitted(self):
+        """A model of its own that has seen `table()`, and has converged."""
+        return ob.from_bytes(_fitted(self.name))
+
+
+def _system(terms):
+    return [f"y ~ {terms}", "w ~ x + z"]
+
+
+def _sur(name, errors, terms):
+    return Case(name, "SUR", _system(terms), {"errors": errors}, ("y", "w"), errors != "normal")
+
+
+CASES = [
+    Case("counts", "NegativeBinomialRegression", "count ~ x + g", keeps_rows=False),
+    Case("counts-rich", "NegativeBinomialRegression", f"count ~ {RICH}", keeps_rows=False),
+    Case("exact-counts", "NegativeBinomialMCMC", "count ~ x + g"),
+    Case("exact-counts-rich", "NegativeBinomialMCMC", f"count ~ {RICH}"),
+    Case("median", "QuantileRegression", "y ~ x + g"),
+    Case(
+        "quantiles-rich", "QuantileRegression", f"y ~ {RICH}", {"quantiles": [0.3, 0.8]}, (0.3, 0.8)
+    ),
+    _sur("sur-normal", "normal", "x + g"),
+    _sur("sur-normal-rich", "normal", RICH),
+    _sur("sur-t", "student-t", "x + g"),
+    _sur("sur-mixture", "dp-mixture", "x + g"),
+    _sur("sur-mixture-rich", "dp-mixture", RICH),
+]
+
+
+def each(condition=lambda case: True):
+    """Run a test on every case that meets the condition."""
+    chosen = list(filter(condition, CASES))
+    return pytest.mark.parametrize("case", chosen, ids=[case.name for case in chosen])
+
+
+each_case = each()
+each_chain = each(lambda case: case.chain)
+each_plain = each(lambda case: "rich" not in case.name)
+
+
+def table(n=240, seed=0):
+    rng = np.random.default_rng(seed)
+    x, z = rng.normal(size=n), rng.random(n)
+    g, site = rng.integers(3, size=n), rng.integers(10, size=n)
+    eta = 1.5 + 0.5 * x + 0.4 * g + 0.3 * np.sin(6 * z) + 0.3 * np.cos(2.0 * site)
+    noise = rng.standard_t(8, (2, n))
+    return pd.DataFrame(
+        {
+            "y": eta + 0.5 * noise[0],
+            "w": 2 - x + z + 0.3 * noise[0] + 0.4 * noise[1],
+            "count": rng.negative_binomial(6, 6 / (6 + np.exp(eta))),
+            "x": x,
+            "z": z,
+            "g": np.array(["a", "b", "c"])[g],
+            "site": [f"s{number}" for number in site],
+        }
+    )
+
+
+def advanced(model, draws=30):
+    """After a short run, if it is a chain."""
+    return model.sample(draws) if hasattr(model, "sample") else model
+
+
+@functools.cache
+def _fitted(name):
+    model = next(case for case in CASES if case.name == name).new().update(table())
+    model.summary()
+    return model.to_bytes()
