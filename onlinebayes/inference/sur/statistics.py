@@ -78,7 +78,7 @@ class CrossProducts:
         for first in range(0, len(rows), CHUNK):
             chunk = rows[first : first + CHUNK]
             parts = [layout.expand(chunk) for layout in layouts]
-            index = [part.index + start for part, start in zip(parts, starts, strict=True)]
+            index = [part.columns + start for part, start in zip(parts, starts, strict=True)]
             index.append(np.broadcast_to(last, (len(chunk), len(last))))
             responses = net_responses(layouts, self.slots, chunk).T - self.origin
             value = np.concatenate([*(part.value for part in parts), responses], axis=1)
