@@ -8,6 +8,7 @@ import numpy as np
 
 from onlinebayes.chains.sampler import Ragged
 from onlinebayes.design.basis import Basis
+from onlinebayes.design.effects import EffectDraws, GroupEffects
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.expansion import evaluate_row
 from onlinebayes.design.layout import Layout
@@ -16,9 +17,12 @@ from onlinebayes.posterior.predictor import Predictor
 
 
 def predictor(basis: Basis, gamma: Floats, scale: float, term: str | None = None) -> Predictor:
-    """From draws of gamma, for the whole formula or for one of its terms."""
+    """From draws of gamma, then of any `GroupEffects`: for the formula, or for one term."""
     transform = basis.transform if term is None else basis.term_transform(term)
-    return Predictor(basis.layout, gamma @ transform.T, scale)
+    effects, grouping = None, GroupEffects(basis)
+    if grouping.names and term in (None, grouping.term):
+        effects = EffectDraws.of(grouping, gamma)
+    return Predictor(basis.layout, gamma[:, : basis.size] @ transform.T, scale, effects)
 
 
 class Forecast:
@@ -43,6 +47,7 @@ class Forecast:
             _with_average_level(basis.layout, np.column_stack(group))
             for basis, group in zip(bases, groups, strict=True)
         ]
+        self._effects = _mean_effects(predictors)
         self._row, self._out = np.zeros(bases[0].encoder.width), np.zeros((1, len(means)))
         outs = np.split(self._out[0], len(bases))
         self._calls = [
@@ -65,14 +70,22 @@ class Forecast:
                 evaluate_row(*call)
             for out, slot in self._offsets:
                 out += row[slot]
-            return self._out.copy()
+            return self._out + self._effects.at(row[None]) if self._effects else self._out.copy()
         rows = encoder.read_features(batch)
         for slot, count in self._counts:
             rows[:, slot] = np.minimum(rows[:, slot], count)
         parts = [
             each.multiply(rows, mean) + each.offset(rows)[:, None] for each, mean in self._means
         ]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+        means = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+        return means + self._effects.at(rows) if self._effects else means
+
+
+def _mean_effects(predictors: Sequence[Predictor]) -> EffectDraws | None:
+    """With one "draw" for each output, its mean. Only a model of one formula may have them."""
+    tables = [each.effects.table.mean(axis=2) for each in predictors if each.effects]
+    first = predictors[0].effects
+    return first and first._replace(table=np.stack(tables, axis=2))
 
 
 def _with_average_level(layout: Layout, stored: Floats) -> tuple[Layout, Floats]:

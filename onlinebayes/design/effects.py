@@ -1,6 +1,7 @@
 """The effects of a layout's eliminated grouping, which have no stored columns."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,17 +49,29 @@ class GroupEffects:
                 values[block] = (rows[:, slot] - centre) / unit
         return (rows[:, self._factor] if self.count else np.zeros(0)).astype(np.int64), values
 
-    def table(self, coefficients: Floats) -> Floats:
-        """From coefficients `(draws, all)` to `(blocks, count + 1, draws)`.
 
-        The extra level is zero, and stands for those that no row has had.
-        """
-        table = np.zeros((len(self._columns), self.count + 1, len(coefficients)))
-        own = coefficients[:, self.start : self.start + len(table) * self.count]
-        table[:, :-1] = own.T.reshape(len(table), self.count, -1)
-        return table
+class EffectDraws(NamedTuple):
+    """`table` is `(blocks, levels + 1, draws)`. Its last level stands for all unseen ones."""
 
-    def contribution(self, rows: Floats, table: Floats) -> Floats:
-        """What a `table` adds to the rows' linear predictors, `(rows, draws)`."""
-        levels, values = self.entries(rows)
-        return (values[:, :, None] * table[:, np.minimum(levels, self.count)]).sum(axis=0)
+    effects: GroupEffects
+    table: Floats
+
+    @classmethod
+    def of(cls, effects: GroupEffects, coefficients: Floats) -> "EffectDraws":
+        """From draws of gamma and then the effects. An unseen level's effects are zero."""
+        table = np.zeros((len(effects.names), effects.count + 1, len(coefficients)))
+        table[:, :-1] = coefficients[:, effects.start :].T.reshape(len(table), effects.count, -1)
+        return cls(effects, table)
+
+    def widened(self, rng: np.random.Generator, scale: float) -> "EffectDraws":
+        """An unseen level varies as the known ones do; by `scale` too, while those are few."""
+        table, count = self.table.copy(), self.effects.count
+        sds = np.sqrt((table[:, :-1] ** 2).mean(axis=1) + (scale / count) ** 2)
+        noise = sds * rng.standard_normal(sds.shape)
+        table[:, -1] = noise - noise.mean(axis=1, keepdims=True)
+        return self._replace(table=table)
+
+    def at(self, rows: Floats) -> Floats:
+        """What the effects add to the rows' linear predictors, `(rows, draws)`."""
+        levels, values = self.effects.entries(rows)
+        return (values[:, :, None] * self.table[:, np.minimum(levels, self.effects.count)]).sum(0)

@@ -1,5 +1,6 @@
 """Bayesian quantile regression."""
 
+import math
 from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,6 @@ import numpy as np
 
 from onlinebayes.chains.ensemble import Data
 from onlinebayes.chains.fit import Fit
-from onlinebayes.chains.forecast import Forecast, predictor
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.contrasts import spell
 from onlinebayes.design.effects import GroupEffects
@@ -17,20 +17,17 @@ from onlinebayes.errors import OptionError, warn
 from onlinebayes.inference.quantile.adjustment import adjust
 from onlinebayes.inference.quantile.assembly import Assembly, Settings, sd_prior
 from onlinebayes.inference.quantile.doubts import doubts
-from onlinebayes.inference.quantile.sampler import QuantileState
 from onlinebayes.models import options as check
 from onlinebayes.models.chain import ChainModel
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior import quantile_plots, tables
-from onlinebayes.posterior.predictor import draw_rows
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MOST_QUANTILES = 200
 _DIGITS = 10
-_VALUES_AT_ONCE = 2**18
 
 
 class QuantileRegression(ChainModel):
@@ -65,7 +62,7 @@ class QuantileRegression(ChainModel):
         seed: int | None = None,
         missing: str = "raise",
     ) -> None:
-        self._is_single = np.ndim(quantiles) == 0 and isinstance(quantiles, Real)  # type: ignore[arg-type]
+        self._is_single = isinstance(quantiles, Real)
         self._outputs = taus = _check_quantiles([quantiles] if self._is_single else quantiles)
         self._ranks = None if taus == sorted(taus) else np.argsort(np.argsort(taus))
         self._adjusts = check.one_of("adjust", adjust, True, False)
@@ -96,8 +93,7 @@ class QuantileRegression(ChainModel):
             extras=extras | check.extra("cluster", cluster, "factor"),
         )
         priors = _priors_by_quantile(self._prior, taus)
-        self._settings = Settings(taus, priors, scale, width if adjust else width or 0.0)
-        self._effects: tuple[Forecast, GroupEffects, Floats] | None = None
+        self._settings = Settings(taus, priors, scale, adjust, width if adjust else width or 0.0)
 
     @property
     def quantiles(self) -> list[float]:
@@ -143,21 +139,6 @@ class QuantileRegression(ChainModel):
         table = tables.prior_table(laws, [name in [*given[t], *fixed_scale] for t, name in laws])
         return table.rename_axis(["quantile", None])
 
-    def predict(self, batch: Any) -> Floats:
-        """Each row's quantiles, `(n,)` or for a list `(n, k)`. They never cross.
-
-        They may lag the stream by `refresh` of the rows held.
-        """
-        with self._lock:
-            forecast = self._forecast()
-            points = forecast.mean(self._encoder, batch)
-            if forecast.bases[0].layout.eliminated >= 0:
-                points += self._group_means(forecast, batch)
-        if self._is_single:
-            return points[:, 0]
-        points.sort()
-        return points if self._ranks is None else points[:, self._ranks]
-
     def predictive(self, batch: Any) -> Any:
         """Refused: the likelihood is only a working one."""
         raise OptionError(
@@ -170,7 +151,7 @@ class QuantileRegression(ChainModel):
         with self._lock, one_blas_thread():
             summary, fit = self.summary(level), self._judged()
             basis = fit.data.bases[0]
-            gammas = self._coefficients([basis], fit.state, _flat(fit.draws))
+            gammas = fit.sampler.split(_flat(fit.draws))[..., : basis.size].swapaxes(0, 1)
             by_quantile = dict(zip(self.quantiles, gammas, strict=True))
             smooths = quantile_plots.smooths(basis, fit.data.rows, by_quantile, level)
         smooth_sds = [block.name for block in basis.blocks if block.kind == "smooth"]
@@ -207,7 +188,15 @@ class QuantileRegression(ChainModel):
         return draws
 
     def _coefficients(self, bases: list[Basis], state: Any, draws: Floats) -> Sequence[Floats]:
-        return [positions[:, : bases[0].size] for positions in _by_quantile(state, draws)]
+        positions = draws.reshape(len(draws), *state.positions.shape[1:])
+        return list(positions[..., : state.n_gamma + math.prod(state.n_effects)].swapaxes(0, 1))
+
+    def _point(self, means: Floats) -> Floats:
+        """Sorted across the quantiles, so that they never cross."""
+        if self._is_single:
+            return means[:, 0]
+        means.sort()
+        return means if self._ranks is None else means[:, self._ranks]
 
     def _check_prior(self, bases: list[Basis]) -> None:
         basis, effects = bases[0], GroupEffects(bases[0])
@@ -221,48 +210,9 @@ class QuantileRegression(ChainModel):
         for doubt in doubts(fit.sampler, fit.data.bases[0]):
             warn(doubt)
 
-    def _group_means(self, forecast: Forecast, batch: Any) -> Floats:
-        """What the eliminated grouping adds to the forecasts."""
-        if self._effects is None or self._effects[0] is not forecast:
-            effects = GroupEffects(forecast.bases[0])
-            means = _by_quantile(forecast.state, forecast.draws).mean(axis=1)
-            self._effects = forecast, effects, effects.table(means)
-        _, effects, table = self._effects
-        return effects.contribution(self._encoder.read_features(batch), table)
-
-    def _linear_predictors(
-        self, fit: Fit, batch: Any, term: str | None, level: float
-    ) -> dict[int, Floats]:
-        basis = fit.data.bases[0]
-        effects, name = GroupEffects(basis), term and basis.term_name(term)
-        if not effects.names or name not in (None, effects.term):
-            return super()._linear_predictors(fit, batch, term, level)
-        rows = self._encoder.read_features(batch, basis.terms[name] if name else None)
-        rng, scale = np.random.default_rng(0), self._level_scale([basis], 0)
-        found: dict[int, Floats] = {}
-        for k, positions in enumerate(_by_quantile(fit.state, _flat(fit.draws))):
-            sds = positions[:, -1 - len(effects.names) : -1].T
-            table, noise = effects.table(positions), sds * rng.standard_normal(sds.shape)
-            table[:, -1] = noise - noise.mean(axis=1, keepdims=True)
-            stored = predictor(basis, positions[:, : basis.size], scale, name)
-            stored, covered = stored.covering(rows, rng)
-            found[k], step = np.empty((len(rows), 4)), max(1, _VALUES_AT_ONCE // len(positions))
-            for start in range(0, len(rows), step):
-                part = slice(start, start + step)
-                draws = stored.draws(covered[part], rng) + effects.contribution(rows[part], table)
-                found[k][part] = draw_rows(draws, level)
-            if name is None:
-                found[k][:, [0, 2, 3]] += basis.layout.offset(rows)[:, None]
-        return found
-
 
 def _flat(draws: Floats) -> Floats:
     return draws.reshape(-1, draws.shape[-1])
-
-
-def _by_quantile(state: QuantileState, draws: Floats) -> Floats:
-    """View draws `(draws, width)` as `(quantiles, draws, position)`."""
-    return draws.reshape(len(draws), *state.positions.shape[1:]).swapaxes(0, 1)
 
 
 def _check_quantiles(quantiles: Any) -> list[float]:

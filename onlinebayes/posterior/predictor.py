@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onlinebayes.design.effects import EffectDraws
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.unseen import unseen_factors, widen
 from onlinebayes.numerics.arrays import Floats
@@ -31,11 +32,13 @@ class Predictor(NamedTuple):
     """Draws `(draws, columns)` of a layout's stored coefficients. No offset is added here.
 
     `scale` is a guess at the sd between a factor's levels, for those that no row has had.
+    `effects` are those of the layout's eliminated grouping, if it has one.
     """
 
     layout: Layout
     stored: Floats
     scale: float
+    effects: EffectDraws | None = None
 
     def covering(self, rows: Floats, rng: np.random.Generator) -> tuple["Predictor", Floats]:
         """A predictor that knows every level in the rows, and the rows in its codes."""
@@ -45,18 +48,23 @@ class Predictor(NamedTuple):
         wide = widen(self.layout, rows, stored.T @ stored / len(stored), self.scale)
         noise = rng.standard_normal((len(stored), wide.root.shape[1]))
         stored = stored @ wide.transfer.T + (noise - noise.mean(axis=0)) @ wide.root.T
-        return Predictor(wide.layout, stored, self.scale), wide.rows
+        return self._replace(layout=wide.layout, stored=stored), wide.rows
 
     def draws(self, rows: Floats, rng: np.random.Generator) -> Floats:
         """`(rows, draws)`."""
         known, rows = self.covering(rows, rng)
-        return known.layout.multiply(rows, known.stored.T)
+        values = known.layout.multiply(rows, known.stored.T)
+        if self.effects:
+            values += self.effects.widened(rng, self.scale).at(rows)
+        return values
 
     def summarise(self, rows: Floats, level: float) -> Floats:
         """`tables.COLUMNS` for each row. Past `_MOST_SORTED`, intervals are normal ones."""
-        known, rows = self.covering(rows, np.random.default_rng(0))
+        rng = np.random.default_rng(0)
+        known, rows = self.covering(rows, rng)
+        effects = self.effects and self.effects.widened(rng, self.scale)
         count, mean = len(known.stored), known.stored.mean(axis=0)
-        exact = len(rows) * count <= _MOST_SORTED
+        exact = effects is not None or len(rows) * count <= _MOST_SORTED
         if exact:
             matrix = np.ascontiguousarray(known.stored.T)
         else:
@@ -65,6 +73,8 @@ class Predictor(NamedTuple):
         result, step = np.empty((len(rows), 4)), max(1, _VALUES_AT_ONCE // matrix.shape[1])
         for start in range(0, len(rows), step):
             values = known.layout.multiply(rows[start : start + step], matrix)
+            if effects:
+                values += effects.at(rows[start : start + step])
             result[start : start + step] = (
                 draw_rows(values, level)
                 if exact

@@ -9,19 +9,27 @@ The map is built from the approximations and not from the draws, so it adds no M
 """
 
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from onlinebayes.inference.quantile.approximation import Approximation, approximate, smooth_loss
 from onlinebayes.inference.quantile.curvature import Curvature, factorise, weighted_gram
-from onlinebayes.inference.quantile.problem import Problem, penalties, take_rows
+from onlinebayes.inference.quantile.problem import (
+    Problem,
+    check_loss,
+    penalties,
+    take_rows,
+    with_scale,
+)
 from onlinebayes.numerics.arrays import Floats, Ints
 
 # Both were chosen by simulation, for coverage near 95% over a range of error laws and designs.
-_WIDENING = 1.3
+_WIDENING = 0.76
 _FREEDOM = 2.5  # t degrees of freedom for each √(rows on the thin side of the quantile)
 
+_MOST_CALIBRATION = 20.0
 _CHUNK = 4096
 
 
@@ -53,22 +61,44 @@ def adjust(
 
 
 def _bread(problem: Problem, fit: Approximation) -> Curvature:
-    """The curvature again, from a kernel estimate of each row's density at the fit.
+    """The curvature again, from better estimates of the densities."""
+    scale, penalty = fit.scale, penalties(problem, fit.sds)
+    usual = check_loss(fit.residuals, problem.tau) / len(fit.residuals)
+    if problem.prior.fixed_scale and scale < 0.5 * usual:  # too few rows would be in the kernel
+        fit = approximate(with_scale(problem, usual))
+    rows, densities = _densities(problem, fit)
+    return Curvature(take_rows(problem, rows), densities / scale, penalty)
+
+
+def _densities(problem: Problem, fit: Approximation) -> tuple[Ints, Floats]:
+    """The rows near the fit, and for each a kernel estimate of its density there.
 
     The posterior's own spreads are a bandwidth of order n^(−1/2), which is noisy. It is widened
-    towards n^(−1/3), the best order for intervals (Hall and Sheather, 1988).
+    towards n^(−1/3), the best order for intervals (Hall and Sheather, 1988), but not for a row
+    whose large spread shows that few others bear on it.
     """
-    scale, penalty = fit.scale, penalties(problem, fit.sds)
-    if problem.prior.fixed_scale:  # one that is too small leaves too few rows in the kernel
-        learned = approximate(problem._replace(prior=problem.prior._replace(fixed_scale=0.0)))
-        fit = learned if learned.scale > scale else fit
-    rows_each = len(fit.residuals) * problem.tau * (1.0 - problem.tau) / len(fit.mean)
-    widening = max(1.0, _WIDENING * rows_each ** (1 / 6))
-    rows = smooth_loss(fit.residuals, widening * fit.spreads, problem.tau)[2]
-    nearby = take_rows(problem, rows)
-    spreads = widening * fit.curvature.spreads(nearby)
-    near, densities = smooth_loss(fit.residuals[rows], spreads, problem.tau)[2:]
-    return Curvature(take_rows(nearby, near), densities / scale, penalty)
+    tau, normal = problem.tau, NormalDist()
+    overconfidence = tau * (1.0 - tau) / normal.pdf(normal.inv_cdf(tau)) ** 2  # for normal errors
+    factor = min(_WIDENING * overconfidence**0.5, 3.0)
+    widest = max(1.0, factor * (len(fit.residuals) * tau * (1.0 - tau) / len(fit.mean)) ** (1 / 6))
+    rows = smooth_loss(fit.residuals, widest * fit.spreads, tau)[2]
+    spreads = fit.curvature.spreads(take_rows(problem, rows))
+    spreads *= np.clip(factor * np.cbrt(1.5 * fit.scale / (spreads + 1e-300)), 1.0, widest)
+    near, densities = smooth_loss(fit.residuals[rows], spreads, tau)[2:]
+    return rows[near], densities
+
+
+def calibrated_scale(problem: Problem, fit: Approximation, weights: Floats | None) -> float:
+    """The scale at which the likelihood's curvature matches the variance of its gradient.
+
+    The learned scale overstates what the rows know, threefold at τ = 0.1 with normal errors. The
+    sandwich mends that for coefficients, but smooths and groups would follow the noise.
+    """
+    squares = np.ones(len(fit.residuals)) if weights is None else weights**2
+    rows, densities = _densities(problem, fit)
+    density = densities @ squares[rows] / squares.sum()
+    matched = problem.tau * (1.0 - problem.tau) / (density + 1e-300)
+    return float(np.clip(matched, fit.scale, _MOST_CALIBRATION * fit.scale))
 
 
 def _meat(

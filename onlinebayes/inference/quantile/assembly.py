@@ -15,8 +15,9 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.priors import HalfCauchy, Law, fixed_prior
 from onlinebayes.errors import DataError, OptionError
-from onlinebayes.inference.quantile.adjustment import Survey
-from onlinebayes.inference.quantile.problem import Groups, Prior, Problem
+from onlinebayes.inference.quantile.adjustment import Survey, calibrated_scale
+from onlinebayes.inference.quantile.approximation import approximate
+from onlinebayes.inference.quantile.problem import Groups, Prior, Problem, with_scale
 from onlinebayes.inference.quantile.responses import Extent, grid_width, jitter, tame, weigh
 from onlinebayes.inference.quantile.sampler import QuantileSampler
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -31,6 +32,7 @@ class Settings(NamedTuple):
     taus: Sequence[float]
     priors: Sequence[Mapping[str, Law]]  # for each quantile
     scale: float | None
+    calibrates: bool  # whether a learned scale is calibrated, where there are penalised blocks
     jitter: float | None  # None to find the response's grid
 
 
@@ -82,13 +84,17 @@ class Assembly(QuantileSampler):
         bare = weigh(
             bare if noise is None else bare._replace(response=response + noise), self.survey.weights
         )
-        tamed = [
-            tame(bare._replace(tau=tau), functools.partial(prior, k), extent, self.survey.weights)
-            for k, tau in enumerate(settings.taus)
-        ]
-        super().__init__(
-            [pair[0] for pair in tamed], [pair[1] for pair in tamed], columns.n_effects
-        )
+        problems, fits, weights = [], [], self.survey.weights
+        for k, tau in enumerate(settings.taus):
+            problem, fit = tame(
+                bare._replace(tau=tau), functools.partial(prior, k), extent, weights
+            )
+            if settings.calibrates and columns.sd_names and not settings.scale:
+                problem = with_scale(problem, calibrated_scale(problem, fit, weights))
+                fit = approximate(problem)
+            problems.append(problem)
+            fits.append(fit)
+        super().__init__(problems, fits, columns.n_effects)
 
 
 def _with_groups(design: Floats, groups: Groups) -> Floats:

@@ -8,7 +8,6 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.inference.quantile.approximation import Approximation
 from onlinebayes.inference.quantile.assembly import Assembly
 
-_FEWEST_BEYOND = 5  # rows on the thin side of a quantile
 _FEWEST_CLUSTERS = 10
 _FULL = 0.85  # of a smooth's coefficients in use
 
@@ -16,14 +15,14 @@ _FULL = 0.85  # of a smooth's coefficients in use
 def doubts(assembly: Assembly, basis: Basis) -> Iterator[str]:
     rows = len(assembly.values)
     fits = {problem.tau: fit for problem, fit in zip(assembly.problems, assembly.fits, strict=True)}
-    if thin := [tau for tau in fits if rows * min(tau, 1 - tau) < _FEWEST_BEYOND]:
+    if thin := [tau for tau in fits if _is_thin(rows, min(tau, 1 - tau))]:
         yield (
-            f"Of {rows:,} rows, fewer than {_FEWEST_BEYOND} can lie beyond quantile "
+            f"Too few of the {rows:,} rows can lie beyond quantile "
             f"{_listed(thin)}, so its estimate and intervals are unreliable. Add rows, or ask for "
             "a quantile nearer the median."
         )
     losses = [np.abs(fit.residuals).mean() for fit in fits.values()]
-    if max(losses) < 1e-8 * assembly.extent.spread:
+    if max(losses) < 1e-8 * assembly.extent.spread and rows > basis.n_fixed:
         yield (
             "The formula fits the response exactly, so the intervals have no width. Check that the "
             "response varies, and that no term is a copy of it."
@@ -44,6 +43,11 @@ def doubts(assembly: Assembly, basis: Basis) -> Iterator[str]:
     yield from dict.fromkeys(_cramped_smooths(assembly, basis))
 
 
+def _is_thin(rows: int, tail: float) -> bool:
+    """With fewer rows beyond the quantile, simulated 95% intervals cover under 90%."""
+    return rows * tail < (5 if tail > 0.025 else 10)
+
+
 def _listed(taus: list[float]) -> str:
     return ", ".join(map(str, taus))
 
@@ -56,7 +60,7 @@ def _rests_on_a_tie(assembly: Assembly, fit: Approximation) -> bool:
 
 def _cramped_smooths(assembly: Assembly, basis: Basis) -> Iterator[str]:
     for place, block in enumerate(basis.blocks):
-        if block.kind != "smooth":
+        if block.kind != "smooth" or basis.layout.curves[block.position].on_every_value:
             continue
         size = block.stop - block.start
         shrunk = min(

@@ -23,6 +23,8 @@ from onlinebayes.numerics.jit import inline, kernel, leaf, subroutine
 from onlinebayes.numerics.linalg import cholesky, dot, solve_lower, solve_transposed
 from onlinebayes.numerics.smoothing import move_block
 
+_SD_MOVES = 2  # between tests of the excess, which cost more
+
 
 class Surrogate(NamedTuple):
     """The log likelihood, roughly, at a move δ from the centre: pull'δ − δ' information δ / 2."""
@@ -194,7 +196,8 @@ def _propose_sd(
         proposal[j] = centre[j] + move[j]
     start, stop = prior.blocks[block, 0], prior.blocks[block, 1]
     scale = prior.block_scales[block]
-    sd = move_block(rng, surrogate.information, linear, proposal, start, stop, sd, scale)
+    for _ in range(_SD_MOVES):
+        sd = move_block(rng, surrogate.information, linear, proposal, start, stop, sd, scale)
     for j in range(len(move)):
         proposal[j] -= centre[j]
     return sd

@@ -91,3 +91,11 @@ def sum_rows(problem: Problem, multipliers: Floats) -> Floats:
         return total
     terms = (groups.values * multipliers).ravel()
     return np.concatenate([total, np.bincount(groups.effects.ravel(), terms, groups.bounds[-1])])
+
+
+def with_scale(problem: Problem, scale: float) -> Problem:
+    return problem._replace(prior=problem.prior._replace(fixed_scale=scale))
+
+
+def check_loss(residuals: Floats, tau: float) -> float:
+    return float(residuals @ (tau - (residuals < 0.0)))
