@@ -192,10 +192,10 @@ class SUR(SURChainModel):
 
         def locate(some: slice) -> Floats:
             out = np.empty((len(covered), some.stop - some.start, len(draws)))
-            for own, ((layout, stored, _), coded) in zip(out, covered, strict=True):
-                own[:] = layout.multiply(coded[some], stored.T)
-                if layout.offsets:
-                    own += layout.offset(coded[some])[:, None]
+            for own, (known, coded) in zip(out, covered, strict=True):
+                own[:] = known.draws(coded[some], rng)
+                if known.layout.offsets:
+                    own += known.layout.offset(coded[some])[:, None]
             return out
 
         return functools.partial(chunks, locate, len(rows), law)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from onlinebayes.chains.fit import Fit
-from onlinebayes.chains.forecast import predictor
-from onlinebayes.design.basis import Basis
+from onlinebayes.design.layout import Layout
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.posterior import plots, tables
+from onlinebayes.posterior import plots
+from onlinebayes.posterior.quantile_plots import Curves, smooths
 
 if TYPE_CHECKING:
     from onlinebayes.models.sur import SUR
@@ -30,8 +30,8 @@ def overview(model: "SUR", fit: Fit) -> Any:
         panels.append(functools.partial(_density, model, names[j], ends[:, j]))
     draws = fit.raw.reshape(-1, fit.raw.shape[2])
     for name, basis, places in zip(names, fit.data.bases, fit.state.places, strict=True):
-        for place in range(len(basis.formula.smooths)):
-            panels.append(functools.partial(_smooth, name, basis, place, draws[:, places]))
+        for found in smooths(basis, _extremes(basis.layout), {0: draws[:, places]}, 0.95):
+            panels.append(functools.partial(_smooth, name, found))
     figure, axes = plots.panels(min(len(panels), plots.MOST_PANELS), size=(3.8, 3.2))
     for axis, draw in zip(axes, panels, strict=False):
         draw(axis)
@@ -84,16 +84,13 @@ def _shape(model: "SUR", fit: Fit, axis: Any) -> None:
     axis.set(title="Number of clusters", ylabel="probability")
 
 
-def _smooth(equation: str, basis: Basis, place: int, gamma: Floats, axis: Any) -> None:
-    smooth, layout, encoder = basis.formula.smooths[place], basis.layout, basis.encoder
-    slot, rows, curves = encoder.slot(smooth.x), np.zeros((200, encoder.width)), {}
-    knots = layout.curves[place].spline.knots
-    rows[:, slot] = np.linspace(knots[0], knots[-1], len(rows))
-    term = predictor(basis, gamma, 0.0, smooth.name)
-    for code in range(layout.counts[encoder.slot(smooth.by)] if smooth.by else 1):
-        label = None
-        if smooth.by:
-            rows[:, encoder.slot(smooth.by)] = code
-            label = basis.label(encoder.slot(smooth.by), code)
-        curves[label] = tables.table(term.summarise(rows, 0.95))
-    plots.curve(axis, rows[:, slot], curves, (equation, smooth.name), smooth.x.name)
+def _smooth(equation: str, found: Curves, axis: Any) -> None:
+    plots.curve(axis, found.x, dict(found.tables), (equation, found.title), found.variable)
+
+
+def _extremes(layout: Layout) -> Floats:
+    """Coded rows that put every level at both ends of every range. Normal errors keep no others."""
+    rows = np.tile([layout.low, layout.high], (max(layout.counts.values(), default=1), 1))
+    for slot, count in layout.counts.items():
+        rows[:, slot] = np.arange(len(rows)) // 2 % count
+    return rows

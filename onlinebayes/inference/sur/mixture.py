@@ -28,6 +28,7 @@ from onlinebayes.inference.sur.system import (
     draw_coefficients,
     new_system,
     record_coefficients,
+    reset,
 )
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import kernel, leaf, subroutine
@@ -103,6 +104,7 @@ def _draw_locations(
     system, equations = new_system(terms, chain, used * size), terms.equations
     products, precision = np.zeros((len(buffer), len(buffer))), np.zeros((size, size))
     sums, unweighted = products[-1], buffer[0][:0]
+    reset(system, terms, chain)
     for k in range(used):
         members, first = order[starts[k] : starts[k + 1]], dense + k * size
         precision_of(clusters[k][:size], precision)

@@ -9,6 +9,7 @@ from onlinebayes.inference.sur.system import (
     draw_coefficients,
     new_system,
     record_coefficients,
+    reset,
 )
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import inline, kernel
@@ -27,6 +28,7 @@ def run_normal(
     """One sweep for each row of `out`, which records θ, the sds and the triangle of Ω."""
     size, equations = len(prior.scale), terms.equations
     scratch, precision = np.zeros((size, size)), np.zeros((size, size))
+    system = new_system(terms, chain, 0)
     for sweep in range(len(out)):
         copy(prior.scale, scratch)
         _add_scatter(products, equations, chain.coefficients, scratch)
@@ -34,7 +36,7 @@ def run_normal(
         draw_whitener(rng, prior.df + products.n_rows, scratch, chain.factor)
         precision_of(chain.factor, precision)
 
-        system = new_system(terms, chain, 0)
+        reset(system, terms, chain)
         add_products(system, products.dense, precision, equations[: len(terms.linear)])
         _fill_levels(system.grouped, products.grouped, precision, equations)
         draw_coefficients(rng, system, terms, chain)

@@ -143,7 +143,7 @@ class NormalSampler:
     def _algebra_seconds(self, core: int) -> float:
         levels = self.stack.size - self.stack.n_dense
         blocks = sum((block.stop - block.start) * (50 + core) for _, block in self.stack.blocks)
-        return 5e-7 + 4e-9 * core**2 + 4e-11 * core**3 + 1e-9 * (blocks + levels * (100 + core**2))
+        return 1e-6 + 4e-9 * core**2 + 4e-11 * core**3 + 1e-9 * (blocks + levels * (100 + core**2))
 
     def _sweep(self, rng: Generator, chain: SURChain, out: Floats) -> Records:
         assert isinstance(self.prior, CovariancePrior)

@@ -18,6 +18,7 @@ from onlinebayes.inference.sur.system import (
     draw_coefficients,
     new_system,
     record_coefficients,
+    reset,
 )
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import kernel, leaf
@@ -46,6 +47,7 @@ def run_student(
     everyone = np.zeros(count, np.int32)
     for i in range(count):
         everyone[i] = i
+    system = new_system(terms, chain, 0)
     for sweep in range(len(out)):
         find_residuals(rows, equations, chain.coefficients, residuals)
         for start in range(0, count, BLOCK):
@@ -65,7 +67,7 @@ def run_student(
         draw_whitener(rng, prior.df + count, scratch, chain.factor)
         precision_of(chain.factor, precision)
 
-        system = new_system(terms, chain, 0)
+        reset(system, terms, chain)
         find_products(rows.dense, rows.responses, everyone, weights, buffer, products)
         add_products(system, products, precision, equations[:dense])
         add_level_rows(system.grouped, rows, everyone, weights, precision, equations, -1)

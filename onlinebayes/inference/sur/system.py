@@ -29,15 +29,24 @@ class System(NamedTuple):
 
 @subroutine
 def new_system(terms: Terms, chain: SURChain, extra: int) -> System:
-    """The prior alone, with room for `extra` more unknowns in the core."""
+    """With `extra` more unknowns in the core. Call `reset` before each use."""
     dense = len(terms.linear)
     size, slots = dense + extra, len(terms.equations) - dense
     levels = (len(chain.coefficients) - dense) // max(slots, 1)
     core, linear, values = np.zeros((size, size)), np.zeros(size), np.zeros(size)
-    copy(terms.precision, core)
-    for a in range(dense):
-        linear[a], values[a] = terms.linear[a], chain.coefficients[a]
     return System(core, linear, np.zeros((levels, slots, slots + size + 1)), values)
+
+
+@leaf
+def reset(system: System, terms: Terms, chain: SURChain) -> None:
+    """Put the prior alone in the dense and grouped parts."""
+    copy(terms.precision, system.core)
+    for a in range(len(terms.linear)):
+        system.linear[a], system.values[a] = terms.linear[a], chain.coefficients[a]
+    for level in range(len(system.grouped)):
+        for a in range(system.grouped.shape[1]):
+            for b in range(system.grouped.shape[2]):
+                system.grouped[level, a, b] = 0.0
 
 
 @leaf
@@ -53,7 +62,7 @@ def add_products(system: System, products: Floats, precision: Floats, equations:
             linear[a] += weights[j] * products[dense + j, a]
 
 
-@subroutine
+@leaf
 def draw_coefficients(
     rng: np.random.Generator, system: System, terms: Terms, chain: SURChain
 ) -> None:
