@@ -11,6 +11,7 @@ from onlinebayes.errors import (
     OptionError,
 )
 from onlinebayes.models.base import from_bytes, load
+from onlinebayes.models.negbin import NegativeBinomialRegression
 from onlinebayes.models.quantile import QuantileRegression
 from onlinebayes.models.sur import SUR
 from onlinebayes.models.sur_mle import sur_mle
@@ -25,6 +26,7 @@ __all__ = [
     "HalfCauchy",
     "LogNormal",
     "MissingExtraError",
+    "NegativeBinomialRegression",
     "Normal",
     "OptionError",
     "QuantileRegression",

@@ -139,6 +139,21 @@ class Basis:
             raise OptionError(f"term={typed!r} should be one of: {', '.join(found or spellings)}.")
         return found[0]
 
+    def group_position(self, typed: str | None) -> int:
+        """Which group term is meant: by its name, by its factor, or as the only one."""
+        groups = self.formula.groups
+        found = [
+            place
+            for place, group in enumerate(groups)
+            if typed is None
+            or _squeeze(str(typed))
+            in map(_squeeze, (group.name, group.name[1:-1], group.factor.name))
+        ]
+        if len(found) != 1:
+            names = ", ".join(group.name for group in groups) or "it has none"
+            raise OptionError(f"term= should name one of the model's group terms: {names}.")
+        return found[0]
+
     def term_transform(self, name: str) -> Floats:
         """Like `transform`, for one term's contribution. A smooth's is centred in each group."""
         transform = np.zeros_like(self.transform)

@@ -145,6 +145,15 @@ class Encoder:
         self.levels = {slot: Levels(labels, order) for slot, labels, order in vocabulary.levels}
         self._readers = {}
 
+    def extended(self, formulas: Sequence[Formula]) -> "Encoder":
+        """An encoder for these formulas, which add numeric columns to ours. Old slots stay put."""
+        wider = Encoder(formulas, self.extras, self.missing, self.responses[0].kind)
+        if self.slots:
+            wider.restore(self.vocabulary())
+            names = [name for each in wider._all for name in each.columns]
+            wider._settle(dict.fromkeys(names, Column("numbers", np.empty(0))))
+        return wider
+
     def _read_row(self, batch: Any, learn: bool) -> Floats | None:
         if type(batch) is not dict or not self.slots:
             return None

@@ -136,7 +136,7 @@ def _residual(columns: Floats, done: Floats, moments: Floats) -> Floats:
 def _level_root(mean: Floats, pieces: list[Piece], orders: Orders) -> Floats:
     precision, start = np.outer(mean, mean), 0
     for piece in pieces:
-        factors = [
+        factors: list[Floats] = [
             np.eye(len(orders[slot]) - 1) - 1 / len(orders[slot])
             if slot in piece.reduced
             else np.eye(len(orders[slot]))

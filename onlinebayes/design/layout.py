@@ -52,7 +52,7 @@ class Grouping(NamedTuple):
 
 
 class DesignRows(NamedTuple):
-    index: Ints
+    columns: Ints
     value: Floats
     offset: Floats
 
@@ -134,6 +134,15 @@ class Layout:
             grown.__dict__.update(plan=self.plan, columns=self.columns)
         return grown
 
+    def extended(self, encoder: Encoder, equation: int = 0) -> "Layout":
+        """For a formula with more numeric columns, which were zero in every row so far."""
+        terms = Layout.start(encoder, equation, self.eliminated >= 0).terms
+        origin, low, high = (
+            np.pad(each, (0, encoder.width - len(each)))
+            for each in (self.origin, self.low, self.high)
+        )
+        return replace(self, terms=terms, origin=origin, low=low, high=high)
+
     def _largest_grouping(self, rows: Floats) -> int:
         """The one with slopes, or else with most levels in the first rows."""
         if self.eliminated < 0 or self.n_seen >= FIRST_ROWS:
@@ -180,7 +189,8 @@ class Layout:
         moving = [curve for curve in self.curves if not curve.fixed]
         found = np.full(len(rows), bool(moving) and self.n_seen < FIRST_ROWS)
         for curve in moving:
-            found |= np.isin(rows[:, curve.slot], curve.strays)
+            outside = np.flatnonzero(curve.outside(rows[:, curve.slot]))
+            found[outside] |= np.isin(rows[outside, curve.slot], curve.strays)
         return found
 
     @property
@@ -273,7 +283,7 @@ class Layout:
         for block, columns in source.columns.items():
             if any(slot not in self.counts for slot in block.factors):
                 continue
-            cells = np.ones((1, 1))
+            cells: Floats = np.ones((1, 1))
             for slot in block.factors:
                 here = np.arange(self.counts[slot]) if codes is None else codes[slot]
                 known = here[:, None] == np.arange(source.counts[slot])
@@ -299,5 +309,6 @@ def _first_curve(smooth: Smooth, encoder: Encoder) -> Curve:
         return Curve(
             slot, smooth.k, Spline(np.linspace(0, smooth.period, smooth.k + 1), True), True
         )
-    knots = np.linspace(*smooth.span or (0, 1), smooth.k - 2)
+    low, high = smooth.span or (0.0, 1.0)
+    knots = np.linspace(low, high, smooth.k - 2)
     return Curve(slot, smooth.k, Spline(knots), fixed=smooth.span is not None)

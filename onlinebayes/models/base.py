@@ -73,23 +73,42 @@ class Model(ABC):
         """Absorb the rows, and merge `metadata` into the model's: both, or on any error neither."""
         added = None if metadata is None else check.as_json(metadata)
         with self._lock:
-            before, mark = (self._state, self.n_dropped, self.metadata), self._encoder.mark()
+            n_rows, before, mark = (
+                self.n_rows,
+                (self.n_dropped, self.metadata),
+                self._encoder.mark(),
+            )
             try:
                 rows, dropped = self._encoder.read(batch)
-                if len(rows):
-                    self._state = self._absorb(self._state, rows)
                 self.n_dropped += dropped
                 if added:
                     self.metadata = self.metadata | added
+                if len(rows):
+                    self._state = self._absorb(self._state, rows)
             except BaseException:
-                self._state, self.n_dropped, self.metadata = before
-                self._encoder.undo(mark)
+                if self.n_rows == n_rows:  # or else Ctrl-C came just after the last step
+                    self.n_dropped, self.metadata = before
+                    self._encoder.undo(mark)
                 raise
         return self
 
     @abstractmethod
     def _absorb(self, state: Any, rows: Floats) -> Any:
-        """The state after some coded rows. `state` must go on meaning what it did."""
+        """The state after some coded rows.
+
+        `state` must go on meaning what it did, unless one last kernel call changes it in place.
+        """
+
+    def _extend(self, formula: Any, texts: Sequence[str]) -> None:
+        """Take up a formula with more numeric columns, as if they were zero in all rows so far."""
+        with self._lock:
+            encoder = self._encoder.extended([parse(text) for text in texts])
+            state = None if self._state is None else self._widen(self._state, encoder)
+            self.formula, self._encoder, self._state = formula, encoder, state
+
+    def _widen(self, state: Any, encoder: Encoder) -> Any:
+        """For `_extend`: the state in that encoder's slots. See `Layout.extended`."""
+        raise NotImplementedError
 
     @abstractmethod
     def draws(self) -> "pd.DataFrame":
@@ -164,6 +183,14 @@ class Model(ABC):
                         f"To hold it, write C({name}, ref=...)."
                     )
                     self._references_read[name] = level
+            for smooth, curve in zip(basis.formula.smooths, basis.layout.curves, strict=True):
+                low, high = basis.layout.low[curve.slot], basis.layout.high[curve.slot]
+                first, last = smooth.span or (low, high)
+                if max(first - low, high - last) > 0.01 * (last - first):
+                    warn(
+                        f"{smooth.text} has had values from {low:g} to {high:g}, and cannot bend "
+                        "outside its range. Widen the range, or leave it out."
+                    )
             if absent := basis.absent_references():
                 warn(f"No row has had the ref= level of {', '.join(absent)}, so another stands in.")
         spelled = {
@@ -187,7 +214,7 @@ def from_bytes(data: bytes) -> Any:
     """The model that `to_bytes` saved. Nothing in the data is run."""
     tree = loads(data)
     try:
-        model = Model._classes[tree["model"]](tree["formula"], **tree["options"])  # type: ignore[call-arg]
+        model = Model._classes[tree["model"]](tree["formula"], **tree["options"])
         model._restore(tree)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise CheckpointError(f"The file is not a valid saved model ({error!r:.200}).") from error

@@ -16,9 +16,9 @@ _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 
 
 @functools.cache
-def _digest(folder: Path) -> bytes:
+def _digest(folder: Path) -> str:
     sources = (path.read_bytes() for path in sorted(folder.glob("*.py")))
-    return hashlib.sha256(b"".join(s for s in sources if b"numerics.jit" in s)).digest()
+    return hashlib.sha256(b"".join(s for s in sources if b"numerics.jit" in s)).hexdigest()[:6]
 
 
 def _compile(function: Function, **options: Any) -> Any:
@@ -38,7 +38,10 @@ def kernel(function: Function) -> Function:
         compiled.enable_caching()
         here = Path(__file__).parent
         folders = Path(function.__code__.co_filename).parent, here.with_name("design"), here
-        compiled._cache._cache_file._source_stamp = tuple(map(_digest, folders))
+        # In the files' names, since Numba unpickles an old index before it looks at the date.
+        files, stamp = compiled._cache._cache_file, "".join(map(_digest, folders))
+        files._index_path = files._index_path.removesuffix("nbi") + f"{stamp}.nbi"
+        files._data_name_pattern = files._data_name_pattern.removesuffix("nbc") + f"{stamp}.nbc"
     return cast(Function, compiled)
 
 

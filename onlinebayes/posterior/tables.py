@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onlinebayes.design.contrasts import Combinations
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.contrasts import Combinations, spell
 from onlinebayes.design.priors import Law
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
 
 COLUMNS = ["mean", "sd", "lower", "upper"]
 
@@ -77,3 +79,26 @@ def contrast_table(asked: Combinations, mean: Floats, cov: Floats, level: float)
     result["joint_chi2"], result["joint_df"] = statistic, int(free.sum())
     result["joint_p_value"] = chdtrc(free.sum(), statistic)
     return result
+
+
+def group_table(values: Floats, basis: Basis, position: int) -> "pd.DataFrame":
+    """From `COLUMNS` of shape (groups, effects, 4), for one of the formula's group terms."""
+    import pandas as pd
+
+    group = basis.formula.groups[position]
+    levels = basis.encoder.levels[basis.encoder.slot(group.factor)]
+    order = levels.order(len(values))
+    index = pd.Index([levels.labels[code] for code in order], name=group.factor.name)
+    if len(group.effects) > 1:
+        index = pd.MultiIndex.from_product([pd.Index(group.effects, name="effect"), index])
+    return table(values[order].swapaxes(0, 1).reshape(-1, len(COLUMNS)), index)
+
+
+def draws_dataset(draws: Floats, names: Sequence[Hashable]) -> "xr.Dataset":
+    """From an array of shape (chains, draws, parameters), with a variable for each parameter."""
+    import xarray as xr
+
+    coordinates = {"chain": np.arange(draws.shape[0]), "draw": np.arange(draws.shape[1])}
+    spelled = [name + "_" * (name in coordinates) for name in map(spell, names)]
+    values = zip(spelled, np.moveaxis(draws, 2, 0).copy(), strict=True)
+    return xr.Dataset({name: (("chain", "draw"), each) for name, each in values}, coordinates)

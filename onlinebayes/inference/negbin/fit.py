@@ -1,0 +1,254 @@
+"""Iterate the live rows' sites, kappa and the sds to a joint fixed point, given frozen sites."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.layout import Layout
+from onlinebayes.inference.negbin import gaussian, priors, smoothing
+from onlinebayes.inference.negbin.gaussian import Gaussian
+from onlinebayes.inference.negbin.groups import GroupPrior
+from onlinebayes.inference.negbin.histograms import add_log_likelihood
+from onlinebayes.inference.negbin.rows import Spec
+from onlinebayes.inference.negbin.sites import WIDEST, fill_sites
+from onlinebayes.inference.negbin.statistics import CONSTANT, PLAIN, SLACK, Statistics, accumulate
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.grids import Grid, locate
+from onlinebayes.records import saved
+
+Points = tuple[Floats, Floats]
+_SETTLED = 0.03  # a change in kappa or an sd, in its own posterior sds, that ends the iteration
+
+
+@saved
+@dataclass(frozen=True, eq=False)
+class Tuning:
+    """Kappa's atoms, each penalised block's log sd by name, and the parameters of `groups`."""
+
+    kappa: Grid
+    log_sds: dict[str, float] = field(default_factory=dict)
+    group: Floats | None = None
+
+    @staticmethod
+    def start(spec: Spec) -> "Tuning":
+        logs = np.ones(1) if spec.atoms is None else np.log(spec.atoms)
+        return Tuning(Grid.weigh(logs, np.zeros(len(logs)), discrete=True))
+
+    def centre(self, frozen: Statistics | None) -> int:
+        """Where the nodes should stand. They stay until kappa is a whole step away."""
+        log_kappa = self.kappa.centre
+        if frozen is not None and abs(log_kappa - frozen.centre) <= 1:
+            return frozen.centre
+        return round(log_kappa)
+
+
+class Problem(NamedTuple):
+    """Frozen sites, and live rows whose sites follow the posterior."""
+
+    spec: Spec
+    layout: Layout
+    frozen: Statistics | None
+    rows: Floats
+    weights: Floats
+
+    def points(self, posterior: Gaussian) -> Points:
+        m, v = posterior.points(self.spec, self.layout, self.rows)
+        return m, np.minimum(v, WIDEST, out=v)
+
+    def sites(self, tuning: Tuning, points: Points) -> tuple[Floats, Floats]:
+        """Each row's slope and curvature, before its weight."""
+        g, w = np.empty((2, len(self.rows)))
+        y, kappa = self.spec.response(self.rows), math.exp(tuning.kappa.centre)
+        fill_sites(y, kappa, *points, self.spec.polya, g, w)
+        return g, w
+
+    def total(self, tuning: Tuning, points: Points) -> tuple[Statistics, Statistics | None]:
+        """All the sites, and the frozen ones alone, at the nodes that suit `tuning`."""
+        centre = tuning.centre(self.frozen)
+        total = accumulate(self.spec, self.layout, self.rows, self.weights, points, centre)
+        frozen = None if self.frozen is None else self.frozen.slid(centre)
+        if frozen is not None:
+            total.include(frozen)
+        return total, frozen
+
+    def remainder(self, before: Points, after: Points) -> Floats:
+        """The error in each row's slope, per unit of curvature, from expanding at `before`."""
+        moved = after[0] - before[0]
+        if self.spec.polya:
+            return 10 * np.abs(moved)
+        return (moved * moved + np.abs(after[1] - before[1])) / 2
+
+
+class Solution(NamedTuple):
+    """The posterior for given sites. Gamma has mean `mean` and covariance `root @ root.T`."""
+
+    posterior: Gaussian
+    tuning: Tuning
+    mean: Floats
+    root: Floats
+    blocks: list[smoothing.Smoothing]
+    group_information: Floats
+    settled: bool
+
+
+class Solver:
+    """Everything that the plain sums fix: the basis and the priors."""
+
+    def __init__(self, spec: Spec, layout: Layout, total: Statistics) -> None:
+        self.spec, self.basis = spec, Basis(layout, total.gram(), spec.encoder)
+        sums = total.dense[0, -1, PLAIN], total.scalars[CONSTANT, PLAIN]
+        self.fixed_prior = priors.coefficient_prior(self.basis, spec.prior, *sums)
+        self.group_prior = GroupPrior.build(spec, self.basis)
+
+    def solve(self, total: Statistics, tuning: Tuning, learn: bool) -> Solution:
+        """With `learn`, the sds first take one step."""
+        blocks, transform = self.basis.blocks, self.basis.transform
+        lanes = total.lanes_at(tuning.kappa.centre)
+        sites = _mix(total.dense, lanes), _mix(total.groups, lanes)
+        log_sds = np.array([tuning.log_sds.get(block.name, 0.0) for block in blocks])
+        group = self.group_prior.start() if tuning.group is None else tuning.group
+        reduced = gaussian.reduce(*sites, self.group_prior.covariance(group), transform)
+        mean, root = self._gamma(reduced, log_sds)
+        information, found, settled = np.eye(len(group)), [], True
+        if learn and len(group):
+            moved, information = self.group_prior.score(group, self._stored(mean, root, reduced))
+            settled = (moved - group) @ information @ (moved - group) < _SETTLED**2
+            group, reduced = (
+                moved,
+                gaussian.reduce(*sites, self.group_prior.covariance(moved), transform),
+            )
+            mean, root = self._gamma(reduced, log_sds)
+        if learn and blocks:
+            found = smoothing.sweep(blocks, mean, root, log_sds, self.spec.prior, self.spec.polya)
+            for place, each in enumerate(found):
+                settled &= abs(each.log_sd - log_sds[place]) < _SETTLED * each.law.spread
+                log_sds[place] = each.log_sd
+            mean, root = self._gamma(reduced, log_sds)
+        named = dict(zip((block.name for block in blocks), log_sds.tolist(), strict=True))
+        tuning, posterior = Tuning(tuning.kappa, named, group), self._stored(mean, root, reduced)
+        return Solution(posterior, tuning, mean, root, found, information, bool(settled))
+
+    def _gamma(self, reduced: gaussian.Reduced, log_sds: Floats) -> tuple[Floats, Floats]:
+        precision, linear, fixed = (
+            reduced.precision.copy(),
+            reduced.linear.copy(),
+            self.basis.n_fixed,
+        )
+        precision[:fixed, :fixed] += self.fixed_prior[0]
+        linear[:fixed] += self.fixed_prior[1]
+        diagonal = precision.reshape(-1)[:: len(linear) + 1]
+        for block, log_sd in zip(self.basis.blocks, log_sds, strict=True):
+            diagonal[block.start : block.stop] += math.exp(-2 * log_sd)
+        return gaussian.solve(precision, linear)
+
+    def _stored(self, mean: Floats, root: Floats, reduced: gaussian.Reduced) -> Gaussian:
+        transform, p = self.basis.transform, self.basis.layout.size
+        dense, stored_root = np.empty((p + 1, p)), transform @ root
+        dense[:p], dense[p] = stored_root @ stored_root.T, transform @ mean
+        return Gaussian(dense, reduced.groups)
+
+
+def _mix(array: Floats, lanes: Floats) -> Floats:
+    return (array.reshape(-1, len(lanes)) @ lanes).reshape(array.shape[:-1])
+
+
+def learn_kappa(
+    spec: Spec, total: Statistics, frozen: Statistics | None, posterior: Gaussian, near: Grid
+) -> Grid:
+    """q(kappa): the prior times the exponent of the expected log-likelihood.
+
+    The histograms know it where the sites expand. Frozen sites add how it has changed since.
+    """
+    change = -total.scalars[SLACK]
+    if frozen is not None:
+        change = change + posterior.expected_sites(frozen)
+    change -= change[PLAIN // 2]
+
+    def log_density(logs: Floats) -> Floats:
+        found = total.lanes_at(logs) @ change
+        add_log_likelihood(total.histograms, np.exp(logs), found)
+        even_atoms = spec.atoms is not None and "kappa" not in spec.prior
+        return found if even_atoms else found + priors.log_kappa_prior(spec.prior, logs)
+
+    if spec.atoms is not None:
+        return Grid.weigh(near.logs, log_density(near.logs), discrete=True)
+    return locate(log_density, priors.LOG_KAPPA_BOUNDS, None if near.discrete else near)
+
+
+class Fit(NamedTuple):
+    """`points` are the live rows' under the solution."""
+
+    solver: Solver
+    solution: Solution
+    points: Points
+    converged: bool
+
+
+def fit(
+    problem: Problem,
+    posterior: Gaussian | None,
+    tuning: Tuning,
+    learn: bool = True,
+    most_steps: int | None = None,
+    points: Points | None = None,
+) -> Fit:
+    """Newton steps from `posterior`, or from the counts themselves. `learn` frees the tuning."""
+    spec, weights = problem.spec, problem.weights
+    if points is None:
+        points = _first_points(problem) if posterior is None else problem.points(posterior)
+    solver = None
+    for _ in range(most_steps or (2000 if spec.polya else 100)):
+        total, frozen = problem.total(tuning, points)
+        solver = solver or Solver(spec, problem.layout, total)
+        settled = not learn
+        if learn and posterior is not None:
+            kappa = learn_kappa(spec, total, frozen, posterior, tuning.kappa)
+            settled = abs(kappa.centre - tuning.kappa.centre) <= _SETTLED * kappa.spread + 1e-6
+            tuning = replace(tuning, kappa=kappa)
+        solution = solver.solve(total, tuning, learn)
+        tuning, target = solution.tuning, problem.points(solution.posterior)
+        g, w = problem.sites(tuning, points)
+        weighted = weights * w
+        error = weighted @ problem.remainder(points, target) ** 2
+        if settled and solution.settled and error < 1e-4 * math.sqrt(1 + weighted @ target[1]):
+            return Fit(solver, solution, target, True)
+        length = _step_length(problem, tuning, points, target[0] - points[0], g, w)
+        points = _step(points, target, length)
+        posterior = solution.posterior if length > 0.8 else None
+    assert solver is not None
+    return Fit(solver, solution, target, False)
+
+
+def _first_points(problem: Problem) -> Points:
+    y = problem.spec.response(problem.rows)
+    return np.log(y + min(y.mean(), 1.0) / 2 + 0.5 / len(y)), np.zeros(len(y))
+
+
+def _step_length(
+    problem: Problem, tuning: Tuning, points: Points, move: Floats, g: Floats, w: Floats
+) -> float:
+    """A share of the Newton step that cannot lower the objective.
+
+    The third derivative of a row's log-likelihood is no larger than the second, so a step that
+    moves no row by more than one is safe. A longer one is, if the objective still rises at its end.
+    """
+    largest, length = np.abs(move).max(), 1.0
+    if problem.spec.polya or largest <= 1:  # the Polya-Gamma step maximises a lower bound
+        return length
+    weighted = problem.weights * move
+    rest = weighted @ (w * move - g)  # the slope of the prior and frozen sites at the full step
+    while length * largest > 1:
+        slopes, _ = problem.sites(tuning, (points[0] + length * move, points[1]))
+        if weighted @ slopes + rest >= 0:
+            break
+        length *= 0.9 if length == 1 else 0.5
+    return length
+
+
+def _step(points: Points, target: Points, length: float) -> Points:
+    """A large variance raises the curvature that then lowers it, so it moves only part way."""
+    (m, v), (new_m, new_v) = points, target
+    return m + length * (new_m - m), v + (new_v - v) * length / (1 + np.minimum(v, new_v) / 2)

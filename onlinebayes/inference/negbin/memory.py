@@ -1,0 +1,220 @@
+"""What the count model remembers, and how a refit takes rows into it."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from onlinebayes.design.layout import Layout
+from onlinebayes.errors import DataError
+from onlinebayes.inference.negbin import rows as coded
+from onlinebayes.inference.negbin.fit import Fit, Problem, Tuning, fit
+from onlinebayes.inference.negbin.gaussian import Gaussian, Indefinite
+from onlinebayes.inference.negbin.statistics import Statistics
+from onlinebayes.inference.negbin.thinning import capacity, thin
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.records import saved
+
+MOST_GROUP_CELLS = 10_000_000  # groups times effects times columns: 640 MB of statistics
+_GROWTH = 7  # a large batch comes in stages of this many times the rows before
+_RELEARN = 0.1  # the share of new rows after which kappa and the sds are learned again
+_GAP = 0.02  # posterior sds that one freezing may cost
+_LEAST_WEIGHT = 1e-12
+
+
+@saved
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """Frozen sites, a bounded sample of live rows, and their fit.
+
+    `now` is the latest time or row number, `top` the largest log(y + 1) less its offset, and
+    `unlearned` the share of the data that came after `tuning`.
+    """
+
+    layout: Layout
+    frozen: Statistics | None
+    rows: Floats
+    weights: Floats
+    posterior: Gaussian | None
+    tuning: Tuning
+    now: float = -math.inf
+    top: float = -math.inf
+    unlearned: float = 0.0
+
+    @staticmethod
+    def start(spec: coded.Spec) -> "Memory":
+        layout, rows = Layout.start(spec.encoder, eliminate=True), np.empty((0, spec.encoder.width))
+        return Memory(layout, None, rows, np.empty(0), None, Tuning.start(spec))
+
+    def problem(self, spec: coded.Spec, rows: Floats, weights: Floats) -> Problem:
+        """With these rows live as well."""
+        rows, weights = np.concatenate([self.rows, rows]), np.concatenate([self.weights, weights])
+        return Problem(spec, self.layout, self.frozen, rows, weights)
+
+    def holding(self, problem: Problem, found: Fit, unlearned: float = 0.0) -> "Memory":
+        return replace(
+            self,
+            frozen=problem.frozen,
+            rows=problem.rows,
+            weights=problem.weights,
+            posterior=found.solution.posterior,
+            tuning=found.solution.tuning,
+            unlearned=unlearned,
+        )
+
+
+def prepare(
+    spec: coded.Spec, memory: Memory, guess: Gaussian | None, rows: Floats
+) -> tuple[Memory, Gaussian | None, Floats]:
+    """Grow the columns and age the past for these rows, and weigh them. `guess` comes along."""
+    before, slot = memory.layout, spec.encoder.extra_slot("weights")
+    layout = before.grow(rows)
+    _check_groups(layout)
+    weights = np.ones(len(rows)) if slot is None else rows[:, slot].copy()
+    if spec.half_life is not None:
+        memory = _aged(spec, memory, rows, weights)
+    counts, offsets = spec.response(rows), layout.offset(rows)
+    top = np.max(np.log1p(counts) - offsets) if layout.offsets else math.log1p(counts.max())
+    memory = replace(memory, layout=layout, top=max(memory.top, float(top)))
+    weights = np.maximum(weights, _LEAST_WEIGHT, out=weights)
+    if guess is None or memory.posterior is None or layout.eliminated != before.eliminated:
+        return replace(memory, posterior=None, tuning=Tuning.start(spec)), None, weights
+    if not layout.same_columns(before):
+        memory, guess = carry(memory, guess, before)
+    return memory, guess, weights
+
+
+def carry(memory: Memory, guess: Gaussian, before: Layout) -> tuple[Memory, Gaussian]:
+    """Bring what is in the columns of `before` into those of `memory.layout`."""
+    assert memory.posterior is not None
+    forward, back = memory.layout.transfer(before), before.transfer(memory.layout)
+    frozen = None if memory.frozen is None else memory.frozen.transferred(back)
+    posterior = memory.posterior.moved(forward, back)
+    return replace(memory, frozen=frozen, posterior=posterior), guess.moved(forward, back)
+
+
+def _check_groups(layout: Layout) -> None:
+    groups, width = coded.n_groups(layout), coded.n_effects(layout) * (layout.size + 2)
+    if layout.grouping is not None and groups * width > MOST_GROUP_CELLS:
+        raise DataError(
+            f"Column {layout.factor_names[layout.grouping.factor]!r} has {groups:,} groups, and "
+            f"beside the other terms it may have {MOST_GROUP_CELLS // width:,}. Use fewer terms "
+            "or knots, or keep one model for each part of the groups."
+        )
+
+
+def _aged(spec: coded.Spec, memory: Memory, rows: Floats, weights: Floats) -> Memory:
+    """Forget up to the latest of the rows, and shrink their `weights` in place by their ages."""
+    assert spec.half_life is not None
+    slot = spec.encoder.extra_slot("time")
+    clock = memory.layout.n_seen + np.arange(len(rows)) if slot is None else rows[:, slot]
+    now = max(memory.now, float(clock.max()))
+    weights *= np.exp2((clock - now) / spec.half_life)
+    decay = 2 ** ((memory.now - now) / spec.half_life)
+    held = memory.weights * decay
+    felt = held > _LEAST_WEIGHT
+    frozen = None if memory.frozen is None or not felt.any() else memory.frozen.scaled(decay)
+    return replace(memory, frozen=frozen, rows=memory.rows[felt], weights=held[felt], now=now)
+
+
+def converge(
+    spec: coded.Spec, memory: Memory, guess: Gaussian | None, rows: Floats, weights: Floats
+) -> tuple[Problem, Fit]:
+    """The fit with all these rows live."""
+    problem = memory.problem(spec, rows, weights)
+    with contextlib.suppress(Indefinite):
+        found = fit(problem, guess, memory.tuning)
+        if found.converged or spec.polya:
+            return problem, found
+    if memory.frozen is not None and memory.posterior is not None:
+        # The sample has misjudged the frozen rows. Freeze it too, where the last fit left it.
+        held = memory.problem(spec, rows[:0], weights[:0])
+        frozen, _ = held.total(memory.tuning, held.points(memory.posterior))
+        problem = problem._replace(frozen=frozen, rows=rows, weights=weights)
+    try:
+        return problem, fit(problem, None, memory.tuning if problem.frozen else Tuning.start(spec))
+    except Indefinite:
+        raise DataError(
+            "These rows cannot be fitted in floating point. Look for values or offsets of "
+            "wildly different sizes; an offset is usually a logarithm."
+        ) from None
+
+
+def refit(
+    spec: coded.Spec, memory: Memory, guess: Gaussian | None, rows: Floats, surprised: bool
+) -> Memory:
+    """Take the rows in. `guess` is the freshest posterior, and `surprised` says that it is off."""
+    before = memory.layout
+    memory, guess, weights = prepare(spec, memory, guess, rows)
+    rng = np.random.default_rng(before.n_seen)
+    trusted = guess is not None and not surprised and memory.layout.same_columns(before)
+    for stage in _stages(len(rows), before.n_seen, capacity(memory.layout), rng):
+        part = rows if stage is None else rows.take(stage, axis=0)
+        memory = _take(
+            spec, memory, guess, part, weights if stage is None else weights[stage], trusted, rng
+        )
+        guess, trusted = memory.posterior, True
+    return memory
+
+
+def _stages(
+    n_rows: int, n_seen: int, room: int, rng: np.random.Generator
+) -> Iterator[np.ndarray | None]:
+    """Random parts of a batch that grow geometrically, so that most rows are touched just once."""
+    ends = [n_rows]
+    while ends[-1] > max(room - n_seen, _GROWTH * n_seen, room // 2):
+        ends.append(max((ends[-1] + n_seen) // (_GROWTH + 1) - n_seen, room // 2))
+    if n_rows <= 2 * room or len(ends) == 1:
+        yield None
+        return
+    lots = rng.random(n_rows, np.float32)
+    cuts = [0.0, *(end / n_rows for end in ends[:0:-1]), 1.0]
+    for low, high in zip(cuts, cuts[1:], strict=False):
+        if len(stage := np.flatnonzero((lots >= low) & (lots < high))):
+            yield stage
+
+
+def _take(
+    spec: coded.Spec,
+    memory: Memory,
+    guess: Gaussian | None,
+    rows: Floats,
+    weights: Floats,
+    trusted: bool,
+    rng: np.random.Generator,
+) -> Memory:
+    crowded = len(memory.rows) + len(rows) > capacity(memory.layout)
+    few_in_groups = memory.layout.grouping is not None and len(rows) < len(memory.rows)
+    if crowded and trusted and guess is not None and not few_in_groups and not spec.polya:
+        with contextlib.suppress(Indefinite):
+            if quick := _freeze_first(spec, memory, guess, rows, weights, rng):
+                return quick
+    problem, found = converge(spec, memory, guess, rows, weights)
+    if len(problem.rows) > capacity(memory.layout):
+        problem, _, _ = thin(problem, found.solution.tuning, found.points, rng)
+    return memory.holding(problem, found)
+
+
+def _freeze_first(
+    spec: coded.Spec,
+    memory: Memory,
+    guess: Gaussian,
+    rows: Floats,
+    weights: Floats,
+    rng: np.random.Generator,
+) -> Memory | None:
+    """Freeze the rows at the present posterior and then fit; None if it then moves too far."""
+    whole = memory.problem(spec, rows, weights)
+    points = whole.points(guess)
+    problem, kept, w = thin(whole, memory.tuning, points, rng)
+    unlearned = memory.unlearned + weights.sum() / whole.weights.sum()
+    learn, points = unlearned > _RELEARN, (points[0][kept], points[1][kept])
+    found = fit(problem, guess, memory.tuning, learn, 12, points)
+    added = problem.weights * np.abs(problem.weights - whole.weights[kept])
+    leverage = w * found.points[1]
+    noise = (added * w * leverage) @ problem.remainder(points, found.points) ** 2
+    if not found.converged or noise > _GAP**2 * (problem.weights @ leverage):
+        return None
+    return memory.holding(problem, found, 0.0 if learn else unlearned)

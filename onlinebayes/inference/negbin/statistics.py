@@ -1,0 +1,201 @@
+"""Sums of sites, kept at seven values of kappa so that any kappa between them can be had.
+
+They are a pure function of rows and of the points (m, v) about which their sites expand. So they
+add over shards, shrink to forget, and follow a change of columns exactly.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from onlinebayes.design.expansion import expand_row
+from onlinebayes.design.layout import Layout
+from onlinebayes.inference.negbin import histograms as bins
+from onlinebayes.inference.negbin import rows as coded
+from onlinebayes.inference.negbin.sites import (
+    POINTS,
+    SHARES,
+    bounded,
+    narrow_site,
+    quadrature,
+    site,
+)
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.jit import inline, kernel, leaf
+from onlinebayes.numerics.lanes import LANES, add_lanes
+from onlinebayes.numerics.threads import ordered_map
+from onlinebayes.records import saved
+
+NODES = LANES - 1
+PLAIN = NODES
+"""The last lane holds plain sums: of cc', of y c and of offsets."""
+
+_OFFSETS = np.arange(NODES) - NODES // 2
+_TO_LANES = np.linalg.inv(np.vander(_OFFSETS)) @ np.eye(NODES, LANES)
+CONSTANT, SLACK = range(2)
+
+
+@saved
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """Lane k is at log kappa = `centre` + k - 3. With c a design row and z its group covariates:
+
+    - `dense[p, p + 1, lane]` is [H | b], where H + H' = sum of w cc', and b the linear term;
+    - `groups[group, d, p + d + 1, lane]` is [sum of w zc' | sum of w zz' | the linear term];
+    - `scalars[CONSTANT]` makes each site's mean zero at its own (m, v), and `scalars[SLACK]` is how
+      far the Polya-Gamma bound lies below the likelihood.
+    """
+
+    centre: int
+    dense: Floats
+    groups: Floats
+    scalars: Floats
+    histograms: Floats
+
+    def lanes_at(self, log_kappa: Floats | float) -> Floats:
+        """The lanes' weights for each kappa. Beyond the outer nodes, those nodes serve."""
+        place = np.clip(np.subtract(log_kappa, self.centre), _OFFSETS[0], _OFFSETS[-1])
+        return place[..., None] ** np.arange(NODES - 1, -1, -1) @ _TO_LANES
+
+    def gram(self) -> Floats:
+        return self.dense[:, :-1, PLAIN] + self.dense[:, :-1, PLAIN].T
+
+    def slid(self, centre: int) -> "Statistics":
+        """With the nodes moved. A new node copies the nearest old one."""
+        if centre == self.centre:
+            return self
+        lanes = [*np.clip(np.arange(NODES) + centre - self.centre, 0, NODES - 1), PLAIN]
+        moved = (each.take(lanes, axis=-1) for each in (self.dense, self.groups, self.scalars))
+        return Statistics(centre, *moved, self.histograms)  # type: ignore[call-arg]
+
+    def scaled(self, factor: float) -> "Statistics":
+        return Statistics(self.centre, *(factor * each for each in self._arrays()))
+
+    def include(self, other: "Statistics") -> None:
+        """Add, in place, statistics with the same nodes and columns and no more groups."""
+        for mine, theirs in zip(self._arrays(), other._arrays(), strict=True):
+            mine[: len(theirs)] += theirs
+
+    def transferred(self, move: Floats) -> "Statistics":
+        """In new columns, where old coefficients are `move @ new`."""
+        p = len(move)
+        half = move.T @ np.moveaxis(self.dense[:, :p], -1, 0).copy() @ move
+        dense = np.concatenate([np.moveaxis(half, 0, -1), (move.T @ self.dense[:, p])[:, None]], 1)
+        groups = np.concatenate([move.T @ self.groups[:, :, :p], self.groups[:, :, p:]], axis=2)
+        return replace(self, dense=np.ascontiguousarray(dense), groups=groups)
+
+    def _arrays(self) -> tuple[Floats, ...]:
+        return self.dense, self.groups, self.scalars, self.histograms
+
+
+def accumulate(
+    spec: coded.Spec,
+    layout: Layout,
+    rows: Floats,
+    weights: Floats,
+    points: tuple[Floats, Floats],
+    centre: int,
+) -> Statistics:
+    """The statistics of rows whose sites expand about `points` = (m, v). Weights may be negative."""
+    p, d, reading = layout.size, coded.n_effects(layout), spec.reading(layout)
+    shapes = (p, p + 1, LANES), (coded.n_groups(layout), d, p + d + 1, LANES), (2, LANES)
+    kappas = np.exp(centre + np.arange(LANES) - NODES // 2.0)
+
+    def one(part: slice) -> Statistics:
+        found = Statistics(centre, *map(_aligned_zeros, shapes), bins.empty())  # type: ignore[call-arg]
+        m, v = points[0][part], points[1][part]
+        _accumulate(*reading, rows[part], weights[part], m, v, kappas, spec.polya, *found._arrays())
+        return found
+
+    each = ordered_map(one, coded.parts(len(rows), 16_384 + sum(map(math.prod, shapes)) // 2))
+    total = next(each)
+    for more in each:
+        total.include(more)
+    return total
+
+
+def _aligned_zeros(shape: tuple[int, ...]) -> Floats:
+    """Each cell's lanes fill one cache line."""
+    size = math.prod(shape)
+    block = np.zeros(size + LANES)
+    start = -block.ctypes.data // 8 % LANES
+    return block[start : start + size].reshape(shape)
+
+
+@inline
+def _lane_sites(
+    y: float, m: float, v: float, weight: float, kappas: Floats, work: Floats, histograms: Floats
+) -> None:
+    """The Gaussian rule's slopes and curvatures into `work`, and the row into the histograms."""
+    start, stop, sd, left = quadrature(v)
+    for k in range(LANES):
+        work[0, k] = work[1, k] = 0.0
+    for j in range(start, stop):
+        eta = bounded(m + sd * POINTS[j])
+        mean = math.exp(eta)
+        for k in range(len(kappas)):
+            g, w = narrow_site(y, kappas[k], mean, left)
+            work[0, k] += SHARES[j] * g
+            work[1, k] += SHARES[j] * w
+        bins.add_eta(histograms, eta, left, y, weight * SHARES[j])
+    bins.add_count(histograms, y, weight)
+
+
+@leaf
+def _polya_sites(y: float, m: float, v: float, kappas: Floats, work: Floats) -> None:
+    for k in range(NODES):
+        g, w = site(y, kappas[k], m, v, True)
+        work[0, k], work[1, k], work[3, k] = g, w, 0.5 * v * (w - work[1, k])
+
+
+@kernel
+def _accumulate(
+    plan: Ints,
+    numbers: Floats,
+    roles: Ints,
+    rows: Floats,
+    weights: Floats,
+    ms: Floats,
+    vs: Floats,
+    kappas: Floats,
+    polya: bool,
+    dense: Floats,
+    groups: Floats,
+    scalars: Floats,
+    histograms: Floats,
+) -> None:
+    p, d, n_entries = dense.shape[0], roles[coded.N_EFFECTS], roles[coded.N_ENTRIES]
+    index, value, effects = np.empty(n_entries, np.uint16), np.empty(n_entries), np.empty(d)
+    work = np.empty((4, LANES))
+    z, w, constant, slack = work[0], work[1], work[2], work[3]
+    for i in range(rows.shape[0]):
+        weight, m, v, y = weights[i], ms[i], vs[i], rows[i, roles[coded.RESPONSE]]
+        if weight == 0:
+            continue
+        expand_row(plan, numbers, rows[i], index, value)
+        group, offset = coded.read_extras(numbers, roles, rows[i], effects)
+        _lane_sites(y, m, v, weight, kappas, work, histograms)
+        if polya:
+            _polya_sites(y, m, v, kappas, work)
+            slack[PLAIN] = 0.0
+            add_lanes(scalars, SLACK, weight, slack)
+        m -= offset
+        for k in range(LANES):
+            z[k] += w[k] * m
+            constant[k] = 0.5 * w[k] * (m * m + v) - z[k] * m
+        z[PLAIN], w[PLAIN], constant[PLAIN] = y, 1.0, offset
+        add_lanes(scalars, CONSTANT, weight, constant)
+        for a in range(n_entries):
+            line, scaled = index[a] * (p + 1), weight * value[a]
+            add_lanes(dense, line + p, scaled, z)
+            add_lanes(dense, line + index[a], 0.5 * scaled * value[a], w)
+            for b in range(a + 1, n_entries):
+                add_lanes(dense, line + index[np.uint64(b)], scaled * value[np.uint64(b)], w)
+        for j in range(d):
+            line, scaled = (group * d + j) * (p + d + 1), weight * effects[j]
+            add_lanes(groups, line + p + d, scaled, z)
+            for a in range(n_entries):
+                add_lanes(groups, line + index[a], scaled * value[a], w)
+            for k in range(d):
+                add_lanes(groups, line + p + k, scaled * effects[k], w)

@@ -1,0 +1,102 @@
+"""A count model's whole state: its memory, and the rows that wait for the next refit."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from onlinebayes.inference.negbin import rows as coded
+from onlinebayes.inference.negbin import running
+from onlinebayes.inference.negbin.fit import Fit
+from onlinebayes.inference.negbin.gaussian import Gaussian
+from onlinebayes.inference.negbin.memory import Memory, carry, converge, prepare, refit
+from onlinebayes.inference.negbin.thinning import capacity
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.threads import one_blas_thread
+from onlinebayes.records import saved
+
+_WAITING_SHARE = 0.4  # of the rows seen, so that refits follow a geometric schedule
+_BATCH_SHARE = 1 / 16  # the same for rows that come in batches, which can afford more refits
+
+
+@saved
+@dataclass(frozen=True, eq=False)
+class CountStream:
+    """`current`, `dials` and `waiting` change in place, in one call of `running.learn`."""
+
+    memory: Memory
+    current: Gaussian
+    dials: Floats
+    waiting: Floats
+
+    @staticmethod
+    def after(spec: coded.Spec, memory: Memory) -> "CountStream":
+        assert memory.posterior is not None
+        layout, n = memory.layout, memory.layout.n_seen
+        room = min(int(_WAITING_SHARE * n), 2048 + capacity(layout) // 2)
+        groups = coded.n_groups(layout)
+        groups += min(room, groups + 16) if groups else 0
+        dials = np.zeros(running.CODES + spec.encoder.width)
+        dials[running.KAPPA], dials[running.POLYA] = (
+            math.exp(memory.tuning.kappa.centre),
+            spec.polya,
+        )
+        dials[running.SEEN], dials[running.TOP] = n, memory.top
+        dials[running.PATIENCE] = min(max(n // 16, 32), 512)
+        if spec.half_life is not None:
+            dials[running.ANCHOR] = dials[running.NOW] = memory.now
+            dials[running.RATE] = 1 / spec.half_life
+        codes = dials[running.CODES :]
+        codes[:] = np.inf
+        if layout.grouping is not None:
+            codes[layout.grouping.factor] = groups
+        for slot in {slot for block in layout.columns for slot in block.factors}:
+            codes[slot] = layout.counts[slot]
+        current = memory.posterior.with_groups(groups)
+        return CountStream(memory, current, dials, np.zeros((room, spec.encoder.width)))
+
+    @property
+    def n_waiting(self) -> int:
+        return int(self.dials[running.WAITING])
+
+    @property
+    def n_rows(self) -> int:
+        return self.memory.layout.n_seen + self.n_waiting
+
+    def arguments(self, spec: coded.Spec) -> tuple[np.ndarray, ...]:
+        """The first six arguments of the kernels in `running`."""
+        reading = spec.reading(self.memory.layout)
+        return *reading, self.current.dense, self.current.groups, self.dials
+
+    def extended(self, spec: coded.Spec) -> "CountStream":
+        """For a formula with more numeric columns. The next row brings a refit."""
+        more = (0, 0), (0, spec.encoder.width - self.waiting.shape[1])
+        before, rows = self.memory.layout, np.pad(self.memory.rows, more)
+        memory = replace(self.memory, layout=before.extended(spec.encoder), rows=rows)
+        dials = np.pad(self.dials, more[1], constant_values=np.inf)
+        dials[running.SURPRISE] = np.inf
+        waiting = np.pad(self.waiting[: self.n_waiting], more)
+        return CountStream(*carry(memory, self.current, before), dials, waiting)
+
+    def view(self, spec: coded.Spec) -> Fit:
+        """The converged fit to every row. The stream itself is left as it is."""
+        memory, rows, weights = self.memory, self.waiting[: self.n_waiting], np.empty(0)
+        guess: Gaussian | None = self.current
+        with one_blas_thread():
+            if len(rows):
+                memory, guess, weights = prepare(spec, memory, guess, rows)
+            return converge(spec, memory, guess, rows, weights)[1]
+
+
+def absorb(spec: coded.Spec, stream: CountStream | None, rows: Floats) -> CountStream:
+    if stream is None:
+        memory, guess, surprised = Memory.start(spec), None, False
+    else:
+        memory, guess, count = stream.memory, stream.current, stream.n_waiting
+        few = len(rows) == 1 or count + len(rows) <= _BATCH_SHARE * memory.layout.n_seen
+        if few and running.learn(*stream.arguments(spec), stream.waiting, rows):
+            return stream
+        rows = np.concatenate([stream.waiting[:count], rows]) if count else rows
+        surprised = bool(stream.dials[running.SURPRISE] > running.ALARM)
+    with one_blas_thread():
+        return CountStream.after(spec, refit(spec, memory, guess, rows, surprised))

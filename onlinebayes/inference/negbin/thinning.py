@@ -1,0 +1,79 @@
+"""Bound the live rows without forgetting how the others would respond to a later move.
+
+A frozen site is exact where it was frozen and drifts from the likelihood as the posterior moves
+on. So a random sample of rows stays live, each weighted by the inverse of its chance, and what is
+frozen is every row's site less the sample's weighted sites. The total is unchanged at that moment,
+and afterwards the sample estimates what all rows would have said. Chances follow leverage and
+posterior variance, so rows of a rare level, a young group or a run of zeros stay live for certain.
+"""
+
+import numpy as np
+
+from onlinebayes.design.layout import Layout
+from onlinebayes.inference.negbin import rows as coded
+from onlinebayes.inference.negbin.fit import Points, Problem, Tuning
+from onlinebayes.numerics.arrays import Floats, Ints
+
+_LEAST_ROWS = 2048
+_ROWS_A_COEFFICIENT = 16
+
+
+def capacity(layout: Layout) -> int:
+    """The live rows to keep, on average."""
+    coefficients = layout.size + coded.n_groups(layout) * coded.n_effects(layout)
+    return _LEAST_ROWS + _ROWS_A_COEFFICIENT * coefficients
+
+
+def thin(
+    problem: Problem, tuning: Tuning, points: Points, rng: np.random.Generator
+) -> tuple[Problem, Ints, Floats]:
+    """The problem with few live rows, which rows those are, and their curvatures."""
+    weights, (_, w) = problem.weights, problem.sites(tuning, points)
+    spread = weights * (points[1] + 1e-300)
+    leverage = spread * w
+    risk = spread / spread.sum() + leverage / (leverage.sum() + 1e-300)
+    chances = _chances(risk, capacity(problem.layout))
+    chances[problem.layout.unsettled(problem.rows)] = 1
+    kept = np.flatnonzero(rng.random(len(risk)) < chances)
+    raised = weights[kept] / chances[kept]
+    if problem.spec.polya:  # its sites are not tangent to the likelihood's slope, so none stand in
+        raised = weights[kept]
+    elif problem.layout.grouping is not None:
+        raised *= _group_corrections(problem, tuning, weights * w * (chances < 1), kept, chances)
+    frozen_weights = weights.copy()
+    frozen_weights[kept] -= raised
+    frozen, _ = problem._replace(weights=frozen_weights).total(tuning, points)
+    return problem._replace(frozen=frozen, rows=problem.rows[kept], weights=raised), kept, w[kept]
+
+
+def _chances(risk: Floats, count: int) -> Floats:
+    """Proportional to risk, at most one, and adding up to about `count`."""
+    threshold = risk.sum() / count
+    for _ in range(50):
+        certain = risk[risk > threshold]
+        lower = (risk.sum() - certain.sum()) / max(count - len(certain), 1)
+        if not threshold * 1e-12 < lower < 0.995 * threshold:
+            break
+        threshold = lower
+    return np.minimum(risk / threshold, 1)
+
+
+def _group_corrections(
+    problem: Problem, tuning: Tuning, information: Floats, kept: Ints, chances: Floats
+) -> Floats:
+    """Scale each group's sample so that it carries all of that group's information.
+
+    Then no group is left with frozen curvature of the wrong sign, which a later move could expose.
+    """
+    layout, frozen = problem.layout, problem.frozen
+    assert layout.grouping is not None
+    codes, count = problem.rows[:, layout.grouping.factor].astype(np.intp), coded.n_groups(layout)
+    if not layout.grouping.intercept:
+        information = information * problem.rows[:, layout.grouping.slopes[0]] ** 2
+    wanted = np.bincount(codes, information, count)
+    if frozen is not None:
+        own = frozen.groups[:, 0, layout.size] @ frozen.lanes_at(tuning.kappa.centre)
+        wanted[: len(own)] += own
+    carried = np.bincount(codes[kept], information[kept] / chances[kept], count)
+    factors = (wanted / np.maximum(carried, 1e-200)).clip(0.25, 4)
+    return np.where(chances[kept] < 1, factors[codes[kept]], 1)

@@ -1,0 +1,290 @@
+"""Negative binomial additive and mixed models, by online variational Bayes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from onlinebayes.design.batches import open_batch
+from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.priors import check_names
+from onlinebayes.design.rows import RowReader
+from onlinebayes.errors import OptionError, warn
+from onlinebayes.inference.negbin import running, stream
+from onlinebayes.inference.negbin.forecast import AtRows, law_before_any_row
+from onlinebayes.inference.negbin.law import CountLaw
+from onlinebayes.inference.negbin.priors import LOG_KAPPA_BOUNDS
+from onlinebayes.inference.negbin.report import Report
+from onlinebayes.inference.negbin.rows import Spec
+from onlinebayes.models import options as check
+from onlinebayes.models.base import Model
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.threads import one_blas_thread
+from onlinebayes.posterior import tables
+from onlinebayes.posterior.predictor import draw_rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+_CHAINS, _DRAWS = 4, 1000
+_MOST_ATOMS = 1000
+
+
+class _RowPath(NamedTuple):
+    """All that one row dict needs, bound once for each refit."""
+
+    state: stream.CountStream
+    row: Floats
+    read: RowReader
+    read_features: RowReader
+    learning: tuple[np.ndarray, ...]
+    forecasting: tuple[np.ndarray, ...]
+
+
+class NegativeBinomialRegression(Model):
+    """Counts with mean exp(eta) and variance mean + mean² / kappa, learned in bounded memory.
+
+    `approximation="polya-gamma"` with a list of `kappa` atoms is the algorithm of Murru and Wand
+    (2025); the default sites are closer to the exact posterior. `weights` names a column of
+    frequencies. With `half_life`, a row's weight halves every so many rows, or every such duration
+    of the column `time`.
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        *,
+        approximation: str = "gaussian",
+        kappa: float | Sequence[float] | None = None,
+        weights: str | None = None,
+        time: str | None = None,
+        half_life: Any = None,
+        prior: Mapping[str, Any] | None = None,
+        seed: int | None = None,
+        missing: str = "raise",
+        fractional: bool = False,
+    ) -> None:
+        polya = (
+            check.one_of("approximation", approximation, "gaussian", "polya-gamma") != "gaussian"
+        )
+        atoms, (life, time_kind) = _atoms(kappa), check.length("half_life", half_life, time)
+        options = {
+            "approximation": approximation,
+            "kappa": atoms,
+            "weights": weights,
+            "time": time,
+            "half_life": f"{life:.12f}d" if time_kind == "time" else life,
+            "fractional": check.one_of("fractional", fractional, False, True),
+        }
+        if time_kind == "time":
+            life, _ = check.length("half_life", options["half_life"], time)
+        extras = check.extra("weights", weights, "amount") | check.extra("time", time, time_kind)
+        super().__init__(
+            formula,
+            [formula],
+            options,
+            prior=prior,
+            seed=seed,
+            missing=missing,
+            extras=extras,
+            response_kind="amount" if fractional else "count",
+        )
+        given = None if atoms is None else np.array(atoms)
+        self._choices = polya, given, self._prior, life
+        self._path: _RowPath | None = None
+        self._latest: tuple[int, Report] | None = None
+
+    @property
+    def _spec(self) -> Spec:
+        return Spec(self._encoder, *self._choices)
+
+    def _widen(self, state: stream.CountStream, encoder: Encoder) -> stream.CountStream:
+        self._latest = None
+        return state.extended(replace(self._spec, encoder=encoder))
+
+    def update(self, batch: Any, metadata: Mapping[str, Any] | None = None) -> Self:
+        if metadata is None and type(batch) is dict:
+            with self._lock:
+                path = self._row_path()
+                if path and path.read(batch, path.row) and running.learn(*path.learning):
+                    return self
+        return super().update(batch, metadata)
+
+    def _row_path(self) -> _RowPath | None:
+        path, state = self._path, self._state
+        if state is not None and (path is None or path.state is not state):
+            row, shared = np.zeros((1, self._encoder.width)), state.arguments(self._spec)
+            readers = self._encoder.reader(True), self._encoder.reader(False)
+            path = _RowPath(state, row, *readers, (*shared, state.waiting, row), (*shared, row))
+            self._path = path
+        return path
+
+    def _absorb(self, state: stream.CountStream | None, rows: Floats) -> stream.CountStream:
+        grown = stream.absorb(self._spec, state, rows)
+        if state is None and self._prior:
+            report = Report(grown.view(self._spec))
+            check_names(self._prior, report.basis, [n for n in report.names if n[:4] != "cor("])
+        return grown
+
+    def predict(self, batch: Any) -> Floats:
+        """Each row's predictive mean, tempered while it is very uncertain."""
+        with self._lock:
+            if type(batch) is dict and (found := self._forecast_row(batch)):
+                return np.array(found[:1])
+            if self._state is None:
+                return np.ones(self._length(batch))
+            return self._at_rows(batch).forecasts(self._state.dials)[0]
+
+    def _forecast_row(self, row: dict[str, Any]) -> tuple[float, float, float] | None:
+        """An ordinary row's point forecast, and its eta's mean and variance. Hold the lock."""
+        path = self._row_path()
+        if path and path.read_features(row, path.row):
+            return running.forecast_row(*path.forecasting)
+        return None
+
+    def predictive(self, batch: Any) -> CountLaw:
+        """The law of each row's count, with the uncertainty in the coefficients and in kappa."""
+        with self._lock:
+            rng = self._rng()
+            if self._state is None:
+                return law_before_any_row(self._length(batch), rng)
+            return self._at_rows(batch).law(self._state.dials, self._state.memory.tuning.kappa, rng)
+
+    def _length(self, batch: Any) -> int:
+        features = self._encoder.formulas[0].features
+        return open_batch(batch, [name for each in features for name in each.columns]).length
+
+    def _at_rows(self, batch: Any) -> AtRows:
+        rows, state = self._encoder.read_features(batch), self._state
+        return AtRows.build(self._spec, state.memory.layout, state.current, rows)
+
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng([self._seed, self.n_rows])
+
+    def _read(self, reader: Callable[[Report], Any]) -> Any:
+        """Apply a function to the converged fit of every row, which is kept until rows come."""
+        with self._lock, one_blas_thread():
+            state = self._require_rows()
+            if self._latest is None or self._latest[0] != state.n_rows:
+                self._latest = state.n_rows, Report(state.view(self._spec))
+            if not self._latest[1].fit.converged:
+                warn(
+                    "The fit has not converged. More rows, fewer terms or a prior= will help; so "
+                    'will approximation="gaussian", if it is not in use.'
+                )
+            return reader(self._latest[1])
+
+    def summary(self, level: float = 0.95) -> "pd.DataFrame":
+        """Each parameter's posterior mean, sd and central interval."""
+        ends = np.array(tables.tails(level))
+
+        def rows(report: Report) -> "pd.DataFrame":
+            self._warn_about_design([report.basis], report.names)
+            for term, k in report.saturated().items():
+                warn(f"{term} uses nearly all its coefficients. Try k={2 * k} for a closer fit.")
+            mean, root = report.coefficients
+            parts = [
+                tables.normal_rows(mean, np.linalg.norm(root, axis=1), level),
+                [(*grid.moments(), *grid.quantiles(ends)) for grid in report.grids.values()],
+                draw_rows(report.covariance_draws(np.random.default_rng(0), 4000).T, level),
+            ]
+            return tables.table(np.concatenate(parts), report.names)
+
+        return self._read(rows)
+
+    def prior_summary(self) -> "pd.DataFrame":
+        """The prior in force for each row of `summary()`. Defaults follow the rows' scales."""
+        laws = self._read(Report.priors)
+        return tables.prior_table(laws, [name in self._prior for name in laws])
+
+    @property
+    def kappa_atoms(self) -> "pd.Series":
+        """The atoms that carry the posterior of kappa, and their probabilities."""
+        import pandas as pd
+
+        kappa, given = self._read(lambda report: report.kappa), self._spec.atoms
+        atoms, felt = np.exp(kappa.logs) if given is None else given, kappa.probabilities > 1e-9
+        shares = kappa.probabilities[felt] / kappa.probabilities[felt].sum()
+        return pd.Series(shares, pd.Index(atoms[felt], name="kappa"), name="probability")
+
+    def linear_predictor(
+        self, batch: Any, term: str | None = None, level: float = 0.95
+    ) -> "pd.DataFrame":
+        """Each row's log mean, offset included; or one term's part in it."""
+        import pandas as pd
+
+        def rows(report: Report) -> Floats:
+            name = None if term is None else report.basis.term_name(term)
+            coded = self._encoder.read_features(batch, name and report.basis.terms[name])  # type: ignore[arg-type]
+            mean, sd = report.linear_predictor(coded, name)
+            return tables.normal_rows(mean, sd, level)
+
+        index = batch.index if isinstance(batch, pd.DataFrame) else None
+        return tables.table(self._read(rows), index)
+
+    def _draws(self) -> tuple[Floats, list[str]]:
+        def draw(report: Report) -> tuple[Floats, list[str]]:
+            values = report.draws(self._rng(), _CHAINS * _DRAWS)
+            return values.reshape(_CHAINS, _DRAWS, -1), report.names
+
+        return self._read(draw)
+
+    def draws(self) -> "pd.DataFrame":
+        """Independent draws from the approximation, set out as four chains."""
+        return tables.draws_table(*self._draws())
+
+    def to_arviz(self) -> "xr.Dataset":
+        """The draws, with a variable for each row of `summary()`."""
+        return tables.draws_dataset(*self._draws())
+
+    def _moments(self) -> tuple[Floats, "pd.DataFrame"]:
+        import pandas as pd
+
+        def exact(report: Report) -> tuple[Floats, "pd.DataFrame"]:
+            from scipy.linalg import block_diag
+
+            mean, root = report.coefficients
+            means, sds = np.array([grid.moments() for grid in report.grids.values()]).T
+            rest = report.covariance_draws(np.random.default_rng(0), 4000)
+            centred = rest - rest.mean(axis=0)
+            cov = block_diag(root @ root.T, np.diag(sds**2), centred.T @ centred / (len(rest) - 1))
+            names = report.names
+            return np.concatenate([mean, means, rest.mean(axis=0)]), pd.DataFrame(cov, names, names)
+
+        return self._read(exact)
+
+    def group_effects(self, term: str | None = None, level: float = 0.95) -> "pd.DataFrame":
+        """Each group's effect; with slopes, the effect's name is an outer index level.
+
+        `term`, such as `"(1 | g)"` or just `"g"`, is needed if there are several group terms.
+        """
+
+        def rows(report: Report) -> "pd.DataFrame":
+            position = report.basis.group_position(term)
+            values = tables.normal_rows(*report.group_effects(position), level)
+            return tables.group_table(values, report.basis, position)
+
+        return self._read(rows)
+
+    def plot(self) -> Any:
+        """A figure of each smooth with its band, the coefficients, and the posterior of kappa."""
+        from onlinebayes.posterior.count_plots import count_figure
+
+        summary = self.summary()
+        return self._read(lambda r: count_figure(r.basis, r.linear_predictor, summary, r.kappa))
+
+
+def _atoms(kappa: Any) -> list[float] | None:
+    if kappa is None:
+        return None
+    given = [kappa] if isinstance(kappa, Real | str) or not hasattr(kappa, "__len__") else kappa
+    atoms = sorted({check.positive("kappa", atom) for atom in given})
+    low, high = np.exp(LOG_KAPPA_BOUNDS)
+    if not (0 < len(atoms) <= _MOST_ATOMS and low <= atoms[0] and atoms[-1] <= 1e4 * high):
+        raise OptionError(
+            f"kappa= takes 1 to {_MOST_ATOMS} values from {low:.1g} to {1e4 * high:.1g}."
+        )
+    return atoms

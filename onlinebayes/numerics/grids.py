@@ -1,0 +1,80 @@
+"""The law of a positive parameter, as atoms on the log scale."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.records import saved
+
+ATOMS = 48
+_NEGLIGIBLE = 12.0  # an atom this far below the peak's log density is pruned
+_STEPS = np.linspace(0, 1, ATOMS)
+
+
+@saved
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Unless it is `discrete`, the atoms are even and stand for a smooth density."""
+
+    logs: Floats
+    probabilities: Floats
+    discrete: bool = False
+
+    @staticmethod
+    def weigh(logs: Floats, log_density: Floats, discrete: bool = False) -> "Grid":
+        weights = np.exp(log_density - log_density.max())
+        return Grid(logs, weights / weights.sum(), discrete)
+
+    @property
+    def centre(self) -> float:
+        """The mean of the logarithm."""
+        return float(self.probabilities @ self.logs)
+
+    @property
+    def spread(self) -> float:
+        """The sd of the logarithm."""
+        return float(np.sqrt(self.probabilities @ (self.logs - self.centre) ** 2))
+
+    @property
+    def peak(self) -> float:
+        """The mode of the logarithm, from a parabola through the best three atoms."""
+        best = min(max(int(self.probabilities.argmax()), 1), len(self.logs) - 2)
+        left, middle, right = np.log(self.probabilities[best - 1 : best + 2] + 1e-300)
+        shift = np.clip((right - left) / max(2 * (2 * middle - left - right), 1e-300), -1, 1)
+        return float(self.logs[best] + shift * (self.logs[1] - self.logs[0]))
+
+    def quantiles(self, levels: Floats) -> Floats:
+        below = np.cumsum(self.probabilities)
+        if self.discrete:
+            return np.exp(self.logs[np.minimum(np.searchsorted(below, levels), len(below) - 1)])
+        half = (self.logs[1] - self.logs[0]) / 2
+        edges = np.append(self.logs - half, self.logs[-1] + half)
+        return np.exp(np.interp(levels, np.append(0, below), edges))
+
+    def moments(self) -> tuple[float, float]:
+        """The parameter's own mean and sd."""
+        values = np.exp(self.logs)
+        mean = float(self.probabilities @ values)
+        return mean, float(np.sqrt(self.probabilities @ (values - mean) ** 2))
+
+
+def locate(
+    log_density: Callable[[Floats], Floats], bounds: tuple[float, float], near: Grid | None = None
+) -> Grid:
+    """Prune and refine atoms until they span a density's bulk. `near` is a first guess."""
+    low, high = bounds if near is None else (near.logs[0], near.logs[-1])
+    for _ in range(12):
+        logs = low + (high - low) * _STEPS
+        values = log_density(logs)
+        alive = np.flatnonzero(values >= values.max() - _NEGLIGIBLE)
+        cut_below = alive[0] == 0 and low > bounds[0] + 1e-9
+        cut_above = alive[-1] == ATOMS - 1 and high < bounds[1] - 1e-9
+        if near is not None and (cut_below or cut_above):
+            return locate(log_density, bounds)
+        if alive[-1] - alive[0] >= ATOMS // 2:
+            break
+        margin = 1 + (alive[-1] - alive[0]) // 8
+        low, high = logs[max(alive[0] - margin, 0)], logs[min(alive[-1] + margin, ATOMS - 1)]
+    return Grid.weigh(logs, values)
