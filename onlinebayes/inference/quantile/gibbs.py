@@ -88,3 +88,34 @@ def folded_gibbs(
         if far_loss(fold, proposal) - far_loss(fold, move) <= scale * rng.standard_exponential():
             for j in range(size):
                 move[j] = proposal[j]
+
+
+@leaf
+def move_sd(
+    rng: np.random.Generator,
+    strengths: Floats,
+    pulls: Floats,
+    effects: Floats,
+    sd: float,
+    prior_scale: float,
+    steps: int,
+) -> float:
+    """Move a block's half-Cauchy sd with its effects integrated out, and carry the effects along.
+
+    Effect u has log likelihood pull u − strength u²/2. Log sd takes random-walk steps of assorted
+    sizes, and each effect keeps its distance from its conditional mean, in conditional sds.
+    """
+    old, current = sd, -math.inf
+    for step in range(steps + 1):  # the first only evaluates the present sd
+        size = 2.5 * len(pulls) ** (-0.5 * math.sqrt(rng.random())) if step else 0.0
+        new = sd * math.exp(size * rng.standard_normal())
+        height = math.log(new / (prior_scale**2 + new**2))
+        for j in range(len(pulls)):
+            ratio = 1.0 + strengths[j] * new**2
+            height += 0.5 * ((pulls[j] * new) ** 2 / ratio - math.log(ratio))
+        if current - height < rng.standard_exponential():
+            sd, current = new, height
+    for j in range(len(pulls)):
+        before, after = strengths[j] + 1.0 / old**2, strengths[j] + 1.0 / sd**2
+        effects[j] = pulls[j] / after + (effects[j] - pulls[j] / before) * math.sqrt(before / after)
+    return sd

@@ -11,10 +11,10 @@ import math
 import numpy as np
 
 from onlinebayes.inference.quantile.curvature import weighted_gram
-from onlinebayes.inference.quantile.gibbs import add_prior, draw_precisions, draw_scale
+from onlinebayes.inference.quantile.gibbs import add_prior, draw_precisions, draw_scale, move_sd
 from onlinebayes.inference.quantile.problem import Prior, Problem
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.jit import kernel, leaf, subroutine
+from onlinebayes.numerics.jit import kernel, subroutine
 from onlinebayes.numerics.linalg import cholesky, dot, solve_lower, solve_transposed
 from onlinebayes.numerics.smoothing import move_block
 
@@ -78,12 +78,13 @@ def _move_groups(
             linear[j] += pull * design[i, j]
             cross[group, j] += weighted * design[i, j]
 
-    deviates, given = np.empty(count), np.empty(count)
+    given, deviates = np.empty(count), np.empty(count)
     for group in range(count):
         given[group] = pulls[group] - dot(cross[group], theta)
+    sds[index] = move_sd(rng, own, given, effects, sds[index], prior.block_scales[index], 3)
+    for group in range(count):
         root = math.sqrt(own[group] + 1.0 / sds[index] ** 2)
         deviates[group] = effects[group] * root - given[group] / root
-    sds[index] = _move_sd(rng, own, given, sds[index], prior.block_scales[index])
 
     for group in range(count):
         own[group] = 1.0 / (own[group] + 1.0 / sds[index] ** 2)  # now a variance
@@ -131,21 +132,3 @@ def _move_dense(
     solve_transposed(precision, linear)
     for j in range(len(theta)):
         theta[j] += linear[j]
-
-
-@leaf
-def _move_sd(
-    rng: np.random.Generator, own: Floats, pulls: Floats, sd: float, prior_scale: float
-) -> float:
-    """Random-walk steps on log sd with the effects integrated out, at assorted step sizes."""
-    current = -math.inf
-    for step in range(4):  # the first only evaluates the present sd
-        size = 1.5 * len(own) ** (-0.5 * rng.random() ** 0.5) if step else 0.0
-        new = sd * math.exp(size * rng.standard_normal())
-        height = math.log(new / (prior_scale**2 + new**2))
-        for group in range(len(own)):
-            ratio = 1.0 + own[group] * new**2
-            height += 0.5 * ((pulls[group] * new) ** 2 / ratio - math.log(ratio))
-        if current - height < rng.standard_exponential():
-            sd, current = new, height
-    return sd

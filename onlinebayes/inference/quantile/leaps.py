@@ -16,14 +16,13 @@ import numpy as np
 
 from onlinebayes.inference.quantile.approximation import Approximation
 from onlinebayes.inference.quantile.folding import Fold, far_loss, near_gradient, near_loss
-from onlinebayes.inference.quantile.gibbs import add_prior, draw_scale, folded_gibbs
+from onlinebayes.inference.quantile.gibbs import add_prior, draw_scale, folded_gibbs, move_sd
 from onlinebayes.inference.quantile.problem import Prior, Problem, penalties
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import inline, kernel, leaf, subroutine
 from onlinebayes.numerics.linalg import cholesky, dot, solve_lower, solve_transposed
-from onlinebayes.numerics.smoothing import move_block
 
-_SD_MOVES = 2  # between tests of the excess, which cost more
+_SD_STEPS = 8  # between tests of the excess, which cost more
 
 
 class Surrogate(NamedTuple):
@@ -31,13 +30,20 @@ class Surrogate(NamedTuple):
 
     information: Floats
     pull: Floats
+    axes: Floats  # in a block's rows, the eigenvectors of its part of `information`
+    strengths: Floats  # and their eigenvalues
 
 
 def surrogate_of(problem: Problem, approximation: Approximation) -> Surrogate:
     """The quadratic that, with the prior, peaks at the approximation's mean."""
     prior, mean = problem.prior, approximation.mean
     pull = prior.precision @ mean + penalties(problem, approximation.sds) * mean - prior.linear
-    return Surrogate(approximation.curvature.information, pull)
+    information = approximation.curvature.information
+    axes, strengths = np.zeros_like(information), np.zeros(len(mean))
+    for start, stop in prior.blocks:
+        block = slice(start, stop)
+        strengths[block], axes[block, : stop - start] = np.linalg.eigh(information[block, block])
+    return Surrogate(information, pull, axes, np.maximum(strengths, 0.0))
 
 
 class Schedule(NamedTuple):
@@ -190,14 +196,19 @@ def _propose_sd(
     proposal: Floats,
 ) -> float:
     """A move of one block and its sd that is reversible for surrogate × prior."""
-    linear = np.empty(len(move))
-    for j in range(len(move)):
-        linear[j] = surrogate.pull[j] + dot(surrogate.information[j], centre)
-        proposal[j] = centre[j] + move[j]
     start, stop = prior.blocks[block, 0], prior.blocks[block, 1]
-    scale = prior.block_scales[block]
-    for _ in range(_SD_MOVES):
-        sd = move_block(rng, surrogate.information, linear, proposal, start, stop, sd, scale)
+    pulls, effects = np.zeros(stop - start), np.zeros(stop - start)
     for j in range(len(move)):
-        proposal[j] -= centre[j]
+        proposal[j] = move[j]
+    for j in range(start, stop):
+        gradient = surrogate.pull[j] - dot(surrogate.information[j], move)
+        for k in range(stop - start):
+            effects[k] += surrogate.axes[j, k] * (centre[j] + move[j])
+            pulls[k] += surrogate.axes[j, k] * gradient
+    strengths = surrogate.strengths[start:stop]
+    for k in range(stop - start):
+        pulls[k] += strengths[k] * effects[k]
+    sd = move_sd(rng, strengths, pulls, effects, sd, prior.block_scales[block], _SD_STEPS)
+    for j in range(start, stop):
+        proposal[j] = dot(effects, surrogate.axes[j]) - centre[j]
     return sd
