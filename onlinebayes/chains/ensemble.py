@@ -85,6 +85,16 @@ class Ensemble:
         return self.run.draws.first(self.run.shown)
 
 
+def grams(layouts: tuple[Layout, ...], rows: Floats, earlier: Snapshot | None) -> list[Floats]:
+    """Each layout's cross-products. `earlier` saves work, if the rows begin with all of its."""
+    return [
+        earlier.grams[place] + layout.gram(rows[earlier.n_rows :])
+        if earlier is not None and layout.same_columns(earlier.layouts[place])
+        else layout.gram(rows)
+        for place, layout in enumerate(layouts)
+    ]
+
+
 def started(sampler: Sampler[Any], data: Data, chains: int) -> Ensemble:
     rngs = [np.random.default_rng(seed) for seed in np.random.SeedSequence(data.seed).spawn(chains)]
     return Ensemble(data.snapshot, Run(sampler.start(rngs), rngs))

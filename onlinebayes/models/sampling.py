@@ -166,16 +166,14 @@ class SampledModel(Model):
 
     def _describe(self, state: ChainState) -> Data:
         stream = self._keeper.settled(state.stream)
-        rows, layouts, statistics = (
-            stream.rows.values,
-            stream.layouts,
-            self._keeper.statistics(stream),
-        )
-        if state.ensemble is not None and state.ensemble.snapshot.n_rows == state.n_rows:
-            snapshot = state.ensemble.snapshot
-        else:
+        rows, layouts = stream.rows.values, stream.layouts
+        statistics = self._keeper.statistics(stream)
+        snapshot = state.ensemble.snapshot if state.ensemble else None
+        if snapshot is None or snapshot.n_rows != state.n_rows:
             if statistics is None:
-                grams = [layout.gram(rows) for layout in layouts]
+                grams = ensembles.grams(
+                    layouts, rows, None if self._keeper.drops_rows else snapshot
+                )
             else:
                 grams = self._grams(statistics, layouts)
             positions, vocabulary = stream.rows.positions, self._encoder.vocabulary()
@@ -217,8 +215,6 @@ class SampledModel(Model):
         with atomic.claim(path) as write:
             theirs = self._read_checkpoint(path)
             if theirs is not None and theirs["state"].n_rows > self.n_rows:
-                if self._state.ensemble is None:
-                    self._seed, self._built = theirs["seed"], None
                 self._skipped = self.n_rows, request
                 return False
             if theirs is not None:
@@ -237,12 +233,15 @@ class SampledModel(Model):
         except CheckpointError as error:
             raise CheckpointError(f"{path} is left as it is. {error}") from error
         check_file(path, self._tree(), theirs, self._known)
+        if self._state.ensemble is None:
+            self._seed, self._built = theirs["seed"], None
         return None if theirs["state"] is None else theirs
 
     def _resume(self, theirs: Mapping[str, Any]) -> None:
-        """Take the file's chains, unless ours are further along."""
+        """Take the file's chains, unless ours are the same ones further along."""
         ours, state = self._state, theirs["state"]
-        if state.ensemble is not None and (self._skipped or state.progress > ours.progress):
+        astray = self._skipped or (theirs["seed"] != self._seed and state.n_rows == ours.n_rows)
+        if state.ensemble is not None and (astray or state.progress > ours.progress):
             stream = state.stream if state.n_rows == ours.n_rows else ours.stream
             self._state = ChainState(ours.n_rows, stream, state.ensemble, state.marks)
             self._seed, self.metadata = theirs["seed"], theirs["metadata"] | self.metadata

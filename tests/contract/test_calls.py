@@ -120,6 +120,7 @@ def test_the_predictive_law_covers_new_responses(case):
 
 
 @each_plain
+@pytest.mark.filterwarnings("ignore:The residual sd")
 def test_a_prior_is_obeyed_shown_and_checked(case):
     model = advanced(case.new(prior={case.key("x"): ob.Normal(-1, 1e-3)}).update(table()), 100)
     assert model.summary()["mean"][case.key("x")] == pytest.approx(-1, abs=0.01)

@@ -46,6 +46,7 @@ def test_promise_2_a_model_works_from_its_first_row(case):
 
 
 @each_case
+@pytest.mark.filterwarnings("ignore:The residual sd")
 def test_promise_2_an_unseen_level_is_the_average_one_until_it_is_learned(case):
     model, rows = case.fitted(), pd.DataFrame({"g": list("abcd"), "x": 0, "z": 0.5, "site": "s1"})
     linear, forecasts = model.linear_predictor(rows)[:4], model.predict(rows)

@@ -241,6 +241,12 @@ def test_promise_6_data_are_known_whatever_the_cuts(tmp_path):
     assert ob.load(path).n_rows == 400
 
 
+def test_a_model_with_no_seed_takes_the_files_chains_over_its_own(tmp_path):
+    first = Toy(seed=None).update(table()).sample(50, checkpoint=tmp_path / "run.npz")
+    second = Toy(seed=None).update(table()).sample(80)
+    assert same(second.sample(90, checkpoint=tmp_path / "run.npz"), first.sample(90))
+
+
 def test_a_window_model_extends_only_a_file_that_it_can_vouch_for(tmp_path):
     path, rows = tmp_path / "run.npz", table(400)
     Toy(window=50).update(rows[:300]).save(path)
