@@ -65,12 +65,17 @@ class Problem(NamedTuple):
         fill_sites(y, kappa, *points, self.spec.polya, g, w)
         return g, w
 
-    def total(self, tuning: Tuning, points: Points) -> tuple[Statistics, Statistics | None]:
+    def total(
+        self, tuning: Tuning, points: Points, weights: Floats | None = None
+    ) -> tuple[Statistics, Statistics | None]:
         """All the sites, and the frozen ones alone, at the nodes that suit `tuning`."""
-        centre = tuning.centre(self.frozen)
-        total = accumulate(self.spec, self.layout, self.rows, self.weights, points, centre)
-        frozen = None if self.frozen is None else self.frozen.slid(centre)
+        centre, frozen = tuning.centre(self.frozen), self.frozen
+        weights = self.weights if weights is None else weights
+        total = accumulate(self.spec, self.layout, self.rows, weights, points, centre)
         if frozen is not None:
+            if frozen.centre != centre:
+                mean = np.average(self.spec.response(self.rows), weights=self.weights)
+                frozen = frozen.slid(centre, float(mean))
             total.include(frozen)
         return total, frozen
 

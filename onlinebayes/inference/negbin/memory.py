@@ -22,6 +22,7 @@ _GROWTH = 7  # a large batch comes in stages of this many times the rows before
 _RELEARN = 0.1  # the share of new rows after which kappa and the sds are learned again
 _GAP = 0.02  # posterior sds that one freezing may cost
 _LEAST_WEIGHT = 1e-12
+_STREAM = 0x9E3779B97F4A7C15  # keeps the sampling apart from any seed that simulated the data
 
 
 @saved
@@ -124,22 +125,33 @@ def converge(
 ) -> tuple[Problem, Fit]:
     """The fit with all these rows live."""
     problem = memory.problem(spec, rows, weights)
-    with contextlib.suppress(Indefinite):
-        found = fit(problem, guess, memory.tuning)
-        if found.converged or spec.polya:
-            return problem, found
-    if memory.frozen is not None and memory.posterior is not None:
-        # The sample has misjudged the frozen rows. Freeze it too, where the last fit left it.
-        held = memory.problem(spec, rows[:0], weights[:0])
-        frozen, _ = held.total(memory.tuning, held.points(memory.posterior))
-        problem = problem._replace(frozen=frozen, rows=rows, weights=weights)
-    try:
-        return problem, fit(problem, None, memory.tuning if problem.frozen else Tuning.start(spec))
-    except Indefinite:
+    found = _attempt(problem, guess, memory.tuning)
+    if found is not None and (found.converged or spec.polya):
+        return problem, found
+    # The frozen sites only correct the sample's own error, which they knew where they were frozen.
+    # Far from there they may mislead. The sample alone always has a maximum: start from that, and
+    # keep as much of the correction as still allows one.
+    frozen = problem.frozen
+    alone = problem if frozen is None or spec.polya else problem._replace(frozen=frozen.faded(0))
+    safe = _attempt(alone, None, Tuning.start(spec)) or found
+    if safe is None:
         raise DataError(
             "These rows cannot be fitted in floating point. Look for values or offsets of "
             "wildly different sizes; an offset is usually a logarithm."
-        ) from None
+        )
+    for share in (1, 1 / 2, 1 / 4) if frozen is not None else ():
+        corrected = problem._replace(frozen=frozen and frozen.faded(share))
+        found = _attempt(corrected, safe.solution.posterior, safe.solution.tuning)
+        if found is not None and found.converged:
+            return corrected, found
+    return alone, safe
+
+
+def _attempt(problem: Problem, guess: Gaussian | None, tuning: Tuning) -> Fit | None:
+    try:
+        return fit(problem, guess, tuning)
+    except Indefinite:
+        return None
 
 
 def refit(
@@ -148,7 +160,7 @@ def refit(
     """Take the rows in. `guess` is the freshest posterior, and `surprised` says that it is off."""
     before = memory.layout
     memory, guess, weights = prepare(spec, memory, guess, rows)
-    rng = np.random.default_rng(before.n_seen)
+    rng = np.random.default_rng([_STREAM, before.n_seen])
     trusted = guess is not None and not surprised and memory.layout.same_columns(before)
     for stage in _stages(len(rows), before.n_seen, capacity(memory.layout), rng):
         part = rows if stage is None else rows.take(stage, axis=0)

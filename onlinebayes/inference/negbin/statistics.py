@@ -61,13 +61,22 @@ class Statistics:
     def gram(self) -> Floats:
         return self.dense[:, :-1, PLAIN] + self.dense[:, :-1, PLAIN].T
 
-    def slid(self, centre: int) -> "Statistics":
-        """With the nodes moved. A new node copies the nearest old one."""
-        if centre == self.centre:
-            return self
-        lanes = [*np.clip(np.arange(NODES) + centre - self.centre, 0, NODES - 1), PLAIN]
-        moved = (each.take(lanes, axis=-1) for each in (self.dense, self.groups, self.scalars))
-        return Statistics(centre, *moved, self.histograms)  # type: ignore[call-arg]
+    def slid(self, centre: int, mean: float) -> "Statistics":
+        """With the nodes moved. A new one copies the nearest, scaled as a row at `mean` would be."""
+        nodes = centre + _OFFSETS
+        nearest = nodes.clip(self.centre + _OFFSETS[0], self.centre + _OFFSETS[-1])
+        scales = (1 + mean * np.exp(-nearest)) / (1 + mean * np.exp(-nodes))
+        return self._from_lanes(centre, nearest - self.centre + NODES // 2, scales)
+
+    def faded(self, factor: float) -> "Statistics":
+        """With the sites scaled, and the plain sums and histograms as they are."""
+        return self._from_lanes(self.centre, np.arange(NODES), np.full(NODES, factor))
+
+    def _from_lanes(self, centre: int, lanes: Ints, scales: Floats) -> "Statistics":
+        dense, groups, scalars = (
+            each.take([*lanes, PLAIN], axis=-1) * [*scales, 1] for each in self._arrays()[:3]
+        )
+        return Statistics(centre, dense, groups, scalars, self.histograms)
 
     def scaled(self, factor: float) -> "Statistics":
         return Statistics(self.centre, *(factor * each for each in self._arrays()))

@@ -16,7 +16,7 @@ from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.records import saved
 
 _WAITING_SHARE = 0.4  # of the rows seen, so that refits follow a geometric schedule
-_BATCH_SHARE = 1 / 16  # the same for rows that come in batches, which can afford more refits
+_BATCH_SHARE = 1 / 16  # a larger batch always brings a refit
 
 
 @saved
@@ -93,7 +93,7 @@ def absorb(spec: coded.Spec, stream: CountStream | None, rows: Floats) -> CountS
         memory, guess, surprised = Memory.start(spec), None, False
     else:
         memory, guess, count = stream.memory, stream.current, stream.n_waiting
-        few = len(rows) == 1 or count + len(rows) <= _BATCH_SHARE * memory.layout.n_seen
+        few = len(rows) == 1 or len(rows) <= _BATCH_SHARE * memory.layout.n_seen
         if few and running.learn(*stream.arguments(spec), stream.waiting, rows):
             return stream
         rows = np.concatenate([stream.waiting[:count], rows]) if count else rows

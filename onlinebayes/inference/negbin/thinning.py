@@ -42,7 +42,7 @@ def thin(
         raised *= _group_corrections(problem, tuning, weights * w * (chances < 1), kept, chances)
     frozen_weights = weights.copy()
     frozen_weights[kept] -= raised
-    frozen, _ = problem._replace(weights=frozen_weights).total(tuning, points)
+    frozen, _ = problem.total(tuning, points, frozen_weights)
     return problem._replace(frozen=frozen, rows=problem.rows[kept], weights=raised), kept, w[kept]
 
 
