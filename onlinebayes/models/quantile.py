@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MOST_QUANTILES = 200
+_LEAST = 1e-6
 _DIGITS = 10
 
 
@@ -218,9 +219,9 @@ def _flat(draws: Floats) -> Floats:
 def _check_quantiles(quantiles: Any) -> list[float]:
     given = list(quantiles) if np.iterable(quantiles) else []
     taus = [round(float(each), _DIGITS) for each in given if isinstance(each, Real)]
-    if not given or len(taus) < len(given) or not all(0 < tau < 1 for tau in taus):
+    if not given or len(taus) < len(given) or not all(_LEAST <= tau <= 1 - _LEAST for tau in taus):
         raise OptionError(
-            "quantiles= should be a number strictly between 0 and 1, such as 0.9, or a list of "
+            "quantiles= should be a number from 0.000001 to 0.999999, such as 0.9, or a list of "
             f"them, not {quantiles!r:.80}."
         )
     if len(set(taus)) < len(taus) or len(taus) > MOST_QUANTILES:

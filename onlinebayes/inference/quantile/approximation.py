@@ -43,9 +43,15 @@ class Approximation(NamedTuple):
     roughness: float  # grows with the variance of log(posterior / Gaussian)
 
 
-def approximate(problem: Problem, tolerance: float = 0.05) -> Approximation:
+def approximate(
+    problem: Problem, tolerance: float = 0.05, start: Approximation | None = None
+) -> Approximation:
     """Iterate until the spreads change by less than `tolerance`, and the mean as little."""
-    mean, sds, residuals, spreads = _starting_point(problem)
+    if start is None:
+        mean, sds, residuals, spreads = _starting_point(problem)
+    else:  # the same rows at another scale
+        mean, sds, residuals = start.mean, start.sds, start.residuals
+        spreads = start.spreads * math.sqrt(problem.prior.fixed_scale / start.scale)
     prior, rows = problem.prior, len(residuals)
     for step in range(_MAX_STEPS):
         loss, scores, near, densities = smooth_loss(residuals, spreads, problem.tau)

@@ -91,7 +91,7 @@ class Assembly(QuantileSampler):
             )
             if settings.calibrates and columns.sd_names and not settings.scale:
                 problem = with_scale(problem, calibrated_scale(problem, fit, weights))
-                fit = approximate(problem)
+                fit = approximate(problem, start=fit)
             problems.append(problem)
             fits.append(fit)
         super().__init__(problems, fits, columns.n_effects)

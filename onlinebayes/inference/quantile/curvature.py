@@ -5,7 +5,7 @@ coefficients, u + `coupling` @ θ is independent of θ, and its entries are take
 one another, which is exact for a single block.
 """
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -32,14 +32,28 @@ class Curvature:
         self.factor, self.root = factorise(self.precision)
 
     def _eliminate(self, problem: Problem, weights: Floats, penalties: Floats) -> None:
-        from scipy.sparse import diags_array
-
-        weighted = _sparse_design(problem.groups, weights).T
-        self._inner = weighted @ _sparse_design(problem.groups, 1.0) + diags_array(penalties)
-        self.diagonal = self._inner.diagonal()
-        cross = weighted @ problem.design
-        self.coupling = _conjugate_gradients(self._inner, self.diagonal, cross)
+        effects, values, bounds = self._groups = problem.groups
+        self._weights, self._penalties = weights, penalties
+        self.diagonal = penalties + np.bincount(
+            effects.ravel(), (weights * values**2).ravel(), bounds[-1]
+        )
+        cross = _sum_by_group(problem.groups, weights, problem.design)
+        self.coupling = self._solve_groups(cross)
         self.precision -= cross.T @ self.coupling
+
+    def _solve_groups(self, right: Floats) -> Floats:
+        """The inverse of the group effects' own precision, times some columns."""
+        if len(self._groups.effects) == 1:
+            return right / self.diagonal[:, None]
+
+        def multiply(columns: Floats) -> Floats:
+            by_row = _spread_over_rows(self._groups, columns)
+            return (
+                _sum_by_group(self._groups, self._weights, by_row)
+                + self._penalties[:, None] * columns
+            )
+
+        return _conjugate_gradients(multiply, self.diagonal, right)
 
     def solve(self, vector: Floats) -> Floats:
         """The covariance of all the coefficients, times a vector."""
@@ -47,7 +61,7 @@ class Curvature:
         if not len(self.diagonal):
             return (self.root @ vector) @ self.root
         step = (self.root @ (vector[:dense] - vector[dense:] @ self.coupling)) @ self.root
-        own = _conjugate_gradients(self._inner, self.diagonal, vector[dense:, None])[:, 0]
+        own = self._solve_groups(vector[dense:, None])[:, 0]
         return np.concatenate([step, own - self.coupling @ step])
 
     def whiten(self, deviations: Floats) -> Floats:
@@ -71,7 +85,7 @@ class Curvature:
         """The design, less the part of it that the group effects absorb."""
         if not len(self.diagonal):
             return problem.design
-        return problem.design - _sparse_design(problem.groups, 1.0) @ self.coupling
+        return problem.design - _spread_over_rows(problem.groups, self.coupling)
 
     def spreads(self, problem: Problem) -> Floats:
         """The sd of each row's linear predictor."""
@@ -90,7 +104,7 @@ def factorise(matrix: Floats) -> tuple[Floats, Floats]:
             raise FloatingPointError("A precision matrix is not positive definite.")
         factor = matrix + lift * np.diag(np.abs(np.diag(matrix)) + 1e-16 * np.trace(matrix))
         lift *= 100.0
-    return factor, root.T
+    return factor, root.T.copy()
 
 
 @kernel
@@ -133,26 +147,36 @@ def squared_norms(design: Floats, root: Floats) -> Floats:
     return norms
 
 
-def _sparse_design(groups: Groups, multipliers: Floats | float) -> Any:
-    from scipy.sparse import csr_array
+@kernel
+def _sum_by_group(groups: Groups, weights: Floats, columns: Floats) -> Floats:
+    """Z' diag(weights) columns, for the group effects' design Z."""
+    totals = np.zeros((groups.bounds[-1], columns.shape[1]))
+    for block in range(len(groups.effects)):
+        for i in range(len(columns)):
+            effect, weight = groups.effects[block, i], weights[i] * groups.values[block, i]
+            for j in range(columns.shape[1]):
+                totals[effect, j] += weight * columns[i, j]
+    return totals
 
-    blocks, rows = groups.effects.shape
-    entries = (groups.values * multipliers).T.ravel()
-    starts = np.arange(0, blocks * rows + 1, blocks)
-    return csr_array((entries, groups.effects.T.ravel(), starts), (rows, groups.bounds[-1]))
+
+def _spread_over_rows(groups: Groups, columns: Floats) -> Floats:
+    """Z columns."""
+    return np.einsum("bi,bij->ij", groups.values, columns.take(groups.effects, axis=0), order="C")
 
 
-def _conjugate_gradients(matrix: Any, diagonal: Floats, right: Floats) -> Floats:
-    """Solve for every column of `right` at once. A diagonal matrix takes one step."""
+def _conjugate_gradients(
+    multiply: Callable[[Floats], Floats], diagonal: Floats, right: Floats
+) -> Floats:
+    """Solve for every column of `right` at once."""
     solution, residual = np.zeros_like(right), right.copy()
     direction = residual / diagonal[:, None]
     error = (residual * direction).sum(axis=0)
-    tolerance = 1e-20 * error
+    tolerance = 1e-16 * error
     for _ in range(500):
         unsolved = error > tolerance
         if not unsolved.any():
             break
-        image = matrix @ direction
+        image = multiply(direction)
         length = unsolved * error / np.where(unsolved, (direction * image).sum(axis=0), 1.0)
         solution += length * direction
         residual -= length * image
