@@ -1,6 +1,5 @@
 """A model's chains as they pass from one set of rows to the next."""
 
-import copy
 import functools
 import math
 from dataclasses import dataclass, field
@@ -11,8 +10,10 @@ import numpy as np
 from onlinebayes.chains.draws import DrawBlock, join_records
 from onlinebayes.chains.run import Run
 from onlinebayes.chains.sampler import Ragged, Sampler
+from onlinebayes.chains.stream import Stream
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.encoder import Encoder, Vocabulary
+from onlinebayes.design.formula import parse
 from onlinebayes.design.layout import Layout
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.records import saved
@@ -30,8 +31,15 @@ class Snapshot:
     positions: Ints
     layouts: tuple[Layout, ...]
     grams: list[Floats]
+    formulas: list[str]
     vocabulary: Vocabulary
     _bases: list[Basis] = field(default_factory=list, init=False)
+
+    @classmethod
+    def of(cls, stream: Stream, grams: list[Floats], encoder: Encoder) -> "Snapshot":
+        rows, words = stream.rows, encoder.vocabulary()
+        texts = [formula.text for formula in encoder.formulas]
+        return cls(rows.seen, stream.latest, rows.positions, stream.layouts, grams, texts, words)
 
     @property
     def size(self) -> int:
@@ -39,9 +47,10 @@ class Snapshot:
         return round(self.grams[0][0, 0])
 
     def bases(self, encoder: Encoder) -> list[Basis]:
-        """As they were then, whatever levels the encoder has learned since."""
+        """As they were then, whatever levels and columns the encoder has learned since."""
         if not self._bases:
-            then = copy.copy(encoder)
+            formulas = [parse(text) for text in self.formulas]
+            then = Encoder(formulas, encoder.extras, encoder.missing, encoder.responses[0].kind)
             then.restore(self.vocabulary)
             pairs = enumerate(zip(self.layouts, self.grams, strict=True))
             self._bases = [Basis(layout, gram, then, place) for place, (layout, gram) in pairs]
@@ -85,11 +94,12 @@ class Ensemble:
         return self.run.draws.first(self.run.shown)
 
 
-def grams(layouts: tuple[Layout, ...], rows: Floats, earlier: Snapshot | None) -> list[Floats]:
+def grams(layouts: tuple[Layout, ...], rows: Floats, earlier: Ensemble | None) -> list[Floats]:
     """Each layout's cross-products. `earlier` saves work, if the rows begin with all of its."""
+    then = earlier.snapshot if earlier else None
     return [
-        earlier.grams[place] + layout.gram(rows[earlier.n_rows :])
-        if earlier is not None and layout.same_columns(earlier.layouts[place])
+        then.grams[place] + layout.gram(rows[then.n_rows :])
+        if then is not None and layout.same_columns(then.layouts[place])
         else layout.gram(rows)
         for place, layout in enumerate(layouts)
     ]

@@ -25,6 +25,20 @@ def predictor(basis: Basis, gamma: Floats, scale: float, term: str | None = None
     return Predictor(basis.layout, gamma[:, : basis.size] @ transform.T, scale, effects)
 
 
+def group_draws(basis: Basis, gamma: Floats, position: int) -> Floats:
+    """One group term's effects `(effects, groups, draws)` in the data's units and origins."""
+    for block in basis.blocks:
+        if (block.kind, block.position) == ("group", position):
+            return gamma[:, block.start : block.stop].T[None]
+    grouping = GroupEffects(basis)
+    stored = EffectDraws.of(grouping, gamma).table[:, :-1]
+    effects = stored / np.array(grouping.units)[:, None, None]
+    if basis.formula.groups[position].intercept:
+        at_zero = grouping.entries(np.zeros((1, basis.encoder.width)))[1][:, 0]
+        effects[0] = np.tensordot(at_zero, stored, 1)
+    return effects
+
+
 class Forecast:
     """Draws `(draws, width)` that may lag the stream, with the bases and state that they go with.
 
@@ -38,6 +52,7 @@ class Forecast:
         draws: Floats,
         records: Ragged | None,
         predictors: Sequence[Predictor],
+        row_width: int,
     ) -> None:
         self.bases, self.state, self.draws, self.records = bases, state, draws, records
         self.predictors = predictors
@@ -48,7 +63,7 @@ class Forecast:
             for basis, group in zip(bases, groups, strict=True)
         ]
         self._effects = _mean_effects(predictors)
-        self._row, self._out = np.zeros(bases[0].encoder.width), np.zeros((1, len(means)))
+        self._row, self._out = np.zeros(row_width), np.zeros((1, len(means)))
         outs = np.split(self._out[0], len(bases))
         self._calls = [
             (*layout.plan, self._row, *_scratch(layout), mean, out)

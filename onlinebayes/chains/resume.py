@@ -29,6 +29,14 @@ class ChainState(NamedTuple):
     def progress(self) -> tuple[int, int, int]:
         return self.ensemble.progress if self.ensemble else (0, 0, 0)
 
+    @property
+    def current(self) -> Ensemble | None:
+        """The chains, if they are about the present rows and columns."""
+        if self.ensemble is None or self.ensemble.snapshot.n_rows != self.n_rows:
+            return None
+        pairs = zip(self.ensemble.snapshot.layouts, self.stream.layouts, strict=True)
+        return self.ensemble if all(then.terms == now.terms for then, now in pairs) else None
+
     def marked(self, marks: Marks) -> Marks:
         """Those marks, and one for now."""
         now = {self.n_rows: self.stream.rows.hash(self.n_rows)}

@@ -17,10 +17,15 @@ _OCTAVES = 48  # sum k covers the positions of k bits, so that 2^k rows can alwa
 
 @saved
 class HeldRows(NamedTuple):
-    """The first `held` rows of `buffer`. Appending writes past them, so older values stay valid."""
+    """`head`, then the first `filled` rows of `buffer`.
 
+    The head is a first batch or a loaded file's rows, taken as they are. Appending writes past
+    `filled`, so that older values stay valid.
+    """
+
+    head: Floats
     buffer: Floats
-    held: int
+    filled: int
     seen: int
     early_positions: Ints  # of the first rows held; the rest are the stream's latest
     dropped_hashes: Ints
@@ -28,43 +33,71 @@ class HeldRows(NamedTuple):
 
     @classmethod
     def empty(cls, width: int) -> "HeldRows":
-        return cls(
-            np.empty((0, width)), 0, 0, np.empty(0, np.int64), np.zeros(_OCTAVES, np.uint64), 0
-        )
+        none = np.empty((0, width))
+        return cls(none, none, 0, 0, np.empty(0, np.int64), np.zeros(_OCTAVES, np.uint64), 0)
+
+    @property
+    def held(self) -> int:
+        return len(self.head) + self.filled
 
     @property
     def values(self) -> Floats:
-        return self.buffer[: self.held]
+        """A copy, unless `merged`."""
+        if len(self.head) and self.filled:
+            return np.concatenate([self.head, self.buffer[: self.filled]])
+        return self.buffer[: self.filled] if self.filled else self.head
 
     @property
     def positions(self) -> Ints:
         """Each held row's place in the stream, from zero."""
-        latest = np.arange(self.seen - self.held + len(self.early_positions), self.seen)
-        return np.concatenate([self.early_positions, latest])
+        early = self.early_positions
+        latest = np.arange(self.seen - self.held + len(early), self.seen)
+        return np.concatenate([early, latest]) if len(early) else latest
+
+    def latest(self, count: int) -> Floats:
+        return (self.buffer[: self.filled] if count <= self.filled else self.values)[-count:]
 
     def appended(self, rows: Floats) -> "HeldRows":
-        buffer, held, seen, early, hashes, until = self
-        end = held + len(rows)
+        """`rows` may be kept, so they must not change afterwards."""
+        head, buffer, filled, seen, early, hashes, until = self
+        if not filled and not len(head):
+            return HeldRows(rows, buffer, 0, seen + len(rows), early, hashes, until)
+        end = filled + len(rows)
         if end > len(buffer):
-            buffer = np.empty((max(end, 2 * held, 64), buffer.shape[1]))
-            buffer[:held] = self.values
-        buffer[held:end] = rows
-        return HeldRows(buffer, end, seen + len(rows), early, hashes, until)
+            buffer = np.empty((max(end, 2 * filled, 64), buffer.shape[1]))
+            buffer[:filled] = self.buffer[:filled]
+        buffer[filled:end] = rows
+        return HeldRows(head, buffer, end, seen + len(rows), early, hashes, until)
+
+    def merged(self) -> "HeldRows":
+        """With the rows in one piece."""
+        if not (len(self.head) and self.filled):
+            return self
+        buffer = np.empty((2 * self.held, self.head.shape[1]))
+        np.concatenate([self.head, self.buffer[: self.filled]], out=buffer[: self.held])
+        return self._replace(head=self.head[:0].copy(), buffer=buffer, filled=self.held)
 
     def keeping(self, keep: Bools) -> "HeldRows":
         """Without the other rows, of which only the hash remains."""
         if keep.all():
             return self
-        positions = self.positions
-        dropped = np.flatnonzero(~keep)
-        hashes = self._hashes(positions, dropped)
-        until = max(self.dropped_until, int(positions[dropped[-1]]) + 1)
-        values = self.values[keep]
-        return HeldRows(values, len(values), self.seen, positions[keep], hashes, until)
+        whole, positions, dropped = self.merged(), self.positions, np.flatnonzero(~keep)
+        return whole._holding(whole.values[keep])._replace(
+            early_positions=positions[keep],
+            dropped_hashes=whole._hashes(positions, dropped),
+            dropped_until=max(self.dropped_until, int(positions[dropped[-1]]) + 1),
+        )
+
+    def widened(self, width: int) -> "HeldRows":
+        """With zeros in some more slots."""
+        return self._holding(np.pad(self.values, ((0, 0), (0, width - self.head.shape[1]))))
 
     def trimmed(self) -> "HeldRows":
         """Without the buffer's spare room."""
-        return self._replace(buffer=self.values)
+        return self._holding(self.values)
+
+    def _holding(self, values: Floats) -> "HeldRows":
+        return self._replace(head=values, buffer=values[:0].copy(), filled=0)
 
     def can_hash(self, count: int) -> bool:
         """Whether the hash of the stream's first `count` rows is still known."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,17 +30,23 @@ class Stream(NamedTuple):
     levels: int = -1  # a lone row need not grow the layouts while the encoder has this many
 
 
+@dataclass
 class Keeper:
-    """Applies one model's rules to a stream. With `accumulate`, rows go into statistics."""
+    """Applies one model's rules to a stream. With `accumulate`, rows go into statistics.
 
-    def __init__(self, encoder: Encoder, window: float | None, accumulate: Accumulate | None):
-        self._encoder, self._accumulate = encoder, accumulate
-        self.window = window
-        self.drops_rows = window is not None or accumulate is not None
-        self.timed = window is not None and "time" in encoder.extras
+    Statistics have a method `extended(layouts)`, for `widened`.
+    """
+
+    encoder: Encoder
+    window: float | None
+    accumulate: Accumulate | None
+
+    def __post_init__(self) -> None:
+        self.drops_rows = self.window is not None or self.accumulate is not None
+        self.timed = self.window is not None and "time" in self.encoder.extras
 
     def start(self, eliminate: bool) -> Stream:
-        encoder = self._encoder
+        encoder = self.encoder
         places = range(len(encoder.formulas))
         layouts = tuple(Layout.start(encoder, place, eliminate) for place in places)
         return Stream(HeldRows.empty(encoder.width), layouts)
@@ -48,12 +55,12 @@ class Keeper:
         """At an amortised cost proportional to the new rows."""
         held, layouts, statistics, latest, trim_at, levels = stream
         if self.timed:
-            times = rows[:, self._encoder.extra_slot("time")]
+            times = rows[:, self.encoder.extra_slot("time")]
             latest = max(latest, float(times[0] if len(rows) == 1 else times.max()))
         held = held.appended(rows)
         stream = Stream(held, layouts, statistics, latest, trim_at, levels)
-        if self._accumulate is not None:
-            return self._summarised(stream, self._accumulate)
+        if self.accumulate is not None:
+            return self._summarised(stream, self.accumulate)
         if self.window is not None and held.held >= trim_at:
             return self.settled(stream)
         return stream if len(rows) == 1 and levels == self._levels() else self._laid_out(stream)
@@ -61,33 +68,43 @@ class Keeper:
     def settled(self, stream: Stream) -> Stream:
         """With the layouts up to date, and no row outside the window."""
         stream = self._laid_out(stream)
+        rows = stream.rows.merged()
         if self.window is None:
-            return stream
-        rows = stream.rows
+            return stream._replace(rows=rows)
         if self.timed:
             edge = stream.latest - self.window
             rounding = min(1e-15 * abs(edge), self.window / 2)  # a row one window old is out
-            keep = rows.values[:, self._encoder.extra_slot("time")] > edge + rounding
+            keep = rows.values[:, self.encoder.extra_slot("time")] > edge + rounding
         else:
             keep = np.arange(rows.held) >= rows.held - self.window
         rows = rows.keeping(keep)
         return stream._replace(rows=rows, trim_at=max(2 * rows.held, _FEWEST_TRIMMED))
 
+    def widened(self, stream: Stream, encoder: Encoder) -> Stream:
+        """For formulas with more numeric columns, which were zero in every row so far."""
+        stream = self.settled(stream)
+        layouts = tuple(each.extended(encoder, place) for place, each in enumerate(stream.layouts))
+        for layout in layouts:
+            layout.check_limits()
+        rows = stream.rows.widened(encoder.width)
+        statistics = stream.statistics and stream.statistics.extended(layouts)
+        return stream._replace(rows=rows, layouts=layouts, statistics=statistics, levels=-1)
+
     def statistics(self, stream: Stream) -> Any:
         """Of every row, those held back included. None if the model keeps rows instead."""
-        if self._accumulate is None or not stream.rows.held:
+        if self.accumulate is None or not stream.rows.held:
             return stream.statistics
         layouts = stream.layouts
-        return self._accumulate(stream.statistics, layouts, layouts, stream.rows.values)
+        return self.accumulate(stream.statistics, layouts, layouts, stream.rows.values)
 
     def _levels(self) -> int:
-        return sum(map(len, self._encoder.levels.values()))
+        return sum(map(len, self.encoder.levels.values()))
 
     def _laid_out(self, stream: Stream) -> Stream:
         waiting = stream.rows.seen - stream.layouts[0].n_seen
         if not waiting:
             return stream
-        layouts = tuple(layout.grow(stream.rows.values[-waiting:]) for layout in stream.layouts)
+        layouts = tuple(layout.grow(stream.rows.latest(waiting)) for layout in stream.layouts)
         levels = -1 if any(map(_knots_could_pass_the_limit, layouts)) else self._levels()
         return stream._replace(layouts=layouts, levels=levels)
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from onlinebayes.errors import CheckpointError
 
 PathLike = str | os.PathLike[str]
+Piece = bytes | memoryview
 
 
 def read(path: PathLike, missing_ok: bool = False) -> bytes:
@@ -23,20 +24,20 @@ def read(path: PathLike, missing_ok: bool = False) -> bytes:
         return b"" if missing_ok and not target.exists() else target.read_bytes()
 
 
-def write(path: PathLike, data: bytes) -> None:
+def write(path: PathLike, *pieces: Piece) -> None:
     """Replace the file at exactly `path`, durably. On any failure the old file stays."""
     with _reported("write", path):
         target = _target(path)
         claimed_before = _beside(target, "lock").exists()
     if claimed_before:
         with claim(path) as replace:
-            replace(data)
+            replace(*pieces)
     else:
-        _replace(target, data)
+        _replace(target, *pieces)
 
 
 @contextlib.contextmanager
-def claim(path: PathLike) -> Iterator[Callable[[bytes], None]]:
+def claim(path: PathLike) -> Iterator[Callable[..., None]]:
     """Be the only writer of `path` for a while. Yields the function that writes it."""
     with contextlib.ExitStack() as stack:
         with _reported("write", path):
@@ -50,14 +51,14 @@ def claim(path: PathLike) -> Iterator[Callable[[bytes], None]]:
         yield functools.partial(_replace, target)
 
 
-def _replace(target: Path, data: bytes) -> None:
+def _replace(target: Path, *pieces: Piece) -> None:
     temporary = _beside(target, "tmp")
     with _reported("write", target), _locked(temporary, wait=True) as descriptor:
         os.ftruncate(descriptor, 0)
         with contextlib.suppress(FileNotFoundError):
             os.fchmod(descriptor, stat.S_IMODE(target.stat().st_mode) | stat.S_IWUSR)
         with open(descriptor, "wb", closefd=False) as stream:
-            stream.write(data)
+            stream.writelines(pieces)
         os.fsync(descriptor)
         os.replace(temporary, target)
         folder = os.open(target.parent, os.O_RDONLY)

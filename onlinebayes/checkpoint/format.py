@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from onlinebayes.checkpoint.atomic import Piece
 from onlinebayes.checkpoint.tree import DTYPES, flatten, restore
 from onlinebayes.errors import CheckpointError
 
@@ -25,6 +26,11 @@ _NPY_PREFIX = struct.Struct("<8xH")  # of an .npy file: the length of its own he
 
 def dumps(tree: Any) -> bytes:
     """Equal trees give equal bytes."""
+    return b"".join(pieces(tree))
+
+
+def pieces(tree: Any) -> list[Piece]:
+    """The same in pieces, which share memory with the tree's arrays: write them at once."""
     pools: dict[str, list[np.ndarray]] = {}
     header = {"format": "onlinebayes", "version": VERSION, "tree": flatten(tree, pools)}
     return pack(json.dumps(header, separators=(",", ":")).encode(), pools)
@@ -51,16 +57,29 @@ def loads(data: bytes) -> Any:
         raise CheckpointError(f"The file is not a valid saved model ({error!r:.200}).") from error
 
 
-def pack(header: bytes, pools: dict[str, list[np.ndarray]]) -> bytes:
+def pack(header: bytes, pools: dict[str, list[np.ndarray]]) -> list[Piece]:
     """Build the archive and seal it."""
-    stream = io.BytesIO()
-    with zipfile.ZipFile(stream, "w") as archive:
+    sink: Any = _Sink()
+    with zipfile.ZipFile(sink, "w") as archive:
         for name, arrays in {"header": [np.frombuffer(header, np.uint8)], **pools}.items():
             _write_member(archive, name, arrays)
         archive.comment = bytes(_DIGEST_LENGTH)
-    with stream.getbuffer() as view:
-        view[-_DIGEST_LENGTH:] = _digest(view)
-    return stream.getvalue()
+    body = sink.pieces[:-1]  # the comment is the last thing written
+    return [*body, _digest(body)]
+
+
+class _Sink:
+    """A file that copies nothing."""
+
+    def __init__(self) -> None:
+        self.pieces: list[Piece] = []
+
+    def write(self, piece: Piece) -> int:
+        self.pieces.append(piece)
+        return memoryview(piece).nbytes
+
+    def flush(self) -> None:
+        pass
 
 
 def _write_member(archive: zipfile.ZipFile, name: str, arrays: list[np.ndarray]) -> None:
@@ -72,12 +91,15 @@ def _write_member(archive: zipfile.ZipFile, name: str, arrays: list[np.ndarray])
             member.write(array.astype(dtype, copy=False).data)
 
 
-def _digest(data: bytes | memoryview) -> bytes:
-    return hashlib.sha256(memoryview(data)[:-_DIGEST_LENGTH]).hexdigest().encode()
+def _digest(body: list[Piece]) -> bytes:
+    digest = hashlib.sha256()
+    for piece in body:
+        digest.update(piece)
+    return digest.hexdigest().encode()
 
 
 def _check_digest(data: bytes) -> None:
-    if data[-_DIGEST_LENGTH:] == _digest(data):
+    if data[-_DIGEST_LENGTH:] == _digest([memoryview(data)[:-_DIGEST_LENGTH]]):
         return
     if b"onlinebayes" not in data[:512]:
         raise CheckpointError("This is not a saved onlinebayes model, or its start is damaged.")

@@ -5,16 +5,16 @@ through `_posterior()`, and forecasts through `_forecast()`, with `_lock` held.
 """
 
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from onlinebayes.chains.draws import join_records
+from onlinebayes.chains.ensemble import Ensemble
 from onlinebayes.chains.fit import Fit
-from onlinebayes.chains.forecast import Forecast, predictor
+from onlinebayes.chains.forecast import Forecast, group_draws, predictor
 from onlinebayes.design.basis import Basis
-from onlinebayes.design.contrasts import spell
 from onlinebayes.errors import OptionError, warn
 from onlinebayes.models.sampling import SampledModel
 from onlinebayes.numerics.arrays import Floats
@@ -25,6 +25,8 @@ from onlinebayes.posterior.predictor import draw_rows
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
+
+Found = TypeVar("Found")
 
 
 class ChainModel(SampledModel):
@@ -77,15 +79,9 @@ class ChainModel(SampledModel):
 
     def to_arviz(self) -> "xr.Dataset":
         """The draws, with a variable for each row of `summary()`."""
-        import xarray as xr
-
         with self._lock, one_blas_thread():
             fit = self._posterior()
-            values = np.moveaxis(fit.parameters, 2, 0).copy()
-        coordinates = {"chain": np.arange(values.shape[1]), "draw": np.arange(values.shape[2])}
-        names = [name + "_" * (name in coordinates) for name in map(spell, fit.names)]
-        variables = {n: (("chain", "draw"), v) for n, v in zip(names, values, strict=True)}
-        return xr.Dataset(variables, coordinates)
+            return tables.draws_dataset(fit.parameters, fit.names)
 
     def plot_traces(self) -> Any:
         """A figure of each parameter's draws, with a line for each chain."""
@@ -106,33 +102,53 @@ class ChainModel(SampledModel):
         import pandas as pd
 
         tables.tails(level)
+        index, found = batch.index if isinstance(batch, pd.DataFrame) else None, {}
         with self._lock, one_blas_thread():
-            parts = self._linear_predictors(self._posterior(), batch, term, level)
-        index = batch.index if isinstance(batch, pd.DataFrame) else None
-        found = {output: tables.table(rows, index) for output, rows in parts.items()}
-        if self._outputs is None:
-            return found[0]
-        labels = [self._outputs[output] for output in found]
-        return pd.concat(found.values(), keys=labels, names=[self._output_name])
+            fit = self._posterior()
+            bases = fit.data.bases
+            terms = _in_each(bases, lambda basis: None if term is None else basis.term_name(term))
+            needed = [v for f, name in terms.items() if name for v in bases[f].terms[name]]
+            rows = self._encoder.read_features(batch, None if term is None else needed)
+            for output, formula, gamma in self._each_output(bases, fit.state, fit.draws):
+                if formula in terms:
+                    basis, scale = bases[formula], self._level_scale(bases, formula)
+                    values = predictor(basis, gamma, scale, terms[formula]).summarise(rows, level)
+                    if term is None:
+                        values[:, [0, 2, 3]] += basis.layout.offset(rows)[:, None]
+                    found[output] = tables.table(values, index)
+        return self._stacked(found)
 
-    def _linear_predictors(
-        self, fit: Fit, batch: Any, term: str | None, level: float
-    ) -> dict[int, Floats]:
-        """`tables.COLUMNS` for each output that has the term."""
-        bases, found = fit.data.bases, {}
-        terms = _term_names(bases, term)
-        needed = [v for f, name in terms.items() if name for v in bases[f].terms[name]]
-        rows = self._encoder.read_features(batch, None if term is None else needed)
-        gammas = self._coefficients(bases, fit.state, fit.draws.reshape(-1, fit.draws.shape[2]))
-        for output, gamma in enumerate(gammas):
-            if (formula := output % len(bases)) in terms:
-                basis, scale = bases[formula], self._level_scale(bases, formula)
-                found[output] = predictor(basis, gamma, scale, terms[formula]).summarise(
-                    rows, level
-                )
-                if term is None:
-                    found[output][:, [0, 2, 3]] += basis.layout.offset(rows)[:, None]
-        return found
+    def group_effects(self, term: str | None = None, level: float = 0.95) -> "pd.DataFrame":
+        """Each group's effect; with slopes, the effect's name is an index level too.
+
+        `term`, such as `"(1 | g)"` or just `"g"`, is needed if there are several group terms.
+        """
+        tables.tails(level)
+        with self._lock, one_blas_thread():
+            fit, found = self._posterior(), {}
+            bases = fit.data.bases
+            positions = _in_each(bases, lambda basis: basis.group_position(term))
+            for output, formula, gamma in self._each_output(bases, fit.state, fit.draws):
+                if formula in positions:
+                    effects = group_draws(bases[formula], gamma, positions[formula])
+                    values = np.stack([draw_rows(each, level) for each in effects], axis=1)
+                    found[output] = tables.group_table(values, bases[formula], positions[formula])
+        return self._stacked(found)
+
+    def _each_output(
+        self, bases: list[Basis], state: Any, draws: Floats
+    ) -> Iterator[tuple[int, int, Floats]]:
+        """Its position, its formula's, and its draws of gamma."""
+        gammas = self._coefficients(bases, state, draws.reshape(-1, draws.shape[-1]))
+        return ((output, output % len(bases), gamma) for output, gamma in enumerate(gammas))
+
+    def _stacked(self, by_output: dict[int, "pd.DataFrame"]) -> "pd.DataFrame":
+        import pandas as pd
+
+        if self._outputs is None:
+            return by_output[0]
+        labels = [self._outputs[output] for output in by_output]
+        return pd.concat(by_output.values(), keys=labels, names=[self._output_name])
 
     def _posterior(self) -> Fit:
         """Draws that describe every row, made now if there are none. Warns if they are too few."""
@@ -148,32 +164,29 @@ class ChainModel(SampledModel):
         if self._is_past(self._due):
             with one_blas_thread():
                 ensemble = self._refreshed()
-                block, state = ensemble.draws(), ensemble.run.state
-                bases = ensemble.snapshot.bases(self._encoder)
-                draws = block.values.reshape(-1, block.values.shape[2])
-                predictors = [
-                    predictor(
-                        bases[at % len(bases)], gamma, self._level_scale(bases, at % len(bases))
-                    )
-                    for at, gamma in enumerate(self._coefficients(bases, state, draws))
-                ]
-                records = join_records(block.records) if block.records else None
-                self._latest_forecast = Forecast(bases, state, draws, records, predictors)
+                self._latest_forecast = self._forecast_from(ensemble)
                 self._due = self._lag(ensemble)
         return self._latest_forecast
 
+    def _forecast_from(self, ensemble: Ensemble) -> Forecast:
+        (values, by_chain), state = ensemble.draws(), ensemble.run.state
+        bases, draws = ensemble.snapshot.bases(self._encoder), values.reshape(-1, values.shape[2])
+        predictors = [
+            predictor(bases[formula], gamma, self._level_scale(bases, formula))
+            for _, formula, gamma in self._each_output(bases, state, draws)
+        ]
+        records = join_records(by_chain) if by_chain else None
+        return Forecast(bases, state, draws, records, predictors, self._encoder.width)
 
-def _term_names(bases: list[Basis], term: str | None) -> dict[int, str | None]:
-    """The term's name in each formula that has it."""
-    if term is None:
-        return dict.fromkeys(range(len(bases)))
-    found: dict[int, str | None] = {}
-    refusals = []
+
+def _in_each(bases: list[Basis], find: Callable[[Basis], Found]) -> dict[int, Found]:
+    """What is found in each formula that has it. If none has, the refusals are raised."""
+    found, refusals = {}, []
     for formula, basis in enumerate(bases):
         try:
-            found[formula] = basis.term_name(term)
+            found[formula] = find(basis)
         except OptionError as error:
             refusals.append(str(error))
     if not found:
-        raise OptionError(" Or: ".join(refusals))
+        raise OptionError(" Or: ".join(dict.fromkeys(refusals)))
     return found

@@ -4,6 +4,7 @@ import math
 import signal
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 from onlinebayes.chains import ensemble as ensembles
@@ -16,9 +17,9 @@ from onlinebayes.chains.sampler import Sampler
 from onlinebayes.chains.signals import held_signals
 from onlinebayes.chains.stream import Keeper
 from onlinebayes.checkpoint import atomic
-from onlinebayes.checkpoint.format import loads
+from onlinebayes.checkpoint.format import loads, pieces
 from onlinebayes.design.basis import Basis
-from onlinebayes.design.encoder import Extra
+from onlinebayes.design.encoder import Encoder, Extra
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.priors import check_names
 from onlinebayes.design.variables import Kind
@@ -150,7 +151,7 @@ class SampledModel(Model):
 
     def save(self, path: atomic.PathLike) -> None:
         with self._lock:
-            super().save(path)
+            atomic.write(path, *pieces(self._tree()))
             self._remember_data()
 
     def _absorb(self, state: ChainState | None, rows: Floats) -> ChainState:
@@ -164,20 +165,27 @@ class SampledModel(Model):
                 self._check_prior(self._describe(state).bases)
         return state
 
+    def _extend(self, formula: Any, texts: Sequence[str]) -> None:
+        with self._lock:
+            super()._extend(formula, texts)
+            self._keeper = replace(self._keeper, encoder=self._encoder)
+            self._forget()
+
+    def _widen(self, state: ChainState, encoder: Encoder) -> ChainState:
+        """The chains stay as they are, and forecasts ignore the new columns until a refresh."""
+        return state._replace(stream=self._keeper.widened(state.stream, encoder))
+
     def _describe(self, state: ChainState) -> Data:
         stream = self._keeper.settled(state.stream)
         rows, layouts = stream.rows.values, stream.layouts
         statistics = self._keeper.statistics(stream)
-        snapshot = state.ensemble.snapshot if state.ensemble else None
-        if snapshot is None or snapshot.n_rows != state.n_rows:
-            if statistics is None:
-                grams = ensembles.grams(
-                    layouts, rows, None if self._keeper.drops_rows else snapshot
-                )
-            else:
-                grams = self._grams(statistics, layouts)
-            positions, vocabulary = stream.rows.positions, self._encoder.vocabulary()
-            snapshot = Snapshot(state.n_rows, stream.latest, positions, layouts, grams, vocabulary)
+        if current := state.current:
+            snapshot = current.snapshot
+        elif statistics is None:
+            earlier = None if self._keeper.drops_rows else state.ensemble
+            snapshot = Snapshot.of(stream, ensembles.grams(layouts, rows, earlier), self._encoder)
+        else:
+            snapshot = Snapshot.of(stream, self._grams(statistics, layouts), self._encoder)
         bases = snapshot.bases(self._encoder)
         return Data(rows, snapshot.positions, layouts, bases, statistics, self._seed, snapshot)
 
@@ -197,9 +205,7 @@ class SampledModel(Model):
         (data, sampler), old = self._present(), self._state.ensemble
         if old is None:
             return ensembles.started(sampler, data, self._chains)
-        if old.snapshot.n_rows == self.n_rows:
-            return old
-        return ensembles.carried(old, sampler, data, self._encoder)
+        return self._state.current or ensembles.carried(old, sampler, data, self._encoder)
 
     def _run(self, request: Request, save: Callable[[], None] | None = None) -> None:
         def begin() -> tuple[Sampler[Any], Run]:
@@ -221,7 +227,7 @@ class SampledModel(Model):
                 self._resume(theirs)
             self._skipped = None
             self._state = self._state._replace(marks=self._state.marked(self._state.marks))
-            self._run(request, lambda: write(self.to_bytes()))
+            self._run(request, lambda: write(*pieces(self._tree())))
         return True
 
     def _read_checkpoint(self, path: atomic.PathLike) -> Any:
@@ -252,8 +258,8 @@ class SampledModel(Model):
             self._run(self._skipped[1])
 
     def _has_draws(self) -> bool:
-        ensemble = self._state and self._state.ensemble
-        return bool(ensemble and ensemble.snapshot.n_rows == self.n_rows and ensemble.run.shown)
+        current = self._state and self._state.current
+        return bool(current and current.run.shown)
 
     def _judged(self) -> Fit:
         (data, sampler), run = self._present(), self._state.ensemble.run

@@ -81,6 +81,8 @@ def test_a_smooth_and_a_group_effect_find_their_shapes(case):
     effects = model.linear_predictor({"site": [f"s{n}" for n in site]}, term="(1 | site)")
     assert np.corrcoef(curve, np.sin(6 * z))[0, 1] > 0.8
     assert np.corrcoef(effects["mean"][:10], np.cos(2 * site))[0, 1] > 0.7
+    listed = model.group_effects("site")["mean"].to_numpy()
+    np.testing.assert_allclose(listed, effects["mean"], atol=1e-8)
     assert case.key("sd(1|site)") in model.summary().index
 
 

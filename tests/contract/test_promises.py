@@ -57,6 +57,18 @@ def test_promise_2_an_unseen_level_is_the_average_one_until_it_is_learned(case):
     assert case.key("g[T.d]") in advanced(model.update(later)).summary().index
 
 
+@each(lambda case: "rich" not in case.name and case.model != "NegativeBinomialMCMC")
+def test_promise_2_a_column_that_comes_late_was_zero_before(case):
+    rows = table().assign(late=lambda rows: rows.x**2 * (rows.index >= 100))
+    model, whole = case.with_terms("x + g").update(rows[:100]), case.with_terms("x + g + late")
+    model.predict(rows)
+    model._extend(whole.formula, np.atleast_1d(whole.formula).tolist())
+    for row in rows[100:].to_dict("records"):
+        assert np.isfinite(model.predict(row)).all()
+        model.update(row)
+    assert_close(whole.update(rows), ob.from_bytes(model.to_bytes()), rows)
+
+
 @each_case
 def test_promise_3_units_do_not_matter(case):
     rows = table()

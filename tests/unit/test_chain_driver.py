@@ -266,7 +266,7 @@ def test_promise_8_a_window_holds_its_rows_and_no_others(time):
             model.predict(row)
     inside = rows[-20:] if time is None else rows[rows.t > rows.t.max() - 20]
     held = ob.from_bytes(model.to_bytes())._state.stream.rows
-    assert np.array_equal(held.buffer[:, model._encoder.response_slot()], inside.y)
+    assert np.array_equal(held.values[:, model._encoder.response_slot()], inside.y)
     assert np.array_equal(held.positions, inside.index) and model.n_rows == 1500
 
 
@@ -287,6 +287,22 @@ def test_a_leap_in_event_time_refreshes_forecasts():
     model.predict(rows)
     model = ob.from_bytes(model.to_bytes()).update({"y": 9.0, "ts": pd.Timestamp("2021")})
     assert model.predict(rows)[0] == pytest.approx(9, abs=0.01)
+
+
+@pytest.mark.parametrize("window", [None, 250])
+def test_a_column_that_comes_late_was_zero_before(window):
+    rows = table().assign(late=lambda rows: rows.x**2 * (rows.index >= 200))
+    model = Toy(window=window).update(rows[:200]).sample(50)
+    before = model.predict(rows)
+    model._extend("y ~ x + g + late", ["y ~ x + g + late"])
+    model = ob.from_bytes(model.to_bytes())
+    assert model.predict(rows.iloc[0].to_dict()) == pytest.approx(before[0])
+    with pytest.warns(ob.FitWarning, match="identify late"):
+        model.summary()
+    whole = Toy("y ~ x + g + late", window=window).update(rows)
+    np.testing.assert_allclose(
+        model.update(rows[200:])._present()[1].mean, whole._present()[1].mean, atol=1e-8
+    )
 
 
 def test_promise_10_one_level_too_many_is_refused_on_the_row_path():

@@ -51,7 +51,7 @@ def exact(value):
 def sealed(tree, version=VERSION):
     """A file with a sound digest around any header."""
     header = json.dumps({"format": "onlinebayes", "version": version, "tree": tree})
-    return pack(header.encode(), {"float64": [np.arange(6.0)]})
+    return b"".join(pack(header.encode(), {"float64": [np.arange(6.0)]}))
 
 
 any_array = arrays.arrays(
@@ -157,7 +157,7 @@ def test_promise_7_unknown_classes_and_versions_are_named():
     with pytest.raises(CheckpointError, match="version 99"):
         loads(sealed(None, version=99))
     with pytest.raises(CheckpointError, match="not a valid"):
-        loads(pack(b"[" * 100_000, {}))
+        loads(b"".join(pack(b"[" * 100_000, {})))
 
 
 def assert_loads_or_is_refused(data):
