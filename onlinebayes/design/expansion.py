@@ -5,11 +5,13 @@ numbers that it points into. Every design row has the same count of entries: one
 or four for a spline.
 """
 
+from typing import Any
+
 import numpy as np
 
 from onlinebayes.design.terms import MAX_ORDER
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.jit import inline, kernel
+from onlinebayes.numerics.jit import inline, kernel, leaf
 
 # The columns of a plan. The numbers start with each slot's origin. At TABLE stand a spline's
 # period (or zero), its edges, and for each piece its inverse width and 16 powers.
@@ -19,53 +21,62 @@ NUMERICS = STRIDES + MAX_ORDER
 PLAN_WIDTH = NUMERICS + MAX_ORDER
 
 
-@inline
-def expand_row(plan: Ints, numbers: Floats, row: Floats, index: Ints, value: Floats) -> None:
-    entry = 0
+unsigned = np.uint64
+"""An index of this type skips the check for counting from the end."""
+
+TILE = 64
+"""Kernels expand this many rows at a time: few enough to stay in cache."""
+
+
+@leaf
+def expand(plan: Ints, numbers: Floats, rows: Floats, index: Ints, value: Floats) -> None:
+    """Write the first `len(rows)` rows of `index` and `value`, one block at a time."""
+    entry = unsigned(0)
     for block in range(plan.shape[0]):
-        start = plan[block, START]
+        for i in range(len(rows)):
+            index[i, entry], value[i, entry] = plan[block, START], 1.0
         for j in range(plan[block, N_FACTORS]):
-            start += int(row[plan[block, FACTORS + j]]) * plan[block, STRIDES + j]
+            slot, stride = unsigned(plan[block, FACTORS + j]), plan[block, STRIDES + j]
+            for i in range(len(rows)):
+                index[i, entry] += int(rows[i, slot]) * stride
         if plan[block, N_PIECES]:
-            x = row[plan[block, NUMERICS]]
-            first = _spline(numbers, plan[block, TABLE], plan[block, N_PIECES], x, value, entry)
-            width = plan[block, WIDTH]
-            for j in range(4):
-                index[entry + j] = start + (first + j if first + j < width else first + j - width)
-            entry += 4
-        else:
-            product = 1.0
-            for j in range(plan[block, N_NUMERICS]):
-                slot = plan[block, NUMERICS + j]
-                product *= row[slot] - numbers[slot]
-            index[entry], value[entry] = start, product
-            entry += 1
+            _expand_spline(plan[block], numbers[plan[block, TABLE] :], rows, index, value, entry)
+            entry += unsigned(4)
+            continue
+        for j in range(plan[block, N_NUMERICS]):
+            slot = unsigned(plan[block, NUMERICS + j])
+            origin = numbers[slot]
+            for i in range(len(rows)):
+                value[i, entry] *= rows[i, slot] - origin
+        entry += unsigned(1)
 
 
 @inline
-def _spline(numbers: Floats, at: int, n_pieces: int, x: float, value: Floats, entry: int) -> int:
-    """Write the four values that are not zero, and return the first one's position."""
-    period, edges = numbers[at], at + 1
-    if period:
-        x = min(max(x - period * np.floor(x / period), 0.0), period * (1 - 2e-16))
-    x = min(max(x, numbers[edges]), numbers[edges + n_pieces])
-    piece, remaining = 0, n_pieces
-    while remaining > 1:  # a search with no branch to mispredict
-        half = remaining >> 1
-        piece += half * (numbers[np.uint64(edges + piece + half)] <= x)
-        remaining -= half
-    powers = numbers[edges + n_pieces + 1 + 17 * piece :]
-    u = (x - numbers[edges + piece]) * powers[0]
-    for j in range(4):
-        cubic = powers[9 + j] + u * powers[13 + j]
-        value[entry + j] = powers[1 + j] + u * (powers[5 + j] + u * cubic)
-    return min(max(piece - 1, 0), n_pieces - 3)
+def _expand_spline(
+    block: Ints, table: Floats, rows: Floats, index: Ints, value: Floats, entry: Any
+) -> None:
+    slot, n_pieces, width = unsigned(block[NUMERICS]), block[N_PIECES], block[WIDTH]
+    period, edges, inner = table[0], table[1:], table[2 : n_pieces + 1]
+    lowest, highest = edges[0], edges[n_pieces]
+    for i in range(len(rows)):
+        x = rows[i, slot]
+        if period:
+            x = min(max(x - period * np.floor(x / period), 0.0), period * (1 - 2e-16))
+        x, piece = min(max(x, lowest), highest), 0
+        for j in range(len(inner)):  # counting beats a search, whose branches cannot be foreseen
+            piece += inner[j] <= x
+        powers, start = table[unsigned(n_pieces + 2 + 17 * piece) :], index[i, entry]
+        u, first = (x - edges[unsigned(piece)]) * powers[0], min(max(piece - 1, 0), n_pieces - 3)
+        for j in range(4):
+            cubic, column = powers[9 + j] + u * powers[13 + j], first + j
+            value[i, entry + unsigned(j)] = powers[1 + j] + u * (powers[5 + j] + u * cubic)
+            index[i, entry + unsigned(j)] = start + column - width * (column >= width)
 
 
 @kernel
 def expand_rows(plan: Ints, numbers: Floats, rows: Floats, index: Ints, value: Floats) -> None:
-    for i in range(rows.shape[0]):
-        expand_row(plan, numbers, rows[i], index[i], value[i])
+    for start in range(0, len(rows), TILE):
+        expand(plan, numbers, rows[start : start + TILE], index[start:], value[start:])
 
 
 @kernel
@@ -73,7 +84,7 @@ def evaluate_row(
     plan: Ints, numbers: Floats, row: Floats, index: Ints, value: Floats, theta: Floats, out: Floats
 ) -> None:
     """`out` = one design row times `theta`, of shape (stored columns, outputs)."""
-    expand_row(plan, numbers, row, index, value)
+    expand(plan, numbers, row.reshape(1, -1), index.reshape(1, -1), value.reshape(1, -1))
     for k in range(theta.shape[1]):
         total = 0.0
         for a in range(len(index)):

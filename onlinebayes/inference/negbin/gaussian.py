@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.design.expansion import expand_row
+from onlinebayes.design.expansion import TILE, expand, unsigned
 from onlinebayes.design.layout import Layout
 from onlinebayes.inference.negbin import rows as coded
 from onlinebayes.inference.negbin.statistics import CONSTANT, Statistics
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.jit import kernel
+from onlinebayes.numerics.jit import inline, kernel
 from onlinebayes.numerics.threads import ordered_map
 from onlinebayes.records import saved
 
@@ -146,21 +146,35 @@ def _points(
     ms: Floats,
     vs: Floats,
 ) -> None:
-    p, d, n_entries = dense.shape[1], roles[coded.N_EFFECTS], roles[coded.N_ENTRIES]
-    index, value, effects = np.empty(n_entries, np.uint16), np.empty(n_entries), np.empty(d)
-    for i in range(rows.shape[0]):
-        expand_row(plan, numbers, rows[i], index, value)
-        group, m = coded.read_extras(numbers, roles, rows[i], effects)
-        group, half = min(group, groups.shape[0] - 1), 0.0
-        for a in range(n_entries):
-            inner = 0.5 * value[a] * dense[index[a], index[a]]
-            for b in range(a):
-                inner += value[b] * dense[index[a], index[b]]
-            for j in range(d):
-                inner += effects[j] * groups[group, j, index[a]]
-            m, half = m + value[a] * dense[p, index[a]], half + value[a] * inner
-        for j in range(d):
-            m += effects[j] * groups[group, j, p + d]
-            for k in range(d):
-                half += 0.5 * effects[j] * effects[k] * groups[group, j, p + k]
-        ms[i], vs[i] = m, max(2 * half, 0.0)
+    shape = TILE, roles[coded.N_ENTRIES]
+    index, value = np.empty(shape, np.uint16), np.empty(shape)
+    effects = np.empty(roles[coded.N_EFFECTS])
+    for start in range(0, len(rows), TILE):
+        tile = rows[start : start + TILE]
+        expand(plan, numbers, tile, index, value)
+        for i in range(len(tile)):
+            group, offset = coded.read_extras(numbers, roles, tile[i], effects)
+            own = groups[unsigned(min(group, len(groups) - 1))]
+            m, v = _moments(index[i], value[i], effects, dense, own)
+            ms[unsigned(start + i)], vs[unsigned(start + i)] = m + offset, v
+
+
+@inline
+def _moments(
+    index: Ints, value: Floats, effects: Floats, dense: Floats, own: Floats
+) -> tuple[float, float]:
+    p, d = unsigned(dense.shape[1]), unsigned(len(effects))
+    m = half = 0.0
+    for a in range(len(index)):
+        line = dense[index[a]]
+        inner = 0.5 * value[a] * line[index[a]]
+        for b in range(a):
+            inner += value[b] * line[index[b]]
+        m, half = m + value[a] * dense[p, index[a]], half + value[a] * inner
+    for j in range(d):
+        m += effects[j] * own[j, p + d]
+        for a in range(len(index)):
+            half += effects[j] * value[a] * own[j, index[a]]
+        for k in range(d):
+            half += 0.5 * effects[j] * effects[k] * own[j, p + k]
+    return m, max(2 * half, 0.0)

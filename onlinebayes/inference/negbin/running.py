@@ -23,25 +23,25 @@ def _project(
     plan: Ints,
     numbers: Floats,
     roles: Ints,
-    row: Floats,
+    rows: Floats,
     dense: Floats,
     groups: Floats,
     index: Ints,
     work: Floats,
 ) -> tuple[int, float, float, float, float]:
-    """A row's group and offset, its mean, and its variance from theta and from its group.
+    """A single row's group and offset, its mean, and its variance from theta and from its group.
 
     Leaves in `work`: the design row net of its group, c; Sigma c; the group covariates z; and V z.
     """
     p, d = dense.shape[1], roles[coded.N_EFFECTS]
     net, spread, effects, pull = work[0], work[1], work[2], work[3]
-    expansion.expand_row(plan, numbers, row, index, spread)
-    group, offset = coded.read_extras(numbers, roles, row, effects)
+    expansion.expand(plan, numbers, rows, index, work[1:])
+    group, offset = coded.read_extras(numbers, roles, rows[0], effects)
     group, m, v, own = min(group, groups.shape[0] - 1), offset, 0.0, 0.0
     for k in range(p):
         net[k] = 0.0
-    for a in range(len(index)):
-        net[index[a]] = spread[a]
+    for a in range(index.shape[1]):
+        net[index[0, a]] = spread[a]
     for j in range(d):
         m += effects[j] * groups[group, j, p + d]
         for k in range(p):
@@ -98,11 +98,11 @@ def learn(
         ahead = (_clock(roles, rows[i], dials[SEEN] + count + i) - dials[ANCHOR]) * dials[RATE]
         if ahead > _MOST_HALF_LIVES or not _knows_levels(dials, rows[i]):
             return False
-    index, work = np.empty(roles[coded.N_ENTRIES], np.uint16), np.empty((4, p + d))
+    index, work = np.empty((1, roles[coded.N_ENTRIES]), np.uint16), np.empty((4, p + d))
     net, spread, pull, kappa = work[0], work[1], work[3], dials[KAPPA]
     for i in range(len(rows)):
-        row = rows[i]
-        group, offset, m, v, own = _project(plan, numbers, roles, row, dense, groups, index, work)
+        row, one = rows[i], rows[i : i + 1]
+        group, offset, m, v, own = _project(plan, numbers, roles, one, dense, groups, index, work)
         y = row[roles[coded.RESPONSE]]
         weight = row[roles[coded.WEIGHT]] if roles[coded.WEIGHT] >= 0 else 1.0
         if dials[RATE]:
@@ -162,9 +162,9 @@ def forecast_row(
     row: Floats,
 ) -> tuple[float, float, float]:
     """The point forecast, and the mean and variance of eta. Every stored level must be known."""
-    index = np.empty(roles[coded.N_ENTRIES], np.uint16)
+    index = np.empty((1, roles[coded.N_ENTRIES]), np.uint16)
     work = np.empty((4, dense.shape[1] + roles[coded.N_EFFECTS]))
-    _, offset, m, v, own = _project(plan, numbers, roles, row[0], dense, groups, index, work)
+    _, offset, m, v, own = _project(plan, numbers, roles, row, dense, groups, index, work)
     v *= inflation(dials)
     m, point = temper(m, v, own, dials[TOP] + offset)
     return point, m, v + own

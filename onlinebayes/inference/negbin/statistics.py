@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onlinebayes.design.expansion import expand_row
+from onlinebayes.design.expansion import TILE, expand, unsigned
 from onlinebayes.design.layout import Layout
 from onlinebayes.inference.negbin import histograms as bins
 from onlinebayes.inference.negbin import rows as coded
@@ -174,37 +174,57 @@ def _accumulate(
     scalars: Floats,
     histograms: Floats,
 ) -> None:
-    p, d, n_entries = dense.shape[0], roles[coded.N_EFFECTS], roles[coded.N_ENTRIES]
-    index, value, effects = np.empty(n_entries, np.uint16), np.empty(n_entries), np.empty(d)
-    work = np.empty((4, LANES))
-    z, w, constant, slack = work[0], work[1], work[2], work[3]
-    for i in range(rows.shape[0]):
-        weight, m, v, y = weights[i], ms[i], vs[i], rows[i, roles[coded.RESPONSE]]
-        if weight == 0:
-            continue
-        expand_row(plan, numbers, rows[i], index, value)
-        group, offset = coded.read_extras(numbers, roles, rows[i], effects)
-        _lane_sites(y, m, v, weight, kappas, work, histograms)
-        if polya:
-            _polya_sites(y, m, v, kappas, work)
-            slack[PLAIN] = 0.0
-            add_lanes(scalars, SLACK, weight, slack)
-        m -= offset
-        for k in range(LANES):
-            z[k] += w[k] * m
-            constant[k] = 0.5 * w[k] * (m * m + v) - z[k] * m
-        z[PLAIN], w[PLAIN], constant[PLAIN] = y, 1.0, offset
-        add_lanes(scalars, CONSTANT, weight, constant)
-        for a in range(n_entries):
-            line, scaled = index[a] * (p + 1), weight * value[a]
-            add_lanes(dense, line + p, scaled, z)
-            add_lanes(dense, line + index[a], 0.5 * scaled * value[a], w)
-            for b in range(a + 1, n_entries):
-                add_lanes(dense, line + index[np.uint64(b)], scaled * value[np.uint64(b)], w)
-        for j in range(d):
-            line, scaled = (group * d + j) * (p + d + 1), weight * effects[j]
-            add_lanes(groups, line + p + d, scaled, z)
-            for a in range(n_entries):
-                add_lanes(groups, line + index[a], scaled * value[a], w)
-            for k in range(d):
-                add_lanes(groups, line + p + k, scaled * effects[k], w)
+    shape = TILE, roles[coded.N_ENTRIES]
+    index, value = np.empty(shape, np.uint16), np.empty(shape)
+    effects, work = np.empty(roles[coded.N_EFFECTS]), np.zeros((4, LANES))
+    for start in range(0, len(rows), TILE):
+        tile = rows[start : start + TILE]
+        expand(plan, numbers, tile, index, value)
+        for i in range(len(tile)):
+            at, y = unsigned(start + i), tile[i, unsigned(roles[coded.RESPONSE])]
+            weight, m, v = weights[at], ms[at], vs[at]
+            if weight:
+                group, offset = coded.read_extras(numbers, roles, tile[i], effects)
+                _lane_sites(y, m, v, weight, kappas, work, histograms)
+                if polya:
+                    _polya_sites(y, m, v, kappas, work)
+                    add_lanes(scalars, SLACK, weight, work[3])
+                _expand_sites(y, m - offset, v, offset, work)
+                add_lanes(scalars, CONSTANT, weight, work[2])
+                _add_row(index[i], value[i], effects, group, weight, work, dense, groups)
+
+
+@inline
+def _expand_sites(y: float, m: float, v: float, offset: float, work: Floats) -> None:
+    """Turn the slopes at m into linear terms, and add the constants and the plain lane."""
+    for k in range(work.shape[1]):
+        work[0, k] += work[1, k] * m
+        work[2, k] = 0.5 * work[1, k] * (m * m + v) - work[0, k] * m
+    work[0, PLAIN], work[1, PLAIN], work[2, PLAIN] = y, 1.0, offset
+
+
+@inline
+def _add_row(
+    index: Ints,
+    value: Floats,
+    effects: Floats,
+    group: int,
+    weight: float,
+    work: Floats,
+    dense: Floats,
+    groups: Floats,
+) -> None:
+    p, d, z, w = len(dense), len(effects), work[0], work[1]
+    for a in range(len(index)):
+        line, scaled = index[a] * (p + 1), weight * value[a]
+        add_lanes(dense, line + p, scaled, z)
+        add_lanes(dense, line + index[a], 0.5 * scaled * value[a], w)
+        for b in range(a):
+            add_lanes(dense, line + index[b], scaled * value[b], w)
+    for j in range(d):
+        line, scaled = (group * d + j) * (p + d + 1), weight * effects[j]
+        add_lanes(groups, line + p + d, scaled, z)
+        for a in range(len(index)):
+            add_lanes(groups, line + index[a], scaled * value[a], w)
+        for k in range(d):
+            add_lanes(groups, line + p + k, scaled * effects[k], w)
