@@ -13,6 +13,7 @@ from typing import Any
 
 from onlinebayes.chains.run import Map, Run, Stepper
 from onlinebayes.chains.sampler import Sampler
+from onlinebayes.chains.saver import Saver
 from onlinebayes.chains.signals import held_signals
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.threads import cores
@@ -59,11 +60,11 @@ def drive(
     begin: Callable[[], tuple[Sampler[Any], Run]],
     judge: Callable[[], Diagnostics],
     request: Request,
-    save: Callable[[], None] | None = None,
+    saver: Saver | None = None,
 ) -> None:
     """Advance the run that `begin` gives. `judge` diagnoses the draws that the run shows."""
     started = saved_at = time.monotonic()
-    numbers = (signal.SIGINT, signal.SIGTERM) if save else (signal.SIGINT,)
+    numbers = (signal.SIGINT, signal.SIGTERM) if saver else (signal.SIGINT,)
     with held_signals(*numbers) as caught:
         sampler, run = begin()
         with _threads(request, run) as mapper, contextlib.closing(_Bar(request, started)) as bar:
@@ -73,11 +74,13 @@ def drive(
                 bar.show(run, goal, now)
                 if caught or now - started >= _seconds(request.max_seconds):
                     break
-                if save and now - saved_at >= _seconds(request.checkpoint_every):
-                    save()
+                if saver and now - saved_at >= _seconds(request.checkpoint_every):
+                    saver.soon()
                     saved_at = time.monotonic()
-        if save:
-            save()
+                elif saver:
+                    saver.check()
+        if saver:
+            saver.now()
 
 
 def _seconds(limit: float | None) -> float:

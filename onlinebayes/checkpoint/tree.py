@@ -26,8 +26,9 @@ _BIT_GENERATORS = {name: getattr(np.random, name) for name in ("PCG64", "PCG64DX
 
 
 @functools.cache
-def _fields(cls: type) -> tuple[str, ...]:
+def _fields(name: str) -> tuple[str, ...]:
     """Fields with `init=False` are left out, so they suit caches."""
+    cls = CLASSES[name]
     if dataclasses.is_dataclass(cls):
         return tuple(field.name for field in dataclasses.fields(cls) if field.init)
     return cls._fields  # type: ignore[attr-defined]
@@ -44,8 +45,8 @@ def flatten(value: Any, pools: dict[str, list[np.ndarray]]) -> Any:
         return value if math.isfinite(value) else ["float", struct.pack(">d", value).hex()]
     if kind is np.ndarray:
         return ["array", *_pool(value, pools)]
-    if CLASSES.get(kind.__name__) is kind:
-        fields = {name: flatten(getattr(value, name), pools) for name in _fields(kind)}
+    if CLASSES.get(kind.__name__) == kind:
+        fields = {name: flatten(getattr(value, name), pools) for name in _fields(kind.__name__)}
         return ["object", kind.__name__, fields]
     if kind is list or kind is tuple:
         return [kind.__name__, [flatten(item, pools) for item in value]]

@@ -15,6 +15,7 @@ from onlinebayes.chains.ensemble import Ensemble
 from onlinebayes.chains.fit import Fit
 from onlinebayes.chains.forecast import Forecast, group_draws, predictor
 from onlinebayes.design.basis import Basis
+from onlinebayes.design.batches import open_batch
 from onlinebayes.errors import OptionError, warn
 from onlinebayes.models.sampling import SampledModel
 from onlinebayes.numerics.arrays import Floats
@@ -92,8 +93,17 @@ class ChainModel(SampledModel):
     def predict(self, batch: Any) -> Floats:
         """Point forecasts. They may lag the stream by `refresh` of the rows held."""
         with self._lock:
-            points = self._point(self._forecast().mean(self._encoder, batch))
+            if self._state is None:
+                points = self._point(self._zeros(batch))
+            else:
+                points = self._point(self._forecast().mean(self._encoder, batch))
         return points[:, 0] if self._outputs is None else points
+
+    def _zeros(self, batch: Any) -> Floats:
+        """So that a loop may predict before it learns."""
+        warn("The model has no rows yet, so it forecasts a linear predictor of zero.")
+        names = [name for f in self._encoder.formulas for v in f.features for name in v.columns]
+        return np.zeros((open_batch(batch, names).length, len(self._outputs or [None])))
 
     def linear_predictor(
         self, batch: Any, term: str | None = None, level: float = 0.95

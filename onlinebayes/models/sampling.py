@@ -1,9 +1,10 @@
 """The half of a chain model that learns: updates, runs, checkpoints and refreshes."""
 
+import contextlib
 import math
 import signal
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from onlinebayes.chains.fit import Fit
 from onlinebayes.chains.resume import ChainState, Marks, check_file
 from onlinebayes.chains.run import Run
 from onlinebayes.chains.sampler import Sampler
+from onlinebayes.chains.saver import Saver
 from onlinebayes.chains.signals import held_signals
 from onlinebayes.chains.stream import Keeper
 from onlinebayes.checkpoint import atomic
@@ -37,6 +39,9 @@ class SampledModel(Model):
     """`_state` is a `ChainState`. With `keeps_rows=False` and no window, rows become statistics."""
 
     _eliminates = False  # whether the sampler treats the largest grouping apart; see `Layout`
+    _built: tuple[Data, Sampler[Any]] | None
+    _fit: Fit | None
+    _due: tuple[float, float]  # the `_lag` of the forecast last worked out
 
     def __init__(
         self,
@@ -207,14 +212,14 @@ class SampledModel(Model):
             return ensembles.started(sampler, data, self._chains)
         return self._state.current or ensembles.carried(old, sampler, data, self._encoder)
 
-    def _run(self, request: Request, save: Callable[[], None] | None = None) -> None:
+    def _run(self, request: Request, saver: Saver | None = None) -> None:
         def begin() -> tuple[Sampler[Any], Run]:
             ensemble = self._moved_on()
             self._state, self._due = self._state._replace(ensemble=ensemble), (-1.0, -1.0)
             return self._present()[1], ensemble.run
 
         with one_blas_thread():
-            drive(begin, lambda: self._judged().diagnostics, request, save)
+            drive(begin, lambda: self._judged().diagnostics, request, saver)
 
     def _run_with_file(self, request: Request, path: atomic.PathLike) -> bool:
         """False if the file is ahead of the model. The call then waits until draws are read."""
@@ -227,7 +232,8 @@ class SampledModel(Model):
                 self._resume(theirs)
             self._skipped = None
             self._state = self._state._replace(marks=self._state.marked(self._state.marks))
-            self._run(request, lambda: write(*pieces(self._tree())))
+            with contextlib.closing(Saver(self._tree, write)) as saver:
+                self._run(request, saver)
         return True
 
     def _read_checkpoint(self, path: atomic.PathLike) -> Any:
@@ -296,8 +302,7 @@ class SampledModel(Model):
 
     def _forget(self) -> None:
         """Drop all that was worked out from the state."""
-        self._built: tuple[Data, Sampler[Any]] | None = None
-        self._fit: Fit | None = None
+        self._built = self._fit = None
         self._due = (-1.0, -1.0)
 
     def _remember_data(self) -> None:

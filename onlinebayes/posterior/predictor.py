@@ -10,7 +10,7 @@ from onlinebayes.design.unseen import unseen_factors, widen
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.tables import normal_rows, tails
 
-_MOST_SORTED = 5 * 10**7  # rows times draws
+_MOST_SORTED = 10**7  # rows times draws
 _VALUES_AT_ONCE = 2**18
 
 

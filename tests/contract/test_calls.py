@@ -163,9 +163,16 @@ def test_metadata_and_counts_are_saved_with_the_rows(case):
 @each_plain
 def test_a_model_with_no_rows_says_so_and_can_be_saved(case):
     model = ob.from_bytes(case.new().update(table(0)).to_bytes())
-    for call in (model.summary, model.draws, lambda: model.predict(table(1))):
+    for call in (model.summary, model.draws, lambda: model.linear_predictor(table(1))):
         with pytest.raises(ob.DataError, match="no rows"):
             call()
+
+
+@each_plain
+@pytest.mark.filterwarnings("ignore:The model has no rows")
+def test_a_loop_may_predict_before_it_learns(case):
+    first = case.new().predict(table(3))
+    assert np.isfinite(first).all() and first.shape == case.fitted().predict(table(3)).shape
 
 
 @each_plain

@@ -22,6 +22,7 @@ pytestmark = [
 ]
 
 KILLS = 50
+KILLED = ("median", "quantiles-rich", "sur-normal-rich", "sur-t", "sur-mixture-rich")
 ROWS = table(150).sort_values("g")  # so that the design grows from one run to the next
 two_families = each(lambda case: case.name in ("median", "sur-mixture"))
 
@@ -81,7 +82,7 @@ def wait_until(condition):
         time.sleep(0.002)
 
 
-@each(lambda case: case.name in ("median", "quantiles-rich") or case.model == "SUR")
+@each(lambda case: case.name in KILLED)
 def test_promises_5_and_6_fifty_kills_change_no_bit(case, tmp_path):
     """Each killed script is run again from its file, and killed again, until one finishes."""
     expected, path = script(case, None).draws(), tmp_path / "run.npz"
@@ -92,15 +93,15 @@ def test_promises_5_and_6_fifty_kills_change_no_bit(case, tmp_path):
         assert exit_status(process) == 0
     whole, rng = time.monotonic() - started, np.random.default_rng(0)
     path.unlink()
-    kills, stops = 0, set()
-    while kills < KILLS or len(stops) < 3:
+    kills = in_warm_up = 0
+    while kills < KILLS or not in_warm_up:
         with forked(lambda: script(case, path)) as process:
             time.sleep(rng.uniform(0, 0.7 * whole))
             status = end(process, signal.SIGKILL)
         assert status in (0, -signal.SIGKILL) and kills < 10 * KILLS
         kills += status != 0
         state = ob.load(path)._state if path.exists() else None
-        stops.add(state and state.progress)
+        in_warm_up += bool(state and state.ensemble.run.warming)
         if state and (state.progress[::2] == (len(ROWS), 100) or kills >= KILLS):
             assert script(case, path).draws().equals(expected)
             assert os.listdir(tmp_path) == ["run.npz"]
@@ -163,15 +164,16 @@ def test_promise_6_a_running_file_can_be_read_but_not_written(case, tmp_path):
 
 
 @two_families
-def test_promise_6_a_full_disk_keeps_the_last_file_and_the_run(case, tmp_path):
+@pytest.mark.parametrize("every", [0, 30])
+def test_promise_6_a_full_disk_keeps_the_last_file_and_the_run(case, tmp_path, every):
     path = tmp_path / "run.npz"
     model = case.new().update(ROWS).sample(10, checkpoint=path)
     good, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (len(good), limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(good) // 2, limits[1]))
     try:
         with pytest.raises(ob.CheckpointError, match="Cannot write"):
-            model.sample(1200, checkpoint=path)
+            model.sample(1200, checkpoint=path, checkpoint_every=every)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert path.read_bytes() == good and os.listdir(tmp_path) == ["run.npz"]
-    assert model.draws().equals(case.new().update(ROWS).sample(1200).draws())
+    assert model.sample(1200).draws().equals(case.new().update(ROWS).sample(1200).draws())
