@@ -20,7 +20,7 @@ HYPERPRIORS = {
     "student-t": ("df", "scale", "nu"),
     "dp-mixture": ("alpha", "tau", "s", "q", "Q"),
 }
-_GAMMAS = {"nu": (2.0, 0.1), "alpha": (2.0, 2.0), "tau": (2.0, 10.0)}
+_GAMMAS = {"nu": (2.0, 0.1), "alpha": (2.0, 2.0), "tau": (1.5, 0.5)}
 _FLOOR = 0.1  # of the covariance's prior scale: the least pivot of Ψ
 
 
@@ -117,7 +117,7 @@ def mixture_prior(stack: Stack, variances: Floats, given: Mapping[str, Any]) -> 
 
     The floors keep tied or exactly dependent responses from shrinking Ψ without end.
     """
-    s, q = given.get("s", len(variances) + 4.0), given.get("q", float(len(variances)))
+    s, q = given.get("s", 2 * len(variances) + 2.0), given.get("q", float(len(variances)))
     inverse = np.linalg.inv(given["Q"]) if "Q" in given else np.diag(1 / variances)
     floors = _FLOOR * _weight(stack) * variances * ("Q" not in given)
     gammas = (*given.get("alpha", _GAMMAS["alpha"]), *given.get("tau", _GAMMAS["tau"]))

@@ -1,8 +1,10 @@
 """The three samplers, as the chain driver wants them."""
 
+import contextlib
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -10,7 +12,7 @@ from numpy.random import Generator
 from onlinebayes.errors import DataError
 from onlinebayes.inference.sur.mixture import run_mixture
 from onlinebayes.inference.sur.normal import run_normal
-from onlinebayes.inference.sur.problem import CovariancePrior, MixturePrior, Rows, SURChain, Terms
+from onlinebayes.inference.sur.problem import Rows, SURChain, Terms
 from onlinebayes.inference.sur.stack import Stack
 from onlinebayes.inference.sur.student import run_student
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -22,6 +24,9 @@ _REFRESH_SECONDS = 0.001
 _REFRESH_SWEEPS = (16, 400)
 _STALE = 0.1  # a chain that has swept less than this share of the rows starts afresh
 _MANY_CLUSTERS = 12
+_FIRST_ROWS = 250
+_GROWING_SWEEPS = (150, 60, 40, 20)  # each on four times the rows of the last
+_JUMPS = 0.25  # split–merge tries in a sweep
 
 
 @saved
@@ -36,14 +41,23 @@ class SURState:
     sd_names: list[tuple[int, str]]
 
 
+@contextlib.contextmanager
+def _refusing_singular() -> Iterator[None]:
+    try:
+        yield
+    except FloatingPointError:
+        raise DataError(
+            "The equations are singular to rounding error. Look for wild values, and for a "
+            "response that the regressors or the other responses determine exactly."
+        ) from None
+
+
 class NormalSampler:
     """A draw is θ + centre, the sds, the triangle of the errors' covariance, and then `extras`."""
 
     warm_up_sweeps = (150, 100)  # from a dispersed start, and after new rows
 
-    def __init__(
-        self, stack: Stack, terms: Terms, prior: CovariancePrior | MixturePrior, variances: Floats
-    ) -> None:
+    def __init__(self, stack: Stack, terms: Terms, prior: Any, variances: Floats) -> None:
         self.stack, self.terms, self.prior, self.variances = stack, terms, prior, variances
         self.n_equations, self.n_rows = len(stack.bases), round(stack.count)
         self.sd_names = [(j, block.name) for j, block in stack.blocks + stack.grouped]
@@ -98,13 +112,8 @@ class NormalSampler:
         return self._algebra_seconds(self.stack.n_dense)
 
     def run(self, state: SURState, chain: int, rng: Generator, out: Floats) -> Records:
-        try:
+        with _refusing_singular():
             records = self._sweep(rng, state.chains[chain], out)
-        except FloatingPointError:
-            raise DataError(
-                "The equations are singular to rounding error. Look for wild values, and for a "
-                "response that the regressors or the other responses determine exactly."
-            ) from None
         state.swept[chain] = self.n_rows
         out[:, : self.stack.size] += self.stack.centre
         return records
@@ -146,7 +155,6 @@ class NormalSampler:
         return 1e-6 + 4e-9 * core**2 + 4e-11 * core**3 + 1e-9 * (blocks + levels * (100 + core**2))
 
     def _sweep(self, rng: Generator, chain: SURChain, out: Floats) -> Records:
-        assert isinstance(self.prior, CovariancePrior)
         run_normal(rng, self.stack.products, self.terms, self.prior, chain, out)
         return None
 
@@ -160,7 +168,7 @@ class StudentSampler(NormalSampler):
         self,
         stack: Stack,
         terms: Terms,
-        prior: CovariancePrior | MixturePrior,
+        prior: Any,
         variances: Floats,
         rows: Rows,
         nu: float | None = None,
@@ -192,7 +200,6 @@ class StudentSampler(NormalSampler):
         return super()._dispersed(rng, number)._replace(scalars=np.array([nu]))
 
     def _sweep(self, rng: Generator, chain: SURChain, out: Floats) -> Records:
-        assert isinstance(self.prior, CovariancePrior)
         run_student(rng, self.rows, self.terms, self.prior, chain, out)
         return None
 
@@ -218,26 +225,40 @@ class MixtureSampler(StudentSampler):
         return {"clusters": draws[..., -1], "alpha": draws[..., -3], "tau": 1 / draws[..., -2]}
 
     def _dispersed(self, rng: Generator, number: int) -> SURChain:
-        """Even chains start from one cluster, and odd ones from cells around many rows."""
-        chain, labels = NormalSampler._dispersed(self, rng, number), np.zeros(self.n_rows, np.int32)
-        if number % 2:
-            points, nearest = chain.factor @ self.rows.responses, np.full(self.n_rows, np.inf)
-            for label, row in enumerate(rng.integers(self.n_rows, size=_MANY_CLUSTERS)):
-                distances = ((points - points[:, row, None]) ** 2).sum(axis=0)
-                labels[distances < nearest] = label
-                np.minimum(nearest, distances, out=nearest)
-        factor = np.diag(np.sqrt(self.prior.df * self.variances / (1 + 3 * (number % 2))))
+        """Even chains start from one cluster and odd ones from many, on a growing sample of rows.
+
+        Spare clusters that overlap take about as many sweeps to drain as they have rows. So they
+        are left to go while the rows are few, and the other rows are then seated in what remains.
+        """
+        order, size = rng.permutation(self.n_rows), max(_FIRST_ROWS, 5 * self.stack.n_dense)
+        chain = self.scattered(rng, _MANY_CLUSTERS if number % 2 else 1, order[:size])
+        for sweeps in _GROWING_SWEEPS:
+            if size >= self.n_rows:
+                break
+            some = order[:size]
+            responses, dense, levels = self.rows
+            levels = levels[some] if len(levels) else levels
+            rows = Rows(responses.take(some, axis=1), dense.take(some, axis=1), levels)
+            sample = chain._replace(labels=chain.labels[some])
+            with _refusing_singular():
+                run_mixture(
+                    rng, rows, self.terms, self.prior, sample, 1.0, np.empty((sweeps, self.width))
+                )
+            chain.labels[some], size = sample.labels, 4 * size
+        return chain
+
+    def scattered(self, rng: Generator, clusters: int, seated: Ints) -> SURChain:
+        """A chain with some rows seated, in cells about as many of them as `clusters`."""
+        chain, labels = NormalSampler._dispersed(self, rng, 0), np.full(self.n_rows, -1, np.int32)
+        points = (chain.factor @ self.rows.responses[:, seated]).T
+        centres = points[rng.integers(len(points), size=clusters)]
+        labels[seated] = ((points[:, None] - centres) ** 2).sum(axis=2).argmin(axis=1)
+        factor = np.diag(np.sqrt(self.prior.df * self.variances / min(clusters, 4)))
         return chain._replace(factor=factor, scalars=np.array([1.0, 0.2]), labels=labels)
 
     def _sweep(self, rng: Generator, chain: SURChain, out: Floats) -> Records:
-        assert isinstance(self.prior, MixturePrior)
-        components = run_mixture(rng, self.rows, self.terms, self.prior, chain, self.jumps, out)
+        components = run_mixture(rng, self.rows, self.terms, self.prior, chain, _JUMPS, out)
         dense = self.stack.n_dense
         out[:, :dense] += out[:, self.covariance.stop : -3] @ self.stack.constants[:, :dense]
         counts = out[:, -1].astype(np.int64) + 1
         return counts, components[: counts.sum()]
-
-    @property
-    def jumps(self) -> float:
-        """Split–merge tries in a sweep."""
-        return 0.25
