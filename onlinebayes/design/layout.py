@@ -188,7 +188,7 @@ class Layout:
         """Rows to keep as rows for now: knots may yet change so that they cannot be transferred."""
         moving = [curve for curve in self.curves if not curve.fixed]
         found = np.full(len(rows), bool(moving) and self.n_seen < FIRST_ROWS)
-        for curve in moving:
+        for curve in (each for each in moving if len(each.strays)):
             outside = np.flatnonzero(curve.outside(rows[:, curve.slot]))
             found[outside] |= np.isin(rows[outside, curve.slot], curve.strays)
         return found

@@ -1,34 +1,84 @@
-"""Eight sums at once, as vector instructions that the compiler would not find by itself."""
+"""Eight floats as one value in kernels: vector instructions that the compiler would not find.
 
+`+ - * /` work between two such values, or with a plain number. Arrays must be C-contiguous
+float64, and are addressed in cells of eight. No bound is checked.
+"""
+
+import operator
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 8
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+
+
+class _Lanes(types.Type):
+    def __init__(self) -> None:
+        super().__init__("Lanes")
+
+
+_lanes = _Lanes()
+register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    if kind == _lanes:
+        return value
+    number, vector = context.cast(builder, value, kind, types.float64), _VECTOR(ir.Undefined)
+    for lane in range(LANES):
+        vector = builder.insert_element(vector, number, ir.IntType(32)(lane))
+    return vector
+
+
+def _define(function: Any, instruction: str) -> None:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pairs = zip(arguments, signature.args, strict=True)
+        vectors = (_vector(context, builder, value, kind) for value, kind in pairs)
+        return getattr(builder, instruction)(*vectors, flags=["contract"])
+
+    type_callable(function)(lambda _: lambda a, b: _lanes if _lanes in (a, b) else None)
+    for kinds in (_Lanes, _Lanes), (_Lanes, types.Number), (types.Number, _Lanes):
+        lower_builtin(function, *kinds)(generate)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.gep(builder.bitcast(array.data, _VECTOR.as_pointer()), [arguments[1]])
 
 
 @intrinsic
-def add_lanes(_: Any, target: Any, cell: Any, scale: Any, source: Any) -> Any:
-    """Add `scale * source[:8]` to the `cell`-th run of eight numbers in `target`.
-
-    Both arrays are C-contiguous float64, and no bound is checked.
-    """
-
+def load(_: Any, array: Any, cell: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = ir.VectorType(ir.DoubleType(), LANES)
+        return builder.load(_address(context, builder, signature, arguments), align=8)
 
-        def address(place: int) -> Any:
-            array = context.make_array(signature.args[place])(context, builder, arguments[place])
-            return builder.bitcast(array.data, vector.as_pointer())
+    return _lanes(array, types.int64), generate
 
-        scales = ir.Constant(vector, ir.Undefined)
-        for lane in range(LANES):
-            scales = builder.insert_element(scales, arguments[2], ir.IntType(32)(lane))
-        at = builder.gep(address(0), [arguments[1]])
-        product = builder.fmul(scales, builder.load(address(3), align=8), flags=["contract"])
-        builder.store(builder.fadd(builder.load(at, align=8), product, flags=["contract"]), at, 8)
+
+@intrinsic
+def add_to(_: Any, array: Any, cell: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        at = _address(context, builder, signature, arguments)
+        total = builder.fadd(builder.load(at, align=8), arguments[2], flags=["contract"])
+        builder.store(total, at, align=8)
         return context.get_dummy_value()
 
-    return types.void(target, types.int64, types.float64, source), generate
+    return types.void(array, types.int64, _lanes), generate
+
+
+@intrinsic
+def with_lane(_: Any, value: Any, lane: Any, number: Any) -> Any:
+    """A copy in which one lane is `number`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.insert_element(arguments[0], arguments[2], arguments[1])
+
+    return _lanes(_lanes, types.int64, types.float64), generate

@@ -108,7 +108,7 @@ class Solver:
         self.fixed_prior = priors.coefficient_prior(self.basis, spec.prior, *sums)
         self.group_prior = GroupPrior.build(spec, self.basis)
 
-    def solve(self, total: Statistics, tuning: Tuning, learn: bool) -> Solution:
+    def solve(self, total: Statistics, tuning: Tuning, learn: bool = True) -> Solution:
         """With `learn`, the sds first take one step."""
         blocks, transform = self.basis.blocks, self.basis.transform
         lanes = total.lanes_at(tuning.kappa.centre)
@@ -196,11 +196,10 @@ def fit(
     problem: Problem,
     posterior: Gaussian | None,
     tuning: Tuning,
-    learn: bool = True,
     most_steps: int | None = None,
     points: Points | None = None,
 ) -> Fit:
-    """Newton steps from `posterior`, or from the counts themselves. `learn` frees the tuning."""
+    """Newton steps from `posterior`, or from the counts themselves."""
     spec, weights = problem.spec, problem.weights
     if points is None:
         points = _first_points(problem) if posterior is None else problem.points(posterior)
@@ -208,12 +207,12 @@ def fit(
     for _ in range(most_steps or (2000 if spec.polya else 100)):
         total, frozen = problem.total(tuning, points)
         solver = solver or Solver(spec, problem.layout, total)
-        settled = not learn
-        if learn and posterior is not None:
+        settled = False
+        if posterior is not None:
             kappa = learn_kappa(spec, total, frozen, posterior, tuning.kappa)
             settled = abs(kappa.centre - tuning.kappa.centre) <= _SETTLED * kappa.spread + 1e-6
             tuning = replace(tuning, kappa=kappa)
-        solution = solver.solve(total, tuning, learn)
+        solution = solver.solve(total, tuning)
         tuning, target = solution.tuning, problem.points(solution.posterior)
         g, w = problem.sites(tuning, points)
         weighted = weights * w

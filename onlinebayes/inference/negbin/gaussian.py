@@ -62,6 +62,13 @@ class Gaussian:
         groups = np.concatenate([self.groups[:, :, :p] @ inverse, self.groups[:, :, p:]], axis=2)
         return Gaussian(np.vstack([cov, transfer @ self.mean]), groups)
 
+    def updated(self, sites: Floats) -> "Gaussian":
+        """Times further sites, [H | b] as in `Statistics`. There must be no groups."""
+        added = sites[:, :-1] + sites[:, :-1].T
+        cov = np.linalg.solve(np.eye(len(added)) + self.cov @ added, self.cov)
+        mean = self.mean + cov @ (sites[:, -1] - added @ self.mean)
+        return Gaussian(np.vstack([(cov + cov.T) / 2, mean]), self.groups)
+
     def points(self, spec: coded.Spec, layout: Layout, rows: Floats) -> tuple[Floats, Floats]:
         """The mean and the variance of each row's linear predictor."""
         reading, groups = spec.reading(layout), self.marginal_groups()

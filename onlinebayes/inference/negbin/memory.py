@@ -10,7 +10,7 @@ import numpy as np
 from onlinebayes.design.layout import Layout
 from onlinebayes.errors import DataError
 from onlinebayes.inference.negbin import rows as coded
-from onlinebayes.inference.negbin.fit import Fit, Problem, Tuning, fit
+from onlinebayes.inference.negbin.fit import Fit, Points, Problem, Tuning, fit
 from onlinebayes.inference.negbin.gaussian import Gaussian, Indefinite
 from onlinebayes.inference.negbin.statistics import Statistics
 from onlinebayes.inference.negbin.thinning import capacity, thin
@@ -19,7 +19,7 @@ from onlinebayes.records import saved
 
 MOST_GROUP_CELLS = 10_000_000  # groups times effects times columns: 640 MB of statistics
 _GROWTH = 7  # a large batch comes in stages of this many times the rows before
-_RELEARN = 0.1  # the share of new rows after which kappa and the sds are learned again
+_RELEARN = 0.2  # the share of new rows after which kappa and the sds are learned again
 _GAP = 0.02  # posterior sds that one freezing may cost
 _LEAST_WEIGHT = 1e-12
 _STREAM = 0x9E3779B97F4A7C15  # keeps the sampling apart from any seed that simulated the data
@@ -54,7 +54,7 @@ class Memory:
         rows, weights = np.concatenate([self.rows, rows]), np.concatenate([self.weights, weights])
         return Problem(spec, self.layout, self.frozen, rows, weights)
 
-    def holding(self, problem: Problem, found: Fit, unlearned: float = 0.0) -> "Memory":
+    def holding(self, problem: Problem, found: Fit) -> "Memory":
         return replace(
             self,
             frozen=problem.frozen,
@@ -62,7 +62,7 @@ class Memory:
             weights=problem.weights,
             posterior=found.solution.posterior,
             tuning=found.solution.tuning,
-            unlearned=unlearned,
+            unlearned=0.0,
         )
 
 
@@ -197,9 +197,12 @@ def _take(
     trusted: bool,
     rng: np.random.Generator,
 ) -> Memory:
+    trusted = trusted and not spec.polya
+    if trusted and (quick := _freeze_quietly(spec, memory, rows, weights, rng)):
+        return quick
     crowded = len(memory.rows) + len(rows) > capacity(memory.layout)
     few_in_groups = memory.layout.grouping is not None and len(rows) < len(memory.rows)
-    if crowded and trusted and guess is not None and not few_in_groups and not spec.polya:
+    if crowded and trusted and guess is not None and not few_in_groups:
         with contextlib.suppress(Indefinite):
             if quick := _freeze_first(spec, memory, guess, rows, weights, rng):
                 return quick
@@ -221,12 +224,44 @@ def _freeze_first(
     whole = memory.problem(spec, rows, weights)
     points = whole.points(guess)
     problem, kept, w = thin(whole, memory.tuning, points, rng)
-    unlearned = memory.unlearned + weights.sum() / whole.weights.sum()
-    learn, points = unlearned > _RELEARN, (points[0][kept], points[1][kept])
-    found = fit(problem, guess, memory.tuning, learn, 12, points)
-    added = problem.weights * np.abs(problem.weights - whole.weights[kept])
-    leverage = w * found.points[1]
-    noise = (added * w * leverage) @ problem.remainder(points, found.points) ** 2
-    if not found.converged or noise > _GAP**2 * (problem.weights @ leverage):
+    before = points[0][kept], points[1][kept]
+    found = fit(problem, guess, memory.tuning, 12, before)
+    if found.converged and _harmless(problem, whole.weights[kept], w, before, found.points):
+        return memory.holding(problem, found)
+    return None
+
+
+def _freeze_quietly(
+    spec: coded.Spec, memory: Memory, rows: Floats, weights: Floats, rng: np.random.Generator
+) -> Memory | None:
+    """The same for a small share of new rows, with the older ones and the tuning left alone."""
+    frozen, posterior, tuning = memory.frozen, memory.posterior, memory.tuning
+    share = weights.sum() / memory.weights.sum()
+    if frozen is None or posterior is None or memory.unlearned + share > _RELEARN:
         return None
-    return memory.holding(problem, found, 0.0 if learn else unlearned)
+    if memory.layout.grouping or spec.half_life or tuning.centre(frozen) != frozen.centre:
+        return None
+    batch = Problem(spec, memory.layout, frozen, rows, weights)
+    points = batch.points(posterior)
+    sample, kept, w = thin(batch, tuning, points, rng, share)
+    before = points[0][kept], points[1][kept]
+    added = sample.total(tuning, before)[0].dense - frozen.dense
+    posterior = posterior.updated(added @ frozen.lanes_at(tuning.kappa.centre))
+    if not len(kept) or not _harmless(sample, weights[kept], w, before, sample.points(posterior)):
+        return None
+    live = memory.problem(spec, sample.rows, sample.weights)
+    return replace(
+        memory,
+        frozen=sample.frozen,
+        rows=live.rows,
+        weights=live.weights,
+        posterior=posterior,
+        unlearned=memory.unlearned + share,
+    )
+
+
+def _harmless(sample: Problem, own_weights: Floats, w: Floats, before: Points, after: Points) -> bool:
+    """Whether the sampling error that a freeze at `before` adds is small in posterior sds."""
+    leverage = w * after[1]
+    variance = sample.weights * np.abs(sample.weights - own_weights) * w * leverage
+    return bool(variance @ sample.remainder(before, after) ** 2 < _GAP**2 * (sample.weights @ leverage))

@@ -6,6 +6,7 @@ Polya-Gamma rule takes the curvature of its bound instead.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -37,8 +38,8 @@ def bounded(eta: float) -> float:
 
 
 @inline
-def narrow_site(y: float, kappa: float, mean: float, v: float) -> tuple[float, float]:
-    """The Gaussian rule to first order in v, at mean = exp(m)."""
+def narrow_site(y: float, kappa: Any, mean: float, v: float) -> tuple[Any, Any]:
+    """The Gaussian rule to first order in v, at mean = exp(m). `kappa` is a float or lanes."""
     inverse = 1 / (mean + kappa)
     p, q = mean * inverse, kappa * inverse
     w = (y + kappa) * p * q

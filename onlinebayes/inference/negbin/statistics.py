@@ -6,6 +6,7 @@ add over shards, shrink to forget, and follow a change of columns exactly.
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -22,8 +23,8 @@ from onlinebayes.inference.negbin.sites import (
     site,
 )
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.jit import inline, kernel, leaf
-from onlinebayes.numerics.lanes import LANES, add_lanes
+from onlinebayes.numerics.jit import inline, kernel
+from onlinebayes.numerics.lanes import LANES, add_to, load, with_lane
 from onlinebayes.numerics.threads import ordered_map
 from onlinebayes.records import saved
 
@@ -134,28 +135,18 @@ def _aligned_zeros(shape: tuple[int, ...]) -> Floats:
 
 @inline
 def _lane_sites(
-    y: float, m: float, v: float, weight: float, kappas: Floats, work: Floats, histograms: Floats
-) -> None:
-    """The Gaussian rule's slopes and curvatures into `work`, and the row into the histograms."""
+    y: float, m: float, v: float, weight: float, kappas: Any, histograms: Floats
+) -> tuple[Any, Any]:
+    """The Gaussian rule's slopes and curvatures. The row also goes into the histograms."""
     start, stop, sd, left = quadrature(v)
-    for k in range(LANES):
-        work[0, k] = work[1, k] = 0.0
+    g = w = 0.0 * kappas
     for j in range(start, stop):
         eta = bounded(m + sd * POINTS[j])
-        mean = math.exp(eta)
-        for k in range(len(kappas)):
-            g, w = narrow_site(y, kappas[k], mean, left)
-            work[0, k] += SHARES[j] * g
-            work[1, k] += SHARES[j] * w
+        slope, curvature = narrow_site(y, kappas, math.exp(eta), left)
+        g, w = g + SHARES[j] * slope, w + SHARES[j] * curvature
         bins.add_eta(histograms, eta, left, y, weight * SHARES[j])
     bins.add_count(histograms, y, weight)
-
-
-@leaf
-def _polya_sites(y: float, m: float, v: float, kappas: Floats, work: Floats) -> None:
-    for k in range(NODES):
-        g, w = site(y, kappas[k], m, v, True)
-        work[0, k], work[1, k], work[3, k] = g, w, 0.5 * v * (w - work[1, k])
+    return g, w
 
 
 @kernel
@@ -176,7 +167,7 @@ def _accumulate(
 ) -> None:
     shape = TILE, roles[coded.N_ENTRIES]
     index, value = np.empty(shape, np.uint16), np.empty(shape)
-    effects, work = np.empty(roles[coded.N_EFFECTS]), np.zeros((4, LANES))
+    effects = np.empty(roles[coded.N_EFFECTS])
     for start in range(0, len(rows), TILE):
         tile = rows[start : start + TILE]
         expand(plan, numbers, tile, index, value)
@@ -185,22 +176,19 @@ def _accumulate(
             weight, m, v = weights[at], ms[at], vs[at]
             if weight:
                 group, offset = coded.read_extras(numbers, roles, tile[i], effects)
-                _lane_sites(y, m, v, weight, kappas, work, histograms)
+                g, w = _lane_sites(y, m, v, weight, load(kappas, 0), histograms)
                 if polya:
-                    _polya_sites(y, m, v, kappas, work)
-                    add_lanes(scalars, SLACK, weight, work[3])
-                _expand_sites(y, m - offset, v, offset, work)
-                add_lanes(scalars, CONSTANT, weight, work[2])
-                _add_row(index[i], value[i], effects, group, weight, work, dense, groups)
-
-
-@inline
-def _expand_sites(y: float, m: float, v: float, offset: float, work: Floats) -> None:
-    """Turn the slopes at m into linear terms, and add the constants and the plain lane."""
-    for k in range(work.shape[1]):
-        work[0, k] += work[1, k] * m
-        work[2, k] = 0.5 * work[1, k] * (m * m + v) - work[0, k] * m
-    work[0, PLAIN], work[1, PLAIN], work[2, PLAIN] = y, 1.0, offset
+                    add_to(scalars, SLACK, -0.5 * weight * v * w)
+                    for k in range(LANES):
+                        slope, curvature = site(y, kappas[k], m, v, True)
+                        g, w = with_lane(g, k, slope), with_lane(w, k, curvature)
+                    add_to(scalars, SLACK, 0.5 * weight * v * w)
+                m -= offset
+                z = g + w * m
+                constant = with_lane(0.5 * (m * m + v) * w - z * m, PLAIN, offset)
+                add_to(scalars, CONSTANT, weight * constant)
+                z, w = weight * with_lane(z, PLAIN, y), weight * with_lane(w, PLAIN, 1.0)
+                _add_row(index[i], value[i], effects, group, z, w, dense, groups)
 
 
 @inline
@@ -209,22 +197,22 @@ def _add_row(
     value: Floats,
     effects: Floats,
     group: int,
-    weight: float,
-    work: Floats,
+    z: Any,
+    w: Any,
     dense: Floats,
     groups: Floats,
 ) -> None:
-    p, d, z, w = len(dense), len(effects), work[0], work[1]
+    p, d = len(dense), len(effects)
     for a in range(len(index)):
-        line, scaled = index[a] * (p + 1), weight * value[a]
-        add_lanes(dense, line + p, scaled, z)
-        add_lanes(dense, line + index[a], 0.5 * scaled * value[a], w)
+        line, scaled = index[a] * (p + 1), value[a] * w
+        add_to(dense, line + p, value[a] * z)
+        add_to(dense, line + index[a], 0.5 * value[a] * scaled)
         for b in range(a):
-            add_lanes(dense, line + index[b], scaled * value[b], w)
+            add_to(dense, line + index[b], value[b] * scaled)
     for j in range(d):
-        line, scaled = (group * d + j) * (p + d + 1), weight * effects[j]
-        add_lanes(groups, line + p + d, scaled, z)
+        line, scaled = (group * d + j) * (p + d + 1), effects[j] * w
+        add_to(groups, line + p + d, effects[j] * z)
         for a in range(len(index)):
-            add_lanes(groups, line + index[a], scaled * value[a], w)
+            add_to(groups, line + index[a], value[a] * scaled)
         for k in range(d):
-            add_lanes(groups, line + p + k, scaled * effects[k], w)
+            add_to(groups, line + p + k, effects[k] * scaled)

@@ -25,14 +25,17 @@ def capacity(layout: Layout) -> int:
 
 
 def thin(
-    problem: Problem, tuning: Tuning, points: Points, rng: np.random.Generator
+    problem: Problem, tuning: Tuning, points: Points, rng: np.random.Generator, share: float = 1
 ) -> tuple[Problem, Ints, Floats]:
-    """The problem with few live rows, which rows those are, and their curvatures."""
+    """The problem with few live rows, which rows those are, and their curvatures.
+
+    The rows may take up `share` of the capacity.
+    """
     weights, (_, w) = problem.weights, problem.sites(tuning, points)
     spread = weights * (points[1] + 1e-300)
     leverage = spread * w
     risk = spread / spread.sum() + leverage / (leverage.sum() + 1e-300)
-    chances = _chances(risk, capacity(problem.layout))
+    chances = _chances(risk, share * capacity(problem.layout))
     chances[problem.layout.unsettled(problem.rows)] = 1
     kept = np.flatnonzero(rng.random(len(risk)) < chances)
     raised = weights[kept] / chances[kept]
@@ -46,7 +49,7 @@ def thin(
     return problem._replace(frozen=frozen, rows=problem.rows[kept], weights=raised), kept, w[kept]
 
 
-def _chances(risk: Floats, count: int) -> Floats:
+def _chances(risk: Floats, count: float) -> Floats:
     """Proportional to risk, at most one, and adding up to about `count`."""
     threshold = risk.sum() / count
     for _ in range(50):
