@@ -1,5 +1,6 @@
 """Negative binomial additive and mixed models, by online variational Bayes."""
 
+import datetime
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
@@ -9,17 +10,19 @@ import numpy as np
 
 from onlinebayes.design.batches import open_batch
 from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.formula import Formula, parse
 from onlinebayes.design.priors import check_names
 from onlinebayes.design.rows import RowReader
-from onlinebayes.errors import OptionError, warn
-from onlinebayes.inference.negbin import running, stream
-from onlinebayes.inference.negbin.forecast import AtRows, law_before_any_row
+from onlinebayes.design.terms import Drift
+from onlinebayes.errors import FormulaError, OptionError, warn
+from onlinebayes.inference.negbin.forecast import law_before_any_row
 from onlinebayes.inference.negbin.law import CountLaw
 from onlinebayes.inference.negbin.priors import LOG_KAPPA_BOUNDS
 from onlinebayes.inference.negbin.report import Report
 from onlinebayes.inference.negbin.rows import Spec
 from onlinebayes.models import options as check
 from onlinebayes.models.base import Model
+from onlinebayes.models.negbin_engines import Drifting, Forecast, Learn, Static
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior import tables
@@ -36,12 +39,12 @@ _MOST_ATOMS = 1000
 class _RowPath(NamedTuple):
     """All that one row dict needs, bound once for each refit."""
 
-    state: stream.CountStream
+    state: Any
     row: Floats
     read: RowReader
     read_features: RowReader
-    learning: tuple[np.ndarray, ...]
-    forecasting: tuple[np.ndarray, ...]
+    learn: Learn
+    forecast: Forecast
 
 
 class NegativeBinomialRegression(Model):
@@ -50,7 +53,7 @@ class NegativeBinomialRegression(Model):
     `approximation="polya-gamma"` with a list of `kappa` atoms is the algorithm of Murru and Wand
     (2025); the default sites are closer to the exact posterior. `weights` names a column of
     frequencies. With `half_life`, a row's weight halves every so many rows, or every such duration
-    of the column `time`.
+    of the column `time`. `drift()` terms move by rows too, or by that column.
     """
 
     def __init__(
@@ -70,18 +73,21 @@ class NegativeBinomialRegression(Model):
         polya = (
             check.one_of("approximation", approximation, "gaussian", "polya-gamma") != "gaussian"
         )
+        if isinstance(half_life, datetime.timedelta):  # as text, so that it can be saved
+            half_life = f"{half_life.total_seconds():.6f}s"
         atoms, (life, time_kind) = _atoms(kappa), check.length("half_life", half_life, time)
         options = {
             "approximation": approximation,
             "kappa": atoms,
             "weights": weights,
             "time": time,
-            "half_life": f"{life:.12f}d" if time_kind == "time" else life,
+            "half_life": half_life if time_kind == "time" else life,
             "fractional": check.one_of("fractional", fractional, False, True),
         }
-        if time_kind == "time":
-            life, _ = check.length("half_life", options["half_life"], time)
-        extras = check.extra("weights", weights, "amount") | check.extra("time", time, time_kind)
+        drifts = _drifts(parse(formula), polya, time)
+        time_kind = "time" if any(each.timed for each in drifts) else time_kind
+        extras = check.extra("weights", weights, "amount")
+        extras |= check.extra("time", time, time_kind, predicts=bool(drifts))
         super().__init__(
             formula,
             [formula],
@@ -94,6 +100,7 @@ class NegativeBinomialRegression(Model):
         )
         given = None if atoms is None else np.array(atoms)
         self._choices = polya, given, self._prior, life
+        self._engine: Any = Drifting() if drifts else Static()
         self._path: _RowPath | None = None
         self._latest: tuple[int, Report] | None = None
 
@@ -101,7 +108,7 @@ class NegativeBinomialRegression(Model):
     def _spec(self) -> Spec:
         return Spec(self._encoder, *self._choices)
 
-    def _widen(self, state: stream.CountStream, encoder: Encoder) -> stream.CountStream:
+    def _widen(self, state: Any, encoder: Encoder) -> Any:
         self._latest = None
         return state.extended(replace(self._spec, encoder=encoder))
 
@@ -109,23 +116,23 @@ class NegativeBinomialRegression(Model):
         if metadata is None and type(batch) is dict:
             with self._lock:
                 path = self._row_path()
-                if path and path.read(batch, path.row) and running.learn(*path.learning):
+                if path and path.read(batch, path.row) and path.learn():
                     return self
         return super().update(batch, metadata)
 
     def _row_path(self) -> _RowPath | None:
         path, state = self._path, self._state
         if state is not None and (path is None or path.state is not state):
-            row, shared = np.zeros((1, self._encoder.width)), state.arguments(self._spec)
+            row = np.zeros((1, self._encoder.width))
             readers = self._encoder.reader(True), self._encoder.reader(False)
-            path = _RowPath(state, row, *readers, (*shared, state.waiting, row), (*shared, row))
+            path = _RowPath(state, row, *readers, *self._engine.bind(self._spec, state, row))
             self._path = path
         return path
 
-    def _absorb(self, state: stream.CountStream | None, rows: Floats) -> stream.CountStream:
-        grown = stream.absorb(self._spec, state, rows)
+    def _absorb(self, state: Any, rows: Floats) -> Any:
+        grown = self._engine.absorb(self._spec, state, rows)
         if state is None and self._prior:
-            report = Report(grown.view(self._spec))
+            report = self._engine.report(self._spec, grown)
             check_names(self._prior, report.basis, [n for n in report.names if n[:4] != "cor("])
         return grown
 
@@ -136,30 +143,32 @@ class NegativeBinomialRegression(Model):
                 return np.array(found[:1])
             if self._state is None:
                 return np.ones(self._length(batch))
-            return self._at_rows(batch).forecasts(self._state.dials)[0]
+            return self._engine.points(self._spec, self._state, self._encoder.read_features(batch))
 
     def _forecast_row(self, row: dict[str, Any]) -> tuple[float, float, float] | None:
         """An ordinary row's point forecast, and its eta's mean and variance. Hold the lock."""
         path = self._row_path()
         if path and path.read_features(row, path.row):
-            return running.forecast_row(*path.forecasting)
+            return path.forecast()
         return None
 
-    def predictive(self, batch: Any) -> CountLaw:
-        """The law of each row's count, with the uncertainty in the coefficients and in kappa."""
+    def predictive(self, batch: Any, *, reverting: bool = True) -> CountLaw:
+        """The law of each row's count, with the uncertainty in the coefficients and in kappa.
+
+        With `reverting=False`, each `drift(half_life=...)` has its long-run law instead of its
+        present value, so that an outage which it has followed still looks unusual.
+        """
         with self._lock:
             rng = self._rng()
             if self._state is None:
                 return law_before_any_row(self._length(batch), rng)
-            return self._at_rows(batch).law(self._state.dials, self._state.memory.tuning.kappa, rng)
+            rows = self._encoder.read_features(batch)
+            return self._engine.law(self._spec, self._state, rows, rng, reverting)
 
     def _length(self, batch: Any) -> int:
         features = self._encoder.formulas[0].features
+        features += [extra.variable for extra in self._encoder.extras.values() if extra.predicts]
         return open_batch(batch, [name for each in features for name in each.columns]).length
-
-    def _at_rows(self, batch: Any) -> AtRows:
-        rows, state = self._encoder.read_features(batch), self._state
-        return AtRows.build(self._spec, state.memory.layout, state.current, rows)
 
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng([self._seed, self.n_rows])
@@ -169,7 +178,7 @@ class NegativeBinomialRegression(Model):
         with self._lock, one_blas_thread():
             state = self._require_rows()
             if self._latest is None or self._latest[0] != state.n_rows:
-                self._latest = state.n_rows, Report(state.view(self._spec))
+                self._latest = state.n_rows, self._engine.report(self._spec, state)
             if not self._latest[1].fit.converged:
                 warn(
                     "The fit has not converged. More rows, fewer terms or a prior= will help; so "
@@ -218,7 +227,12 @@ class NegativeBinomialRegression(Model):
 
         def rows(report: Report) -> Floats:
             name = None if term is None else report.basis.term_name(term)
-            coded = self._encoder.read_features(batch, name and report.basis.terms[name])  # type: ignore[arg-type]
+            only = None if name is None else report.basis.terms[name]
+            if only is not None and name in [each.name for each in report.basis.formula.drifts]:
+                only += [
+                    extra.variable for extra in self._encoder.extras.values() if extra.predicts
+                ]
+            coded = self._encoder.read_features(batch, only)
             mean, sd = report.linear_predictor(coded, name)
             return tables.normal_rows(mean, sd, level)
 
@@ -275,6 +289,18 @@ class NegativeBinomialRegression(Model):
 
         summary = self.summary()
         return self._read(lambda r: count_figure(r.basis, r.linear_predictor, summary, r.kappa))
+
+
+def _drifts(formula: Formula, polya: bool, time: str | None) -> tuple[Drift, ...]:
+    """The formula's drift terms, if the rest of the model suits them."""
+    if formula.drifts and polya:
+        raise OptionError('drift() needs approximation="gaussian".')
+    if formula.drifts and any(group.slopes for group in formula.groups):
+        raise FormulaError("Beside drift(), a group term takes no slopes. Write (1 | g) + x:g.")
+    for term in formula.drifts:
+        if term.timed and time is None:
+            raise OptionError(f"{term.name} needs time=, the column that holds each row's time.")
+    return formula.drifts
 
 
 def _atoms(kappa: Any) -> list[float] | None:

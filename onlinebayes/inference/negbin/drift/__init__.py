@@ -1,0 +1,1 @@
+"""The count model with `drift()` terms: a filter for the levels, inside a fit of the rest."""

@@ -1,0 +1,162 @@
+"""The drifting levels, given the static coefficients theta, and the steps that filter them.
+
+A level is stepped only when a row touches it, so each has a clock. That is exact, since levels
+move independently of one another.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.jit import inline, leaf
+from onlinebayes.records import saved
+
+# A *table* has a line for each term. The slots of a coded row that pick its block and its level
+# there, or -1; its first level and how many it has; the rate at which it reverts; its variance,
+# stationary or for a unit of time; and the variance of a level that no row has touched.
+BLOCK, SLOT, FIRST, COUNT, RATE, VARIANCE, START = range(7)
+_WIDEST = 1e4
+_FLOOR = 1e-60  # holds entries that decay for ever above the denormal numbers, which are slow
+
+
+@saved
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """`lines[block]` is [K | V | a]: given theta, that block's levels are N(a - K theta, V).
+
+    If all terms have the same `by`, each of its groups is a block, and costs nothing to the others.
+    Otherwise there is one block. `slots` has each term's `by`, or -1, and `counts` its levels.
+    """
+
+    slots: tuple[int, ...]
+    counts: tuple[int, ...]
+    lines: Floats
+    clocks: Floats
+
+    @staticmethod
+    def untouched(slots: tuple[int, ...], counts: tuple[int, ...], p: int) -> "Levels":
+        blocks, size = shape(slots, counts)
+        lines, clocks = np.zeros((blocks, size, p + size + 1)), np.full((blocks, size), -np.inf)
+        return Levels(slots, counts, lines, clocks)
+
+    @property
+    def n_columns(self) -> int:
+        return self.lines.shape[2] - self.lines.shape[1] - 1
+
+    def places(self) -> Floats:
+        """The table's columns up to COUNT."""
+        if len(set(self.slots)) == 1:
+            return np.array([(slot, -1, j, 1) for j, slot in enumerate(self.slots)], float)
+        firsts = np.cumsum([0, *self.counts[:-1]])
+        return np.array([np.full(len(firsts), -1), self.slots, firsts, self.counts], float).T
+
+    def grown(self, counts: tuple[int, ...]) -> "Levels":
+        """With more groups."""
+        if counts == self.counts:
+            return self
+        p, blocks = self.n_columns, len(self.lines)
+        grown = Levels.untouched(self.slots, counts, p)
+        spans = zip(grown.places()[:, FIRST], self.places()[:, COUNT], strict=True)
+        kept = np.concatenate([first + np.arange(count) for first, count in spans]).astype(np.intp)
+        grown.lines[:blocks, kept[:, None], np.r_[:p, p + kept, -1]] = self.lines
+        grown.clocks[:blocks, kept] = self.clocks
+        return grown
+
+    def about(self, origin: Floats, move: Floats | None = None) -> "Levels":
+        """A copy for other coefficients, where theta = `origin + move @ those`."""
+        p = self.n_columns
+        gain = self.lines[:, :, :p].reshape(-1, p)
+        moved = (gain if move is None else gain @ move).reshape(*self.clocks.shape, -1)
+        lines = np.concatenate([moved, self.lines[:, :, p:]], axis=2)
+        lines[:, :, -1] -= (gain @ origin).reshape(self.clocks.shape)
+        return replace(self, lines=np.ascontiguousarray(lines), clocks=self.clocks.copy())
+
+
+def shape(slots: tuple[int, ...], counts: tuple[int, ...]) -> tuple[int, int]:
+    """The number of blocks, and of levels in each."""
+    return (counts[0], len(slots)) if len(set(slots)) == 1 else (1, sum(counts))
+
+
+@inline
+def block_of(table: Floats, row: Floats) -> int:
+    return int(row[int(table[0, BLOCK])]) if table[0, BLOCK] >= 0 else 0
+
+
+@inline
+def _level_of(table: Floats, j: int, row: Floats) -> int:
+    """The row's level of term j in its block, or -1 if there is none."""
+    code = row[int(table[j, SLOT])] if table[j, SLOT] >= 0 else 0.0
+    return int(table[j, FIRST] + code) if code < table[j, COUNT] else -1
+
+
+@inline
+def transition(table: Floats, j: int, gap: float) -> tuple[float, float]:
+    """What is kept of a level across a gap in time, either way, and the variance that is added."""
+    if gap == np.inf:
+        return 0.0, table[j, START]
+    if table[j, RATE] == 0 or gap == 0:
+        return 1.0, min(table[j, VARIANCE] * gap, _WIDEST)
+    keep = math.exp(-min(table[j, RATE] * gap, 50.0))
+    return keep, table[j, VARIANCE] * (1 - keep * keep)
+
+
+@inline
+def add(target: Floats, scale: float, source: Floats, count: int) -> None:
+    for k in range(count):
+        target[k] += scale * source[k]
+
+
+@leaf
+def advance(table: Floats, lines: Floats, clocks: Floats, row: Floats, time: float) -> None:
+    """Step the row's levels up to its time. A level that is past it already stays."""
+    block, size = block_of(table, row), lines.shape[1]
+    for j in range(len(table)):
+        level = _level_of(table, j, row)
+        if time > clocks[block, level]:
+            keep, noise = transition(table, j, time - clocks[block, level])
+            own = lines.shape[2] - size - 1 + level
+            if keep != 1:
+                for k in range(lines.shape[2]):
+                    lines[block, level, k] *= keep
+                for k in range(size):
+                    lines[block, k, own] *= keep
+            lines[block, level, own] += noise
+            clocks[block, level] = time
+
+
+@leaf
+def project(
+    table: Floats, lines: Floats, clocks: Floats, row: Floats, time: float, pull: Floats
+) -> float:
+    """The variance, given theta, of the row's summed drifts. Their summed line goes in `pull`.
+
+    A row before or after a level's clock sees that level through a transition.
+    """
+    block, variance = block_of(table, row), 0.0
+    for k in range(len(pull)):
+        pull[k] = _FLOOR
+    for j in range(len(table)):
+        level = _level_of(table, j, row) if block < len(lines) else -1
+        gap = abs(time - clocks[block, level]) if level >= 0 else np.inf
+        keep, noise = transition(table, j, gap)
+        variance += noise
+        if keep:
+            own = lines.shape[2] - lines.shape[1] - 1 + level
+            variance += keep * (2 * pull[own] + keep * lines[block, level, own])
+            add(pull, keep, lines[block, level], len(pull))
+    return max(variance, 0.0)
+
+
+@leaf
+def correct(block: Floats, pull: Floats, slope: float, curvature: float) -> None:
+    """Learn a row, whose design row has been taken from `pull`.
+
+    Given theta, its log evidence has this slope at theta = 0, and this curvature.
+    """
+    last = len(pull) - 1
+    for level in range(len(block)):
+        spread = pull[last - len(block) + level]
+        add(block[level], -curvature * spread, pull, last)
+        block[level, last] += slope * spread

@@ -1,0 +1,38 @@
+"""The named parameters and the terms of a converged fit with drifts."""
+
+import functools
+
+import numpy as np
+
+from onlinebayes.design.priors import Law
+from onlinebayes.inference.negbin import rows as coded
+from onlinebayes.inference.negbin.drift.forecast import DriftAtRows
+from onlinebayes.inference.negbin.drift.stream import DriftStream
+from onlinebayes.inference.negbin.fit import Fit
+from onlinebayes.inference.negbin.report import Report
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.grids import Grid
+
+
+class DriftReport(Report):
+    def __init__(self, spec: coded.Spec, stream: DriftStream) -> None:
+        self._met, self._found = met, found = stream.view(spec)
+        super().__init__(Fit(found.solver, found.solution, (np.empty(0),) * 2, found.converged))
+        self._stream = DriftStream.after(spec, stream.past, stream.rows, met, found)
+
+    @functools.cached_property
+    def grids(self) -> dict[str, Grid]:
+        found = self._found
+        return super().grids | found.spreads.grids(found.evidence)
+
+    def priors(self) -> dict[str, Law | str]:
+        spreads = self._found.spreads
+        return super().priors() | dict(zip(spreads.names, spreads.laws, strict=True))
+
+    def linear_predictor(self, rows: Floats, term: str | None) -> tuple[Floats, Floats]:
+        names = [each.name for each in self.basis.formula.drifts]
+        if term is not None and term not in names:
+            return super().linear_predictor(rows, term)
+        only = None if term is None else names.index(term)
+        _, _, v, m = DriftAtRows.build(self.spec, self._stream, rows).forecasts(only)
+        return (m if term is None else m - self.basis.layout.offset(rows)), np.sqrt(v)
