@@ -1,0 +1,47 @@
+"""What the three regressors share."""
+
+from numbers import Real
+from typing import Any
+
+import narwhals as nw
+from river import base, utils
+
+from onlinebayes.adapters.river.feed import Feed
+from onlinebayes.errors import OptionError
+
+
+def keep_arguments(estimator: base.Estimator, given: dict[str, Any], *own: str) -> dict[str, Any]:
+    """Store a constructor's `locals()` by name, as river asks. Returns those that are not `own`."""
+    arguments = {name: value for name, value in given.items() if name != "self"}
+    vars(estimator).update(arguments)
+    return {name: value for name, value in arguments.items() if name not in own}
+
+
+def probability(name: str, value: Any) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise OptionError(f"{name}= should be a number strictly between 0 and 1, not {value!r}.")
+    return float(value)
+
+
+class Regressor(base.Regressor):
+    """One response, fed to a model by `_feed`."""
+
+    _feed: Feed
+
+    @property
+    def model(self) -> Any:
+        """The model inside, for `summary()`, `plot()` and the rest. Its response is `target`."""
+        return self._feed.model
+
+    def learn_many(self, X: Any, y: Any) -> None:
+        """Learn a pandas, Polars or Arrow table as one batch."""
+        self._feed.learn_many(X, {self._feed.responses[0]: y})
+
+    def predict_many(self, X: Any) -> Any:
+        """A series from the same library as `X`, with its index."""
+        values = self._forecasts(X)
+        like: Any = nw.from_native(X)
+        return utils.dataframe.to_native_series(values, name=None, like=like)
+
+    def _forecasts(self, X: Any) -> Any:
+        return self._feed.predict_many(X)

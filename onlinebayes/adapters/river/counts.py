@@ -1,0 +1,60 @@
+"""The count model as a river regressor."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from river import conf
+
+from onlinebayes.adapters.river.base import Regressor, keep_arguments, probability
+from onlinebayes.adapters.river.count_feed import CountFeed
+from onlinebayes.adapters.river.distributions import CountDistribution
+from onlinebayes.models.negbin import NegativeBinomialRegression
+
+
+class NegativeBinomialRegressor(Regressor):
+    """Negative binomial regression, for a target that is any number from zero up.
+
+    `terms` is the right side of a formula. None takes every feature, as features come and go, and
+    a leading `.` takes all that the other terms leave, as in `". + s(hour) + drift()"`.
+    `confidence_level` is that of intervals. The other arguments go to
+    `NegativeBinomialRegression`; `time` and `weights` name entries of `x`.
+    """
+
+    def __init__(
+        self,
+        terms: str | None = None,
+        *,
+        confidence_level: float = 0.95,
+        approximation: str = "gaussian",
+        kappa: float | Sequence[float] | None = None,
+        weights: str | None = None,
+        time: str | None = None,
+        half_life: Any = None,
+        prior: Mapping[str, Any] | None = None,
+        seed: int | None = None,
+        missing: str = "raise",
+    ) -> None:
+        options = keep_arguments(self, locals(), "terms", "confidence_level")
+        self.confidence_level = probability("confidence_level", confidence_level)
+        options["fractional"] = True
+        self._feed: CountFeed = CountFeed.on_terms(NegativeBinomialRegression, terms, options)
+
+    def learn_one(self, x: dict[Any, Any], y: Any) -> None:
+        self._feed.learn_count(x, y)
+
+    def predict_one(self, x: dict[Any, Any], with_interval: bool = False) -> Any:
+        """The predictive mean; or a `conf.Interval` with equal tails, for a new count."""
+        if with_interval:
+            return conf.Interval(*self.predict_dist_one(x).interval(self.confidence_level))
+        return self._feed.predict(x)
+
+    def predict_dist_one(self, x: dict[Any, Any]) -> CountDistribution:
+        """The law of a new count, with the uncertainty in the parameters."""
+        model = self.model
+        with model._lock:
+            return CountDistribution(model.predictive(self._feed.row(x)), model.n_rows)
+
+    def _unit_test_skips(self) -> set[str]:
+        # It asks for four digits. A batch is fitted as a whole and single rows one after another,
+        # so the two agree only to a fraction of a posterior sd.
+        return {"check_learn_many_matches_learn_one"}

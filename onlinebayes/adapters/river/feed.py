@@ -1,0 +1,184 @@
+"""A model, and how river's `x` and `y` become its rows."""
+
+import contextlib
+import datetime
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import narwhals as nw
+import numpy as np
+
+from onlinebayes.adapters.river.features import (
+    Features,
+    MissingValue,
+    Source,
+    free_name,
+    is_missing,
+    spelled,
+)
+from onlinebayes.design.batches import is_column, open_batch
+from onlinebayes.design.formula import parse
+from onlinebayes.errors import DataError, FormulaError
+from onlinebayes.models.base import from_bytes
+from onlinebayes.numerics.arrays import Floats
+
+_EVERY_FEATURE = re.compile(r"\s*\.(?=\s*([-+]|$))")
+_SCALARS = frozenset({float, int, bool, str, np.float64, np.int64, datetime.datetime})
+_COLUMN_OPTIONS = ("time", "weights", "sampling_weights", "cluster")
+
+
+class Feed:
+    """With `features`, each of the `responses` is regressed on them all, and then on `rest`.
+
+    The model's lock guards the feed too.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        responses: Sequence[str],
+        features: Features | None = None,
+        rest: str = "",
+    ) -> None:
+        self.model, self.responses, self.features, self.rest = model, responses, features, rest
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self.model._lock:
+            saved = self.model.to_bytes()
+            return _restored, (type(self), saved, self.responses, self.features, self.rest)
+
+    @classmethod
+    def on_terms(
+        cls,
+        build: Callable[..., Any],
+        terms: str | None,
+        options: Mapping[str, Any],
+        targets: Sequence[Any] = ("target",),
+    ) -> Self:
+        """`build(*formulas, **options)` makes the model. A leading `.` is every other feature."""
+        if terms is not None and not isinstance(terms, str):
+            raise FormulaError(f"terms= is text such as 's(x) + z', not {type(terms).__name__}.")
+        if terms is not None and "~" in re.sub("`.*?`", "", terms):
+            raise FormulaError(f"terms= is the right side of a formula, with no '~': {terms!r}.")
+        terms = "." if terms is None else terms
+        dot = _EVERY_FEATURE.match(terms)
+        rest = terms[dot.end() :] if dot else ""
+        right = f"1{rest}" if dot else terms
+        named = parse(f"{spelled([free_name('y', _words(right))])} ~ {right}").features
+        passed = [name for each in named for name in each.columns]
+        passed += [options[role] for role in _COLUMN_OPTIONS if isinstance(options.get(role), str)]
+        responses: list[str] = []
+        for target in targets:
+            responses.append(free_name(target, [*passed, *responses]))
+        model = build(*(f"{spelled([each])} ~ {right}" for each in responses), **options)
+        features = Features(tuple(dict.fromkeys(passed)), responses) if dot else None
+        return cls(model, responses, features, rest)
+
+    def row(self, x: Mapping[Any, Any]) -> Any:
+        """A batch of one row, for a forecast. Hold the lock."""
+        return _one_row(x if self.features is None else self.features.row(x))
+
+    def predict(self, x: Mapping[Any, Any]) -> Any:
+        """Plain floats; or None, if the row is incomplete and such rows are dropped."""
+        with self.model._lock:
+            try:
+                return self.model.predict(self.row(x))[0].tolist()
+            except DataError as error:
+                if self._drops() and (isinstance(error, MissingValue) or self._has_gaps(x)):
+                    return None
+                raise
+
+    def learn(self, x: Mapping[Any, Any], responses: Mapping[str, Any]) -> None:
+        with self.model._lock:
+            new: list[Source] = []
+            try:
+                row = x if self.features is None else self.features.row(x, new)
+            except MissingValue:
+                if not self._drops():
+                    raise
+                self.model.n_dropped += 1
+                return
+            if not new:
+                self.model.update(_one_row({**row, **responses}))
+                return
+            with self._grown(new) as features:
+                self.model.update(_one_row({**features.row(x), **responses}))
+
+    def predict_many(self, X: Any) -> Floats:
+        with self.model._lock:
+            table = open_batch(as_frame(X).to_native(), ())
+            if self.features is None or not self.features.columns:
+                return self.model.predict(X)
+            return self.model.predict(self.features.table(X, table))
+
+    def learn_many(self, X: Any, responses: Mapping[str, Any]) -> None:
+        frame = as_frame(X)
+        targets = {name: np.asarray(values) for name, values in responses.items()}
+        if any(values.shape != (len(frame),) for values in targets.values()):
+            raise DataError(f"X has {len(frame):,} rows, so y should have one value for each.")
+        if not len(frame):
+            return
+        with self.model._lock:
+            if self.features is None:
+                backend = frame.implementation
+                added = [nw.new_series(*pair, backend=backend) for pair in targets.items()]
+                self.model.update(frame.with_columns(added).to_native())
+                return
+            table, new = open_batch(X, ()), list[Source]()
+            columns = self.features.table(X, table, new)
+            with self._grown(new) as features:
+                self.model.update((features.table(X, table) if new else columns) | targets)
+
+    @contextlib.contextmanager
+    def _grown(self, new: list[Source]) -> Iterator[Features]:
+        """Add columns for a block, and keep them only if it ends in rows being learned."""
+        model, features = self.model, self.features
+        assert features is not None
+        before, n_rows = dict(vars(model)), model.n_rows
+        try:
+            if new:
+                self.features = features.grown(new)
+                right = spelled(self.features.columns.values()) + self.rest
+                texts = [f"{spelled([each])} ~ {right}" for each in self.responses]
+                model._extend(texts[0] if isinstance(model.formula, str) else texts, texts)
+            yield self.features or features
+        finally:
+            if new and model.n_rows == n_rows:
+                vars(model).update(before, n_dropped=model.n_dropped)
+                self.features = features
+
+    def _drops(self) -> bool:
+        return self.model._options["missing"] == "drop"
+
+    def _has_gaps(self, x: Mapping[Any, Any]) -> bool:
+        row = x if self.features is None else self.features.row(x)
+        variables = self.model._encoder._features
+        return any(is_missing(row.get(name)) for each in variables for name in each.columns)
+
+
+def _restored(kind: type[Feed], saved: bytes, *parts: Any) -> Feed:
+    return kind(from_bytes(saved), *parts)
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", text)
+
+
+def _one_row(row: Mapping[Any, Any]) -> Any:
+    """A model would take a dict that holds a list for a dict of columns."""
+    values = row.values()
+    return (
+        row if _SCALARS.issuperset(map(type, values)) or not any(map(is_column, values)) else [row]
+    )
+
+
+def as_frame(X: Any, name: str = "X") -> nw.DataFrame[Any]:
+    try:
+        return nw.from_native(X, eager_only=True)
+    except TypeError as error:
+        raise DataError(
+            f"{name} should be a pandas, Polars or Arrow table, not {type(X).__name__}."
+        ) from error
+    except nw.exceptions.DuplicateError as error:
+        raise DataError(f"{name} repeats a column name. {error}") from error
