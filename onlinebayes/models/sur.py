@@ -61,7 +61,7 @@ class SUR(SURChainModel):
             raise OptionError("given= names every equation, so nothing is left to forecast.")
         with self._lock, one_blas_thread():
             self._require_rows()
-            return self._predictive(*self._read(batch, known), known)
+            return self._predictive(batch, *self._read(batch, known), known)
 
     def score(self, batch: Any) -> "pd.Series":
         """How well rows are forecast: their mean joint `log_score`, and `rmse` and `leps`."""
@@ -72,7 +72,7 @@ class SUR(SURChainModel):
             rows, observed = self._read(batch, range(len(self.equations)))
             if not len(rows):
                 raise DataError("The batch has no rows to score.")
-            law = self._predictive(rows, observed[:, :0], [])
+            law = self._predictive(batch, rows, observed[:, :0], [])
         means, logs = law.mean(), law.logpdf(observed)
         errors = {"rmse": scores.rmse(observed, means), "leps": scores.leps(observed, means)}
         return pd.Series({"log_score": logs.mean(), **errors})
@@ -168,14 +168,10 @@ class SUR(SURChainModel):
     def _thinned(
         self, state: Any, draws: Floats, records: Any, most: int
     ) -> tuple[Floats, Components]:
-        """At most so many draws, evenly spaced, and their laws of the errors.
-
-        The coefficients are recentred, so that forecasts agree with those from all the draws.
-        """
+        """At most so many draws, evenly spaced, and their laws of the errors."""
         draws, size = draws.reshape(-1, draws.shape[-1]), len(self.equations)
         chosen = np.linspace(0, len(draws) - 1, min(most, len(draws))).round().astype(int)
         some, count = draws[chosen], len(state.centre)
-        some[:, :count] += draws[:, :count].mean(axis=0) - some[:, :count].mean(axis=0)
         if records is not None:
             return some, Components.recorded(records, chosen, size)
         dfs = some[:, -1] if self.errors == "student-t" else np.full(len(some), np.inf)
@@ -200,16 +196,18 @@ class SUR(SURChainModel):
 
         return functools.partial(chunks, locate, len(rows), law)
 
-    def _predictive(self, rows: Floats, values: Floats, known: list[int]) -> JointPredictive:
+    def _predictive(
+        self, batch: Any, rows: Floats, values: Floats, known: list[int]
+    ) -> JointPredictive:
         ahead = self._forecast()
         draws, law = self._thinned(ahead.state, ahead.draws, ahead.records, _PREDICTIVE_DRAWS)
         parts = self._parts(ahead.bases, ahead.state, draws, law, rows)
         if known:
             parts = functools.partial(conditioned, parts, known, values)
         names = [name for j, name in enumerate(self.equations) if j not in known]
-        return JointPredictive(
-            parts, len(rows), names, [self._seed, self.n_rows, zlib.crc32(rows.tobytes())]
-        )
+        seed = [self._seed, self.n_rows, zlib.crc32(rows.tobytes())]
+        means = None if known else ahead.mean(self._encoder, batch)
+        return JointPredictive(parts, len(rows), names, seed, means)
 
     def _in_sample(self, batch: Any) -> Iterator[tuple[Floats, Floats]]:
         """For blocks of the fitted rows: log-likelihoods (rows, draws), and own-cluster fits."""

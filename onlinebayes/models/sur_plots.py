@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from onlinebayes.chains.fit import Fit
-from onlinebayes.design.layout import Layout
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior import plots
 from onlinebayes.posterior.quantile_plots import Curves, smooths
@@ -30,7 +29,7 @@ def overview(model: "SUR", fit: Fit) -> Any:
         panels.append(functools.partial(_density, model, names[j], ends[:, j]))
     draws = fit.raw.reshape(-1, fit.raw.shape[2])
     for name, basis, places in zip(names, fit.data.bases, fit.state.places, strict=True):
-        for found in smooths(basis, _extremes(basis.layout), {0: draws[:, places]}, 0.95):
+        for found in smooths(basis, {0: draws[:, places]}, 0.95):
             panels.append(functools.partial(_smooth, name, found))
     figure, axes = plots.panels(min(len(panels), plots.MOST_PANELS), size=(3.8, 3.2))
     for axis, draw in zip(axes, panels, strict=False):
@@ -86,11 +85,3 @@ def _shape(model: "SUR", fit: Fit, axis: Any) -> None:
 
 def _smooth(equation: str, found: Curves, axis: Any) -> None:
     plots.curve(axis, found.x, dict(found.tables), (equation, found.title), found.variable)
-
-
-def _extremes(layout: Layout) -> Floats:
-    """Coded rows that put every level at both ends of every range. Normal errors keep no others."""
-    rows = np.tile([layout.low, layout.high], (max(layout.counts.values(), default=1), 1))
-    for slot, count in layout.counts.items():
-        rows[:, slot] = np.arange(len(rows)) // 2 % count
-    return rows

@@ -63,7 +63,8 @@ def slide(
     """`move_block`, given the diagonal of A and the gradient at u = `values`.
 
     `coupling[j, start + i]` is A's entry for u_j and u_i, i < j. For a diagonal block, such as a
-    factor's groups, give it no rows, and the cost is O(size).
+    factor's groups, give it no rows. The cost is then O(size), and each u_j also follows its
+    conditional mean, so that sd moves as if the block were integrated out.
     """
     shift = np.empty(len(values))
     level = -rng.standard_exponential()
@@ -76,11 +77,14 @@ def slide(
         for j in range(len(values)):
             u, weight = values[j], max(weights[j], 0.0)
             ratio = (1.0 + weight * sd**2) / (1.0 + weight * new**2)
-            shift[j] = u * (new / sd * math.sqrt(ratio) - 1.0)
+            stretch = new / sd * math.sqrt(ratio)
+            mean = 0.0 if len(coupling) else (gradient[j] + weight * u) / (weight + sd**-2.0)
+            shift[j] = (stretch - 1.0) * (u + stretch * mean)
             pull = gradient[j] - 0.5 * weights[j] * shift[j]
             for i in range(j if len(coupling) else 0):
                 pull -= coupling[j, start + i] * shift[i]
-            gain += shift[j] * pull + 0.5 * (math.log(ratio) + (u / sd) ** 2 * (1.0 - ratio))
+            prior = (u / sd) ** 2 - ((u + shift[j]) / new) ** 2
+            gain += shift[j] * pull + 0.5 * (math.log(ratio) + prior)
         if gain > level:
             for j in range(len(values)):
                 values[j] += shift[j]

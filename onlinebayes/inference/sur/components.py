@@ -102,9 +102,9 @@ def log_densities(law: Densities, errors: Floats, first: int, out: Floats, centr
     starts, weights, dfs, means, whiteners, peaks, owners = law
     size, count, draws = errors.shape
     logs, error = np.zeros(len(weights)), np.zeros(size)
-    for s in range(draws):
-        start, stop = starts[s], starts[s + 1]
-        for i in range(count):
+    for i in range(count):
+        for s in range(draws):
+            start, stop = starts[s], starts[s + 1]
             largest, alone = -math.inf, -1
             for c in range(start, stop):
                 distance = 0.0
@@ -114,7 +114,7 @@ def log_densities(law: Densities, errors: Floats, first: int, out: Floats, centr
                         whitened += whiteners[c, j, k] * error[k]
                     distance += whitened * whitened
                 if dfs[c] < math.inf:
-                    distance = (dfs[c] + size) * math.log1p(distance / dfs[c])
+                    distance = (dfs[c] + size) * math.log(1.0 + distance / dfs[c])
                 logs[c] = peaks[c] - 0.5 * distance
                 if first >= 0 and owners[c] == first + i:
                     logs[c], alone = -math.inf, c

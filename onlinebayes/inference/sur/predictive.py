@@ -66,7 +66,11 @@ class JointPredictive:
     describe each response alone, and return arrays that end in the shape (n, m).
     """
 
-    def __init__(self, parts: Parts, count: int, names: Sequence[str], seed: Any) -> None:
+    def __init__(
+        self, parts: Parts, count: int, names: Sequence[str], seed: Any, means: Floats | None = None
+    ) -> None:
+        """`means`, if given, are over all the draws there are, of which `parts` may have some."""
+        self._means = means
         self._parts, self.names, self.shape = parts, list(names), (count, len(names))
         self._rng = np.random.default_rng(seed)
 
@@ -74,6 +78,8 @@ class JointPredictive:
         return f"<JointPredictive of {', '.join(self.names)}, {self.shape[0]:,} rows>"
 
     def mean(self) -> Floats:
+        if self._means is not None:
+            return self._means.copy()
         out = np.empty(self.shape)
         for rows, locations, law in self._parts():
             out[rows] = locations.mean(axis=2).T + law.by_draw(law.means).mean(axis=0)
@@ -106,13 +112,11 @@ class JointPredictive:
             for rows, locations, law in self._parts():
                 yield Part(rows, locations[chosen], law.marginal(chosen))
 
-        seed = self._rng.spawn(1)[0]
-        return JointPredictive(parts, self.shape[0], [self.names[j] for j in chosen], seed)
+        seed, means = self._rng.spawn(1)[0], None if self._means is None else self._means[:, chosen]
+        return JointPredictive(parts, self.shape[0], [self.names[j] for j in chosen], seed, means)
 
     def logpdf(self, y: Any) -> Floats:
         """The log density of each row's responses together, shaped (n,)."""
-        from scipy.special import logsumexp
-
         points, shape = self._points(y)
         out, last = np.empty((len(points), self.shape[0])), None
         for rows, locations, law in self._parts():
@@ -122,7 +126,8 @@ class JointPredictive:
             for own, point in zip(out, points.clip(-1e140, 1e140), strict=True):
                 errors = np.subtract(point[rows].T[:, :, None], locations, order="C")
                 log_densities(densities, errors, -1, logs, np.empty((0, 0)))
-                own[rows] = logsumexp(logs, axis=1) - np.log(logs.shape[1])
+                largest = logs.max(axis=1, keepdims=True).clip(-1e300)
+                own[rows] = largest[:, 0] + np.log(np.exp(logs - largest).mean(axis=1).clip(1e-300))
         return np.where(np.isinf(points).any(axis=2), -np.inf, out).reshape(shape[:-1])
 
     def pdf(self, y: Any) -> Floats:

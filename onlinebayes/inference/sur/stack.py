@@ -154,5 +154,7 @@ class Stack:
         fixed = basis.transform[:, : basis.n_fixed]
         normal = fixed.T @ matrix[span, span] @ fixed + 1e-11 * self.count * np.eye(basis.n_fixed)
         gain = pull @ fixed @ np.linalg.solve(normal, pull @ fixed)
-        floor = 1e3 * _ROUNDING * matrix[last, last] + 1e-300
-        return max(squares, floor), max(squares - gain, floor)
+        floor = (
+            1e3 * _ROUNDING * matrix[last, last] or self.count * self.pilots[equation].noise ** 2
+        )
+        return max(squares, floor), max(squares - gain, floor)  # the floor hides rounding

@@ -86,6 +86,11 @@ class CrossProducts:
             add_gram(index_rows, np.ascontiguousarray(value), np.ones(len(chunk)), half)
         return replace(moved, matrix=matrix + (half + half.T))
 
+    def extended(self, layouts: Sequence[Layout]) -> "CrossProducts":
+        """In layouts with more numeric variables, which were zero in every row so far."""
+        missing = len(layouts[0].origin) - self.waiting.shape[1]
+        return self.completed(layouts, np.pad(self.waiting, ((0, 0), (0, missing))))
+
     def _transferred(self, layouts: Sequence[Layout]) -> Floats:
         pairs = list(zip(self.layouts, layouts, strict=True))
         if all(old is new or old.same_columns(new) for old, new in pairs):
