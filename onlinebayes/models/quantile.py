@@ -154,7 +154,7 @@ class QuantileRegression(ChainModel):
             basis = fit.data.bases[0]
             gammas = fit.sampler.split(_flat(fit.draws))[..., : basis.size].swapaxes(0, 1)
             by_quantile = dict(zip(self.quantiles, gammas, strict=True))
-            smooths = quantile_plots.smooths(basis, fit.data.rows, by_quantile, level)
+            smooths = quantile_plots.smooths(basis, by_quantile, level)
         smooth_sds = [block.name for block in basis.blocks if block.kind == "smooth"]
         return quantile_plots.figure(summary[~summary.index.isin(smooth_sds, level=1)], smooths)
 

@@ -3,15 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from onlinebayes.design.basis import Basis
-from onlinebayes.design.terms import Smooth
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior import plots, tables
+from onlinebayes.posterior.count_plots import smooth_rows
 from onlinebayes.posterior.predictor import Predictor
-
-_POINTS = 150
 
 
 class Curves(NamedTuple):
@@ -23,39 +19,18 @@ class Curves(NamedTuple):
     tables: Mapping[float, Any]
 
 
-def smooths(
-    basis: Basis, rows: Floats, gammas: Mapping[float, Floats], level: float
-) -> list[Curves]:
-    """Each smooth, level by level, over the range of the coded rows, from draws of gamma."""
-    found: list[Curves] = []
-    for smooth in basis.formula.smooths:
+def smooths(basis: Basis, gammas: Mapping[float, Floats], level: float) -> list[Curves]:
+    """Each smooth, level by level, from each quantile's draws of gamma."""
+    found = []
+    for place, smooth in enumerate(basis.formula.smooths):
         transform = basis.term_transform(smooth.name)
         stored = {tau: Predictor(basis.layout, g @ transform.T, 0.0) for tau, g in gammas.items()}
-        for title, grid in _grids(basis, smooth, rows)[: plots.MOST_PANELS]:
+        x, grids = smooth_rows(basis, place)
+        for label, grid in grids.items():
             bands = {tau: tables.table(each.summarise(grid, level)) for tau, each in stored.items()}
-            found.append(Curves(title, smooth.x.name, _axis_values(basis, smooth, grid), bands))
+            title = smooth.name if label is None else f"{smooth.name}[{label}]"
+            found.append(Curves(title, smooth.x.name, x, bands))
     return found
-
-
-def _grids(basis: Basis, smooth: Smooth, rows: Floats) -> list[tuple[str, Floats]]:
-    slot, parts = basis.encoder.slot(smooth.x), {smooth.name: rows}
-    if smooth.by is not None:
-        by = basis.encoder.slot(smooth.by)
-        codes = np.unique(rows[:, by]).astype(int)
-        parts = {f"{smooth.name}[{basis.label(by, c)}]": rows[rows[:, by] == c] for c in codes}
-    grids = []
-    for title in sorted(parts):
-        x, grid = parts[title][:, slot], np.tile(parts[title][0], (_POINTS, 1))
-        low, high = (x.min(), x.max()) if smooth.period is None else (0.0, smooth.period)
-        grid[:, slot] = np.linspace(low, high, _POINTS)
-        grids.append((title, grid))
-    return grids
-
-
-def _axis_values(basis: Basis, smooth: Smooth, grid: Floats) -> Any:
-    x, variable = grid[:, basis.encoder.slot(smooth.x)], smooth.x
-    is_date = variable.arithmetic is None and basis.encoder.holds[variable.columns[0]] == "dates"
-    return (x * 86_400e3).astype("datetime64[ms]") if is_date and smooth.period is None else x
 
 
 def figure(summary: Any, smooths: list[Curves]) -> Any:

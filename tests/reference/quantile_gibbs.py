@@ -11,7 +11,7 @@ def plain_gibbs(rng, design, response, tau, prior, blocks, sweeps):
     rows, size = design.shape
     fixed = len(prior.linear)
     beta, sds = np.linalg.lstsq(design, response)[0], np.array(prior.block_scales)
-    draws = []
+    stretches, draws = np.r_[prior.stretches, np.ones(size - fixed)], []
     for _ in range(sweeps):
         residuals = response - design @ beta
         loss = residuals @ (tau - (residuals < 0))
@@ -23,13 +23,13 @@ def plain_gibbs(rng, design, response, tau, prior, blocks, sweeps):
         precision[:fixed, :fixed] += prior.precision
         linear[:fixed] += prior.linear
         for (start, stop), sd in zip(blocks, sds, strict=True):
-            precision[range(start, stop), range(start, stop)] += sd**-2
+            precision[range(start, stop), range(start, stop)] += (sd * stretches[start:stop]) ** -2
         factor = np.linalg.cholesky(precision)
         beta = np.linalg.solve(precision, linear + factor @ rng.standard_normal(size))
 
         for j, (start, stop) in enumerate(blocks):
             auxiliary = rng.exponential() / (sds[j] ** -2 + prior.block_scales[j] ** -2)
-            squares = beta[start:stop] @ beta[start:stop]
+            squares = np.sum((beta / stretches)[start:stop] ** 2)
             sds[j] = np.sqrt((auxiliary + squares / 2) / rng.gamma((stop - start + 1) / 2))
         draws.append([*beta, *sds, scale])
     return np.array(draws)

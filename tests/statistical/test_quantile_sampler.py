@@ -48,7 +48,10 @@ def skeleton(kind, rows=24):
     precision, linear = np.zeros((dense, dense)), np.zeros(dense)
     precision[:2, :2], linear[:2] = np.eye(2), PRIOR_MEAN
     scales = np.full(len(blocks) + len(groups.effects), 0.5)
-    prior = Prior(precision, linear, blocks, scales, 0.7 * (kind == "fixed scale"), 4.0, 2.0)
+    stretches = np.array([1.0, 1.0, 0.4, 1.0, 2.0])[:dense]
+    prior = Prior(
+        precision, linear, blocks, stretches, scales, 0.7 * (kind == "fixed scale"), 4.0, 2.0
+    )
     return Problem(design, groups, np.zeros(rows), TAU, prior)
 
 
@@ -57,6 +60,7 @@ def simulate(rng, problem):
     prior, rows = problem.prior, len(problem.response)
     sds = prior.block_scales * np.abs(rng.standard_cauchy(len(prior.block_scales)))
     coefficients = rng.standard_normal(count_coefficients(problem))
+    coefficients[: len(prior.stretches)] *= prior.stretches
     coefficients[:2] += PRIOR_MEAN
     for (start, stop), sd in zip(block_bounds(problem), sds, strict=True):
         coefficients[start:stop] *= sd

@@ -29,7 +29,6 @@ from onlinebayes.numerics.arrays import Floats, Ints
 _WIDENING = 0.76
 _FREEDOM = 2.5  # t degrees of freedom for each √(rows on the thin side of the quantile)
 
-_MOST_CALIBRATION = 20.0
 _CHUNK = 4096
 
 
@@ -66,11 +65,11 @@ def _bread(problem: Problem, fit: Approximation) -> Curvature:
     usual = check_loss(fit.residuals, problem.tau) / len(fit.residuals)
     if problem.prior.fixed_scale and scale < 0.5 * usual:  # too few rows would be in the kernel
         fit = approximate(with_scale(problem, usual))
-    rows, densities = _densities(problem, fit)
+    rows, densities = densities_at(problem, fit)
     return Curvature(take_rows(problem, rows), densities / scale, penalty)
 
 
-def _densities(problem: Problem, fit: Approximation) -> tuple[Ints, Floats]:
+def densities_at(problem: Problem, fit: Approximation) -> tuple[Ints, Floats]:
     """The rows near the fit, and for each a kernel estimate of its density there.
 
     The posterior's own spreads are a bandwidth of order n^(−1/2), which is noisy. It is widened
@@ -86,19 +85,6 @@ def _densities(problem: Problem, fit: Approximation) -> tuple[Ints, Floats]:
     spreads *= np.clip(factor * np.cbrt(1.5 * fit.scale / (spreads + 1e-300)), 1.0, widest)
     near, densities = smooth_loss(fit.residuals[rows], spreads, tau)[2:]
     return rows[near], densities
-
-
-def calibrated_scale(problem: Problem, fit: Approximation, weights: Floats | None) -> float:
-    """The scale at which the likelihood's curvature matches the variance of its gradient.
-
-    The learned scale overstates what the rows know, threefold at τ = 0.1 with normal errors. The
-    sandwich mends that for coefficients, but smooths and groups would follow the noise.
-    """
-    squares = np.ones(len(fit.residuals)) if weights is None else weights**2
-    rows, densities = _densities(problem, fit)
-    density = densities @ squares[rows] / squares.sum()
-    matched = problem.tau * (1.0 - problem.tau) / (density + 1e-300)
-    return float(np.clip(matched, fit.scale, _MOST_CALIBRATION * fit.scale))
 
 
 def _meat(

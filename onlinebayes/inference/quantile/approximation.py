@@ -49,7 +49,7 @@ def approximate(
     """Iterate until the spreads change by less than `tolerance`, and the mean as little."""
     if start is None:
         mean, sds, residuals, spreads = _starting_point(problem)
-    else:  # the same rows at another scale
+    else:  # the same rows under another prior
         mean, sds, residuals = start.mean, start.sds, start.residuals
         spreads = start.spreads * math.sqrt(problem.prior.fixed_scale / start.scale)
     prior, rows = problem.prior, len(residuals)
@@ -145,12 +145,13 @@ def _search_line(
 
 def _best_sds(problem: Problem, curvature: Curvature, mean: Floats, sds: Floats) -> Floats:
     """A fixed-point step (MacKay's) to the mode of each block's log sd."""
-    variances, best = curvature.variances(), np.empty_like(sds)
+    penalty, best = penalties(problem, sds), np.empty_like(sds)
+    shrunk, squares = curvature.variances() * penalty, mean**2 * penalty
     for block, (start, stop) in enumerate(block_bounds(problem)):
         variance = sds[block] ** 2
-        freedom = max(stop - start - variances[start:stop].sum() / variance, 0.0)
+        freedom = max(stop - start - shrunk[start:stop].sum(), 0.0)
         freedom += 2.0 * variance / (variance + problem.prior.block_scales[block] ** 2)
-        best[block] = math.sqrt((mean[start:stop] @ mean[start:stop] + variance) / freedom)
+        best[block] = math.sqrt(variance * (squares[start:stop].sum() + 1.0) / freedom)
     return best
 
 

@@ -15,9 +15,9 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.priors import HalfCauchy, Law, fixed_prior
 from onlinebayes.errors import DataError, OptionError
-from onlinebayes.inference.quantile.adjustment import Survey, calibrated_scale
-from onlinebayes.inference.quantile.approximation import approximate
-from onlinebayes.inference.quantile.problem import Groups, Prior, Problem, with_scale
+from onlinebayes.inference.quantile.adjustment import Survey
+from onlinebayes.inference.quantile.calibration import calibrate
+from onlinebayes.inference.quantile.problem import Groups, Prior, Problem
 from onlinebayes.inference.quantile.responses import Extent, grid_width, jitter, tame, weigh
 from onlinebayes.inference.quantile.sampler import QuantileSampler
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -32,7 +32,7 @@ class Settings(NamedTuple):
     taus: Sequence[float]
     priors: Sequence[Mapping[str, Law]]  # for each quantile
     scale: float | None
-    calibrates: bool  # whether a learned scale is calibrated, where there are penalised blocks
+    calibrates: bool  # whether a pilot fit tunes the priors and the scale of a penalised model
     jitter: float | None  # None to find the response's grid
 
 
@@ -44,6 +44,7 @@ class Columns:
         self.n_effects = len(effects.names), effects.count
         smooths = [block for block in basis.blocks if block.kind == "smooth"]
         stored = [block for block in basis.blocks if block.kind == "group"]
+        self.n_smooths = len(smooths)
         self.sd_names = [block.name for block in basis.blocks] + effects.names
         self.sd_units = np.array([1.0] * len(basis.blocks) + effects.units)
         sizes = [block.stop - block.start for block in basis.blocks]
@@ -90,8 +91,7 @@ class Assembly(QuantileSampler):
                 bare._replace(tau=tau), functools.partial(prior, k), extent, weights
             )
             if settings.calibrates and columns.sd_names and not settings.scale:
-                problem = with_scale(problem, calibrated_scale(problem, fit, weights))
-                fit = approximate(problem, start=fit)
+                problem, fit = calibrate(problem, fit, weights, columns.n_smooths)
             problems.append(problem)
             fits.append(fit)
         super().__init__(problems, fits, columns.n_effects)
@@ -135,7 +135,9 @@ def _prior(basis: Basis, columns: Columns, settings: Settings, k: int, extent: E
     # Until rows outnumber coefficients the loss can be zero, and only the prior can give a scale.
     doubt = max(math.exp(-0.5 * max(rows - columns.size, 0)), 1e-11 * rows)
     rate = doubt * extent.spread * tau * (1.0 - tau)
-    return Prior(precision, linear, columns.blocks, block_scales, scale, _SCALE_SHAPE, rate)
+    return Prior(
+        precision, linear, columns.blocks, np.ones(dense), block_scales, scale, _SCALE_SHAPE, rate
+    )
 
 
 def sd_prior(name: str, law: Law) -> HalfCauchy:

@@ -7,6 +7,7 @@ import numpy as np
 from onlinebayes.design.basis import Basis
 from onlinebayes.inference.quantile.approximation import Approximation
 from onlinebayes.inference.quantile.assembly import Assembly
+from onlinebayes.inference.quantile.problem import penalties
 
 _FEWEST_CLUSTERS = 10
 _FULL = 0.85  # of a smooth's coefficients in use
@@ -59,15 +60,16 @@ def _rests_on_a_tie(assembly: Assembly, fit: Approximation) -> bool:
 
 
 def _cramped_smooths(assembly: Assembly, basis: Basis) -> Iterator[str]:
-    for place, block in enumerate(basis.blocks):
+    for block in basis.blocks:
         if block.kind != "smooth" or basis.layout.curves[block.position].on_every_value:
             continue
-        size = block.stop - block.start
-        shrunk = min(
-            fit.curvature.variances()[block.start : block.stop].sum() / fit.sds[place] ** 2
-            for fit in assembly.fits
+        shrinkage = min(
+            (fit.curvature.variances() * penalties(problem, fit.sds))[
+                block.start : block.stop
+            ].mean()
+            for problem, fit in zip(assembly.problems, assembly.fits, strict=True)
         )
-        if size - shrunk > _FULL * size:
+        if 1.0 - shrinkage > _FULL:
             k = basis.formula.smooths[block.position].k
             yield (
                 f"{block.term} uses nearly all its freedom, so it may miss detail. "

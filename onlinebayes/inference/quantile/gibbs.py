@@ -46,7 +46,7 @@ def add_prior(prior: Prior, sds: Floats, precision: Floats) -> None:
             precision[i, j] += prior.precision[i, j]
     for block in range(len(prior.blocks)):
         for j in range(prior.blocks[block, 0], prior.blocks[block, 1]):
-            precision[j, j] += 1.0 / (sds[block] * sds[block])
+            precision[j, j] += 1.0 / (sds[block] * prior.stretches[j]) ** 2
 
 
 @subroutine

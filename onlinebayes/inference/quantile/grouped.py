@@ -14,7 +14,7 @@ from onlinebayes.inference.quantile.curvature import weighted_gram
 from onlinebayes.inference.quantile.gibbs import add_prior, draw_precisions, draw_scale, move_sd
 from onlinebayes.inference.quantile.problem import Prior, Problem
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.jit import kernel, subroutine
+from onlinebayes.numerics.jit import kernel, leaf, subroutine
 from onlinebayes.numerics.linalg import cholesky, dot, solve_lower, solve_transposed
 from onlinebayes.numerics.smoothing import move_block
 
@@ -114,6 +114,7 @@ def _move_dense(
     theta: Floats,
 ) -> None:
     """Move θ and its blocks' sds, given the likelihood's precision and linear term (spoiled)."""
+    _stretch(prior.stretches, 1, precision, linear, theta)
     for block in range(len(prior.blocks)):
         start, stop, scale = (
             prior.blocks[block, 0],
@@ -121,6 +122,7 @@ def _move_dense(
             prior.block_scales[block],
         )
         sds[block] = move_block(rng, precision, linear, theta, start, stop, sds[block], scale)
+    _stretch(prior.stretches, -1, precision, linear, theta)
     add_prior(prior, sds, precision)
     for j in range(len(theta)):
         linear[j] += prior.linear[j] - dot(precision[j], theta)
@@ -132,3 +134,16 @@ def _move_dense(
     solve_transposed(precision, linear)
     for j in range(len(theta)):
         theta[j] += linear[j]
+
+
+@leaf
+def _stretch(
+    stretches: Floats, power: int, precision: Floats, linear: Floats, theta: Floats
+) -> None:
+    """Change to coordinates in which each block's prior is spherical, or with power −1, back."""
+    for i in range(len(theta)):
+        factor = stretches[i] ** power
+        theta[i], linear[i] = theta[i] / factor, linear[i] * factor
+        for j in range(len(theta)):
+            precision[i, j] *= factor
+            precision[j, i] *= factor

@@ -30,7 +30,7 @@ class Surrogate(NamedTuple):
 
     information: Floats
     pull: Floats
-    axes: Floats  # in a block's rows, the eigenvectors of its part of `information`
+    axes: Floats  # in a block's rows, the eigenvectors of its stretched `information`
     strengths: Floats  # and their eigenvalues
 
 
@@ -42,7 +42,10 @@ def surrogate_of(problem: Problem, approximation: Approximation) -> Surrogate:
     axes, strengths = np.zeros_like(information), np.zeros(len(mean))
     for start, stop in prior.blocks:
         block = slice(start, stop)
-        strengths[block], axes[block, : stop - start] = np.linalg.eigh(information[block, block])
+        stretched = (
+            information[block, block] * prior.stretches[block] * prior.stretches[block, None]
+        )
+        strengths[block], axes[block, : stop - start] = np.linalg.eigh(stretched)
     return Surrogate(information, pull, axes, np.maximum(strengths, 0.0))
 
 
@@ -201,14 +204,15 @@ def _propose_sd(
     for j in range(len(move)):
         proposal[j] = move[j]
     for j in range(start, stop):
-        gradient = surrogate.pull[j] - dot(surrogate.information[j], move)
+        gradient = (surrogate.pull[j] - dot(surrogate.information[j], move)) * prior.stretches[j]
+        effect = (centre[j] + move[j]) / prior.stretches[j]
         for k in range(stop - start):
-            effects[k] += surrogate.axes[j, k] * (centre[j] + move[j])
+            effects[k] += surrogate.axes[j, k] * effect
             pulls[k] += surrogate.axes[j, k] * gradient
     strengths = surrogate.strengths[start:stop]
     for k in range(stop - start):
         pulls[k] += strengths[k] * effects[k]
     sd = move_sd(rng, strengths, pulls, effects, sd, prior.block_scales[block], _SD_STEPS)
     for j in range(start, stop):
-        proposal[j] = dot(effects, surrogate.axes[j]) - centre[j]
+        proposal[j] = dot(effects, surrogate.axes[j]) * prior.stretches[j] - centre[j]
     return sd

@@ -19,6 +19,7 @@ class Prior(NamedTuple):
     precision: Floats  # of the dense coefficients; zero within the penalised blocks
     linear: Floats  # precision @ mean
     blocks: Ints  # (start, stop) of each dense penalised block
+    stretches: Floats  # a dense coefficient's prior sd over its block's; one outside the blocks
     block_scales: Floats  # half-Cauchy scale of each block's sd, dense ones first
     fixed_scale: float  # σ, or zero if it is learned
     shape: float  # a learned σ is inverse-gamma(shape, rate)
@@ -61,6 +62,7 @@ def penalties(problem: Problem, sds: Floats) -> Floats:
     if len(sds):
         for (start, stop), sd in zip(block_bounds(problem), sds, strict=True):
             diagonal[start:stop] = sd**-2
+        diagonal[: problem.design.shape[1]] /= problem.prior.stretches**2
     return diagonal
 
 

@@ -1,0 +1,68 @@
+"""Accuracy of QuantileRegression: python -m benchmarks.quantiles_accuracy [DATA_FOLDER]"""
+
+from benchmarks.harness import run_r  # isort: skip
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import onlinebayes as ob
+from tests.reference import quantile_studies as studies
+from tests.reference.quantile_studies import TAUS
+
+SPLITS = 20
+SPLINE = """
+result <- lapply(seq_len(nrow(args$folds)), function(split) {
+  folds <- args$folds[split, ]
+  forecasts <- matrix(0, nrow(data), length(args$taus))
+  for (fold in unique(folds)) {
+    fit <- suppressWarnings(rq(accel ~ ns(times, df = 10), args$taus, data[folds != fold, ]))
+    forecasts[folds == fold, ] <- predict(fit, data[folds == fold, ])
+  }
+  forecasts
+})
+"""
+BOOTSTRAP = """
+set.seed(1)
+result <- sd(replicate(400, {
+  rows <- data[sample(nrow(data), replace = TRUE), ]
+  design <- model.matrix(~ experience + I(experience^2) + education, rows)
+  slope <- function(tau) rq.fit.fnb(design, log(rows$wage), tau)$coefficients[4]
+  slope(0.9) - slope(0.1)
+}))
+"""
+
+
+def coverage():
+    rates = {study.__name__: studies.coverage(study, 2000) for study in studies.STUDIES}
+    print((100 * pd.DataFrame(rates).T).round(1).to_string())
+    print("Bands for a known curve:", (100 * studies.band_coverage(200)).round(1), flush=True)
+
+
+def mcycle(table):
+    ours = [studies.held_out_pinball(table, studies.mcycle_forecast, s) for s in range(SPLITS)]
+    print("Five-fold pinball loss on mcycle:", np.mean(ours, axis=0).round(2))
+    folds = [studies.five_folds(len(table), split).tolist() for split in range(SPLITS)]
+    if forecasts := run_r(SPLINE, table, ["quantreg", "splines"], folds=folds, taus=TAUS):
+        theirs = [studies.pinball(table[["accel"]].to_numpy() - each, TAUS) for each in forecasts]
+        print("  rq on a 10-df spline:", np.mean(theirs, axis=0).round(2))
+        print("  splits in which ours is no worse:", np.less_equal(ours, theirs).sum(axis=0))
+
+
+def contrast(table):
+    formula = "log(wage) ~ experience + I(experience**2) + education"
+    model = ob.QuantileRegression(formula, quantiles=[0.1, 0.9], seed=0).update(table)
+    ours = model.contrast("0.9:education - 0.1:education")["sd"].item()
+    print(
+        f"Sd of a contrast on cps1988: {ours:.5f}; bootstrap:",
+        run_r(BOOTSTRAP, table, ["quantreg"]),
+    )
+
+
+if __name__ == "__main__":
+    coverage()
+    if len(sys.argv) > 1:
+        mcycle(pd.read_csv(Path(sys.argv[1]) / "mcycle.csv"))
+        contrast(pd.read_csv(Path(sys.argv[1]) / "cps1988.csv"))

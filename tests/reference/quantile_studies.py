@@ -1,0 +1,124 @@
+"""Simulations with known quantiles, and classical fits, for the tests and the benchmarks."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, stats
+
+import onlinebayes as ob
+
+TAUS = [0.1, 0.5, 0.9]
+NORMAL = stats.norm.ppf(TAUS)
+ROWS = 500
+
+# Each study returns its columns, the model's options, and the true intercepts and slopes of y ~ x.
+
+
+def unequal_spread(rng):
+    x = rng.uniform(0, 2, ROWS)
+    y = 1 + x + (0.3 + x) * rng.standard_normal(ROWS)
+    return {"x": x, "y": y}, {}, (1 + 0.3 * NORMAL, 1 + NORMAL)
+
+
+def t_errors(rng):
+    x = rng.standard_normal(ROWS)
+    return {"x": x, "y": x + rng.standard_t(3, ROWS)}, {}, (stats.t.ppf(TAUS, 3), np.ones(3))
+
+
+def small_integers(rng):
+    """The target is the quantile of the counts with each one spread over its unit interval."""
+    x, law = rng.integers(3, size=ROWS), stats.poisson(3)
+    count = law.ppf(TAUS)
+    interpolated = count - 0.5 + (TAUS - law.cdf(count - 1)) / law.pmf(count)
+    return {"x": x, "y": x + rng.poisson(3, ROWS)}, {}, (interpolated, np.ones(3))
+
+
+def sampling_weights(rng):
+    """Rows with large errors are sampled up to five times as often."""
+    x, errors = rng.standard_normal((2, 2 * ROWS))
+    chance = 0.17 + 0.66 * stats.norm.cdf(errors + 0.5 * x)
+    chosen = rng.random(len(x)) < chance
+    columns = {"x": x[chosen], "y": (x + errors)[chosen], "w": 1 / chance[chosen]}
+    return columns, {"sampling_weights": "w"}, (NORMAL, np.ones(3))
+
+
+def clusters(rng):
+    """Half the variance of x and of the errors is shared within each of 50 clusters."""
+    school = np.arange(ROWS) % 50
+    x, errors = (rng.standard_normal((2, 50))[:, school] + rng.standard_normal((2, ROWS))) / 2**0.5
+    return {"x": x, "y": x + errors, "school": school}, {"cluster": "school"}, (NORMAL, np.ones(3))
+
+
+STUDIES = [unequal_spread, t_errors, small_integers, sampling_weights, clusters]
+COVERED = [*(f"intercept, {tau}" for tau in TAUS), *(f"slope, {tau}" for tau in TAUS)]
+COVERED += ["slope, 0.9 − 0.5"]
+
+
+def short_run(formula, columns, draws, **options):
+    """Too short to count as converged, and long enough for an interval."""
+    model = ob.QuantileRegression(formula, quantiles=TAUS, chains=1, **options)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The chains have not converged")
+        return model.update(columns).sample(draws)
+
+
+def coverage(study, replicates, seed=0, **options):
+    """The share of 95% intervals that hold the truth, for each of `COVERED`."""
+    rng, hits = np.random.default_rng(seed), []
+    for replicate in range(replicates):
+        columns, own, (intercepts, slopes) = study(rng)
+        with warnings.catch_warnings(action="ignore"):
+            model = short_run("y ~ x", columns, 1000, seed=replicate, **own | options)
+            draws = model.draws().to_numpy()
+        draws = np.column_stack([draws[:, ::2], draws[:, 1::2], draws[:, 5] - draws[:, 3]])
+        lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)
+        truth = np.array([*intercepts, *slopes, slopes[2] - slopes[1]])
+        hits.append((lower < truth) & (truth < upper))
+    return pd.Series(np.mean(hits, axis=0), COVERED)
+
+
+def band_coverage(replicates, seed=0):
+    """At each of `TAUS`, the mean share of a known curve that its 95% band holds."""
+    rng, grid, hits = np.random.default_rng(seed), np.linspace(0.02, 0.98, 49), []
+    truth = np.sin(2 * np.pi * grid) + NORMAL[:, None] * (0.2 + 0.5 * grid)
+    for replicate in range(replicates):
+        x = rng.random(ROWS)
+        y = np.sin(2 * np.pi * x) + (0.2 + 0.5 * x) * rng.standard_normal(ROWS)
+        with warnings.catch_warnings(action="ignore"):
+            model = short_run("y ~ s(x)", {"x": x, "y": y}, 250, seed=replicate)
+            band = model.linear_predictor({"x": grid})
+        lower, upper = band[["lower", "upper"]].to_numpy().T.reshape(2, *truth.shape)
+        hits.append((lower < truth) & (truth < upper))
+    return np.mean(hits, axis=(0, 2))
+
+
+def classical_fit(design, response, tau):
+    """The minimiser of the check loss, from the dual linear programme."""
+    balance = (1 - tau) * design.sum(axis=0)
+    dual = optimize.linprog(
+        -response, A_eq=design.T, b_eq=balance, bounds=(0, 1), method="highs-ipm"
+    )
+    return -dual.eqlin.marginals
+
+
+def pinball(residuals, taus):
+    return (residuals * (np.asarray(taus) - (residuals < 0))).mean(axis=0)
+
+
+def five_folds(rows, seed):
+    return np.random.default_rng(seed).permutation(rows) % 5
+
+
+def held_out_pinball(table, forecast, seed=0):
+    """Five-fold loss of `forecast(train, test)`, which has a column for each of `TAUS`."""
+    folds, residuals = five_folds(len(table), seed), []
+    for fold in range(5):
+        train, test = table[folds != fold], table[folds == fold]
+        residuals.append(test[["accel"]].to_numpy() - forecast(train, test))
+    return pinball(np.vstack(residuals), TAUS)
+
+
+def mcycle_forecast(train, test):
+    with warnings.catch_warnings(action="ignore"):
+        return short_run("accel ~ s(times)", train, 500, seed=0).predict(test)
