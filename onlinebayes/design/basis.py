@@ -20,12 +20,12 @@ class Penalised(NamedTuple):
     """Coefficients `start:stop` of gamma are N(0, sd² I), and `name` is that sd's in summaries.
 
     A smooth's sd is the prior root mean square of its departure from a straight line. `position`
-    is the term's place among the formula's smooths, groups or drifts.
+    is the term's place among the formula's smooths or groups.
     """
 
     name: str
     term: str
-    kind: Literal["smooth", "group", "drift"]
+    kind: Literal["smooth", "group"]
     position: int
     start: int
     stop: int
@@ -235,10 +235,6 @@ class Basis:
                     np.eye(layout.counts[slots.factor]),
                 )
                 add(f"sd{group.name}", group.name, "group", place, root, first)
-        for block in (each for each in layout.terms if each.drift >= 0):
-            term, columns = self.formula.drifts[block.drift].name, layout.columns[block]
-            root = np.eye(columns.stop - columns.start)
-            add(f"sd({term})", term, "drift", block.drift, root, columns.start)
         return roots
 
     def _wiggles(self, block: Block) -> list[Floats]:

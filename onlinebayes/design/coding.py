@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from onlinebayes.design.encoder import Encoder
@@ -16,7 +17,8 @@ class Part(NamedTuple):
     is_factor: bool
 
 
-class Piece(NamedTuple):
+@dataclass(frozen=True)
+class Piece:
     """Coefficients for a product of numbers, in each cell of some factors.
 
     A factor in `reduced` leaves out its reference level. `smooth` marks that smooth's straight
@@ -28,11 +30,11 @@ class Piece(NamedTuple):
     reduced: frozenset[int]
     smooth: int = -1
 
-    @property
+    @functools.cached_property
     def factors(self) -> tuple[int, ...]:
         return tuple(part.slot for part in self.parts if part.is_factor)
 
-    @property
+    @functools.cached_property
     def numerics(self) -> tuple[int, ...]:
         return tuple(sorted(part.slot for part in self.parts if not part.is_factor))
 

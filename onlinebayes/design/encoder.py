@@ -66,6 +66,7 @@ class Encoder:
         self.holds: dict[str, Holds] = {}
         self._factor_columns: list[str] = []
         self._readers: dict[bool, RowReader] = {}
+        self._found: dict[tuple[str, Kind], int] = {}
         self._features = [each for formula in formulas for each in formula.features]
         self._features += [extra.variable for extra in self.extras.values() if extra.predicts]
         self._all = [*self._features, *self.responses, *(e.variable for e in self.extras.values())]
@@ -82,7 +83,9 @@ class Encoder:
 
     def slot(self, variable: Variable) -> int:
         """The variable's column in coded rows. Known once a row has been read."""
-        return self.slots.index(self.resolve(variable))
+        if (key := (variable.key, variable.kind)) not in self._found:
+            self._found[key] = self.slots.index(self.resolve(variable))
+        return self._found[key]
 
     def response_slot(self, formula: int = 0) -> int:
         return self.slot(self.responses[formula])
@@ -127,7 +130,7 @@ class Encoder:
     def undo(self, mark: Any) -> None:
         self.holds, self.slots, self._factor_columns, levels = mark
         self.levels = {slot: self.levels[slot] for slot in levels}
-        self._readers = {}
+        self._readers, self._found = {}, {}
         for slot, (count, declared) in levels.items():
             self.levels[slot].truncate(count)
             self.levels[slot].declared = declared
@@ -143,7 +146,7 @@ class Encoder:
         known = {(each.key, each.kind): each for each in map(self.resolve, self._all)}
         self.slots = [known[key, kind] for key, kind in vocabulary.slots]
         self.levels = {slot: Levels(labels, order) for slot, labels, order in vocabulary.levels}
-        self._readers = {}
+        self._readers, self._found = {}, {}
 
     def extended(self, formulas: Sequence[Formula]) -> "Encoder":
         """An encoder for these formulas, which add numeric columns to ours. Old slots stay put."""
@@ -169,7 +172,7 @@ class Encoder:
         for slot, variable in enumerate(self.slots):
             if variable.kind == "factor":
                 self.levels.setdefault(slot, Levels())
-        self._readers = {}
+        self._readers, self._found = {}, {}
 
     def _complete_rows(self, batch: Any, wanted: list[Variable], learn: bool) -> tuple[_Rows, int]:
         names = list(dict.fromkeys(name for each in wanted for name in each.columns))

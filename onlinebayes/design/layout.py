@@ -31,12 +31,11 @@ CHUNK = 8192
 
 @saved
 class Block(NamedTuple):
-    """For each cell of some factors: a product of numbers, a curve or a drift's level."""
+    """For each cell of some factors: a product of numbers, or a curve's splines."""
 
     factors: tuple[int, ...] = ()
     numerics: tuple[int, ...] = ()
     curve: int = -1
-    drift: int = -1
 
     def margins(self) -> Iterator["Block"]:
         for size in range(len(self.numerics) + 1):
@@ -88,8 +87,6 @@ class Layout:
                 terms += Block(tuple(sorted(piece.factors)), piece.numerics).margins()
         for place, smooth in enumerate(formula.smooths):
             terms.append(Block((slot(smooth.by),) if smooth.by else (), curve=place))
-        for place, drift in enumerate(formula.drifts):
-            terms.append(Block((slot(drift.by),) if drift.by else (), drift=place))
         groupings = tuple(
             Grouping(slot(group.factor), group.intercept, tuple(map(slot, group.slopes)))
             for group in formula.groups
@@ -155,7 +152,7 @@ class Layout:
         return sizes.index(max(sizes))
 
     def check_limits(self) -> None:
-        for slot in {slot for block in self.terms if block.drift < 0 for slot in block.factors}:
+        for slot in {slot for block in self.terms for slot in block.factors}:
             if self.counts[slot] > MAX_LEVELS:
                 name = self.factor_names[slot]
                 raise DataError(

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from onlinebayes.checkpoint import atomic
-from onlinebayes.checkpoint.format import dumps, loads
+from onlinebayes.checkpoint.format import dumps, loads, pieces
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.contrasts import combinations, spell
 from onlinebayes.design.encoder import Encoder, Extra
@@ -139,7 +139,7 @@ class Model(ABC):
     def save(self, path: atomic.PathLike) -> None:
         """Write one file, which replaces any old one whole or not at all."""
         with self._lock:
-            atomic.write(path, self.to_bytes())
+            atomic.write(path, *pieces(self._tree()))
 
     def __reduce__(self) -> tuple[Any, tuple[bytes]]:
         return from_bytes, (self.to_bytes(),)

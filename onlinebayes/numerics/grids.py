@@ -1,5 +1,6 @@
 """The law of a positive parameter, as atoms on the log scale."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -27,7 +28,7 @@ class Grid:
         weights = np.exp(log_density - log_density.max())
         return Grid(logs, weights / weights.sum(), discrete)
 
-    @property
+    @functools.cached_property
     def centre(self) -> float:
         """The mean of the logarithm."""
         return float(self.probabilities @ self.logs)

@@ -31,13 +31,14 @@ def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It is cached on disk and releases the GIL.
 
     Numba dates a cache by one file, and so misses a change in a callee. Ours is dated by every
-    kernel file in the function's folder, `design` and `numerics`, where its callees must live.
+    kernel file in the function's folder, its family's, `design` and `numerics`: callees live there.
     """
     compiled = _compile(function, nogil=True, _nrt=True, forceinline=False)
     with contextlib.suppress(RuntimeError):  # no folder can be written: compile in each process
         compiled.enable_caching()
-        here = Path(__file__).parent
-        folders = Path(function.__code__.co_filename).parent, here.with_name("design"), here
+        own, here = Path(function.__code__.co_filename).parent, Path(__file__).parent
+        family = [own.parent] if own.parent.parent.name == "inference" else []
+        folders = own, *family, here.with_name("design"), here
         # In the files' names, since Numba unpickles an old index before it looks at the date.
         files, stamp = compiled._cache._cache_file, "".join(map(_digest, folders))
         files._index_path = files._index_path.removesuffix("nbi") + f"{stamp}.nbi"

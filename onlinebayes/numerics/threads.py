@@ -5,6 +5,7 @@ import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numba
@@ -13,6 +14,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _lock = threading.Lock()
+_alone = ContextVar("alone", default=False)
 _holders = 0
 _restore: list[int] = []
 
@@ -45,14 +47,24 @@ def one_blas_thread() -> Iterator[None]:
                     library.set_num_threads(count)
 
 
+@contextlib.contextmanager
+def one_core() -> Iterator[None]:
+    """Start no threads from this one, as in a task of some other scheduler."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
+
+
 def cores() -> int:
     """The cores that this process may use; NUMBA_NUM_THREADS lowers it."""
-    return int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+    return 1 if _alone.get() else int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
 
 
 def ordered_map(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """Map on threads when there are several items and cores."""
-    if min(len(items), cores()) <= 1:
+    if len(items) <= 1 or cores() == 1:
         yield from map(function, items)
         return
     pool = ThreadPoolExecutor(cores())

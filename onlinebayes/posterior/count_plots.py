@@ -1,6 +1,6 @@
 """The figure of a count model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,17 @@ def count_figure(
     moments: Callable[[Floats, str], tuple[Floats, Floats]],
     summary: Any,
     kappa: Grid,
+    first: Sequence[Callable[[Any], None]] = (),
 ) -> Any:
-    """`moments(coded rows, term)` gives a term's mean and sd at each row."""
+    """`moments(coded rows, term)` gives a term's mean and sd at each row.
+
+    Each of `first` draws a panel of its own, ahead of the others.
+    """
     slopes = summary.loc[[name for name in basis.names if name != "Intercept"]]
     smooths = basis.formula.smooths[: plots.MOST_PANELS - 2]
-    figure, axes = plots.panels(len(smooths) + bool(len(slopes)) + 1)
+    figure, axes = plots.panels(len(first) + len(smooths) + bool(len(slopes)) + 1)
+    for draw in first:
+        draw(axes.pop(0))
     for place, (smooth, axis) in enumerate(zip(smooths, axes, strict=False)):
         x, grids = smooth_rows(basis, place)
         found = {

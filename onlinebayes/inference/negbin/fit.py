@@ -14,13 +14,12 @@ from onlinebayes.inference.negbin.groups import GroupPrior
 from onlinebayes.inference.negbin.histograms import add_log_likelihood
 from onlinebayes.inference.negbin.rows import Spec
 from onlinebayes.inference.negbin.sites import WIDEST, fill_sites
-from onlinebayes.inference.negbin.statistics import CONSTANT, PLAIN, SLACK, Statistics, accumulate
+from onlinebayes.inference.negbin.statistics import PLAIN, SLACK, PlainSums, Statistics, accumulate
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid, locate
 from onlinebayes.records import saved
 
 Points = tuple[Floats, Floats]
-_SETTLED = 0.03  # a change in kappa or an sd, in its own posterior sds, that ends the iteration
 
 
 @saved
@@ -102,34 +101,33 @@ class Solution(NamedTuple):
 class Solver:
     """Everything that the plain sums fix: the basis and the priors."""
 
-    def __init__(self, spec: Spec, layout: Layout, total: Statistics) -> None:
-        self.spec, self.basis = spec, Basis(layout, total.gram(), spec.encoder)
-        sums = total.dense[0, -1, PLAIN], total.scalars[CONSTANT, PLAIN]
-        self.fixed_prior = priors.coefficient_prior(self.basis, spec.prior, *sums)
+    def __init__(self, spec: Spec, layout: Layout, sums: PlainSums) -> None:
+        self.spec, self.basis = spec, Basis(layout, sums.gram, spec.encoder)
+        self.fixed_prior = priors.coefficient_prior(
+            self.basis, spec.prior, sums.response, sums.offset
+        )
         self.group_prior = GroupPrior.build(spec, self.basis)
 
-    def solve(self, total: Statistics, tuning: Tuning, learn: bool = True) -> Solution:
-        """With `learn`, the sds first take one step."""
+    def solve(self, sites: tuple[Floats, Floats], tuning: Tuning) -> Solution:
+        """The sds take one step first. `sites` are as from `Statistics.at`."""
         blocks, transform = self.basis.blocks, self.basis.transform
-        lanes = total.lanes_at(tuning.kappa.centre)
-        sites = _mix(total.dense, lanes), _mix(total.groups, lanes)
         log_sds = np.array([tuning.log_sds.get(block.name, 0.0) for block in blocks])
         group = self.group_prior.start() if tuning.group is None else tuning.group
         reduced = gaussian.reduce(*sites, self.group_prior.covariance(group), transform)
         mean, root = self._gamma(reduced, log_sds)
         information, found, settled = np.eye(len(group)), [], True
-        if learn and len(group):
+        if len(group):
             moved, information = self.group_prior.score(group, self._stored(mean, root, reduced))
-            settled = (moved - group) @ information @ (moved - group) < _SETTLED**2
+            settled = (moved - group) @ information @ (moved - group) < self.spec.tolerance**2
             group, reduced = (
                 moved,
                 gaussian.reduce(*sites, self.group_prior.covariance(moved), transform),
             )
             mean, root = self._gamma(reduced, log_sds)
-        if learn and blocks:
+        if blocks:
             found = smoothing.sweep(blocks, mean, root, log_sds, self.spec.prior, self.spec.polya)
             for place, each in enumerate(found):
-                settled &= abs(each.log_sd - log_sds[place]) < _SETTLED * each.law.spread
+                settled &= abs(each.log_sd - log_sds[place]) < self.spec.tolerance * each.law.spread
                 log_sds[place] = each.log_sd
             mean, root = self._gamma(reduced, log_sds)
         named = dict(zip((block.name for block in blocks), log_sds.tolist(), strict=True))
@@ -156,10 +154,6 @@ class Solver:
         return Gaussian(dense, reduced.groups)
 
 
-def _mix(array: Floats, lanes: Floats) -> Floats:
-    return (array.reshape(-1, len(lanes)) @ lanes).reshape(array.shape[:-1])
-
-
 def learn_kappa(
     spec: Spec, total: Statistics, frozen: Statistics | None, posterior: Gaussian, near: Grid
 ) -> Grid:
@@ -173,7 +167,7 @@ def learn_kappa(
     change -= change[PLAIN // 2]
 
     def log_density(logs: Floats) -> Floats:
-        found = total.lanes_at(logs) @ change
+        found = total.lanes_at(logs) @ change if change.any() else np.zeros(len(logs))
         add_log_likelihood(total.histograms, np.exp(logs), found)
         even_atoms = spec.atoms is not None and "kappa" not in spec.prior
         return found if even_atoms else found + priors.log_kappa_prior(spec.prior, logs)
@@ -206,18 +200,21 @@ def fit(
     solver = None
     for _ in range(most_steps or (2000 if spec.polya else 100)):
         total, frozen = problem.total(tuning, points)
-        solver = solver or Solver(spec, problem.layout, total)
+        solver = solver or Solver(spec, problem.layout, total.plain_sums())
         settled = False
         if posterior is not None:
             kappa = learn_kappa(spec, total, frozen, posterior, tuning.kappa)
-            settled = abs(kappa.centre - tuning.kappa.centre) <= _SETTLED * kappa.spread + 1e-6
+            settled = (
+                abs(kappa.centre - tuning.kappa.centre) <= spec.tolerance * kappa.spread + 1e-6
+            )
             tuning = replace(tuning, kappa=kappa)
-        solution = solver.solve(total, tuning)
+        solution = solver.solve(total.at(tuning.kappa.centre), tuning)
         tuning, target = solution.tuning, problem.points(solution.posterior)
         g, w = problem.sites(tuning, points)
         weighted = weights * w
         error = weighted @ problem.remainder(points, target) ** 2
-        if settled and solution.settled and error < 1e-4 * math.sqrt(1 + weighted @ target[1]):
+        allowed = (0.2 if spec.rough else 1e-4) * math.sqrt(1 + weighted @ target[1])
+        if settled and solution.settled and error < allowed:
             return Fit(solver, solution, target, True)
         length = _step_length(problem, tuning, points, target[0] - points[0], g, w)
         points = _step(points, target, length)

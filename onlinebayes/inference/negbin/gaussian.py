@@ -43,6 +43,8 @@ class Gaussian:
         """For each group, [covariance with theta | own covariance | mean]."""
         p = len(self.mean)
         gain, found = self.groups[:, :, :p], self.groups.copy()
+        if not found.size:
+            return found
         moved = (gain.reshape(-1, p) @ self.dense.T).reshape(*gain.shape[:2], p + 1)
         found[:, :, :p] = -moved[:, :, :p]
         found[:, :, p:-1] += np.einsum("gip,gjp->gij", moved[:, :, :p], gain)

@@ -60,7 +60,8 @@ class GroupPrior(NamedTuple):
 
     def covariance(self, parameters: Floats, reported: bool = False) -> Floats:
         """Of one group's effects, for parameters with any leading axes."""
-        d = len(self.laws)
+        if not (d := len(self.laws)):
+            return self.to_stored
         root = np.zeros((*parameters.shape[:-1], d, d)) + np.eye(d)
         if d > 1:
             root[..., *np.tril_indices(d, -1)] = parameters[..., d:]

@@ -72,7 +72,7 @@ def prepare(
     """Grow the columns and age the past for these rows, and weigh them. `guess` comes along."""
     before, slot = memory.layout, spec.encoder.extra_slot("weights")
     layout = before.grow(rows)
-    _check_groups(layout)
+    check_groups(layout)
     weights = np.ones(len(rows)) if slot is None else rows[:, slot].copy()
     if spec.half_life is not None:
         memory = _aged(spec, memory, rows, weights)
@@ -96,7 +96,7 @@ def carry(memory: Memory, guess: Gaussian, before: Layout) -> tuple[Memory, Gaus
     return replace(memory, frozen=frozen, posterior=posterior), guess.moved(forward, back)
 
 
-def _check_groups(layout: Layout) -> None:
+def check_groups(layout: Layout) -> None:
     groups, width = coded.n_groups(layout), coded.n_effects(layout) * (layout.size + 2)
     if layout.grouping is not None and groups * width > MOST_GROUP_CELLS:
         raise DataError(
@@ -245,8 +245,8 @@ def _freeze_quietly(
     points = batch.points(posterior)
     sample, kept, w = thin(batch, tuning, points, rng, share)
     before = points[0][kept], points[1][kept]
-    added = sample.total(tuning, before)[0].dense - frozen.dense
-    posterior = posterior.updated(added @ frozen.lanes_at(tuning.kappa.centre))
+    total, log_kappa = sample.total(tuning, before)[0], tuning.kappa.centre
+    posterior = posterior.updated(total.at(log_kappa)[0] - frozen.at(log_kappa)[0])
     if not len(kept) or not _harmless(sample, weights[kept], w, before, sample.points(posterior)):
         return None
     live = memory.problem(spec, sample.rows, sample.weights)
@@ -260,8 +260,12 @@ def _freeze_quietly(
     )
 
 
-def _harmless(sample: Problem, own_weights: Floats, w: Floats, before: Points, after: Points) -> bool:
+def _harmless(
+    sample: Problem, own_weights: Floats, w: Floats, before: Points, after: Points
+) -> bool:
     """Whether the sampling error that a freeze at `before` adds is small in posterior sds."""
     leverage = w * after[1]
     variance = sample.weights * np.abs(sample.weights - own_weights) * w * leverage
-    return bool(variance @ sample.remainder(before, after) ** 2 < _GAP**2 * (sample.weights @ leverage))
+    return bool(
+        variance @ sample.remainder(before, after) ** 2 < _GAP**2 * (sample.weights @ leverage)
+    )

@@ -19,13 +19,22 @@ OFFSETS = EFFECTS + MAX_SLOPES + 1
 
 @dataclass(frozen=True)
 class Spec:
-    """A model's fixed choices. `atoms` are given values of kappa, or None to learn them."""
+    """A model's fixed choices. `atoms` are given values of kappa, or None to learn them.
+
+    A `rough` fit ends sooner. It suits forecasts from a fit that more rows will soon move anyway.
+    """
 
     encoder: Encoder
     polya: bool
     atoms: Floats | None
     prior: Mapping[str, Law]
     half_life: float | None
+    rough: bool = False
+
+    @property
+    def tolerance(self) -> float:
+        """The change in kappa or an sd, in its own posterior sds, that ends a fit."""
+        return 0.4 if self.rough else 0.03
 
     def reading(self, layout: Layout) -> tuple[Ints, Floats, Ints]:
         """The first three arguments of every kernel that takes coded rows."""
@@ -55,7 +64,7 @@ def n_groups(layout: Layout) -> int:
 
 def parts(n_rows: int, least: int) -> list[slice]:
     """Up to eight runs of at least `least` rows. They never depend on the number of threads."""
-    count = 1 << int(np.log2(min(max(n_rows // least, 1), 8)))
+    count = 1 << (min(max(n_rows // least, 1), 8).bit_length() - 1)
     return [slice(n_rows * part // count, n_rows * (part + 1) // count) for part in range(count)]
 
 

@@ -6,7 +6,7 @@ add over shards, shrink to forget, and follow a change of columns exactly.
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,9 +32,18 @@ NODES = LANES - 1
 PLAIN = NODES
 """The last lane holds plain sums: of cc', of y c and of offsets."""
 
-_OFFSETS = np.arange(NODES) - NODES // 2
+_REACH = NODES // 2
+_OFFSETS = np.arange(NODES) - _REACH
 _TO_LANES = np.linalg.inv(np.vander(_OFFSETS)) @ np.eye(NODES, LANES)
 CONSTANT, SLACK = range(2)
+
+
+class PlainSums(NamedTuple):
+    """Over weighted rows: the stored columns' cross-products, the counts and the offsets."""
+
+    gram: Floats
+    response: float
+    offset: float
 
 
 @saved
@@ -56,18 +65,28 @@ class Statistics:
 
     def lanes_at(self, log_kappa: Floats | float) -> Floats:
         """The lanes' weights for each kappa. Beyond the outer nodes, those nodes serve."""
-        place = np.clip(np.subtract(log_kappa, self.centre), _OFFSETS[0], _OFFSETS[-1])
-        return place[..., None] ** np.arange(NODES - 1, -1, -1) @ _TO_LANES
+        place = np.minimum(np.maximum(log_kappa - self.centre, -_REACH), _REACH)
+        return np.vander(place.reshape(-1), NODES).reshape(*place.shape, NODES) @ _TO_LANES
 
-    def gram(self) -> Floats:
-        return self.dense[:, :-1, PLAIN] + self.dense[:, :-1, PLAIN].T
+    def at(self, log_kappa: float) -> tuple[Floats, Floats]:
+        """`dense` and `groups` for one kappa."""
+        lanes = self.lanes_at(log_kappa)
+        dense, groups = (
+            (each.reshape(-1, LANES) @ lanes).reshape(each.shape[:-1])
+            for each in self._arrays()[:2]
+        )
+        return dense, groups
+
+    def plain_sums(self) -> PlainSums:
+        half, counts = self.dense[:, :-1, PLAIN], self.dense[:, -1, PLAIN]
+        return PlainSums(half + half.T, counts[0], self.scalars[CONSTANT, PLAIN])
 
     def slid(self, centre: int, mean: float) -> "Statistics":
         """With the nodes moved. A new one copies the nearest, scaled as a row at `mean` would be."""
         nodes = centre + _OFFSETS
-        nearest = nodes.clip(self.centre + _OFFSETS[0], self.centre + _OFFSETS[-1])
+        nearest = nodes.clip(self.centre - _REACH, self.centre + _REACH)
         scales = (1 + mean * np.exp(-nearest)) / (1 + mean * np.exp(-nodes))
-        return self._from_lanes(centre, nearest - self.centre + NODES // 2, scales)
+        return self._from_lanes(centre, nearest - self.centre + _REACH, scales)
 
     def faded(self, factor: float) -> "Statistics":
         """With the sites scaled, and the plain sums and histograms as they are."""
@@ -110,7 +129,7 @@ def accumulate(
     """The statistics of rows whose sites expand about `points` = (m, v). Weights may be negative."""
     p, d, reading = layout.size, coded.n_effects(layout), spec.reading(layout)
     shapes = (p, p + 1, LANES), (coded.n_groups(layout), d, p + d + 1, LANES), (2, LANES)
-    kappas = np.exp(centre + np.arange(LANES) - NODES // 2.0)
+    kappas = np.exp(centre + np.arange(LANES) - _REACH)
 
     def one(part: slice) -> Statistics:
         found = Statistics(centre, *map(_aligned_zeros, shapes), bins.empty())  # type: ignore[call-arg]

@@ -15,7 +15,6 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.records import saved
 
-_WAITING_SHARE = 0.4  # of the rows seen, so that refits follow a geometric schedule
 _BATCH_SHARE = 1 / 16  # a larger batch always brings a refit
 
 
@@ -33,7 +32,8 @@ class CountStream:
     def after(spec: coded.Spec, memory: Memory) -> "CountStream":
         assert memory.posterior is not None
         layout, n = memory.layout, memory.layout.n_seen
-        room = min(int(_WAITING_SHARE * n), 2048 + capacity(layout) // 2)
+        share = 0.5 if layout.curves or layout.groupings else 1  # so refits come geometrically
+        room = min(int(share * n), 2048 + capacity(layout) // 2)
         groups = coded.n_groups(layout)
         groups += min(room, groups + 16) if groups else 0
         dials = np.zeros(running.CODES + spec.encoder.width)
@@ -96,6 +96,7 @@ def absorb(spec: coded.Spec, stream: CountStream | None, rows: Floats) -> CountS
         few = len(rows) == 1 or len(rows) <= _BATCH_SHARE * memory.layout.n_seen
         if few and running.learn(*stream.arguments(spec), stream.waiting, rows):
             return stream
+        spec = replace(spec, rough=len(rows) == 1 and not spec.polya)
         rows = np.concatenate([stream.waiting[:count], rows]) if count else rows
         surprised = bool(stream.dials[running.SURPRISE] > running.ALARM)
     with one_blas_thread():

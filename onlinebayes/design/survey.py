@@ -1,0 +1,82 @@
+"""What a table in parts must tell before any part can be summed: its columns, and a few rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.design import expansion
+from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.layout import Layout
+from onlinebayes.design.union import Codes, recoded, spanning, unite_layouts
+from onlinebayes.numerics.arrays import Floats, Ints
+
+
+class Survey(NamedTuple):
+    """Knots with no range depend on the order of all rows, which a part does not know.
+
+    So the `layouts` have yet to be shown the `values` that place knots, which are kept by slot
+    until the part is joined to all before it. Each row of `sample` has a position among these
+    rows, and stands for some number of them.
+    """
+
+    layouts: tuple[Layout, ...]
+    values: dict[int, Floats]
+    sample: Floats
+    positions: Ints
+    stands_for: Floats
+
+    @staticmethod
+    def of_rows(encoder: Encoder, rows: Floats, eliminate: bool, sampled: Ints) -> "Survey":
+        layouts = outline(encoder, rows, eliminate)
+        slots = {curve.slot for each in layouts for curve in each.curves if not curve.fixed}
+        stands_for = np.full(len(sampled), len(rows) / max(len(sampled), 1))
+        values = {slot: rows[:, slot].copy() for slot in slots}
+        return Survey(layouts, values, rows[sampled], sampled, stands_for)
+
+    @staticmethod
+    def of_layouts(layouts: Sequence[Layout]) -> "Survey":
+        """Of the rows that a model already has."""
+        none = np.empty((0, len(layouts[0].origin)))
+        return Survey(tuple(layouts), {}, none, np.empty(0, np.int64), np.empty(0))
+
+    def placed(self) -> "Survey":
+        """With its knots, given that no rows come before."""
+        layouts = tuple(_shown(layout, self.values, 0) for layout in self.layouts)
+        return self._replace(layouts=layouts, values={})
+
+
+def outline(encoder: Encoder, rows: Floats, eliminate: bool) -> tuple[Layout, ...]:
+    """Each formula's layout for these rows, except that no knot moves."""
+    low, high = np.full(encoder.width, np.inf), np.full(encoder.width, -np.inf)
+    expansion.widen_range(rows, low, high)
+    starts = (Layout.start(encoder, place, eliminate) for place in range(len(encoder.formulas)))
+    return tuple(
+        spanning(replace(each, origin=rows[0].copy()), low, high, len(rows)) for each in starts
+    )
+
+
+def join(surveys: Sequence[Survey], codes: Sequence[Codes]) -> Survey:
+    """Of consecutive parts. If the first is `placed`, so is the result."""
+    first = surveys[0]
+    starts = np.cumsum([0, *(each.layouts[0].n_seen for each in surveys[:-1])]).tolist()
+    layouts = []
+    for place, layout in enumerate(first.layouts):
+        if not first.values:
+            for later, start in zip(surveys[1:], starts[1:], strict=True):
+                layout = _shown(layout, later.values, start)
+        layouts.append(unite_layouts([s.layouts[place] for s in surveys], codes, layout.curves))
+    return Survey(
+        tuple(layouts),
+        {slot: np.concatenate([each.values[slot] for each in surveys]) for slot in first.values},
+        np.concatenate([recoded(s.sample, own) for s, own in zip(surveys, codes, strict=True)]),
+        np.concatenate([s.positions + start for s, start in zip(surveys, starts, strict=True)]),
+        np.concatenate([each.stands_for for each in surveys]),
+    )
+
+
+def _shown(layout: Layout, values: dict[int, Floats], n_seen: int) -> Layout:
+    none = np.empty(0)
+    curves = tuple(curve.grow(values.get(curve.slot, none), n_seen) for curve in layout.curves)
+    return replace(layout, curves=curves)
