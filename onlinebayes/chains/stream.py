@@ -14,6 +14,7 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.records import saved
 
 _FEWEST_TRIMMED = 256
+_ROWS_A_SUM = 64  # lone rows go into statistics together
 
 Accumulate = Callable[[Any, Sequence[Layout], Sequence[Layout], Floats], Any]
 
@@ -59,11 +60,12 @@ class Keeper:
             latest = max(latest, float(times[0] if len(rows) == 1 else times.max()))
         held = held.appended(rows)
         stream = Stream(held, layouts, statistics, latest, trim_at, levels)
-        if self.accumulate is not None:
+        may_wait = len(rows) == 1 and levels == self._levels()
+        if self.accumulate is not None and not (may_wait and held.seen % _ROWS_A_SUM):
             return self._summarised(stream, self.accumulate)
         if self.window is not None and held.held >= trim_at:
             return self.settled(stream)
-        return stream if len(rows) == 1 and levels == self._levels() else self._laid_out(stream)
+        return stream if may_wait else self._laid_out(stream)
 
     def settled(self, stream: Stream) -> Stream:
         """With the layouts up to date, and no row outside the window."""
@@ -109,7 +111,7 @@ class Keeper:
         return stream._replace(layouts=layouts, levels=levels)
 
     def _summarised(self, stream: Stream, accumulate: Accumulate) -> Stream:
-        """Rows are held back only while the knots may move in a way that statistics cannot."""
+        """Rows are held back while the knots may move in a way that statistics cannot."""
         grown = self._laid_out(stream)
         values = grown.rows.values
         unsettled = np.logical_or.reduce([layout.unsettled(values) for layout in grown.layouts])

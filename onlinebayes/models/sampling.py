@@ -112,7 +112,7 @@ class SampledModel(Model):
     def _accumulate(
         self, statistics: Any, old: Sequence[Layout], new: Sequence[Layout], rows: Floats
     ) -> Any:
-        """New statistics in the layouts `new`: those in `old` (None at first) plus the rows'."""
+        """New statistics, with the rows added, in the layouts `new`. They are None at first."""
         raise NotImplementedError
 
     def _grams(self, statistics: Any, layouts: Sequence[Layout]) -> list[Floats]:

@@ -36,6 +36,14 @@ def test_promise_1_pieces_in_another_order_agree_with_the_batch(case):
     assert_close(case.fitted(), model, rows)
 
 
+@each(lambda case: case.chain and not case.keeps_rows)
+def test_promise_1_statistics_agree_exactly(case):
+    model = case.new()
+    for row in table().to_dict("records"):
+        model.update(row)
+    np.testing.assert_allclose(model.summary(), case.fitted().summary(), rtol=1e-6, atol=1e-8)
+
+
 @each_case
 @pytest.mark.filterwarnings("ignore::onlinebayes.FitWarning")
 def test_promise_2_a_model_works_from_its_first_row(case):
