@@ -1,6 +1,7 @@
 """Negative binomial additive and mixed models, by online variational Bayes."""
 
 import datetime
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
@@ -22,7 +23,7 @@ from onlinebayes.inference.negbin.report import Report
 from onlinebayes.inference.negbin.rows import Spec
 from onlinebayes.models import options as check
 from onlinebayes.models.base import Model
-from onlinebayes.models.negbin_engines import Drifting, Forecast, Learn, Static
+from onlinebayes.models.negbin_engines import Drifting, Static, lone_law
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior import tables
@@ -37,14 +38,15 @@ _MOST_ATOMS = 1000
 
 
 class _RowPath(NamedTuple):
-    """All that one row dict needs, bound once for each refit."""
+    """All that one row dict needs, bound once for each refit. The calls are `RowCalls`."""
 
     state: Any
     row: Floats
     read: RowReader
     read_features: RowReader
-    learn: Learn
-    forecast: Forecast
+    learn: Callable[[], bool]
+    forecast: Callable[[], tuple[float, float, float]]
+    steady: Callable[[], tuple[float, float, float]]
 
 
 class NegativeBinomialRegression(Model):
@@ -100,6 +102,7 @@ class NegativeBinomialRegression(Model):
         )
         given = None if atoms is None else np.array(atoms)
         self._choices = polya, given, self._prior, life
+        self._clock = [extra.variable for extra in extras.values() if extra.predicts]
         self._engine: Any = Drifting() if drifts else Static()
         self._path: _RowPath | None = None
         self._latest: tuple[int, Report] | None = None
@@ -139,18 +142,16 @@ class NegativeBinomialRegression(Model):
     def predict(self, batch: Any) -> Floats:
         """Each row's predictive mean, tempered while it is very uncertain."""
         with self._lock:
-            if type(batch) is dict and (found := self._forecast_row(batch)):
-                return np.array(found[:1])
+            if path := self._path_holding(batch):
+                return np.array(path.forecast()[:1])
             if self._state is None:
                 return np.ones(self._length(batch))
             return self._engine.points(self._spec, self._state, self._encoder.read_features(batch))
 
-    def _forecast_row(self, row: dict[str, Any]) -> tuple[float, float, float] | None:
-        """An ordinary row's point forecast, and its eta's mean and variance. Hold the lock."""
-        path = self._row_path()
-        if path and path.read_features(row, path.row):
-            return path.forecast()
-        return None
+    def _path_holding(self, batch: Any) -> _RowPath | None:
+        """The row path, if the batch is one ordinary row, which is then read into it."""
+        path = self._row_path() if type(batch) is dict else None
+        return path if path and path.read_features(batch, path.row) else None
 
     def predictive(self, batch: Any, *, reverting: bool = True) -> CountLaw:
         """The law of each row's count, with the uncertainty in the coefficients and in kappa.
@@ -159,6 +160,9 @@ class NegativeBinomialRegression(Model):
         present value, so that an outage which it has followed still looks unusual.
         """
         with self._lock:
+            if path := self._path_holding(batch):
+                _, m, v = path.forecast() if reverting else path.steady()
+                return lone_law(m, v, self._engine.kappa(path.state), [self._seed, self.n_rows])
             rng = self._rng()
             if self._state is None:
                 return law_before_any_row(self._length(batch), rng)
@@ -166,8 +170,7 @@ class NegativeBinomialRegression(Model):
             return self._engine.law(self._spec, self._state, rows, rng, reverting)
 
     def _length(self, batch: Any) -> int:
-        features = self._encoder.formulas[0].features
-        features += [extra.variable for extra in self._encoder.extras.values() if extra.predicts]
+        features = [*self._encoder.formulas[0].features, *self._clock]
         return open_batch(batch, [name for each in features for name in each.columns]).length
 
     def _rng(self) -> np.random.Generator:
@@ -195,7 +198,7 @@ class NegativeBinomialRegression(Model):
             for term, k in report.saturated().items():
                 warn(f"{term} uses nearly all its coefficients. Try k={2 * k} for a closer fit.")
             mean, root = report.coefficients
-            parts = [
+            parts: list[Any] = [
                 tables.normal_rows(mean, np.linalg.norm(root, axis=1), level),
                 [(*grid.moments(), *grid.quantiles(ends)) for grid in report.grids.values()],
                 draw_rows(report.covariance_draws(np.random.default_rng(0), 4000).T, level),
@@ -229,9 +232,7 @@ class NegativeBinomialRegression(Model):
             name = None if term is None else report.basis.term_name(term)
             only = None if name is None else report.basis.terms[name]
             if only is not None and name in [each.name for each in report.basis.formula.drifts]:
-                only += [
-                    extra.variable for extra in self._encoder.extras.values() if extra.predicts
-                ]
+                only += self._clock
             coded = self._encoder.read_features(batch, only)
             mean, sd = report.linear_predictor(coded, name)
             return tables.normal_rows(mean, sd, level)
@@ -284,11 +285,18 @@ class NegativeBinomialRegression(Model):
         return self._read(rows)
 
     def plot(self) -> Any:
-        """A figure of each smooth with its band, the coefficients, and the posterior of kappa."""
+        """A figure of each drift's recent path, each smooth, the coefficients and kappa."""
         from onlinebayes.posterior.count_plots import count_figure
+        from onlinebayes.posterior.drift_plots import paths_panel
 
-        summary = self.summary()
-        return self._read(lambda r: count_figure(r.basis, r.linear_predictor, summary, r.kappa))
+        summary, clock = self.summary(), self._options["time"] or "row"
+
+        def figure(report: Any) -> Any:
+            paths = report.paths() if report.basis.formula.drifts else {}
+            first = [functools.partial(paths_panel, *each, clock) for each in paths.items()]
+            return count_figure(report.basis, report.linear_predictor, summary, report.kappa, first)
+
+        return self._read(figure)
 
 
 def _drifts(formula: Formula, polya: bool, time: str | None) -> tuple[Drift, ...]:

@@ -1,8 +1,7 @@
 """The count model's two engines behind one face: for formulas without `drift()`, and with it."""
 
-import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -13,27 +12,38 @@ from onlinebayes.inference.negbin.drift import stream as drift_stream
 from onlinebayes.inference.negbin.drift.forecast import DriftAtRows
 from onlinebayes.inference.negbin.drift.report import DriftReport
 from onlinebayes.inference.negbin.drift.stream import DriftStream
-from onlinebayes.inference.negbin.forecast import AtRows
+from onlinebayes.inference.negbin.forecast import WIDEST_LAW, AtRows
 from onlinebayes.inference.negbin.law import CountLaw
 from onlinebayes.inference.negbin.report import Report
 from onlinebayes.inference.negbin.rows import Spec
 from onlinebayes.inference.negbin.stream import CountStream
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.grids import Grid
 
-Learn = Callable[[], bool]
-"""Learns the bound row; or changes nothing and returns False, if a refit is due."""
 
-Forecast = Callable[[], tuple[float, float, float]]
-"""The bound row's point forecast, and its eta's mean and variance."""
+class RowCalls(NamedTuple):
+    """Kernels bound to a state and to the buffer of one coded row.
+
+    `learn` changes nothing and returns False if a refit is due. `forecast` gives the point
+    forecast, and eta's mean and variance; `steady` is the same without the reverting drifts.
+    """
+
+    learn: Callable[[], bool]
+    forecast: Callable[[], tuple[float, float, float]]
+    steady: Callable[[], tuple[float, float, float]]
 
 
 class Static:
     absorb = staticmethod(stream.absorb)
 
-    def bind(self, spec: Spec, state: CountStream, row: Floats) -> tuple[Learn, Forecast]:
+    def bind(self, spec: Spec, state: CountStream, row: Floats) -> RowCalls:
         shared = state.arguments(spec)
         learn = _bound(running.learn, *shared, state.waiting, row)
-        return learn, _bound(running.forecast_row, *shared, row)
+        forecast = _bound(running.forecast_row, *shared, row)
+        return RowCalls(learn, forecast, forecast)
+
+    def kappa(self, state: CountStream) -> Grid:
+        return state.memory.tuning.kappa
 
     def report(self, spec: Spec, state: CountStream) -> Report:
         return Report(state.view(spec))
@@ -51,16 +61,21 @@ class Static:
         reverting: bool,
     ) -> CountLaw:
         at_rows = AtRows.build(spec, state.memory.layout, state.current, rows)
-        return at_rows.law(state.dials, state.memory.tuning.kappa, rng)
+        return at_rows.law(state.dials, self.kappa(state), rng)
 
 
 class Drifting:
     absorb = staticmethod(drift_stream.absorb)
 
-    def bind(self, spec: Spec, state: DriftStream, row: Floats) -> tuple[Learn, Forecast]:
+    def bind(self, spec: Spec, state: DriftStream, row: Floats) -> RowCalls:
         shared = state.arguments(spec)
         learn = _bound(drift_running.learn, *shared, state.recent, row)
-        return learn, _bound(drift_running.forecast, *shared, np.empty((4, 1)), row)
+        out = np.empty((4, 1))
+        steady = _bound(drift_running.forecast, *state.arguments(spec, False), out, row)
+        return RowCalls(learn, _bound(drift_running.forecast, *shared, out, row), steady)
+
+    def kappa(self, state: DriftStream) -> Grid:
+        return state.estimate.tuning.kappa
 
     def report(self, spec: Spec, state: DriftStream) -> Report:
         return DriftReport(spec, state)
@@ -76,9 +91,20 @@ class Drifting:
         rng: np.random.Generator,
         reverting: bool,
     ) -> CountLaw:
-        return DriftAtRows.build(spec, state, rows, reverting).law(state.estimate.tuning.kappa, rng)
+        return DriftAtRows.build(spec, state, rows, reverting).law(self.kappa(state), rng)
 
 
 def _bound(kernel: Any, *arguments: np.ndarray) -> Callable[[], Any]:
     """A call that skips Numba's dispatch on types."""
-    return functools.partial(kernel.compile(tuple(map(numba.typeof, arguments))), *arguments)
+    entry = kernel.compile(tuple(map(numba.typeof, arguments)))
+    return lambda: entry(*arguments)
+
+
+def lone_law(m: float, v: float, kappa: Grid, seed: Any) -> CountLaw:
+    """The law of one row, whose draws need no joint posterior."""
+    v, atoms = min(v, WIDEST_LAW), np.exp(kappa.logs)
+
+    def simulate(rng: np.random.Generator, size: int) -> tuple[Floats, Floats]:
+        return rng.normal(m, v**0.5, (size, 1)), rng.choice(atoms, size, p=kappa.probabilities)
+
+    return CountLaw(np.array([m]), np.array([v]), atoms, kappa.probabilities, simulate, rng=seed)

@@ -39,12 +39,15 @@ class Estimate:
 
 
 class DriftFit(NamedTuple):
+    """`scored` is the log spreads before the last step, and the live rows' scores there."""
+
     solver: Solver
     solution: Solution
     estimate: Estimate
     levels: Levels
     spreads: Spreads
     evidence: Quadratic
+    scored: tuple[Floats, Floats]
     converged: bool
 
     @property
@@ -72,7 +75,8 @@ def fit(window: Window, spreads: Spreads, guess: Estimate | None, slack: float) 
         weights, after = window.shares * done.found[passes.CURVATURE], _squares(moved[:, 1:])
         remainder = (moved[:, 0] ** 2 + np.abs(after.clip(0, 2) - doubts.clip(0, 2))) / 2
         error = weights @ (done.found[passes.SKEW] * remainder) ** 2 / (1 + weights @ after)
-        evidence = window.evidence(spreads, logs, mean, probes)
+        scored = logs, window.scores(spreads, logs, mean, probes)
+        evidence = window.evidence(*scored)
         step, precision = spreads.step(evidence)
         far = np.abs(step) > slack * np.maximum(precision.diagonal() ** -0.5, 0.25)
         converged = error < (slack / 2) ** 2 and not far.any() and (solution.settled or slack > 0.1)
@@ -82,15 +86,17 @@ def fit(window: Window, spreads: Spreads, guess: Estimate | None, slack: float) 
     evidence = evidence.moved(logs)
     tuning = replace(tuning, kappa=spreads.kappa(evidence))
     estimate, solution = Estimate(mean, probes, tuning, logs), solution._replace(tuning=tuning)
-    return DriftFit(solver, solution, estimate, done.levels, spreads, evidence, bool(converged))
+    parts = done.levels, spreads, evidence, scored, bool(converged)
+    return DriftFit(solver, solution, estimate, *parts)
 
 
 def freeze(window: Window, found: DriftFit) -> tuple[Levels, Sums]:
-    """What the window's rows leave behind, with their sites where a fit has put them."""
+    """What the first of a fit's rows leave behind, with their sites where it has put them."""
     mean, probes, logs = found.estimate.mean, found.estimate.probes, found.estimate.logs
     done = window.filter(found.table, logs, mean)
     sums = window.summed(done, _squares(done.innovations @ probes))
-    return done.levels, replace(sums, spreads=window.evidence(found.spreads, logs, mean, probes))
+    evidence = window.evidence(found.scored[0], found.scored[1][:, : len(window.rows)])
+    return done.levels, replace(sums, spreads=evidence)
 
 
 def _squares(matrix: Floats) -> Floats:

@@ -78,18 +78,16 @@ class DriftAtRows(NamedTuple):
         found = layout.multiply(rows, theta)
         for term, by in zip(self.table, self.levels.slots, strict=True):
             codes = rows[:, by] if by >= 0 else np.zeros(len(rows))
-            for place, members in enumerate(_members(codes)):
-                block, code = (
-                    (place, 0) if term[columns.BLOCK] >= 0 else (0, int(codes[members[0]]))
-                )
+            for place, own in enumerate(members(codes)):
+                block, code = (place, 0) if term[columns.BLOCK] >= 0 else (0, int(codes[own[0]]))
                 level = int(term[columns.FIRST]) + code
                 clock = self.levels.clocks[block, level] if code < term[columns.COUNT] else -np.inf
                 start = present[block, level] if clock > -np.inf else np.zeros(size)
-                found[members] += _path(rng, term, start, clock, times[members])
+                found[own] += _path(rng, term, start, clock, times[own])
         return found.T
 
 
-def _members(codes: Floats) -> list[Ints]:
+def members(codes: Floats) -> list[Ints]:
     """The rows of each code, in rising order of codes."""
     order = np.argsort(codes, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1) if len(codes) else []

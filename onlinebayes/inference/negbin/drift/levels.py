@@ -85,7 +85,7 @@ def block_of(table: Floats, row: Floats) -> int:
 
 
 @inline
-def _level_of(table: Floats, j: int, row: Floats) -> int:
+def level_of(table: Floats, j: int, row: Floats) -> int:
     """The row's level of term j in its block, or -1 if there is none."""
     code = row[int(table[j, SLOT])] if table[j, SLOT] >= 0 else 0.0
     return int(table[j, FIRST] + code) if code < table[j, COUNT] else -1
@@ -113,7 +113,7 @@ def advance(table: Floats, lines: Floats, clocks: Floats, row: Floats, time: flo
     """Step the row's levels up to its time. A level that is past it already stays."""
     block, size = block_of(table, row), lines.shape[1]
     for j in range(len(table)):
-        level = _level_of(table, j, row)
+        level = level_of(table, j, row)
         if time > clocks[block, level]:
             keep, noise = transition(table, j, time - clocks[block, level])
             own = lines.shape[2] - size - 1 + level
@@ -138,7 +138,7 @@ def project(
     for k in range(len(pull)):
         pull[k] = _FLOOR
     for j in range(len(table)):
-        level = _level_of(table, j, row) if block < len(lines) else -1
+        level = level_of(table, j, row) if block < len(lines) else -1
         gap = abs(time - clocks[block, level]) if level >= 0 else np.inf
         keep, noise = transition(table, j, gap)
         variance += noise

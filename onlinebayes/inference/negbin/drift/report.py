@@ -1,13 +1,15 @@
 """The named parameters and the terms of a converged fit with drifts."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
 from onlinebayes.design.priors import Law
 from onlinebayes.inference.negbin import rows as coded
-from onlinebayes.inference.negbin.drift.forecast import DriftAtRows
+from onlinebayes.inference.negbin.drift.forecast import DriftAtRows, members
 from onlinebayes.inference.negbin.drift.stream import DriftStream
+from onlinebayes.inference.negbin.drift.sweep import LEVELS, TIME
 from onlinebayes.inference.negbin.fit import Fit
 from onlinebayes.inference.negbin.report import Report
 from onlinebayes.numerics.arrays import Floats
@@ -36,3 +38,22 @@ class DriftReport(Report):
         only = None if term is None else names.index(term)
         _, _, v, m = DriftAtRows.build(self.spec, self._stream, rows).forecasts(only)
         return (m if term is None else m - self.basis.layout.offset(rows)), np.sqrt(v)
+
+    def paths(self) -> dict[str, dict[str | None, tuple[np.ndarray, Floats]]]:
+        """For each term and group, the live rows' times and the level just after each of them."""
+        window, estimate = self._met.window(self.spec, len(self._met.rows)), self._found.estimate
+        levels = window.filter(self._found.table, estimate.logs, estimate.mean).found[LEVELS:]
+        encoder, times = self.spec.encoder, window.given[TIME]
+        clock = encoder.extras.get("time")
+        if clock and encoder.holds[clock.variable.columns[0]] == "dates":
+            times = (times * 86_400e3).astype("M8[ms]")
+        found: dict[str, Any] = {}
+        for term, slot, path in zip(
+            self.basis.formula.drifts, window.levels.slots, levels, strict=True
+        ):
+            codes = window.rows[:, slot] if term.by else np.zeros(len(path))
+            found[term.name] = {
+                term.by and self.basis.label(slot, int(codes[own[0]])): (times[own], path[own])
+                for own in members(codes)
+            }
+        return found

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -50,13 +51,17 @@ class DriftStream:
         dials[running.RECENT] = dials[running.FITTED] = len(rows)
         dials[running.ANCHOR] = dials[running.NOW] = met.now
         dials[running.RATE] = 1 / (spec.half_life or math.inf)
-        dials[running.PATIENCE] = min(max(n // 16, 32), 512)
+        dials[running.PATIENCE] = min(max(n // 16, 32), 128)
         dials[running.CODES :] = np.inf
         for slot, count in layout.counts.items():
             dials[running.CODES + slot] = count
+        table, slot = found.table, spec.encoder.extra_slot("time")
+        if slot is not None and layout.low[slot] == met.now:  # time has no scale until it moves
+            table[table[:, columns.RATE] == 0, columns.VARIANCE] = 0
+            dials[running.CODES + slot] = math.nextafter(met.now, math.inf)
         dense = found.solution.posterior.dense.copy()
         dense[-1] = found.estimate.mean
-        parts = found.estimate, dense, found.levels, found.table, dials, recent
+        parts = found.estimate, dense, found.levels, table, dials, recent
         return DriftStream(past, layout, *parts)
 
     @property
@@ -68,7 +73,7 @@ class DriftStream:
     def n_rows(self) -> int:
         return self.past.layout.n_seen + int(self.dials[running.RECENT])
 
-    def arguments(self, spec: coded.Spec, reverting: bool = True) -> tuple[np.ndarray, ...]:
+    def arguments(self, spec: coded.Spec, reverting: bool = True) -> tuple[Any, ...]:
         """The first arguments of the kernels in `running`."""
         state = self.dense, self.levels.lines, self.levels.clocks
         return *spec.reading(self.layout), *state, self.table_of(reverting), self.dials
@@ -121,7 +126,8 @@ def absorb(spec: coded.Spec, stream: DriftStream | None, rows: Floats) -> DriftS
         groups(spec, past.layout, rows)
     else:
         stream, past = stream.welcoming(spec, rows), stream.past
-        if running.learn(*stream.arguments(spec), stream.recent, rows):
+        arguments = *stream.arguments(spec), stream.recent, rows
+        if running.learn(*arguments):
             return stream
         rows = in_order(spec, np.concatenate([stream.rows, rows]))
     with one_blas_thread():

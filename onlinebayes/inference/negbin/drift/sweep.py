@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from onlinebayes.inference.negbin.drift.levels import advance, block_of, correct, project
+from onlinebayes.inference.negbin.drift.levels import advance, block_of, correct, level_of, project
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import kernel, leaf
 
-# What a sweep reads of each row, and what it finds. MODE is also where the next sweep starts.
+# What a sweep reads of each row, and what it finds. MODE is also where the next sweep starts,
+# and from LEVELS on stands each term's level just after the row.
 Y, WEIGHT, TIME = range(3)
-EVIDENCE, SLOPE, CURVATURE, SKEW, MODE, DRIFT = range(6)
-N_FOUND = 6
+EVIDENCE, SLOPE, CURVATURE, SKEW, MODE, LEVELS = range(6)
 _LARGEST_MODE = 60.0
 
 
@@ -86,6 +86,9 @@ def sweep(
             given[Y, i], kappa, given[WEIGHT, i], m, v, at if at == at else m
         )
         kept = 1 / (1 + v * w)
-        correct(lines[block_of(table, rows[i])], pull, slope, w * kept)
+        block = lines[block_of(table, rows[i])]
+        correct(block, pull, slope, w * kept)
         found[EVIDENCE, i], found[SLOPE, i], found[CURVATURE, i] = evidence, slope, w * kept
-        found[SKEW, i], found[MODE, i], found[DRIFT, i] = third * kept * kept, mode, pull[-1]
+        found[SKEW, i], found[MODE, i] = third * kept * kept, mode
+        for j in range(len(table)):
+            found[LEVELS + j, i] = block[level_of(table, j, rows[i]), -1]

@@ -15,6 +15,7 @@ from onlinebayes.records import saved
 
 _NUDGE = 3e-5  # in a log spread, for its scores
 _LEAST_WEIGHT = 1e-12
+_WILD_SCORE = 8.0
 _WIDEST = 2.0  # of a row's variance from theta, as far as it moves the row's site
 
 
@@ -37,8 +38,9 @@ class Sums:
         return Sums(np.zeros((p, p)), np.zeros(p), np.zeros((p, p)), np.zeros(2))
 
     def scaled(self, factor: float) -> "Sums":
-        arrays = (factor * each for each in (self.precision, self.linear, self.gram, self.totals))
-        return Sums(*arrays, self.spreads and self.spreads.scaled(factor))  # type: ignore[call-arg]
+        spreads = self.spreads and self.spreads.scaled(factor)
+        precision, linear = factor * self.precision, factor * self.linear
+        return Sums(precision, linear, factor * self.gram, factor * self.totals, spreads)
 
     def transferred(self, move: Floats) -> "Sums":
         """In new columns, where old coefficients are `move @ new`."""
@@ -77,7 +79,7 @@ class Window:
         self.design = np.zeros((len(rows), layout.size))
         np.put_along_axis(self.design, index, value, axis=1)
         plain = np.maximum(weights * self.shares, _LEAST_WEIGHT)
-        totals = sums.totals + (plain @ self.given[passes.Y], plain @ self.offsets)
+        totals = sums.totals + np.array([plain @ self.given[passes.Y], plain @ self.offsets])
         self.sums = replace(sums, gram=sums.gram + layout.gram(rows, plain), totals=totals)
         self._modes = np.full(len(rows), np.nan)
 
@@ -85,7 +87,8 @@ class Window:
         self, levels: Levels, table: Floats, log_spread: float, static: Floats, columns: Floats
     ) -> tuple[Floats, Floats]:
         """Changes `levels`."""
-        innovations, found = np.empty_like(columns), np.empty((passes.N_FOUND, len(static)))
+        innovations = np.empty_like(columns)
+        found = np.empty((passes.LEVELS + len(table), len(static)))
         found[passes.MODE] = self._modes
         state, kappa = (table, levels.lines, levels.clocks), float(np.exp(-2 * log_spread))
         passes.sweep(*state, self.rows, self.given, kappa, static, columns, innovations, found)
@@ -106,11 +109,11 @@ class Window:
         linear = self.sums.linear + slopes @ done.innovations + precision @ done.mean
         return replace(self.sums, precision=self.sums.precision + precision, linear=linear)
 
-    def evidence(self, spreads: Spreads, logs: Floats, mean: Floats, probes: Floats) -> Quadratic:
-        """All rows' evidence for the spreads, with the outer product of scores as information.
+    def scores(self, spreads: Spreads, logs: Floats, mean: Floats, probes: Floats) -> Floats:
+        """The slope of each row's log evidence in each log spread, `(spreads, rows)`.
 
-        Each row's is averaged over theta, whose covariance `probes @ probes.T` estimates, so that
-        the sum has the slope of the marginal likelihood.
+        It is averaged over theta, whose covariance `probes @ probes.T` estimates, so that the sum
+        is the slope of the marginal likelihood.
         """
         from scipy.special import digamma
 
@@ -128,6 +131,13 @@ class Window:
         (y, weights, _), kappa = self.given, np.exp(-2 * logs[0])
         perfect = digamma(y + kappa) - digamma(kappa) - np.log1p(y / kappa)
         scores[0] -= 2 * kappa * weights * perfect
-        repeated = self.shares / np.maximum(weights, 1)
-        own = Quadratic(logs, scores @ self.shares, (scores * repeated) @ scores.T)
-        return own.after(self.sums.spreads)
+        return scores
+
+    def evidence(self, logs: Floats, scores: Floats) -> Quadratic:
+        """All rows' evidence for the spreads, with the outer product of scores as information.
+
+        An outlier's curvature grows only as fast as its score, so it counts for no more.
+        """
+        repeats = np.maximum(self.given[passes.WEIGHT], np.abs(scores).max(axis=0) / _WILD_SCORE)
+        information = (scores * (self.shares / np.maximum(repeats, 1))) @ scores.T
+        return Quadratic(logs, scores @ self.shares, information).after(self.sums.spreads)
