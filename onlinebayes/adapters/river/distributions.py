@@ -19,6 +19,9 @@ class _Forecast(base.Distribution):
     law: Any
     _n_rows: int
 
+    def __str__(self) -> str:
+        return repr(self)
+
     @property
     def n_samples(self) -> float:
         """The rows that the model had learned."""
