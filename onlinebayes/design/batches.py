@@ -48,10 +48,11 @@ class Table:
 
     def _no_column(self, name: str) -> str:
         names = [str(each) for each in self.names]
+        tidy = {each.lower().strip(" \t\xa0\ufeff"): each for each in names}
         if len(names) == 1 and name in names[0] and any(sign in names[0] for sign in ";\t|,"):
             hint = f"Its one column is {names[0]!r:.200}: read the file with its own separator."
-        elif close := difflib.get_close_matches(name.lower(), [n.lower() for n in names], 1, 0.75):
-            hint = f"Did you mean {next(n for n in names if n.lower() == close[0])!r}?"
+        elif close := difflib.get_close_matches(name.lower(), tidy, 1, 0.75):
+            hint = f"Did you mean {tidy[close[0]]!r}?"
         else:
             hint = f"It has: {', '.join(map(repr, names[:20])):.500}{', ...' * (len(names) > 20)}."
         return f"The batch has no column {name!r}. {hint}"
@@ -108,7 +109,11 @@ def _from_columns(columns: Mapping[Any, Any]) -> Table:
         if getattr(values, "ndim", 1) != 1 or isinstance(values, set | frozenset):
             raise DataError(f"Column {name!r} should be a sequence with one value for each row.")
         if type(values).__module__.startswith(("polars", "pyarrow")):
-            return from_values(values.to_list() if hasattr(values, "to_list") else values.tolist())
+            import narwhals as nw
+
+            if type(values).__name__ not in ("Series", "ChunkedArray"):
+                values = sys.modules["pyarrow"].chunked_array([values])
+            return from_narwhals(nw.from_native(values, series_only=True))
         return from_values(values)
 
     return Table(length, list(columns), fetch)

@@ -3,6 +3,7 @@
 import datetime
 import numbers
 import re
+import unicodedata
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
@@ -16,7 +17,12 @@ Holds = Literal["numbers", "dates", "text"]
 Label = str | int | float | bool
 
 _NUMBER = re.compile(r"[-+−(]?[$€£¥]?\s*[-+]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?\s*[%$€£¥]?[-)]?")
-_DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T]\d{1,2}:\d\d.*)?")
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"(\d{{1,4}}([-/.])\d{{1,2}}\2\d{{1,4}}|(\d\d?[- ]{_MONTH}|{_MONTH} \d\d?),?[- ]\d{{2,4}})"
+    r"([ T]\d{1,2}:\d\d.*)?"
+)
+_INVISIBLE = " \0\u200b\ufeff"
 
 
 class MixedColumn(Exception):
@@ -70,9 +76,12 @@ class Column:
 
 
 def label(value: Any) -> Label:
-    """The level that a value belongs to: 3 and 3.0 are one, and spaces are dropped."""
+    """The level that a value belongs to: 3 and 3.0 are one, and so are texts that look the same."""
     if isinstance(value, str):
-        return str(value).strip()
+        text = str(value)
+        if not text.isascii():
+            text = unicodedata.normalize("NFC", text).replace("\xa0", " ")
+        return text.strip().strip(_INVISIBLE)
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if isinstance(value, numbers.Integral):
@@ -92,6 +101,8 @@ def disguise(text: Label) -> str | None:
 def factorize(values: Any) -> tuple[Ints, Any]:
     import pandas as pd
 
+    if len(values) == 1 and isinstance(values, np.ndarray):
+        return np.zeros(1, np.intp), values
     return pd.factorize(values)
 
 
@@ -104,6 +115,13 @@ def from_values(values: Any) -> Column:
     """From a pandas Series, a NumPy array or a list."""
     import pandas as pd
 
+    if type(values) is list:  # the common lists skip pandas, whose inference is slow
+        kinds = set(map(type, values))
+        if kinds == {str}:
+            codes, distinct = factorize(np.array(values, object))
+            return _from_labels(codes, distinct.tolist(), False)
+        if kinds and kinds <= {float, int, bool, np.float64, np.int64}:
+            values = np.array(values)
     plain = isinstance(getattr(values, "dtype", None), np.dtype) and not np.ma.isMA(values)
     if plain and values.dtype.kind in "fiub":
         return Column("numbers", np.asarray(values))
@@ -130,12 +148,11 @@ def from_narwhals(series: Any) -> Column:
     import pandas as pd
 
     dtype = series.dtype
+    if dtype == nw.Categorical and nw.is_ordered_categorical(series):
+        return from_values(series.to_native().to_pandas())
     if dtype in (nw.String, nw.Categorical, nw.Enum):
-        ordered = dtype != nw.String and nw.is_ordered_categorical(series)
-        text = series.cast(nw.String)
-        distinct = (
-            series.cat.get_categories() if ordered else text.unique().drop_nulls()
-        ).to_list()
+        ordered, text = dtype == nw.Enum, series.cast(nw.String)
+        distinct = list(dtype.categories) if ordered else text.unique().drop_nulls().to_list()
         if not distinct:
             return Column("text", np.full(len(series), -1), [])
         codes = text.replace_strict(distinct, list(range(len(distinct))), return_dtype=nw.Int64)

@@ -1,5 +1,6 @@
 """Batches to coded rows: one float for each variable, with factors as level codes."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -15,6 +16,9 @@ from onlinebayes.design.variables import Kind, Variable
 from onlinebayes.errors import warn
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.records import saved
+
+_ROWS_AT_ONCE = 4096
+_PLAIN = re.compile(r"-?[0-9]*\.?[0-9]+")
 
 
 class Extra(NamedTuple):
@@ -206,16 +210,21 @@ class Encoder:
                 row = _telling_row(column)
                 reason = f"earlier rows held {self.holds[name]}, but this is {column.value(row)!r}."
                 rows.fail(name, row, reason)
-        coded = np.zeros((rows.length, self.width))
+        found: dict[int, Floats] = {}
         bare = {each.key for each in wanted if each.kind == "auto"}
         for slot in sorted({self.slot(each) for each in wanted}):
             variable = self.slots[slot]
             if variable.kind != "factor":
-                coded[:, slot] = _numbers(variable, rows)
+                found[slot] = _numbers(variable, rows)
                 continue
-            coded[:, slot] = self._level_codes(slot, rows, learn)
+            found[slot] = self._level_codes(slot, rows, learn)
             if learn and variable.key in bare:
                 _refuse_disguised(variable.columns[0], rows, self.levels[slot])
+        coded = np.zeros((rows.length, self.width))
+        for start in range(0, rows.length, _ROWS_AT_ONCE):  # so that the rows stay in cache
+            part = slice(start, start + _ROWS_AT_ONCE)
+            for slot, values in found.items():
+                coded[part, slot] = values[part]
         return coded
 
     def _level_codes(self, slot: int, rows: _Rows, learn: bool) -> Floats:
@@ -229,7 +238,7 @@ class Encoder:
                 twins.append(f"{twin!r} and {labels[place]!r}")
         if twins:
             warn(
-                f"Column {variable.columns[0]!r} has levels that differ only in case, and are "
+                f"Column {variable.columns[0]!r} has levels that differ only in case or form, and are "
                 f"kept apart: {', '.join(twins[:3])}. If they are the same, spell them one way."
             )
         order = rows.columns[variable.columns[0]].order
@@ -252,10 +261,11 @@ def _labels(variable: Variable, rows: _Rows) -> tuple[Ints, list[Label]]:
 
 
 def _telling_row(column: Column) -> int:
-    """In a column of text, the first value that is no number, since that made it text."""
+    """In a column of text, the first value that is least like a number: that made it text."""
     if column.labels is None:
         return 0
-    return int(np.array([disguise(each) is None for each in column.labels])[column.values].argmax())
+    oddness = [(not _PLAIN.fullmatch(str(each))) + (not disguise(each)) for each in column.labels]
+    return int(np.array(oddness)[column.values].argmax())
 
 
 def _refuse_disguised(name: str, rows: _Rows, levels: Levels) -> None:

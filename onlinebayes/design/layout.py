@@ -27,6 +27,7 @@ from onlinebayes.records import saved
 MAX_LEVELS = 1000
 MAX_COLUMNS = 2000
 CHUNK = 8192
+_ENTRIES_AT_ONCE = 32_768
 
 
 @saved
@@ -252,19 +253,34 @@ class Layout:
     def multiply(self, rows: Floats, matrix: Floats) -> Floats:
         """Design rows times a matrix with a row for each stored column. No offset is added."""
         out, matrix = np.zeros((len(rows), matrix.shape[1])), np.ascontiguousarray(matrix)
-        for start in range(0, len(rows), CHUNK):
-            index, value, _ = self.expand(rows[start : start + CHUNK])
-            expansion.multiply(index, value, matrix, out[start : start + CHUNK])
+        for part, index, value in self._chunks(rows):
+            if self._is_dense:
+                np.matmul(value, matrix, out=out[part])
+            else:
+                expansion.multiply(index, value, matrix, out[part])
         return out
 
     def gram(self, rows: Floats, weights: Floats | None = None) -> Floats:
         """The weighted cross-products of the stored columns."""
         half = np.zeros((self.size, self.size))
-        weights = np.ones(len(rows)) if weights is None else np.ascontiguousarray(weights)
-        for start in range(0, len(rows), CHUNK):
-            index, value, _ = self.expand(rows[start : start + CHUNK])
-            expansion.add_gram(index, value, weights[start : start + CHUNK], half)
+        for part, index, value in self._chunks(rows):
+            own = np.ones(len(value)) if weights is None else np.ascontiguousarray(weights[part])
+            if self._is_dense:
+                half += (value if weights is None else value * own[:, None]).T @ value / 2
+            else:
+                expansion.add_gram(index, value, own, half)
         return half + half.T
+
+    @property
+    def _is_dense(self) -> bool:
+        """Whether every row's entries are all the columns, in order."""
+        return self.size == self.n_entries and not self.curves
+
+    def _chunks(self, rows: Floats) -> Iterator[tuple[slice, Ints, Floats]]:
+        step = max(_ENTRIES_AT_ONCE // self.n_entries, 256)
+        for start in range(0, len(rows), step):
+            part = slice(start, start + step)
+            yield part, *self.expand(rows[part])[:2]
 
     def transfer(self, source: "Layout", codes: Mapping[int, Ints] | None = None) -> Floats:
         """The matrix M that takes coefficients in `source` to those of the same function here.

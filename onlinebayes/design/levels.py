@@ -1,8 +1,13 @@
 """The levels of a factor, coded in order of arrival."""
 
+import unicodedata
 from collections.abc import Sequence
 
 from onlinebayes.design.columns import Label, label
+
+
+def _fold(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(".")
 
 
 def _sort_key(each: Label) -> tuple[bool, Label]:
@@ -24,7 +29,7 @@ class Levels:
         return len(self.labels)
 
     def add(self, new: Label) -> str | None:
-        """Give a level the next code. Returns an earlier one that differs only in case, if any."""
+        """Give a level the next code. Returns an earlier one that differs only in case or form, if any."""
         self.labels.append(new)
         self.codes[new] = len(self.labels) - 1
         return self._twin(new)
@@ -32,14 +37,14 @@ class Levels:
     def _twin(self, each: Label) -> str | None:
         if not isinstance(each, str):
             return None
-        first = self._folded.setdefault(each.casefold(), each)
+        first = self._folded.setdefault(_fold(each), each)
         return None if first == each else first
 
     def truncate(self, count: int) -> None:
         for each in self.labels[count:]:
             self.codes.pop(each, None)
-            if isinstance(each, str) and self._folded.get(each.casefold()) == each:
-                del self._folded[each.casefold()]
+            if isinstance(each, str) and self._folded.get(_fold(each)) == each:
+                del self._folded[_fold(each)]
         del self.labels[count:]
 
     def declare(self, order: Sequence[Label]) -> None:

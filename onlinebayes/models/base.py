@@ -10,6 +10,7 @@ from onlinebayes.checkpoint import atomic
 from onlinebayes.checkpoint.format import dumps, loads, pieces
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.contrasts import combinations, spell
+from onlinebayes.design.doubts import doubts
 from onlinebayes.design.encoder import Encoder, Extra
 from onlinebayes.design.formula import parse
 from onlinebayes.design.priors import check_laws
@@ -167,14 +168,10 @@ class Model(ABC):
         return self._state
 
     def _warn_about_design(self, bases: Iterable[Basis], names: Iterable[Any]) -> None:
-        """For `summary`, whose index is `names`: say what the rows and the levels leave in doubt."""
+        """For `summary`, whose index is `names`: say what the rows and levels leave in doubt."""
         for basis in bases:
-            if loose := basis.unidentified():
-                warn(
-                    f"The rows so far cannot identify {', '.join(loose):.300}: some are constant, "
-                    "collinear or never seen together, so they rest on the prior. Drop a term, or "
-                    "give it a prior=."
-                )
+            for doubt in doubts(basis):
+                warn(doubt)
             for name, level in basis.references.items():
                 if self._references_read.setdefault(name, level) != level:
                     warn(
@@ -183,16 +180,6 @@ class Model(ABC):
                         f"To hold it, write C({name}, ref=...)."
                     )
                     self._references_read[name] = level
-            for smooth, curve in zip(basis.formula.smooths, basis.layout.curves, strict=True):
-                low, high = basis.layout.low[curve.slot], basis.layout.high[curve.slot]
-                first, last = smooth.span or (low, high)
-                if max(first - low, high - last) > 0.01 * (last - first):
-                    warn(
-                        f"{smooth.text} has had values from {low:g} to {high:g}, and cannot bend "
-                        "outside its range. Widen the range, or leave it out."
-                    )
-            if absent := basis.absent_references():
-                warn(f"No row has had the ref= level of {', '.join(absent)}, so another stands in.")
         spelled = {
             way
             for name in names

@@ -38,6 +38,13 @@ def grouped(groups, each, mean, interleaved=True, seed=0, sd=0.7):
     return pd.DataFrame({"y": counts(rng, means, 3), "x": x, "g": g}), effects
 
 
+def some_groups(groups, n, seed):
+    """Like `grouped`, for one batch of a long stream whose groups come at random."""
+    rng = np.random.default_rng(seed)
+    g, x = rng.integers(groups, size=n), rng.normal(size=n)
+    return pd.DataFrame({"y": counts(rng, np.exp(np.sin(g) + 0.3 * x), 3), "x": x, "g": g})
+
+
 def streamed(formula, rows, size, **options):
     """`size` rows at a time; as row dicts if it is 1."""
     model = ob.NegativeBinomialRegression(formula, **options)
