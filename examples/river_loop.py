@@ -50,6 +50,4 @@ for hour, (x, y) in enumerate(orders()):
         alarms.append(hour)
     scorer.learn_one(x, y)
 caught = sum(hour in outage for hour in alarms)
-print(
-    f"Flagged {caught} of the outage's 12 hours, and {len(alarms) - caught} of {hour - 11:,} others."
-)
+print(f"Flagged {caught} of 12 outage hours, and {len(alarms) - caught} of {hour - 11:,} others.")
