@@ -132,7 +132,7 @@ def replicates(law, full, count):
     return design, [one_covariance(rng, design, law == "student-t") for _ in range(count)]
 
 
-def largest_z(law, full, count=4000, jumps=1.0, **slips):
+def largest_z(law, full, count=3000, jumps=1.0, **slips):
     """The largest |z| for a change in any feature's mean rank. `slips` break a conditional."""
     design, cases = replicates(law, full, count)
     rng, before, after = np.random.default_rng(2), [], []

@@ -33,9 +33,10 @@ def read_constraints(given: Any, stack: Stack, equations: list[str]) -> Constrai
         return Constraints(np.empty((0, stack.n_dense + 1)), {}, False)
     names, report = named_coefficients(stack, equations)
     labels, matrix, value = combinations(given, names)
+    units = np.where(matrix.any(axis=0), np.abs(matrix).max(axis=0), 1)
     chosen: list[int] = []
     span = np.empty((0, len(names) + 1))  # orthonormal, each with its right side
-    for place, row in enumerate(np.column_stack([matrix, value])):
+    for place, row in enumerate(np.column_stack([matrix / units, value])):
         row = row / np.linalg.norm(row[:-1])
         overlaps = span[:, :-1] @ row[:-1]
         rest = row - overlaps @ span
@@ -44,9 +45,9 @@ def read_constraints(given: Any, stack: Stack, equations: list[str]) -> Constrai
         elif abs(rest[-1]) > 1e-9 * (abs(row[-1]) + np.abs(span[:, -1]).max()):
             raise OptionError(f"The constraint {labels[place]!r} contradicts those before it.")
     fixed = (span[:, :-1] ** 2).sum(axis=0) > 1 - 1e-14
-    pinned = {names[k]: float(span[:, k] @ span[:, -1]) for k in np.flatnonzero(fixed)}
+    pinned = {names[k]: float(span[:, k] @ span[:, -1] / units[k]) for k in np.flatnonzero(fixed)}
     rows = matrix[chosen] @ report
     sides = value[chosen] - rows @ stack.centre[: stack.n_dense]
-    levels = report @ stack.constants[:, : stack.n_dense].T  # 1 for intercepts and cell means
-    on_intercepts = (np.abs(span[:, :-1] @ levels.round(6)) > 1e-9).any()
+    levels = (report @ stack.constants[:, : stack.n_dense].T).round(6)  # 1 for an intercept
+    on_intercepts = (np.abs(matrix @ levels) > 1e-9 * np.abs(matrix) @ levels).any()
     return Constraints(np.column_stack([rows, sides]), pinned, bool(on_intercepts))

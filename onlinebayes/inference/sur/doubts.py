@@ -47,7 +47,8 @@ def exact_dependence(stack: Stack, names: list[str]) -> str:
                 f"The regressors fit {'a combination of ' * int(involved.sum() > 1)}"
                 f"{', '.join(np.array(names)[involved]):.300} exactly, so the likelihood is "
                 "unbounded, the error covariance is singular, and its prior sets the intervals. If "
-                "a response is used twice, or shares sum to one, drop an equation. One row that dwarfs the rest looks the same."
+                "a response is used twice, or shares sum to one, drop an equation. One row "
+                "that dwarfs the rest looks the same."
             )
         involved = narrowed
     return ""

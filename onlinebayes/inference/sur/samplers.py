@@ -1,8 +1,7 @@
 """The three samplers, as the chain driver wants them."""
 
-import contextlib
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +17,7 @@ from onlinebayes.inference.sur.student import run_student
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.records import saved
 
+Move = Callable[[int, Floats], Floats]
 Records = tuple[Ints, Floats] | None
 
 _REFRESH_SECONDS = 0.001
@@ -34,22 +34,11 @@ _JUMPS = 0.25  # split–merge tries in a sweep
 class SURState:
     """The chains, and what is needed to read them once the design has moved on."""
 
-    chains: list[SURChain]
+    chains: list[SURChain | None]  # None until it first runs: a stream may never need it
     swept: Ints  # how many of the first rows each chain has seen
     centre: Floats
     places: list[Ints]
     sd_names: list[tuple[int, str]]
-
-
-@contextlib.contextmanager
-def _refusing_singular() -> Iterator[None]:
-    try:
-        yield
-    except FloatingPointError:
-        raise DataError(
-            "The equations are singular to rounding error. Look for wild values, and for a "
-            "response that the regressors or the other responses determine exactly."
-        ) from None
 
 
 class NormalSampler:
@@ -73,33 +62,34 @@ class NormalSampler:
         return self.covariance.stop + self.extras
 
     def start(self, rngs: Sequence[Generator]) -> SURState:
-        chains = [self._dispersed(rng, number) for number, rng in enumerate(rngs)]
-        return self._state(chains, np.zeros(len(chains), np.int64))
+        return self._state([None] * len(rngs), np.zeros(len(rngs), np.int64))
 
     def carry(
         self,
         state: SURState,
         kept: Ints,
-        move: Callable[[int, Floats], Floats],
+        move: Move,
         rngs: Sequence[Generator],
     ) -> SURState:
-        before = np.array([chain.coefficients for chain in state.chains]) + state.centre
-        theta = np.empty((len(before), self.stack.size))
-        for j, (old, new) in enumerate(zip(state.places, self.stack.places, strict=True)):
-            theta[:, new] = move(j, before[:, old])
-        swept, chains = self._still_swept(state.swept, kept), []
-        for number, (chain, rng) in enumerate(zip(state.chains, rngs, strict=True)):
-            if swept[number] < _STALE * self.n_rows:
-                chains.append(self._dispersed(rng, number))
-                swept[number] = 0
-                continue
-            known = dict(zip(state.sd_names, chain.sds, strict=True))
-            sds = np.array([*map(known.get, self.sd_names, self.terms.scales)], float)
-            labels = np.full(self.n_rows if len(chain.labels) else 0, -1, np.int32)
-            labels[: len(kept)] = chain.labels[kept] if len(labels) else -1
-            moved = theta[number] - self.stack.centre
-            chains.append(SURChain(moved, sds, chain.factor.copy(), chain.scalars.copy(), labels))
+        swept = self._still_swept(state.swept, kept)
+        swept[swept < _STALE * self.n_rows] = 0
+        chains = [
+            self._carried(chain, state, kept, move) if chain and count else None
+            for chain, count in zip(state.chains, swept, strict=True)
+        ]
         return self._state(chains, swept)
+
+    def _carried(self, chain: SURChain, state: SURState, kept: Ints, move: Move) -> SURChain:
+        before, theta = chain.coefficients + state.centre, np.empty(self.stack.size)
+        for j, (old, new) in enumerate(zip(state.places, self.stack.places, strict=True)):
+            theta[new] = move(j, before[old])
+        known = dict(zip(state.sd_names, chain.sds, strict=True))
+        sds = np.array([*map(known.get, self.sd_names, self.terms.scales)], float)
+        labels = chain.labels
+        if len(labels):
+            labels = np.concatenate([labels[kept], np.full(self.n_rows - len(kept), -1, np.int32)])
+        theta -= self.stack.centre
+        return SURChain(theta, sds, chain.factor.copy(), chain.scalars.copy(), labels)
 
     def warm_up(self, state: SURState, carried: bool) -> Sequence[int]:
         return [self.warm_up_sweeps[bool(state.swept.min() >= 0.5 * self.n_rows)]]
@@ -112,8 +102,14 @@ class NormalSampler:
         return self._algebra_seconds(self.stack.n_dense)
 
     def run(self, state: SURState, chain: int, rng: Generator, out: Floats) -> Records:
-        with _refusing_singular():
-            records = self._sweep(rng, state.chains[chain], out)
+        try:
+            state.chains[chain] = own = state.chains[chain] or self._dispersed(rng, chain)
+            records = self._sweep(rng, own, out)
+        except FloatingPointError:
+            raise DataError(
+                "The equations are singular to rounding error. Look for wild values, and for a "
+                "response that the regressors or the other responses determine exactly."
+            ) from None
         state.swept[chain] = self.n_rows
         out[:, : self.stack.size] += self.stack.centre
         return records
@@ -132,7 +128,7 @@ class NormalSampler:
         """The draws of the error law's own parameters, by name."""
         return {}
 
-    def _state(self, chains: list[SURChain], swept: Ints) -> SURState:
+    def _state(self, chains: list[SURChain | None], swept: Ints) -> SURState:
         return SURState(chains, swept, self.stack.centre, self.stack.places, self.sd_names)
 
     def _still_swept(self, swept: Ints, kept: Ints) -> Ints:
@@ -230,7 +226,8 @@ class MixtureSampler(StudentSampler):
         Spare clusters that overlap take about as many sweeps to drain as they have rows. So they
         are left to go while the rows are few, and the other rows are then seated in what remains.
         """
-        order, size = rng.permutation(self.n_rows), max(_FIRST_ROWS, 5 * self.stack.n_dense)
+        order = rng.permutation(self.n_rows)
+        size = max(_FIRST_ROWS, 5 * self.stack.n_dense, 20 * self.stack.n_levels)
         chain = self.scattered(rng, _MANY_CLUSTERS if number % 2 else 1, order[:size])
         for sweeps in _GROWING_SWEEPS:
             if size >= self.n_rows:
@@ -240,19 +237,18 @@ class MixtureSampler(StudentSampler):
             levels = levels[some] if len(levels) else levels
             rows = Rows(responses.take(some, axis=1), dense.take(some, axis=1), levels)
             sample = chain._replace(labels=chain.labels[some])
-            with _refusing_singular():
-                run_mixture(
-                    rng, rows, self.terms, self.prior, sample, 1.0, np.empty((sweeps, self.width))
-                )
+            run_mixture(
+                rng, rows, self.terms, self.prior, sample, 1.0, np.empty((sweeps, self.width))
+            )
             chain.labels[some], size = sample.labels, 4 * size
         return chain
 
     def scattered(self, rng: Generator, clusters: int, seated: Ints) -> SURChain:
-        """A chain with some rows seated, in cells about as many of them as `clusters`."""
+        """A chain with some rows seated, each with the nearest of `clusters` random ones."""
         chain, labels = NormalSampler._dispersed(self, rng, 0), np.full(self.n_rows, -1, np.int32)
         points = (chain.factor @ self.rows.responses[:, seated]).T
         centres = points[rng.integers(len(points), size=clusters)]
-        labels[seated] = ((points[:, None] - centres) ** 2).sum(axis=2).argmin(axis=1)
+        labels[seated] = (points @ centres.T - 0.5 * (centres**2).sum(axis=1)).argmax(axis=1)
         factor = np.diag(np.sqrt(self.prior.df * self.variances / min(clusters, 4)))
         return chain._replace(factor=factor, scalars=np.array([1.0, 0.2]), labels=labels)
 
