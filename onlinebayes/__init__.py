@@ -11,6 +11,7 @@ from onlinebayes.errors import (
     OptionError,
 )
 from onlinebayes.models.base import from_bytes, load
+from onlinebayes.models.merging import merge
 from onlinebayes.models.negbin import NegativeBinomialRegression
 from onlinebayes.models.quantile import QuantileRegression
 from onlinebayes.models.sur import SUR
@@ -32,5 +33,6 @@ __all__ = [
     "QuantileRegression",
     "from_bytes",
     "load",
+    "merge",
     "sur_mle",
 ]

@@ -55,7 +55,7 @@ class Expansion(NamedTuple):
         problem = Problem(spec, layout, None, rows, weights)
         points = problem.points(self.posterior)
         # A part with a rare level or an extreme covariate earns more live rows than its size would.
-        share = min(len(rows) / self.n_rows + weights @ points[1] / self.spread, 1.0)
+        share = min(len(rows) / self.n_rows + float(weights @ points[1]) / self.spread, 1.0)
         rng = np.random.default_rng([STREAM, start, 0])
         live, kept, _ = thin(problem, self.tuning, points, rng, share)
         own = weights[kept]
@@ -80,11 +80,11 @@ def absorb(
         before = [shards.moved(memory, layout, codes, shards.decay(spec, now, memory.now))]
     n_rows = layout.n_seen - (0 if memory is None else memory.layout.n_seen)
     rows = survey.sample
-    weights = survey.stands_for * _weigh(spec, rows, survey.positions, now)
+    weights: Floats = survey.stands_for * _weigh(spec, rows, survey.positions, now)
     # Polya-Gamma sites take short steps, so the default ones lead the way to their answer.
     rule = replace(spec, polya=False)
     pilot = Shard(None, rows, np.maximum(weights / survey.stands_for.mean(), 1e-6), -math.inf)
-    problem, found = shards.fit_afresh(rule, layout, [*before, pilot], Tuning.start(spec))
+    problem, found = shards.fit_afresh(rule, layout, [*before, pilot])
     for _ in range(MOST_PASSES):
         posterior, tuning = found.solution.posterior, found.solution.tuning
         spread = weights @ found.points[1][len(problem.rows) - len(rows) :] + 1e-300

@@ -1,0 +1,62 @@
+"""Fit a table that is larger than one machine, on Dask."""
+
+import uuid
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from onlinebayes.errors import DataError, require
+from onlinebayes.models import partitions, sharded
+from onlinebayes.models.base import Model
+from onlinebayes.models.merging import require_statistics
+
+dask = require("dask", "dask")
+dd = require("dask.dataframe", "dask")
+
+Fitted = TypeVar("Fitted", bound=Model)
+_FAN_IN = 4
+
+
+def update(
+    model: Fitted, dask_dataframe: Any, metadata: Mapping[str, Any] | None = None, **compute: Any
+) -> Fitted:
+    """Absorb every row of a Dask DataFrame, wholly or not at all, and return the model.
+
+    It takes count models, and SUR with normal errors. It runs on the current `distributed` client,
+    or else on local threads. Other keywords, such as `scheduler=` and `retries=`, go to `compute`.
+    """
+    require_statistics(model)
+    if not isinstance(dask_dataframe, dd.DataFrame):
+        raise DataError(
+            f"This takes a Dask DataFrame, not {type(dask_dataframe).__name__}. For a table in "
+            "memory, call model.update(table)."
+        )
+
+    def run(plan: sharded.Pass) -> bytes:
+        return _graph(dask_dataframe, plan).compute(**compute)
+
+    sharded.update(model, dask_dataframe.npartitions, run, metadata)
+    return model
+
+
+def _graph(table: Any, plan: sharded.Pass) -> Any:
+    """Reading a partition and summarising it fuse into one task, so that no partition travels."""
+    if plan.columns is not None and set(plan.columns) < set(table.columns):
+        table = table[[name for name in table.columns if name in plan.columns]]
+    message = dask.delayed(plan.message, name=f"onlinebayes-job-{uuid.uuid4().hex}")
+    # Tuning would pool small files into one partition, whose number the caller would not know.
+    with dask.config.set({"optimization.tune.active": False}):
+        tallies = table.map_partitions(
+            _summarise, message, meta=("tally", object), enforce_metadata=False
+        ).to_delayed()
+    combine = dask.delayed(partitions.combine)
+    while len(tallies) > _FAN_IN and not plan.in_turn:
+        starts = range(0, len(tallies), _FAN_IN)
+        tallies = [combine(message, *tallies[start : start + _FAN_IN]) for start in starts]
+    total, step = plan.first, 1 if plan.in_turn else _FAN_IN
+    for start in range(0, len(tallies), step):
+        total = combine(message, total, *tallies[start : start + step])
+    return total
+
+
+def _summarise(partition: Any, message: bytes, partition_info: Any) -> bytes:
+    return partitions.summarise(message, partition_info["number"], partition)

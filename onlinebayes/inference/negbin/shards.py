@@ -1,0 +1,162 @@
+"""Count memories from different rows, brought to the same columns, nodes and age, and added."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.design.layout import Block, Layout
+from onlinebayes.design.union import Codes, recoded
+from onlinebayes.inference.negbin import rows as coded
+from onlinebayes.inference.negbin.fit import Fit, Problem, Tuning
+from onlinebayes.inference.negbin.gaussian import Gaussian
+from onlinebayes.inference.negbin.memory import Memory, converge, prepare
+from onlinebayes.inference.negbin.statistics import Statistics
+from onlinebayes.inference.negbin.stream import CountStream
+from onlinebayes.inference.negbin.thinning import capacity, thin
+from onlinebayes.numerics.arrays import Floats
+
+LEAST_WEIGHT = 1e-12
+STREAM = 0x5851F42D4C957F2D  # keeps the sampling apart from any seed that simulated the data
+
+
+class Shard(NamedTuple):
+    """The part of a `Memory` that adds up, in columns and at an age that all shards share."""
+
+    frozen: Statistics | None
+    rows: Floats
+    weights: Floats
+    top: float
+
+    def at(self, spec: coded.Spec, centre: int) -> "Shard":
+        """With its nodes about this log kappa."""
+        if self.frozen is None or self.frozen.centre == centre:
+            return self
+        mean = np.average(spec.response(self.rows), weights=self.weights)
+        return self._replace(frozen=self.frozen.slid(centre, float(mean)))
+
+
+def add(shards: Sequence[Shard]) -> Shard:
+    """Their nodes must be the same."""
+    frozen = [each.frozen for each in shards if each.frozen is not None]
+    total = frozen[0].scaled(1) if frozen else None
+    for more in frozen[1:]:
+        total.include(more)  # type: ignore[union-attr]
+    rows, weights = (np.concatenate([each[part] for each in shards]) for part in (1, 2))
+    return Shard(total, rows, weights, max(each.top for each in shards))
+
+
+def flushed(spec: coded.Spec, stream: CountStream) -> Memory:
+    """The stream's memory, with the waiting rows live. It shares nothing that changes."""
+    rows = stream.waiting[: stream.n_waiting]
+    if not len(rows):
+        return stream.memory
+    memory, _, weights = prepare(spec, stream.memory, stream.current, rows)
+    live = memory.problem(spec, rows, weights)
+    return replace(memory, rows=live.rows, weights=live.weights)
+
+
+def merge(
+    spec: coded.Spec, layout: Layout, memories: Sequence[Memory], codes: Sequence[Codes]
+) -> CountStream:
+    """Of all their rows. Where age counts rows, each memory's come after those before it."""
+    clocks = np.array([each.now for each in memories])
+    if spec.half_life is not None and "time" not in spec.encoder.extras:
+        clocks = np.cumsum([each.layout.n_seen for each in memories]) - 1.0
+    now = float(clocks.max())
+    shards = [
+        moved(memory, layout, own, decay(spec, now, clock))
+        for memory, own, clock in zip(memories, codes, clocks.tolist(), strict=True)
+    ]
+    problem, found = fit_afresh(spec, layout, shards)
+    return resumed(problem, found, now, max(each.top for each in shards))
+
+
+def decay(spec: coded.Spec, now: float, then: float) -> float:
+    return 1.0 if spec.half_life is None else 2 ** ((then - now) / spec.half_life)
+
+
+def fit_afresh(spec: coded.Spec, layout: Layout, shards: Sequence[Shard]) -> tuple[Problem, Fit]:
+    """Each shard froze its sites about its own fit. So start from the live rows, which did not."""
+    guess, tuning = None, Tuning.start(spec)
+    if any(each.frozen for each in shards):
+        alone = [each._replace(frozen=each.frozen and each.frozen.faded(0)) for each in shards]
+        solution = fit_together(replace(spec, polya=False), layout, alone, None, tuning)[1].solution
+        guess, tuning = solution.posterior, solution.tuning
+    return fit_together(spec, layout, shards, guess, tuning)
+
+
+def fit_together(
+    spec: coded.Spec,
+    layout: Layout,
+    shards: Sequence[Shard],
+    guess: Gaussian | None,
+    tuning: Tuning,
+) -> tuple[Problem, Fit]:
+    """With the nodes where the last shard has them, if they suit `tuning`."""
+    centre = tuning.centre(shards[-1].frozen)
+    frozen, rows, weights, _ = add([each.at(spec, centre) for each in shards])
+    memory = Memory(layout, frozen, rows, weights, None, tuning)
+    return converge(spec, memory, guess, rows[:0], weights[:0])
+
+
+def resumed(problem: Problem, found: Fit, now: float, top: float) -> CountStream:
+    """A stream that goes on from this fit."""
+    layout, tuning = problem.layout, found.solution.tuning
+    if len(problem.rows) > capacity(layout):
+        rng = np.random.default_rng([STREAM, layout.n_seen])
+        problem = thin(problem, tuning, found.points, rng)[0]
+    empty = replace(Memory.start(problem.spec), layout=layout, now=now, top=top)
+    return CountStream.after(problem.spec, empty.holding(problem, found))
+
+
+def moved(memory: Memory, layout: Layout, codes: Codes, factor: float) -> Shard:
+    """In the union's columns, and with its weight multiplied by `factor`."""
+    weights = memory.weights * factor
+    felt = (weights >= LEAST_WEIGHT) | (factor == 1)
+    frozen, own = memory.frozen, memory.layout
+    if frozen is not None and felt.any():
+        if own.eliminated != layout.eliminated:
+            own = replace(own, eliminated=layout.eliminated)
+            frozen = _regrouped(frozen, memory.layout, own)
+        frozen = frozen.transferred(own.transfer(layout, codes))
+        frozen = replace(frozen, groups=_moved_groups(frozen, own, layout, codes)).scaled(factor)
+    rows = recoded(memory.rows[felt], codes)
+    return Shard(frozen if felt.any() else None, rows, weights[felt], memory.top)
+
+
+def _moved_groups(frozen: Statistics, old: Layout, new: Layout, codes: Codes) -> Floats:
+    """Each group's sums at its new code, with the slopes' variables about the new origin."""
+    if (grouping := new.grouping) is None:
+        return frozen.groups
+    groups = np.zeros((coded.n_groups(new), *frozen.groups.shape[1:]))
+    groups[codes[grouping.factor][: len(frozen.groups)]] = frozen.groups
+    if grouping.intercept:
+        for j, slot in enumerate(grouping.slopes, 1):
+            shift = old.origin[slot] - new.origin[slot]
+            groups[:, j] += shift * groups[:, 0]
+            groups[:, :, new.size + j] += shift * groups[:, :, new.size]
+    return groups
+
+
+def _regrouped(frozen: Statistics, old: Layout, new: Layout) -> Statistics:
+    """For a layout that differs only in which of two crossed group intercepts is eliminated."""
+    assert old.grouping is not None and new.grouping is not None
+    p, count = old.size, len(frozen.groups)
+    size, sums = p + count, frozen.groups[:, 0]
+    half = np.zeros((size, size + 1, frozen.dense.shape[-1]))  # the old groups as more columns
+    half[:p, :p], half[:p, -1] = frozen.dense[:, :p], frozen.dense[:, p]
+    groups = np.arange(p, size)
+    half[groups, :p], half[groups, -1] = sums[:, :p], sums[:, -1]
+    half[groups, groups] = sums[:, p] / 2
+    spans = {Block((old.grouping.factor,)): slice(p, p + coded.n_groups(old))} | old.columns
+    kept = np.concatenate([np.arange(size)[spans[block]] for block in new.columns])
+    taken = np.arange(size)[spans[Block((new.grouping.factor,))]]
+    crossed = half[np.ix_(taken, kept)] + half[np.ix_(kept, taken)].swapaxes(0, 1)
+    own = np.stack([2 * half[taken, taken], half[taken, -1]], axis=1)
+    return replace(
+        frozen,
+        dense=half[np.ix_(kept, np.append(kept, size))],
+        groups=np.concatenate([crossed, own], axis=1)[:, None],
+    )

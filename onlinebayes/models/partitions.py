@@ -1,0 +1,137 @@
+"""One pass over a table in partitions, as two functions that any scheduler can call.
+
+`summarise` maps a partition to a tally, and `combine` reduces consecutive tallies to one. Jobs and
+tallies travel as bytes: a task then has its own copy, and a scheduler knows their true size.
+"""
+
+import pickle
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onlinebayes.design.encoder import Vocabulary
+from onlinebayes.design.union import Codes, unite_vocabularies
+from onlinebayes.errors import DataError
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.threads import one_blas_thread, one_core
+
+CHANGED = (
+    "The table changed between two passes. Call persist() on it, or write it to files, and try "
+    "again."
+)
+_CHUNK = 1 << 18  # rows coded at a time
+
+
+class Chunk(NamedTuple):
+    """Coded rows that follow `start` others in a partition, and are about `share` of it."""
+
+    rows: Floats
+    partition: int
+    start: int
+    share: float
+
+
+@dataclass
+class Job(ABC):
+    """`model` has no rows. With `closed`, the `vocabulary` is the whole table's already."""
+
+    model: Any
+    vocabulary: Vocabulary
+    closed: bool
+
+    @abstractmethod
+    def measure(self, chunk: Chunk) -> Any:
+        """What the pass wants to know of some rows."""
+
+    @abstractmethod
+    def join(self, found: Sequence[Any], codes: Sequence[Codes]) -> Any:
+        """The same of consecutive sets of rows, from that of each."""
+
+    def leading(self, found: Any) -> Any:
+        """What was found of some rows, once it is known that none come before them."""
+        return found
+
+
+class Tally(NamedTuple):
+    """`sizes` has the usable rows of each partition that has any. `n_blank` rows held nothing."""
+
+    sizes: dict[int, int]
+    n_dropped: int = 0
+    n_blank: int = 0
+    vocabulary: Vocabulary | None = None
+    found: Any = None
+    name: str = ""
+    leads: bool = False  # whether it begins at the model's first row
+
+
+def summarise(message: bytes, number: int, partition: Any) -> bytes:
+    """The tally of a pandas table."""
+    job, total = pickle.loads(message), Tally({})
+    try:
+        with one_blas_thread(), one_core():
+            for tally in _tallies(job, number, partition):
+                total = join(job, [total, tally])
+    except DataError as error:
+        raise DataError(f"In partition {number}: {error}") from None
+    return pickle.dumps(total)
+
+
+def combine(message: bytes, *tallies: bytes) -> bytes:
+    with one_blas_thread(), one_core():
+        return pickle.dumps(join(pickle.loads(message), [*map(pickle.loads, tallies)]))
+
+
+def join(job: Job, tallies: Sequence[Tally]) -> Tally:
+    sizes: dict[int, int] = {}
+    for tally in tallies:
+        for number, size in tally.sizes.items():
+            sizes[number] = sizes.get(number, 0) + size
+    dropped, blank = sum(t.n_dropped for t in tallies), sum(t.n_blank for t in tallies)
+    total = Tally(sizes, dropped, blank, leads=tallies[0].leads)
+    if not (filled := [each for each in tallies if each.found is not None]):
+        return total
+    found, vocabulary = [each.found for each in filled], filled[0].vocabulary
+    if total.leads and not filled[0].leads:
+        found[0] = job.leading(found[0])
+    if len(filled) > 1:
+        codes = [_unchanged(job.vocabulary)] * len(filled)
+        if not job.closed:
+            vocabulary, codes = unite_vocabularies([(t.name, t.vocabulary) for t in filled])  # type: ignore[misc]
+        job.model._encoder.restore(vocabulary or job.vocabulary)
+        found = [job.join(found, codes)]
+    return total._replace(vocabulary=vocabulary, found=found[0], name=filled[0].name)
+
+
+def _unchanged(vocabulary: Vocabulary) -> Codes:
+    return {slot: np.arange(len(labels)) for slot, labels, _ in vocabulary.levels}
+
+
+def _tallies(job: Job, number: int, partition: Any) -> Iterator[Tally]:
+    encoder, start = job.model._encoder, 0
+    encoder.restore(job.vocabulary)
+    known = sum(map(len, encoder.levels.values()))
+    count = -(-len(partition) // _CHUNK)
+    for place in range(count):
+        part = partition.iloc[
+            len(partition) * place // count : len(partition) * (place + 1) // count
+        ]
+        try:
+            rows, dropped = encoder.read(part)
+        except DataError:
+            encoder.read(partition)  # fails too, and counts the row from the partition's start
+            raise
+        if job.closed and sum(map(len, encoder.levels.values())) != known:
+            raise DataError(CHANGED)
+        tally = Tally({}, dropped, len(part) - len(rows) - dropped)
+        if len(rows):
+            tally = tally._replace(
+                sizes={number: len(rows)},
+                vocabulary=None if job.closed else encoder.vocabulary(),
+                found=job.measure(Chunk(rows, number, start, 1 / count)),
+                name=f"partition {number}",
+            )
+        start += len(rows)
+        yield tally
