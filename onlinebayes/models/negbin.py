@@ -4,26 +4,24 @@ import datetime
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from onlinebayes.design.batches import open_batch
 from onlinebayes.design.encoder import Encoder
-from onlinebayes.design.formula import Formula, parse
+from onlinebayes.design.formula import parse
 from onlinebayes.design.priors import check_names
 from onlinebayes.design.rows import RowReader
-from onlinebayes.design.terms import Drift
-from onlinebayes.errors import FormulaError, OptionError, warn
+from onlinebayes.errors import warn
 from onlinebayes.inference.negbin.forecast import law_before_any_row
 from onlinebayes.inference.negbin.law import CountLaw
-from onlinebayes.inference.negbin.priors import LOG_KAPPA_BOUNDS
 from onlinebayes.inference.negbin.report import Report
 from onlinebayes.inference.negbin.rows import Spec
 from onlinebayes.models import options as check
 from onlinebayes.models.base import Model
 from onlinebayes.models.negbin_engines import Drifting, Static, lone_law
+from onlinebayes.models.negbin_options import check_atoms, check_drifts
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior import tables
@@ -34,7 +32,6 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _CHAINS, _DRAWS = 4, 1000
-_MOST_ATOMS = 1000
 
 
 class _RowPath(NamedTuple):
@@ -77,7 +74,7 @@ class NegativeBinomialRegression(Model):
         )
         if isinstance(half_life, datetime.timedelta):  # as text, so that it can be saved
             half_life = f"{half_life.total_seconds():.6f}s"
-        atoms, (life, time_kind) = _atoms(kappa), check.length("half_life", half_life, time)
+        atoms, (life, time_kind) = check_atoms(kappa), check.length("half_life", half_life, time)
         options = {
             "approximation": approximation,
             "kappa": atoms,
@@ -86,7 +83,7 @@ class NegativeBinomialRegression(Model):
             "half_life": half_life if time_kind == "time" else life,
             "fractional": check.one_of("fractional", fractional, False, True),
         }
-        drifts = _drifts(parse(formula), polya, time)
+        drifts = check_drifts(parse(formula), polya, time)
         time_kind = "time" if any(each.timed for each in drifts) else time_kind
         extras = check.extra("weights", weights, "amount")
         extras |= check.extra("time", time, time_kind, predicts=bool(drifts))
@@ -209,7 +206,7 @@ class NegativeBinomialRegression(Model):
 
     def prior_summary(self) -> "pd.DataFrame":
         """The prior in force for each row of `summary()`. Defaults follow the rows' scales."""
-        laws = self._read(Report.priors)
+        laws = self._read(lambda report: report.priors())
         return tables.prior_table(laws, [name in self._prior for name in laws])
 
     @property
@@ -297,28 +294,3 @@ class NegativeBinomialRegression(Model):
             return count_figure(report.basis, report.linear_predictor, summary, report.kappa, first)
 
         return self._read(figure)
-
-
-def _drifts(formula: Formula, polya: bool, time: str | None) -> tuple[Drift, ...]:
-    """The formula's drift terms, if the rest of the model suits them."""
-    if formula.drifts and polya:
-        raise OptionError('drift() needs approximation="gaussian".')
-    if formula.drifts and any(group.slopes for group in formula.groups):
-        raise FormulaError("Beside drift(), a group term takes no slopes. Write (1 | g) + x:g.")
-    for term in formula.drifts:
-        if term.timed and time is None:
-            raise OptionError(f"{term.name} needs time=, the column that holds each row's time.")
-    return formula.drifts
-
-
-def _atoms(kappa: Any) -> list[float] | None:
-    if kappa is None:
-        return None
-    given = [kappa] if isinstance(kappa, Real | str) or not hasattr(kappa, "__len__") else kappa
-    atoms = sorted({check.positive("kappa", atom) for atom in given})
-    low, high = np.exp(LOG_KAPPA_BOUNDS)
-    if not (0 < len(atoms) <= _MOST_ATOMS and low <= atoms[0] and atoms[-1] <= 1e4 * high):
-        raise OptionError(
-            f"kappa= takes 1 to {_MOST_ATOMS} values from {low:.1g} to {1e4 * high:.1g}."
-        )
-    return atoms

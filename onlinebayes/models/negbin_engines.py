@@ -20,6 +20,8 @@ from onlinebayes.inference.negbin.stream import CountStream
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
 
+_entries: dict[Any, Callable[..., Any]] = {}
+
 
 class RowCalls(NamedTuple):
     """Kernels bound to a state and to the buffer of one coded row.
@@ -96,7 +98,10 @@ class Drifting:
 
 def _bound(kernel: Any, *arguments: np.ndarray) -> Callable[[], Any]:
     """A call that skips Numba's dispatch on types."""
-    entry = kernel.compile(tuple(map(numba.typeof, arguments)))
+    key = kernel, *((each.dtype, each.ndim, each.flags.num) for each in arguments)
+    if key not in _entries:
+        _entries[key] = kernel.compile(tuple(map(numba.typeof, arguments)))
+    entry = _entries[key]
     return lambda: entry(*arguments)
 
 

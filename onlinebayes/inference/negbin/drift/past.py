@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onlinebayes.design.layout import Layout
-from onlinebayes.errors import DataError
+from onlinebayes.design.layout import MAX_LEVELS, Layout
+from onlinebayes.errors import DataError, warn
 from onlinebayes.inference.negbin import rows as coded
 from onlinebayes.inference.negbin.drift.fit import DriftFit, Estimate, fit, freeze
 from onlinebayes.inference.negbin.drift.levels import Levels, shape
 from onlinebayes.inference.negbin.drift.spreads import Spreads
+from onlinebayes.inference.negbin.drift.sweep import TIME
 from onlinebayes.inference.negbin.drift.window import Sums, Window
 from onlinebayes.inference.negbin.gaussian import Indefinite
 from onlinebayes.numerics.arrays import Floats
@@ -25,6 +26,7 @@ MOST_CELLS = 10_000_000
 ROUGH, FINE = 0.3, 0.02
 """The slack of a fit that forecasts use, and of one that is reported."""
 
+_FEW = 8
 _LEAST_LAG = 1024
 _ROWS_A_LEVEL = 8
 _MOST_LAG_CELLS = 2**21
@@ -97,6 +99,7 @@ class Past:
         return Window(spec, self.layout, self.levels, self.sums, rows, times, self.now)
 
     def fit(self, spec: coded.Spec, guess: Estimate | None, slack: float) -> DriftFit:
+        self._warn_of_far_times(spec)
         window = self.window(spec, len(self.rows))
         spreads = Spreads(spec, window.levels, self._steps(spec, window))
         try:
@@ -113,9 +116,21 @@ class Past:
         counts, slot = np.array(window.levels.counts, float), spec.encoder.extra_slot("time")
         if slot is None:
             return counts
-        gaps, span = np.diff(window.given[-1]), self.layout.high[slot] - self.layout.low[slot]
-        least = gaps[gaps > 0].min() if gaps.any() else span or 1.0
-        return np.maximum(counts * span / self.layout.n_seen, least)
+        times, trim = window.given[TIME], len(window.rows) // 10
+        gaps, bulk = np.diff(times), times[trim : len(times) - trim]
+        least = gaps[gaps > 0].min() if gaps.any() else 1.0
+        return np.maximum(counts * np.ptp(bulk) / len(bulk), least)
+
+    def _warn_of_far_times(self, spec: coded.Spec) -> None:
+        if (slot := spec.encoder.extra_slot("time")) is None or len(self.rows) < 100:
+            return
+        usual = self.rows[-1 - _FEW, slot]
+        if self.now - usual > 10 * (usual - self.layout.low[slot]) > 0:
+            warn(
+                f"Column {spec.encoder.slots[slot].name!r} has a time far beyond all the others. "
+                "The drifts now stand there, and every earlier row counts as late. If it is a "
+                "mistake, go back to a model saved before it."
+            )
 
     def frozen(self, spec: coded.Spec, found: DriftFit) -> "Past":
         """With only the latest rows live."""
@@ -138,6 +153,13 @@ def groups(
     spec: coded.Spec, layout: Layout, rows: Floats
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Each term's `by` slot and its number of levels after these rows, if that is not too many."""
+    for slot in (each.factor for each in layout.groupings):
+        if rows[:, slot].max(initial=0) >= MAX_LEVELS:
+            name = layout.factor_names[slot]
+            raise DataError(
+                f"Beside drift(), (1 | {name}) may have {MAX_LEVELS:,} groups. Leave it out: "
+                f"drift(by={name}) gives each group a level of its own."
+            )
     terms = spec.encoder.formulas[0].drifts
     slots = tuple(-1 if term.by is None else spec.encoder.slot(term.by) for term in terms)
     counts = tuple(

@@ -56,7 +56,7 @@ class DriftStream:
         for slot, count in layout.counts.items():
             dials[running.CODES + slot] = count
         table, slot = found.table, spec.encoder.extra_slot("time")
-        if slot is not None and layout.low[slot] == met.now:  # time has no scale until it moves
+        if slot is not None and _timeless(spec, layout):  # the next time brings a refit
             table[table[:, columns.RATE] == 0, columns.VARIANCE] = 0
             dials[running.CODES + slot] = math.nextafter(met.now, math.inf)
         dense = found.solution.posterior.dense.copy()
@@ -144,6 +144,12 @@ def _refit(spec: coded.Spec, past: Past, rows: Floats, before: DriftStream | Non
     """Bring forecasts up to date, from those of `before` if it is given. Nothing is frozen."""
     met = past.meeting(spec, rows)
     guess = met.estimate
-    if before is not None:
+    if before is not None and not _timeless(spec, before.layout):
         guess = replace(before.estimate, mean=before.dense[-1]).carried(met.layout, before.layout)
     return DriftStream.after(spec, past, rows, met, met.fit(spec, guess, ROUGH))
+
+
+def _timeless(spec: coded.Spec, layout: Layout) -> bool:
+    """Whether all rows have had one time, so that a walk's sd has no scale yet."""
+    slot = spec.encoder.extra_slot("time")
+    return slot is not None and layout.low[slot] == layout.high[slot]

@@ -1,0 +1,38 @@
+"""Drifting counts: a simulator, and the drifts' covariance written out in full."""
+
+import numpy as np
+import pandas as pd
+from scipy.signal import lfilter
+
+TERMS = "y ~ x + drift() + drift(half_life=5)"
+
+
+def drifting(n, seed=0, base=3.0, walk=0.01, fast=0.3, kappa=10.0):
+    """Rows from the model `TERMS`, one unit of `t` apart."""
+    rng, keep = np.random.default_rng(seed), 2 ** (-1 / 5)
+    x, (steps, shocks) = rng.normal(size=n), rng.normal(size=(2, n))
+    reverting = lfilter([fast * np.sqrt(1 - keep**2)], [1, -keep], shocks)
+    eta = base + 0.5 * x + walk * np.cumsum(steps) + reverting
+    return pd.DataFrame({"y": counts(rng, eta, kappa), "x": x, "t": np.arange(n), "eta": eta})
+
+
+def panel(n_groups, n_times, seed=0):
+    """Each group's level starts with sd 0.7 and walks with sd 0.05."""
+    rng = np.random.default_rng(seed)
+    steps = 0.05 * rng.normal(size=(n_times, n_groups))
+    eta = (2 + 0.7 * rng.normal(size=n_groups) + np.cumsum(steps, axis=0)).ravel()
+    t, g = np.divmod(np.arange(len(eta)), n_groups)
+    return pd.DataFrame({"y": counts(rng, eta, 10.0), "g": g, "t": t, "eta": eta})
+
+
+def counts(rng, eta, kappa):
+    return rng.poisson(np.exp(eta) * rng.gamma(kappa, 1 / kappa, len(eta)))
+
+
+def covariance(t, g, sd, half_life=None, start=0.0):
+    """Of one term's levels at these rows. A walk starts at its group's first row."""
+    same = g[:, None] == g
+    if half_life is not None:
+        return same * sd**2 * 2 ** (-np.abs(t[:, None] - t) / half_life)
+    age = t - np.where(same, t, np.inf).min(axis=1)
+    return same * (start**2 + sd**2 * np.minimum(age[:, None], age))

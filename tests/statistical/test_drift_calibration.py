@@ -1,0 +1,62 @@
+"""Drifts' spreads are learned, and intervals cover."""
+
+import numpy as np
+import pytest
+
+import onlinebayes as ob
+from tests.reference.drift_process import TERMS, drifting, panel
+
+
+def progressive(model, rows, response="y"):
+    """Each row's forecast and randomised PIT, from the rows before it."""
+    found, rng = [], np.random.default_rng(0)
+    for row in rows.to_dict("records"):
+        below, through = model.predictive(row).cdf([[row[response] - 1], [row[response]]])[:, 0]
+        found.append((model.predict(row)[0], below + rng.random() * (through - below)))
+        model.update(row)
+    return np.transpose(found)
+
+
+@pytest.mark.parametrize(("n", "base"), [(1000, 3.0), (10_000, 3.0), (10_000, 0.0)])
+def test_intervals_cover_the_truth(n, base):
+    truth = {"x": 0.5, "kappa": 10, "sd(drift())": 0.01, "sd(drift(half_life=5))": 0.3}
+    values, covered = list(truth.values()), []
+    for seed in range(40):
+        model = ob.NegativeBinomialRegression(TERMS).update(drifting(n, seed, base))
+        table = model.summary().loc[list(truth)]
+        covered.append((table["lower"] < values) & (table["upper"] > values))
+    assert np.mean(covered, axis=0).min() >= 0.8 and np.mean(covered) >= 0.88
+
+
+def test_absent_drifts_are_found_small():
+    model = ob.NegativeBinomialRegression(TERMS).update(drifting(30_000, walk=0, fast=0))
+    upper = model.summary()["upper"]
+    assert upper["sd(drift())"] < 0.001 and upper["sd(drift(half_life=5))"] < 0.06
+
+
+def test_many_groups_share_their_spreads():
+    model = ob.NegativeBinomialRegression("y ~ drift(by=g)", time="t").update(panel(2000, 40))
+    table = model.summary()
+    assert list(table.index) == ["Intercept", "kappa", "sd(drift(by=g))", "sd(drift(by=g)[start])"]
+    assert np.abs((table["mean"] - [2, 10, 0.05, 0.7]) / table["sd"]).max() < 3
+
+
+@pytest.mark.parametrize("base", [-1.0, 3.0])
+def test_one_step_laws_are_calibrated(base):
+    _, pit = progressive(
+        ob.NegativeBinomialRegression(TERMS), drifting(6000, base=base, walk=0.005)
+    )
+    shares = np.histogram(pit, [0, 0.05, 0.25, 0.5, 0.75, 0.95, 1])[0] / len(pit)
+    np.testing.assert_allclose(shares, [0.05, 0.2, 0.25, 0.25, 0.2, 0.05], atol=0.018)
+
+
+def test_bike_forecasts_are_sharp_and_calibrated(data):
+    rows = data("bike_hourly.csv").assign(t=lambda table: 24 * table.day + table.hour)
+    model = ob.NegativeBinomialRegression(
+        "count ~ s(hour, by=workingday) + s(temp) + s(humidity) + weather"
+        " + drift() + drift(half_life=2) + drift(by=hour:workingday)",
+        time="t",
+    )
+    (forecasts, pit), y = progressive(model, rows, "count"), rows["count"]
+    assert np.mean(2 * (y * np.log(y / forecasts) - y + forecasts)) < 6.3
+    assert 0.87 < np.mean(np.abs(pit - 0.5) < 0.45) < 0.93
