@@ -62,6 +62,7 @@ def _joint(model: "SUR", ends: Floats, axis: Any) -> None:
     axis.contourf(
         x, y, np.log(density.clip(1e-300)), np.log(density.max()) + np.arange(-7, 0.5), cmap="Blues"
     )
+    axis.locator_params(nbins=5)
     first, second = map(plots.plain, model.equations[:2])
     axis.set(title="Error density, log contours", xlabel=first, ylabel=second)
 

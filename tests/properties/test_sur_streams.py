@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import onlinebayes as ob
-from tests.reference.sur_paper import simulate
+from examples.sur_paper_table import simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore::onlinebayes.FitWarning")
 FORMULAS = ["y1 ~ s(x1, k=6, range=(0, 1)) + x2 + f", "y2 ~ x3 + x4 + (1 | g)"]

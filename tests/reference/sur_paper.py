@@ -1,27 +1,6 @@
-"""The design of Jo, Seok and Choi (2016), and their Gibbs sweep, written plainly."""
+"""The Gibbs sweep of Jo, Seok and Choi (2016), written plainly."""
 
 import numpy as np
-import pandas as pd
-
-FORMULAS = ["y1 ~ x1 + x2", "y2 ~ x3 + x4"]
-SLOPES = np.array([4.5, 3.0, 3.0, -2.5])
-
-
-def simulate(n, law="mixture", seed=0):
-    rng = np.random.default_rng(seed)
-    x, errors = rng.random((n, 4)), rng.multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], n)
-    if law == "mixture":
-        labels = rng.choice(3, n, p=[0.5, 0.2, 0.3])
-        errors *= np.sqrt([0.2, 0.8, 0.4])[labels, None]
-        errors += np.array([[0, 0], [-3, 3], [2, -2]])[labels]
-    else:
-        errors *= np.sqrt(2 if law == "normal" else 4 / rng.chisquare(2, (n, 1)))
-    y = np.array([1.5, 3.5]) + (x * SLOPES).reshape(n, 2, 2).sum(axis=2) + errors
-    return pd.DataFrame(np.hstack([x, y]), columns=["x1", "x2", "x3", "x4", "y1", "y2"])
-
-
-def slopes(table):
-    return table.drop("Intercept", level=1)
 
 
 def _wishart(rng, df, scale, count=()):

@@ -5,11 +5,16 @@ import pandas as pd
 import pytest
 
 import onlinebayes as ob
+from examples.sur_paper_table import FORMULAS, SLOPES, simulate
 from onlinebayes.posterior.diagnostics import diagnose
-from tests.reference.sur_paper import FORMULAS, SLOPES, paper_chain, simulate, slopes
+from tests.reference.sur_paper import paper_chain
 
 LAWS = ["normal", "student-t", "dp-mixture"]
 pytestmark = pytest.mark.filterwarnings("ignore:The chains have not converged")
+
+
+def slopes(table):
+    return table.drop("Intercept", level=1)
 
 
 def z_scores(first, second):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import onlinebayes as ob
-from tests.reference.sur_paper import FORMULAS, simulate
+from examples.sur_paper_table import FORMULAS, simulate
 
 RESTRICTED = """
 suppressMessages(library(systemfit))

@@ -7,10 +7,10 @@ import pytest
 from scipy import integrate, stats
 
 import onlinebayes as ob
+from examples.sur_paper_table import FORMULAS, SLOPES, simulate
 from onlinebayes.inference.sur.components import Components
 from onlinebayes.inference.sur.predictive import JointPredictive, chunks, conditioned
 from onlinebayes.posterior import scores
-from tests.reference.sur_paper import FORMULAS, SLOPES, simulate
 
 LAWS = ["normal", "student-t", "dp-mixture"]
 pytestmark = pytest.mark.filterwarnings("ignore:The chains have not converged")
