@@ -67,7 +67,9 @@ class Column:
             return codes, [self.labels[code] for code in distinct.tolist()]
         if self.holds == "dates":
             return codes, [_date_label(days) for days in distinct.tolist()]
-        return codes, [label(value) for value in distinct.tolist()]
+        if distinct.dtype.kind == "f":
+            return codes, [int(x) if x.is_integer() else x for x in distinct.tolist()]
+        return codes, distinct.tolist()
 
     def value(self, row: int) -> Any:
         if self.labels is not None:
@@ -165,14 +167,26 @@ def from_narwhals(series: Any) -> Column:
 
 def _from_labels(codes: Ints, distinct: list[Any], categorical: bool) -> Column:
     """Labels that differ only in spaces become one, and a blank one is missing."""
-    positions: dict[Label, int] = {}
-    cleaned = [label(value) for value in distinct]
-    recode = [-1 if each == "" else positions.setdefault(each, len(positions)) for each in cleaned]
-    labels = list(positions)
-    if len(labels) < len(distinct):
-        codes = np.array([*recode, -1])[codes]
+    labels: list[Label] = distinct
+    if not _are_clean(distinct):
+        positions: dict[Label, int] = {}
+        cleaned = map(label, distinct)
+        recode = [
+            -1 if each == "" else positions.setdefault(each, len(positions)) for each in cleaned
+        ]
+        labels = list(positions)
+        if len(labels) < len(distinct):
+            codes = np.array([*recode, -1])[codes]
     holds: Holds = "text" if any(isinstance(each, str) for each in labels) else "numbers"
     return Column(holds, codes, labels, None, categorical, labels if categorical else None)
+
+
+def _are_clean(distinct: list[Any]) -> bool:
+    """A quick way to see that `label` would leave every one of many texts as it is."""
+    if set(map(type, distinct)) != {str} or not all(distinct):
+        return False
+    joined = "".join(distinct)
+    return joined.isascii() and "\0" not in joined and list(map(str.strip, distinct)) == distinct
 
 
 def _from_moments(moments: Any) -> Column:

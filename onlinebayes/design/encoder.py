@@ -1,5 +1,6 @@
 """Batches to coded rows: one float for each variable, with factors as level codes."""
 
+import itertools
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -217,8 +218,9 @@ class Encoder:
             if variable.kind != "factor":
                 found[slot] = _numbers(variable, rows)
                 continue
+            known = len(self.levels[slot])
             found[slot] = self._level_codes(slot, rows, learn)
-            if learn and variable.key in bare:
+            if variable.key in bare and len(self.levels[slot]) > known:
                 _refuse_disguised(variable.columns[0], rows, self.levels[slot])
         coded = np.zeros((rows.length, self.width))
         for start in range(0, rows.length, _ROWS_AT_ONCE):  # so that the rows stay in cache
@@ -230,9 +232,9 @@ class Encoder:
     def _level_codes(self, slot: int, rows: _Rows, learn: bool) -> Floats:
         variable, levels = self.slots[slot], self.levels[slot]
         codes, labels = _labels(variable, rows)
-        found = [levels.codes.get(each, -1) for each in labels]
+        found = np.fromiter(map(levels.codes.get, labels, itertools.repeat(-1)), float, len(labels))
         twins = []
-        for count, place in enumerate([p for p, code in enumerate(found) if code < 0]):
+        for count, place in enumerate(np.flatnonzero(found < 0).tolist()):
             found[place] = len(levels) + (0 if learn else count)
             if learn and (twin := levels.add(labels[place])) is not None:
                 twins.append(f"{twin!r} and {labels[place]!r}")
@@ -244,12 +246,12 @@ class Encoder:
         order = rows.columns[variable.columns[0]].order
         if learn and order is not None and len(variable.columns) == 1:
             levels.declare(order)
-        return np.array(found, float)[codes]
+        return found[codes]
 
 
 def _labels(variable: Variable, rows: _Rows) -> tuple[Ints, list[Label]]:
     codes, labels = rows.columns[variable.columns[0]].levels()
-    if np.inf in labels or -np.inf in labels:
+    if np.isinf(rows.columns[variable.columns[0]].values).any():
         _numbers(replace(variable, kind="number"), rows)
     for name in variable.columns[1:]:
         inner, names = rows.columns[name].levels()

@@ -27,6 +27,7 @@ from onlinebayes.records import saved
 MAX_LEVELS = 1000
 MAX_COLUMNS = 2000
 CHUNK = 8192
+_FEWEST_TO_OVERTAKE = 200
 _ENTRIES_AT_ONCE = 32_768
 
 
@@ -119,7 +120,7 @@ class Layout:
         grown = replace(
             self,
             curves=tuple(curve.grow(rows[:, curve.slot], self.n_seen) for curve in self.curves),
-            eliminated=self._largest_grouping(rows),
+            eliminated=self._largest_grouping(rows, high),
             counts={slot: int(high[slot]) + 1 for slot in self.counts},
             origin=self.origin if self.n_seen else rows[0].copy(),
             low=low,
@@ -141,16 +142,22 @@ class Layout:
         )
         return replace(self, terms=terms, origin=origin, low=low, high=high)
 
-    def _largest_grouping(self, rows: Floats) -> int:
-        """The one with slopes, or else with most levels in the first rows."""
-        if self.eliminated < 0 or self.n_seen >= FIRST_ROWS:
+    def _largest_grouping(self, rows: Floats, high: Floats) -> int:
+        """The one with slopes, or with most levels in the first rows, until one far outgrows it."""
+        if self.eliminated < 0:
             return self.eliminated
-        first = rows[: FIRST_ROWS - self.n_seen]
-        sizes = [
-            (len(each.slopes), max(self.high[each.factor], first[:, each.factor].max()))
-            for each in self.groupings
-        ]
-        return sizes.index(max(sizes))
+        chosen, first = self.eliminated, rows[: max(FIRST_ROWS - self.n_seen, 0)]
+        if len(first):
+            sizes = [
+                (len(each.slopes), max(self.high[each.factor], first[:, each.factor].max()))
+                for each in self.groupings
+            ]
+            chosen = sizes.index(max(sizes))
+        levels = [high[each.factor] for each in self.groupings]
+        outgrown = max(levels) > max(2 * levels[chosen], _FEWEST_TO_OVERTAKE)
+        return (
+            levels.index(max(levels)) if outgrown and not self.groupings[chosen].slopes else chosen
+        )
 
     def check_limits(self) -> None:
         for slot in {slot for block in self.terms for slot in block.factors}:

@@ -82,6 +82,15 @@ def test_slopes_by_group_and_a_crossed_factor():
     assert np.corrcoef(model.group_effects("(1 | h)")["mean"], crossed)[0, 1] > 0.99
 
 
+def test_promise_2_the_large_grouping_may_show_itself_late():
+    rows, _ = grouped(2500, 40, 2, interleaved=False)
+    rows["h"] = np.random.default_rng(0).integers(30, size=len(rows))
+    formula = "y ~ x + (1 | h) + (1 | g)"
+    model, batch = streamed(formula, rows, 1000), whole(formula, rows)
+    assert gap(model, batch, rows) < 0.05
+    assert list(model.summary().index[-2:]) == ["sd(1|h)", "sd(1|g)"]
+
+
 def test_nested_groups_and_a_forecast_for_a_new_one():
     rng = np.random.default_rng(0)
     school, pupil = rng.integers(30, size=20_000), rng.integers(80, size=20_000)

@@ -12,6 +12,7 @@ from onlinebayes.errors import DataError
 from onlinebayes.inference.negbin import rows as coded
 from onlinebayes.inference.negbin.fit import Fit, Points, Problem, Tuning, fit
 from onlinebayes.inference.negbin.gaussian import Gaussian, Indefinite
+from onlinebayes.inference.negbin.regrouping import regrouped
 from onlinebayes.inference.negbin.statistics import Statistics
 from onlinebayes.inference.negbin.thinning import capacity, thin
 from onlinebayes.numerics.arrays import Floats
@@ -21,8 +22,8 @@ MOST_GROUP_CELLS = 10_000_000  # groups times effects times columns: 640 MB of s
 _GROWTH = 7  # a large batch comes in stages of this many times the rows before
 _RELEARN = 0.2  # the share of new rows after which kappa and the sds are learned again
 _GAP = 0.02  # posterior sds that one freezing may cost
-_LEAST_WEIGHT = 1e-12
-_STREAM = 0x9E3779B97F4A7C15  # keeps the sampling apart from any seed that simulated the data
+LEAST_WEIGHT = 1e-12
+STREAM = 0x9E3779B97F4A7C15  # keeps the sampling apart from any seed that simulated the data
 
 
 @saved
@@ -79,9 +80,15 @@ def prepare(
     counts, offsets = spec.response(rows), layout.offset(rows)
     top = np.max(np.log1p(counts) - offsets) if layout.offsets else math.log1p(counts.max())
     memory = replace(memory, layout=layout, top=max(memory.top, float(top)))
-    weights = np.maximum(weights, _LEAST_WEIGHT, out=weights)
+    weights = np.maximum(weights, LEAST_WEIGHT, out=weights)
     if guess is None or memory.posterior is None or layout.eliminated != before.eliminated:
-        return replace(memory, posterior=None, tuning=Tuning.start(spec)), None, weights
+        frozen, tuning = memory.frozen, Tuning(memory.tuning.kappa)
+        if frozen is not None:
+            swapped = replace(before, eliminated=layout.eliminated)
+            if layout.eliminated != before.eliminated:
+                frozen = regrouped(frozen, before, swapped)
+            frozen = frozen.transferred(swapped.transfer(layout))
+        return replace(memory, frozen=frozen, posterior=None, tuning=tuning), None, weights
     if not layout.same_columns(before):
         memory, guess = carry(memory, guess, before)
     return memory, guess, weights
@@ -115,7 +122,7 @@ def _aged(spec: coded.Spec, memory: Memory, rows: Floats, weights: Floats) -> Me
     weights *= np.exp2((clock - now) / spec.half_life)
     decay = 2 ** ((memory.now - now) / spec.half_life)
     held = memory.weights * decay
-    felt = held > _LEAST_WEIGHT
+    felt = held > LEAST_WEIGHT
     frozen = None if memory.frozen is None or not felt.any() else memory.frozen.scaled(decay)
     return replace(memory, frozen=frozen, rows=memory.rows[felt], weights=held[felt], now=now)
 
@@ -160,7 +167,7 @@ def refit(
     """Take the rows in. `guess` is the freshest posterior, and `surprised` says that it is off."""
     before = memory.layout
     memory, guess, weights = prepare(spec, memory, guess, rows)
-    rng = np.random.default_rng([_STREAM, before.n_seen])
+    rng = np.random.default_rng([STREAM, before.n_seen])
     trusted = guess is not None and not surprised and memory.layout.same_columns(before)
     for stage in _stages(len(rows), before.n_seen, capacity(memory.layout), rng):
         part = rows if stage is None else rows.take(stage, axis=0)

@@ -40,6 +40,8 @@ class Report:
         if len(self._groups.names) == 1:
             law = self._groups.lone_law(self._group_parameters, self.posterior, self.spec.polya)
             found[self._groups.names[0]] = law
+            for group in self.basis.formula.groups[self.basis.layout.eliminated + 1 :]:
+                found[f"sd{group.name}"] = found.pop(f"sd{group.name}")  # in the formula's order
         return found
 
     @property

@@ -138,11 +138,12 @@ def learn(
 def temper(m: float, v: float, own: float, top: float) -> tuple[float, float]:
     """The log mean to use for a forecast's law, and the point forecast.
 
-    A doubtful mean is held near ten times the largest count seen, `top`. Only so much variance
-    raises the point forecast: 1, and a group's own.
+    A doubtful one is held near a multiple of the largest count seen, `top`: ten for the law and
+    two for the point. Only so much variance raises the point forecast: 1, and a group's own.
     """
-    m = min(m, top + math.log(10) + 0.1 / (v + own + 1e-9), LARGEST_ETA)
-    return m, math.exp(m + (min(v, 1.0) + min(own, 4.0)) / 2)
+    ceiling = min(top + 0.1 / (v + own + 1e-9), LARGEST_ETA)
+    lifted = m + (min(v, 1.0) + min(own, 4.0)) / 2
+    return min(m, ceiling + math.log(10)), math.exp(min(lifted, ceiling + math.log(2)))
 
 
 @inline
