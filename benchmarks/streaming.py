@@ -2,7 +2,7 @@
 
     python benchmarks/streaming.py [rows] [long] [keyed] [calls]
 
-With no argument it runs them all, in about twenty minutes.
+With no argument it runs them all, in about ten minutes.
 """
 
 import gc
@@ -77,7 +77,9 @@ def race(ours, theirs, target, n_rows):
 
 def rows():
     bayesian = linear_model.BayesianLinearRegression()
-    poisson = linear_model.LinearRegression(loss=optim.losses.Poisson())
+    poisson = linear_model.LinearRegression(
+        optim.SGD(1e-3), optim.losses.Poisson(), intercept_lr=1e-3
+    )
     for (name, (build, target)), goal in zip(MODELS.items(), (2, 1, 1 / 2, 1 / 20), strict=True):
         costs = race(build(), bayesian.clone(), target, 100_000).mean(axis=0)
         yield Result(name, *costs, goal, "Bayesian linear", "µs")
@@ -112,10 +114,8 @@ def long():
                 saving, saved = harness.timed(lambda model=model: pickle.dumps(model), 5)
                 loading, _ = harness.timed(lambda saved=saved: pickle.loads(saved), 5)
                 times = " | ".join(f"{1e3 * each:,.1f} ms" for each in (slowest, saving, loading))
-                print(
-                    f"| {name} | {n:,} | {1e6 * total / n:.1f} | {times} | {len(saved) / 1e3:,.0f} kB |",
-                    flush=True,
-                )
+                size = f"{len(saved) / 1e3:,.0f} kB"
+                print(f"| {name} | {n:,} | {1e6 * total / n:.1f} | {times} | {size} |", flush=True)
 
 
 def resident_bytes():

@@ -73,7 +73,7 @@ def test_in_a_pipeline_with_intervals(kind):
     [
         lambda model: ensemble.BaggingRegressor(model, n_models=2, seed=0),
         lambda model: ensemble.SRPRegressor(model, n_models=2, subspace_size=2, lam=1, seed=0),
-        lambda model: ensemble.EWARegressor([model, model.clone({"terms": "b"})], None, 1e-3),
+        lambda model: ensemble.EWARegressor([model, model.clone({"terms": "b"})], None, 1e-5),
         lambda model: tree.HoeffdingTreeRegressor(leaf_prediction="model", leaf_model=model),
         conf.RegressionJackknife,
     ],

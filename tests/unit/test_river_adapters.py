@@ -54,6 +54,19 @@ def test_the_row_path_gives_the_bits_of_the_model_itself():
         model.update(x | {"y": count})
 
 
+def test_a_row_is_learned_as_it_is_and_not_as_it_was_forecast():
+    X, y = table()
+    model, twin = (taught(NegativeBinomialRegressor(seed=0), X[["a", "b"]], y) for _ in range(2))
+    x = {"a": 1.0, "b": 2.0}
+    for change in ({}, {"a": -1.0}, {"c": 1.0}):
+        model.predict_one(x)
+        model.model.predict({"a": 5.0, "b": 5.0})
+        x.update(change)
+        for each in (model, twin):
+            each.learn_one(x, 7)
+    assert model.model.to_bytes() == twin.model.to_bytes()
+
+
 @single
 def test_promise_2_a_feature_is_zero_where_it_is_absent(kind):
     X, y = table(600)

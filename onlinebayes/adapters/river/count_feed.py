@@ -1,66 +1,107 @@
 """The count model's feed. An ordinary row goes from `x` to the kernels with no dict between."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from onlinebayes.adapters.river.features import Source
+from onlinebayes.adapters.river.features import Features, Source
 from onlinebayes.adapters.river.feed import Feed
 from onlinebayes.design.rows import LARGEST_COUNT, RowReader, row_reader
 from onlinebayes.errors import DataError
 
 _NUMBERS = frozenset({int, float, bool, np.int32, np.int64, np.float32, np.float64})
 
+Row = Mapping[Any, Any]
+
 
 class CountFeed(Feed):
-    """It only ever accepts: any other row takes the general way, which explains what is wrong."""
+    """The two `quick_` calls only ever accept. They decline any unusual row with None or False,
+    and every row once the model has been refitted; the general calls then take it.
+    """
 
-    _bound_to: Any = None
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        self._bound_to: Any = None
+        self.quick_predict: Callable[[Row], float | None] = lambda x: None
+        self.quick_learn: Callable[[Row, Any], bool] = lambda x, y: False
 
-    def predict(self, x: Mapping[Any, Any]) -> Any:
-        model = self.model
-        with model._lock:
-            if (state := model._state) is not None:
-                if state is not self._bound_to:
-                    self._bind()
-                read = self._read_features
-                if (self._direct and type(x) is dict and read(x, self._row)) or self._try(read, x):
-                    return self._forecast()[0]
-            return super().predict(x)
+    def predict(self, x: Row) -> Any:
+        with self.model._lock:
+            found = self.quick_predict(x) if self._rebind() else None
+            return super().predict(x) if found is None else found
 
-    def learn_count(self, x: Mapping[Any, Any], y: Any) -> None:
-        model = self.model
-        with model._lock:
-            state = model._state
-            if state is not None and type(y) in _NUMBERS and 0 <= y <= LARGEST_COUNT:
-                if state is not self._bound_to:
-                    self._bind()
-                read = self._read_all_but_count
-                whole = self._direct and type(x) is dict and self._width in (len(x), None)
-                if (whole and read(x, self._row)) or self._try(read, x, []):
-                    self._row[self._slot] = y
-                    if self._learn():
-                        return
-            self.learn(x, {self.responses[0]: y})
+    def learn_count(self, x: Row, y: Any) -> None:
+        with self.model._lock:
+            if not (self._rebind() and self.quick_learn(x, y)):
+                self.learn(x, {self.responses[0]: y})
 
-    def _try(self, read: RowReader, x: Mapping[Any, Any], new: list[Source] | None = None) -> bool:
-        """For an `x` with absent features, or with some that are not columns as they stand."""
-        try:
-            return bool(self.features and read(self.features.row(x, new), self._row) and not new)
-        except DataError:
+    def _rebind(self) -> bool:
+        """Whether the quick calls were out of date."""
+        state = self.model._state
+        if state is self._bound_to:
             return False
+        self.quick_predict, self.quick_learn = _quick_calls(self.model, self.features)
+        self._bound_to = state
+        return True
 
-    def _bind(self) -> None:
-        """Once for each refit."""
-        model, features = self.model, self.features
-        path, encoder = model._row_path(), model._encoder
-        self._row, self._slot = path.row[0].data, encoder.response_slot()
-        others = set(range(encoder.width)) - {self._slot}
-        self._read_features = path.read_features
-        self._read_all_but_count = row_reader(encoder.slots, others, encoder.levels, encoder.holds)
-        self._forecast = path.forecast
-        self._learn = path.learn
-        self._direct = features is None or features.are_plain
-        self._width = None if features is None else len(features.names)
-        self._bound_to = path.state
+
+def _quick_calls(model: Any, features: Features | None) -> tuple[Any, Any]:
+    """Closures, because attribute look-ups would add a third to the time."""
+    path, encoder, lock = model._row_path(), model._encoder, model._lock
+    state, forecast, learn_row = path.state, path.forecast, path.learn
+    row, slot = path.row[0].data, encoder.response_slot()
+    others = set(range(encoder.width)) - {slot}
+    read_all_but_count = row_reader(encoder.slots, others, encoder.levels, encoder.holds)
+    read_features = path.read_features
+    plain, width = features is None or features.are_plain, features and len(features.names)
+    # A row that was just forecast need not be coded again. Equal times may differ in wall clock.
+    reuses = not encoder.extras and "dates" not in encoder.holds.values()
+    raw, last_x, last_coded = row.cast("B"), None, b""
+
+    def predict(x: Row) -> float | None:
+        nonlocal last_x, last_coded
+        with lock:
+            if model._state is not state:
+                return None
+            if plain and type(x) is dict and read_features(x, row):
+                if reuses and (width is None or len(x) == width):
+                    last_x, last_coded = x.copy(), raw.tobytes()
+            elif not _read_features(features, read_features, x, row):
+                return None
+            return forecast()[0]
+
+    def learn(x: Row, y: Any) -> bool:
+        with lock:
+            if not (model._state is state and type(y) in _NUMBERS and 0 <= y <= LARGEST_COUNT):
+                return False
+            try:
+                is_coded = x == last_x
+            except (ValueError, TypeError):  # it holds an array, or pandas' NA
+                is_coded = False
+            if is_coded:
+                raw[:] = last_coded
+            elif not (
+                (
+                    plain
+                    and type(x) is dict
+                    and width in (None, len(x))
+                    and read_all_but_count(x, row)
+                )
+                or _read_features(features, read_all_but_count, x, row, [])
+            ):
+                return False
+            row[slot] = y
+            return learn_row()
+
+    return predict, learn
+
+
+def _read_features(
+    features: Features | None, read: RowReader, x: Row, out: Any, new: list[Source] | None = None
+) -> bool:
+    """For an `x` with absent features, or with some that are not columns as they stand."""
+    try:
+        return features is not None and read(features.row(x, new), out) and not new
+    except DataError:
+        return False

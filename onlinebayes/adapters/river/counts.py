@@ -40,13 +40,15 @@ class NegativeBinomialRegressor(Regressor):
         self._feed: CountFeed = CountFeed.on_terms(NegativeBinomialRegression, terms, options)
 
     def learn_one(self, x: dict[Any, Any], y: Any) -> None:
-        self._feed.learn_count(x, y)
+        if not self._feed.quick_learn(x, y):
+            self._feed.learn_count(x, y)
 
     def predict_one(self, x: dict[Any, Any], with_interval: bool = False) -> Any:
         """The predictive mean; or a `conf.Interval` with equal tails, for a new count."""
         if with_interval:
             return conf.Interval(*self.predict_dist_one(x).interval(self.confidence_level))
-        return self._feed.predict(x)
+        found = self._feed.quick_predict(x)
+        return self._feed.predict(x) if found is None else found
 
     def predict_dist_one(self, x: dict[Any, Any]) -> CountDistribution:
         """The law of a new count, with the uncertainty in the parameters."""

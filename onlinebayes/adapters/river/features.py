@@ -125,11 +125,11 @@ class Features:
         example = column.value(int(missing.argmin())) if not missing.all() else None
         if column.holds != "text":
             source = self._source(name, column.holds, example)
-            yield source, lambda: np.where(missing, np.nan, column.numbers())
+            yield source, lambda: _with_gaps(column.numbers(), missing)
             return
         for code in np.unique(column.values[~missing]).tolist():
             source = self._source(name, "text", example, (column.labels or [])[code])
-            yield source, lambda code=code: np.where(missing, np.nan, column.values == code)
+            yield source, lambda code=code: _with_gaps(column.values == code, missing)
 
     def _source(self, name: Hashable, holds: Holds, value: Any, level: Any = None) -> Source:
         if self._holds.get(name, holds) != holds:
@@ -158,6 +158,10 @@ def free_name(wish: Hashable, taken: Collection[str]) -> str:
 def spelled(columns: Iterable[str]) -> str:
     """The sum of the columns, in a formula."""
     return " + ".join(c if re.fullmatch(r"[A-Za-z_]\w*", c) else f"`{c}`" for c in columns)
+
+
+def _with_gaps(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    return np.where(missing, np.nan, values) if missing.any() else values
 
 
 def _refuse_disguised(name: Hashable, levels: list[Any]) -> None:

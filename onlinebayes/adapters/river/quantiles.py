@@ -62,7 +62,9 @@ class QuantileRegressor(Regressor):
                     "QuantileRegressor(confidence_level=0.9)."
                 )
             return feed.predict(x) if feed.model.n_rows else 0.0
-        found = feed.predict(x) if feed.model.n_rows else [0.0] * len(places)
+        if not feed.model.n_rows:
+            return conf.Interval(-np.inf, np.inf) if with_interval else 0.0
+        found = feed.predict(x)
         if found is None:
             return None
         point, lower, upper = (found[place] for place in places)

@@ -44,7 +44,7 @@ class SURRegressor(base.MultiTargetRegressor):
         self._targets: list[Any] = []
         self._feed: Feed | None = None
         if formulas is None:  # refuse now whatever is wrong for any targets
-            SUR(["y ~ 1"], **self._options | {"constraints": None, "hyperprior": None})
+            SUR(["y ~ 1"], **self._options | dict[str, Any](constraints=None, hyperprior=None))
         else:
             model = SUR(formulas, **self._options)
             names = [each.name for each in model._encoder.responses]
@@ -68,7 +68,7 @@ class SURRegressor(base.MultiTargetRegressor):
     def predict_one(self, x: dict[Any, Any], with_interval: bool = False) -> dict[Any, Any]:
         """Each target's mean, zero before any row; or its `conf.Interval` for a new value."""
         if self._feed is None or not self._feed.model.n_rows:
-            blank = conf.Interval(0.0, 0.0) if with_interval else 0.0
+            blank = conf.Interval(-np.inf, np.inf) if with_interval else 0.0
             return dict.fromkeys(self._targets, blank)
         if with_interval:
             ends = self.predict_dist_one(x).interval(self.confidence_level)
