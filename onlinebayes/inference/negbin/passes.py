@@ -19,8 +19,8 @@ from onlinebayes.inference.negbin import rows as coded
 from onlinebayes.inference.negbin import shards
 from onlinebayes.inference.negbin.fit import Fit, Problem, Tuning
 from onlinebayes.inference.negbin.gaussian import Gaussian
-from onlinebayes.inference.negbin.memory import Memory
-from onlinebayes.inference.negbin.shards import LEAST_WEIGHT, STREAM, Shard
+from onlinebayes.inference.negbin.memory import LEAST_WEIGHT, STREAM, Memory
+from onlinebayes.inference.negbin.shards import Shard
 from onlinebayes.inference.negbin.stream import CountStream
 from onlinebayes.inference.negbin.thinning import thin
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -56,7 +56,7 @@ class Expansion(NamedTuple):
         points = problem.points(self.posterior)
         # A part with a rare level or an extreme covariate earns more live rows than its size would.
         share = min(len(rows) / self.n_rows + float(weights @ points[1]) / self.spread, 1.0)
-        rng = np.random.default_rng([STREAM, start, 0])
+        rng = np.random.default_rng([STREAM, start, 2])
         live, kept, _ = thin(problem, self.tuning, points, rng, share)
         own = weights[kept]
         stand_in = own * len(rows) / max(len(kept), 1) if self.polya else live.weights
