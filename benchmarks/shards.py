@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import dask.dataframe as dd
 import numpy as np
@@ -21,7 +22,7 @@ from distributed import Client, LocalCluster
 
 import onlinebayes as ob
 from benchmarks.harness import Result, timed
-from onlinebayes.adapters.dask import update
+from onlinebayes.adapters import dask as adapter
 
 ROWS_A_FILE = 1_000_000
 COUNTS = "y ~ s(x1, range=(0, 1)) + s(x2, range=(0, 1)) + x3 + region"
@@ -53,17 +54,18 @@ def bytes_sent(dask_worker):
 
 
 def on_cluster(folder, workers):
-    """Each model's seconds and megabytes sent by workers, and the largest worker's peak memory."""
+    """Each model's seconds, megabytes sent by workers and passes; and a worker's peak memory."""
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(n_workers=workers, **options) as cluster, Client(cluster) as client:
         found = {}
         for name, make in MODELS.items():
             for _ in range(2):  # so that every worker has loaded its kernels
-                update(make(), dd.from_pandas(table(40_000), npartitions=8))
+                adapter.update(make(), dd.from_pandas(table(40_000), npartitions=8))
             sent, start = sum(client.run(bytes_sent).values()), time.perf_counter()
-            update(make(), dd.read_parquet(folder))
-            seconds = time.perf_counter() - start
-            found[name] = seconds, (sum(client.run(bytes_sent).values()) - sent) / 1e6
+            with mock.patch.object(adapter, "_graph", wraps=adapter._graph) as graphs:
+                adapter.update(make(), dd.read_parquet(folder))
+            seconds, passes = time.perf_counter() - start, graphs.call_count
+            found[name] = seconds, (sum(client.run(bytes_sent).values()) - sent) / 1e6, passes
         return found, max(client.run(peak_megabytes).values())
 
 
@@ -75,7 +77,7 @@ def clusters(n_rows):
         stored = sum(path.stat().st_size for path in Path(name).iterdir()) / 1e6
         (one, peak_of_one), (two, peak_of_two) = (on_cluster(name, count) for count in (1, 2))
     for model in MODELS:
-        case = f"{model}, {n_rows:,} rows, two workers"
+        case = f"{model}, {n_rows:,} rows, two workers; passes: {two[model][2]}"
         yield Result(case, two[model][0], one[model][0], 1.7, "one worker")
         yield Result(f"{model}: sent by workers", two[model][1], stored, None, "the files", "MB")
     yield Result("Peak memory of a worker", max(peak_of_one, peak_of_two), 1000, 1, "limit", "MB")

@@ -18,7 +18,7 @@ from onlinebayes.design.survey import Survey
 from onlinebayes.design.union import Codes, warn_of_twins
 from onlinebayes.errors import DataError
 from onlinebayes.inference.negbin import passes
-from onlinebayes.inference.negbin.memory import check_groups
+from onlinebayes.inference.negbin.memory import STREAM, check_groups
 from onlinebayes.models import options as check
 from onlinebayes.models.merging import Learned, blank, join_streams, united_layouts
 from onlinebayes.models.partitions import CHANGED, Chunk, Job, Tally
@@ -45,7 +45,7 @@ class Surveying(Job):
     quota: int
 
     def measure(self, chunk: Chunk) -> Survey:
-        rng = np.random.default_rng([passes.STREAM, chunk.partition, chunk.start])
+        rng = np.random.default_rng([STREAM, chunk.start, 3, chunk.partition])
         size = min(math.ceil(self.quota * chunk.share), len(chunk.rows))
         sampled = rng.choice(len(chunk.rows), size, replace=False)
         eliminate = not isinstance(self.model, SUR)

@@ -6,19 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.design.layout import Block, Layout
+from onlinebayes.design.layout import Layout
 from onlinebayes.design.union import Codes, recoded
 from onlinebayes.inference.negbin import rows as coded
 from onlinebayes.inference.negbin.fit import Fit, Problem, Tuning
 from onlinebayes.inference.negbin.gaussian import Gaussian
-from onlinebayes.inference.negbin.memory import Memory, converge, prepare
+from onlinebayes.inference.negbin.memory import LEAST_WEIGHT, STREAM, Memory, converge, prepare
+from onlinebayes.inference.negbin.regrouping import regrouped
 from onlinebayes.inference.negbin.statistics import Statistics
 from onlinebayes.inference.negbin.stream import CountStream
 from onlinebayes.inference.negbin.thinning import capacity, thin
 from onlinebayes.numerics.arrays import Floats
-
-LEAST_WEIGHT = 1e-12
-STREAM = 0x5851F42D4C957F2D  # keeps the sampling apart from any seed that simulated the data
 
 
 class Shard(NamedTuple):
@@ -105,7 +103,7 @@ def resumed(problem: Problem, found: Fit, now: float, top: float) -> CountStream
     """A stream that goes on from this fit."""
     layout, tuning = problem.layout, found.solution.tuning
     if len(problem.rows) > capacity(layout):
-        rng = np.random.default_rng([STREAM, layout.n_seen])
+        rng = np.random.default_rng([STREAM, layout.n_seen, 1])  # not the next refit's draws
         problem = thin(problem, tuning, found.points, rng)[0]
     empty = replace(Memory.start(problem.spec), layout=layout, now=now, top=top)
     return CountStream.after(problem.spec, empty.holding(problem, found))
@@ -119,7 +117,7 @@ def moved(memory: Memory, layout: Layout, codes: Codes, factor: float) -> Shard:
     if frozen is not None and felt.any():
         if own.eliminated != layout.eliminated:
             own = replace(own, eliminated=layout.eliminated)
-            frozen = _regrouped(frozen, memory.layout, own)
+            frozen = regrouped(frozen, memory.layout, own)
         frozen = frozen.transferred(own.transfer(layout, codes))
         frozen = replace(frozen, groups=_moved_groups(frozen, own, layout, codes)).scaled(factor)
     rows = recoded(memory.rows[felt], codes)
@@ -138,25 +136,3 @@ def _moved_groups(frozen: Statistics, old: Layout, new: Layout, codes: Codes) ->
             groups[:, j] += shift * groups[:, 0]
             groups[:, :, new.size + j] += shift * groups[:, :, new.size]
     return groups
-
-
-def _regrouped(frozen: Statistics, old: Layout, new: Layout) -> Statistics:
-    """For a layout that differs only in which of two crossed group intercepts is eliminated."""
-    assert old.grouping is not None and new.grouping is not None
-    p, count = old.size, len(frozen.groups)
-    size, sums = p + count, frozen.groups[:, 0]
-    half = np.zeros((size, size + 1, frozen.dense.shape[-1]))  # the old groups as more columns
-    half[:p, :p], half[:p, -1] = frozen.dense[:, :p], frozen.dense[:, p]
-    groups = np.arange(p, size)
-    half[groups, :p], half[groups, -1] = sums[:, :p], sums[:, -1]
-    half[groups, groups] = sums[:, p] / 2
-    spans = {Block((old.grouping.factor,)): slice(p, p + coded.n_groups(old))} | old.columns
-    kept = np.concatenate([np.arange(size)[spans[block]] for block in new.columns])
-    taken = np.arange(size)[spans[Block((new.grouping.factor,))]]
-    crossed = half[np.ix_(taken, kept)] + half[np.ix_(kept, taken)].swapaxes(0, 1)
-    own = np.stack([2 * half[taken, taken], half[taken, -1]], axis=1)
-    return replace(
-        frozen,
-        dense=half[np.ix_(kept, np.append(kept, size))],
-        groups=np.concatenate([crossed, own], axis=1)[:, None],
-    )
