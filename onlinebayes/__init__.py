@@ -13,6 +13,8 @@ from onlinebayes.errors import (
 from onlinebayes.models.base import from_bytes, load
 from onlinebayes.models.merging import merge
 from onlinebayes.models.negbin import NegativeBinomialRegression
+from onlinebayes.models.negbin_accuracy import accuracy
+from onlinebayes.models.negbin_mcmc import NegativeBinomialMCMC
 from onlinebayes.models.quantile import QuantileRegression
 from onlinebayes.models.sur import SUR
 from onlinebayes.models.sur_mle import sur_mle
@@ -27,10 +29,12 @@ __all__ = [
     "HalfCauchy",
     "LogNormal",
     "MissingExtraError",
+    "NegativeBinomialMCMC",
     "NegativeBinomialRegression",
     "Normal",
     "OptionError",
     "QuantileRegression",
+    "accuracy",
     "from_bytes",
     "load",
     "merge",

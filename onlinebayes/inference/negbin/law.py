@@ -34,7 +34,7 @@ class CountLaw:
         probabilities: Floats,
         simulate: Simulate,
         *,
-        rng: np.random.Generator | int | None = None,
+        rng: np.random.Generator | int | list[int] | None = None,
     ) -> None:
         self._mean = np.array(mean, dtype=float, ndmin=1)
         self._variance = np.maximum(np.array(variance, dtype=float, ndmin=1), 0.0)

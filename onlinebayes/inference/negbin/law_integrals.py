@@ -9,18 +9,10 @@ import math
 
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import leaf
+from onlinebayes.numerics.special import LOG_TWO_PI, stirling_error
 
 SERIES_TERMS = 34
 _NEGLIGIBLE = 1e-10
-_LOG_TWO_PI = math.log(2.0 * math.pi)
-
-
-@leaf
-def _stirling_error(x: float) -> float:
-    if x < 12.0:
-        return math.lgamma(x) - (x - 0.5) * math.log(x) + x - 0.5 * _LOG_TWO_PI
-    s = 1.0 / (x * x)
-    return (1 / 12 - s * (1 / 360 - s * (1 / 1260 - s / 1680))) / x
 
 
 @leaf
@@ -28,8 +20,8 @@ def _log_peak(a: float, kappa: float) -> float:
     """log f at its mode, log a."""
     if a == 0.0:
         return 0.0
-    errors = _stirling_error(a + kappa) - _stirling_error(a) - _stirling_error(kappa)
-    return errors - 0.5 * (_LOG_TWO_PI + math.log(1.0 / a + 1.0 / kappa))
+    errors = stirling_error(a + kappa) - stirling_error(a) - stirling_error(kappa)
+    return errors - 0.5 * (LOG_TWO_PI + math.log(1.0 / a + 1.0 / kappa))
 
 
 @leaf

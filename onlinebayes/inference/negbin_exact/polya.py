@@ -1,0 +1,35 @@
+"""The Pólya-Gamma Gibbs step of Polson, Scott and Windle, with `polyagamma`'s unbiased methods."""
+
+import numpy as np
+
+from onlinebayes.errors import require
+from onlinebayes.inference.negbin_exact.problem import Problem, linear_predictor
+from onlinebayes.numerics.arrays import Floats
+
+_SADDLE_FROM = 16.0
+_TERMS = 200  # of the series that the "gamma" method sums
+
+
+def draw_polya_gamma(rng: np.random.Generator, shapes: Floats, tilts: Floats) -> Floats:
+    """Draws of PG(shape, tilt).
+
+    The package's "alternate" method, which its default uses, is biased above a shape of 1, and
+    "saddle" below about 10. Its "gamma" series lacks only the mean of the terms that it drops.
+    """
+    draw = require("polyagamma", "exact").random_polyagamma
+    small, found = shapes < _SADDLE_FROM, np.empty(len(shapes))
+    for chosen, method in ((small, "gamma"), (~small, "saddle")):
+        if chosen.any():
+            found[chosen] = draw(
+                shapes[chosen], tilts[chosen], method=method, disable_checks=True, random_state=rng
+            )
+    width = np.maximum(np.abs(tilts) / (2 * np.pi), 1e-8)
+    return found + small * shapes * np.arctan(width / _TERMS) / (2 * np.pi**2 * width)
+
+
+def draw_sites(rng: np.random.Generator, problem: Problem, position: Floats) -> Floats:
+    """Each row's weight and pull, given which θ is exactly Gaussian."""
+    log_kappa, kappa = position[-1], np.exp(position[-1])
+    tilts = linear_predictor(problem, position) - log_kappa
+    weights = draw_polya_gamma(rng, problem.counts + kappa, tilts)
+    return np.array([weights, (problem.counts - kappa) / 2 + weights * log_kappa])
