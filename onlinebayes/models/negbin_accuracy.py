@@ -88,8 +88,11 @@ def _exact_model(model: Any, exact: Any) -> NegativeBinomialMCMC:
         )
     if model._prior != exact._prior or exact._options["window"]:
         warn("The models differ in prior= or window=, so the scores measure that difference too.")
-    if len(options["kappa"] or ()) == 1 and "kappa" not in exact._prior:
-        warn("The model fixes kappa and the exact one learns it, so the scores measure that too.")
+    if options["kappa"] and "kappa" not in exact._prior:
+        warn(
+            "The model has kappa= and the exact one the default prior for it, so the scores "
+            "measure that difference too. Give both the same prior= for kappa."
+        )
     return exact
 
 

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import onlinebayes as ob
+from examples import count_paper_ragweed as ragweed
 from onlinebayes.posterior.accuracy import accuracy_score
 from tests.reference.count_streams import PAPER, counts, grouped, paper_design
 
@@ -92,3 +93,11 @@ def test_too_many_groups_are_refused():
     with pytest.raises(ob.DataError, match="sample of the groups"):
         model.update({"y": np.ones(30_000), "g": np.arange(30_000)})
     assert model.n_rows == 0
+
+
+def test_the_ragweed_example_finds_what_the_paper_did(data):
+    rows = data("ragweed.csv")
+    model = ob.NegativeBinomialRegression(ragweed.FORMULA).update(rows)
+    assert (model.summary().loc[ragweed.LINEAR, "lower"] > 0).all()
+    assert model.kappa_atoms.loc[2.0:5.0].sum() > 0.99
+    assert all(15 < curve["mean"].idxmax() < 32 for _, curve in ragweed.curves(model, rows))
