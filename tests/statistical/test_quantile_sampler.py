@@ -29,9 +29,10 @@ TAU, REPLICATES, SWEEPS, LIMIT = 0.25, 1200, 12, 4.0
 PRIOR_MEAN = np.array([0.5, -1.0])
 SMALL_RADIUS = 0.8  # most of the posterior lies outside it
 SCHEDULES = {
-    "gibbs": Schedule(0, 0, 1.0),
-    "leaps": Schedule(1, 0, 0.0),
-    "kicks": Schedule(0, 3, 0.0),
+    "gibbs": (0, 0, 1.0, 0),
+    "leaps": (1, 0, 0.0, 0),
+    "kicks": (0, 3, 0.0, 0),
+    "strides": (0, 0, 0.0, 2),
 }
 
 
@@ -103,9 +104,10 @@ def worst_z(kind, advance):
     return np.abs(changes.mean(axis=0) / (changes.std(axis=0) + 1e-12)).max() * REPLICATES**0.5
 
 
-def dense_sweeps(schedule, radius=SMALL_RADIUS, spoil=lambda folded, prior: (folded, prior)):
+def dense_sweeps(counts, radius=SMALL_RADIUS, spoil=lambda folded, prior: (folded, prior)):
     def advance(rng, problem, fit, position, out):
         folded, prior = spoil(fold(problem, fit, radius), problem.prior)
+        schedule = Schedule(*counts[:3], fit.curvature.root[: counts[3]])
         run_leaps(rng, folded, surrogate_of(problem, fit), prior, schedule, position, out)
 
     return advance
@@ -118,7 +120,7 @@ def test_moves_are_exact_when_the_ellipsoid_is_often_left(kind, move):
 
 
 def test_a_mixed_sweep_is_exact_at_the_default_radius():
-    assert worst_z("smooth", dense_sweeps(Schedule(1, 4, 0.5), radius=None)) < LIMIT
+    assert worst_z("smooth", dense_sweeps((1, 4, 0.5, 1), radius=None)) < LIMIT
 
 
 def test_grouped_sweeps_are_exact():
@@ -135,7 +137,7 @@ BREAKAGES = {
 
 @pytest.mark.parametrize("breakage", BREAKAGES)
 def test_the_test_fails_when_a_conditional_is_broken(breakage):
-    advance = dense_sweeps(Schedule(1, 0, 1.0), spoil=BREAKAGES[breakage])
+    advance = dense_sweeps((1, 0, 1.0, 0), spoil=BREAKAGES[breakage])
     assert worst_z("smooth", advance) > LIMIT
 
 

@@ -119,6 +119,11 @@ def test_only_a_coarse_grid_is_found(values, width):
     assert grid_width(np.sort(np.repeat(values, 10) * 1.0)) == pytest.approx(width)
 
 
+def test_a_glitch_neither_makes_a_grid_nor_hides_one():
+    assert grid_width(np.r_[np.full(500, 5.0), 1e9]) == 0
+    assert grid_width(np.r_[np.repeat([0.0, 1, 2], 100), 1e30]) == 1
+
+
 def test_promise_9_heavy_ties_give_the_tied_value_and_a_warning():
     model = fitted(np.maximum(ERRORS, 0), quantiles=[0.25, 0.9])
     with pytest.warns(
@@ -177,6 +182,26 @@ def test_a_wild_response_counts_as_any_large_one(wild):
         fitted(np.r_[first, (X + ERRORS)[1:]], quantiles=0.8).summary() for first in (wild, 9)
     ]
     assert_close(*tables)
+
+
+def test_promise_9_a_glitch_in_a_constant_leaves_the_constant():
+    with pytest.warns(ob.FitWarning):
+        table = fitted(np.r_[1e9, np.full(599, 5.0)], quantiles=0.9).summary()
+    np.testing.assert_allclose(table["mean"], [5, 0], atol=0.01)
+
+
+def test_a_level_of_one_row_has_the_likelihoods_own_tail():
+    model = fitted(
+        ERRORS,
+        "y ~ 0 + C(first)",
+        {"first": np.arange(600) == 0},
+        quantiles=0.8,
+        scale=0.02,
+        adjust=False,
+    )
+    above = model.sample(2000).draws().iloc[:, 1] - ERRORS[0]
+    assert model.converged and (above > 0).mean() == pytest.approx(0.8, abs=0.03)
+    assert above.mean() == pytest.approx(0.02 * (1 / 0.2 - 1 / 0.8), rel=0.1)
 
 
 def test_a_rare_level_that_is_truly_far_is_not_taken_for_wild():
@@ -239,6 +264,14 @@ def test_chains_that_stand_still_fall_back_on_gibbs_steps():
     sampler.run(state, 0, rng, draws)
     assert state.efforts[0] == Effort.CAUTIOUS
     np.testing.assert_allclose(draws[200:, :2].mean(axis=0), good.mean, atol=0.01)
+
+
+def test_promise_10_too_many_coupled_coefficients_are_refused():
+    model = fitted(
+        ERRORS, "y ~ C(g)", {"g": np.arange(600) % 100}, quantiles=np.arange(1, 100) / 100
+    )
+    with pytest.raises(ob.DataError, match="limit of 8,000"):
+        model.sample()
 
 
 def test_there_is_no_predictive_law():

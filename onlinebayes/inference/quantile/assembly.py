@@ -6,7 +6,7 @@ Those of smooths come before those of groups, so the dense ones always come firs
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.priors import HalfCauchy, Law, fixed_prior
 from onlinebayes.errors import DataError, OptionError
 from onlinebayes.inference.quantile.adjustment import Survey
+from onlinebayes.inference.quantile.approximation import Approximation, approximate
 from onlinebayes.inference.quantile.calibration import calibrate
 from onlinebayes.inference.quantile.problem import Groups, Prior, Problem
 from onlinebayes.inference.quantile.responses import Extent, grid_width, jitter, tame, weigh
@@ -26,13 +27,15 @@ from onlinebayes.numerics.arrays import Floats, Ints
 _DENSE_EFFECTS = 128
 _DENSE_ENTRIES = 2 * 10**7
 _SCALE_SHAPE = 0.5
+MOST_ENTRIES = 5 * 10**8  # of the dense design: 4 GB
+MOST_COUPLED = 8000  # dense coefficients times quantiles, whose joint covariance is formed
 
 
 class Settings(NamedTuple):
     taus: Sequence[float]
     priors: Sequence[Mapping[str, Law]]  # for each quantile
     scale: float | None
-    calibrates: bool  # whether a pilot fit tunes the priors and the scale of a penalised model
+    adjusts: bool
     jitter: float | None  # None to find the response's grid
 
 
@@ -72,6 +75,7 @@ class Assembly(QuantileSampler):
 
     def __init__(self, basis: Basis, rows: Floats, settings: Settings) -> None:
         rows, self.survey = _surveyed(basis, rows)
+        _check_limits(basis, len(rows), settings)
         columns = self.columns = Columns(basis, rows)
         self.values = np.ascontiguousarray(rows[:, basis.encoder.response_slot()])
         response, ordered = self.values - basis.layout.offset(rows), np.sort(self.values)
@@ -82,19 +86,43 @@ class Assembly(QuantileSampler):
         width = grid_width(ordered) if settings.jitter is None else settings.jitter
         noise = jitter(bare, self.values, width) if width else None
         self.jitter = 0.0 if noise is None else width
-        bare = weigh(
-            bare if noise is None else bare._replace(response=response + noise), self.survey.weights
+        if noise is not None:
+            bare = bare._replace(response=response + noise)
+        bare = weigh(bare, self.survey.weights)
+        problems, fits = zip(
+            *(
+                self._pose(bare._replace(tau=tau), functools.partial(prior, k), settings)
+                for k, tau in enumerate(settings.taus)
+            ),
+            strict=True,
         )
-        problems, fits, weights = [], [], self.survey.weights
-        for k, tau in enumerate(settings.taus):
-            problem, fit = tame(
-                bare._replace(tau=tau), functools.partial(prior, k), extent, weights
-            )
-            if settings.calibrates and columns.sd_names and not settings.scale:
-                problem, fit = calibrate(problem, fit, weights, columns.n_smooths)
-            problems.append(problem)
-            fits.append(fit)
         super().__init__(problems, fits, columns.n_effects)
+
+    def _pose(
+        self, bare: Problem, prior: Callable[[Extent], Prior], settings: Settings
+    ) -> tuple[Problem, Approximation]:
+        """Without the adjustment, the working posterior is left exactly as it is."""
+        if not (settings.adjusts or settings.scale):
+            problem = bare._replace(prior=prior(self.extent))
+            return problem, approximate(problem)
+        problem, fit = tame(bare, prior, self.extent, self.survey.weights)
+        if self.columns.sd_names and not settings.scale:
+            return calibrate(problem, fit, self.survey.weights, self.columns.n_smooths)
+        return problem, fit
+
+
+def _check_limits(basis: Basis, rows: int, settings: Settings) -> None:
+    columns = basis.size - sum(b.stop - b.start for b in basis.blocks if b.kind == "group")
+    if rows * columns > MOST_ENTRIES:
+        raise DataError(
+            f"{rows:,} rows by {columns:,} columns is past the limit of {MOST_ENTRIES:,} entries. "
+            "Write a factor of many levels as (1 | g), or hold fewer rows with window=."
+        )
+    if settings.adjusts and len(settings.taus) * columns > MOST_COUPLED:
+        raise DataError(
+            f"{len(settings.taus)} quantiles of {columns:,} columns is past the limit of "
+            f"{MOST_COUPLED:,} in all. Share the quantiles among several models."
+        )
 
 
 def _with_groups(design: Floats, groups: Groups) -> Floats:

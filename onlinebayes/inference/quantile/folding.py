@@ -96,12 +96,12 @@ def length_of(fold: Fold, move: Floats) -> float:
 
 
 @leaf
-def near_loss(fold: Fold, move: Floats, crossings: Floats) -> tuple[float, int]:
-    """The change in loss but for the far rows, and how many near rows were read.
+def near_loss(fold: Fold, move: Floats, crossings: Floats, reach: float) -> tuple[float, int]:
+    """The change in loss from the near rows within `reach`, and how many of them were read.
 
     Each of those leaves in `crossings` how far the move carries it past zero, if at all.
     """
-    steps = length_of(fold, move) / fold.radius * SHELLS
+    steps = min(length_of(fold, move), reach) / fold.radius * SHELLS
     count = fold.ends[int(steps) if steps < SHELLS else SHELLS - 1]
     hinges, size = fold.hinges, len(move)
     for i in range(count):

@@ -4,7 +4,8 @@ With σ integrated out, −log likelihood is (a + n) log(b + loss). It is split 
 approximation's quadratic, the *surrogate*, and a small *excess*. A leap follows the Hamiltonian
 flow of surrogate × prior, a rotation, for about a quarter turn, which makes it a nearly independent
 Gaussian proposal. A Metropolis test on the exact loss ends it. Where the posterior is far from
-Gaussian, a leap also takes *kicks* from the gradient of the excess along its way.
+Gaussian, a leap also takes *kicks* from the gradient of the excess along its way. A heavy tail,
+which leaps explore slowly, gets random-walk *strides* of its own.
 
 Each block's sd moves under the surrogate too, and is then tested against the excess.
 """
@@ -22,6 +23,8 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import inline, kernel, leaf, subroutine
 from onlinebayes.numerics.linalg import cholesky, dot, solve_lower, solve_transposed
 
+STRIDES = 3  # along each tail
+_KICK_REACH = 4.5  # rows beyond it seldom change sign
 _SD_STEPS = 8  # between tests of the excess, which cost more
 
 
@@ -55,6 +58,7 @@ class Schedule(NamedTuple):
     leaps: int  # without kicks
     kicks: int  # in one more leap; zero for no such leap
     gibbs_chance: float
+    tails: Floats  # directions, a row each and one sd long, along which to take random strides
 
 
 @kernel
@@ -75,7 +79,7 @@ def run_leaps(
     for j in range(size):
         move[j] = position[j] - fold.centre[j]
     change, excess = _evaluate(fold, surrogate, prior, move, crossings)
-    leaps = 0
+    usable = False
     for sweep in range(len(out)):
         if rng.random() < schedule.gibbs_chance:
             scale = draw_scale(rng, prior, rows, fold.loss + change)
@@ -90,9 +94,8 @@ def run_leaps(
                 sds[block] = sd
         if sweep == 0 or len(sds):
             usable = _condition(fold.centre, surrogate, prior, sds, factor, peak)
-            leaps = usable * (schedule.leaps + (schedule.kicks > 0))
 
-        for leap in range(leaps):
+        for leap in range((schedule.leaps + (schedule.kicks > 0)) * usable):
             kicks = schedule.kicks if leap == schedule.leaps else 0
             for j in range(size):
                 proposal[j], velocity[j] = move[j], rng.standard_normal()
@@ -104,6 +107,15 @@ def run_leaps(
                 _excess_gradient(fold, surrogate, prior, proposal, crossings, force)
                 work += _kick(factor, force, turn, velocity)
             _rotate(proposal, velocity, peak, 0.5 * turn if kicks else turn)
+            new_change, new_excess = _evaluate(fold, surrogate, prior, proposal, crossings)
+            if new_excess - excess + work < rng.standard_exponential():
+                move, proposal, change, excess = proposal, move, new_change, new_excess
+
+        for stride in range(STRIDES * len(schedule.tails) * usable):
+            length = 3.0 * rng.standard_normal() * math.exp(0.5 * rng.standard_normal())
+            for j in range(size):
+                proposal[j] = move[j] + length * schedule.tails[stride // STRIDES, j]
+            work = _gaussian_energy(factor, peak, proposal) - _gaussian_energy(factor, peak, move)
             new_change, new_excess = _evaluate(fold, surrogate, prior, proposal, crossings)
             if new_excess - excess + work < rng.standard_exponential():
                 move, proposal, change, excess = proposal, move, new_change, new_excess
@@ -120,7 +132,7 @@ def _evaluate(
     fold: Fold, surrogate: Surrogate, prior: Prior, move: Floats, crossings: Floats
 ) -> tuple[float, float]:
     """The exact change in loss from the centre, and the excess."""
-    change = near_loss(fold, move, crossings)[0] + far_loss(fold, move)
+    change = near_loss(fold, move, crossings, math.inf)[0] + far_loss(fold, move)
     if prior.fixed_scale > 0.0:
         excess = change / prior.fixed_scale
     else:
@@ -135,8 +147,8 @@ def _evaluate(
 def _excess_gradient(
     fold: Fold, surrogate: Surrogate, prior: Prior, move: Floats, crossings: Floats, out: Floats
 ) -> None:
-    """It omits the far rows: any force that depends on the position alone leaves a leap exact."""
-    change, count = near_loss(fold, move, crossings)
+    """It omits distant rows: any force that depends on the position alone leaves a leap exact."""
+    change, count = near_loss(fold, move, crossings, _KICK_REACH)
     near_gradient(fold, crossings, count, out)
     scale = prior.fixed_scale
     if scale == 0.0:
@@ -164,6 +176,17 @@ def _condition(
     solve_lower(factor, peak)
     solve_transposed(factor, peak)
     return True
+
+
+@leaf
+def _gaussian_energy(factor: Floats, peak: Floats, move: Floats) -> float:
+    total = 0.0
+    for j in range(len(move)):
+        whitened = 0.0
+        for i in range(j, len(move)):
+            whitened += factor[i, j] * (move[i] - peak[i])
+        total += 0.5 * whitened * whitened
+    return total
 
 
 @inline

@@ -18,15 +18,17 @@ class Extent(NamedTuple):
 
     centre: float  # the median
     spread: float  # a robust sd, never zero
+    bulk: float  # the same, but tiny if most values are equal
     reach: float  # the greatest distance from the centre, at least the spread
 
     @classmethod
     def of(cls, ordered: Floats) -> "Extent":
         rows = len(ordered)
         centre = 0.5 * float(ordered[rows // 2] + ordered[(rows - 1) // 2])
-        spread = float(ordered[-1 - rows // 10] - ordered[rows // 10]) / 2.56
-        spread = spread or float(np.abs(ordered - centre).mean()) or abs(centre) or 1.0
-        return cls(centre, spread, max(centre - ordered[0], ordered[-1] - centre, spread))
+        bulk = float(ordered[-1 - rows // 10] - ordered[rows // 10]) / 2.56
+        spread = bulk or float(np.abs(ordered - centre).mean()) or abs(centre) or 1.0
+        reach = max(centre - ordered[0], ordered[-1] - centre, spread)
+        return cls(centre, spread, bulk or 1e-7 * spread, reach)
 
 
 def grid_width(ordered: Floats) -> float:
@@ -37,7 +39,11 @@ def grid_width(ordered: Floats) -> float:
     gaps = np.diff(ordered)
     if not 0 < np.count_nonzero(gaps) < min(len(ordered) / 2, 8 * math.sqrt(len(ordered))):
         return 0.0
-    gaps = gaps[gaps > 1e-9 * gaps.max()]  # 0.1 + 0.2 and 0.3 are one value
+    low, high = ordered[len(ordered) // 40], ordered[-1 - len(ordered) // 40]
+    rounding = 1e-13 * (np.abs(ordered[1:]) + high - low)  # 0.1 + 0.2 and 0.3 are one value
+    gaps = gaps[gaps > rounding]
+    if low == high or not len(gaps):  # a few glitches in a constant show no grid
+        return 0.0
     steps = gaps / gaps.min()
     return float(gaps.min()) if np.abs(steps / np.round(steps) - 1.0).max() < 1e-3 else 0.0
 
@@ -79,11 +85,14 @@ def tame(
     one code such as 1e9 for "missing" would blur the whole posterior. `prior` gives the
     prior that suits the extent of the result.
     """
-    unit, limit = 1.0 if weights is None else weights, _WILD * extent.spread
-    while limit < extent.reach:
+    unit, limit = 1.0 if weights is None else weights, _WILD * extent.bulk
+    while limit < extent.reach and extent.reach > extent.spread:
         low, high = (extent.centre - limit) * unit, (extent.centre + limit) * unit
         response = np.clip(problem.response, low, high)
-        tamed = problem._replace(response=response, prior=prior(extent._replace(reach=limit)))
+        tamed = problem._replace(
+            response=response,
+            prior=prior(extent._replace(spread=min(extent.spread, limit), reach=limit)),
+        )
         fit = approximate(tamed)
         side = np.sign(problem.response - tamed.response)
         if (side * fit.residuals >= np.abs(side) * 0.25 * limit * unit).all():

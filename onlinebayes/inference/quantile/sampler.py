@@ -12,7 +12,7 @@ from onlinebayes.inference.quantile.approximation import Approximation
 from onlinebayes.inference.quantile.folding import fold
 from onlinebayes.inference.quantile.leaps import run_leaps, surrogate_of
 from onlinebayes.inference.quantile.problem import Problem, count_coefficients
-from onlinebayes.inference.quantile.schedule import Effort, has_heavy_tails, plan
+from onlinebayes.inference.quantile.schedule import Effort, heavy_tails, plan
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.records import saved
 
@@ -34,12 +34,12 @@ class DenseMoves:
     def __init__(self, problem: Problem, fit: Approximation, radius: float | None = None) -> None:
         self._problem, self._fit = problem, fit
         self._fold, self._surrogate = fold(problem, fit, radius), surrogate_of(problem, fit)
-        self._heavy_tails = has_heavy_tails(fit, self._fold, self._surrogate)
+        self._tails = heavy_tails(fit, self._fold, self._surrogate)
 
     def prepare(self, effort: int) -> float:
         if effort == Effort.CAUTIOUS:
             self._fold = fold(self._problem, self._fit, math.inf)
-        self.schedule, seconds = plan(self._fit, self._fold, self._heavy_tails, effort)
+        self.schedule, seconds = plan(self._fit, self._fold, self._tails, effort)
         return seconds
 
     def run(self, rng: Generator, position: Floats, out: Floats) -> None:

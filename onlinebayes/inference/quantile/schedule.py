@@ -11,7 +11,8 @@ import numpy as np
 
 from onlinebayes.inference.quantile.approximation import Approximation
 from onlinebayes.inference.quantile.folding import Fold
-from onlinebayes.inference.quantile.leaps import Schedule, Surrogate
+from onlinebayes.inference.quantile.leaps import STRIDES, Schedule, Surrogate
+from onlinebayes.numerics.arrays import Floats
 
 _PROBES = 6  # directions in which tails are looked for
 _PROBE_SDS = 4.0
@@ -24,7 +25,7 @@ class Effort(enum.IntEnum):
 
 
 def plan(
-    approximation: Approximation, fold: Fold, heavy_tails: bool, effort: int
+    approximation: Approximation, fold: Fold, tails: Floats, effort: int
 ) -> tuple[Schedule, float]:
     """A sweep, and about how many seconds it takes."""
     size, near = len(fold.centre), len(fold.gaps)
@@ -34,23 +35,24 @@ def plan(
     acceptance = math.erfc(0.105 * math.sqrt(approximation.roughness))
     leaps = math.ceil(0.6 / acceptance**3) if acceptance > 0.35 else 0
     kicks = 0
-    if not leaps or heavy_tails or effort != Effort.USUAL:
+    may_have_more_tails = len(tails) == _PROBES
+    if not leaps or may_have_more_tails or effort != Effort.USUAL:
         leaps = min(leaps, 2)
         kicks = min(4 + math.ceil(math.sqrt(approximation.roughness)), 40)
-    seconds = leap_seconds * (leaps + 2 * kicks + 2 * len(approximation.sds))
-    share = (seconds + 2e-6) * (0.5 if heavy_tails else 0.1)
+    seconds = leap_seconds * (leaps + 2 * kicks + 2 * len(approximation.sds) + STRIDES * len(tails))
+    share = (seconds + 2e-6) * (0.25 if len(tails) else 0.1)
     chance = 1.0 if effort == Effort.CAUTIOUS else min(1.0, share / gibbs_seconds)
-    return Schedule(leaps, kicks, chance), seconds + chance * gibbs_seconds
+    return Schedule(leaps, kicks, chance, tails), seconds + chance * gibbs_seconds
 
 
-def has_heavy_tails(approximation: Approximation, fold: Fold, surrogate: Surrogate) -> bool:
-    """Whether the posterior far exceeds the Gaussian along a direction that few rows determine.
+def heavy_tails(approximation: Approximation, fold: Fold, surrogate: Surrogate) -> Floats:
+    """Directions, one sd long, along which the posterior's tail far exceeds the Gaussian's.
 
     A rare level or a row of high leverage makes one. Gaussian proposals seldom reach such a tail.
     """
     rows = fold.order[: fold.ends[len(fold.ends) // 4]]
     if len(rows) < _PROBES:
-        return True
+        return approximation.curvature.root[:_PROBES].copy()
     spreads = approximation.spreads[rows]
     leverages = spreads * np.exp(-0.5 * (fold.residuals[rows] / spreads) ** 2)
     root = approximation.curvature.root
@@ -61,4 +63,4 @@ def has_heavy_tails(approximation: Approximation, fold: Fold, surrogate: Surroga
     excess = np.maximum(crossings, 0.0, out=crossings).sum(axis=1)
     excess = excess + moves @ (fold.slope / fold.unit + surrogate.pull)
     excess -= 0.5 * (moves @ surrogate.information * moves).sum(axis=1)
-    return bool(excess.min() < -2.5)
+    return moves[:_PROBES][excess.reshape(2, -1).min(axis=0) < -2.5] / _PROBE_SDS
