@@ -290,7 +290,7 @@ class NegativeBinomialRegression(Model):
 
         def figure(report: Any) -> Any:
             paths = report.paths() if report.basis.formula.drifts else {}
-            first = [functools.partial(paths_panel, *each, clock) for each in paths.items()]
+            first = [functools.partial(paths_panel, name, paths[name], clock) for name in paths]
             return count_figure(report.basis, report.linear_predictor, summary, report.kappa, first)
 
         return self._read(figure)

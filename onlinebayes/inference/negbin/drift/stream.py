@@ -55,10 +55,10 @@ class DriftStream:
         dials[running.CODES :] = np.inf
         for slot, count in layout.counts.items():
             dials[running.CODES + slot] = count
-        table, slot = found.table, spec.encoder.extra_slot("time")
-        if slot is not None and _timeless(spec, layout):  # the next time brings a refit
+        table, clock = found.table, spec.encoder.extra_slot("time")
+        if clock is not None and _timeless(spec, layout):  # the next time brings a refit
             table[table[:, columns.RATE] == 0, columns.VARIANCE] = 0
-            dials[running.CODES + slot] = math.nextafter(met.now, math.inf)
+            dials[running.CODES + clock] = math.nextafter(met.now, math.inf)
         dense = found.solution.posterior.dense.copy()
         dense[-1] = found.estimate.mean
         parts = found.estimate, dense, found.levels, table, dials, recent
@@ -126,7 +126,7 @@ def absorb(spec: coded.Spec, stream: DriftStream | None, rows: Floats) -> DriftS
         groups(spec, past.layout, rows)
     else:
         stream, past = stream.welcoming(spec, rows), stream.past
-        arguments = *stream.arguments(spec), stream.recent, rows
+        arguments: tuple[Any, ...] = (*stream.arguments(spec), stream.recent, rows)
         if running.learn(*arguments):
             return stream
         rows = in_order(spec, np.concatenate([stream.rows, rows]))
