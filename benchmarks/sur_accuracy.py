@@ -1,4 +1,4 @@
-"""SUR on twelve weather stations, each summer held out in turn: python -m benchmarks.sur_accuracy"""
+"""SUR on weather stations, each summer held out in turn: python -m benchmarks.sur_accuracy"""
 
 from benchmarks.harness import skip  # isort: skip
 

@@ -26,6 +26,7 @@ _STALE = 0.1  # a chain that has swept less than this share of the rows starts a
 _MANY_CLUSTERS = 12
 _FIRST_ROWS = 250
 _GROWING_SWEEPS = (150, 60, 40, 20)  # each on four times the rows of the last
+_MOST_GROWING_ROWS = 50_000
 _JUMPS = 0.25  # split–merge tries in a sweep
 
 
@@ -230,7 +231,7 @@ class MixtureSampler(StudentSampler):
         size = max(_FIRST_ROWS, 5 * self.stack.n_dense, 20 * self.stack.n_levels)
         chain = self.scattered(rng, _MANY_CLUSTERS if number % 2 else 1, order[:size])
         for sweeps in _GROWING_SWEEPS:
-            if size >= self.n_rows:
+            if size >= min(self.n_rows, _MOST_GROWING_ROWS):
                 break
             some = order[:size]
             responses, dense, levels = self.rows
