@@ -28,9 +28,10 @@ two_families = each(lambda case: case.name in ("median", "sur-mixture"))
 
 
 @pytest.fixture(autouse=True)
-def short_blocks(monkeypatch):
-    """Small runs then have many places to stop, in warm-up too, as large ones do."""
-    monkeypatch.setattr(run, "_BLOCK_SECONDS", 0.002)
+def short_blocks(case, monkeypatch):
+    """Of about 50 sweeps, so that small runs can stop in warm-up too, as large ones do."""
+    width = case.new().update(ROWS)._present()[1].width
+    monkeypatch.setattr(run, "_BLOCK_VALUES", 50 * width)
     with one_blas_thread():  # or each child starts BLAS's threads again
         yield
 
@@ -98,7 +99,7 @@ def test_promises_5_and_6_fifty_kills_change_no_bit(case, tmp_path):
         with forked(lambda: script(case, path)) as process:
             time.sleep(rng.uniform(0, 0.7 * whole))
             status = end(process, signal.SIGKILL)
-        assert status in (0, -signal.SIGKILL) and kills < 10 * KILLS
+        assert status in (0, -signal.SIGKILL) and kills < 4 * KILLS
         kills += status != 0
         state = ob.load(path)._state if path.exists() else None
         in_warm_up += bool(state and state.ensemble.run.warming)
