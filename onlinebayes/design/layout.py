@@ -167,14 +167,23 @@ class Layout:
                     f"Column {name!r} has {self.counts[slot]:,} levels, and a factor may have "
                     f"{MAX_LEVELS:,}. For many levels, use (1 | {name})."
                 )
-        if sum(math.prod(self.shape(block)) for block in self.blocks) > MAX_COLUMNS:
-            widest = max(self.blocks, key=lambda block: math.prod(self.shape(block)))
+        sizes = self.nominal_sizes()
+        if sum(sizes.values()) > MAX_COLUMNS:
+            widest = max(sizes, key=sizes.__getitem__)
             names = " and ".join(repr(self.factor_names[slot]) for slot in widest.factors)
             raise DataError(
-                f"The model needs more than {MAX_COLUMNS:,} columns, of which "
-                f"{math.prod(self.shape(widest)):,} for {names or 'one smooth'}. Use fewer levels, "
-                "interactions or knots. The count model takes one (1 | g) of any size."
+                f"The model needs more than {MAX_COLUMNS:,} columns, of which {sizes[widest]:,} "
+                f"for {names or 'one smooth'}. Use fewer levels, interactions or knots. Counts "
+                "and quantiles take one (1 | g) of any size."
             )
+
+    def nominal_sizes(self) -> dict[Block, int]:
+        """Each block's columns, with k for a smooth: knots that grow must never break a limit."""
+        return {
+            block: math.prod(self.shape(block)[:-1])
+            * (self.curves[block.curve].k if block.curve >= 0 else 1)
+            for block in self.blocks
+        }
 
     def same_columns(self, other: "Layout") -> bool:
         """Whether design rows are the same in both, so that statistics need no transfer."""

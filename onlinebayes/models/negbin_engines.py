@@ -41,7 +41,16 @@ class Static:
     def bind(self, spec: Spec, state: CountStream, row: Floats) -> RowCalls:
         shared = state.arguments(spec)
         learn = _bound(running.learn, *shared, state.waiting, row)
-        forecast = _bound(running.forecast_row, *shared, row)
+        known = _bound(running.forecast_row, *shared, row)
+
+        def any_level() -> tuple[float, float, float]:
+            if state.knows(row):
+                return known()
+            at_row = AtRows.build(spec, state.memory.layout, state.current, row.copy())
+            point, m, v = np.concatenate(at_row.forecasts(state.dials)).tolist()
+            return point, m, v
+
+        forecast = any_level if state.dials[running.PUT_OFF] else known
         return RowCalls(learn, forecast, forecast)
 
     def kappa(self, state: CountStream) -> Grid:

@@ -144,6 +144,25 @@ def test_promise_9_a_smooth_that_needs_more_knots_says_so():
         whole("y ~ s(x2, range=(0, 0.5))", paper_design(500)).summary()
 
 
+def test_promise_10_a_stream_at_the_limit_of_groups_goes_on_with_those_it_has(monkeypatch):
+    monkeypatch.setattr("onlinebayes.inference.negbin.memory.MOST_GROUP_CELLS", 3 * 50)
+    model = ob.NegativeBinomialRegression("y ~ (1 | g)")
+    with pytest.raises(ob.DataError, match="has 51 groups.*may have 50"):
+        for g in range(60):
+            model.update({"y": g % 3, "g": g})
+    assert len(model.update({"y": range(50), "g": range(50)}).group_effects()) == 50
+
+
+def test_promise_2_hundreds_of_levels_that_arrive_row_by_row():
+    rows = paper_design(1500).assign(g=np.random.default_rng(0).integers(250, size=1500))
+    model, singly, together = ob.NegativeBinomialRegression("y ~ x1 + C(g)"), [], []
+    for row in rows.to_dict("records"):
+        singly.append(model.update(row).predict(row)[0])
+        together.append(model.predict([row])[0])
+    np.testing.assert_allclose(singly, together, rtol=1e-8)
+    assert gap(model, whole(model.formula, rows), rows) < 0.05
+
+
 def test_joint_draws_carry_the_shared_uncertainty_into_a_total():
     model = whole("y ~ x1 + (1 | g)", paper_design(40).assign(g=lambda table: table.index % 4))
     law = model.predictive(paper_design(400, 1).assign(g=9))

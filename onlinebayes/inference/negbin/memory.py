@@ -103,13 +103,18 @@ def carry(memory: Memory, guess: Gaussian, before: Layout) -> tuple[Memory, Gaus
     return replace(memory, frozen=frozen, posterior=posterior), guess.moved(forward, back)
 
 
+def most_groups(layout: Layout) -> int:
+    cells = coded.n_effects(layout) * (sum(layout.nominal_sizes().values()) + 2)
+    return MOST_GROUP_CELLS // max(cells, 1)
+
+
 def check_groups(layout: Layout) -> None:
-    groups, width = coded.n_groups(layout), coded.n_effects(layout) * (layout.size + 2)
-    if layout.grouping is not None and groups * width > MOST_GROUP_CELLS:
+    if layout.grouping is not None and coded.n_groups(layout) > most_groups(layout):
         raise DataError(
-            f"Column {layout.factor_names[layout.grouping.factor]!r} has {groups:,} groups, and "
-            f"beside the other terms it may have {MOST_GROUP_CELLS // width:,}. Use fewer terms "
-            "or knots, or keep one model for each part of the groups."
+            f"Column {layout.factor_names[layout.grouping.factor]!r} has "
+            f"{coded.n_groups(layout):,} groups, and beside the other terms it may have "
+            f"{most_groups(layout):,}. Use fewer terms or knots, or keep one model for each part "
+            "of the groups."
         )
 
 

@@ -12,8 +12,9 @@ from onlinebayes.numerics.jit import inline, kernel, leaf
 
 # The entries of `dials`. The Gaussian is held as of the time ANCHOR, and older rows are not
 # shrunk: newer ones count for more instead. SURPRISE is a cumulative sum of large residuals, which
-# calls for a refit once PATIENCE rows wait. CODES starts each slot's number of stored levels.
-KAPPA, POLYA, SEEN, WAITING, ANCHOR, NOW, RATE, TOP, SURPRISE, PATIENCE, CODES = range(11)
+# calls for a refit once PATIENCE rows wait. PUT_OFF rows wait unlearned, as they have a new level.
+# CODES starts each slot's number of stored levels.
+KAPPA, POLYA, SEEN, WAITING, ANCHOR, NOW, RATE, TOP, SURPRISE, PATIENCE, PUT_OFF, CODES = range(12)
 ALARM = 40.0
 _MOST_HALF_LIVES = 2.0
 

@@ -9,12 +9,21 @@ from onlinebayes.inference.negbin import rows as coded
 from onlinebayes.inference.negbin import running
 from onlinebayes.inference.negbin.fit import Fit
 from onlinebayes.inference.negbin.gaussian import Gaussian
-from onlinebayes.inference.negbin.memory import Memory, carry, converge, prepare, refit
+from onlinebayes.inference.negbin.memory import (
+    Memory,
+    carry,
+    check_groups,
+    converge,
+    most_groups,
+    prepare,
+    refit,
+)
 from onlinebayes.inference.negbin.thinning import capacity
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.records import saved
 
+_WIDE = 128  # columns
 _BATCH_SHARE = 1 / 16  # a larger batch always brings a refit
 
 
@@ -35,7 +44,8 @@ class CountStream:
         share = 0.5 if layout.curves or layout.groupings else 1  # so refits come geometrically
         room = min(int(share * n), 2048 + capacity(layout) // 2)
         groups = coded.n_groups(layout)
-        groups += min(room, groups + 16) if groups else 0
+        if groups:  # with places for new ones
+            groups = min(groups + min(room, groups + 16), most_groups(layout))
         dials = np.zeros(running.CODES + spec.encoder.width)
         dials[running.KAPPA], dials[running.POLYA] = (
             math.exp(memory.tuning.kappa.centre),
@@ -78,6 +88,24 @@ class CountStream:
         waiting = np.pad(self.waiting[: self.n_waiting], more)
         return CountStream(*carry(memory, self.current, before), dials, waiting)
 
+    def knows(self, row: Floats) -> bool:
+        """Whether each of a coded row's levels has its columns."""
+        return bool((row < self.dials[running.CODES :]).all())
+
+    def putting_off(self, row: Floats) -> "CountStream | None":
+        """With a row of a new level queued but not yet learned, if the model is wide.
+
+        There a refit for each new level would cost the fourth power of their number.
+        """
+        layout, count, dials = self.memory.layout, self.n_waiting, self.dials.copy()
+        allowed = layout.size // 16 if layout.size >= _WIDE else 0
+        if dials[running.PUT_OFF] >= allowed or count == len(self.waiting) or self.knows(row):
+            return None
+        check_groups(layout.grow(np.concatenate([self.waiting[:count], row])))
+        self.waiting[count] = row
+        dials[[running.WAITING, running.PUT_OFF]] += 1
+        return replace(self, dials=dials)
+
     def view(self, spec: coded.Spec) -> Fit:
         """The converged fit to every row. The stream itself is left as it is."""
         memory, rows, weights = self.memory, self.waiting[: self.n_waiting], np.empty(0)
@@ -96,6 +124,8 @@ def absorb(spec: coded.Spec, stream: CountStream | None, rows: Floats) -> CountS
         few = len(rows) == 1 or len(rows) <= _BATCH_SHARE * memory.layout.n_seen
         if few and running.learn(*stream.arguments(spec), stream.waiting, rows):
             return stream
+        if len(rows) == 1 and (later := stream.putting_off(rows)):
+            return later
         spec = replace(spec, rough=len(rows) == 1 and not spec.polya)
         rows = np.concatenate([stream.waiting[:count], rows]) if count else rows
         surprised = bool(stream.dials[running.SURPRISE] > running.ALARM)
