@@ -84,7 +84,9 @@ def chains():
     ]:
         seconds, ess = fit(formula, table, tau)
         smooth = "s(" in formula
-        peer = run_pymc(NUTPIE, table, tau=tau, smooth=smooth, chains=1 if smooth else 2)
+        peer = run_pymc(
+            NUTPIE, table, tau=tau, smooth=smooth, chains=1 if smooth or table.size > 2e5 else 2
+        )
         yield Result(f"{name}, τ = {tau}", ess / seconds, peer, target, "nutpie", "ESS/s")
 
 

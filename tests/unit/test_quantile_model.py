@@ -249,6 +249,18 @@ def test_forecasts_between_samplings_follow_the_stream():
     assert (np.abs(lagging - table["mean"]) < table["sd"]).all()
 
 
+def test_an_additive_model_forecasts_a_real_stream_through_every_refresh(data):
+    """Early on its columns are collinear, its levels rare and its smooths unsettled."""
+    formula = "log(count) ~ s(hour, by=workingday) + s(temp) + s(humidity) + windspeed + weather"
+    model, errors = ob.QuantileRegression(formula, window=1344, seed=0), []
+    rows = data("bike_hourly.csv")[:1500].to_dict("records")
+    model.update(rows[0])
+    for row in rows[1:]:
+        errors.append(np.log(row["count"]) - model.predict(row)[0])
+        model.update(row)
+    assert np.abs(errors).max() < 6 and np.abs(errors[500:]).mean() < 0.4
+
+
 def test_chains_that_stand_still_fall_back_on_gibbs_steps():
     prior = Prior(
         np.eye(2), np.zeros(2), np.empty((0, 2), np.int64), np.ones(2), np.empty(0), 0.0, 0.5, 0.1

@@ -36,7 +36,7 @@ _MAX_STEPS = 80
 class Approximation(NamedTuple):
     mean: Floats
     curvature: Curvature
-    sds: Floats  # of the penalised blocks
+    sds: Floats  # of the penalised blocks, as in `curvature`
     scale: float
     residuals: Floats
     spreads: Floats
@@ -53,7 +53,9 @@ def approximate(
         mean, sds, residuals = start.mean, start.sds, start.residuals
         spreads = start.spreads * math.sqrt(problem.prior.fixed_scale / start.scale)
     prior, rows = problem.prior, len(residuals)
+    next_sds = sds
     for step in range(_MAX_STEPS):
+        sds = next_sds
         loss, scores, near, densities = smooth_loss(residuals, spreads, problem.tau)
         scale = prior.fixed_scale or (prior.rate + loss) / (prior.shape + rows)
         nearby, penalty = take_rows(problem, near), penalties(problem, sds)
@@ -73,7 +75,7 @@ def approximate(
         change = math.sqrt(shares @ (ratios - 1.0) ** 2 / (shares.sum() + 1e-300))
         if len(sds):
             ratios = np.clip(_best_sds(problem, curvature, mean, sds) / sds, _SHRINK, 1 / _SHRINK)
-            sds = sds * ratios**damping
+            next_sds = sds * ratios**damping
             change = max(change, 0.5 * np.abs(ratios - 1.0).max())
         if change < tolerance and gradient @ direction < tolerance * len(mean):
             break

@@ -50,7 +50,7 @@ def _stretches(problem: Problem, pilot: Approximation, discount: float, smooths:
     penalty, stretches = penalties(problem, pilot.sds)[:dense], np.ones(dense)
     precision = pilot.curvature.precision
     linear = discount * (precision @ pilot.mean[:dense] - prior.linear) + prior.linear
-    unpenalised = discount * (precision - prior.precision - np.diag(penalty)) + prior.precision
+    unpenalised = discount * pilot.curvature.likelihood + prior.precision
     for _ in range(_ROUNDS if smooths else 0):
         root = factorise(unpenalised + np.diag(penalty))[1]
         squares = (root @ linear @ root) ** 2 + (root**2).sum(axis=0)

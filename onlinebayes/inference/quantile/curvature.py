@@ -18,17 +18,21 @@ _CHUNK = 1024  # rows at a time, so that products stay in cache
 
 
 class Curvature:
-    """`precision` is that of θ with u integrated out; `root.T @ root` is its inverse."""
+    """`precision` is that of θ with u integrated out; `root.T @ root` is its inverse.
+
+    `likelihood` is the same less the prior of θ, and `information` is that with u held fixed.
+    """
 
     def __init__(self, problem: Problem, weights: Floats, penalties: Floats) -> None:
         design, dense = problem.design, problem.design.shape[1]
         self.information = weighted_gram(design, weights)
-        self.precision = self.information + problem.prior.precision
-        self.precision.flat[:: dense + 1] += penalties[:dense]
+        self.likelihood = self.information
         self.coupling: Floats = np.empty((0, dense))
         self.diagonal: Floats = np.empty(0)
         if len(problem.groups.effects):
             self._eliminate(problem, weights, penalties[dense:])
+        self.precision = self.likelihood + problem.prior.precision
+        self.precision.flat[:: dense + 1] += penalties[:dense]
         self.factor, self.root = factorise(self.precision)
 
     def _eliminate(self, problem: Problem, weights: Floats, penalties: Floats) -> None:
@@ -39,7 +43,7 @@ class Curvature:
         )
         cross = _sum_by_group(problem.groups, weights, problem.design)
         self.coupling = self._solve_groups(cross)
-        self.precision -= cross.T @ self.coupling
+        self.likelihood = self.information - cross.T @ self.coupling
 
     def _solve_groups(self, right: Floats) -> Floats:
         """The inverse of the group effects' own precision, times some columns."""
