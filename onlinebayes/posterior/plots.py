@@ -45,6 +45,10 @@ def curve(axis: Any, x: Any, tables: dict[Any, Any], title: Any, variable: Any) 
     for label, table in tables.items():
         band(axis, x, table, label)
     axis.set(title=plain(title), xlabel=plain(variable))
+    if np.asarray(x).dtype.kind == "M":
+        dates = require("matplotlib.dates", "plot")
+        axis.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=6))
+        axis.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
     if 1 < len(tables) <= 10:
         axis.legend(frameon=False, fontsize="small")
 
