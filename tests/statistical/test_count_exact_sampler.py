@@ -105,15 +105,15 @@ def test_geweke_notices_a_wrong_likelihood():
     assert geweke(False, 4000, fault=0.5) > 5
 
 
-@pytest.mark.parametrize("shape", [0.05, 2.5, 15.9, 16.0, 1e4])
-@pytest.mark.parametrize("tilt", [0.0, 1.0, -15.0])
+@pytest.mark.parametrize("shape", [0.05, 2.5, 15.9, 16.0, 1e4, 5e8])
+@pytest.mark.parametrize("tilt", [0.0, 1.0, -24.0, 60.0])
 def test_polya_gamma_draws_have_the_right_moments(shape, tilt):
     """The package's default method is 4 to 15 standard errors off at 2.5 and at 16."""
     pytest.importorskip("polyagamma")
     n, rng = 100_000 if shape in (2.5, 16.0) else 20_000, np.random.default_rng(3)
     draws = polya.draw_polya_gamma(rng, np.full(n, shape), np.full(n, tilt))
     terms = 1 / (2 * np.pi**2 * (np.arange(10**6) + 0.5) ** 2 + tilt**2 / 2)
-    centred = draws - shape * terms.sum()
+    centred = draws - shape * (np.tanh(tilt / 2) / (2 * tilt) if tilt else 0.25)
     for excess in (centred, centred**2 - shape * terms @ terms):
         assert abs(excess.mean()) < 3.5 * excess.std() / np.sqrt(n)
 

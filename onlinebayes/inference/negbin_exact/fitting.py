@@ -49,7 +49,7 @@ def place(problem: Problem, surrogate: Surrogate, position: Floats, deviates: Fl
 
 
 def find_mode(problem: Problem, position: Floats, afresh: bool) -> Sites:
-    """Move θ to its mode, in place. If `afresh`, start from the counts, and estimate κ too.
+    """Move θ to its mode, in place. If `afresh`, start from the counts, and guess κ too.
 
     A row's third derivative is no larger than its second, so a step that is cut to the logarithm
     of its longest move cannot lower the density.
@@ -60,7 +60,7 @@ def find_mode(problem: Problem, position: Floats, afresh: bool) -> Sites:
         place(problem, fit_sites(problem, [eta], 1.0).surrogate(problem), position, zeros)
     for _ in range(50):
         eta, target = linear_predictor(problem, position), position.copy()
-        if afresh:
+        if afresh and problem.laws[-1, 3] < 0:  # only the default prior for κ has a negative slope
             position[-1] = target[-1] = _moment_log_kappa(counts, eta)
         sites = fit_sites(problem, [eta], math.exp(position[-1]))
         distance = place(problem, sites.surrogate(problem), target, zeros)
