@@ -40,8 +40,6 @@ def figure(summary: Any, smooths: list[Curves]) -> Any:
     result, axes = plots.panels(min(total, plots.MOST_PANELS))
     for axis, each in zip(axes, smooths, strict=False):
         plots.curve(axis, each.x, dict(each.tables), each.title, each.variable)
-        if each.x.dtype.kind == "M":
-            axis.tick_params(axis="x", labelrotation=90)
     for axis, name in zip(axes[len(smooths) :], names, strict=False):
         _coefficient(axis, summary.xs(name, level=1).sort_index(), name)
     if total > len(axes):
