@@ -24,7 +24,7 @@ from onlinebayes.adapters import river
 SIZES = (100, 10_000, 1_000_000)
 WIDTHS = (3, 30)
 MOST_DICTS = 10_000
-MODELS = {  # the constructor, its river adapter, and the most rows at which it is run to convergence
+MODELS = {  # the constructor, its river adapter, and the most rows to run to convergence
     "counts": (
         lambda terms: ob.NegativeBinomialRegression(f"count ~ {terms}"),
         lambda terms: river.NegativeBinomialRegressor(terms),

@@ -21,7 +21,8 @@ def held_out_bikes(rows):
       fit <- gam(count ~ workingday + weather + s(hour, by=workingday, k=20) + s(day, k=20) +
                  s(temp) + s(humidity), family=nb(), method="REML", data=data[data$fold != k, ])
       test <- data[data$fold == k, ]
-      dnbinom(test$count, size=fit$family$getTheta(TRUE), mu=predict(fit, test, "response"), log=TRUE)
+      mu <- predict(fit, test, type="response")
+      dnbinom(test$count, size=fit$family$getTheta(TRUE), mu=mu, log=TRUE)
     })))"""
     print("\n## Five-fold log score on the bike data\n")
     print(f"- mgcv: {harness.run_r(script, rows.assign(fold=folds), ['mgcv'])}")

@@ -9,14 +9,14 @@ import numpy as np
 
 from onlinebayes.chains.rows import HeldRows
 from onlinebayes.design.encoder import Encoder
-from onlinebayes.design.layout import MAX_COLUMNS, Layout
+from onlinebayes.design.layout import Layout
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.records import saved
 
 _FEWEST_TRIMMED = 256
 _ROWS_A_SUM = 64  # lone rows go into statistics together
 
-Accumulate = Callable[[Any, Sequence[Layout], Sequence[Layout], Floats], Any]
+Accumulate = Callable[[Any, Sequence[Layout], Floats], Any]
 
 
 @saved
@@ -96,8 +96,7 @@ class Keeper:
         """Of every row, those held back included. None if the model keeps rows instead."""
         if self.accumulate is None or not stream.rows.held:
             return stream.statistics
-        layouts = stream.layouts
-        return self.accumulate(stream.statistics, layouts, layouts, stream.rows.values)
+        return self.accumulate(stream.statistics, stream.layouts, stream.rows.values)
 
     def _levels(self) -> int:
         return sum(map(len, self.encoder.levels.values()))
@@ -107,8 +106,7 @@ class Keeper:
         if not waiting:
             return stream
         layouts = tuple(layout.grow(stream.rows.latest(waiting)) for layout in stream.layouts)
-        levels = -1 if any(map(_knots_could_pass_the_limit, layouts)) else self._levels()
-        return stream._replace(layouts=layouts, levels=levels)
+        return stream._replace(layouts=layouts, levels=self._levels())
 
     def _summarised(self, stream: Stream, accumulate: Accumulate) -> Stream:
         """Rows are held back while the knots may move in a way that statistics cannot."""
@@ -118,15 +116,5 @@ class Keeper:
         statistics = stream.statistics
         if statistics is not None or not unsettled.all():
             ready = values[~unsettled] if unsettled.any() else values
-            statistics = accumulate(statistics, stream.layouts, grown.layouts, ready)
+            statistics = accumulate(statistics, grown.layouts, ready)
         return grown._replace(rows=grown.rows.keeping(unsettled), statistics=statistics)
-
-
-def _knots_could_pass_the_limit(layout: Layout) -> bool:
-    """Then each row must grow the layout, so that the one that is too many can be refused."""
-    splines = (
-        math.prod(layout.shape(block)[:-1]) * 2 * layout.curves[block.curve].k
-        for block in layout.terms
-        if block.curve >= 0
-    )
-    return layout.size + sum(splines) > MAX_COLUMNS

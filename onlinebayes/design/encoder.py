@@ -240,8 +240,8 @@ class Encoder:
                 twins.append(f"{twin!r} and {labels[place]!r}")
         if twins:
             warn(
-                f"Column {variable.columns[0]!r} has levels that differ only in case or form, and are "
-                f"kept apart: {', '.join(twins[:3])}. If they are the same, spell them one way."
+                f"Column {variable.columns[0]!r} has levels that differ only in case or form, "
+                f"and are kept apart: {', '.join(twins[:3])}. If they are one, spell them alike."
             )
         order = rows.columns[variable.columns[0]].order
         if learn and order is not None and len(variable.columns) == 1:

@@ -29,7 +29,7 @@ class Levels:
         return len(self.labels)
 
     def add(self, new: Label) -> str | None:
-        """Give a level the next code. Returns an earlier one that differs only in case or form, if any."""
+        """Give a level the next code. Returns any earlier one that differs only in case or form."""
         self.labels.append(new)
         self.codes[new] = len(self.labels) - 1
         return self._twin(new)

@@ -21,7 +21,7 @@ from onlinebayes.models import options as check
 from onlinebayes.models.chain import ChainModel
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
-from onlinebayes.posterior import quantile_plots, tables
+from onlinebayes.posterior import curves, quantile_plots, tables
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -154,7 +154,7 @@ class QuantileRegression(ChainModel):
             basis = fit.data.bases[0]
             gammas = fit.sampler.split(_flat(fit.draws))[..., : basis.size].swapaxes(0, 1)
             by_quantile = dict(zip(self.quantiles, gammas, strict=True))
-            smooths = quantile_plots.smooths(basis, by_quantile, level)
+            smooths = curves.smooths(basis, by_quantile, level)
         smooth_sds = [block.name for block in basis.blocks if block.kind == "smooth"]
         return quantile_plots.figure(summary[~summary.index.isin(smooth_sds, level=1)], smooths)
 

@@ -109,10 +109,8 @@ class SampledModel(Model):
         """At the first update, refuse names in `prior=` that the model cannot have."""
         check_names(self._prior, bases[0])
 
-    def _accumulate(
-        self, statistics: Any, old: Sequence[Layout], new: Sequence[Layout], rows: Floats
-    ) -> Any:
-        """New statistics, with the rows added, in the layouts `new`. They are None at first."""
+    def _accumulate(self, statistics: Any, layouts: Sequence[Layout], rows: Floats) -> Any:
+        """New statistics, with the rows added, in these layouts. They are None at first."""
         raise NotImplementedError
 
     def _grams(self, statistics: Any, layouts: Sequence[Layout]) -> list[Floats]:

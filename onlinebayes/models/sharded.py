@@ -88,7 +88,7 @@ class Summing(Job):
         layouts = self.layouts or surveys.outline(self.model._encoder, rows, False)
         unsettled = np.logical_or.reduce([layout.unsettled(rows) for layout in layouts])
         ready = rows[~unsettled] if unsettled.any() else rows
-        sums = self.model._accumulate(None, layouts, layouts, ready) if len(ready) else None
+        sums = self.model._accumulate(None, layouts, ready) if len(ready) else None
         return Stream(
             HeldRows.empty(rows.shape[1]).appended(rows).keeping(unsettled), layouts, sums
         )

@@ -32,7 +32,8 @@ from onlinebayes.posterior.predictor import draw_rows
 if TYPE_CHECKING:
     import pandas as pd
 
-_PREDICTIVE_DRAWS = 500
+_PREDICTIVE_DRAWS, _FEWEST_DRAWS = 500, 16
+_QUANTILE_ERROR = 0.003  # in error sds, from averaging over too few draws
 _SCORED_VALUES = 2 * 10**7  # rows times draws, past which scores take fewer draws
 _SCORED_DRAWS = (500, 8000)
 
@@ -200,14 +201,20 @@ class SUR(SURChainModel):
         self, batch: Any, rows: Floats, values: Floats, known: list[int]
     ) -> JointPredictive:
         ahead = self._forecast()
-        draws, law = self._thinned(ahead.state, ahead.draws, ahead.records, _PREDICTIVE_DRAWS)
-        parts = self._parts(ahead.bases, ahead.state, draws, law, rows)
-        if known:
-            parts = functools.partial(conditioned, parts, known, values)
+
+        def over(most: int) -> Parts:
+            draws, law = self._thinned(ahead.state, ahead.draws, ahead.records, most)
+            parts = self._parts(ahead.bases, ahead.state, draws, law, rows)
+            return functools.partial(conditioned, parts, known, values) if known else parts
+
+        # Draws differ by about sqrt(coefficients / rows) error sds, so many rows need few draws.
+        looseness = max(basis.size / basis.gram[0, 0] for basis in ahead.bases)
+        enough = max(int(looseness / _QUANTILE_ERROR**2), _FEWEST_DRAWS)
+        parts, few = over(_PREDICTIVE_DRAWS), over(enough) if enough < _PREDICTIVE_DRAWS else None
         names = [name for j, name in enumerate(self.equations) if j not in known]
         seed = [self._seed, self.n_rows, zlib.crc32(rows.tobytes())]
         means = None if known else ahead.mean(self._encoder, batch)
-        return JointPredictive(parts, len(rows), names, seed, means)
+        return JointPredictive(parts, len(rows), names, seed, means, few)
 
     def _in_sample(self, batch: Any) -> Iterator[tuple[Floats, Floats]]:
         """For blocks of the fitted rows: log-likelihoods (rows, draws), and own-cluster fits."""

@@ -134,10 +134,12 @@ class SURChainModel(ChainModel):
         return bool(doubtful) and "[" not in "".join(map(str, self._constraints))
 
     def _accumulate(
-        self, statistics: Any, old: Sequence[Layout], new: Sequence[Layout], rows: Floats
+        self, statistics: Any, layouts: Sequence[Layout], rows: Floats
     ) -> CrossProducts:
-        check_width(new)
-        return (statistics or CrossProducts.start(self._encoder, new, rows)).added(new, rows)
+        check_width(layouts)
+        return (statistics or CrossProducts.start(self._encoder, layouts, rows)).added(
+            layouts, rows
+        )
 
     def _grams(self, statistics: Any, layouts: Sequence[Layout]) -> list[Floats]:
         return statistics.completed(layouts).grams

@@ -9,7 +9,7 @@ import numpy as np
 from onlinebayes.chains.fit import Fit
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior import plots
-from onlinebayes.posterior.quantile_plots import Curves, smooths
+from onlinebayes.posterior.curves import Curves, smooths
 
 if TYPE_CHECKING:
     from onlinebayes.models.sur import SUR

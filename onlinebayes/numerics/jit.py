@@ -22,9 +22,8 @@ def _digest(folder: Path) -> str:
 
 
 def _compile(function: Function, **options: Any) -> Any:
-    return numba.njit(fastmath=_FAST_MATH, error_model="numpy", no_cfunc_wrapper=True, **options)(
-        function
-    )
+    options |= {"fastmath": _FAST_MATH, "error_model": "numpy", "no_cfunc_wrapper": True}
+    return numba.njit(**options)(function)
 
 
 def kernel(function: Function) -> Function:

@@ -12,6 +12,7 @@ from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 8
+_intrinsic: Any = intrinsic  # which drops the first argument, unknown to type checkers
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
@@ -55,7 +56,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.gep(builder.bitcast(array.data, _VECTOR.as_pointer()), [arguments[1]])
 
 
-@intrinsic
+@_intrinsic
 def load(_: Any, array: Any, cell: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments), align=8)
@@ -63,7 +64,7 @@ def load(_: Any, array: Any, cell: Any) -> Any:
     return _lanes(array, types.int64), generate
 
 
-@intrinsic
+@_intrinsic
 def add_to(_: Any, array: Any, cell: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         at = _address(context, builder, signature, arguments)
@@ -74,7 +75,7 @@ def add_to(_: Any, array: Any, cell: Any, value: Any) -> Any:
     return types.void(array, types.int64, _lanes), generate
 
 
-@intrinsic
+@_intrinsic
 def with_lane(_: Any, value: Any, lane: Any, number: Any) -> Any:
     """A copy in which one lane is `number`."""
 

@@ -9,8 +9,7 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
 from onlinebayes.posterior import plots, tables
-
-_MOST_CURVES = 20
+from onlinebayes.posterior.curves import smooth_rows
 
 
 def count_figure(
@@ -45,22 +44,3 @@ def count_figure(
     if np.ptp(kappa.logs) > 3:
         axes[-1].set_xscale("log")
     return figure
-
-
-def smooth_rows(basis: Basis, place: int) -> tuple[np.ndarray, dict[str | None, Floats]]:
-    """Points along one smooth, as the user would write them, and coded rows there by level."""
-    smooth, layout, encoder = basis.formula.smooths[place], basis.layout, basis.encoder
-    slot, knots = layout.curves[place].slot, layout.curves[place].spline.knots
-    low, high = max(knots[0], layout.low[slot]), min(knots[-1], layout.high[slot])
-    x = np.linspace(0, smooth.period, 200) if smooth.period else np.linspace(low, high, 200)
-    rows = np.zeros((len(x), encoder.width))
-    rows[:, slot] = x
-    if smooth.x.arithmetic is None and encoder.holds[smooth.x.columns[0]] == "dates":
-        x = x if smooth.period else (x * 86_400e3).astype("M8[ms]")
-    if smooth.by is None:
-        return x, {None: rows}
-    by, grids = encoder.slot(smooth.by), {}
-    for code in encoder.levels[by].order(layout.counts[by])[:_MOST_CURVES]:
-        rows[:, by] = code
-        grids[basis.label(by, code)] = rows.copy()
-    return x, grids  # type: ignore[return-value]

@@ -1,36 +1,9 @@
 """The figure of a quantile model: its curves, and each coefficient against the quantile."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from onlinebayes.design.basis import Basis
-from onlinebayes.numerics.arrays import Floats
-from onlinebayes.posterior import plots, tables
-from onlinebayes.posterior.count_plots import smooth_rows
-from onlinebayes.posterior.predictor import Predictor
-
-
-class Curves(NamedTuple):
-    """One smooth along `x`, with a table of `mean`, `lower` and `upper` for each quantile."""
-
-    title: str
-    variable: str
-    x: Any
-    tables: Mapping[float, Any]
-
-
-def smooths(basis: Basis, gammas: Mapping[float, Floats], level: float) -> list[Curves]:
-    """Each smooth, level by level, from each quantile's draws of gamma."""
-    found = []
-    for place, smooth in enumerate(basis.formula.smooths):
-        transform = basis.term_transform(smooth.name)
-        stored = {tau: Predictor(basis.layout, g @ transform.T, 0.0) for tau, g in gammas.items()}
-        x, grids = smooth_rows(basis, place)
-        for label, grid in grids.items():
-            bands = {tau: tables.table(each.summarise(grid, level)) for tau, each in stored.items()}
-            title = smooth.name if label is None else f"{smooth.name}[{label}]"
-            found.append(Curves(title, smooth.x.name, x, bands))
-    return found
+from onlinebayes.posterior import plots
+from onlinebayes.posterior.curves import Curves
 
 
 def figure(summary: Any, smooths: list[Curves]) -> Any:

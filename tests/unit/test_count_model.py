@@ -54,7 +54,7 @@ def test_one_wild_value_gives_a_stream_the_batch_fit(column, place):
 def test_a_constant_column_warns_and_spoils_nothing():
     rows = paper_design(5000).assign(same=736_000.0)
     model = streamed("y ~ same + x1 + s(same)", rows, 1)
-    with pytest.warns(ob.FitWarning, match="cannot identify.*same"):
+    with pytest.warns(ob.FitWarning, match=r"cannot identify.*same"):
         model.summary()
     assert gap(model, whole("y ~ x1", rows), rows) < 0.05
 
@@ -147,7 +147,7 @@ def test_promise_9_a_smooth_that_needs_more_knots_says_so():
 def test_promise_10_a_stream_at_the_limit_of_groups_goes_on_with_those_it_has(monkeypatch):
     monkeypatch.setattr("onlinebayes.inference.negbin.memory.MOST_GROUP_CELLS", 3 * 50)
     model = ob.NegativeBinomialRegression("y ~ (1 | g)")
-    with pytest.raises(ob.DataError, match="has 51 groups.*may have 50"):
+    with pytest.raises(ob.DataError, match=r"has 51 groups.*may have 50"):
         for g in range(60):
             model.update({"y": g % 3, "g": g})
     assert len(model.update({"y": range(50), "g": range(50)}).group_effects()) == 50

@@ -142,7 +142,7 @@ def test_gamma_carries_over_when_the_design_grows():
 
 
 def test_promise_2_an_unseen_level_is_the_average_with_the_spread_between_levels():
-    basis, rows = design("y ~ 0 + g", frame())
+    basis, _ = design("y ~ 0 + g", frame())
     stored = basis.transform @ np.linalg.solve(basis.report, [1.0, 2.0, 6.0])
     new = basis.encoder.read_features({"g": ["d", "a"]})
     wide = unseen.widen(basis.layout, new, np.outer(stored, stored), scale=0)

@@ -58,11 +58,24 @@ def test_promises_7_and_10_a_bad_formula_is_explained(text, message):
         parse(text)
 
 
-WORDS = "x z g y 0 1 2.5 1e999 + - * : / ^ ** | ( ) , [ ] ~ ` ' s( C( I( log( exp( offset( drift( k= by= "
-WORDS += "ref= range= period= half_life= '1d' 'a' (0,1) True \x00 é"
+WORDS = "x z g y 0 1 2.5 1e999 + - * : / ^ ** | ( ) , [ ] ~ ` ' s( C( I( log( exp( offset( "
+WORDS += "drift( k= by= ref= range= period= half_life= '1d' 'a' (0,1) True \x00 é"
 soup = st.lists(st.sampled_from(WORDS.split()), max_size=14).map(" ".join)
 atoms = st.sampled_from(
-    "x z g 0 1 C(z) I(1/x) s(x,k=5) s(z,by=g,period=2) (x|g) (0+z|g) offset(z)".split()
+    [
+        "x",
+        "z",
+        "g",
+        "0",
+        "1",
+        "C(z)",
+        "I(1/x)",
+        "s(x,k=5)",
+        "s(z,by=g,period=2)",
+        "(x|g)",
+        "(0+z|g)",
+        "offset(z)",
+    ]
 )
 trees = st.recursive(
     atoms,

@@ -7,9 +7,18 @@ from pathlib import Path
 
 import onlinebayes
 
-LAYERS = (
-    "adapters models chains posterior checkpoint inference design numerics records errors".split()
-)
+LAYERS = [
+    "adapters",
+    "models",
+    "chains",
+    "posterior",
+    "checkpoint",
+    "inference",
+    "design",
+    "numerics",
+    "records",
+    "errors",
+]
 PACKAGE = Path(onlinebayes.__file__).parent
 
 

@@ -115,10 +115,13 @@ class Solver:
         group = self.group_prior.start() if tuning.group is None else tuning.group
         reduced = gaussian.reduce(*sites, self.group_prior.covariance(group), transform)
         mean, root = self._gamma(reduced, log_sds)
-        information, found, settled = np.eye(len(group)), [], True
+        information: Floats = np.eye(len(group))
+        found, settled = [], True
         if len(group):
             moved, information = self.group_prior.score(group, self._stored(mean, root, reduced))
-            settled = (moved - group) @ information @ (moved - group) < self.spec.tolerance**2
+            settled = (
+                float((moved - group) @ information @ (moved - group)) < self.spec.tolerance**2
+            )
             group, reduced = (
                 moved,
                 gaussian.reduce(*sites, self.group_prior.covariance(moved), transform),

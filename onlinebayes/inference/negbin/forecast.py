@@ -50,7 +50,8 @@ class AtRows(NamedTuple):
 
     def forecasts(self, dials: Floats) -> tuple[Floats, Floats, Floats]:
         """The point forecasts, and the tempered mean and variance of eta."""
-        (m, v), own = self.moments(), np.zeros(len(self.rows))
+        m, v = self.moments()
+        own = np.zeros_like(v)
         if self.layout.grouping is not None:
             p, groups = self.layout.size, self.posterior.groups.copy()
             groups[:, :, :p] = 0

@@ -1,6 +1,7 @@
 """What the count model remembers, and how a refit takes rows into it."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from onlinebayes.inference.negbin.gaussian import Gaussian, Indefinite
 from onlinebayes.inference.negbin.regrouping import regrouped
 from onlinebayes.inference.negbin.statistics import Statistics
 from onlinebayes.inference.negbin.thinning import capacity, thin
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.records import saved
 
 MOST_GROUP_CELLS = 10_000_000  # groups times effects times columns: 640 MB of statistics
@@ -71,16 +72,16 @@ def prepare(
     spec: coded.Spec, memory: Memory, guess: Gaussian | None, rows: Floats
 ) -> tuple[Memory, Gaussian | None, Floats]:
     """Grow the columns and age the past for these rows, and weigh them. `guess` comes along."""
-    before, slot = memory.layout, spec.encoder.extra_slot("weights")
+    before = memory.layout
     layout = before.grow(rows)
     check_groups(layout)
-    weights = np.ones(len(rows)) if slot is None else rows[:, slot].copy()
+    positions = np.arange(before.n_seen, layout.n_seen if spec.half_life else 0)
     if spec.half_life is not None:
-        memory = _aged(spec, memory, rows, weights)
+        memory = _aged(memory, float(_clock(spec, rows, positions).max()), spec.half_life)
+    weights = weigh(spec, rows, positions, memory.now)
     counts, offsets = spec.response(rows), layout.offset(rows)
     top = np.max(np.log1p(counts) - offsets) if layout.offsets else math.log1p(counts.max())
     memory = replace(memory, layout=layout, top=max(memory.top, float(top)))
-    weights = np.maximum(weights, LEAST_WEIGHT, out=weights)
     if guess is None or memory.posterior is None or layout.eliminated != before.eliminated:
         frozen, tuning = memory.frozen, Tuning(memory.tuning.kappa)
         if frozen is not None:
@@ -118,14 +119,23 @@ def check_groups(layout: Layout) -> None:
         )
 
 
-def _aged(spec: coded.Spec, memory: Memory, rows: Floats, weights: Floats) -> Memory:
-    """Forget up to the latest of the rows, and shrink their `weights` in place by their ages."""
-    assert spec.half_life is not None
+def _clock(spec: coded.Spec, rows: Floats, positions: Ints) -> np.ndarray:
     slot = spec.encoder.extra_slot("time")
-    clock = memory.layout.n_seen + np.arange(len(rows)) if slot is None else rows[:, slot]
-    now = max(memory.now, float(clock.max()))
-    weights *= np.exp2((clock - now) / spec.half_life)
-    decay = 2 ** ((memory.now - now) / spec.half_life)
+    return positions if slot is None else rows[:, slot]
+
+
+def weigh(spec: coded.Spec, rows: Floats, positions: Ints, now: float) -> Floats:
+    """Each row's frequency, shrunk by its age. `positions` in the stream matter only for that."""
+    slot = spec.encoder.extra_slot("weights")
+    weights = np.ones(len(rows)) if slot is None else rows[:, slot].copy()
+    if spec.half_life is not None:
+        weights *= np.exp2((_clock(spec, rows, positions) - now) / spec.half_life)
+    return np.maximum(weights, LEAST_WEIGHT, out=weights)
+
+
+def _aged(memory: Memory, latest: float, half_life: float) -> Memory:
+    now = max(memory.now, latest)
+    decay = 2 ** ((memory.now - now) / half_life)
     held = memory.weights * decay
     felt = held > LEAST_WEIGHT
     frozen = None if memory.frozen is None or not felt.any() else memory.frozen.scaled(decay)
@@ -195,7 +205,7 @@ def _stages(
         return
     lots = rng.random(n_rows, np.float32)
     cuts = [0.0, *(end / n_rows for end in ends[:0:-1]), 1.0]
-    for low, high in zip(cuts, cuts[1:], strict=False):
+    for low, high in itertools.pairwise(cuts):
         if len(stage := np.flatnonzero((lots >= low) & (lots < high))):
             yield stage
 

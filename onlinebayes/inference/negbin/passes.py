@@ -19,11 +19,11 @@ from onlinebayes.inference.negbin import rows as coded
 from onlinebayes.inference.negbin import shards
 from onlinebayes.inference.negbin.fit import Fit, Problem, Tuning
 from onlinebayes.inference.negbin.gaussian import Gaussian
-from onlinebayes.inference.negbin.memory import LEAST_WEIGHT, STREAM, Memory
+from onlinebayes.inference.negbin.memory import STREAM, Memory, weigh
 from onlinebayes.inference.negbin.shards import Shard
 from onlinebayes.inference.negbin.stream import CountStream
 from onlinebayes.inference.negbin.thinning import thin
-from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.arrays import Floats
 
 PILOT_ROWS = 8192
 MOST_PASSES = 12
@@ -51,7 +51,7 @@ class Expansion(NamedTuple):
     def sites(self, spec: coded.Spec, rows: Floats, start: int) -> Sites:
         """Of rows that stand in the stream from position `start` on."""
         spec, layout = replace(spec, polya=self.polya), self.layout
-        weights = _weigh(spec, rows, start + np.arange(len(rows)), self.now)
+        weights = weigh(spec, rows, start + np.arange(len(rows)), self.now)
         problem = Problem(spec, layout, None, rows, weights)
         points = problem.points(self.posterior)
         # A part with a rare level or an extreme covariate earns more live rows than its size would.
@@ -80,7 +80,7 @@ def absorb(
         before = [shards.moved(memory, layout, codes, shards.decay(spec, now, memory.now))]
     n_rows = layout.n_seen - (0 if memory is None else memory.layout.n_seen)
     rows = survey.sample
-    weights: Floats = survey.stands_for * _weigh(spec, rows, survey.positions, now)
+    weights: Floats = survey.stands_for * weigh(spec, rows, survey.positions, now)
     # Polya-Gamma sites take short steps, so the default ones lead the way to their answer.
     rule = replace(spec, polya=False)
     pilot = Shard(None, rows, np.maximum(weights / survey.stands_for.mean(), 1e-6), -math.inf)
@@ -123,12 +123,3 @@ def _latest(spec: coded.Spec, layout: Layout) -> float:
         return -math.inf
     slot = spec.encoder.extra_slot("time")
     return layout.n_seen - 1.0 if slot is None else float(layout.high[slot])
-
-
-def _weigh(spec: coded.Spec, rows: Floats, positions: Ints, now: float) -> Floats:
-    given, time = (spec.encoder.extra_slot(role) for role in ("weights", "time"))
-    weights = np.ones(len(rows)) if given is None else rows[:, given]
-    if spec.half_life is not None:
-        clock = positions if time is None else rows[:, time]
-        weights = weights * np.exp2((clock - now) / spec.half_life)
-    return np.maximum(weights, LEAST_WEIGHT)

@@ -64,7 +64,7 @@ class Report:
 
     def draws(self, rng: np.random.Generator, size: int) -> Floats:
         mean, root = self.coefficients
-        root = np.linalg.qr(root.T, mode="r")
+        root = np.asarray(np.linalg.qr(root.T, mode="r"))
         coefficients = mean + rng.standard_normal((size, len(root))) @ root
         positive = [grid.quantiles(rng.random(size)) for grid in self.grids.values()]
         return np.column_stack([coefficients, *positive, self.covariance_draws(rng, size)])

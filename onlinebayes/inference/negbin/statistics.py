@@ -82,7 +82,7 @@ class Statistics:
         return PlainSums(half + half.T, counts[0], self.scalars[CONSTANT, PLAIN])
 
     def slid(self, centre: int, mean: float) -> "Statistics":
-        """With the nodes moved. A new one copies the nearest, scaled as a row at `mean` would be."""
+        """With the nodes moved. A new one copies the nearest, scaled as for a row at `mean`."""
         nodes = centre + _OFFSETS
         nearest = nodes.clip(self.centre - _REACH, self.centre + _REACH)
         scales = (1 + mean * np.exp(-nearest)) / (1 + mean * np.exp(-nodes))
@@ -126,7 +126,7 @@ def accumulate(
     points: tuple[Floats, Floats],
     centre: int,
 ) -> Statistics:
-    """The statistics of rows whose sites expand about `points` = (m, v). Weights may be negative."""
+    """Of rows whose sites expand about `points` = (m, v). Weights may be negative."""
     p, d, reading = layout.size, coded.n_effects(layout), spec.reading(layout)
     shapes = (p, p + 1, LANES), (coded.n_groups(layout), d, p + d + 1, LANES), (2, LANES)
     kappas = np.exp(centre + np.arange(LANES) - _REACH)

@@ -19,7 +19,7 @@ from onlinebayes.inference.negbin.memory import (
     refit,
 )
 from onlinebayes.inference.negbin.thinning import capacity
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.records import saved
 
@@ -73,7 +73,7 @@ class CountStream:
     def n_rows(self) -> int:
         return self.memory.layout.n_seen + self.n_waiting
 
-    def arguments(self, spec: coded.Spec) -> tuple[np.ndarray, ...]:
+    def arguments(self, spec: coded.Spec) -> tuple[Ints, Floats, Ints, Floats, Floats, Floats]:
         """The first six arguments of the kernels in `running`."""
         reading = spec.reading(self.memory.layout)
         return *reading, self.current.dense, self.current.groups, self.dials
@@ -108,7 +108,7 @@ class CountStream:
 
     def view(self, spec: coded.Spec) -> Fit:
         """The converged fit to every row. The stream itself is left as it is."""
-        memory, rows, weights = self.memory, self.waiting[: self.n_waiting], np.empty(0)
+        memory, rows, weights = self.memory, self.waiting[: self.n_waiting], self.memory.weights[:0]
         guess: Gaussian | None = self.current
         with one_blas_thread():
             if len(rows):

@@ -38,7 +38,7 @@ def thin(
     chances = _chances(risk, share * capacity(problem.layout))
     chances[problem.layout.unsettled(problem.rows)] = 1
     kept = np.flatnonzero(rng.random(len(risk)) < chances)
-    raised = weights[kept] / chances[kept]
+    raised: Floats = weights[kept] / chances[kept]
     if problem.spec.polya:  # its sites are not tangent to the likelihood's slope, so none stand in
         raised = weights[kept]
     elif problem.layout.grouping is not None:
@@ -73,7 +73,7 @@ def _group_corrections(
     codes, count = problem.rows[:, layout.grouping.factor].astype(np.intp), coded.n_groups(layout)
     if not layout.grouping.intercept:
         information = information * problem.rows[:, layout.grouping.slopes[0]] ** 2
-    wanted = np.bincount(codes, information, count)
+    wanted: np.ndarray = np.bincount(codes, information, count)
     if frozen is not None:
         own = frozen.groups[:, 0, layout.size] @ frozen.lanes_at(tuning.kappa.centre)
         wanted[: len(own)] += own

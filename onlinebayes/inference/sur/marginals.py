@@ -63,7 +63,7 @@ def _quantile(law: Marginal, locations: Floats, probability: float, point: float
         gap = math.log(probability / value)
         low, high = (point, high) if gap > 0.0 else (low, point)
         new = point + gap * value / slope
-        if abs(gap) < 1e-6 and low <= new <= high:
+        if abs(gap) < 1e-4 and low <= new <= high:
             return new
         if high - low < math.inf:
             if not (low < new < high and abs(new - point) < 0.5 * (high - low)):

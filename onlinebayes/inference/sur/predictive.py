@@ -1,5 +1,6 @@
 """The joint law of new responses, with SciPy's names."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
@@ -67,10 +68,19 @@ class JointPredictive:
     """
 
     def __init__(
-        self, parts: Parts, count: int, names: Sequence[str], seed: Any, means: Floats | None = None
+        self,
+        parts: Parts,
+        count: int,
+        names: Sequence[str],
+        seed: Any,
+        means: Floats | None = None,
+        few: Parts | None = None,
     ) -> None:
-        """`means`, if given, are over all the draws there are, of which `parts` may have some."""
-        self._means = means
+        """`means`, if given, are over all the draws there are, of which `parts` may have some.
+
+        `few` has still fewer, which are enough for one response's probabilities.
+        """
+        self._means, self._few = means, few or parts
         self._parts, self.names, self.shape = parts, list(names), (count, len(names))
         self._rng = np.random.default_rng(seed)
 
@@ -108,12 +118,14 @@ class JointPredictive:
         """The law of some of the responses."""
         chosen = positions(names, self.names, "marginal")
 
-        def parts() -> Iterator[Part]:
-            for rows, locations, law in self._parts():
+        def narrowed(parts: Parts) -> Iterator[Part]:
+            for rows, locations, law in parts():
                 yield Part(rows, locations[chosen], law.marginal(chosen))
 
         seed, means = self._rng.spawn(1)[0], None if self._means is None else self._means[:, chosen]
-        return JointPredictive(parts, self.shape[0], [self.names[j] for j in chosen], seed, means)
+        parts, few = (functools.partial(narrowed, each) for each in (self._parts, self._few))
+        names = [self.names[j] for j in chosen]
+        return JointPredictive(parts, self.shape[0], names, seed, means, few)
 
     def logpdf(self, y: Any) -> Floats:
         """The log density of each row's responses together, shaped (n,)."""
@@ -196,7 +208,7 @@ class JointPredictive:
     def _evaluate(self, points: Floats, signs: Floats, invert: bool) -> Floats:
         """The lower tail of each response times its sign, where small probabilities are exact."""
         out = np.empty(points.shape)
-        for rows, locations, law in self._parts():
+        for rows, locations, law in self._few():
             for j, sign in ((j, sign) for j in range(len(locations)) for sign in (1.0, -1.0)):
                 if not (wanted := signs[:, rows, j] == sign).any():
                     continue
