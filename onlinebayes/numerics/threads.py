@@ -63,11 +63,11 @@ def cores() -> int:
 
 
 def ordered_map(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """Map on threads when there are several items and cores."""
+    """Map on threads when there are several items and cores. Those threads start no others."""
     if len(items) <= 1 or cores() == 1:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(cores())
+    pool = ThreadPoolExecutor(cores(), initializer=_alone.set, initargs=(True,))
     try:
         yield from pool.map(function, items)
     finally:

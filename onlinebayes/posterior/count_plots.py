@@ -29,12 +29,12 @@ def count_figure(
     for draw in first:
         draw(axes.pop(0))
     for place, (smooth, axis) in enumerate(zip(smooths, axes, strict=False)):
-        x, grids = smooth_rows(basis, place)
+        x, variable, grids = smooth_rows(basis, place)
         found = {
             label: tables.table(tables.normal_rows(*moments(rows, smooth.name), 0.95))
             for label, rows in grids.items()
         }
-        plots.curve(axis, x, found, smooth.name, smooth.x.name)
+        plots.curve(axis, x, found, smooth.name, variable)
         axis.set_ylabel("effect on the log mean")
     if len(slopes):
         title = "Coefficients" if len(slopes) <= 15 else f"First 15 of {len(slopes)} coefficients"

@@ -11,6 +11,7 @@ from onlinebayes.posterior import tables
 from onlinebayes.posterior.predictor import Predictor
 
 _MOST_CURVES = 20
+_FIRST_MONDAY = 4  # days after the start of 1970
 
 
 class Curves(NamedTuple):
@@ -28,28 +29,34 @@ def smooths(basis: Basis, gammas: Mapping[float, Floats], level: float) -> list[
     for place, smooth in enumerate(basis.formula.smooths):
         transform = basis.term_transform(smooth.name)
         stored = {tau: Predictor(basis.layout, g @ transform.T, 0.0) for tau, g in gammas.items()}
-        x, grids = smooth_rows(basis, place)
+        x, variable, grids = smooth_rows(basis, place)
         for label, grid in grids.items():
             bands = {tau: tables.table(each.summarise(grid, level)) for tau, each in stored.items()}
             title = smooth.name if label is None else f"{smooth.name}[{label}]"
-            found.append(Curves(title, smooth.x.name, x, bands))
+            found.append(Curves(title, variable, x, bands))
     return found
 
 
-def smooth_rows(basis: Basis, place: int) -> tuple[np.ndarray, dict[str | None, Floats]]:
-    """Points along one smooth, as the user would write them, and coded rows there by level."""
+def smooth_rows(basis: Basis, place: int) -> tuple[np.ndarray, str, dict[str | None, Floats]]:
+    """Points along one smooth in the user's terms, their label, and coded rows there by level."""
     smooth, layout, encoder = basis.formula.smooths[place], basis.layout, basis.encoder
     slot, knots = layout.curves[place].slot, layout.curves[place].spline.knots
     low, high = max(knots[0], layout.low[slot]), min(knots[-1], layout.high[slot])
-    x = np.linspace(0, smooth.period, 200) if smooth.period else np.linspace(low, high, 200)
-    rows = np.zeros((len(x), encoder.width))
+    low, high = (0, smooth.period) if smooth.period else (low, high)
+    x: np.ndarray = np.linspace(low, high, 200)
+    rows, label = np.zeros((len(x), encoder.width)), smooth.x.name
     rows[:, slot] = x
     if smooth.x.arithmetic is None and encoder.holds[smooth.x.columns[0]] == "dates":
-        x = x if smooth.period else (x * 86_400e3).astype("M8[ms]")
-    if smooth.by is None:
-        return x, {None: rows}
-    by, grids = encoder.slot(smooth.by), {}
-    for code in encoder.levels[by].order(layout.counts[by])[:_MOST_CURVES]:
-        rows[:, by] = code
-        grids[basis.label(by, code)] = rows.copy()
-    return x, grids  # type: ignore[return-value]
+        if smooth.period is None:
+            x = (x * 86_400e3).astype("M8[ms]")
+        elif smooth.period == 7:
+            rows[:, slot], label = x + _FIRST_MONDAY, f"{label}, days from Monday"
+        else:
+            x, label = (24 * x, f"{label}, hours") if smooth.period <= 2 else (x, f"{label}, days")
+    grids: dict[str | None, Floats] = {}
+    if smooth.by is not None:
+        by = encoder.slot(smooth.by)
+        for code in encoder.levels[by].order(layout.counts[by])[:_MOST_CURVES]:
+            rows[:, by] = code
+            grids[basis.label(by, code)] = rows.copy()
+    return x, label, grids or {None: rows}

@@ -1,6 +1,7 @@
 """The pieces that every model's figures are made of. Users' text is drawn as text."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,7 +45,7 @@ def curve(axis: Any, x: Any, tables: dict[Any, Any], title: Any, variable: Any) 
     """A term's curves with their bands: one for each table, under its key if there are several."""
     for label, table in tables.items():
         band(axis, x, table, label)
-    axis.set(title=plain(title), xlabel=plain(variable))
+    axis.set(title=textwrap.fill(plain(title), 30), xlabel=plain(variable))
     if np.asarray(x).dtype.kind == "M":
         dates = require("matplotlib.dates", "plot")
         axis.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=6))

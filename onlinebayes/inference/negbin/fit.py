@@ -64,17 +64,17 @@ class Problem(NamedTuple):
         fill_sites(y, kappa, *points, self.spec.polya, g, w)
         return g, w
 
-    def total(
-        self, tuning: Tuning, points: Points, weights: Floats | None = None
-    ) -> tuple[Statistics, Statistics | None]:
+    def frozen_at(self, centre: int) -> Statistics | None:
+        if self.frozen is None or self.frozen.centre == centre:
+            return self.frozen
+        mean = np.average(self.spec.response(self.rows), weights=self.weights)
+        return self.frozen.slid(centre, float(mean))
+
+    def total(self, tuning: Tuning, points: Points) -> tuple[Statistics, Statistics | None]:
         """All the sites, and the frozen ones alone, at the nodes that suit `tuning`."""
-        centre, frozen = tuning.centre(self.frozen), self.frozen
-        weights = self.weights if weights is None else weights
-        total = accumulate(self.spec, self.layout, self.rows, weights, points, centre)
-        if frozen is not None:
-            if frozen.centre != centre:
-                mean = np.average(self.spec.response(self.rows), weights=self.weights)
-                frozen = frozen.slid(centre, float(mean))
+        centre = tuning.centre(self.frozen)
+        total = accumulate(self.spec, self.layout, self.rows, self.weights, points, centre)
+        if (frozen := self.frozen_at(centre)) is not None:
             total.include(frozen)
         return total, frozen
 

@@ -62,9 +62,9 @@ def n_groups(layout: Layout) -> int:
     return 0 if layout.grouping is None else layout.counts[layout.grouping.factor]
 
 
-def parts(n_rows: int, least: int) -> list[slice]:
-    """Up to eight runs of at least `least` rows. They never depend on the number of threads."""
-    count = 1 << (min(max(n_rows // least, 1), 8).bit_length() - 1)
+def parts(n_rows: int, least: int, most: int = 8) -> list[slice]:
+    """Equal runs of at least `least` rows. They never depend on the number of threads."""
+    count = 1 << (min(max(n_rows // least, 1), most).bit_length() - 1)
     return [slice(n_rows * part // count, n_rows * (part + 1) // count) for part in range(count)]
 
 

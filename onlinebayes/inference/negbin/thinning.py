@@ -12,10 +12,13 @@ import numpy as np
 from onlinebayes.design.layout import Layout
 from onlinebayes.inference.negbin import rows as coded
 from onlinebayes.inference.negbin.fit import Points, Problem, Tuning
+from onlinebayes.inference.negbin.statistics import Statistics, accumulate
 from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.threads import ordered_map
 
 _LEAST_ROWS = 2048
 _ROWS_A_COEFFICIENT = 16
+_RUN = 16_384
 
 
 def capacity(layout: Layout) -> int:
@@ -29,8 +32,39 @@ def thin(
 ) -> tuple[Problem, Ints, Floats]:
     """The problem with few live rows, which rows those are, and their curvatures.
 
-    The rows may take up `share` of the capacity.
+    The rows may take up `share` of the capacity. Many rows go in runs, on threads.
     """
+    centre = tuning.centre(problem.frozen)
+    runs = coded.parts(len(problem.rows), _RUN + 4 * problem.layout.size**2, most=1024)
+    if problem.layout.grouping is not None:  # each group's sample is weighted as a whole
+        runs = [slice(0, len(problem.rows))]
+    per_weight, rngs = share / problem.weights.sum(), rng.spawn(len(runs))
+
+    def one(place: int) -> tuple[Statistics, tuple[Ints, Floats, Floats]]:
+        run = runs[place]
+        part = problem._replace(rows=problem.rows[run], weights=problem.weights[run])
+        own = points[0][run], points[1][run]
+        kept, raised, w = _sample(part, tuning, own, rngs[place], per_weight * part.weights.sum())
+        rest = part.weights.copy()
+        rest[kept] -= raised
+        sums = accumulate(part.spec, part.layout, part.rows, rest, own, centre)
+        return sums, (kept + run.start, raised, w)
+
+    found = ordered_map(one, range(len(runs)))
+    frozen, *samples = next(found)
+    for sums, sample in found:
+        frozen.include(sums)
+        samples.append(sample)
+    if (earlier := problem.frozen_at(centre)) is not None:
+        frozen.include(earlier)
+    kept, weights, w = map(np.concatenate, zip(*samples, strict=True))
+    return problem._replace(frozen=frozen, rows=problem.rows[kept], weights=weights), kept, w
+
+
+def _sample(
+    problem: Problem, tuning: Tuning, points: Points, rng: np.random.Generator, share: float
+) -> tuple[Ints, Floats, Floats]:
+    """Which rows stay live, their raised weights, and their curvatures."""
     weights, (_, w) = problem.weights, problem.sites(tuning, points)
     spread = weights * (points[1] + 1e-300)
     leverage = spread * w
@@ -43,10 +77,7 @@ def thin(
         raised = weights[kept]
     elif problem.layout.grouping is not None:
         raised *= _group_corrections(problem, tuning, weights * w * (chances < 1), kept, chances)
-    frozen_weights = weights.copy()
-    frozen_weights[kept] -= raised
-    frozen, _ = problem.total(tuning, points, frozen_weights)
-    return problem._replace(frozen=frozen, rows=problem.rows[kept], weights=raised), kept, w[kept]
+    return kept, raised, w[kept]
 
 
 def _chances(risk: Floats, count: float) -> Floats:
