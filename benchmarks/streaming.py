@@ -1,9 +1,11 @@
 """One row at a time through the river adapters: cost a row, pauses, snapshots and keyed models.
 
-    python benchmarks/streaming.py [rows] [long] [keyed] [calls]
+    python -m benchmarks.streaming [rows] [long] [keyed] [calls]
 
 With no argument it runs them all, in about ten minutes.
 """
+
+from benchmarks import harness  # isort: skip
 
 import gc
 import itertools
@@ -13,12 +15,11 @@ import sys
 import time
 import warnings
 
-import harness
 import numpy as np
 import pandas as pd
-from harness import Result
 from river import linear_model, optim
 
+from benchmarks.harness import Result
 from onlinebayes.adapters.river import (
     NegativeBinomialRegressor,
     QuantileRegressor,
@@ -168,9 +169,8 @@ def calls():
         yield Result(name, cost(call, ours, len(few)), unit="µs")
 
 
-if __name__ == "__main__":
+def main(wanted):
     warnings.simplefilter("ignore")
-    wanted = sys.argv[1:] or ["keyed", "rows", "calls", "long"]
     if "keyed" in wanted:
         harness.report("Keyed count models, 5 features and 100 rows", keyed())
     if "rows" in wanted:
@@ -179,3 +179,7 @@ if __name__ == "__main__":
         harness.report("Other calls on the count adapter, for each row", calls())
     if "long" in wanted:
         long()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["keyed", "rows", "calls", "long"])

@@ -1,16 +1,17 @@
 """Outages injected into the hourly bike rentals: the share flagged, and the false alarms.
 
-python benchmarks/streaming_anomalies.py
+python -m benchmarks.streaming_anomalies
 """
+
+from benchmarks.harness import skip  # isort: skip
 
 import warnings
 
-import harness  # noqa: F401
 import numpy as np
 import pandas as pd
-from streaming_quantiles import DATA
 
 from onlinebayes.adapters.river import NegativeBinomialRegressor, TailProbabilityScorer
+from tests.conftest import DATA
 
 TERMS = (
     "s(hour, by=workingday) + s(temp) + s(humidity) + windspeed + weather"
@@ -37,6 +38,8 @@ def alarms(rows, counts, rate):
 
 
 def main():
+    if not DATA.exists():
+        return skip("../shared/data")
     bike = pd.read_csv(DATA / "bike_hourly.csv")
     counts, rows = bike.pop("count").to_numpy(), bike.to_dict("records")
     print(

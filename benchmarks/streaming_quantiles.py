@@ -1,24 +1,24 @@
 """Pinball loss in progressive validation: the quantile adapter against river's regressors.
 
-    python benchmarks/streaming_quantiles.py
+    python -m benchmarks.streaming_quantiles
 
 Both sides see the same features. River's optimiser, rate and scale (the target or its log) are the
 best of a grid on the scored rows themselves; ours are fixed below. About five minutes.
 """
 
+from benchmarks.harness import skip  # isort: skip
+
 import itertools
 import warnings
-from pathlib import Path
 from typing import NamedTuple
 
-import harness  # noqa: F401
 import numpy as np
 import pandas as pd
 from river import forest, linear_model, optim, preprocessing, tree
 
 from onlinebayes.adapters.river import QuantileRegressor
+from tests.conftest import DATA
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 QUANTILES = (0.1, 0.5, 0.9)
 UNSCORED = 200
 OPTIMISERS = (optim.SGD, optim.AdaGrad, optim.Adam)
@@ -125,6 +125,8 @@ def best_shifted(study, model):
 
 
 def main():
+    if not DATA.exists():
+        return skip("../shared/data")
     print("| Data | Quantile | Ours | Share below | Linear | Tree | Forest | Ours / best |")
     print("|---|---|---|---|---|---|---|---|")
     for study in studies():
