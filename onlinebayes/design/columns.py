@@ -126,7 +126,7 @@ def from_values(values: Any) -> Column:
             values = np.array(values)
     plain = isinstance(getattr(values, "dtype", None), np.dtype) and not np.ma.isMA(values)
     if plain and values.dtype.kind in "fiub":
-        return Column("numbers", np.asarray(values))
+        return Column("numbers", np.asarray(getattr(values, "values", values)))
     series = values if isinstance(values, pd.Series) else pd.Series(values)
     if isinstance(series.dtype, pd.CategoricalDtype):
         return _from_labels(series.cat.codes.to_numpy(), series.cat.categories.tolist(), True)

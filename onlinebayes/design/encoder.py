@@ -16,9 +16,11 @@ from onlinebayes.design.rows import LARGEST, LARGEST_COUNT, RowReader, row_reade
 from onlinebayes.design.variables import Kind, Variable
 from onlinebayes.errors import warn
 from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.threads import ordered_map
 from onlinebayes.records import saved
 
-_ROWS_AT_ONCE = 4096
+_ROWS_IN_CACHE = 4096
+_ROWS_A_THREAD = 64 * _ROWS_IN_CACHE
 _PLAIN = re.compile(r"-?[0-9]*\.?[0-9]+")
 
 
@@ -222,12 +224,7 @@ class Encoder:
             found[slot] = self._level_codes(slot, rows, learn)
             if variable.key in bare and len(self.levels[slot]) > known:
                 _refuse_disguised(variable.columns[0], rows, self.levels[slot])
-        coded = np.zeros((rows.length, self.width))
-        for start in range(0, rows.length, _ROWS_AT_ONCE):  # so that the rows stay in cache
-            part = slice(start, start + _ROWS_AT_ONCE)
-            for slot, values in found.items():
-                coded[part, slot] = values[part]
-        return coded
+        return _side_by_side(found, rows.length, self.width)
 
     def _level_codes(self, slot: int, rows: _Rows, learn: bool) -> Floats:
         variable, levels = self.slots[slot], self.levels[slot]
@@ -247,6 +244,19 @@ class Encoder:
         if learn and order is not None and len(variable.columns) == 1:
             levels.declare(order)
         return found[codes]
+
+
+def _side_by_side(columns: Mapping[int, Floats], length: int, width: int) -> Floats:
+    coded = np.zeros((length, width))
+
+    def fill(first: int) -> None:
+        for start in range(first, min(first + _ROWS_A_THREAD, length), _ROWS_IN_CACHE):
+            part = slice(start, start + _ROWS_IN_CACHE)
+            for slot, values in columns.items():
+                coded[part, slot] = values[part]
+
+    list(ordered_map(fill, range(0, length, _ROWS_A_THREAD)))
+    return coded
 
 
 def _labels(variable: Variable, rows: _Rows) -> tuple[Ints, list[Label]]:

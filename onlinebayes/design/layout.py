@@ -10,7 +10,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from onlinebayes.design.splines import Spline
 from onlinebayes.design.terms import Smooth
 from onlinebayes.errors import DataError, FormulaError
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
+from onlinebayes.numerics.threads import ordered_map
 from onlinebayes.records import saved
 
 MAX_LEVELS = 1000
@@ -117,9 +118,10 @@ class Layout:
             return self
         low, high = self.low.copy(), self.high.copy()
         expansion.widen_range(rows, low, high)
+        each: Any = ordered_map if len(rows) > 16 * CHUNK else map
         grown = replace(
             self,
-            curves=tuple(curve.grow(rows[:, curve.slot], self.n_seen) for curve in self.curves),
+            curves=tuple(each(lambda c: c.grow(rows[:, c.slot], self.n_seen), self.curves)),
             eliminated=self._largest_grouping(rows, high),
             counts={slot: int(high[slot]) + 1 for slot in self.counts},
             origin=self.origin if self.n_seen else rows[0].copy(),
@@ -204,7 +206,7 @@ class Layout:
         found = np.full(len(rows), bool(moving) and self.n_seen < FIRST_ROWS)
         for curve in (each for each in moving if len(each.strays)):
             outside = np.flatnonzero(curve.outside(rows[:, curve.slot]))
-            found[outside] |= np.isin(rows[outside, curve.slot], curve.strays)
+            found[outside] |= (rows[outside, curve.slot, None] == curve.strays).any(axis=1)
         return found
 
     @property

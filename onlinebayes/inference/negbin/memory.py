@@ -17,11 +17,12 @@ from onlinebayes.inference.negbin.regrouping import regrouped
 from onlinebayes.inference.negbin.statistics import Statistics
 from onlinebayes.inference.negbin.thinning import capacity, thin
 from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.threads import ordered_map
 from onlinebayes.records import saved
 
 MOST_GROUP_CELLS = 10_000_000  # groups times effects times columns: 640 MB of statistics
 _GROWTH = 7  # a large batch comes in stages of this many times the rows before
-_RELEARN = 0.2  # the share of new rows after which kappa and the sds are learned again
+_RELEARN = 0.25  # the share of new rows after which kappa and the sds are learned again
 _GAP = 0.02  # posterior sds that one freezing may cost
 LEAST_WEIGHT = 1e-12
 STREAM = 0x9E3779B97F4A7C15  # keeps the sampling apart from any seed that simulated the data
@@ -101,7 +102,9 @@ def carry(memory: Memory, guess: Gaussian, before: Layout) -> tuple[Memory, Gaus
     forward, back = memory.layout.transfer(before), before.transfer(memory.layout)
     frozen = None if memory.frozen is None else memory.frozen.transferred(back)
     posterior = memory.posterior.moved(forward, back)
-    return replace(memory, frozen=frozen, posterior=posterior), guess.moved(forward, back)
+    return replace(memory, frozen=frozen, posterior=posterior, unlearned=1.0), guess.moved(
+        forward, back
+    )
 
 
 def most_groups(layout: Layout) -> int:
@@ -183,9 +186,10 @@ def refit(
     before = memory.layout
     memory, guess, weights = prepare(spec, memory, guess, rows)
     rng = np.random.default_rng([STREAM, before.n_seen])
-    trusted = guess is not None and not surprised and memory.layout.same_columns(before)
+    known = all(memory.layout.shape(b)[:-1] == before.shape(b)[:-1] for b in memory.layout.blocks)
+    trusted = guess is not None and known and not surprised
     for stage in _stages(len(rows), before.n_seen, capacity(memory.layout), rng):
-        part = rows if stage is None else rows.take(stage, axis=0)
+        part = rows if stage is None else _gather(rows, stage)
         memory = _take(
             spec, memory, guess, part, weights if stage is None else weights[stage], trusted, rng
         )
@@ -208,6 +212,13 @@ def _stages(
     for low, high in itertools.pairwise(cuts):
         if len(stage := np.flatnonzero((lots >= low) & (lots < high))):
             yield stage
+
+
+def _gather(rows: Floats, chosen: Ints) -> Floats:
+    out = np.empty((len(chosen), rows.shape[1]))
+    runs = coded.parts(len(chosen), 65_536)
+    list(ordered_map(lambda run: rows.take(chosen[run], 0, out[run], "clip"), runs))
+    return out
 
 
 def _take(
@@ -247,7 +258,7 @@ def _freeze_first(
     points = whole.points(guess)
     problem, kept, w = thin(whole, memory.tuning, points, rng)
     before = points[0][kept], points[1][kept]
-    found = fit(problem, guess, memory.tuning, 12, before)
+    found = fit(problem._replace(spec=replace(spec, rough=True)), guess, memory.tuning, 12, before)
     if found.converged and _harmless(problem, whole.weights[kept], w, before, found.points):
         return memory.holding(problem, found)
     return None

@@ -87,4 +87,7 @@ def fill_sites(
     y: Floats, kappa: float, m: Floats, v: Floats, polya: bool, g: Floats, w: Floats
 ) -> None:
     for i in range(len(y)):
-        g[i], w[i] = site(y[i], kappa, m[i], v[i], polya)
+        if v[i] <= _SERIES and not polya:  # nearly always, and quicker without the call
+            g[i], w[i] = narrow_site(y[i], kappa, math.exp(bounded(m[i])), v[i])
+        else:
+            g[i], w[i] = site(y[i], kappa, m[i], v[i], polya)
