@@ -7,7 +7,7 @@ from pathlib import Path
 
 def main(names):
     folder = Path(__file__).parent
-    known = sorted(p.stem for p in folder.glob("[!_]*.py") if "\ndef main(" in p.read_text())
+    known = sorted(p.stem for p in folder.glob("[!_]*.py") if "__main__" in p.read_text())
     if unknown := set(names) - set(known):
         sys.exit(f"No benchmark is called {', '.join(unknown)}. There are: {', '.join(known)}.")
     commands = ([sys.executable, "-m", f"benchmarks.{name}"] for name in names or known)

@@ -1,4 +1,4 @@
-"""What the chain driver costs: diagnostics, files, checkpoints, pauses and single rows."""
+"""What the chain driver costs: diagnostics, files, checkpoints and pauses."""
 
 from benchmarks import harness  # isort: skip
 
@@ -90,45 +90,9 @@ def interruption_delay(model):
         return time.perf_counter() - started - timer.interval
 
 
-def row_loops():
-    from river.linear_model import BayesianLinearRegression
-
-    rows = table(10**5).to_dict("records")
-
-    def ours(model, count):
-        model.update(rows[-1])
-        for at in range(count):
-            model.predict(rows[at % len(rows)])
-            model.update(rows[at % len(rows)])
-
-    def river(pairs):
-        model = BayesianLinearRegression()
-        for features, response in pairs:
-            model.predict_one(features)
-            model.learn_one(features, response)
-
-    pairs = [({name: row[name] for name in FEATURES}, row["y"]) for row in rows[:20_000]]
-    for name, new, count, target in (
-        ("quantiles", lambda: ob.QuantileRegression(QUANTILE), 10**5, 0.5),
-        ("quantiles", lambda: ob.QuantileRegression(QUANTILE), 10**6, 0.5),
-        (
-            "quantiles, window=1000",
-            lambda: ob.QuantileRegression(QUANTILE, window=1000),
-            10**4,
-            None,
-        ),
-        ("mixture SUR", lambda: ob.SUR(SYSTEM), 10**5, 0.05),
-    ):
-        ours(new(), 300)
-        mine = timed(lambda n=new, c=count: ours(n(), c))[0] / count
-        theirs = timed(lambda: river(pairs))[0] / len(pairs)
-        case = f"Predict and update a row: {name}, {count:,} rows"
-        yield Result(case, 1e6 * mine, 1e6 * theirs, target, "river", "µs")
-
-
 def main():
     warnings.simplefilter("ignore", ob.FitWarning)
-    parts = (diagnostics, files, checkpoints, row_loops)
+    parts = (diagnostics, files, checkpoints)
     harness.report("The chain driver", (result for part in parts for result in part()))
 
 

@@ -11,8 +11,7 @@ import warnings
 
 import pandas as pd
 
-from benchmarks.harness import Result, run_r, timed
-from tests.conftest import DATA
+from benchmarks.harness import DATA, Result, run_r, timed
 from tests.reference.count_streams import PAPER, grouped, paper_design, streamed
 
 CLAIMS = "claims ~ veh_value + veh_age + gender + area + C(age_cat) + offset(log(exposure))"

@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from tests.conftest import DATA
+from benchmarks.harness import DATA
 from tests.reference import count_streams as sim
 from tests.statistical.test_count_reference import BIKES
 

@@ -23,7 +23,7 @@ from scipy.special import xlogy
 import onlinebayes as ob
 from tests.reference.drift_process import TERMS, drifting, panel
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+DATA = harness.DATA
 SGD_RATES = 0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03
 ADAGRAD_RATES = 0.01, 0.03, 0.1, 0.3, 1.0
 

@@ -18,6 +18,9 @@ for _variable in ("OMP", "OPENBLAS", "MKL", "NUMBA"):
     os.environ.setdefault(f"{_variable}_NUM_THREADS", "1")
 os.environ.setdefault("POLARS_MAX_THREADS", "1")
 
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+"""Real data, which not every machine has."""
+
 _R_PRELUDE = """
 folder <- commandArgs(trailingOnly = TRUE)[1]
 args <- jsonlite::fromJSON(file.path(folder, "args.json"))

@@ -1,9 +1,8 @@
-"""Speed of QuantileRegression: python -m benchmarks.quantiles [chains] [million] [stream]"""
+"""Speed of QuantileRegression: python -m benchmarks.quantiles [chains] [million]"""
 
 from benchmarks.harness import Result, report, run_pymc, run_r, timed  # isort: skip
 
 import sys
-import time
 
 import numpy as np
 import pandas as pd
@@ -96,33 +95,12 @@ def million():
     yield Result("n = 1,000,000, p = 10", fit(formula, table)[0], peer, 1, 'rq(method="pfn")')
 
 
-def stream():
-    """Each figure is over all the rows so far, refreshes included."""
-    from river import linear_model
-
-    formula, table = linear(1_000_000, 11)
-    model, seconds, peer = ob.QuantileRegression(formula, quantiles=0.9, seed=1), 0.0, None
-    model.update(table[:1])
-    for start in range(0, len(table), 100_000):
-        rows = table[start : start + 100_000].to_dict("records")
-        began = time.process_time()
-        for row in rows:
-            model.predict(row)
-            model.update(row)
-        seconds += time.process_time() - began
-        if start in (0, 900_000):
-            rival, targets = linear_model.BayesianLinearRegression(), [r.pop("y") for r in rows]
-            began = time.process_time()
-            for row, target in zip(rows, targets, strict=True):
-                rival.predict_one(row)
-                rival.learn_one(row, target)
-            peer, count = 10 * (time.process_time() - began), start + len(rows)
-            name = f"predict, then update: {count:,} rows"
-            yield Result(name, 1e6 * seconds / count, peer, 0.5, "river", "µs")
+def main(names):
+    fit(*additive(500))  # compiles
+    for study in (chains, million):
+        if study.__name__ in names or not names:
+            report(study.__name__, study())
 
 
 if __name__ == "__main__":
-    fit(*additive(500))  # compiles
-    for study in (chains, million, stream):
-        if study.__name__ in sys.argv or len(sys.argv) == 1:
-            report(study.__name__, study())
+    main(sys.argv[1:])

@@ -1,9 +1,7 @@
-"""Accuracy of QuantileRegression: python -m benchmarks.quantiles_accuracy [DATA_FOLDER]"""
+"""Accuracy of QuantileRegression: python -m benchmarks.quantiles_accuracy"""
 
-from benchmarks.harness import run_r  # isort: skip
+from benchmarks.harness import DATA, run_r  # isort: skip
 
-import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -63,6 +61,6 @@ def contrast(table):
 
 if __name__ == "__main__":
     coverage()
-    if len(sys.argv) > 1:
-        mcycle(pd.read_csv(Path(sys.argv[1]) / "mcycle.csv"))
-        contrast(pd.read_csv(Path(sys.argv[1]) / "cps1988.csv"))
+    if DATA.exists():
+        mcycle(pd.read_csv(DATA / "mcycle.csv"))
+        contrast(pd.read_csv(DATA / "cps1988.csv"))

@@ -3,7 +3,7 @@
 python -m benchmarks.streaming_anomalies
 """
 
-from benchmarks.harness import skip  # isort: skip
+from benchmarks.harness import DATA, skip  # isort: skip
 
 import warnings
 
@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from onlinebayes.adapters.river import NegativeBinomialRegressor, TailProbabilityScorer
-from tests.conftest import DATA
 
 TERMS = (
     "s(hour, by=workingday) + s(temp) + s(humidity) + windspeed + weather"

@@ -6,7 +6,7 @@ Both sides see the same features. River's optimiser, rate and scale (the target 
 best of a grid on the scored rows themselves; ours are fixed below. About five minutes.
 """
 
-from benchmarks.harness import skip  # isort: skip
+from benchmarks.harness import DATA, skip  # isort: skip
 
 import itertools
 import warnings
@@ -17,7 +17,6 @@ import pandas as pd
 from river import forest, linear_model, optim, preprocessing, tree
 
 from onlinebayes.adapters.river import QuantileRegressor
-from tests.conftest import DATA
 
 QUANTILES = (0.1, 0.5, 0.9)
 UNSCORED = 200

@@ -1,10 +1,9 @@
-"""Speed of SUR: python -m benchmarks.sur [mixture] [normal] [classical] [large] [stream]"""
+"""Speed of SUR: python -m benchmarks.sur [mixture] [normal] [classical] [large]"""
 
 from benchmarks.harness import Result, report, run_r, timed  # isort: skip
 
 import resource
 import sys
-import time
 import warnings
 
 import numpy as np
@@ -128,36 +127,11 @@ def large():
     yield Result("peak memory of the process, four chains, n = 1,000,000", peak, unit="MB")
 
 
-def stream():
-    """Both equations have all ten features."""
-    from river import linear_model
-
-    table, extra = simulate(1_000_000), np.random.default_rng(1).random((6, 1_000_000))
-    table = table.assign(**{f"x{k + 5}": column for k, column in enumerate(extra)})
-    terms = " + ".join(f"x{k + 1}" for k in range(10))
-    model, seconds = ob.SUR([f"y1 ~ {terms}", f"y2 ~ {terms}"], seed=0).update(table[:1]), 0.0
-    for start in range(0, len(table), 100_000):
-        rows, began = table[start : start + 100_000].to_dict("records"), time.process_time()
-        for row in rows:
-            model.predict(row)
-            model.update(row)
-        seconds += time.process_time() - began
-        if start in (0, 900_000):
-            rival, began = linear_model.BayesianLinearRegression(), time.process_time()
-            for row in rows:
-                target, _ = row.pop("y1"), row.pop("y2")
-                rival.predict_one(row)
-                rival.learn_one(row, target)
-            peer, count = 10 * (time.process_time() - began), start + len(rows)
-            name = f"predict, then update: {count:,} rows"
-            yield Result(name, 1e6 * seconds / count, peer, 0.05, "river", "µs")
-
-
 def main(names):
     warnings.filterwarnings("ignore", "The chains")
     for errors in ("normal", "dp-mixture"):  # compiles
         ob.SUR(FORMULAS, errors=errors).update(simulate(100)).summary()
-    for study in (large, mixture, normal, classical, stream):
+    for study in (large, mixture, normal, classical):
         if study.__name__ in names or not names:
             report(study.__name__, study())
 

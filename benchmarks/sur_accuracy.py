@@ -1,16 +1,15 @@
 """SUR on weather stations, each summer held out in turn: python -m benchmarks.sur_accuracy"""
 
-from benchmarks.harness import skip  # isort: skip
+from benchmarks.harness import DATA, skip  # isort: skip
 
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import onlinebayes as ob
 
-SEOUL = Path(__file__).resolve().parents[2] / "shared" / "data" / "seoul_tmax.csv"
+SEOUL = DATA / "seoul_tmax.csv"
 
 
 def held_out(rows, systems, errors):
