@@ -17,7 +17,7 @@ from tests.reference.count_streams import PAPER, grouped, paper_design, streamed
 CLAIMS = "claims ~ veh_value + veh_age + gender + area + C(age_cat) + offset(log(exposure))"
 GROUPS = "y ~ x + (1 | g)"
 PRELUDE = """
-import json, resource, time, warnings
+import json, time, warnings
 import numba, pandas
 warnings.simplefilter("ignore")
 imported = time.perf_counter()
@@ -62,6 +62,7 @@ def claims():
         yield Result(f"Car claims{name}", seconds, peer, 10, "glm.nb")
 
         def fit(plain=plain):
+            warnings.simplefilter("ignore")  # it does not converge on these data
             return smf.negativebinomial(plain, rows, exposure=rows.exposure).fit(disp=0).summary()
 
         yield Result(f"Car claims{name}", seconds, timed(fit, 3)[0], 10, "statsmodels")
@@ -74,13 +75,14 @@ def mixed():
 
 
 def growth():
-    peak = "resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024"
+    peak = "int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) / 1024"
     for label, formula, batch, sizes in [
         ("Two smooths", PAPER, "paper_design(10_000, seed)", (100, 1000)),
         ("100,000 groups", GROUPS, "some_groups(100_000, 10_000, seed)", (250, 1000, 2000)),
     ]:
         for count in sizes:
             seconds, memory, file = in_new_process(f"""
+streamed(PAPER, paper_design(9000), 100)
 model, seconds = ob.NegativeBinomialRegression({formula!r}), 0
 for seed in range({count}):
     batch = {batch}

@@ -12,9 +12,10 @@ import numpy as np
 from onlinebayes.design.terms import MAX_ORDER
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import inline, kernel, leaf
+from onlinebayes.numerics.lanes import LANES, count_up_to, load
 
-# The columns of a plan. The numbers start with each slot's origin. At TABLE stand a spline's
-# period (or zero), its edges, and for each piece its inverse width and 16 powers.
+# The columns of a plan. The numbers start with each slot's origin. A `spline_table` starts at
+# TABLE.
 START, WIDTH, N_FACTORS, N_NUMERICS, N_PIECES, TABLE, FACTORS = range(7)
 STRIDES = FACTORS + MAX_ORDER
 NUMERICS = STRIDES + MAX_ORDER
@@ -56,21 +57,38 @@ def _expand_spline(
     block: Ints, table: Floats, rows: Floats, index: Ints, value: Floats, entry: Any
 ) -> None:
     slot, n_pieces, width = unsigned(block[NUMERICS]), block[N_PIECES], block[WIDTH]
-    period, edges, inner = table[0], table[1:], table[2 : n_pieces + 1]
-    lowest, highest = edges[0], edges[n_pieces]
+    cells = (n_pieces + LANES - 2) // LANES
+    period, lowest, highest, inner = table[0], table[1], table[2], table[3:]
+    pieces = table[3 + LANES * cells :]
     for i in range(len(rows)):
         x = rows[i, slot]
         if period:
             x = min(max(x - period * np.floor(x / period), 0.0), period * (1 - 2e-16))
         x, piece = min(max(x, lowest), highest), 0
-        for j in range(len(inner)):  # counting beats a search, whose branches cannot be foreseen
-            piece += inner[j] <= x
-        powers, start = table[unsigned(n_pieces + 2 + 17 * piece) :], index[i, entry]
-        u, first = (x - edges[unsigned(piece)]) * powers[0], min(max(piece - 1, 0), n_pieces - 3)
+        for cell in range(cells):  # counting beats a search, whose branches cannot be foreseen
+            piece += count_up_to(load(inner, cell), x)
+        own, start = pieces[unsigned(18 * piece) :], index[i, entry]
+        u, first = (x - own[0]) * own[1], min(max(piece - 1, 0), n_pieces - 3)
         for j in range(4):
-            cubic, column = powers[9 + j] + u * powers[13 + j], first + j
-            value[i, entry + unsigned(j)] = powers[1 + j] + u * (powers[5 + j] + u * cubic)
-            index[i, entry + unsigned(j)] = start + column - width * (column >= width)
+            cubic = own[10 + j] + u * own[14 + j]
+            value[i, entry + unsigned(j)] = own[2 + j] + u * (own[6 + j] + u * cubic)
+        for j in range(4):
+            index[i, entry + unsigned(j)] = start + first + j
+        if first + 4 > width:  # a periodic spline comes round again
+            for j in range(width - first, 4):
+                index[i, entry + unsigned(j)] -= width
+
+
+def spline_table(edges: Floats, powers: Floats, period: float) -> Floats:
+    """A spline's part of a plan's numbers.
+
+    It is the period or zero; the outer edges; the inner ones, padded to whole lanes; and for each
+    piece its first edge, its inverse width and 16 powers.
+    """
+    inner = np.full(-(-(len(powers) - 1) // LANES) * LANES, np.inf)
+    inner[: len(powers) - 1] = edges[1:-1]
+    pieces = np.column_stack([edges[:-1], 1 / np.diff(edges), powers.reshape(-1, 16)])
+    return np.concatenate([[period, edges[0], edges[-1]], inner, pieces.ravel()])
 
 
 @kernel

@@ -249,8 +249,8 @@ class Layout:
                 curve = self.curves[block.curve]
                 edges, powers = curve.spline.pieces
                 numerics, n_pieces = (curve.slot,), len(powers)
-                table = np.column_stack([1 / np.diff(edges), powers.reshape(-1, 16)])
-                numbers += [edges[-2:-1] * curve.spline.periodic, edges, table.ravel()]
+                period = edges[-2] * curve.spline.periodic
+                numbers.append(expansion.spline_table(edges, powers, period))
             line[:6] = columns.start, shape[-1], len(block.factors), len(numerics), n_pieces, at
             for j, slot in enumerate(block.factors):
                 line[expansion.FACTORS + j] = slot

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -13,12 +14,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered, so that loops vectorise. NaN and infinity keep their meaning.
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
+_HAS_KERNELS = re.compile(rb"numerics\.jit|numba\.extending")
 
 
 @functools.cache
 def _digest(folder: Path) -> str:
     sources = (path.read_bytes() for path in sorted(folder.glob("*.py")))
-    return hashlib.sha256(b"".join(s for s in sources if b"numerics.jit" in s)).hexdigest()[:6]
+    return hashlib.sha256(b"".join(s for s in sources if _HAS_KERNELS.search(s))).hexdigest()[:6]
 
 
 def _compile(function: Function, **options: Any) -> Any:

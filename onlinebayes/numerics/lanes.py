@@ -83,3 +83,15 @@ def with_lane(_: Any, value: Any, lane: Any, number: Any) -> Any:
         return builder.insert_element(arguments[0], arguments[2], arguments[1])
 
     return _lanes(_lanes, types.int64, types.float64), generate
+
+
+@_intrinsic
+def count_up_to(_: Any, value: Any, number: Any) -> Any:
+    """How many lanes are at most `number`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        limit = _vector(context, builder, arguments[1], types.float64)
+        bits = builder.bitcast(builder.fcmp_ordered("<=", arguments[0], limit), ir.IntType(LANES))
+        return builder.ctpop(builder.zext(bits, ir.IntType(64)))
+
+    return types.int64(_lanes, types.float64), generate
