@@ -1,27 +1,21 @@
 """Batches to coded rows: one float for each variable, with factors as level codes."""
 
 import itertools
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from onlinebayes.design.batches import Table, open_batch
-from onlinebayes.design.columns import Column, Holds, Label, disguise, factorize
+from onlinebayes.design import checked
+from onlinebayes.design.columns import Column, Holds, Label, label
 from onlinebayes.design.formula import Formula
 from onlinebayes.design.levels import Levels
-from onlinebayes.design.rows import LARGEST, LARGEST_COUNT, RowReader, row_reader
+from onlinebayes.design.rows import RowReader, row_reader
 from onlinebayes.design.variables import Kind, Variable
 from onlinebayes.errors import warn
-from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.threads import ordered_map
+from onlinebayes.numerics.arrays import Floats
 from onlinebayes.records import saved
-
-_ROWS_IN_CACHE = 4096
-_ROWS_A_THREAD = 64 * _ROWS_IN_CACHE
-_PLAIN = re.compile(r"-?[0-9]*\.?[0-9]+")
 
 
 class Extra(NamedTuple):
@@ -40,18 +34,6 @@ class Vocabulary:
     slots: list[tuple[str, Kind]]
     factor_columns: list[str]
     levels: list[tuple[int, list[Label], list[Label]]]
-
-
-class _Rows(NamedTuple):
-    """The complete rows of a batch, and where each stood in it."""
-
-    table: Table
-    columns: dict[str, Column]
-    kept: Ints | None
-    length: int
-
-    def fail(self, name: str, row: int, reason: str) -> None:
-        self.table.fail(name, int(row if self.kept is None else self.kept[row]), reason)
 
 
 class Encoder:
@@ -77,6 +59,7 @@ class Encoder:
         self._features = [each for formula in formulas for each in formula.features]
         self._features += [extra.variable for extra in self.extras.values() if extra.predicts]
         self._all = [*self._features, *self.responses, *(e.variable for e in self.extras.values())]
+        self._bare = {each.key for each in self._all if each.kind == "auto"}
 
     @property
     def width(self) -> int:
@@ -111,7 +94,9 @@ class Encoder:
         """Coded rows, and how many incomplete ones were dropped. New levels are learned."""
         if (row := self._read_row(batch, True)) is not None:
             return row, 0
-        rows, dropped = self._complete_rows(batch, self._all, learn=True)
+        rows, dropped = checked.complete_rows(
+            batch, self._all, learn=True, may_drop=self.missing == "drop", has_rows=bool(self.slots)
+        )
         if not rows.length:
             return np.empty((0, self.width)), dropped
         if any(name not in self.holds for name in rows.columns):
@@ -126,7 +111,7 @@ class Encoder:
         if only is None and (row := self._read_row(batch, False)) is not None:
             return row
         wanted = self._features if only is None else list(only)
-        rows, _ = self._complete_rows(batch, wanted, learn=False)
+        rows, _ = checked.complete_rows(batch, wanted, learn=False)
         return self._code(rows, wanted, learn=False) if rows.length else np.empty((0, self.width))
 
     def mark(self) -> Any:
@@ -168,7 +153,25 @@ class Encoder:
         if type(batch) is not dict or not self.slots:
             return None
         row = np.empty((1, self.width))
-        return row if self.reader(learn)(batch, row) else None
+        done = self.reader(learn)(batch, row) or self._read_new_group(batch, row, learn)
+        return row if done else None
+
+    def _read_new_group(self, batch: dict[str, Any], row: Floats, learn: bool) -> bool:
+        """Groups may be new in every row, so a plainly spelled one skips the general path."""
+        for group in (each for formula in self.formulas for each in formula.groups):
+            name, levels = group.factor.columns[0], self.levels[self.slot(group.factor)]
+            value: Any = batch.get(name)
+            plain = type(value) is {"numbers": int, "text": str}.get(self.holds[name])
+            if not plain or value in levels.codes or value != (label(value) or 0):
+                continue
+            if len(group.factor.columns) == 1 and group.factor.key not in self._bare:
+                accepted, count = False, len(levels)
+                try:
+                    accepted = levels.add(value) is None and self.reader(learn)(batch, row)
+                finally:
+                    levels.truncate(count + (accepted and learn))
+                return accepted
+        return False
 
     def _settle(self, columns: dict[str, Column]) -> None:
         fresh = {name: each for name, each in columns.items() if name not in self.holds}
@@ -181,54 +184,27 @@ class Encoder:
                 self.levels.setdefault(slot, Levels())
         self._readers, self._found = {}, {}
 
-    def _complete_rows(self, batch: Any, wanted: list[Variable], learn: bool) -> tuple[_Rows, int]:
-        names = list(dict.fromkeys(name for each in wanted for name in each.columns))
-        table = open_batch(batch, names)
-        may_drop = learn and self.missing == "drop"
-        if not table.length:
-            return _Rows(table, {}, None, 0), 0
-        if learn and table.of_dicts and not set(names) <= set(table.names):
-            # A key that a known model's row dicts leave out is a missing value, however few come.
-            filled = int(table.length - table.empty_rows().sum())
-            if not filled or (may_drop and self.slots):
-                return _Rows(table, {}, None, 0), filled
-        columns = {name: table.column(name) for name in names}
-        holes = {name: gaps for name, each in columns.items() if (gaps := each.missing()).any()}
-        if not holes:
-            return _Rows(table, columns, None, table.length), 0
-        incomplete = np.logical_or.reduce(list(holes.values()))
-        faulty = incomplete & ~table.empty_rows() if learn else incomplete
-        if faulty.any() and not may_drop:
-            row = int(faulty.argmax())
-            name = next(name for name, gaps in holes.items() if gaps[row])
-            advice = ' Fill it, or pass missing="drop" to skip such rows.' if learn else ""
-            table.fail(name, row, f"the value is missing (NaN, null or blank).{advice}")
-        kept = np.flatnonzero(~incomplete)
-        columns = {name: each.take(kept) for name, each in columns.items()}
-        return _Rows(table, columns, kept, len(kept)), int(faulty.sum())
-
-    def _code(self, rows: _Rows, wanted: list[Variable], learn: bool) -> Floats:
+    def _code(self, rows: checked.Rows, wanted: list[Variable], learn: bool) -> Floats:
         for name, column in rows.columns.items():
             if column.holds != self.holds[name]:
-                row = _telling_row(column)
+                row = checked.telling_row(column)
                 reason = f"earlier rows held {self.holds[name]}, but this is {column.value(row)!r}."
                 rows.fail(name, row, reason)
         found: dict[int, Floats] = {}
-        bare = {each.key for each in wanted if each.kind == "auto"}
         for slot in sorted({self.slot(each) for each in wanted}):
             variable = self.slots[slot]
             if variable.kind != "factor":
-                found[slot] = _numbers(variable, rows)
+                found[slot] = checked.numbers_of(variable, rows)
                 continue
             known = len(self.levels[slot])
             found[slot] = self._level_codes(slot, rows, learn)
-            if variable.key in bare and len(self.levels[slot]) > known:
-                _refuse_disguised(variable.columns[0], rows, self.levels[slot])
-        return _side_by_side(found, rows.length, self.width)
+            if variable.key in self._bare and len(self.levels[slot]) > known:
+                checked.refuse_disguised(variable.columns[0], rows, self.levels[slot])
+        return checked.side_by_side(found, rows.length, self.width)
 
-    def _level_codes(self, slot: int, rows: _Rows, learn: bool) -> Floats:
+    def _level_codes(self, slot: int, rows: checked.Rows, learn: bool) -> Floats:
         variable, levels = self.slots[slot], self.levels[slot]
-        codes, labels = _labels(variable, rows)
+        codes, labels = checked.labels_of(variable, rows)
         found = np.fromiter(map(levels.codes.get, labels, itertools.repeat(-1)), float, len(labels))
         twins = []
         for count, place in enumerate(np.flatnonzero(found < 0).tolist()):
@@ -244,86 +220,3 @@ class Encoder:
         if learn and order is not None and len(variable.columns) == 1:
             levels.declare(order)
         return found[codes]
-
-
-def _side_by_side(columns: Mapping[int, Floats], length: int, width: int) -> Floats:
-    coded = np.zeros((length, width))
-
-    def fill(first: int) -> None:
-        for start in range(first, min(first + _ROWS_A_THREAD, length), _ROWS_IN_CACHE):
-            part = slice(start, start + _ROWS_IN_CACHE)
-            for slot, values in columns.items():
-                coded[part, slot] = values[part]
-
-    list(ordered_map(fill, range(0, length, _ROWS_A_THREAD)))
-    return coded
-
-
-def _labels(variable: Variable, rows: _Rows) -> tuple[Ints, list[Label]]:
-    codes, labels = rows.columns[variable.columns[0]].levels()
-    if np.isinf(rows.columns[variable.columns[0]].values).any():
-        _numbers(replace(variable, kind="number"), rows)
-    for name in variable.columns[1:]:
-        inner, names = rows.columns[name].levels()
-        codes, pairs = factorize(codes * len(names) + inner)
-        labels = [
-            f"{labels[a]}:{names[b]}" for a, b in zip(*divmod(pairs, len(names)), strict=True)
-        ]
-    return codes, labels
-
-
-def _telling_row(column: Column) -> int:
-    """In a column of text, the first value that is least like a number: that made it text."""
-    if column.labels is None:
-        return 0
-    oddness = [(not _PLAIN.fullmatch(str(each))) + (not disguise(each)) for each in column.labels]
-    return int(np.array(oddness)[column.values].argmax())
-
-
-def _refuse_disguised(name: str, rows: _Rows, levels: Levels) -> None:
-    column = rows.columns[name]
-    if column.categorical or not any(map(disguise, column.labels or ())):
-        return
-    guises = [guise for each in levels.labels[:1000] if (guise := disguise(each))]
-    if 2 * len(guises) >= len(levels.labels[:1000]):
-        row = _telling_row(column)
-        rows.fail(
-            name,
-            row,
-            f"{column.value(row)!r} is text, in a column that looks like {guises[0]} held as "
-            f"text. Convert the column, or write C({name}) if its values are levels.",
-        )
-
-
-def _numbers(variable: Variable, rows: _Rows) -> Floats:
-    for name in variable.columns:
-        column = rows.columns[name]
-        if column.holds == "text" or (variable.kind == "time" and column.holds != "dates"):
-            row = _telling_row(column)
-            needed = "dates" if variable.kind == "time" else "numbers"
-            held = "is text" if column.holds == "text" else "is a number"
-            rows.fail(name, row, f"{column.value(row)!r} {held}, but {needed} are needed here.")
-    inputs = {n: rows.columns[n].numbers(variable.kind == "clock") for n in variable.columns}
-    with np.errstate(all="ignore"):
-        values = variable.arithmetic(inputs) if variable.arithmetic else inputs[variable.columns[0]]
-    low, high = values.min(), values.max()
-    if not -LARGEST < low <= high < LARGEST:
-        _fail(
-            variable, rows, values, ~(np.abs(values) < LARGEST), "not a finite number of sane size"
-        )
-    if variable.kind in ("count", "amount"):
-        if low < 0:
-            _fail(variable, rows, values, values < 0, "negative")
-        if high > LARGEST_COUNT:
-            _fail(variable, rows, values, values > LARGEST_COUNT, f"above {LARGEST_COUNT:.0e}")
-    if variable.kind == "count" and (fractional := values != np.rint(values)).any():
-        _fail(variable, rows, values, fractional, "not a whole number, as a count must be")
-    return values
-
-
-def _fail(variable: Variable, rows: _Rows, values: Floats, bad: np.ndarray, fault: str) -> None:
-    row, name = int(bad.argmax()), variable.columns[0]
-    shown = repr(rows.columns[name].value(row))
-    if variable.arithmetic:
-        shown += f" makes {variable.name} {values[row]:g}, which"
-    rows.fail(name, row, f"{shown} is {fault}.")

@@ -60,6 +60,8 @@ class Static:
         return Report(state.view(spec))
 
     def points(self, spec: Spec, state: CountStream, rows: Floats) -> Floats:
+        if len(rows) == 1 and state.knows(rows):  # as for a new group
+            return np.array(running.forecast_row(*state.arguments(spec), rows)[:1])
         at_rows = AtRows.build(spec, state.memory.layout, state.current, rows)
         return at_rows.forecasts(state.dials)[0]
 

@@ -147,6 +147,20 @@ def test_promise_4_a_misshapen_batch_is_explained(batch, message):
         encoder().read(batch())
 
 
+@pytest.mark.filterwarnings("ignore::onlinebayes.FitWarning")
+@pytest.mark.parametrize("groups", [[7, 0, 7, 2.0, 2, -1], ["b", "a", " a", "A", "", "c", "c "]])
+def test_new_groups_in_single_rows_are_coded_as_in_a_batch(groups):
+    singly, together = (encoder("y ~ x + (1 | g)", "drop") for _ in range(2))
+    rows = [{"y": 1, "x": 1.0, "g": g} for g in groups]
+    rows.insert(2, {"y": 1, "x": None, "g": groups[0] * 3})
+    coded = []
+    for row in rows:
+        coded.append(singly.read(row)[0])
+        singly.read_features({"x": 1.0, "g": groups[0] * 5})
+    np.testing.assert_array_equal(np.concatenate(coded), together.read(rows)[0])
+    assert singly.vocabulary() == together.vocabulary()
+
+
 def test_dropped_rows_leave_no_level_behind():
     reader = encoder(missing="drop")
     rows, dropped = reader.read(frame(x=[1, None, 1, 1]))
