@@ -107,14 +107,15 @@ def first_call():
 
 def two_cores():
     code = """
-rows, times = paper_design(4_000_000), []
+rows, times = paper_design({n}), []
 for _ in range(6):
     start = time.perf_counter()
     streamed(PAPER, rows, len(rows))
     times.append(time.perf_counter() - start)
 result = sorted(times)[2]"""
-    one, two = (in_new_process(code, NUMBA_NUM_THREADS=threads) for threads in "12")
-    yield Result("4e6 rows on two cores, wall clock", two, one, 1.6, "one core")
+    for n in (1_000_000, 4_000_000, 10_000_000):
+        one, two = (in_new_process(code.format(n=n), NUMBA_NUM_THREADS=k) for k in "12")
+        yield Result(f"{n:,} rows on two cores, wall clock", two, one, 1.6, "one core")
 
 
 def main(*names):

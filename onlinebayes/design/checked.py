@@ -131,7 +131,8 @@ def numbers_of(variable: Variable, rows: Rows) -> Floats:
             _fail(variable, rows, values, values < 0, "negative")
         if high > LARGEST_COUNT:
             _fail(variable, rows, values, values > LARGEST_COUNT, f"above {LARGEST_COUNT:.0e}")
-    if variable.kind == "count" and (fractional := values != np.rint(values)).any():
+    whole = not variable.arithmetic and column.labels is None and column.values.dtype.kind in "iub"
+    if variable.kind == "count" and not whole and (fractional := values != np.rint(values)).any():
         _fail(variable, rows, values, fractional, "not a whole number, as a count must be")
     return values
 

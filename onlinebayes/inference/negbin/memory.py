@@ -1,9 +1,7 @@
 """What the count model remembers, and how a refit takes rows into it."""
 
 import contextlib
-import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,14 +12,13 @@ from onlinebayes.inference.negbin import rows as coded
 from onlinebayes.inference.negbin.fit import Fit, Points, Problem, Tuning, fit
 from onlinebayes.inference.negbin.gaussian import Gaussian, Indefinite
 from onlinebayes.inference.negbin.regrouping import regrouped
+from onlinebayes.inference.negbin.staging import joined, stages
 from onlinebayes.inference.negbin.statistics import Statistics
 from onlinebayes.inference.negbin.thinning import capacity, thin
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.threads import ordered_map
 from onlinebayes.records import saved
 
 MOST_GROUP_CELLS = 10_000_000  # groups times effects times columns: 640 MB of statistics
-_GROWTH = 7  # a large batch comes in stages of this many times the rows before
 _RELEARN = 0.25  # the share of new rows after which kappa and the sds are learned again
 _GAP = 0.02  # posterior sds that one freezing may cost
 LEAST_WEIGHT = 1e-12
@@ -54,7 +51,7 @@ class Memory:
 
     def problem(self, spec: coded.Spec, rows: Floats, weights: Floats) -> Problem:
         """With these rows live as well."""
-        rows, weights = np.concatenate([self.rows, rows]), np.concatenate([self.weights, weights])
+        rows, weights = joined(self.rows, rows), joined(self.weights, weights)
         return Problem(spec, self.layout, self.frozen, rows, weights)
 
     def holding(self, problem: Problem, found: Fit) -> "Memory":
@@ -188,37 +185,13 @@ def refit(
     rng = np.random.default_rng([STREAM, before.n_seen])
     known = all(memory.layout.shape(b)[:-1] == before.shape(b)[:-1] for b in memory.layout.blocks)
     trusted = guess is not None and known and not surprised
-    for stage in _stages(len(rows), before.n_seen, capacity(memory.layout), rng):
-        part = rows if stage is None else _gather(rows, stage)
-        memory = _take(
-            spec, memory, guess, part, weights if stage is None else weights[stage], trusted, rng
-        )
+    for stage in stages(len(rows), before.n_seen, capacity(memory.layout), rng):
+        part, own = rows, weights
+        if stage is not None:
+            part, own = joined(rows[:0], rows, stage), joined(weights[:0], weights, stage)
+        memory = _take(spec, memory, guess, part, own, trusted, rng)
         guess, trusted = memory.posterior, True
     return memory
-
-
-def _stages(
-    n_rows: int, n_seen: int, room: int, rng: np.random.Generator
-) -> Iterator[np.ndarray | None]:
-    """Random parts of a batch that grow geometrically, so that most rows are touched just once."""
-    ends = [n_rows]
-    while ends[-1] > max(room - n_seen, _GROWTH * n_seen, room // 2):
-        ends.append(max((ends[-1] + n_seen) // (_GROWTH + 1) - n_seen, room // 2))
-    if n_rows <= 2 * room or len(ends) == 1:
-        yield None
-        return
-    lots = rng.random(n_rows, np.float32)
-    cuts = [0.0, *(end / n_rows for end in ends[:0:-1]), 1.0]
-    for low, high in itertools.pairwise(cuts):
-        if len(stage := np.flatnonzero((lots >= low) & (lots < high))):
-            yield stage
-
-
-def _gather(rows: Floats, chosen: Ints) -> Floats:
-    out = np.empty((len(chosen), rows.shape[1]))
-    runs = coded.parts(len(chosen), 65_536)
-    list(ordered_map(lambda run: rows.take(chosen[run], 0, out[run], "clip"), runs))
-    return out
 
 
 def _take(
