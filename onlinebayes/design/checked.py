@@ -10,7 +10,7 @@ import numpy as np
 from onlinebayes.design.batches import Table, open_batch
 from onlinebayes.design.columns import Column, Label, disguise, factorize
 from onlinebayes.design.levels import Levels
-from onlinebayes.design.rows import LARGEST, LARGEST_COUNT
+from onlinebayes.design.rows import LARGEST, LARGEST_COUNT, LARGEST_LOG
 from onlinebayes.design.variables import Variable
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.threads import ordered_map
@@ -126,6 +126,9 @@ def numbers_of(variable: Variable, rows: Rows) -> Floats:
         _fail(
             variable, rows, values, ~(np.abs(values) < LARGEST), "not a finite number of sane size"
         )
+    if variable.kind == "log" and high > LARGEST_LOG:
+        fault = "too large for an offset, which is on the log scale: write offset(log(...))"
+        _fail(variable, rows, values, values > LARGEST_LOG, fault)
     if variable.kind in ("count", "amount"):
         if low < 0:
             _fail(variable, rows, values, values < 0, "negative")

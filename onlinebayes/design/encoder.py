@@ -66,6 +66,8 @@ class Encoder:
         return len(self.slots)
 
     def resolve(self, variable: Variable) -> Variable:
+        if variable.kind == "offset":
+            return replace(variable, kind="number" if self.responses[0].kind == "number" else "log")
         if variable.kind != "auto":
             return variable
         is_factor = variable.columns[0] in self._factor_columns

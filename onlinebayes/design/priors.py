@@ -82,7 +82,7 @@ def _pattern(name: str) -> str:
 
 def check_names(prior: Iterable[str], basis: Basis, others: Collection[str] = ()) -> None:
     """Refuse a name that no summary of this model could have. A level may be yet to come."""
-    known = [*basis.names, *(block.name for block in basis.blocks), *others]
+    known = dict.fromkeys([*basis.names, *(block.name for block in basis.blocks), *others])
     patterns = {*map(_pattern, known), *basis.patterns}
     for name in prior:
         if not isinstance(name, str) or _pattern(name) not in patterns:

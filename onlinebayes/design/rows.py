@@ -19,6 +19,7 @@ from onlinebayes.design.variables import Variable
 
 LARGEST = 1e35  # products of four values, squared, stay finite
 LARGEST_COUNT = 1e15
+LARGEST_LOG = 50.0
 
 Row = Mapping[str, Any]
 RowReader = Callable[[Row, Any], bool]
@@ -70,14 +71,15 @@ def _converter(
             return lambda value, row: codes[":".join([str(row[name]) for name in names])]
         return lambda value, row: codes[value]
     number = _number(variable, holds)
-    if variable.kind not in ("count", "amount"):
+    if variable.kind not in ("count", "amount", "log"):
         return number
     whole = variable.kind == "count"
+    low, high = (-math.inf, LARGEST_LOG) if variable.kind == "log" else (0, LARGEST_COUNT)
 
     def checked(value: Any, row: Row) -> float:
         if number is not None:
             value = number(value, row)
-        return value if 0 <= value <= LARGEST_COUNT and not (whole and value % 1) else math.nan
+        return value if low <= value <= high and not (whole and value % 1) else math.nan
 
     return checked
 

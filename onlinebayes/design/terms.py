@@ -98,7 +98,7 @@ def read_factor(source: Source, call: ast.Call) -> tuple[Variable, str | float |
 
 def read_offset(source: Source, call: ast.Call) -> Offset:
     _arguments(source, call, 1, ())
-    return Offset(variable(source, call.args[0], "number"))
+    return Offset(variable(source, call.args[0], "offset"))
 
 
 def read_smooth(source: Source, call: ast.Call) -> Smooth:

@@ -9,7 +9,7 @@ import numpy as np
 
 from onlinebayes.design.syntax import Source
 
-Kind = Literal["auto", "number", "factor", "clock", "time", "count", "amount"]
+Kind = Literal["auto", "number", "factor", "clock", "time", "count", "amount", "offset", "log"]
 Arithmetic = Callable[[Mapping[str, Any]], Any]
 
 MAX_DEPTH = 50
@@ -40,7 +40,8 @@ class Variable:
 
     `kind` is "number"; "factor", for a level's code; "auto", for whichever of those the column
     turns out to hold; "clock", for a time on the local wall clock; "time", for a number that must
-    come from a date; "count", a whole number from zero; or "amount", any number from zero.
+    come from a date; "count", a whole number from zero; "amount", any number from zero; or
+    "offset", which is a "log" of bounded size beside a count, and otherwise a number.
     """
 
     key: str

@@ -163,6 +163,21 @@ def test_promise_2_hundreds_of_levels_that_arrive_row_by_row():
     assert gap(model, whole(model.formula, rows), rows) < 0.05
 
 
+def test_an_offset_that_is_not_a_logarithm_is_refused():
+    rows = paper_design(100).assign(e=3.0)
+    model = whole("y ~ x1 + offset(e)", rows)
+    for batch in (rows.assign(e=800.0), {"y": 1, "x1": 0.5, "e": 800.0}):
+        with pytest.raises(ob.DataError, match=r"800.0 is too large.*offset\(log"):
+            model.update(batch)
+
+
+def test_a_slope_of_doubtful_sign_does_not_forecast_a_certain_zero_far_away():
+    rows = paper_design(500)
+    model = whole("y ~ z", pd.concat([rows.assign(z=0), rows.assign(z=1), rows[:3].assign(z=2)]))
+    assert 0 < abs(model.contrast("z")["mean"].item()) < model.contrast("z")["sd"].item()
+    assert (model.predictive({"z": [-1e6, 1e6]}).interval(0.9)[1] > 0).all()
+
+
 def test_joint_draws_carry_the_shared_uncertainty_into_a_total():
     model = whole("y ~ x1 + (1 | g)", paper_design(40).assign(g=lambda table: table.index % 4))
     law = model.predictive(paper_design(400, 1).assign(g=9))

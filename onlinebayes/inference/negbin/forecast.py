@@ -10,12 +10,11 @@ from onlinebayes.inference.negbin import rows as coded
 from onlinebayes.inference.negbin import running
 from onlinebayes.inference.negbin.gaussian import Gaussian
 from onlinebayes.inference.negbin.law import CountLaw
+from onlinebayes.inference.negbin.running import WIDEST_LAW
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
 
 LEVEL_SCALE = 1.0
-WIDEST_LAW = 6.25
-"""A predictive law takes no more variance than this from the linear predictor."""
 
 
 class AtRows(NamedTuple):

@@ -93,7 +93,7 @@ class Report:
         layout = self.basis.layout
         posterior = self.posterior if term is None else self._term(term)
         m, v = AtRows.build(self.spec, layout, posterior, rows).moments()
-        return (m if term is None else m - layout.offset(rows)), np.sqrt(v)
+        return m, np.sqrt(v)
 
     def _term(self, name: str) -> Gaussian:
         """A posterior whose linear predictor is that term alone."""

@@ -16,6 +16,9 @@ from onlinebayes.numerics.jit import inline, kernel, leaf
 # CODES starts each slot's number of stored levels.
 KAPPA, POLYA, SEEN, WAITING, ANCHOR, NOW, RATE, TOP, SURPRISE, PATIENCE, PUT_OFF, CODES = range(12)
 ALARM = 40.0
+WIDEST_LAW = 6.25
+"""A predictive law takes no more variance than this from the linear predictor."""
+
 _MOST_HALF_LIVES = 2.0
 
 
@@ -141,10 +144,14 @@ def temper(m: float, v: float, own: float, top: float) -> tuple[float, float]:
 
     A doubtful one is held near a multiple of the largest count seen, `top`: ten for the law and
     two for the point. Only so much variance raises the point forecast: 1, and a group's own.
+    A law that must drop some variance keeps its upper end, so that doubt is not read as a zero.
     """
     ceiling = min(top + 0.1 / (v + own + 1e-9), LARGEST_ETA)
     lifted = m + (min(v, 1.0) + min(own, 4.0)) / 2
-    return min(m, ceiling + math.log(10)), math.exp(min(lifted, ceiling + math.log(2)))
+    upper = m + 2 * (math.sqrt(v + own) - math.sqrt(WIDEST_LAW))
+    return min(max(m, min(upper, top - 3)), ceiling + math.log(10)), math.exp(
+        min(lifted, ceiling + math.log(2))
+    )
 
 
 @inline
