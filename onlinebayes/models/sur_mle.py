@@ -1,5 +1,6 @@
 """The classical fit of a system of equations, and the arguments that it shares with `SUR`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -91,7 +92,7 @@ def sur_mle(
     for name, value in limits.pinned.items():
         means[names.index(name)], sds[names.index(name)] = value, 0.0
     table = tables.table(tables.normal_rows(means, sds, level), equation_index(names))
-    volume = np.linalg.slogdet(2 * np.pi * np.e * fit.residual_covariance)[1]
+    volume = np.linalg.slogdet(math.tau * math.e * fit.residual_covariance)[1]
     table.attrs.update(
         iterations=fit.iterations,
         log_likelihood=float(-0.5 * stack.count * volume),

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import onlinebayes as ob
-from tests.reference.count_streams import PAPER, counts, gap, paper_design, streamed, whole
+from tests.reference.count_streams import PAPER, counts, gap, grouped, paper_design, streamed, whole
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -176,6 +176,23 @@ def test_a_slope_of_doubtful_sign_does_not_forecast_a_certain_zero_far_away():
     model = whole("y ~ z", pd.concat([rows.assign(z=0), rows.assign(z=1), rows[:3].assign(z=2)]))
     assert 0 < abs(model.contrast("z")["mean"].item()) < model.contrast("z")["sd"].item()
     assert (model.predictive({"z": [-1e6, 1e6]}).interval(0.9)[1] > 0).all()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_promise_9_rare_events_in_small_groups_converge(seed):
+    rows, _ = grouped(100, 3, 0.05, seed=seed, sd=1.0)
+    assert np.isfinite(whole("y ~ x + (1 | g)", rows).summary().to_numpy()).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_kappa_survives_a_leap_from_zero_to_thousands(seed):
+    rng = np.random.default_rng(seed)
+    x = np.sort(rng.random(30_000))
+    rows = pd.DataFrame({"x": x, "y": rng.poisson(1500 * np.exp(x)) * (x > 0.34)})
+    kappas = [
+        m.summary().loc["kappa", "mean"] for m in (streamed("y ~ x", rows, 1), whole("y ~ x", rows))
+    ]
+    assert kappas[0] == pytest.approx(kappas[1], rel=0.1)
 
 
 def test_joint_draws_carry_the_shared_uncertainty_into_a_total():

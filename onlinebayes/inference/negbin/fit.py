@@ -107,6 +107,8 @@ class Solver:
             self.basis, spec.prior, sums.response, sums.offset
         )
         self.group_prior = GroupPrior.build(spec, self.basis)
+        self._pace = 1.0
+        self._last_step: Floats | None = None
 
     def solve(self, sites: tuple[Floats, Floats], tuning: Tuning) -> Solution:
         """The sds take one step first. `sites` are as from `Statistics.at`."""
@@ -116,26 +118,30 @@ class Solver:
         reduced = gaussian.reduce(*sites, self.group_prior.covariance(group), transform)
         mean, root = self._gamma(reduced, log_sds)
         information: Floats = np.eye(len(group))
-        found, settled = [], True
+        found, settled, before = [], True, np.concatenate([group, log_sds])
         if len(group):
             moved, information = self.group_prior.score(group, self._stored(mean, root, reduced))
-            settled = (
-                float((moved - group) @ information @ (moved - group)) < self.spec.tolerance**2
-            )
-            group, reduced = (
-                moved,
-                gaussian.reduce(*sites, self.group_prior.covariance(moved), transform),
-            )
+            step = moved - group
+            settled = float(step @ information @ step) < self.spec.tolerance**2
+            group = group + self._pace * step
+            reduced = gaussian.reduce(*sites, self.group_prior.covariance(group), transform)
             mean, root = self._gamma(reduced, log_sds)
         if blocks:
             found = smoothing.sweep(blocks, mean, root, log_sds, self.spec.prior, self.spec.polya)
             for place, each in enumerate(found):
                 settled &= abs(each.log_sd - log_sds[place]) < self.spec.tolerance * each.law.spread
-                log_sds[place] = each.log_sd
+                log_sds[place] += self._pace * (each.log_sd - log_sds[place])
             mean, root = self._gamma(reduced, log_sds)
+        self._watch(np.concatenate([group, log_sds]) - before)
         named = dict(zip((block.name for block in blocks), log_sds.tolist(), strict=True))
         tuning, posterior = Tuning(tuning.kappa, named, group), self._stored(mean, root, reduced)
         return Solution(posterior, tuning, mean, root, found, information, bool(settled))
+
+    def _watch(self, step: Floats) -> None:
+        """Slow down when a step mostly undoes the last: with few events the sds can see-saw."""
+        last, self._last_step = self._last_step, step
+        if last is not None and step @ last < -0.7 * (last @ last):
+            self._pace, self._last_step = max(self._pace / 2, 1 / 16), None
 
     def _gamma(self, reduced: gaussian.Reduced, log_sds: Floats) -> tuple[Floats, Floats]:
         precision, linear, fixed = (
@@ -173,11 +179,28 @@ def learn_kappa(
         found = total.lanes_at(logs) @ change if change.any() else np.zeros(len(logs))
         add_log_likelihood(total.histograms, np.exp(logs), found)
         even_atoms = spec.atoms is not None and "kappa" not in spec.prior
-        return found if even_atoms else found + priors.log_kappa_prior(spec.prior, logs)
+        found += 0 if even_atoms else priors.log_kappa_prior(spec.prior, logs)
+        if frozen is None or spec.polya:
+            return found
+        return _nearest_mode(found, int(np.abs(logs - near.centre).argmin()))
 
     if spec.atoms is not None:
         return Grid.weigh(near.logs, log_density(near.logs), discrete=True)
     return locate(log_density, priors.LOG_KAPPA_BOUNDS, None if near.discrete else near)
+
+
+def _nearest_mode(values: Floats, start: int) -> Floats:
+    """Only the hill that is reached by climbing from `start`.
+
+    Frozen sums are differences between rows and their sample. At a kappa that suited those rows
+    very badly the difference is huge and of either sign, and can fake a mode there.
+    """
+    top = start
+    for direction in (1, -1):
+        while 0 <= top + direction < len(values) and values[top + direction] > values[top]:
+            top += direction
+    left, right = np.minimum.accumulate(values[top::-1]), np.minimum.accumulate(values[top:])
+    return np.concatenate([left[:0:-1], right])
 
 
 class Fit(NamedTuple):
