@@ -195,6 +195,14 @@ def test_kappa_survives_a_leap_from_zero_to_thousands(seed):
     assert kappas[0] == pytest.approx(kappas[1], rel=0.1)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_rare_events_are_not_lost_when_common_ones_follow(seed):
+    rng = np.random.default_rng(seed)
+    x = np.sort(rng.random(30_000))
+    rows = pd.DataFrame({"x": x, "y": rng.poisson(np.where(x < 0.67, 0.0007, 2))})
+    assert gap(streamed("y ~ s(x)", rows, 2000), whole("y ~ s(x)", rows), rows) < 2
+
+
 def test_joint_draws_carry_the_shared_uncertainty_into_a_total():
     model = whole("y ~ x1 + (1 | g)", paper_design(40).assign(g=lambda table: table.index % 4))
     law = model.predictive(paper_design(400, 1).assign(g=9))

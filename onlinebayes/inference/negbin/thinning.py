@@ -3,8 +3,9 @@
 A frozen site is exact where it was frozen and drifts from the likelihood as the posterior moves
 on. So a random sample of rows stays live, each weighted by the inverse of its chance, and what is
 frozen is every row's site less the sample's weighted sites. The total is unchanged at that moment,
-and afterwards the sample estimates what all rows would have said. Chances follow leverage and
-posterior variance, so rows of a rare level, a young group or a run of zeros stay live for certain.
+and afterwards the sample estimates what all rows would have said. Chances follow posterior
+variance, leverage and residual. So the rows of a rare level, a young group or a run of zeros stay
+live for certain, and so do rare events.
 """
 
 import numpy as np
@@ -65,10 +66,11 @@ def _sample(
     problem: Problem, tuning: Tuning, points: Points, rng: np.random.Generator, share: float
 ) -> tuple[Ints, Floats, Floats]:
     """Which rows stay live, their raised weights, and their curvatures."""
-    weights, (_, w) = problem.weights, problem.sites(tuning, points)
+    weights, (g, w) = problem.weights, problem.sites(tuning, points)
     spread = weights * (points[1] + 1e-300)
-    leverage = spread * w
-    risk = spread / spread.sum() + leverage / (leverage.sum() + 1e-300)
+    risk = spread / spread.sum()
+    for part in spread * w, spread * np.abs(g):
+        risk += part / (part.sum() + 1e-300)
     chances = _chances(risk, share * capacity(problem.layout))
     chances[problem.layout.unsettled(problem.rows)] = 1
     kept = np.flatnonzero(rng.random(len(risk)) < chances)
