@@ -1,4 +1,4 @@
-"""Exact updates of the sd of a penalised block u ~ N(0, sd² I), where sd is half-Cauchy."""
+"""An exact update of the sd of a penalised block u ~ N(0, sd² I), where sd is half-Cauchy."""
 
 import math
 
@@ -8,15 +8,6 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import subroutine
 
 _SLICE_WIDTH = 5.0  # in log sd
-
-
-@subroutine
-def draw_sd(
-    rng: np.random.Generator, sum_of_squares: float, size: int, sd: float, prior_scale: float
-) -> float:
-    """The textbook Gibbs step for sd given u. It mixes slowly where the data say little about u."""
-    auxiliary = rng.standard_exponential() / (1.0 / sd**2 + 1.0 / prior_scale**2)
-    return math.sqrt((auxiliary + 0.5 * sum_of_squares) / rng.standard_gamma(0.5 * (size + 1)))
 
 
 @subroutine

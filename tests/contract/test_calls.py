@@ -150,6 +150,14 @@ def test_a_plot_draws_users_text_as_text(case):
     pyplot.close(figure)
 
 
+@each(lambda case: case.chain and "rich" not in case.name)
+def test_traces_have_a_panel_for_each_parameter_and_a_line_for_each_chain(case):
+    pyplot, model = pytest.importorskip("matplotlib.pyplot"), case.fitted()
+    figure = model.plot_traces()
+    assert [len(axis.lines) for axis in figure.axes] == [4] * len(model.summary())
+    pyplot.close(figure)
+
+
 @each_plain
 def test_metadata_and_counts_are_saved_with_the_rows(case):
     model = case.new()

@@ -55,6 +55,14 @@ def test_promise_1_groups_with_far_more_rows_than_are_kept():
     assert gap(streamed(formula, rows, 1), whole(formula, rows), rows) < 0.05
 
 
+@pytest.mark.parametrize("first", [2, 300, 6000])
+def test_promise_2_a_large_batch_may_bring_most_of_the_groups(first):
+    rows, _ = grouped(200, 300, 2, interleaved=False)
+    formula = "y ~ x + (1 | g)"
+    model = ob.NegativeBinomialRegression(formula).update(rows[:first]).update(rows[first:])
+    assert gap(model, whole(formula, rows), rows) < 0.05
+
+
 def test_slopes_by_group_and_a_crossed_factor():
     rng = np.random.default_rng(0)
     g, h, x = (

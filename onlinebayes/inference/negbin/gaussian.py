@@ -86,7 +86,7 @@ class Gaussian:
         """The mean of the summed sites in each lane. Zero if they expand about this posterior."""
         p, mean = len(self.mean), self.mean
         dense = np.column_stack([-self.cov - np.outer(mean, mean), mean])
-        groups = self.marginal_groups()[: len(statistics.groups)]
+        groups = self.with_groups(len(statistics.groups)).marginal_groups()[:-1]
         effects = groups[:, :, -1]
         groups[:, :, :p] = -groups[:, :, :p] - effects[:, :, None] * mean
         groups[:, :, p:-1] = -0.5 * (groups[:, :, p:-1] + effects[:, :, None] * effects[:, None])
