@@ -75,11 +75,9 @@ def prepare(
     check_groups(layout)
     positions = np.arange(before.n_seen, layout.n_seen if spec.half_life else 0)
     if spec.half_life is not None:
-        memory = _aged(memory, float(_clock(spec, rows, positions).max()), spec.half_life)
+        memory = _aged(spec, memory, float(_clock(spec, rows, positions).max()))
     weights = weigh(spec, rows, positions, memory.now)
-    counts, offsets = spec.response(rows), layout.offset(rows)
-    top = np.max(np.log1p(counts) - offsets) if layout.offsets else math.log1p(counts.max())
-    memory = replace(memory, layout=layout, top=max(memory.top, float(top)))
+    memory = replace(memory, layout=layout, top=max(memory.top, top_of(spec, layout, rows)))
     if guess is None or memory.posterior is None or layout.eliminated != before.eliminated:
         frozen, tuning = memory.frozen, Tuning(memory.tuning.kappa)
         if frozen is not None:
@@ -133,12 +131,25 @@ def weigh(spec: coded.Spec, rows: Floats, positions: Ints, now: float) -> Floats
     return np.maximum(weights, LEAST_WEIGHT, out=weights)
 
 
-def _aged(memory: Memory, latest: float, half_life: float) -> Memory:
+def top_of(spec: coded.Spec, layout: Layout, rows: Floats) -> float:
+    """The largest log(y + 1) less its offset."""
+    counts = spec.response(rows)
+    if not layout.offsets:
+        return math.log1p(counts.max())
+    return float(np.max(np.log1p(counts) - layout.offset(rows)))
+
+
+def decay(spec: coded.Spec, now: float, then: float) -> float:
+    """What forgetting leaves, by `now`, of a weight as it stood `then`."""
+    return 1.0 if spec.half_life is None else 2 ** ((then - now) / spec.half_life)
+
+
+def _aged(spec: coded.Spec, memory: Memory, latest: float) -> Memory:
     now = max(memory.now, latest)
-    decay = 2 ** ((memory.now - now) / half_life)
-    held = memory.weights * decay
+    left = decay(spec, now, memory.now)
+    held = memory.weights * left
     felt = held > LEAST_WEIGHT
-    frozen = None if memory.frozen is None or not felt.any() else memory.frozen.scaled(decay)
+    frozen = None if memory.frozen is None or not felt.any() else memory.frozen.scaled(left)
     return replace(memory, frozen=frozen, rows=memory.rows[felt], weights=held[felt], now=now)
 
 

@@ -19,7 +19,7 @@ from onlinebayes.inference.negbin import rows as coded
 from onlinebayes.inference.negbin import shards
 from onlinebayes.inference.negbin.fit import Fit, Problem, Tuning
 from onlinebayes.inference.negbin.gaussian import Gaussian
-from onlinebayes.inference.negbin.memory import STREAM, Memory, weigh
+from onlinebayes.inference.negbin.memory import STREAM, Memory, decay, top_of, weigh
 from onlinebayes.inference.negbin.shards import Shard
 from onlinebayes.inference.negbin.stream import CountStream
 from onlinebayes.inference.negbin.thinning import thin
@@ -60,7 +60,7 @@ class Expansion(NamedTuple):
         live, kept, _ = thin(problem, self.tuning, points, rng, share)
         own = weights[kept]
         stand_in = own * len(rows) / max(len(kept), 1) if self.polya else live.weights
-        top = float(np.max(np.log1p(spec.response(rows)) - layout.offset(rows)))
+        top = top_of(spec, layout, rows)
         return Sites(Shard(live.frozen, live.rows, live.weights, top), np.abs(stand_in - own))
 
 
@@ -77,7 +77,7 @@ def absorb(
     before = []
     if memory is not None:
         codes = {slot: np.arange(count) for slot, count in memory.layout.counts.items()}
-        before = [shards.moved(memory, layout, codes, shards.decay(spec, now, memory.now))]
+        before = [shards.moved(memory, layout, codes, decay(spec, now, memory.now))]
     n_rows = layout.n_seen - (0 if memory is None else memory.layout.n_seen)
     rows = survey.sample
     weights: Floats = survey.stands_for * weigh(spec, rows, survey.positions, now)

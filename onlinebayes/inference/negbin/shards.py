@@ -11,7 +11,14 @@ from onlinebayes.design.union import Codes, recoded
 from onlinebayes.inference.negbin import rows as coded
 from onlinebayes.inference.negbin.fit import Fit, Problem, Tuning
 from onlinebayes.inference.negbin.gaussian import Gaussian
-from onlinebayes.inference.negbin.memory import LEAST_WEIGHT, STREAM, Memory, converge, prepare
+from onlinebayes.inference.negbin.memory import (
+    LEAST_WEIGHT,
+    STREAM,
+    Memory,
+    converge,
+    decay,
+    prepare,
+)
 from onlinebayes.inference.negbin.regrouping import regrouped
 from onlinebayes.inference.negbin.statistics import Statistics
 from onlinebayes.inference.negbin.stream import CountStream
@@ -27,12 +34,10 @@ class Shard(NamedTuple):
     weights: Floats
     top: float
 
-    def at(self, spec: coded.Spec, centre: int) -> "Shard":
+    def at(self, spec: coded.Spec, layout: Layout, centre: int) -> "Shard":
         """With its nodes about this log kappa."""
-        if self.frozen is None or self.frozen.centre == centre:
-            return self
-        mean = np.average(spec.response(self.rows), weights=self.weights)
-        return self._replace(frozen=self.frozen.slid(centre, float(mean)))
+        problem = Problem(spec, layout, self.frozen, self.rows, self.weights)
+        return self._replace(frozen=problem.frozen_at(centre))
 
 
 def add(shards: Sequence[Shard]) -> Shard:
@@ -71,10 +76,6 @@ def merge(
     return resumed(problem, found, now, max(each.top for each in shards))
 
 
-def decay(spec: coded.Spec, now: float, then: float) -> float:
-    return 1.0 if spec.half_life is None else 2 ** ((then - now) / spec.half_life)
-
-
 def fit_afresh(spec: coded.Spec, layout: Layout, shards: Sequence[Shard]) -> tuple[Problem, Fit]:
     """Each shard froze its sites about its own fit. So start from the live rows, which did not."""
     guess, tuning = None, Tuning.start(spec)
@@ -94,7 +95,7 @@ def fit_together(
 ) -> tuple[Problem, Fit]:
     """With the nodes where the last shard has them, if they suit `tuning`."""
     centre = tuning.centre(shards[-1].frozen)
-    frozen, rows, weights, _ = add([each.at(spec, centre) for each in shards])
+    frozen, rows, weights, _ = add([each.at(spec, layout, centre) for each in shards])
     memory = Memory(layout, frozen, rows, weights, None, tuning)
     return converge(spec, memory, guess, rows[:0], weights[:0])
 
