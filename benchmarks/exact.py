@@ -10,7 +10,7 @@ from scipy import stats
 
 import onlinebayes as ob
 from examples.count_paper_table import FORMULA, simulate
-from onlinebayes.inference.negbin.law import CountLaw
+from onlinebayes.families.counts.law import CountLaw
 from onlinebayes.posterior.diagnostics import diagnose
 
 DRAWS = 1000

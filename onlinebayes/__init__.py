@@ -1,6 +1,7 @@
 """Bayesian regression that keeps learning."""
 
 from onlinebayes.design.priors import HalfCauchy, LogNormal, Normal
+from onlinebayes.distributed.merging import merge
 from onlinebayes.errors import (
     CheckpointError,
     DataError,
@@ -11,7 +12,6 @@ from onlinebayes.errors import (
     OptionError,
 )
 from onlinebayes.models.base import from_bytes, load
-from onlinebayes.models.merging import merge
 from onlinebayes.models.negbin import NegativeBinomialRegression
 from onlinebayes.models.negbin_accuracy import accuracy
 from onlinebayes.models.negbin_mcmc import NegativeBinomialMCMC

@@ -4,10 +4,10 @@ import uuid
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from onlinebayes.distributed import partitions, sharded
+from onlinebayes.distributed.merging import require_statistics
 from onlinebayes.errors import DataError, require
-from onlinebayes.models import partitions, sharded
 from onlinebayes.models.base import Model
-from onlinebayes.models.merging import require_statistics
 
 dask = require("dask", "dask")
 dd = require("dask.dataframe", "dask")

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from onlinebayes.chains.draws import join_records
-from onlinebayes.chains.ensemble import Ensemble
-from onlinebayes.chains.fit import Fit
-from onlinebayes.chains.forecast import Forecast, group_draws, predictor
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.batches import open_batch
+from onlinebayes.engines.chains.draws import join_records
+from onlinebayes.engines.chains.ensemble import Ensemble
+from onlinebayes.engines.chains.fit import Fit
+from onlinebayes.engines.chains.forecast import Forecast, group_draws, predictor
 from onlinebayes.errors import OptionError, warn
 from onlinebayes.models.sampling import SampledModel
 from onlinebayes.numerics.arrays import Floats

@@ -13,11 +13,11 @@ from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.formula import parse
 from onlinebayes.design.priors import check_names
 from onlinebayes.design.rows import RowReader
+from onlinebayes.engines.streaming.forecast import law_before_any_row
+from onlinebayes.engines.streaming.report import Report
+from onlinebayes.engines.streaming.rows import Spec
 from onlinebayes.errors import warn
-from onlinebayes.inference.negbin.forecast import law_before_any_row
-from onlinebayes.inference.negbin.law import CountLaw
-from onlinebayes.inference.negbin.report import Report
-from onlinebayes.inference.negbin.rows import Spec
+from onlinebayes.families.counts.law import CountLaw
 from onlinebayes.models import options as check
 from onlinebayes.models.base import Model
 from onlinebayes.models.negbin_engines import Drifting, Static, lone_law

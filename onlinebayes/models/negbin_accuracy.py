@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onlinebayes.chains.fit import Fit
-from onlinebayes.chains.forecast import predictor
+from onlinebayes.engines.chains.fit import Fit
+from onlinebayes.engines.chains.forecast import predictor
+from onlinebayes.engines.streaming.forecast import LEVEL_SCALE
+from onlinebayes.engines.streaming.report import Report
 from onlinebayes.errors import OptionError, warn
-from onlinebayes.inference.negbin.forecast import LEVEL_SCALE
-from onlinebayes.inference.negbin.report import Report
 from onlinebayes.models import options as check
 from onlinebayes.models.negbin import NegativeBinomialRegression
 from onlinebayes.models.negbin_mcmc import NegativeBinomialMCMC

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from onlinebayes.inference.negbin import running, stream
-from onlinebayes.inference.negbin.drift import running as drift_running
-from onlinebayes.inference.negbin.drift import stream as drift_stream
-from onlinebayes.inference.negbin.drift.forecast import DriftAtRows
-from onlinebayes.inference.negbin.drift.report import DriftReport
-from onlinebayes.inference.negbin.drift.stream import DriftStream
-from onlinebayes.inference.negbin.forecast import WIDEST_LAW, AtRows
-from onlinebayes.inference.negbin.law import CountLaw
-from onlinebayes.inference.negbin.report import Report
-from onlinebayes.inference.negbin.rows import Spec
-from onlinebayes.inference.negbin.stream import CountStream
+from onlinebayes.engines.streaming import running, stream
+from onlinebayes.engines.streaming.drift import running as drift_running
+from onlinebayes.engines.streaming.drift import stream as drift_stream
+from onlinebayes.engines.streaming.drift.forecast import DriftAtRows
+from onlinebayes.engines.streaming.drift.report import DriftReport
+from onlinebayes.engines.streaming.drift.stream import DriftStream
+from onlinebayes.engines.streaming.forecast import WIDEST_LAW, AtRows
+from onlinebayes.engines.streaming.report import Report
+from onlinebayes.engines.streaming.rows import Spec
+from onlinebayes.engines.streaming.stream import CountStream
+from onlinebayes.families.counts.law import CountLaw
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
 

@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onlinebayes.chains.ensemble import Data
-from onlinebayes.chains.fit import Fit
-from onlinebayes.chains.forecast import predictor
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.priors import Law, check_names, fixed_prior, marginal_priors
+from onlinebayes.engines.chains.ensemble import Data
+from onlinebayes.engines.chains.fit import Fit
+from onlinebayes.engines.chains.forecast import predictor
+from onlinebayes.engines.exact.problem import build, group_prior, hyperparameter_names
+from onlinebayes.engines.exact.sampler import ExactCountSampler
+from onlinebayes.engines.streaming import priors
+from onlinebayes.engines.streaming.forecast import LEVEL_SCALE, law_before_any_row
 from onlinebayes.errors import DataError, require
-from onlinebayes.inference.negbin import priors
-from onlinebayes.inference.negbin.forecast import LEVEL_SCALE, law_before_any_row
-from onlinebayes.inference.negbin.law import CountLaw
-from onlinebayes.inference.negbin_exact.problem import build, group_prior, hyperparameter_names
-from onlinebayes.inference.negbin_exact.sampler import ExactCountSampler
+from onlinebayes.families.counts.law import CountLaw
 from onlinebayes.models import options as check
 from onlinebayes.models.chain import ChainModel
 from onlinebayes.models.negbin_mcmc_forecast import CountForecast, kappa_grid

@@ -4,11 +4,11 @@ import functools
 
 import numpy as np
 
-from onlinebayes.chains.forecast import Forecast
 from onlinebayes.design.unseen import unseen_factors
-from onlinebayes.inference.negbin.forecast import WIDEST_LAW
-from onlinebayes.inference.negbin.law import CountLaw
-from onlinebayes.inference.negbin_exact.problem import group_prior
+from onlinebayes.engines.chains.forecast import Forecast
+from onlinebayes.engines.exact.problem import group_prior
+from onlinebayes.engines.streaming.forecast import WIDEST_LAW
+from onlinebayes.families.counts.law import CountLaw
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import ATOMS, Grid
 from onlinebayes.posterior.predictor import Predictor

@@ -7,8 +7,8 @@ import numpy as np
 
 from onlinebayes.design.formula import Formula
 from onlinebayes.design.terms import Drift
+from onlinebayes.engines.streaming.priors import LOG_KAPPA_BOUNDS
 from onlinebayes.errors import FormulaError, OptionError
-from onlinebayes.inference.negbin.priors import LOG_KAPPA_BOUNDS
 from onlinebayes.models import options as check
 
 _MOST_ATOMS = 1000

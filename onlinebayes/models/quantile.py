@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onlinebayes.chains.ensemble import Data
-from onlinebayes.chains.fit import Fit
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.contrasts import spell
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.priors import HalfCauchy, Law, check_names, fixed_prior, marginal_priors
+from onlinebayes.engines.chains.ensemble import Data
+from onlinebayes.engines.chains.fit import Fit
+from onlinebayes.engines.quantile.adjustment import adjust
+from onlinebayes.engines.quantile.assembly import Assembly, Settings, sd_prior
+from onlinebayes.engines.quantile.doubts import doubts
 from onlinebayes.errors import OptionError, warn
-from onlinebayes.inference.quantile.adjustment import adjust
-from onlinebayes.inference.quantile.assembly import Assembly, Settings, sd_prior
-from onlinebayes.inference.quantile.doubts import doubts
 from onlinebayes.models import options as check
 from onlinebayes.models.chain import ChainModel
 from onlinebayes.numerics.arrays import Floats

@@ -8,16 +8,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from onlinebayes.chains import ensemble as ensembles
-from onlinebayes.chains.driver import Request, drive, has_converged
-from onlinebayes.chains.ensemble import Data, Ensemble, Snapshot
-from onlinebayes.chains.fit import Fit
-from onlinebayes.chains.resume import ChainState, Marks, check_file
-from onlinebayes.chains.run import Run
-from onlinebayes.chains.sampler import Sampler
-from onlinebayes.chains.saver import Saver
-from onlinebayes.chains.signals import held_signals
-from onlinebayes.chains.stream import Keeper
 from onlinebayes.checkpoint import atomic
 from onlinebayes.checkpoint.format import loads, pieces
 from onlinebayes.design.basis import Basis
@@ -25,6 +15,16 @@ from onlinebayes.design.encoder import Encoder, Extra
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.priors import check_names
 from onlinebayes.design.variables import Kind
+from onlinebayes.engines.chains import ensemble as ensembles
+from onlinebayes.engines.chains.driver import Request, drive, has_converged
+from onlinebayes.engines.chains.ensemble import Data, Ensemble, Snapshot
+from onlinebayes.engines.chains.fit import Fit
+from onlinebayes.engines.chains.resume import ChainState, Marks, check_file
+from onlinebayes.engines.chains.run import Run
+from onlinebayes.engines.chains.sampler import Sampler
+from onlinebayes.engines.chains.saver import Saver
+from onlinebayes.engines.chains.signals import held_signals
+from onlinebayes.engines.chains.stream import Keeper
 from onlinebayes.errors import CheckpointError, FormulaError, OptionError, warn
 from onlinebayes.models import options as check
 from onlinebayes.models.base import Model

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onlinebayes.chains.fit import Fit
-from onlinebayes.chains.forecast import predictor
 from onlinebayes.design.basis import Basis
+from onlinebayes.engines.chains.fit import Fit
+from onlinebayes.engines.chains.forecast import predictor
+from onlinebayes.engines.sur.matrices import unpack
 from onlinebayes.errors import DataError, OptionError
-from onlinebayes.inference.sur.components import Components, Densities, log_densities
-from onlinebayes.inference.sur.matrices import unpack
-from onlinebayes.inference.sur.predictive import (
+from onlinebayes.families.joint.components import Components, Densities, log_densities
+from onlinebayes.families.joint.law import (
     JointPredictive,
     Parts,
     chunks,

@@ -5,24 +5,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onlinebayes.chains.driver import Request
-from onlinebayes.chains.ensemble import Data
-from onlinebayes.chains.fit import Fit
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.contrasts import spell
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.priors import Law, check_names, marginal_priors
-from onlinebayes.errors import FormulaError, OptionError, warn
-from onlinebayes.inference.sur import doubts, priors
-from onlinebayes.inference.sur.constraints import named_coefficients, read_constraints
-from onlinebayes.inference.sur.samplers import (
+from onlinebayes.engines.chains.driver import Request
+from onlinebayes.engines.chains.ensemble import Data
+from onlinebayes.engines.chains.fit import Fit
+from onlinebayes.engines.sur import doubts, priors
+from onlinebayes.engines.sur.constraints import named_coefficients, read_constraints
+from onlinebayes.engines.sur.samplers import (
     MixtureSampler,
     NormalSampler,
     StudentSampler,
     SURState,
 )
-from onlinebayes.inference.sur.stack import Stack
-from onlinebayes.inference.sur.statistics import CrossProducts, check_width
+from onlinebayes.engines.sur.stack import Stack
+from onlinebayes.engines.sur.statistics import CrossProducts, check_width
+from onlinebayes.errors import FormulaError, OptionError, warn
 from onlinebayes.models import options as check
 from onlinebayes.models.chain import ChainModel
 from onlinebayes.models.sur_mle import Formulas, equation_index, name_equations

@@ -10,12 +10,12 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.formula import parse
 from onlinebayes.design.layout import Layout
+from onlinebayes.engines.sur.constraints import named_coefficients, read_constraints
+from onlinebayes.engines.sur.doubts import worse_than_least_squares
+from onlinebayes.engines.sur.mle import iterate_gls
+from onlinebayes.engines.sur.stack import Stack
+from onlinebayes.engines.sur.statistics import CrossProducts
 from onlinebayes.errors import DataError, FormulaError, warn
-from onlinebayes.inference.sur.constraints import named_coefficients, read_constraints
-from onlinebayes.inference.sur.doubts import worse_than_least_squares
-from onlinebayes.inference.sur.mle import iterate_gls
-from onlinebayes.inference.sur.stack import Stack
-from onlinebayes.inference.sur.statistics import CrossProducts
 from onlinebayes.models import options as check
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior import tables

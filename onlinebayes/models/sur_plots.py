@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onlinebayes.chains.fit import Fit
+from onlinebayes.engines.chains.fit import Fit
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior import plots
 from onlinebayes.posterior.curves import Curves, smooths

@@ -38,7 +38,7 @@ def kernel(function: Function) -> Function:
     with contextlib.suppress(RuntimeError):  # no folder can be written: compile in each process
         compiled.enable_caching()
         own, here = Path(function.__code__.co_filename).parent, Path(__file__).parent
-        family = [own.parent] if own.parent.parent.name == "inference" else []
+        family = [own.parent] if own.parent.parent.name == "engines" else []
         folders = own, *family, here.with_name("design"), here
         # In the files' names, since Numba unpickles an old index before it looks at the date.
         files, stamp = compiled._cache._cache_file, "".join(map(_digest, folders))

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import onlinebayes as ob
-from onlinebayes.chains import run
+from onlinebayes.engines.chains import run
 from onlinebayes.numerics.threads import one_blas_thread
 from tests.contract.cases import each, table
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import onlinebayes as ob
-from onlinebayes.inference.negbin import thinning
+from onlinebayes.engines.streaming import thinning
 
 PAPER = "y ~ s(x1) + s(x2)"
 

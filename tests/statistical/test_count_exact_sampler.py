@@ -7,11 +7,11 @@ import pytest
 from scipy import stats
 
 import onlinebayes as ob
-from onlinebayes.inference.negbin import priors
-from onlinebayes.inference.negbin_exact import polya
-from onlinebayes.inference.negbin_exact.density import Scratch, log_density
-from onlinebayes.inference.negbin_exact.problem import group_prior, linear_predictor
-from onlinebayes.inference.negbin_exact.sampler import ExactCountSampler
+from onlinebayes.engines.exact import polya
+from onlinebayes.engines.exact.density import Scratch, log_density
+from onlinebayes.engines.exact.problem import group_prior, linear_predictor
+from onlinebayes.engines.exact.sampler import ExactCountSampler
+from onlinebayes.engines.streaming import priors
 from onlinebayes.posterior.diagnostics import diagnose
 from tests.reference.count_streams import PAPER, counts, grouped, paper_design
 

@@ -9,11 +9,11 @@ import functools
 import numpy as np
 import pytest
 
-from onlinebayes.inference.quantile.approximation import approximate
-from onlinebayes.inference.quantile.folding import fold
-from onlinebayes.inference.quantile.grouped import run_grouped
-from onlinebayes.inference.quantile.leaps import Schedule, run_leaps, surrogate_of
-from onlinebayes.inference.quantile.problem import (
+from onlinebayes.engines.quantile.approximation import approximate
+from onlinebayes.engines.quantile.folding import fold
+from onlinebayes.engines.quantile.grouped import run_grouped
+from onlinebayes.engines.quantile.leaps import Schedule, run_leaps, surrogate_of
+from onlinebayes.engines.quantile.problem import (
     Groups,
     Prior,
     Problem,
@@ -21,7 +21,7 @@ from onlinebayes.inference.quantile.problem import (
     count_coefficients,
     linear_predictor,
 )
-from onlinebayes.inference.quantile.sampler import QuantileSampler
+from onlinebayes.engines.quantile.sampler import QuantileSampler
 from onlinebayes.posterior.diagnostics import diagnose
 from tests.reference.quantile_gibbs import plain_gibbs
 

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from onlinebayes.inference.sur.mixture import run_mixture
-from onlinebayes.inference.sur.normal import run_normal
-from onlinebayes.inference.sur.problem import (
+from onlinebayes.engines.sur.mixture import run_mixture
+from onlinebayes.engines.sur.normal import run_normal
+from onlinebayes.engines.sur.problem import (
     CovariancePrior,
     MixturePrior,
     Products,
@@ -21,7 +21,7 @@ from onlinebayes.inference.sur.problem import (
     SURChain,
     Terms,
 )
-from onlinebayes.inference.sur.student import LOWEST_NU, run_student
+from onlinebayes.engines.sur.student import LOWEST_NU, run_student
 
 ROWS, LEVELS, SWEEPS, LIMIT = 8, 3, 15, 4.0
 SCALE = np.array([[1.0, 0.4], [0.4, 2.0]])

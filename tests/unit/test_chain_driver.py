@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import onlinebayes as ob
-from onlinebayes.chains import draws as storage
+from onlinebayes.engines.chains import draws as storage
 from onlinebayes.models.base import Model
 from onlinebayes.models.chain import ChainModel
 from onlinebayes.records import saved

@@ -5,9 +5,9 @@ import pytest
 from scipy.linalg import block_diag
 
 import onlinebayes as ob
-from onlinebayes.inference.negbin import histograms
-from onlinebayes.inference.negbin.sites import fill_sites, settled_site
-from onlinebayes.inference.negbin.statistics import accumulate
+from onlinebayes.engines.streaming import histograms
+from onlinebayes.engines.streaming.sites import fill_sites, settled_site
+from onlinebayes.engines.streaming.statistics import accumulate
 from onlinebayes.numerics.jit import kernel
 from tests.reference import count_batch
 from tests.reference.count_streams import grouped, paper_design

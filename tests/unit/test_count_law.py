@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from onlinebayes.errors import OptionError
-from onlinebayes.inference.negbin.law import CountLaw
+from onlinebayes.families.counts.law import CountLaw
 from tests.reference.count_law import brute_force
 
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import onlinebayes as ob
-from onlinebayes.inference.negbin import passes
-from onlinebayes.models import partitions
+from onlinebayes.distributed import partitions
+from onlinebayes.engines.streaming import passes
 from tests.reference.count_streams import whole
 from tests.reference.merge_tables import assert_same_sums, cut, largest_gap, sorted_table
 

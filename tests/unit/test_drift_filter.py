@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import onlinebayes as ob
-from onlinebayes.inference.negbin.drift.sweep import tilt
+from onlinebayes.engines.streaming.drift.sweep import tilt
 from tests.reference.drift_process import counts, covariance
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import onlinebayes as ob
-from onlinebayes.inference.negbin.drift import past
+from onlinebayes.engines.streaming.drift import past
 from tests.reference.drift_process import TERMS, drifting, panel
 
 ROWS = drifting(5000)

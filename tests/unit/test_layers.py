@@ -8,17 +8,16 @@ from pathlib import Path
 import onlinebayes
 
 LAYERS = [
-    "adapters",
-    "models",
-    "chains",
-    "posterior",
-    "checkpoint",
-    "inference",
-    "design",
-    "numerics",
-    "records",
-    "errors",
+    ("adapters",),
+    ("models", "distributed"),
+    ("engines", "posterior", "families"),
+    ("checkpoint",),
+    ("design",),
+    ("numerics",),
+    ("records",),
+    ("errors",),
 ]
+DEPTHS = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 PACKAGE = Path(onlinebayes.__file__).parent
 
 
@@ -29,7 +28,7 @@ def test_imports_point_down():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("onlinebayes."):
                 target = node.module.split(".")[1]
-                if layer != "__init__" and LAYERS.index(target) < LAYERS.index(layer):
+                if layer != "__init__" and DEPTHS[target] < DEPTHS[layer]:
                     upward.append(f"{path.relative_to(PACKAGE)} imports {node.module}")
     assert upward == []
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import onlinebayes as ob
-from onlinebayes.inference.quantile.approximation import approximate
-from onlinebayes.inference.quantile.problem import Groups, Prior, Problem
-from onlinebayes.inference.quantile.responses import grid_width
-from onlinebayes.inference.quantile.sampler import QuantileSampler
-from onlinebayes.inference.quantile.schedule import Effort
+from onlinebayes.engines.quantile.approximation import approximate
+from onlinebayes.engines.quantile.problem import Groups, Prior, Problem
+from onlinebayes.engines.quantile.responses import grid_width
+from onlinebayes.engines.quantile.sampler import QuantileSampler
+from onlinebayes.engines.quantile.schedule import Effort
 from tests.reference.quantile_gibbs import plain_gibbs
 from tests.reference.quantile_studies import classical_fit
 

@@ -8,8 +8,8 @@ from scipy import integrate, stats
 
 import onlinebayes as ob
 from examples.sur_paper_table import FORMULAS, SLOPES, simulate
-from onlinebayes.inference.sur.components import Components
-from onlinebayes.inference.sur.predictive import JointPredictive, chunks, conditioned
+from onlinebayes.families.joint.components import Components
+from onlinebayes.families.joint.law import JointPredictive, chunks, conditioned
 from onlinebayes.posterior import scores
 
 LAWS = ["normal", "student-t", "dp-mixture"]

@@ -8,8 +8,8 @@ import numpy as np
 from river.proba import base
 
 from onlinebayes.errors import OptionError
-from onlinebayes.inference.negbin.law import CountLaw
-from onlinebayes.inference.sur.predictive import JointPredictive
+from onlinebayes.families.counts.law import CountLaw
+from onlinebayes.families.joint.law import JointPredictive
 from onlinebayes.numerics.arrays import Floats
 
 _DRAWS = 10_000

@@ -1,0 +1,1 @@
+"""How each model learns: every engine takes rows, and gives a posterior."""

@@ -1,0 +1,85 @@
+"""The draws of all chains, thinned so that they stay within a bound on memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.engines.chains.sampler import Ragged
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.records import saved
+
+MOST_BYTES = 128 * 2**20
+FEWEST_KEPT = 2000  # over all chains: thinning stops here, or wide models could never converge
+
+
+@saved
+class DrawBlock(NamedTuple):
+    """Consecutive draws `(chains, draws, width)`, and each chain's ragged records if it has any."""
+
+    values: Floats
+    records: tuple[Ragged, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + sum(part.nbytes for pair in self.records for part in pair)
+
+    def select(self, which: slice) -> "DrawBlock":
+        records = tuple(_select_records(pair, which) for pair in self.records)
+        return DrawBlock(np.ascontiguousarray(self.values[:, which]), records)
+
+
+@saved
+@dataclass(frozen=True)
+class Draws:
+    """Holds the sweeps numbered `thin`, 2 `thin`, ... of each chain."""
+
+    blocks: tuple[DrawBlock, ...] = ()
+    sweeps: int = 0
+    thin: int = 1
+    nbytes: int = 0
+
+    def extended(self, block: DrawBlock) -> "Draws":
+        """With one more block of consecutive sweeps."""
+        sweeps = self.sweeps + block.values.shape[1]
+        if self.thin > 1:
+            block = block.select(slice((-self.sweeps - 1) % self.thin, None, self.thin))
+        blocks = (*self.blocks, block) if block.values.size else self.blocks
+        return Draws(blocks, sweeps, self.thin, self.nbytes + block.nbytes)
+
+    def bounded(self) -> "Draws":
+        """With every other draw dropped, if they have outgrown `MOST_BYTES`."""
+        if self.nbytes <= MOST_BYTES:
+            return self
+        if len(self.blocks[0].values) * (self.sweeps // (2 * self.thin)) < FEWEST_KEPT:
+            return self
+        halved, seen = [], 0
+        for block in self.blocks:
+            halved.append(block.select(slice((seen + 1) % 2, None, 2)))
+            seen += block.values.shape[1]
+        whole = _join(halved)
+        return replace(self, blocks=(whole,), thin=2 * self.thin, nbytes=whole.nbytes)
+
+    def first(self, sweeps: int) -> DrawBlock:
+        """What is kept of each chain's first `sweeps` sweeps, as a copy."""
+        whole = _join(self.blocks)
+        return whole if sweeps >= self.sweeps else whole.select(slice(sweeps // self.thin))
+
+
+def join_records(parts: Sequence[Ragged]) -> Ragged:
+    """Ragged records, end to end."""
+    return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+
+
+def _join(blocks: Sequence[DrawBlock]) -> DrawBlock:
+    by_chain = zip(*(block.records for block in blocks), strict=True)
+    values = np.concatenate([block.values for block in blocks], axis=1)
+    return DrawBlock(values, tuple(map(join_records, by_chain)))
+
+
+def _select_records(records: Ragged, which: slice) -> Ragged:
+    counts, rows = records
+    chosen = np.zeros(len(counts), dtype=bool)
+    chosen[which] = True
+    return counts[chosen], rows[np.repeat(chosen, counts)]

@@ -1,0 +1,120 @@
+"""What a chain model keeps of its stream: the rows in the window, or else their statistics."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.layout import Layout
+from onlinebayes.engines.chains.rows import HeldRows
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.records import saved
+
+_FEWEST_TRIMMED = 256
+_ROWS_A_SUM = 64  # lone rows go into statistics together
+
+Accumulate = Callable[[Any, Sequence[Layout], Floats], Any]
+
+
+@saved
+class Stream(NamedTuple):
+    """Rows are only appended. The layouts and the window catch up when they must."""
+
+    rows: HeldRows
+    layouts: tuple[Layout, ...]
+    statistics: Any = None
+    latest: float = -math.inf  # event time
+    trim_at: int = _FEWEST_TRIMMED
+    levels: int = -1  # a lone row need not grow the layouts while the encoder has this many
+
+
+@dataclass
+class Keeper:
+    """Applies one model's rules to a stream. With `accumulate`, rows go into statistics.
+
+    Statistics have a method `extended(layouts)`, for `widened`.
+    """
+
+    encoder: Encoder
+    window: float | None
+    accumulate: Accumulate | None
+
+    def __post_init__(self) -> None:
+        self.drops_rows = self.window is not None or self.accumulate is not None
+        self.timed = self.window is not None and "time" in self.encoder.extras
+
+    def start(self, eliminate: bool) -> Stream:
+        encoder = self.encoder
+        places = range(len(encoder.formulas))
+        layouts = tuple(Layout.start(encoder, place, eliminate) for place in places)
+        return Stream(HeldRows.empty(encoder.width), layouts)
+
+    def absorb(self, stream: Stream, rows: Floats) -> Stream:
+        """At an amortised cost proportional to the new rows."""
+        held, layouts, statistics, latest, trim_at, levels = stream
+        if self.timed:
+            times = rows[:, self.encoder.extra_slot("time")]
+            latest = max(latest, float(times[0] if len(rows) == 1 else times.max()))
+        held = held.appended(rows)
+        stream = Stream(held, layouts, statistics, latest, trim_at, levels)
+        may_wait = len(rows) == 1 and levels == self._levels()
+        if self.accumulate is not None and not (may_wait and held.seen % _ROWS_A_SUM):
+            return self._summarised(stream, self.accumulate)
+        if self.window is not None and held.held >= trim_at:
+            return self.settled(stream)
+        return stream if may_wait else self._laid_out(stream)
+
+    def settled(self, stream: Stream) -> Stream:
+        """With the layouts up to date, and no row outside the window."""
+        stream = self._laid_out(stream)
+        rows = stream.rows.merged()
+        if self.window is None:
+            return stream._replace(rows=rows)
+        if self.timed:
+            edge = stream.latest - self.window
+            rounding = min(1e-15 * abs(edge), self.window / 2)  # a row one window old is out
+            keep = rows.values[:, self.encoder.extra_slot("time")] > edge + rounding
+        else:
+            keep = np.arange(rows.held) >= rows.held - self.window
+        rows = rows.keeping(keep)
+        return stream._replace(rows=rows, trim_at=max(2 * rows.held, _FEWEST_TRIMMED))
+
+    def widened(self, stream: Stream, encoder: Encoder) -> Stream:
+        """For formulas with more numeric columns, which were zero in every row so far."""
+        stream = self.settled(stream)
+        layouts = tuple(each.extended(encoder, place) for place, each in enumerate(stream.layouts))
+        for layout in layouts:
+            layout.check_limits()
+        rows = stream.rows.widened(encoder.width)
+        statistics = stream.statistics and stream.statistics.extended(layouts)
+        return stream._replace(rows=rows, layouts=layouts, statistics=statistics, levels=-1)
+
+    def statistics(self, stream: Stream) -> Any:
+        """Of every row, those held back included. None if the model keeps rows instead."""
+        if self.accumulate is None or not stream.rows.held:
+            return stream.statistics
+        return self.accumulate(stream.statistics, stream.layouts, stream.rows.values)
+
+    def _levels(self) -> int:
+        return sum(map(len, self.encoder.levels.values()))
+
+    def _laid_out(self, stream: Stream) -> Stream:
+        waiting = stream.rows.seen - stream.layouts[0].n_seen
+        if not waiting:
+            return stream
+        layouts = tuple(layout.grow(stream.rows.latest(waiting)) for layout in stream.layouts)
+        return stream._replace(layouts=layouts, levels=self._levels())
+
+    def _summarised(self, stream: Stream, accumulate: Accumulate) -> Stream:
+        """Rows are held back while the knots may move in a way that statistics cannot."""
+        grown = self._laid_out(stream)
+        values = grown.rows.values
+        unsettled = np.logical_or.reduce([layout.unsettled(values) for layout in grown.layouts])
+        statistics = stream.statistics
+        if statistics is not None or not unsettled.all():
+            ready = values[~unsettled] if unsettled.any() else values
+            statistics = accumulate(statistics, grown.layouts, ready)
+        return grown._replace(rows=grown.rows.keeping(unsettled), statistics=statistics)

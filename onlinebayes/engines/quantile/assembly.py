@@ -1,0 +1,174 @@
+"""From coded rows and a basis to each quantile's problem and its approximation.
+
+The model's *coefficients* are the basis's gamma, then the effects of the eliminated grouping.
+Those of smooths come before those of groups, so the dense ones always come first.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.effects import GroupEffects
+from onlinebayes.design.priors import HalfCauchy, Law, fixed_prior
+from onlinebayes.engines.quantile.adjustment import Survey
+from onlinebayes.engines.quantile.approximation import Approximation, approximate
+from onlinebayes.engines.quantile.calibration import calibrate
+from onlinebayes.engines.quantile.problem import Groups, Prior, Problem
+from onlinebayes.engines.quantile.responses import Extent, grid_width, jitter, tame, weigh
+from onlinebayes.engines.quantile.sampler import QuantileSampler
+from onlinebayes.errors import DataError, OptionError
+from onlinebayes.numerics.arrays import Floats, Ints
+
+# Up to these sizes, group effects are dense columns, and so take part in leaps.
+_DENSE_EFFECTS = 128
+_DENSE_ENTRIES = 2 * 10**7
+_SCALE_SHAPE = 0.5
+MOST_ENTRIES = 5 * 10**8  # of the dense design: 4 GB
+MOST_COUPLED = 8000  # dense coefficients times quantiles, whose joint covariance is formed
+
+
+class Settings(NamedTuple):
+    taus: Sequence[float]
+    priors: Sequence[Mapping[str, Law]]  # for each quantile
+    scale: float | None
+    adjusts: bool
+    jitter: float | None  # None to find the response's grid
+
+
+class Columns:
+    """The design, and the name, place and unit of everything in a position."""
+
+    def __init__(self, basis: Basis, rows: Floats) -> None:
+        effects = GroupEffects(basis)
+        self.n_effects = len(effects.names), effects.count
+        smooths = [block for block in basis.blocks if block.kind == "smooth"]
+        stored = [block for block in basis.blocks if block.kind == "group"]
+        self.n_smooths = len(smooths)
+        self.sd_names = [block.name for block in basis.blocks] + effects.names
+        self.sd_units = np.array([1.0] * len(basis.blocks) + effects.units)
+        sizes = [block.stop - block.start for block in basis.blocks]
+        sizes += [effects.count] * len(effects.names)
+        edges = np.cumsum([basis.n_fixed, *sizes])
+        self.size, first = int(edges[-1]), int(edges[len(smooths)])
+
+        self.design = basis.layout.multiply(rows, basis.transform[:, :first])
+        self.groups, dense_blocks = Groups.none(len(rows)), len(sizes)
+        if self.size > first:
+            levels, values = effects.entries(rows)
+            members = [rows[:, basis.layout.groupings[block.position].factor] for block in stored]
+            bounds = edges[len(smooths) :] - first
+            places = np.array(members + [levels] * len(values), np.int64) + bounds[:-1, None]
+            groups = Groups(places, np.vstack([np.ones((len(stored), len(rows))), values]), bounds)
+            if bounds[-1] <= min(_DENSE_EFFECTS, _DENSE_ENTRIES / len(rows)):
+                self.design = _with_groups(self.design, groups)
+            else:
+                self.groups, dense_blocks = groups, len(smooths)
+        self.blocks: Ints = np.column_stack([edges[:-1], edges[1:]])[:dense_blocks]
+
+
+class Assembly(QuantileSampler):
+    """The sampler of some rows, and how it was made. `jitter` is the noise's width, or zero."""
+
+    def __init__(self, basis: Basis, rows: Floats, settings: Settings) -> None:
+        rows, self.survey = _surveyed(basis, rows)
+        _check_limits(basis, len(rows), settings)
+        columns = self.columns = Columns(basis, rows)
+        self.values = np.ascontiguousarray(rows[:, basis.encoder.response_slot()])
+        response, ordered = self.values - basis.layout.offset(rows), np.sort(self.values)
+        extent = self.extent = Extent.of(np.sort(response) if basis.layout.offsets else ordered)
+        prior = functools.cache(functools.partial(_prior, basis, columns, settings))
+        bare = Problem(columns.design, columns.groups, response, 0.5, prior(0, extent))
+
+        width = grid_width(ordered) if settings.jitter is None else settings.jitter
+        noise = jitter(bare, self.values, width) if width else None
+        self.jitter = 0.0 if noise is None else width
+        if noise is not None:
+            bare = bare._replace(response=response + noise)
+        bare = weigh(bare, self.survey.weights)
+        problems, fits = zip(
+            *(
+                self._pose(bare._replace(tau=tau), functools.partial(prior, k), settings)
+                for k, tau in enumerate(settings.taus)
+            ),
+            strict=True,
+        )
+        super().__init__(problems, fits, columns.n_effects)
+
+    def _pose(
+        self, bare: Problem, prior: Callable[[Extent], Prior], settings: Settings
+    ) -> tuple[Problem, Approximation]:
+        """Without the adjustment, the working posterior is left exactly as it is."""
+        if not (settings.adjusts or settings.scale):
+            problem = bare._replace(prior=prior(self.extent))
+            return problem, approximate(problem)
+        problem, fit = tame(bare, prior, self.extent, self.survey.weights)
+        if self.columns.sd_names and not settings.scale:
+            return calibrate(problem, fit, self.survey.weights, self.columns.n_smooths)
+        return problem, fit
+
+
+def _check_limits(basis: Basis, rows: int, settings: Settings) -> None:
+    columns = basis.size - sum(b.stop - b.start for b in basis.blocks if b.kind == "group")
+    if rows * columns > MOST_ENTRIES:
+        raise DataError(
+            f"{rows:,} rows by {columns:,} columns is past the limit of {MOST_ENTRIES:,} entries. "
+            "Write a factor of many levels as (1 | g), or hold fewer rows with window=."
+        )
+    if settings.adjusts and len(settings.taus) * columns > MOST_COUPLED:
+        raise DataError(
+            f"{len(settings.taus)} quantiles of {columns:,} columns is past the limit of "
+            f"{MOST_COUPLED:,} in all. Share the quantiles among several models."
+        )
+
+
+def _with_groups(design: Floats, groups: Groups) -> Floats:
+    (rows, dense), every = design.shape, np.arange(len(design))
+    wider = np.zeros((rows, dense + groups.bounds[-1]))
+    wider[:, :dense] = design
+    wider[every, dense + groups.effects] = groups.values
+    return wider
+
+
+def _surveyed(basis: Basis, rows: Floats) -> tuple[Floats, Survey]:
+    """The rows that have any weight, and how they were sampled."""
+    weights = clusters = None
+    if (slot := basis.encoder.extra_slot("sampling_weights")) is not None:
+        if not rows[:, slot].all():
+            rows = rows[rows[:, slot] > 0]
+        if not len(rows):
+            raise DataError("Every row held has a sampling weight of zero. Add rows that count.")
+        weights = rows[:, slot] / rows[:, slot].mean()
+    if (slot := basis.encoder.extra_slot("cluster")) is not None:
+        codes = rows[:, slot].astype(np.int64)
+        clusters = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
+    return rows, Survey(weights, clusters if clusters is None or clusters.any() else None)
+
+
+def _prior(basis: Basis, columns: Columns, settings: Settings, k: int, extent: Extent) -> Prior:
+    """The user's laws for quantile k, and defaults that follow the response's extent."""
+    laws, tau, fixed = settings.priors[k], settings.taus[k], basis.n_fixed
+    (rows, dense), scale = columns.design.shape, settings.scale or 0.0
+    reach = extent.reach + abs(extent.centre) * (not basis.constant.any())
+    width = 2.0 * max(reach, scale / (tau * (1.0 - tau)))
+    precision, linear = np.zeros((dense, dense)), np.zeros(dense)
+    precision[:fixed, :fixed], linear[:fixed] = fixed_prior(basis, laws, width, extent.centre)
+    block_scales = np.full(len(columns.sd_names), extent.spread)
+    for block, name in enumerate(columns.sd_names):
+        if name in laws:
+            block_scales[block] = sd_prior(name, laws[name]).scale * columns.sd_units[block]
+    # Until rows outnumber coefficients the loss can be zero, and only the prior can give a scale.
+    doubt = max(math.exp(-0.5 * max(rows - columns.size, 0)), 1e-11 * rows)
+    rate = doubt * extent.spread * tau * (1.0 - tau)
+    return Prior(
+        precision, linear, columns.blocks, np.ones(dense), block_scales, scale, _SCALE_SHAPE, rate
+    )
+
+
+def sd_prior(name: str, law: Law) -> HalfCauchy:
+    if not isinstance(law, HalfCauchy):
+        raise OptionError(f"In QuantileRegression the prior for {name!r} should be ob.HalfCauchy.")
+    return law

@@ -1,0 +1,65 @@
+"""What a pilot fit settles for smooths and groups: the scale, and where the curves bend."""
+
+import numpy as np
+
+from onlinebayes.engines.quantile.adjustment import densities_at
+from onlinebayes.engines.quantile.approximation import Approximation, approximate
+from onlinebayes.engines.quantile.curvature import factorise
+from onlinebayes.engines.quantile.problem import Problem, penalties
+from onlinebayes.numerics.arrays import Floats
+
+_MOST_RAISED = 20.0  # the scale, over the learned one
+_NEIGHBOURS = 2.0  # sd, in knots, of the window over which bending is averaged
+_ROUNDS = 4  # more would serve uneven curves better, and even ones worse
+
+
+def calibrate(
+    problem: Problem, pilot: Approximation, weights: Floats | None, smooths: int
+) -> tuple[Problem, Approximation]:
+    """Fix the scale, and shape the priors of the first `smooths` blocks."""
+    scale = _matched_scale(problem, pilot, weights)
+    stretches = _stretches(problem, pilot, pilot.scale / scale, smooths)
+    problem = problem._replace(prior=problem.prior._replace(fixed_scale=scale, stretches=stretches))
+    sds = pilot.sds.copy()
+    for block, (start, stop) in enumerate(problem.prior.blocks[:smooths]):
+        sds[block] /= np.sqrt(np.mean(stretches[start:stop] ** 2))
+    return problem, approximate(problem, start=pilot._replace(sds=sds))
+
+
+def _matched_scale(problem: Problem, pilot: Approximation, weights: Floats | None) -> float:
+    """The scale at which the likelihood's curvature matches the variance of its gradient.
+
+    The learned scale overstates what the rows know, threefold at τ = 0.1 with normal errors. The
+    sandwich mends that for coefficients, but smooths and groups would follow the noise.
+    """
+    squares = np.ones(len(pilot.residuals)) if weights is None else weights**2
+    rows, densities = densities_at(problem, pilot)
+    density = densities @ squares[rows] / squares.sum()
+    matched = problem.tau * (1.0 - problem.tau) / (density + 1e-300)
+    return float(np.clip(matched, pilot.scale, _MOST_RAISED * pilot.scale))
+
+
+def _stretches(problem: Problem, pilot: Approximation, discount: float, smooths: int) -> Floats:
+    """Loosen a smooth's penalty where it bends, and tighten it where it runs straight.
+
+    Its coefficients are local second derivatives. Each one's prior variance is set to the mean
+    square of its neighbours, for a few EM rounds on the pilot's Gaussian likelihood times
+    `discount`. The result is scaled so that the block's sd still gives the curve's prior size.
+    """
+    prior, dense = problem.prior, problem.design.shape[1]
+    penalty, stretches = penalties(problem, pilot.sds)[:dense], np.ones(dense)
+    precision = pilot.curvature.precision
+    linear = discount * (precision @ pilot.mean[:dense] - prior.linear) + prior.linear
+    unpenalised = discount * pilot.curvature.likelihood + prior.precision
+    for _ in range(_ROUNDS if smooths else 0):
+        root = factorise(unpenalised + np.diag(penalty))[1]
+        squares = (root @ linear @ root) ** 2 + (root**2).sum(axis=0)
+        for start, stop in prior.blocks[:smooths]:
+            places = np.arange(stop - start) / _NEIGHBOURS
+            window = np.exp(-0.5 * np.subtract.outer(places, places) ** 2)
+            penalty[start:stop] = window.sum(axis=1) / (window @ squares[start:stop])
+    for start, stop in prior.blocks[:smooths]:
+        sizes = pilot.curvature.information.diagonal()[start:stop] + 1e-9 * penalty[start:stop]
+        variances = 1.0 / penalty[start:stop]
+        stretches[start:stop] = np.sqrt(variances / np.average(variances, weights=sizes))
+    return stretches

@@ -1,0 +1,145 @@
+"""The exact loss near the fit, from the few rows that can change sign there.
+
+With r the residuals at a centre and δ a move from it, the loss is
+
+    loss at the centre + slope'δ + Σ max(0, sign(r) x'δ − |r|).
+
+If δ has length d in some metric, Cauchy–Schwarz makes a row's hinge zero unless its *reach*, |r|
+over the dual length of x, is below d. Rows are sorted by reach, so a move reads only those within
+its own length: O(√n) of them. Rows past `radius` are not copied, and are read in place by the
+rare move that goes so far.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.engines.quantile.approximation import Approximation
+from onlinebayes.engines.quantile.curvature import factorise, squared_norms
+from onlinebayes.engines.quantile.problem import Problem, penalties
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.jit import inline, kernel, leaf
+from onlinebayes.numerics.linalg import dot
+
+SHELLS = 256  # reaches are rounded down to this many steps
+_LOOSER = 16.0  # the metric allows for a block's variance this much above the approximation's
+
+
+class Fold(NamedTuple):
+    design: Floats
+    residuals: Floats
+    centre: Floats
+    loss: float  # at the centre
+    slope: Floats
+    metric: Floats  # upper triangular; the length of δ is |metric @ δ|
+    radius: float
+    order: Ints  # all the rows, by reach
+    ends: Ints  # how many rows lie in or below each shell; the last counts the near rows
+    hinges: Floats  # (coefficients, near rows): sign(r) x, in single precision
+    gaps: Floats  # |r| / unit for the near rows, in single precision
+    unit: float
+
+
+def fold(problem: Problem, approximation: Approximation, radius: float | None = None) -> Fold:
+    """Fold the rows about the approximation's mean. The default radius is seldom left."""
+    design, centre = problem.design, approximation.mean
+    radius = radius or 1.2 * math.sqrt(len(centre)) + 4.0
+    looser = np.diag(penalties(problem, approximation.sds) / _LOOSER)
+    factor, root = factorise(approximation.curvature.information + problem.prior.precision + looser)
+    residuals, unit = problem.response - design @ centre, approximation.scale
+    scores = problem.tau - (residuals < 0.0)
+    order, ends, hinges, gaps = _sort_rows(
+        design, residuals, squared_norms(design, root), radius, unit
+    )
+    loss, slope, metric = float(scores @ residuals), -(scores @ design), factor.T.copy()
+    return Fold(
+        design, residuals, centre, loss, slope, metric, radius, order, ends, hinges, gaps, unit
+    )
+
+
+@kernel
+def _sort_rows(
+    design: Floats, residuals: Floats, variances: Floats, radius: float, unit: float
+) -> tuple[Ints, Ints, Floats, Floats]:
+    """A counting sort by shell. Far rows form one last shell."""
+    rows, size = design.shape
+    shells, ends = np.empty(rows, np.int32), np.zeros(SHELLS + 2, np.int64)
+    for i in range(rows):
+        steps = abs(residuals[i]) / (radius * math.sqrt(variances[i])) * SHELLS
+        shells[i] = int(steps) if steps < SHELLS else SHELLS
+    for i in range(rows):
+        ends[shells[i] + 1] += 1
+    for shell in range(SHELLS):
+        ends[shell + 1] += ends[shell]
+    near = ends[SHELLS]
+    order = np.empty(rows, np.int64)
+    hinges, gaps = np.empty((size, near), np.float32), np.empty(near, np.float32)
+    for i in range(rows):
+        place = ends[shells[i]]
+        ends[shells[i]] += 1
+        order[place] = i
+    for place in range(near):
+        i = order[place]
+        gaps[place] = abs(residuals[i]) / unit
+        for j in range(size):
+            hinges[j, place] = -design[i, j] if residuals[i] < 0.0 else design[i, j]
+    return order, ends[:SHELLS], hinges, gaps
+
+
+@inline
+def length_of(fold: Fold, move: Floats) -> float:
+    total = 0.0
+    for i in range(len(move)):
+        total += dot(fold.metric[i], move) ** 2
+    return math.sqrt(total)
+
+
+@leaf
+def near_loss(fold: Fold, move: Floats, crossings: Floats, reach: float) -> tuple[float, int]:
+    """The change in loss from the near rows within `reach`, and how many of them were read.
+
+    Each of those leaves in `crossings` how far the move carries it past zero, if at all.
+    """
+    steps = min(length_of(fold, move), reach) / fold.radius * SHELLS
+    count = fold.ends[int(steps) if steps < SHELLS else SHELLS - 1]
+    hinges, size = fold.hinges, len(move)
+    for i in range(count):
+        crossings[i] = -fold.gaps[i]
+    for j in range(0, size - 3, 4):  # four columns to a pass over `crossings`
+        one, two, three, four = hinges[j], hinges[j + 1], hinges[j + 2], hinges[j + 3]
+        a, b = np.float32(move[j] / fold.unit), np.float32(move[j + 1] / fold.unit)
+        c, d = np.float32(move[j + 2] / fold.unit), np.float32(move[j + 3] / fold.unit)
+        for i in range(count):
+            crossings[i] += a * one[i] + b * two[i] + c * three[i] + d * four[i]
+    for j in range(size - size % 4, size):
+        one, a = hinges[j], np.float32(move[j] / fold.unit)
+        for i in range(count):
+            crossings[i] += a * one[i]
+    twice = np.float32(0.0)
+    for i in range(count):
+        twice += crossings[i] + abs(crossings[i])
+    return dot(fold.slope, move) + 0.5 * fold.unit * float(twice), count
+
+
+@leaf
+def near_gradient(fold: Fold, crossings: Floats, count: int, gradient: Floats) -> None:
+    """The gradient of the last `near_loss`. Spoils `crossings`."""
+    for i in range(count):
+        crossings[i] = np.float32(crossings[i] > np.float32(0.0))
+    for j in range(len(gradient)):
+        column, total = fold.hinges[j], np.float32(0.0)
+        for i in range(count):
+            total += column[i] * crossings[i]
+        gradient[j] = fold.slope[j] + total
+
+
+@leaf
+def far_loss(fold: Fold, move: Floats) -> float:
+    """What the far rows add to `near_loss`: nothing within the radius."""
+    total = 0.0
+    if length_of(fold, move) >= fold.radius:
+        for i in fold.order[len(fold.gaps) :]:
+            shift, residual = dot(fold.design[i], move), fold.residuals[i]
+            total += max(0.0, residual - shift if residual < 0.0 else shift - residual)
+    return total

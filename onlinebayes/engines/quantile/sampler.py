@@ -1,0 +1,155 @@
+"""The sampler that the chain driver runs: an independent posterior for each quantile."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.random import Generator
+
+from onlinebayes.engines.quantile import grouped
+from onlinebayes.engines.quantile.approximation import Approximation
+from onlinebayes.engines.quantile.folding import fold
+from onlinebayes.engines.quantile.leaps import run_leaps, surrogate_of
+from onlinebayes.engines.quantile.problem import Problem, count_coefficients
+from onlinebayes.engines.quantile.schedule import Effort, heavy_tails, plan
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.records import saved
+
+_DISPERSION = 1.5  # of starting points, in posterior sds
+
+
+@saved
+@dataclass
+class QuantileState:
+    positions: Floats  # (chains, quantiles, width)
+    efforts: Ints  # an `Effort` for each quantile
+    n_gamma: int
+    n_effects: tuple[int, int]  # blocks and levels of the eliminated grouping, which follow gamma
+
+
+class DenseMoves:
+    """Leaps and folded Gibbs steps. `radius` overrides the fold's."""
+
+    def __init__(self, problem: Problem, fit: Approximation, radius: float | None = None) -> None:
+        self._problem, self._fit = problem, fit
+        self._fold, self._surrogate = fold(problem, fit, radius), surrogate_of(problem, fit)
+        self._tails = heavy_tails(fit, self._fold, self._surrogate)
+
+    def prepare(self, effort: int) -> float:
+        if effort == Effort.CAUTIOUS:
+            self._fold = fold(self._problem, self._fit, math.inf)
+        self.schedule, seconds = plan(self._fit, self._fold, self._tails, effort)
+        return seconds
+
+    def run(self, rng: Generator, position: Floats, out: Floats) -> None:
+        prior = self._problem.prior
+        run_leaps(rng, self._fold, self._surrogate, prior, self.schedule, position, out)
+
+
+class GroupedMoves:
+    """Gibbs steps on every row."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+
+    def prepare(self, effort: int) -> float:
+        (rows, dense), blocks = self._problem.design.shape, len(self._problem.groups.effects)
+        row_seconds = 3e-8 + 1e-10 * dense**2 + blocks * (1e-8 + 2e-9 * dense)
+        return grouped.STEPS * (rows * row_seconds + 1e-7 * count_coefficients(self._problem))
+
+    def run(self, rng: Generator, position: Floats, out: Floats) -> None:
+        grouped.run_grouped(rng, self._problem, position, out)
+
+
+class QuantileSampler:
+    """A draw holds each quantile's position in turn."""
+
+    def __init__(
+        self,
+        problems: Sequence[Problem],
+        fits: Sequence[Approximation],
+        n_effects: tuple[int, int] = (0, 0),
+    ) -> None:
+        self._n_effects = n_effects
+        self.problems, self.fits, self.size = problems, fits, len(fits[0].mean)
+        self._centres = np.array([np.concatenate([f.mean, f.sds, [f.scale]]) for f in fits])
+        self._is_grouped = len(problems[0].groups.effects) > 0
+        self._moves: list[DenseMoves | GroupedMoves] = []
+        self.width = self._centres.size
+
+    def start(self, rngs: Sequence[Generator]) -> QuantileState:
+        positions, size = np.tile(self._centres, (len(rngs), 1, 1)), self.size
+        for k, fit in enumerate(self.fits):
+            noise = _DISPERSION * np.array(
+                [rng.standard_normal(positions.shape[2]) for rng in rngs]
+            )
+            positions[:, k, :size] += fit.curvature.colour(noise[:, :size])
+            positions[:, k, size:-1] *= np.exp(0.3 * noise[:, size:-1])
+        return self._warming(positions)
+
+    def carry(
+        self,
+        state: QuantileState,
+        kept: Ints,
+        move: Callable[[int, Floats], Floats],
+        rngs: Sequence[Generator],
+    ) -> QuantileState:
+        """A chain that the new rows leave far behind is drawn in to the edge of the posterior."""
+        positions, size = np.tile(self._centres, (len(rngs), 1, 1)), self.size
+        moved, gamma = positions[..., :size].copy(), move(0, state.positions[..., : state.n_gamma])
+        moved[..., : gamma.shape[-1]] = gamma
+        (blocks, levels), (old_blocks, old_levels) = self._n_effects, state.n_effects
+        for block in range(min(blocks, old_blocks)):
+            old = state.positions[..., state.n_gamma + block * old_levels :]
+            shared = min(levels, old_levels)
+            moved[..., gamma.shape[-1] + block * levels :][..., :shared] = old[..., :shared]
+        edge = math.sqrt(size) + 2.0
+        for k, fit in enumerate(self.fits):
+            away = moved[:, k] - fit.mean
+            lengths = np.linalg.norm(fit.curvature.whiten(away), axis=1, keepdims=True)
+            positions[:, k, :size] += away * (edge / np.maximum(lengths, edge))
+        return self._warming(positions)
+
+    def _warming(self, positions: Floats) -> QuantileState:
+        efforts = np.full(len(self.fits), Effort.WARMING.value)
+        return QuantileState(
+            positions, efforts, self.size - math.prod(self._n_effects), self._n_effects
+        )
+
+    def warm_up(self, state: QuantileState, carried: bool) -> Sequence[int]:
+        if self._is_grouped:
+            return (100,)
+        return (20, 40) if len(self.fits[0].sds) else (5, 20)
+
+    def adapt(self, state: QuantileState, stage: int, draws: Floats) -> QuantileState:
+        """After the first stage the usual sweep is tried, and it is kept if the chains moved."""
+        efforts = np.full(len(self.fits), Effort.USUAL.value)
+        if stage > 0:
+            first_coefficients = self.split(draws)[..., 0]
+            moving = (first_coefficients[:, 1:] != first_coefficients[:, :-1]).mean(axis=(0, 1))
+            efforts[moving < 0.3] = Effort.CAUTIOUS
+        return replace(state, efforts=efforts)
+
+    def prepare(self, state: QuantileState) -> float:
+        self._moves = self._moves or [
+            GroupedMoves(problem) if self._is_grouped else DenseMoves(problem, fit)
+            for problem, fit in zip(self.problems, self.fits, strict=True)
+        ]
+        return sum(m.prepare(e) for m, e in zip(self._moves, state.efforts, strict=True))
+
+    def run(self, state: QuantileState, chain: int, rng: Generator, out: Floats) -> None:
+        records = np.empty((len(out), self._centres.shape[1]))
+        for k, moves in enumerate(self._moves):
+            moves.run(rng, state.positions[chain, k], records)
+            self.split(out)[:, k] = records
+
+    def refresh(
+        self, state: QuantileState, rngs: Sequence[Generator]
+    ) -> tuple[QuantileState, Floats, None]:
+        """Forecasts need only the posterior mean, which the approximation has without noise."""
+        return state, self._centres.reshape(1, -1), None
+
+    def split(self, draws: Floats) -> Floats:
+        """View draws `(..., width)` as `(..., quantiles, position)`."""
+        return draws.reshape(*draws.shape[:-1], *self._centres.shape)

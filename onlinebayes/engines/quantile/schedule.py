@@ -1,0 +1,66 @@
+"""How much of each move a sweep makes, so that successive draws are nearly independent.
+
+Everything follows from the approximation and from sizes, so it needs no trial runs and no clock.
+The constants were fitted to linear designs with 30 to 1,000,000 rows and 2 to 120 coefficients.
+"""
+
+import enum
+import math
+
+import numpy as np
+
+from onlinebayes.engines.quantile.approximation import Approximation
+from onlinebayes.engines.quantile.folding import Fold
+from onlinebayes.engines.quantile.leaps import STRIDES, Schedule, Surrogate
+from onlinebayes.numerics.arrays import Floats
+
+_PROBES = 6  # directions in which tails are looked for
+_PROBE_SDS = 4.0
+
+
+class Effort(enum.IntEnum):
+    USUAL = 0
+    WARMING = 1  # a dispersed start lies in the tails, which leaps without kicks seldom leave
+    CAUTIOUS = 2  # the usual sweep stood still in warm-up: make a Gibbs step on all rows every time
+
+
+def plan(
+    approximation: Approximation, fold: Fold, tails: Floats, effort: int
+) -> tuple[Schedule, float]:
+    """A sweep, and about how many seconds it takes."""
+    size, near = len(fold.centre), len(fold.gaps)
+    leap_seconds = 3e-7 + 1e-9 * size**2 + 5e-11 * near * size
+    gibbs_seconds = 2e-6 + near * (6e-8 + 1e-10 * size**2) + 1e-10 * size**3
+
+    acceptance = math.erfc(0.105 * math.sqrt(approximation.roughness))
+    leaps = math.ceil(0.6 / acceptance**3) if acceptance > 0.35 else 0
+    kicks = 0
+    may_have_more_tails = len(tails) == _PROBES
+    if not leaps or may_have_more_tails or effort != Effort.USUAL:
+        leaps = min(leaps, 2)
+        kicks = min(4 + math.ceil(math.sqrt(approximation.roughness)), 40)
+    seconds = leap_seconds * (leaps + 2 * kicks + 2 * len(approximation.sds) + STRIDES * len(tails))
+    share = (seconds + 2e-6) * (0.25 if len(tails) else 0.1)
+    chance = 1.0 if effort == Effort.CAUTIOUS else min(1.0, share / gibbs_seconds)
+    return Schedule(leaps, kicks, chance, tails), seconds + chance * gibbs_seconds
+
+
+def heavy_tails(approximation: Approximation, fold: Fold, surrogate: Surrogate) -> Floats:
+    """Directions, one sd long, along which the posterior's tail far exceeds the Gaussian's.
+
+    A rare level or a row of high leverage makes one. Gaussian proposals seldom reach such a tail.
+    """
+    rows = fold.order[: fold.ends[len(fold.ends) // 4]]
+    if len(rows) < _PROBES:
+        return approximation.curvature.root[:_PROBES].copy()
+    spreads = approximation.spreads[rows]
+    leverages = spreads * np.exp(-0.5 * (fold.residuals[rows] / spreads) ** 2)
+    root = approximation.curvature.root
+    whitened = fold.design[rows[np.argpartition(-leverages, _PROBES - 1)[:_PROBES]]] @ root.T
+    moves = whitened @ root * (_PROBE_SDS / np.linalg.norm(whitened, axis=1))[:, None]
+    moves = np.concatenate([moves, -moves])
+    crossings = (moves / fold.unit).astype(np.float32) @ fold.hinges - fold.gaps
+    excess = np.maximum(crossings, 0.0, out=crossings).sum(axis=1)
+    excess = excess + moves @ (fold.slope / fold.unit + surrogate.pull)
+    excess -= 0.5 * (moves @ surrogate.information * moves).sum(axis=1)
+    return moves[:_PROBES][excess.reshape(2, -1).min(axis=0) < -2.5] / _PROBE_SDS

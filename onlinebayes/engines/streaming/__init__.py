@@ -1,0 +1,1 @@
+"""Online variational Bayes in bounded memory: frozen sites and a live sample."""

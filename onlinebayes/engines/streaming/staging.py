@@ -1,0 +1,48 @@
+"""Cutting a large batch into stages, and putting rows together."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from onlinebayes.engines.streaming import rows as coded
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.threads import ordered_map
+
+_GROWTH = 7  # a large batch comes in stages of this many times the rows before
+
+
+def stages(
+    n_rows: int, n_seen: int, room: int, rng: np.random.Generator
+) -> Iterator[np.ndarray | None]:
+    """Random parts of a batch that grow geometrically, so that most rows are touched just once."""
+    ends = [n_rows]
+    while ends[-1] > max(room - n_seen, _GROWTH * n_seen, room // 2):
+        ends.append(max((ends[-1] + n_seen) // (_GROWTH + 1) - n_seen, room // 2))
+    if n_rows <= 2 * room or len(ends) == 1:
+        yield None
+        return
+    later, earlier = [], None
+    for count, fewer in itertools.pairwise(ends):
+        stays = rng.integers(1 << 16, size=n_rows, dtype=np.uint16) >= (fewer << 16) // count
+        places = np.flatnonzero(stays), np.flatnonzero(~stays)
+        stage, earlier = places if earlier is None else (earlier[each] for each in places)
+        later.append(stage)
+        n_rows = len(earlier)
+    yield from (stage for stage in (earlier, *later[::-1]) if stage is not None and len(stage))
+
+
+def joined(first: Floats, rest: Floats, chosen: Ints | None = None) -> Floats:
+    """`first` and then the chosen rows of `rest`, copied on threads if they are many."""
+    count = len(rest if chosen is None else chosen)
+    out = np.empty((len(first) + count, *rest.shape[1:]))
+    out[: len(first)], tail = first, out[len(first) :]
+
+    def copy(run: slice) -> None:
+        if chosen is None:
+            tail[run] = rest[run]
+        else:
+            rest.take(chosen[run], 0, tail[run], "clip")
+
+    list(ordered_map(copy, coded.parts(count, 65_536)))
+    return out

@@ -1,0 +1,53 @@
+"""Linear constraints on the named coefficients of a stack."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onlinebayes.design.contrasts import combinations
+from onlinebayes.engines.sur.stack import Stack
+from onlinebayes.errors import OptionError
+from onlinebayes.numerics.arrays import Floats
+
+
+class Constraints(NamedTuple):
+    rows: Floats  # independent rows [C | r] on the dense part of θ
+    pinned: dict[tuple[str, str], float]  # the coefficients that they fix outright
+    on_intercepts: bool
+
+
+def named_coefficients(stack: Stack, equations: list[str]) -> tuple[list[tuple[str, str]], Floats]:
+    """The reported coefficients' names, and the matrix that makes them from θ + centre."""
+    pairs = list(zip(equations, stack.bases, strict=True))
+    names = [(equation, name) for equation, basis in pairs for name in basis.names]
+    matrix, row = np.zeros((len(names), stack.n_dense)), 0
+    for basis, places in zip(stack.bases, stack.places, strict=True):
+        matrix[row : row + len(basis.names), places[: basis.n_fixed]] = basis.report
+        row += len(basis.names)
+    return names, matrix
+
+
+def read_constraints(given: Any, stack: Stack, equations: list[str]) -> Constraints:
+    """Constraints that others imply are dropped, and ones that contradict others are refused."""
+    if not given:
+        return Constraints(np.empty((0, stack.n_dense + 1)), {}, False)
+    names, report = named_coefficients(stack, equations)
+    labels, matrix, value = combinations(given, names)
+    units = np.where(matrix.any(axis=0), np.abs(matrix).max(axis=0), 1)
+    chosen: list[int] = []
+    span = np.empty((0, len(names) + 1))  # orthonormal, each with its right side
+    for place, row in enumerate(np.column_stack([matrix / units, value])):
+        row = row / np.linalg.norm(row[:-1])
+        overlaps = span[:, :-1] @ row[:-1]
+        rest = row - overlaps @ span
+        if (length := np.linalg.norm(rest[:-1])) > 1e-10:
+            span, chosen = np.vstack([span, rest / length]), [*chosen, place]
+        elif abs(rest[-1]) > 1e-9 * (abs(row[-1]) + np.abs(span[:, -1]).max()):
+            raise OptionError(f"The constraint {labels[place]!r} contradicts those before it.")
+    fixed = (span[:, :-1] ** 2).sum(axis=0) > 1 - 1e-14
+    pinned = {names[k]: float(span[:, k] @ span[:, -1] / units[k]) for k in np.flatnonzero(fixed)}
+    rows = matrix[chosen] @ report
+    sides = value[chosen] - rows @ stack.centre[: stack.n_dense]
+    levels = (report @ stack.constants[:, : stack.n_dense].T).round(6)  # 1 for an intercept
+    on_intercepts = (np.abs(matrix @ levels) > 1e-9 * np.abs(matrix) @ levels).any()
+    return Constraints(np.column_stack([rows, sides]), pinned, bool(on_intercepts))

@@ -1,0 +1,108 @@
+"""What a SUR fit should say aloud. Each check returns a message, or nothing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onlinebayes.engines.sur.stack import Stack
+from onlinebayes.families.joint.components import Components
+from onlinebayes.numerics.arrays import Bools, Floats, Ints
+
+_WORSE = 1.2  # times least squares' residual sd
+_FULL = 0.9  # of a smooth's penalised coefficients, used
+
+
+def worse_than_least_squares(
+    stack: Stack, gammas: Sequence[Floats], names: list[str], constrained: bool
+) -> str:
+    """SUR borrows from the other equations' errors, which misleads if those follow a regressor."""
+    found = {}
+    for j, (basis, gamma) in enumerate(zip(stack.bases, gammas, strict=True)):
+        squares, least = stack.misfit(j, gamma)
+        free = stack.count - basis.n_fixed
+        if squares > _WORSE**2 * least and free > 0 and basis.n_fixed:
+            from scipy.special import fdtrc
+
+            if fdtrc(basis.n_fixed, free, (squares / least - 1) * free / basis.n_fixed) < 1e-3:
+                found[names[j]] = np.sqrt(squares / least)
+    if not found:
+        return ""
+    return (
+        f"The residual sd is up to {max(found.values()):.2f} times that of least squares, in "
+        f"{', '.join(found):.200}, so forecasts may be worse than separate fits'. "
+        + "The constraints may not hold. "
+        * constrained
+        + "The equations may share an error that is correlated with their regressors: add the "
+        "shared part, such as the regressors' mean across equations, to every equation. A tight "
+        "prior=, or wild rows that mislead least squares, can also cause this."
+    )
+
+
+def exact_dependence(stack: Stack, names: list[str]) -> str:
+    involved = np.ones(len(names), bool)
+    while involved.any():
+        narrowed = _fitted_exactly(stack, involved)
+        if (narrowed == involved).all():
+            return (
+                f"The regressors fit {'a combination of ' * int(involved.sum() > 1)}"
+                f"{', '.join(np.array(names)[involved]):.300} exactly, so the likelihood is "
+                "unbounded, the error covariance is singular, and its prior sets the intervals. If "
+                "a response is used twice, or shares sum to one, drop an equation. One row "
+                "that dwarfs the rest looks the same."
+            )
+        involved = narrowed
+    return ""
+
+
+def _fitted_exactly(stack: Stack, equations: Bools) -> Bools:
+    """Those of the equations that are in a combination which their fixed terms, pooled, fit."""
+    products, chosen = stack.products.dense, np.flatnonzero(equations)
+    columns = np.concatenate([stack.places[j][: stack.bases[j].n_fixed] for j in chosen])
+    values, vectors = np.linalg.eigh(products[np.ix_(columns, columns)])
+    kept, responses = values > 1e-10 * stack.count, stack.n_dense + chosen
+    found = np.zeros(len(equations), bool)
+    if stack.count >= kept.sum() + len(chosen) + 2:
+        fitted = products[np.ix_(responses, columns)] @ vectors[:, kept] / np.sqrt(values[kept])
+        spreads = np.array([stack.pilots[j].spread for j in chosen]) * np.sqrt(stack.count)
+        left = products[np.ix_(responses, responses)] - fitted @ fitted.T
+        values, vectors = np.linalg.eigh(left / np.outer(spreads, spreads))
+        found[chosen] = np.linalg.norm(vectors[:, values < 1e-11], axis=1) > 1e-4
+    return found
+
+
+def small_bases(stack: Stack, gammas: Sequence[Floats], sds: Floats, names: list[str]) -> str:
+    """Smooths whose effective degrees of freedom come close to their number of coefficients."""
+    found = []
+    for (j, block), sd in zip(stack.blocks, sds, strict=False):
+        basis, own = stack.bases[j], stack.places[j][block.start : block.stop]
+        if block.kind == "smooth" and not basis.layout.curves[block.position].on_every_value:
+            noise = stack.misfit(j, gammas[j])[0] / stack.count
+            strengths = np.linalg.eigvalsh(stack.products.dense[np.ix_(own, own)]) * sd**2 / noise
+            if np.mean(strengths / (1 + strengths)) > _FULL:
+                found.append(f"{block.term} in {names[j]}")
+    if not found:
+        return ""
+    shown = ", ".join(dict.fromkeys(found))
+    return f"{shown:.300} uses nearly all its coefficients, so it may miss detail. Try a larger k=."
+
+
+def collapsed_on_ties(
+    stack: Stack, rows: Floats, records: tuple[Ints, Floats], names: list[str]
+) -> str:
+    """A mixture can give each value of a coarse response a spike, and then needs no slopes."""
+    found = []
+    for j, values in enumerate(rows[:: len(rows) // 4096 + 1, stack.sums.slots].T):
+        distinct, counts = np.unique(values, return_counts=True)
+        if len(distinct) > 1 and counts.max() > max(10, 0.05 * len(values)):
+            law = Components.recorded(records, np.arange(0, len(records[0]), 10), len(names))
+            gap = np.median(np.diff(distinct)) if counts.max() < 0.5 * len(values) else values.std()
+            spikes = law.scales[:, j, j] < max(0.2 * gap, 0.02 * values.std()) ** 2
+            if law.by_draw(spikes).mean() > 0.04:
+                found.append(names[j])
+    if not found:
+        return ""
+    return (
+        f"The mixture has put spikes on the tied values of {', '.join(found):.200}, which pulls "
+        'slopes to zero with false certainty. Use errors="normal", or add uniform noise as wide as '
+        "the response's rounding."
+    )

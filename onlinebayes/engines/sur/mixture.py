@@ -1,0 +1,202 @@
+"""Sweeps for errors from a Dirichlet-process mixture of normals.
+
+A chain keeps only θ, the labels and the hyperparameters. A sweep draws the clusters' parameters,
+then θ together with their means, the hyperparameters, every label, and last tries to split or
+merge. Arrays grow with the clusters, so nothing caps their number.
+"""
+
+import math
+
+import numpy as np
+
+from onlinebayes.engines.sur.clusters import Base, draw_cluster, sort_rows
+from onlinebayes.engines.sur.labels import draw_labels
+from onlinebayes.engines.sur.matrices import (
+    copy,
+    covariance_of,
+    doubled,
+    factorise,
+    pack,
+    precision_of,
+    square_of,
+)
+from onlinebayes.engines.sur.passes import BLOCK, add_level_rows, find_products, find_residuals
+from onlinebayes.engines.sur.problem import MixturePrior, Rows, SURChain, Terms
+from onlinebayes.engines.sur.split_merge import split_or_merge
+from onlinebayes.engines.sur.system import (
+    add_products,
+    draw_coefficients,
+    new_system,
+    record_coefficients,
+    reset,
+)
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.jit import kernel, leaf, subroutine
+from onlinebayes.numerics.linalg import dot, invert
+from onlinebayes.numerics.variates import draw_wishart
+
+# A component is recorded as these three numbers, its mean, and the triangle of its scale matrix.
+WEIGHT, DF, OWNER, MEAN = range(4)  # the owner is the row of a cluster of one, and otherwise -1
+
+
+@kernel
+def run_mixture(
+    rng: np.random.Generator,
+    rows: Rows,
+    terms: Terms,
+    prior: MixturePrior,
+    chain: SURChain,
+    jumps: float,
+    out: Floats,
+) -> Floats:
+    """One sweep for each row of `out`, with `jumps` split–merge tries on average.
+
+    `out` records θ, the sds, the triangle of the errors' covariance, their mean, α, 1/τ and the
+    number of clusters K. The result holds K + 1 components for each sweep, the last for all the
+    clusters with no row, and may end in spare rows.
+    """
+    size, count = rows.responses.shape
+    residuals, order = np.zeros((size, count)), np.zeros(count, np.int32)
+    buffer = np.zeros((len(rows.dense) + size + 1, BLOCK))
+    moments, scratch = np.zeros((size + 1, size + 1)), np.zeros((size, size))
+    components, recorded = np.zeros((4 * len(out), MEAN + size * (size + 3) // 2)), 0
+    find_residuals(rows, terms.equations, chain.coefficients, residuals)
+    sweep = 0
+    while sweep < len(out):
+        starts = sort_rows(chain.labels, order)
+        used, seated = len(starts) - 1, starts[-1] == count
+        base = Base(chain.scalars[0], chain.scalars[1], prior.df, chain.factor)
+        clusters = np.zeros((used + 2, size + 1, size))
+        for k in range(used):
+            members = order[starts[k] : starts[k + 1]]
+            find_products(residuals, residuals[:0], members, buffer[0][:0], buffer, moments)
+            draw_cluster(rng, base, moments, scratch, clusters[k])
+        if seated:  # otherwise new rows are seated first, and that is no sweep
+            _draw_locations(rng, rows, terms, chain, order, starts, clusters, buffer)
+            find_residuals(rows, terms.equations, chain.coefficients, residuals)
+            _draw_hyperparameters(rng, prior, chain, count, clusters[:used])
+            base = Base(chain.scalars[0], chain.scalars[1], prior.df, chain.factor)
+            while recorded + used + 1 > len(components):
+                components = doubled(components)
+            own = components[recorded : recorded + used + 1]
+            _record_components(rng, base, order, starts, clusters, own)
+            _record_law(base, own, out[sweep][record_coefficients(chain, out[sweep]) :])
+            sweep, recorded = sweep + 1, recorded + used + 1
+        draw_labels(rng, base, residuals, starts, clusters, chain.labels)
+        for _ in range(int(jumps + rng.random()) if count > 1 else 0):
+            split_or_merge(rng, base, residuals, chain.labels, order)
+    return components
+
+
+@subroutine
+def _draw_locations(
+    rng: np.random.Generator,
+    rows: Rows,
+    terms: Terms,
+    chain: SURChain,
+    order: Ints,
+    starts: Ints,
+    clusters: Floats,
+    buffer: Floats,
+) -> None:
+    """Draw θ and every cluster's mean together, given the labels and covariances."""
+    size, dense, used = len(rows.responses), len(rows.dense), len(starts) - 1
+    system, equations = new_system(terms, chain, used * size), terms.equations
+    products, precision = np.zeros((len(buffer), len(buffer))), np.zeros((size, size))
+    sums, unweighted = products[-1], buffer[0][:0]
+    reset(system, terms, chain)
+    for k in range(used):
+        members, first = order[starts[k] : starts[k + 1]], dense + k * size
+        precision_of(clusters[k][:size], precision)
+        find_products(rows.dense, rows.responses, members, unweighted, buffer, products)
+        add_products(system, products, precision, equations[:dense])
+        add_level_rows(system.grouped, rows, members, unweighted, precision, equations, first)
+        for j in range(size):
+            row = system.core[first + j]
+            for a in range(dense):
+                row[a] = precision[j, equations[a]] * sums[a]
+            for i in range(j + 1):
+                row[first + i] = precision[j, i] * (len(members) + chain.scalars[1])
+            system.linear[first + j] = dot(precision[j], sums[dense:])
+            system.values[first + j] = clusters[k, size, j]
+    draw_coefficients(rng, system, terms, chain)
+    for k in range(used):
+        for j in range(size):
+            clusters[k, size, j] = system.values[dense + k * size + j]
+
+
+@subroutine
+def _draw_hyperparameters(
+    rng: np.random.Generator, prior: MixturePrior, chain: SURChain, count: int, clusters: Floats
+) -> None:
+    """Draw 1/τ and Ψ given the clusters, and α by the step of Escobar and West."""
+    size, used = len(chain.factor), len(clusters)
+    rate, scratch, distances = np.zeros((size, size)), np.zeros((size, size)), 0.0
+    copy(prior.scale_rate, rate)
+    for k in range(used):
+        whitener = clusters[k][:size]
+        precision_of(whitener, scratch)
+        for j in range(size):
+            distances += dot(whitener[j], clusters[k, size]) ** 2
+            for i in range(j + 1):
+                rate[j, i] += scratch[j, i]
+    shape = prior.tau_shape + 0.5 * size * used
+    chain.scalars[1] = rng.standard_gamma(shape) / (prior.tau_rate + 0.5 * distances)
+    factorise(rate)
+    invert(rate, scratch)
+    factorise(scratch)
+    draw_wishart(rng, prior.scale_df + prior.df * used, scratch, prior.floors, chain.factor)
+
+    odds = rng.standard_gamma(float(count)) / rng.standard_gamma(chain.scalars[0] + 1.0)
+    shape, decay = prior.alpha_shape + used - 1.0, prior.alpha_rate + math.log1p(odds)
+    shape += rng.random() * (shape + count * decay) < shape
+    chain.scalars[0] = max(rng.standard_gamma(shape) / decay, 1e-300)
+
+
+@subroutine
+def _record_components(
+    rng: np.random.Generator, base: Base, order: Ints, starts: Ints, clusters: Floats, out: Floats
+) -> None:
+    """Write the law of a new error: the clusters with drawn weights, then G₀'s marginal t."""
+    size, used = len(base.factor), len(out) - 1
+    scale, total = np.zeros((size, size)), 0.0
+    for k in range(used + 1):
+        row = out[k]
+        if k < used:
+            count = starts[k + 1] - starts[k]
+            row[DF], row[OWNER] = math.inf, order[starts[k]] if count == 1 else -1
+            covariance_of(clusters[k][:size], scale)
+            for j in range(size):
+                row[MEAN + j] = clusters[k, size, j]
+        else:
+            row[DF], row[OWNER] = base.df - size + 1.0, -1
+            square_of(base.factor, scale)
+            for j in range(size):
+                for i in range(size):
+                    scale[j, i] *= (1.0 + 1.0 / base.kappa) / row[DF]
+        pack(scale, row[MEAN + size :])
+        row[WEIGHT] = rng.standard_gamma(float(count) if k < used else base.alpha)
+        total += row[WEIGHT]
+    for k in range(used + 1):
+        out[k, WEIGHT] /= total
+
+
+@leaf
+def _record_law(base: Base, components: Floats, out: Floats) -> None:
+    """Write the errors' covariance and mean, α, 1/τ and K, and centre the components."""
+    size = len(base.factor)
+    triangle = size * (size + 1) // 2
+    for place in range(triangle + size):
+        out[place] = 0.0
+    for k in range(len(components)):
+        for j in range(size):
+            out[triangle + j] += components[k, WEIGHT] * components[k, MEAN + j]
+    for k in range(len(components)):
+        row, place = components[k], 0
+        for j in range(size):
+            row[MEAN + j] -= out[triangle + j]
+            for i in range(j + 1):
+                within = row[MEAN + size + place] / (1.0 - 2.0 / row[DF])
+                out[place] += row[WEIGHT] * (within + row[MEAN + j] * row[MEAN + i])
+                place += 1
+    out[-3], out[-2], out[-1] = base.alpha, base.kappa, len(components) - 1

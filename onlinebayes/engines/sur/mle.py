@@ -1,0 +1,88 @@
+"""Maximum likelihood under normal errors, by iterated feasible generalised least squares."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.engines.sur.stack import Stack
+from onlinebayes.errors import DataError
+from onlinebayes.numerics.arrays import Floats
+
+_TOLERANCE = 1e-9  # of a step, in standard errors
+_SINGULAR = 1e-10
+
+
+class Estimate(NamedTuple):
+    """θ has covariance `root @ root.T`. The residuals' covariance divides by n."""
+
+    theta: Floats
+    root: Floats
+    residual_covariance: Floats
+    iterations: int
+    converged: bool
+
+
+def iterate_gls(stack: Stack, constraints: Floats, names: list[str], most: int) -> Estimate:
+    """From least squares, at most `most` steps. `names` are the equations', for messages."""
+    from scipy.linalg import solve_triangular
+
+    products, equations, size = stack.products.dense, stack.equations, len(names)
+    noise = np.array([pilot.noise for pilot in stack.pilots])
+    start, free = _solutions(constraints, noise[equations])
+    gram, cross = products[:-size, :-size], products[:-size, -size:]
+    own = equations[:, None] == np.arange(size)
+
+    def solve(covariance: Floats) -> tuple[Floats, Floats, Floats]:
+        precision = np.linalg.inv(covariance / np.outer(noise, noise)) / np.outer(noise, noise)
+        normal = precision[np.ix_(equations, equations)] * gram
+        linear = (precision[equations] * cross).sum(axis=1) - normal @ start
+        factor = np.linalg.cholesky(free.T @ normal @ free)
+        root = solve_triangular(factor, free.T, lower=True, check_finite=False).T
+        return start + root @ (linear @ root), root, normal
+
+    def residual_covariance(theta: Floats) -> Floats:
+        weights = np.vstack([-theta[:, None] * own, np.eye(size)])
+        covariance = weights.T @ products @ weights / stack.count
+        _refuse_singular(stack, covariance, names)
+        return covariance
+
+    _refuse_unidentified(stack, free.T @ (gram * (own @ own.T) / noise[equations] ** 2) @ free)
+    theta, iterations, converged = solve(np.diag(noise**2))[0], 0, False
+    while iterations < most and not converged:
+        new, root, normal = solve(residual_covariance(theta))
+        converged = bool((new - theta) @ normal @ (new - theta) < _TOLERANCE**2)
+        theta, iterations = new, iterations + 1
+    return Estimate(theta, root, residual_covariance(theta), iterations, converged)
+
+
+def _solutions(constraints: Floats, units: Floats) -> tuple[Floats, Floats]:
+    """One θ that meets the constraints, and the directions in which it is free."""
+    count = len(constraints)
+    rotation, triangle = np.linalg.qr((constraints[:, :-1] * units).T, mode="complete")
+    start = rotation[:, :count] @ np.linalg.solve(triangle[:count].T, constraints[:, -1])
+    return units * start, units[:, None] * rotation[:, count:]
+
+
+def _refuse_unidentified(stack: Stack, normal: Floats) -> None:
+    if np.linalg.eigvalsh(normal).min(initial=np.inf) < 1e-11 * stack.count:
+        loose = [name for basis in stack.bases for name in basis.unidentified()]
+        raise DataError(
+            f"The rows cannot identify {', '.join(dict.fromkeys(loose)):.300}: some are constant "
+            "or collinear. Drop a term, add a constraint, or use ob.SUR, which has a prior."
+        )
+
+
+def _refuse_singular(stack: Stack, covariance: Floats, names: list[str]) -> None:
+    sds = np.sqrt(covariance.diagonal().clip(1e-300))
+    exact = sds < 3e-6 * np.array([pilot.spread for pilot in stack.pilots])
+    values, vectors = np.linalg.eigh(covariance / np.outer(sds, sds))
+    if values[0] > _SINGULAR and not exact.any():
+        return
+    involved = exact if exact.any() else np.abs(vectors[:, 0]) > 0.01
+    raise DataError(
+        "The likelihood is unbounded, so no maximum exists: the residual covariance becomes "
+        f"singular, as the regressors fit {'' if exact.any() else 'a combination of '}"
+        f"{', '.join(np.array(names)[involved]):.300} exactly. The usual causes are one response "
+        "used twice, shares that sum to one, or too few rows for so many equations. Drop an "
+        "equation, take one feasible GLS step with max_iterations=1, or use ob.SUR."
+    )

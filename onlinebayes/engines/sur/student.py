@@ -1,0 +1,107 @@
+"""Gibbs sweeps for Student-t errors: row i is N(0, Ω/w_i), with w_i ~ Gamma(ν/2, ν/2)."""
+
+import math
+
+import numpy as np
+
+from onlinebayes.engines.sur.matrices import covariance_of, factorise, pack, precision_of
+from onlinebayes.engines.sur.passes import (
+    BLOCK,
+    add_level_rows,
+    find_distances,
+    find_products,
+    find_residuals,
+)
+from onlinebayes.engines.sur.problem import CovariancePrior, Rows, SURChain, Terms
+from onlinebayes.engines.sur.system import (
+    add_products,
+    draw_coefficients,
+    new_system,
+    record_coefficients,
+    reset,
+)
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.jit import kernel, leaf
+from onlinebayes.numerics.variates import draw_whitener
+
+LOWEST_NU = 0.5
+_SLICE_WIDTH = 3.0  # in log ν
+
+
+@kernel
+def run_student(
+    rng: np.random.Generator,
+    rows: Rows,
+    terms: Terms,
+    prior: CovariancePrior,
+    chain: SURChain,
+    out: Floats,
+) -> None:
+    """One sweep for each row of `out`, which records θ, the sds, the triangle of Ω, and ν."""
+    size, count = rows.responses.shape
+    dense, equations = len(rows.dense), terms.equations
+    residuals, weights, origin = np.zeros((size, count)), np.zeros(count), np.zeros(size)
+    scratch, precision = np.zeros((size, size)), np.zeros((size, size))
+    width = dense + size + 1
+    buffer, products = np.zeros((width, BLOCK)), np.zeros((width, width))
+    everyone = np.zeros(count, np.int32)
+    for i in range(count):
+        everyone[i] = i
+    system = new_system(terms, chain, 0)
+    for sweep in range(len(out)):
+        find_residuals(rows, equations, chain.coefficients, residuals)
+        for start in range(0, count, BLOCK):
+            block = weights[start : start + BLOCK]
+            find_distances(residuals, start, chain.factor, origin, buffer[0], block)
+        if prior.nu_shape > 0.0:
+            chain.scalars[0] = _draw_nu(rng, weights, size, chain.scalars[0], prior)
+        nu = out[sweep, -1] = chain.scalars[0]
+        for i in range(count):
+            weights[i] = 2.0 * rng.standard_gamma(0.5 * (nu + size)) / (nu + weights[i])
+
+        find_products(residuals, residuals[:0], everyone, weights, buffer, products)
+        for i in range(size):
+            for j in range(i + 1):
+                scratch[i, j] = prior.scale[i, j] + products[i, j]
+        factorise(scratch)
+        draw_whitener(rng, prior.df + count, scratch, chain.factor)
+        precision_of(chain.factor, precision)
+
+        reset(system, terms, chain)
+        find_products(rows.dense, rows.responses, everyone, weights, buffer, products)
+        add_products(system, products, precision, equations[:dense])
+        add_level_rows(system.grouped, rows, everyone, weights, precision, equations, -1)
+        draw_coefficients(rng, system, terms, chain)
+
+        covariance_of(chain.factor, scratch)
+        pack(scratch, out[sweep][record_coefficients(chain, out[sweep]) :])
+
+
+@leaf
+def _draw_nu(
+    rng: np.random.Generator, distances: Floats, size: int, nu: float, prior: CovariancePrior
+) -> float:
+    """Slice-sample log ν with the weights integrated out, and Ω fixed."""
+    level = _log_posterior(distances, size, nu, prior) - rng.standard_exponential()
+    lower = -_SLICE_WIDTH * rng.random()
+    upper = lower + _SLICE_WIDTH
+    while upper - lower > 1e-12:
+        step = lower + (upper - lower) * rng.random()
+        new = nu * math.exp(step)
+        if new >= LOWEST_NU and _log_posterior(distances, size, new, prior) > level:
+            return new
+        lower, upper = (step, upper) if step < 0.0 else (lower, step)
+    return nu
+
+
+@leaf
+def _log_posterior(distances: Floats, size: int, nu: float, prior: CovariancePrior) -> float:
+    logs, product = 0.0, 1.0
+    for distance in distances:  # one logarithm serves many rows
+        product *= 1.0 + distance / nu
+        if product > 1e100:
+            logs, product = logs + math.log(product), 1.0
+    half = 0.5 * (nu + size)
+    constant = math.lgamma(half) - math.lgamma(0.5 * nu) - 0.5 * size * math.log(nu)
+    likelihood = len(distances) * constant - half * (logs + math.log(product))
+    return likelihood + prior.nu_shape * math.log(nu) - prior.nu_rate * nu

@@ -1,0 +1,1 @@
+"""The sds of smooths and groups, for every engine."""

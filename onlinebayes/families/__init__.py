@@ -1,0 +1,1 @@
+"""Each likelihood: its derivatives, its own parameters and its predictive law."""

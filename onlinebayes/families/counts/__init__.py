@@ -1,0 +1,1 @@
+"""The predictive law of a count."""

@@ -1,0 +1,184 @@
+"""The law of a new count: negative binomial, averaged over a normal log mean and over κ."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from onlinebayes.errors import OptionError
+from onlinebayes.families.counts import kernels
+from onlinebayes.families.counts.atoms import ladder
+from onlinebayes.families.counts.integrals import SERIES_TERMS
+from onlinebayes.numerics.arrays import Floats, Ints
+
+Simulate = Callable[[np.random.Generator, int], tuple[Floats, Floats]]
+
+_CHUNK = 4096  # values in one kernel call, so that Ctrl-C is heard
+_LARGEST_RATE = 1e18  # a count must fit an int64
+
+
+class CountLaw:
+    """The predictive law of each row's count, with SciPy's names and broadcasting.
+
+    Row i has a log mean N(`mean[i]`, `variance[i]`), and κ is one of `kappas`, with these
+    `probabilities`. `simulate(rng, size)` draws the log means of all rows jointly, (size, n),
+    and κ, (size,). Probabilities have a relative error near 1e-6, in the far tails too.
+    """
+
+    def __init__(
+        self,
+        mean: Floats,
+        variance: Floats,
+        kappas: Floats,
+        probabilities: Floats,
+        simulate: Simulate,
+        *,
+        rng: np.random.Generator | int | list[int] | None = None,
+    ) -> None:
+        self._mean = np.array(mean, dtype=float, ndmin=1)
+        self._variance = np.maximum(np.array(variance, dtype=float, ndmin=1), 0.0)
+        self._kappas = np.array(kappas, dtype=float, ndmin=1)
+        self._probabilities = np.array(probabilities, dtype=float, ndmin=1)
+        self._simulate, self._rng = simulate, rng
+
+    def __repr__(self) -> str:
+        return f"<predictive law of {len(self._mean):,} counts>"
+
+    def mean(self) -> Floats:
+        return np.exp(self._mean + 0.5 * self._variance)
+
+    def var(self) -> Floats:
+        dispersion = np.average(1.0 / self._kappas, weights=self._probabilities)
+        mean, excess = self.mean(), np.expm1(self._variance)
+        return mean + mean**2 * (excess + (1.0 + excess) * dispersion)
+
+    def std(self) -> Floats:
+        return np.sqrt(self.var())
+
+    def logpmf(self, k: ArrayLike) -> Floats:
+        return self._apply(kernels.LOGPMF, k)
+
+    def pmf(self, k: ArrayLike) -> Floats:
+        return np.exp(self.logpmf(k))
+
+    def cdf(self, k: ArrayLike) -> Floats:
+        """P(count <= k)."""
+        return self._apply(kernels.CDF, k)
+
+    def sf(self, k: ArrayLike) -> Floats:
+        """P(count > k)."""
+        return self._apply(kernels.SF, k)
+
+    def ppf(self, q: ArrayLike) -> Floats:
+        """The least k with `cdf(k) >= q`."""
+        levels = _probabilities(q, "q")
+        if len(self._mean) < 300 or levels.shape[-1:] not in ((), (1,)):
+            return self._apply(kernels.PPF, levels)
+        rows = [self._common_quantile(level) for level in levels.ravel().tolist()]
+        return np.reshape(rows, (*levels.shape[:-1], len(self._mean)))
+
+    def isf(self, q: ArrayLike) -> Floats:
+        """The least k with `sf(k) <= q`."""
+        return self._apply(kernels.ISF, _probabilities(q, "q"))
+
+    def median(self) -> Floats:
+        return self.ppf(0.5)
+
+    def interval(self, confidence: ArrayLike) -> tuple[Floats, Floats]:
+        """Bounds with equal tails. Counts are whole, so they hold at least this probability."""
+        level = _probabilities(confidence, "confidence")[()]
+        return self.ppf((1.0 - level) / 2.0), self.ppf((1.0 + level) / 2.0)
+
+    def rvs(self, size: int | tuple[int, ...] | None = None, random_state: Any = None) -> Ints:
+        """Counts of shape (size, n), or (n,). The rows of one draw share their parameters."""
+        if random_state is None:
+            random_state = self._rng = np.random.default_rng(self._rng)
+        rng = np.random.default_rng(random_state)
+        shape = () if size is None else tuple(np.atleast_1d(size))
+        if not all(isinstance(length, np.integer) and length >= 0 for length in shape):
+            raise OptionError(f"size must be a whole number of draws, not {size!r}.")
+        eta, kappa = self._simulate(rng, int(np.prod(shape)))
+        rates = rng.standard_gamma(kappa[:, None], eta.shape)
+        rates *= np.exp(eta) / kappa[:, None]
+        return rng.poisson(np.minimum(rates, _LARGEST_RATE)).reshape(*shape, len(self._mean))
+
+    def _apply(self, what: int, argument: ArrayLike) -> Floats:
+        given, rows = np.asarray(argument, dtype=float), len(self._mean)
+        if rows != 1 and given.shape[-1:] not in ((), (1,), (rows,)):
+            raise OptionError(
+                f"Got {given.shape[-1]:,} values for {rows:,} rows. Give one value, one for each "
+                "row, or a column such as values[:, None] to try each value on every row."
+            )
+        values = np.empty(given.shape if rows == 1 and given.ndim else (*given.shape[:-1], rows))
+        values[...] = given
+        self._evaluate(what, values.reshape(-1), self._mean, self._variance)
+        return values
+
+    def _evaluate(self, what: int, values: Floats, mean: Floats, variance: Floats) -> Floats:
+        """Overwrite `values`, along which the rows repeat."""
+        atoms, work = ladder(self._kappas, self._probabilities), np.empty((2, SERIES_TERMS))
+        if len(values) <= _CHUNK:
+            kernels.evaluate(what, values, mean, variance, atoms, work)
+            return values
+        for start in range(0, len(values), _CHUNK):
+            rows = np.arange(start, min(start + _CHUNK, len(values))) % len(mean)
+            part = values[start : start + _CHUNK]
+            kernels.evaluate(what, part, mean[rows], variance[rows], atoms, work)
+        return values
+
+    def _common_quantile(self, q: float) -> Floats:
+        """One quantile of many rows: from a table, but for the rows that it leaves in doubt."""
+        found = self._tabulated(q) if 1e-9 < q < 1.0 - 1e-9 else np.full(len(self._mean), np.nan)
+        rows = np.flatnonzero(np.isnan(found))
+        levels = np.full(len(rows), q)
+        found[rows] = self._evaluate(kernels.PPF, levels, self._mean[rows], self._variance[rows])
+        return found
+
+    def _tabulated(self, q: float) -> Floats:
+        """Interpolate the quantile on a grid in the mean and log variance, if that saves work."""
+        found = np.full(len(self._mean), np.nan)
+        # Adding the count's own least spread to the variance makes small variances one cell.
+        own = 1.0 / np.exp(self._probabilities @ np.log(self._kappas)) + np.exp(-self._mean.max())
+        floor = 0.25 * min(own, 1.0)
+        # A finer grid costs more to fill, and leaves fewer rows in doubt, as do smaller counts.
+        work = len(found) * (1.0 + np.exp(self._mean.mean()))
+        step = np.clip((300.0 / work) ** (1 / 6), 0.04, 0.5)
+        down, means = _axis(self._mean, step)
+        across, spreads = _axis(np.log1p(self._variance / floor), step, least=0.0)
+        if not 0 < 2 * len(means) * len(spreads) < len(found):
+            return found
+        grid = np.meshgrid(means, floor * np.expm1(spreads), indexing="ij")
+        table = np.full(grid[0].shape, q)
+        self._evaluate(kernels.SMOOTH_PPF, table.reshape(-1), grid[0].ravel(), grid[1].ravel())
+        table = np.log(table)
+        kernels.look_up(table, _interpolation_errors(table), down, across, found)
+        return found
+
+
+def _probabilities(given: ArrayLike, name: str) -> Floats:
+    values = np.asarray(given, dtype=float)
+    if not (((values >= 0.0) & (values <= 1.0)).all() if values.ndim else 0 <= float(values) <= 1):
+        raise OptionError(f"{name} must lie between 0 and 1, such as 0.9; got {given!r}.")
+    return values
+
+
+def _axis(values: Floats, step: float, least: float = -np.inf) -> tuple[Floats, Floats]:
+    """Each value's position on an even grid, and the grid, which starts at `least` or later."""
+    low, high = values.min(), values.max()
+    if not high - low < 1e3:
+        return values, np.empty(0)
+    step = min(step, max(high - low, 1e-4) / 1.9)
+    start = max(low - step, least)
+    positions = (values - start) / step
+    return positions, start + step * np.arange(max(int((high - start) / step) + 3, 5))
+
+
+def _interpolation_errors(table: Floats) -> Floats:
+    """A generous bound on each cell's error: ten times what the fourth differences suggest."""
+    errors = np.full(table.shape, 5e-8)
+    for axis in (0, 1):
+        padding = [(3, 3) if other == axis else (1, 1) for other in (0, 1)]
+        rough = np.pad(np.abs(np.diff(table, 4, axis=axis)), padding, mode="edge")
+        errors += 0.4 * np.lib.stride_tricks.sliding_window_view(rough, (3, 3)).max(axis=(2, 3))
+    return errors

@@ -1,0 +1,1 @@
+"""The joint law of several responses."""

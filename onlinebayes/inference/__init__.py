@@ -1,1 +1,0 @@
-"""Each family's state, kernels and predictive law, on plain arrays."""

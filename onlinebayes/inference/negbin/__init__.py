@@ -1,1 +1,0 @@
-"""Negative binomial regression."""
