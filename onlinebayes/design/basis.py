@@ -256,7 +256,7 @@ class Basis:
 
 
 def _squeeze(name: str) -> str:
-    return "".join(name.split()).replace("`", "").replace("'", '"')
+    return "".join(name.split()).replace("`", "").replace("'", '"').replace("||", "|")
 
 
 def _padded(gram: Floats) -> Floats:

@@ -124,7 +124,7 @@ class _Reader:
             if isinstance(node.op, ast.Mult):
                 left, right = self._operand(node.left), self._operand(node.right)
                 return left | right | self._cross(left, right, node)
-            if isinstance(node.op, ast.BitOr):
+            if isinstance(node.op, ast.BitOr | ast.BitXor):
                 return {group: group for group in self._groups(node)}
         if isinstance(node, ast.Constant) and node.value in (0, 1):
             return {_INTERCEPT: () if node.value else None}
@@ -183,7 +183,8 @@ class _Reader:
                 f"to {special.MAX_SLOPES} numeric variables, as in (1 + x | g)"
             )
         factors = special.read_group_factors(self.source, node.right)
-        return [Group(factor, intercept, slopes) for factor in factors]
+        correlated = isinstance(node.op, ast.BitOr) or intercept + len(slopes) == 1
+        return [Group(factor, intercept, slopes, correlated) for factor in factors]
 
     def _check_size(self, count: int) -> None:
         if count > MAX_TERMS + 1:

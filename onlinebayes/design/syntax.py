@@ -13,11 +13,14 @@ _TOKEN = re.compile(
       | `(?P<quoted>[^`]+)`
       | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?![\w.]))
       | (?P<name>[^\W\d][\w.]*)
-      | (?P<sign>[-+*/:^|(),=\[\]~\s])""",
+      | (?P<sign>\|\||[-+*/:^|(),=\[\]~\s])""",
     re.VERBOSE,
 )
 # Python has no `:` operator. This stand-in binds tighter than `*`, and no formula can spell it.
 _COLON = "**~"
+# Nor has it `||`. Its `^` binds nearly as loosely as `|`, and is free, as a formula's is a power.
+_DOUBLE_BAR = "^"
+_IN_PYTHON = {":": _COLON, "||": _DOUBLE_BAR, "^": "**"}
 
 
 class Source:
@@ -56,7 +59,7 @@ class Source:
         if token.lastgroup in ("text", "quoted", "name"):
             self._words.append(token.group(token.lastgroup))
             piece = f"{'_t' if token.lastgroup == 'text' else '_n'}{len(self._words) - 1}_"
-        self._sides[-1] += " " if piece.isspace() else {":": _COLON, "^": "**"}.get(piece, piece)
+        self._sides[-1] += " " if piece.isspace() else _IN_PYTHON.get(piece, piece)
 
     def _parse(self, code: str) -> ast.expr:
         try:
@@ -95,7 +98,8 @@ class Source:
 
     def typed(self, node: ast.expr) -> str:
         """A node as the user typed it, less the backticks."""
-        code = self._code[node.col_offset : node.end_col_offset].replace(_COLON, ":")
+        code = self._code[node.col_offset : node.end_col_offset]
+        code = code.replace(_COLON, ":").replace(_DOUBLE_BAR, "||")
         return re.sub(r"_[nt](\d+)_", lambda found: self._words[int(found[1])], code)
 
     def fail(self, reason: str) -> NoReturn:

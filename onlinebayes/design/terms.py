@@ -30,11 +30,15 @@ class Smooth:
 
 @dataclass(frozen=True)
 class Group:
-    """`(1 + x | g)`: normal effects for each level of `factor`."""
+    """`(1 + x | g)`: normal effects for each level of `factor`.
+
+    A level's effects are `correlated`, unless there are several and the bar is doubled.
+    """
 
     factor: Variable
     intercept: bool
     slopes: tuple[Variable, ...]
+    correlated: bool = True
 
     @property
     def effects(self) -> list[str]:

@@ -43,6 +43,7 @@ def test_terms_expand_as_in_r(terms, names):
         ("y ~ s(x, period='1 fortnight')", "a duration"),
         ("y ~ x + 1 | g", "needs brackets"),
         ("y ~ (1 + x | g) + (1 + z | h)", "only one group term"),
+        ("y ~ (s(x) || g)", r"left of the bar in \(s\(x\) \|\| g\)"),
         ("y ~ x + y", "also on the right"),
         ("y ~ 0", "no term"),
         ("y ~ __import__('os')", "not allowed"),
@@ -58,7 +59,20 @@ def test_promises_7_and_10_a_bad_formula_is_explained(text, message):
         parse(text)
 
 
-WORDS = "x z g y 0 1 2.5 1e999 + - * : / ^ ** | ( ) , [ ] ~ ` ' s( C( I( log( exp( offset( "
+def test_a_double_bar_makes_a_groups_effects_independent():
+    (group,) = parse("y ~ (1 + x || a:b)").groups
+    assert (group.name, group.correlated) == ("(1 + x|a:b)", False)
+    assert parse("y ~ (1 + x | g)").groups[0].correlated
+    assert parse("y ~ (1 || a/b)").groups == parse("y ~ (1 | a/b)").groups
+    assert parse("y ~ (0 + x || g)").groups == parse("y ~ (0 + x | g)").groups
+
+    rng = np.random.default_rng(0)
+    rows = {"y": rng.poisson(3, 200), "x": rng.random(200), "g": list("abcde") * 40}
+    model = ob.NegativeBinomialRegression("y ~ x + (1 + x || g)").update(rows)
+    assert model.group_effects("(1 + x || g)").equals(model.group_effects("(1 + x | g)"))
+
+
+WORDS = "x z g y 0 1 2.5 1e999 + - * : / ^ ** | || ( ) , [ ] ~ ` ' s( C( I( log( exp( offset( "
 WORDS += "drift( k= by= ref= range= period= half_life= '1d' 'a' (0,1) True \x00 é"
 soup = st.lists(st.sampled_from(WORDS.split()), max_size=14).map(" ".join)
 atoms = st.sampled_from(
