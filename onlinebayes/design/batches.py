@@ -68,11 +68,12 @@ def is_column(value: Any) -> bool:
 
 def open_batch(batch: Any, used: Sequence[str]) -> Table:
     """`used` names the columns that matter, which tell one row from a dict of columns."""
-    pandas = sys.modules.get("pandas")
-    if pandas is not None and isinstance(batch, pandas.DataFrame):
+    import pandas  # waits for any thread that is importing it, as a look in sys.modules would not
+
+    if isinstance(batch, pandas.DataFrame):
         names = batch.columns.tolist()
         return Table(len(batch), names, lambda name: from_values(batch[name]), batch.index)
-    if pandas is not None and isinstance(batch, pandas.Series):
+    if isinstance(batch, pandas.Series):
         return _from_rows([batch.to_dict()])
     if isinstance(batch, Mapping):
         telling = [batch[name] for name in used if name in batch] or batch.values()

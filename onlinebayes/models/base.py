@@ -1,7 +1,6 @@
 """What every model shares: updates that apply wholly or not at all, files, and contrasts."""
 
 import secrets
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -18,6 +17,7 @@ from onlinebayes.design.variables import Kind
 from onlinebayes.errors import CheckpointError, DataError, warn
 from onlinebayes.models import options as check
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.forks import model_lock
 from onlinebayes.posterior.tables import contrast_table
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Model(ABC):
         self._seed = secrets.randbits(63) if seed is None else seed
         self._encoder = Encoder([parse(text) for text in texts], extras, missing, response_kind)
         self._state: Any = None
-        self._lock = threading.RLock()
+        self._lock = model_lock()
         self._references_read: dict[str, str] = {}
 
     def __repr__(self) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from onlinebayes.engines.streaming import running, stream
@@ -19,8 +18,7 @@ from onlinebayes.engines.streaming.stream import CountStream
 from onlinebayes.families.counts.law import CountLaw
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
-
-_entries: dict[Any, Callable[..., Any]] = {}
+from onlinebayes.numerics.jit import bound
 
 
 class RowCalls(NamedTuple):
@@ -40,8 +38,8 @@ class Static:
 
     def bind(self, spec: Spec, state: CountStream, row: Floats) -> RowCalls:
         shared = state.arguments(spec)
-        learn = _bound(running.learn, *shared, state.waiting, row)
-        known = _bound(running.forecast_row, *shared, row)
+        learn = bound(running.learn, *shared, state.waiting, row)
+        known = bound(running.forecast_row, *shared, row)
 
         def any_level() -> tuple[float, float, float]:
             if state.knows(row):
@@ -82,10 +80,10 @@ class Drifting:
 
     def bind(self, spec: Spec, state: DriftStream, row: Floats) -> RowCalls:
         shared = state.arguments(spec)
-        learn = _bound(drift_running.learn, *shared, state.recent, row)
+        learn = bound(drift_running.learn, *shared, state.recent, row)
         out = np.empty((4, 1))
-        steady = _bound(drift_running.forecast, *state.arguments(spec, False), out, row)
-        return RowCalls(learn, _bound(drift_running.forecast, *shared, out, row), steady)
+        steady = bound(drift_running.forecast, *state.arguments(spec, False), out, row)
+        return RowCalls(learn, bound(drift_running.forecast, *shared, out, row), steady)
 
     def kappa(self, state: DriftStream) -> Grid:
         return state.estimate.tuning.kappa
@@ -105,15 +103,6 @@ class Drifting:
         reverting: bool,
     ) -> CountLaw:
         return DriftAtRows.build(spec, state, rows, reverting).law(self.kappa(state), rng)
-
-
-def _bound(kernel: Any, *arguments: np.ndarray) -> Callable[[], Any]:
-    """A call that skips Numba's dispatch on types."""
-    key = kernel, *((each.dtype, each.ndim, each.flags.num) for each in arguments)
-    if key not in _entries:
-        _entries[key] = kernel.compile(tuple(map(numba.typeof, arguments)))
-    entry = _entries[key]
-    return lambda: entry(*arguments)
 
 
 def lone_law(m: float, v: float, kappa: Grid, seed: Any) -> CountLaw:

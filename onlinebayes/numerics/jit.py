@@ -1,49 +1,32 @@
-"""How kernels are compiled and cached."""
+"""How kernels are compiled. Use these in place of Numba's own decorators and attributes."""
 
 import contextlib
 import functools
-import hashlib
-import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+
+from onlinebayes.numerics.interpreted import interpreted
+from onlinebayes.numerics.kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+JIT_DISABLED = bool(numba.config.DISABLE_JIT)  # type: ignore[attr-defined]
+
 # Sums may be reordered, so that loops vectorise. NaN and infinity keep their meaning.
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
-_HAS_KERNELS = re.compile(rb"numerics\.jit|numba\.extending")
 
-
-@functools.cache
-def _digest(folder: Path) -> str:
-    sources = (path.read_bytes() for path in sorted(folder.glob("*.py")))
-    return hashlib.sha256(b"".join(s for s in sources if _HAS_KERNELS.search(s))).hexdigest()[:6]
-
-
-def _compile(function: Function, **options: Any) -> Any:
-    options |= {"fastmath": _FAST_MATH, "error_model": "numpy", "no_cfunc_wrapper": True}
-    return numba.njit(**options)(function)
+_entry_points: dict[Any, Callable[..., Any]] = {}
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that Python calls. It is cached on disk and releases the GIL.
-
-    Numba dates a cache by one file, and so misses a change in a callee. Ours is dated by every
-    kernel file in the function's folder, its family's, `design` and `numerics`: callees live there.
-    """
+    """Compile a function that Python calls. It is cached on disk and releases the GIL."""
     compiled = _compile(function, nogil=True, _nrt=True, forceinline=False)
-    with contextlib.suppress(RuntimeError):  # no folder can be written: compile in each process
-        compiled.enable_caching()
-        own, here = Path(function.__code__.co_filename).parent, Path(__file__).parent
-        family = [own.parent] if own.parent.parent.name == "engines" else []
-        folders = own, *family, here.with_name("design"), here
-        # In the files' names, since Numba unpickles an old index before it looks at the date.
-        files, stamp = compiled._cache._cache_file, "".join(map(_digest, folders))
-        files._index_path = files._index_path.removesuffix("nbi") + f"{stamp}.nbi"
-        files._data_name_pattern = files._data_name_pattern.removesuffix("nbc") + f"{stamp}.nbc"
+    if not JIT_DISABLED:
+        with contextlib.suppress(RuntimeError, OSError):  # no folder can be written
+            compiled._cache = KernelCache(function)
     return cast(Function, compiled)
 
 
@@ -62,6 +45,28 @@ def inline(function: Function) -> Function:
     return _internal(function, _nrt=False, forceinline=True)
 
 
+def uncompiled(function: Function) -> Function:
+    """The Python function behind a compiled one, to call on whole arrays or outside a kernel."""
+    return cast(Function, cast(Any, function).py_func)
+
+
+def bound(function: Any, *arrays: np.ndarray) -> Callable[[], Any]:
+    """A call of a kernel on these arrays, which skips Numba's dispatch on their types."""
+    if JIT_DISABLED:
+        return functools.partial(function, *arrays)
+    key = function, *((array.dtype, array.ndim, array.flags.num) for array in arrays)
+    if key not in _entry_points:
+        _entry_points[key] = function.compile(tuple(map(numba.typeof, arrays)))
+    return functools.partial(_entry_points[key], *arrays)
+
+
 def _internal(function: Function, **options: Any) -> Function:
     """Options are always spelled out: a callee inherits any that it leaves unset."""
     return cast(Function, _compile(function, no_cpython_wrapper=True, **options))
+
+
+def _compile(function: Function, **options: Any) -> Any:
+    if JIT_DISABLED:
+        return interpreted(function)
+    options |= {"fastmath": _FAST_MATH, "error_model": "numpy", "no_cfunc_wrapper": True}
+    return numba.njit(**options)(function)

@@ -1,18 +1,22 @@
 """Eight floats as one value in kernels: vector instructions that the compiler would not find.
 
 `+ - * /` work between two such values, or with a plain number. Arrays must be C-contiguous
-float64, and are addressed in cells of eight. No bound is checked.
+float64, and are addressed in cells of eight. No bound is checked. With the compiler off, the
+value is an array of eight.
 """
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-LANES = 8
-_intrinsic: Any = intrinsic  # which drops the first argument, unknown to type checkers
+from onlinebayes.numerics.jit import JIT_DISABLED
+
+LANES = 8  # doubles in a cache line
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
@@ -28,13 +32,14 @@ register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind
 def _vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
     if kind == _lanes:
         return value
-    number, vector = context.cast(builder, value, kind, types.float64), _VECTOR(ir.Undefined)
+    number = context.cast(builder, value, kind, types.float64)
+    vector = _VECTOR(ir.Undefined)
     for lane in range(LANES):
         vector = builder.insert_element(vector, number, ir.IntType(32)(lane))
     return vector
 
 
-def _define(function: Any, instruction: str) -> None:
+def _define_operator(function: Any, instruction: str) -> None:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pairs = zip(arguments, signature.args, strict=True)
         vectors = (_vector(context, builder, value, kind) for value, kind in pairs)
@@ -45,10 +50,19 @@ def _define(function: Any, instruction: str) -> None:
         lower_builtin(function, *kinds)(generate)
 
 
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
-_define(operator.truediv, "fdiv")
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
+
+
+def _intrinsic(in_python: Callable[..., Any]) -> Callable[[Any], Any]:
+    """Numba's `intrinsic`, with what stands in for it when the compiler is off."""
+    return lambda definition: in_python if JIT_DISABLED else intrinsic(definition)
+
+
+def _cells(array: np.ndarray) -> np.ndarray:
+    return array.reshape(-1)[: array.size // LANES * LANES].reshape(-1, LANES)
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -56,16 +70,20 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.gep(builder.bitcast(array.data, _VECTOR.as_pointer()), [arguments[1]])
 
 
-@_intrinsic
+@_intrinsic(lambda array, cell: _cells(array)[cell].copy())
 def load(_: Any, array: Any, cell: Any) -> Any:
+    """The value in one cell."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments), align=8)
 
     return _lanes(array, types.int64), generate
 
 
-@_intrinsic
+@_intrinsic(lambda array, cell, value: operator.iadd(_cells(array)[cell], value))
 def add_to(_: Any, array: Any, cell: Any, value: Any) -> Any:
+    """Add to one cell in place."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         at = _address(context, builder, signature, arguments)
         total = builder.fadd(builder.load(at, align=8), arguments[2], flags=["contract"])
@@ -75,7 +93,7 @@ def add_to(_: Any, array: Any, cell: Any, value: Any) -> Any:
     return types.void(array, types.int64, _lanes), generate
 
 
-@_intrinsic
+@_intrinsic(lambda value, lane, number: np.where(np.arange(LANES) == lane, number, value))
 def with_lane(_: Any, value: Any, lane: Any, number: Any) -> Any:
     """A copy in which one lane is `number`."""
 
@@ -85,7 +103,7 @@ def with_lane(_: Any, value: Any, lane: Any, number: Any) -> Any:
     return _lanes(_lanes, types.int64, types.float64), generate
 
 
-@_intrinsic
+@_intrinsic(lambda value, number: np.count_nonzero(value <= number))
 def count_up_to(_: Any, value: Any, number: Any) -> Any:
     """How many lanes are at most `number`."""
 

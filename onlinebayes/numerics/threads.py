@@ -1,74 +1,62 @@
 """Threads that leave the bits alone: BLAS is held to one, and results come back in order."""
 
 import contextlib
-import functools
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numba
 
+from onlinebayes.numerics.blas import one_blas_thread
+
+__all__ = ["Map", "cores", "one_blas_thread", "one_core", "ordered_map", "thread_map"]
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
-_lock = threading.Lock()
-_alone = ContextVar("alone", default=False)
-_holders = 0
-_restore: list[int] = []
-
-
-@functools.cache
-def _blas_libraries() -> list[Any]:
-    import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is found)
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas").lib_controllers
-
-
-@contextlib.contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Hold BLAS to one thread until the last thread that asked for it leaves."""
-    global _holders
-    with _lock:
-        if not _holders:
-            _restore[:] = [library.get_num_threads() for library in _blas_libraries()]
-            for library in _blas_libraries():
-                library.set_num_threads(1)
-        _holders += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _holders -= 1
-            if not _holders:
-                for library, count in zip(_blas_libraries(), _restore, strict=True):
-                    library.set_num_threads(count)
+_on_one_core = ContextVar("on_one_core", default=False)
 
 
 @contextlib.contextmanager
 def one_core() -> Iterator[None]:
     """Start no threads from this one, as in a task of some other scheduler."""
-    token = _alone.set(True)
+    token = _on_one_core.set(True)
     try:
         yield
     finally:
-        _alone.reset(token)
+        _on_one_core.reset(token)
 
 
 def cores() -> int:
     """The cores that this process may use; NUMBA_NUM_THREADS lowers it."""
-    return 1 if _alone.get() else int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+    return 1 if _on_one_core.get() else int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def thread_map(threads: int) -> Iterator[Map]:
+    """Yield a `map` that runs on so many threads. Neither they nor their BLAS start others."""
+    if threads <= 1:
+        yield map
+        return
+
+    def call(function: Callable[[Item], Result], item: Item) -> Result:
+        with one_blas_thread(), one_core():
+            return function(item)
+
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="onlinebayes")
+    try:
+        yield lambda function, items: pool.map(lambda item: call(function, item), items)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def ordered_map(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """Map on threads when there are several items and cores. Those threads start no others."""
-    if len(items) <= 1 or cores() == 1:
+    """Map on threads when there are several items and cores."""
+    threads = min(len(items), cores())
+    if threads <= 1:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(cores(), initializer=_alone.set, initargs=(True,))
-    try:
-        yield from pool.map(function, items)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with thread_map(threads) as threaded_map:
+        yield from threaded_map(function, items)

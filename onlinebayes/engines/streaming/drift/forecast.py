@@ -14,6 +14,7 @@ from onlinebayes.engines.streaming.gaussian import Gaussian
 from onlinebayes.families.counts.law import CountLaw
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.grids import Grid
+from onlinebayes.numerics.jit import uncompiled
 
 
 class DriftAtRows(NamedTuple):
@@ -103,7 +104,7 @@ def _path(
         value, then = start, clock
         for place in side:
             gap = abs(distinct[place] - then)
-            keep, noise = columns.transition.py_func(term[None], 0, gap)  # type: ignore[attr-defined]
+            keep, noise = uncompiled(columns.transition)(term[None], 0, gap)
             path[place] = keep * value + np.sqrt(noise) * path[place]
             value, then = path[place], distinct[place]
     return path[places]

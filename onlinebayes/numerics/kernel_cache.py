@@ -1,0 +1,96 @@
+"""Compiled kernels on disk. The cache only saves time: if it fails, the kernel is compiled.
+
+Numba dates a kernel by its own file, and so misses a change in a constant or a callee from another.
+Here every kernel is dated by the whole package, and each signature has one file with a checksum.
+"""
+
+import contextlib
+import hashlib
+import os
+import pickle
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import caching, serialize
+
+_NAME_DIGITS = 12  # of a hash in a file's name: short for Windows, and too long to collide
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+def _source_stamp(package: Path) -> str:
+    digest = hashlib.sha256()
+    for folder, subfolders, names in os.walk(package):
+        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+        for name in sorted(name for name in names if name.endswith(".py")):
+            # An editor's lock file can be a link to nothing.
+            with contextlib.suppress(OSError), open(os.path.join(folder, name), "rb", 0) as source:
+                digest.update(name.encode() + source.read())
+    return digest.hexdigest()[:_NAME_DIGITS]
+
+
+# Taken on import, so that it describes the code that runs even if an upgrade replaces the files.
+_STAMP = _source_stamp(Path(__file__).parents[1])
+
+
+class KernelCache(caching.FunctionCache):
+    """Numba chooses the folder and packs the machine code; `_Files` keeps it."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        own_stamp = self._impl.locator.get_source_stamp()  # all there is, in a zip or a frozen app
+        self._cache_file: Any = _Files(Path(self.cache_path), self._impl.filename_base, own_stamp)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with contextlib.suppress(Exception):  # unpickling can raise anything
+            return super().load_overload(sig, target_context)
+        return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().save_overload(sig, data)
+
+
+class _Files:
+    """One kernel's files. There is no index for processes that compile at once to muddle."""
+
+    def __init__(self, folder: Path, kernel_name: str, own_stamp: Any) -> None:
+        self._folder = folder
+        self._kernel_name = kernel_name
+        self._own_stamp = own_stamp
+
+    def load(self, key: Any) -> Any:
+        content = self._path(key).read_bytes()
+        checksum, packed = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+        if hashlib.sha256(packed).digest() != checksum:  # damaged machine code would crash
+            return None
+        saved_for, compiled = pickle.loads(packed)
+        return compiled if saved_for == (key, self._own_stamp) else None
+
+    def save(self, key: Any, compiled: Any) -> None:
+        self._remove_stale_files()
+        packed = serialize.dumps(((key, self._own_stamp), compiled))
+        temporary = self._folder / f"{uuid.uuid4().hex}.{_STAMP}.nbc"
+        try:
+            temporary.write_bytes(hashlib.sha256(packed).digest() + packed)
+            temporary.replace(self._path(key))
+        finally:
+            temporary.unlink(missing_ok=True)
+
+    def flush(self) -> None:
+        for path in self._folder.glob(f"{self._kernel_name}.*.nbc"):
+            path.unlink(missing_ok=True)
+
+    def _path(self, key: Any) -> Path:
+        variant = repr((key, numba.__version__, numba.config.BOUNDSCHECK))  # type: ignore[attr-defined]
+        digest = hashlib.sha256(variant.encode()).hexdigest()[:_NAME_DIGITS]
+        return self._folder / f"{self._kernel_name}.{digest}.{_STAMP}.nbc"
+
+    def _remove_stale_files(self) -> None:
+        """The folder serves one folder of our source, so every kernel in it is ours."""
+        for path in self._folder.glob("*.nb[ci]"):
+            if _STAMP not in path.name:
+                with contextlib.suppress(OSError):
+                    path.unlink()
