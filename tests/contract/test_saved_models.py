@@ -1,29 +1,98 @@
-"""Files of every released format version still open, whole, and go on learning."""
+"""Files of every released format version still open, answer as they did, and go on learning."""
 
 import json
+import pickle
+import shutil
 
 import numpy as np
 import pytest
 
 import onlinebayes as ob
+from tests.contract import saved_cases, saved_models
 from tests.contract.cases import CASES
-from tests.contract.saved_models import FOLDER, answers, rows
+from tests.contract.saved_models import FOLDER
 
-FILES = sorted(FOLDER.glob("*/*.npz"))
+pytestmark = pytest.mark.filterwarnings("ignore::onlinebayes.FitWarning")
+
+DRAWS = 400
+STANDARD_ERRORS = 6  # of a quartile, each about the interquartile range over the root of the ess
+
+
+def each_file(pattern):
+    paths = sorted(FOLDER.glob(f"*/{pattern}"))
+    return pytest.mark.parametrize("path", paths, ids=[f"{p.parent.name}-{p.stem}" for p in paths])
+
+
+def recorded(path, suffix=".json"):
+    return json.loads(path.with_suffix(suffix).read_text())
+
+
+def assert_same_summary(now, then):
+    """Kappa's law may have so long a tail that only its interval is held to account."""
+    assert now["names"] == then["names"]
+    others = np.array(then["names"]) != "kappa"
+    (means, sds), (old_means, old_sds) = (
+        np.array(each["summary"])[others].T for each in (now, then)
+    )
+    np.testing.assert_array_less(abs(means - old_means), 0.02 * old_sds + 1e-12)
+    np.testing.assert_allclose(sds, old_sds, rtol=0.02, atol=1e-12)
+    if "intervals" in then:
+        intervals, old = np.array(now["intervals"]), np.array(then["intervals"])
+        np.testing.assert_array_less(abs(intervals - old) / (np.diff(old) + 1e-9), 0.01)
+        np.testing.assert_allclose(now["predictors"], then["predictors"], rtol=0.02, atol=1e-3)
+
+
+def assert_same_posterior(model, then):
+    now = saved_models.quartiles(model, DRAWS)
+    assert (now["n_rows"], now["names"]) == (then["n_rows"], then["names"])
+    quartiles, old = np.array(now["quartiles"]), np.array(then["quartiles"])
+    errors = abs(quartiles - old).max(axis=1) / (old[:, 1] - old[:, 0] + 1e-9)
+    if then["ess"] is None:
+        np.testing.assert_array_less(errors, 0.05)
+    else:
+        variances = 1 / np.array(now["ess"]) + 1 / np.array(then["ess"])
+        np.testing.assert_array_less(errors, STANDARD_ERRORS * np.sqrt(variances))
 
 
 def test_every_model_has_a_file():
-    assert {type(ob.load(path)).__name__ for path in FILES} == {case.model for case in CASES}
+    kinds = {type(ob.load(path)).__name__ for path in FOLDER.glob("*/*.npz")}
+    assert kinds == {case.model for case in CASES}
 
 
-@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+@each_file("*.npz")
 def test_a_released_file_gives_the_answers_it_gave(path):
-    model, then = ob.load(path), json.loads(path.with_suffix(".json").read_text())
-    now = answers(model)
-    assert (now["n_rows"], now["names"]) == (then["n_rows"], then["names"])
-    (means, sds), (old_means, old_sds) = np.transpose(now["summary"]), np.transpose(then["summary"])
-    np.testing.assert_allclose((means - old_means) / old_sds, 0, atol=0.02)
-    np.testing.assert_allclose(sds, old_sds, rtol=0.02)
-    np.testing.assert_allclose(now["forecasts"], then["forecasts"], rtol=1e-6)
-    later = answers(model.update(rows(100, 3)))
-    assert later["n_rows"] == then["n_rows"] + 100 and np.isfinite(later["summary"]).all()
+    then = recorded(path)
+    now = saved_models.answers(ob.load(path), path.stem)
+    for name in then.keys() & {"n_rows", "n_dropped", "metadata"}:
+        assert now[name] == then[name]
+    if "forecasts" in then:
+        np.testing.assert_allclose(now["forecasts"], then["forecasts"], rtol=1e-6)
+    if "forecast_variances" in then:
+        np.testing.assert_allclose(now["forecast_variances"], then["forecast_variances"], rtol=0.02)
+    if "summary" in then:
+        assert_same_summary(now, then)
+
+
+@each_file("*.npz")
+def test_a_released_file_saved_again_goes_on_learning_as_it_did(path):
+    model = ob.from_bytes(ob.load(path).to_bytes())
+    assert_same_posterior(saved_models.after_more_rows(model), recorded(path, ".later.json"))
+
+
+@each_file("warm-up-*.npz")
+def test_a_released_checkpoint_resumes_in_warm_up(path, tmp_path):
+    checkpoint = shutil.copy(path, tmp_path)
+    model = dict(saved_cases.paused_jobs())[path.stem].sample(DRAWS, checkpoint=checkpoint)
+    assert model.draws().equals(ob.load(path).sample(DRAWS).draws())
+    assert_same_posterior(model, recorded(path, ".resumed.json"))
+
+
+@each_file("*.pickle")
+def test_a_released_river_pickle_answers_and_learns_as_it_did(path):
+    estimator = pickle.loads(path.read_bytes())
+    np.testing.assert_allclose(saved_models.river_answers(estimator), recorded(path), rtol=1e-4)
+    later = recorded(path, ".later.json")
+    saved_models.after_more_events(estimator)
+    assert_same_posterior(saved_cases.inner_model(estimator), later)
+    forecasts = saved_models.river_answers(pickle.loads(pickle.dumps(estimator)))
+    np.testing.assert_allclose(forecasts, later["forecasts"], rtol=0.01, atol=0.03)
