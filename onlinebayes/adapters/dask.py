@@ -8,12 +8,13 @@ from onlinebayes.distributed import partitions, sharded
 from onlinebayes.distributed.merging import require_statistics
 from onlinebayes.errors import DataError, require
 from onlinebayes.models.base import Model
+from onlinebayes.numerics.forks import forks_allowed
 
 dask = require("dask", "dask")
 dd = require("dask.dataframe", "dask")
 
 Fitted = TypeVar("Fitted", bound=Model)
-_FAN_IN = 4
+_FAN_IN = 4  # tallies that one task adds up: few enough to hold in memory at once
 
 
 def update(
@@ -21,8 +22,9 @@ def update(
 ) -> Fitted:
     """Absorb every row of a Dask DataFrame, wholly or not at all, and return the model.
 
-    It takes count models, and SUR with normal errors. It runs on the current `distributed` client,
-    or else on local threads. Other keywords, such as `scheduler=` and `retries=`, go to `compute`.
+    `model` is a count model, or SUR with normal errors. `metadata` is merged into the model's, as
+    in `model.update`. The work runs on the current `distributed` client, or else on local threads.
+    Other keywords, such as `scheduler=` and `retries=`, go to Dask's `compute`.
     """
     require_statistics(model)
     if not isinstance(dask_dataframe, dd.DataFrame):
@@ -32,7 +34,9 @@ def update(
         )
 
     def run(plan: sharded.Pass) -> bytes:
-        return _graph(dask_dataframe, plan).compute(**compute)
+        graph = _graph(dask_dataframe, plan)
+        with forks_allowed():  # the model changes only after the last pass
+            return graph.compute(**compute)
 
     sharded.update(model, dask_dataframe.npartitions, run, metadata)
     return model
@@ -43,19 +47,29 @@ def _graph(table: Any, plan: sharded.Pass) -> Any:
     if plan.columns is not None and set(plan.columns) < set(table.columns):
         table = table[[name for name in table.columns if name in plan.columns]]
     message = dask.delayed(plan.message, name=f"onlinebayes-job-{uuid.uuid4().hex}")
-    # Tuning would pool small files into one partition, whose number the caller would not know.
-    with dask.config.set({"optimization.tune.active": False}):
-        tallies = table.map_partitions(
-            _summarise, message, meta=("tally", object), enforce_metadata=False
-        ).to_delayed()
+    summaries = table.map_partitions(
+        _summarise, message, meta=("tally", object), enforce_metadata=False
+    )
+    tallies = _optimised(summaries).to_delayed(optimize_graph=False)
     combine = dask.delayed(partitions.combine)
     while len(tallies) > _FAN_IN and not plan.in_turn:
         starts = range(0, len(tallies), _FAN_IN)
         tallies = [combine(message, *tallies[start : start + _FAN_IN]) for start in starts]
-    total, step = plan.first, 1 if plan.in_turn else _FAN_IN
+    total = plan.first
+    step = 1 if plan.in_turn else _FAN_IN
     for start in range(0, len(tallies), step):
         total = combine(message, total, *tallies[start : start + step])
     return total
+
+
+def _optimised(collection: Any) -> Any:
+    """Dask's own steps, less the one that pools small files into partitions unknown to the caller.
+
+    The setting that turns it off is global, so other threads would see it too.
+    """
+    return dd.dask_expr.new_collection(
+        collection.expr.simplify().lower_completely().simplify().fuse()
+    )
 
 
 def _summarise(partition: Any, message: bytes, partition_info: Any) -> bytes:

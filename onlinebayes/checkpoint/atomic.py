@@ -1,31 +1,37 @@
-"""Files that are replaced whole or not at all, by one writer at a time.
-
-Locks are `flock`s, which the system frees when a process dies. The hidden files that carry them
-have fixed names, so what a killed process leaves behind is reused and removed by the next.
-"""
+"""Files that are replaced whole or not at all, on any system and mount."""
 
 import contextlib
+import errno
 import functools
 import os
 import stat
+import time
+import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
+from onlinebayes.checkpoint.locks import Lock, try_lock
 from onlinebayes.errors import CheckpointError
 
 PathLike = str | os.PathLike[str]
 Piece = bytes | memoryview
+Result = TypeVar("Result")
+
+_IN_USE_SECONDS = 2.0  # long enough for a load, or a virus scanner, to close the file
+_RETRY_SECONDS = 0.01
+_NOT_OFFERED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
 
 
 def read(path: PathLike, missing_ok: bool = False) -> bytes:
     """The whole of one version of the file, even while another process replaces it."""
     with _reported("read", path):
         target = _target(path)
-        return b"" if missing_ok and not target.exists() else target.read_bytes()
+        return b"" if missing_ok and not target.exists() else _once_free(target.read_bytes)
 
 
 def write(path: PathLike, *pieces: Piece) -> None:
-    """Replace the file at exactly `path`, durably. On any failure the old file stays."""
+    """Replace the file at exactly `path`, durably. An error means that the old file stays."""
     with _reported("write", path):
         target = _target(path)
         claimed_before = _beside(target, "lock").exists()
@@ -38,62 +44,65 @@ def write(path: PathLike, *pieces: Piece) -> None:
 
 @contextlib.contextmanager
 def claim(path: PathLike) -> Iterator[Callable[..., None]]:
-    """Be the only writer of `path` for a while. Yields the function that writes it."""
+    """Be the only writer of `path` for a while, where the mount has locks. Yields its `write`."""
     with contextlib.ExitStack() as stack:
         with _reported("write", path):
             target = _target(path)
-            try:
-                stack.enter_context(_locked(_beside(target, "lock"), wait=False))
-            except BlockingIOError:
-                raise CheckpointError(
-                    f"Another run is writing {path}. Wait for it, or give this one its own file."
-                ) from None
+            lock = stack.enter_context(try_lock(_beside(target, "lock")))
+        if lock is Lock.BUSY:
+            raise CheckpointError(
+                f"Another run is writing {path}. Wait for it, or give this one its own file."
+            )
         yield functools.partial(_replace, target)
 
 
 def _replace(target: Path, *pieces: Piece) -> None:
-    temporary = _beside(target, "tmp")
-    with _reported("write", target), _locked(temporary, wait=True) as descriptor:
-        os.ftruncate(descriptor, 0)
-        with contextlib.suppress(FileNotFoundError):
-            os.fchmod(descriptor, stat.S_IMODE(target.stat().st_mode) | stat.S_IWUSR)
-        with open(descriptor, "wb", closefd=False) as stream:
-            stream.writelines(pieces)
-        os.fsync(descriptor)
-        os.replace(temporary, target)
-        folder = os.open(target.parent, os.O_RDONLY)
+    """The lock's holder uses a fixed temporary name, and so clears what a killed writer left."""
+    with _reported("write", target), try_lock(_beside(target, "own")) as lock:
+        temporary = _beside(target, "tmp" if lock is Lock.HELD else f"{uuid.uuid4().hex[:8]}.tmp")
         try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+            _write_new(temporary, pieces, like=target)
+            _once_free(lambda: os.replace(temporary, target))
+        except BaseException:
+            with contextlib.suppress(OSError):
+                temporary.unlink()
+            raise
+    _flush_folder(target.parent)
 
 
-@contextlib.contextmanager
-def _locked(path: Path, wait: bool) -> Iterator[int]:
-    """Create `path` and lock it; on leaving, remove it unless it was renamed."""
-    import fcntl
-
-    while True:
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+def _write_new(path: Path, pieces: tuple[Piece, ...], like: Path) -> None:
+    """Write and flush a file, with the permissions of `like` if that exists."""
+    path.unlink(missing_ok=True)
+    with open(path, "xb") as file:
+        with contextlib.suppress(OSError):  # some mounts have no permissions
+            os.chmod(path, stat.S_IMODE(like.stat().st_mode) | stat.S_IWUSR)
+        file.writelines(pieces)
+        file.flush()
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            if not _is_at(descriptor, path):  # its last holder renamed or removed it meanwhile
-                continue
-            try:
-                yield descriptor
-            finally:
-                if _is_at(descriptor, path):
-                    path.unlink()
-            return
+            os.fsync(file.fileno())
+        except OSError as error:
+            if error.errno not in _NOT_OFFERED:
+                raise
+
+
+def _flush_folder(folder: Path) -> None:
+    """Make a renaming outlast a power cut, where that is possible. The save stands either way."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
         finally:
             os.close(descriptor)
 
 
-def _is_at(descriptor: int, path: Path) -> bool:
-    try:
-        return os.path.samestat(os.fstat(descriptor), path.stat())
-    except FileNotFoundError:
-        return False
+def _once_free(action: Callable[[], Result]) -> Result:
+    """Windows refuses to replace a file that is open, and to open one that is being replaced."""
+    deadline = time.monotonic() + _IN_USE_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(PermissionError):
+            return action()
+        time.sleep(_RETRY_SECONDS)
+    return action()
 
 
 def _target(path: PathLike) -> Path:

@@ -12,10 +12,12 @@ from onlinebayes.numerics.linalg import solve_transposed
 @leaf
 def truncated_gamma(rng: np.random.Generator, shape: float, lowest: float) -> float:
     """A draw from Gamma(shape, 1), given that it is at least `lowest`."""
+    # Up to one sd past the mean, plain draws are accepted often enough.
     while lowest <= shape + math.sqrt(shape):
         value = rng.standard_gamma(shape)
         if value >= lowest:
             return value
+    # Further out, propose from an exponential tail.
     slope = max(shape - 1.0, 0.0) / lowest  # of (shape − 1) log x, whose tangent bounds it
     while True:
         excess = rng.standard_exponential() / (1.0 - slope)

@@ -10,7 +10,7 @@ from onlinebayes.engines.chains.sampler import Ragged
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.records import saved
 
-MOST_BYTES = 128 * 2**20
+MOST_BYTES = 128 * 2**20  # summaries need a few times this, which a laptop still has
 FEWEST_KEPT = 2000  # over all chains: thinning stops here, or wide models could never converge
 
 
@@ -44,7 +44,8 @@ class Draws:
         """With one more block of consecutive sweeps."""
         sweeps = self.sweeps + block.values.shape[1]
         if self.thin > 1:
-            block = block.select(slice((-self.sweeps - 1) % self.thin, None, self.thin))
+            first_kept = (-self.sweeps - 1) % self.thin
+            block = block.select(slice(first_kept, None, self.thin))
         blocks = (*self.blocks, block) if block.values.size else self.blocks
         return Draws(blocks, sweeps, self.thin, self.nbytes + block.nbytes)
 
@@ -52,9 +53,11 @@ class Draws:
         """With every other draw dropped, if they have outgrown `MOST_BYTES`."""
         if self.nbytes <= MOST_BYTES:
             return self
-        if len(self.blocks[0].values) * (self.sweeps // (2 * self.thin)) < FEWEST_KEPT:
+        chains = len(self.blocks[0].values)
+        if chains * (self.sweeps // (2 * self.thin)) < FEWEST_KEPT:
             return self
-        halved, seen = [], 0
+        halved = []
+        seen = 0
         for block in self.blocks:
             halved.append(block.select(slice((seen + 1) % 2, None, 2)))
             seen += block.values.shape[1]
@@ -69,7 +72,8 @@ class Draws:
 
 def join_records(parts: Sequence[Ragged]) -> Ragged:
     """Ragged records, end to end."""
-    return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+    counts, rows = zip(*parts, strict=True)
+    return np.concatenate(counts), np.concatenate(rows)
 
 
 def _join(blocks: Sequence[DrawBlock]) -> DrawBlock:

@@ -3,25 +3,41 @@
 import contextlib
 import math
 import signal
-import sys
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
-from onlinebayes.engines.chains.run import Map, Run, Stepper
+from onlinebayes.engines.chains.progress import ProgressBar
+from onlinebayes.engines.chains.run import Run, Stepper
 from onlinebayes.engines.chains.sampler import Sampler
 from onlinebayes.engines.chains.saver import Saver
 from onlinebayes.engines.chains.signals import held_signals
 from onlinebayes.errors import OptionError
-from onlinebayes.numerics.threads import cores
+from onlinebayes.numerics.forks import let_forks_pass
+from onlinebayes.numerics.threads import cores, thread_map
 from onlinebayes.posterior.diagnostics import Diagnostics
 
 TARGET_ESS = 1000
 TARGET_R_HAT = 1.01
-_QUIET_SECONDS = 2.0
+
+# The first check of convergence.
+_FIRST_DRAWS = 1.4 * TARGET_ESS  # over all chains: enough if they mix well
+_FEWEST_BEFORE_CHECK = 100  # a shorter chain cannot show its autocorrelation
+_UNNOTICED_SECONDS = 0.02  # more draws are made while they cost less than this,
+_MOST_BEFORE_CHECK = 2500  # up to where summaries would be what takes the time
+_SECONDS_PER_VALUE = 1e-7  # to store and diagnose one parameter of one draw
+
+# Later checks.
+_ESS_MARGIN = 1.15  # aim past the target, since ESS is itself an estimate
+_LEAST_GROWTH = 1.3  # so that checks take a small share of the time
+_MOST_GROWTH = 3.0  # since a small ESS is a poor guide
+
+# Where a run that does not converge gives up.
+_CAP_SECONDS = 300
+_HIGHEST_CAP = 50_000  # sweeps of one chain, however cheap
+_LOWEST_CAP_DRAWS = 20 * TARGET_ESS  # over all chains, however slow
 
 
 @dataclass(frozen=True)
@@ -64,23 +80,26 @@ def drive(
 ) -> None:
     """Advance the run that `begin` gives. `judge` diagnoses the draws that the run shows."""
     started = saved_at = time.monotonic()
-    numbers = (signal.SIGINT, signal.SIGTERM) if saver else (signal.SIGINT,)
-    with held_signals(*numbers) as caught:
+    signals = (signal.SIGINT, signal.SIGTERM) if saver else (signal.SIGINT,)
+    with held_signals(*signals) as signalled:
         sampler, run = begin()
-        with _threads(request, run) as mapper, contextlib.closing(_Bar(request, started)) as bar:
-            stepper = Stepper(sampler, run, mapper)
+        threads = min(request.threads or cores(), len(run.rngs))
+        bar = ProgressBar(request.progress, started)
+        with thread_map(threads) as threaded_map, contextlib.closing(bar):
+            stepper = Stepper(sampler, run, threaded_map)
             for goal in _steps(stepper, run, sampler.width, judge, request.total_draws):
+                let_forks_pass()
                 now = time.monotonic()
                 bar.show(run, goal, now)
-                if caught or now - started >= _seconds(request.max_seconds):
+                if signalled() or now - started >= _seconds(request.max_seconds):
                     break
                 if saver and now - saved_at >= _seconds(request.checkpoint_every):
-                    saver.soon()
+                    saver.save_in_background()
                     saved_at = time.monotonic()
                 elif saver:
-                    saver.check()
+                    saver.raise_any_failure()
         if saver:
-            saver.now()
+            saver.save()
 
 
 def _seconds(limit: float | None) -> float:
@@ -94,16 +113,22 @@ def _steps(
     while run.warming:
         stepper.step()
         yield total or 0
-    if total is not None:
-        run.shown = max(run.shown, min(total, run.sweeps))
-        while run.sweeps < total:
-            stepper.step()
-            run.shown = min(total, run.sweeps)
-            yield total
+    if total is None:
+        yield from _steps_to_convergence(stepper, run, width, judge)
         return
-    first, cap = _limits(stepper.sweep_seconds, len(run.rngs), width)
+    run.shown = max(run.shown, min(total, run.sweeps))
+    while run.sweeps < total:
+        stepper.step()
+        run.shown = min(total, run.sweeps)
+        yield total
+
+
+def _steps_to_convergence(
+    stepper: Stepper, run: Run, width: int, judge: Callable[[], Diagnostics]
+) -> Iterator[int]:
+    first_check, cap = _first_check_and_cap(stepper.sweep_seconds, len(run.rngs), width)
     while True:
-        goal = run.next_check or first
+        goal = run.next_check or first_check
         while run.sweeps < goal:
             stepper.step()
             run.shown = run.sweeps
@@ -112,54 +137,15 @@ def _steps(
         diagnostics = judge()
         if has_converged(diagnostics) or run.shown >= cap:
             return
-        shortfall = 1.15 * TARGET_ESS / max(1.0, float(diagnostics.ess.min()))
-        run.next_check = min(cap, math.ceil(run.shown * min(max(shortfall, 1.3), 3.0)))
+        shortfall = _ESS_MARGIN * TARGET_ESS / max(1.0, float(diagnostics.ess.min()))
+        growth = min(max(shortfall, _LEAST_GROWTH), _MOST_GROWTH)
+        run.next_check = min(cap, math.ceil(run.shown * growth))
 
 
-def _limits(sweep_seconds: float, chains: int, width: int) -> tuple[int, int]:
-    """The sweeps before the first check, and the cap. Cheap draws are worth having more of."""
-    seconds = chains * (sweep_seconds + 1e-7 * width)
-    first = max(math.ceil(1.4 * TARGET_ESS / chains), 100, min(int(0.02 / seconds), 2500))
-    cap = max(20 * TARGET_ESS // chains, first, min(int(300 / seconds), 50_000))
-    return first, cap
-
-
-@contextlib.contextmanager
-def _threads(request: Request, run: Run) -> Iterator[Map]:
-    count = min(request.threads or cores(), len(run.rngs))
-    if count == 1:
-        yield map
-        return
-    with ThreadPoolExecutor(count, thread_name_prefix="chain") as pool:
-        yield pool.map
-
-
-class _Bar:
-    """Shown on request; unasked, only when the run is long and someone is watching."""
-
-    def __init__(self, request: Request, started: float) -> None:
-        self._bar: Any = None
-        self._from = -math.inf if request.progress else math.inf
-        if request.progress is None and ("ipykernel" in sys.modules or _is_terminal()):
-            self._from = started + _QUIET_SECONDS
-
-    def show(self, run: Run, goal: int, now: float) -> None:
-        if now < self._from:
-            return
-        done, total = run.warm_up_sweeps + run.shown, sum(run.stages or ()) + max(goal, run.shown)
-        phase = "warming up" if run.warming else "sampling"
-        if self._bar is None:
-            from tqdm import tqdm
-
-            self._bar = tqdm(desc=phase, total=total, initial=done, unit=" sweeps")
-        self._bar.total = total
-        self._bar.set_description(phase, refresh=False)
-        self._bar.update(done - self._bar.n)
-
-    def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-
-
-def _is_terminal() -> bool:
-    return sys.stderr is not None and sys.stderr.isatty()
+def _first_check_and_cap(sweep_seconds: float, chains: int, width: int) -> tuple[int, int]:
+    """Both in sweeps of one chain. Cheap draws are worth having more of."""
+    seconds = chains * (sweep_seconds + _SECONDS_PER_VALUE * width)
+    cheap = min(int(_UNNOTICED_SECONDS / seconds), _MOST_BEFORE_CHECK)
+    first_check = max(math.ceil(_FIRST_DRAWS / chains), _FEWEST_BEFORE_CHECK, cheap)
+    affordable = min(int(_CAP_SECONDS / seconds), _HIGHEST_CAP)
+    return first_check, max(_LOWEST_CAP_DRAWS // chains, first_check, affordable)

@@ -4,7 +4,6 @@ Every length here follows from counts and from the sampler's guess of a sweep's 
 the clock or from what a caller asked for. So any way of stopping and going on gives the same bits.
 """
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,14 +12,15 @@ from numpy.random import Generator
 
 from onlinebayes.engines.chains.draws import DrawBlock, Draws
 from onlinebayes.engines.chains.sampler import Sampler
+from onlinebayes.numerics.threads import Map
 from onlinebayes.records import saved
 
 _BLOCK_SECONDS = 0.05  # of one chain: how long Ctrl-C may have to wait
-_BLOCK_VALUES = 2**20
+_BLOCK_VALUES = 2**20  # of one chain: 8 MiB, so that a block is small beside the bound on draws
+_EARLY_BLOCK_SWEEPS = 250  # early blocks are short, since a block may run past the goal,
+_LATE_BLOCK_SHARE = 0.25  # and later ones are at most this share of the sweeps made
 _THREADED_SECONDS = 0.001  # a shorter block is not worth handing to a thread
 _ROUND_LENGTHS = (1000, 500, 250, 50, 10, 2, 1)  # so that round totals waste no sweeps
-
-Map = Callable[[Callable[[int], Any], Iterable[int]], Iterable[Any]]
 
 
 @saved
@@ -29,13 +29,13 @@ class Run:
     """`draws` are those of the present stage of warm-up, and after the last one the real ones."""
 
     state: Any
-    rngs: list[Generator]
-    stages: tuple[int, ...] | None = None  # None until warm-up is planned
-    carried: bool = False
+    rngs: list[Generator]  # one for each chain
+    stages: tuple[int, ...] | None = None  # the sweeps in each stage of warm-up, once planned
+    carried: bool = False  # whether the state comes from a run on earlier rows
     stage: int = 0
     draws: Draws = field(default_factory=Draws)
     shown: int = 0  # the sweeps asked for and made; a block may have run past them
-    next_check: int = 0
+    next_check: int = 0  # the sweep at which convergence is next judged; 0 before the first
 
     @property
     def warming(self) -> bool:
@@ -43,12 +43,12 @@ class Run:
 
     @property
     def warm_up_sweeps(self) -> int:
-        """How many are done."""
+        """The sweeps of warm-up made so far."""
         return sum((self.stages or ())[: self.stage]) + self.warming * self.draws.sweeps
 
     @property
     def sweeps(self) -> int:
-        """How many are done after warm-up."""
+        """The sweeps made since warm-up ended."""
         return 0 if self.warming else self.draws.sweeps
 
 
@@ -56,7 +56,9 @@ class Stepper:
     """Advances a run. `threaded_map` spreads the chains over threads when that pays."""
 
     def __init__(self, sampler: Sampler[Any], run: Run, threaded_map: Map = map) -> None:
-        self._sampler, self._run, self._threaded_map = sampler, run, threaded_map
+        self._sampler = sampler
+        self._run = run
+        self._threaded_map = threaded_map
         if run.stages is None:
             run.stages = tuple(int(n) for n in sampler.warm_up(run.state, run.carried))
         self.sweep_seconds = sampler.prepare(run.state)
@@ -66,7 +68,7 @@ class Stepper:
         run, sampler = self._run, self._sampler
         longest = min(_BLOCK_SECONDS / self.sweep_seconds, _BLOCK_VALUES / sampler.width)
         if not run.warming:
-            longest = min(longest, max(250, run.draws.sweeps / 4))
+            longest = min(longest, max(_EARLY_BLOCK_SWEEPS, _LATE_BLOCK_SHARE * run.draws.sweeps))
             length = next((n for n in _ROUND_LENGTHS if n <= longest), 1)
             run.draws = run.draws.extended(self._block(length)).bounded()
             return
@@ -79,6 +81,7 @@ class Stepper:
         earlier = [block.values for block in run.draws.blocks]
         values = np.concatenate([*earlier, self._block(length).values], axis=1)
         state = sampler.adapt(run.state, run.stage, values)
+        # In one statement, so that a second Ctrl-C cannot come between the parts.
         run.state, run.stage, run.draws = state, run.stage + 1, Draws()
         self.sweep_seconds = sampler.prepare(state)
 
@@ -93,6 +96,5 @@ class Stepper:
 
         mapper: Map = self._threaded_map if length * self.sweep_seconds > _THREADED_SECONDS else map
         records = list(mapper(advance, range(len(run.rngs))))
-        return DrawBlock(
-            values, tuple((r[0].copy(), r[1].copy()) for r in records if r is not None)
-        )
+        copies = tuple((counts.copy(), rows.copy()) for counts, rows in filter(None, records))
+        return DrawBlock(values, copies)
