@@ -35,6 +35,11 @@ class FitWarning(UserWarning):
     """A doubt about the data or the fit, with what to do about it."""
 
 
+def invalid_file(reason: str) -> CheckpointError:
+    """For a file whose digest is sound, but which no model could have written."""
+    return CheckpointError(f"The file is not a valid saved model: {reason}.")
+
+
 def warn(message: str) -> None:
     """Raise a `FitWarning` that points at the caller's own code."""
     package = os.path.dirname(__file__) + os.sep

@@ -1,1 +1,1 @@
-"""The file format and the atomic write."""
+"""The file format, its schema and migrations, and the atomic write."""

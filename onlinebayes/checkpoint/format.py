@@ -14,11 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from onlinebayes.checkpoint import migrations
 from onlinebayes.checkpoint.atomic import Piece
+from onlinebayes.checkpoint.objects import build_object
+from onlinebayes.checkpoint.plain import Record, map_records
 from onlinebayes.checkpoint.tree import DTYPES, flatten, restore
-from onlinebayes.errors import CheckpointError
+from onlinebayes.errors import CheckpointError, invalid_file
 
-VERSION = 1
+VERSION = 2
 _DIGEST_LENGTH = 64
 _LOCAL_HEADER = struct.Struct("<26xHH")  # of a zip member: the lengths of its name and extra field
 _NPY_PREFIX = struct.Struct("<8xH")  # of an .npy file: the length of its own header
@@ -45,16 +48,23 @@ def loads(data: bytes) -> Any:
     try:
         pools = _unpack(data)
         header = json.loads(pools.pop("header").tobytes())
-        if header["version"] != VERSION:
-            raise CheckpointError(
-                f"The file has format version {header['version']!r:.20}, and this onlinebayes "
-                f"reads version {VERSION}. Open it with the release that wrote it, or a later one."
-            )
-        return restore(header["tree"], pools)
+        return _objects(header["version"], header["tree"], pools)
     except (CheckpointError, MemoryError):
         raise
     except Exception as error:
-        raise CheckpointError(f"The file is not a valid saved model ({error!r:.200}).") from error
+        raise invalid_file(f"{error!r:.200}") from error
+
+
+def _objects(version: Any, description: Any, pools: dict[str, np.ndarray]) -> Any:
+    if version == VERSION:
+        return restore(description, pools, build_object)
+    if version == 1:
+        old_tree = restore(description, pools, Record)
+        return map_records(migrations.from_version_1(old_tree), build_object)
+    raise CheckpointError(
+        f"The file has format version {version!r:.20}, and this onlinebayes reads versions up to "
+        f"{VERSION}. Open it with the release that wrote it, or a later one."
+    )
 
 
 def pack(header: bytes, pools: dict[str, list[np.ndarray]]) -> list[Piece]:

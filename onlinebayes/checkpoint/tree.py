@@ -5,16 +5,16 @@ starts with a tag. Arrays are taken in order from one pool for each dtype, so a 
 for more memory than its pools hold. A value that is reached twice comes back as two values.
 """
 
-import dataclasses
-import functools
 import math
 import struct
 from typing import Any
 
 import numpy as np
 
+from onlinebayes.checkpoint.objects import field_names
+from onlinebayes.checkpoint.plain import Build
 from onlinebayes.errors import CheckpointError
-from onlinebayes.records import CLASSES
+from onlinebayes.records import KINDS
 
 DTYPES = frozenset(
     [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
@@ -25,18 +25,9 @@ _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozens
 _BIT_GENERATORS = {name: getattr(np.random, name) for name in ("PCG64", "PCG64DXSM", "SFC64")}
 
 
-@functools.cache
-def _fields(name: str) -> tuple[str, ...]:
-    """Fields with `init=False` are left out, so they suit caches."""
-    cls = CLASSES[name]
-    if dataclasses.is_dataclass(cls):
-        return tuple(field.name for field in dataclasses.fields(cls) if field.init)
-    return cls._fields  # type: ignore[attr-defined]
-
-
 def flatten(value: Any, pools: dict[str, list[np.ndarray]]) -> Any:
     """Describe `value` in JSON, and add its arrays to `pools`."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is str or kind is bool or value is None:
         return value
     if kind is int:
@@ -45,9 +36,9 @@ def flatten(value: Any, pools: dict[str, list[np.ndarray]]) -> Any:
         return value if math.isfinite(value) else ["float", struct.pack(">d", value).hex()]
     if kind is np.ndarray:
         return ["array", *_pool(value, pools)]
-    if CLASSES.get(kind.__name__) == kind:
-        fields = {name: flatten(getattr(value, name), pools) for name in _fields(kind.__name__)}
-        return ["object", kind.__name__, fields]
+    if kind in KINDS:
+        fields = {name: flatten(getattr(value, name), pools) for name in field_names(kind)}
+        return ["object", KINDS[kind], fields]
     if kind is list or kind is tuple:
         return [kind.__name__, [flatten(item, pools) for item in value]]
     if kind is dict:
@@ -79,7 +70,7 @@ def _pool(array: np.ndarray, pools: dict[str, list[np.ndarray]]) -> tuple[str, l
     return name, list(array.shape), "F" if by_columns else "C"
 
 
-def restore(node: Any, pools: dict[str, np.ndarray]) -> Any:
+def restore(node: Any, pools: dict[str, np.ndarray], build: Build) -> Any:
     """Undo `flatten`, using up `pools`. A malformed description raises whatever it trips."""
     if type(node) is not list:
         return node
@@ -87,18 +78,16 @@ def restore(node: Any, pools: dict[str, np.ndarray]) -> Any:
     if tag == "array":
         return _take(pools, *node[1:])
     if tag == "object":
-        if body not in CLASSES:
-            raise CheckpointError(f"The file holds a {body!r:.60}, which this version lacks.")
-        return CLASSES[body](**{name: restore(item, pools) for name, item in node[2].items()})
+        return build(body, {name: restore(item, pools, build) for name, item in node[2].items()})
     if tag in _SEQUENCES:
-        return _SEQUENCES[tag]([restore(item, pools) for item in body])
+        return _SEQUENCES[tag]([restore(item, pools, build) for item in body])
     if tag == "dict":
-        items = [restore(item, pools) for item in body]
+        items = [restore(item, pools, build) for item in body]
         return dict(zip(items[::2], items[1::2], strict=True))
     if tag == "scalar":
         return _take(pools, *node[1:])[()]
     if tag == "generator":
-        state = restore(body, pools)
+        state = restore(body, pools, build)
         bits = _BIT_GENERATORS[state["bit_generator"]](0)
         bits.state = state
         return np.random.Generator(bits)

@@ -25,7 +25,7 @@ class Extra(NamedTuple):
     predicts: bool = False
 
 
-@saved
+@saved("vocabulary")
 @dataclass(frozen=True)
 class Vocabulary:
     """All that an encoder has learned from its rows."""

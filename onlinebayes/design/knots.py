@@ -22,7 +22,7 @@ _STRIDE = 16  # every so many rows are counted, to know where the data lie
 _WINDOW = 1 << 16
 
 
-@saved
+@saved("curve")
 @dataclass(frozen=True, eq=False)
 class Curve:
     """The spline of one smooth, and the little that is kept to move its knots."""

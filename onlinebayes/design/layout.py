@@ -32,7 +32,7 @@ _FEWEST_TO_OVERTAKE = 200
 _ENTRIES_AT_ONCE = 32_768
 
 
-@saved
+@saved("column_block")
 class Block(NamedTuple):
     """For each cell of some factors: a product of numbers, or a curve's splines."""
 
@@ -46,7 +46,7 @@ class Block(NamedTuple):
                 yield Block(self.factors, subset)
 
 
-@saved
+@saved("grouping")
 class Grouping(NamedTuple):
     factor: int
     intercept: bool
@@ -59,7 +59,7 @@ class DesignRows(NamedTuple):
     offset: Floats
 
 
-@saved
+@saved("layout")
 @dataclass(frozen=True, eq=False)
 class Layout:
     """Immutable. Factors and numbers are known by their slots in coded rows.

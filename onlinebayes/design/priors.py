@@ -34,7 +34,7 @@ class Law:
         raise NotImplementedError
 
 
-@saved
+@saved("normal")
 @dataclass(frozen=True)
 class Normal(Law):
     """On a positive parameter it is cut off at zero."""
@@ -46,7 +46,7 @@ class Normal(Law):
         return log_x - 0.5 * ((np.exp(log_x) - self.mean) / self.sd) ** 2
 
 
-@saved
+@saved("half_cauchy")
 @dataclass(frozen=True)
 class HalfCauchy(Law):
     scale: float
@@ -55,7 +55,7 @@ class HalfCauchy(Law):
         return log_x - np.logaddexp(0, 2 * (log_x - math.log(self.scale)))
 
 
-@saved
+@saved("log_normal")
 @dataclass(frozen=True)
 class LogNormal(Law):
     """The logarithm is normal with this mean and sd."""

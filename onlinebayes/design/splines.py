@@ -15,7 +15,7 @@ _POINTS = np.linspace(0, 1, 4)
 _TO_POWERS = np.linalg.inv(np.vander(_POINTS, increasing=True))
 
 
-@saved
+@saved("spline")
 @dataclass(frozen=True, eq=False)
 class Spline:
     """A periodic spline's knots are even, and run from zero to the period."""

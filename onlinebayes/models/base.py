@@ -57,6 +57,7 @@ class Model(ABC):
         self._options = {**options, "prior": self._prior, "seed": seed, "missing": missing}
         self._seed = secrets.randbits(63) if seed is None else seed
         self._encoder = Encoder([parse(text) for text in texts], extras, missing, response_kind)
+        self._draws_made = 0
         self._state: Any = None
         self._lock = model_lock()
         self._references_read: dict[str, str] = {}
@@ -151,6 +152,7 @@ class Model(ABC):
             "formula": self.formula,
             "options": self._options,
             "seed": self._seed,
+            "draws_made": self._draws_made,
             "n_dropped": self.n_dropped,
             "metadata": check.as_json(self.metadata),
             "vocabulary": self._encoder.vocabulary(),
@@ -160,6 +162,7 @@ class Model(ABC):
     def _restore(self, tree: Mapping[str, Any]) -> None:
         self._seed, self.n_dropped = tree["seed"], tree["n_dropped"]
         self.metadata, self._state = tree["metadata"], tree["state"]
+        self._draws_made = tree["draws_made"]
         self._encoder.restore(tree["vocabulary"])
 
     def _require_rows(self) -> Any:

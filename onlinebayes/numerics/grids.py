@@ -14,7 +14,7 @@ _NEGLIGIBLE = 12.0  # an atom this far below the peak's log density is pruned
 _STEPS = np.linspace(0, 1, ATOMS)
 
 
-@saved
+@saved("grid")
 @dataclass(frozen=True, eq=False)
 class Grid:
     """Unless it is `discrete`, the atoms are even and stand for a smooth density."""

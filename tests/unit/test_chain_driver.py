@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import onlinebayes as ob
+from onlinebayes.checkpoint.schema import RECORDS
 from onlinebayes.engines.chains import draws as storage
 from onlinebayes.models.base import Model
 from onlinebayes.models.chain import ChainModel
@@ -17,7 +18,10 @@ from onlinebayes.records import saved
 pytestmark = pytest.mark.filterwarnings("ignore:The chains")
 
 
-@saved
+RECORDS["toy_state"] = {"gamma": "any", "labels": "any", "memory": "float"}
+
+
+@saved("toy_state")
 @dataclass
 class ToyState:
     gamma: np.ndarray

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from onlinebayes.checkpoint.format import VERSION, dumps, loads, pack
+from onlinebayes.checkpoint.schema import RECORDS
 from onlinebayes.checkpoint.tree import DTYPES
 from onlinebayes.errors import CheckpointError
 from onlinebayes.records import saved
@@ -22,14 +23,18 @@ from onlinebayes.records import saved
 fuzz = settings(max_examples=200, deadline=None, derandomize=True, database=None)
 
 
-@saved
+RECORDS["box"] = {"content": "any"}
+RECORDS["pair"] = {"left": "any", "right": "any"}
+
+
+@saved("box")
 @dataclass
 class Box:
     content: Any
     cache: Any = field(default=None, init=False)
 
 
-@saved
+@saved("pair")
 class Pair(NamedTuple):
     left: Any
     right: Any
@@ -72,7 +77,7 @@ trees = st.recursive(
 words = st.sampled_from(
     [
         *("array", "object", "list", "dict", "set", "scalar", "generator", "int", "float", "bytes"),
-        *("float64", "object_", "F", "C", "Box", "content", "bit_generator", "PCG64"),
+        *("float64", "object_", "F", "C", "box", "content", "bit_generator", "PCG64"),
     ]
 )
 headers = st.recursive(

@@ -14,7 +14,7 @@ MOST_BYTES = 128 * 2**20  # summaries need a few times this, which a laptop stil
 FEWEST_KEPT = 2000  # over all chains: thinning stops here, or wide models could never converge
 
 
-@saved
+@saved("draw_block")
 class DrawBlock(NamedTuple):
     """Consecutive draws `(chains, draws, width)`, and each chain's ragged records if it has any."""
 
@@ -30,7 +30,7 @@ class DrawBlock(NamedTuple):
         return DrawBlock(np.ascontiguousarray(self.values[:, which]), records)
 
 
-@saved
+@saved("draws")
 @dataclass(frozen=True)
 class Draws:
     """Holds the sweeps numbered `thin`, 2 `thin`, ... of each chain."""

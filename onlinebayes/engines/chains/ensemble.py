@@ -21,7 +21,7 @@ from onlinebayes.records import saved
 _SHARE_OF_A_REFRESH = 0.05  # the share of new rows that a sampler's few sweeps are meant for
 
 
-@saved
+@saved("snapshot")
 @dataclass
 class Snapshot:
     """The stream at one moment, less its rows: enough to read draws, and to carry chains on."""
@@ -69,7 +69,7 @@ class Data(NamedTuple):
     snapshot: Snapshot
 
 
-@saved
+@saved("ensemble")
 @dataclass(frozen=True, eq=False)
 class Ensemble:
     """A run, the rows that it is about, and the draws of a refresh if there was one."""

@@ -16,7 +16,7 @@ Marks = dict[int, int]
 """The data's hash by row count, at the latest moments when a file was written."""
 
 
-@saved
+@saved("chain_state")
 class ChainState(NamedTuple):
     """All that a chain model has learned."""
 

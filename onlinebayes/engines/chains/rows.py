@@ -15,7 +15,7 @@ from onlinebayes.records import saved
 _OCTAVES = 48  # sum k covers the positions of k bits, so that 2^k rows can always be checked
 
 
-@saved
+@saved("held_rows")
 class HeldRows(NamedTuple):
     """`head`, then the first `filled` rows of `buffer`.
 

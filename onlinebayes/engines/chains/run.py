@@ -23,7 +23,7 @@ _THREADED_SECONDS = 0.001  # a shorter block is not worth handing to a thread
 _ROUND_LENGTHS = (1000, 500, 250, 50, 10, 2, 1)  # so that round totals waste no sweeps
 
 
-@saved
+@saved("run")
 @dataclass
 class Run:
     """`draws` are those of the present stage of warm-up, and after the last one the real ones."""

@@ -19,7 +19,7 @@ _ROWS_A_SUM = 64  # lone rows go into statistics together
 Accumulate = Callable[[Any, Sequence[Layout], Floats], Any]
 
 
-@saved
+@saved("chain_stream")
 class Stream(NamedTuple):
     """Rows are only appended. The layouts and the window catch up when they must."""
 

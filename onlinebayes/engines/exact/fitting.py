@@ -14,7 +14,7 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.records import saved
 
 
-@saved
+@saved("exact_sites")
 class Sites(NamedTuple):
     """Each row's weight and pull `(2, rows)`. The rest is as in `Surrogate`."""
 

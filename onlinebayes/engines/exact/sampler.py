@@ -23,7 +23,7 @@ _MOST_AVERAGED = 100  # draws over which sites are averaged
 _WIDE_KAPPA = 0.2  # an sd of log κ past which θ's spread follows κ
 
 
-@saved
+@saved("exact_state")
 @dataclass
 class ExactCountState:
     """`names` are the hyperparameters', and `n_groups` counts the eliminated groups."""

@@ -19,7 +19,7 @@ from onlinebayes.records import saved
 _DISPERSION = 1.5  # of starting points, in posterior sds
 
 
-@saved
+@saved("quantile_state")
 @dataclass
 class QuantileState:
     positions: Floats  # (chains, quantiles, width)

@@ -23,7 +23,7 @@ from onlinebayes.records import saved
 Points = tuple[Floats, Floats]
 
 
-@saved
+@saved("tuning")
 @dataclass(frozen=True, eq=False)
 class Tuning:
     """Kappa's atoms, each penalised block's log sd by name, and the parameters of `groups`."""

@@ -19,7 +19,7 @@ class Indefinite(Exception):
     """The sites and the prior have no joint maximum."""
 
 
-@saved
+@saved("gaussian")
 @dataclass(frozen=True, eq=False)
 class Gaussian:
     """`dense` is the covariance of theta, with its mean as a last row.

@@ -25,7 +25,7 @@ LEAST_WEIGHT = 1e-12
 STREAM = 0x9E3779B97F4A7C15  # keeps the sampling apart from any seed that simulated the data
 
 
-@saved
+@saved("stream_memory")
 @dataclass(frozen=True, eq=False)
 class Memory:
     """Frozen sites, a bounded sample of live rows, and their fit.

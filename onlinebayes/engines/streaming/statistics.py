@@ -46,7 +46,7 @@ class PlainSums(NamedTuple):
     offset: float
 
 
-@saved
+@saved("frozen_sites")
 @dataclass(frozen=True, eq=False)
 class Statistics:
     """Lane k is at log kappa = `centre` + k - 3. With c a design row and z its group covariates:

@@ -27,7 +27,7 @@ _WIDE = 128  # columns
 _BATCH_SHARE = 1 / 16  # a larger batch always brings a refit
 
 
-@saved
+@saved("count_stream")
 @dataclass(frozen=True, eq=False)
 class CountStream:
     """`current`, `dials` and `waiting` change in place, in one call of `running.learn`."""

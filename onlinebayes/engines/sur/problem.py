@@ -62,7 +62,7 @@ class MixturePrior(NamedTuple):
     tau_rate: float
 
 
-@saved
+@saved("sur_chain")
 class SURChain(NamedTuple):
     """The state of one chain. Kernels change it in place."""
 

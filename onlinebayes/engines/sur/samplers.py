@@ -30,7 +30,7 @@ _MOST_GROWING_ROWS = 50_000
 _JUMPS = 0.25  # split–merge tries in a sweep
 
 
-@saved
+@saved("sur_state")
 @dataclass(frozen=True)
 class SURState:
     """The chains, and what is needed to read them once the design has moved on."""

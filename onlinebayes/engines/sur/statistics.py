@@ -17,7 +17,7 @@ MOST_WAITING = 4096
 _ENTRIES_A_ROW = 5000  # of the matrix: a row of a stream pays for copying no more than this
 
 
-@saved
+@saved("cross_products")
 @dataclass(frozen=True, eq=False)
 class CrossProducts:
     """`matrix` is Σ c c', with c = [stored columns of each of `layouts`, responses less `origin`].

@@ -21,7 +21,7 @@ _LONGEST_MOVE = 2.0  # of any row's eta in one step
 _MOST_STEPS = 100
 
 
-@saved
+@saved("drift_estimate")
 @dataclass(frozen=True, eq=False)
 class Estimate:
     """Theta's mean, a thin root of its covariance, its smoothing, and the log spreads."""

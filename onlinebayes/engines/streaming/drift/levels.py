@@ -21,7 +21,7 @@ _WIDEST = 1e4
 _FLOOR = 1e-60  # holds entries that decay for ever above the denormal numbers, which are slow
 
 
-@saved
+@saved("drift_levels")
 @dataclass(frozen=True, eq=False)
 class Levels:
     """`lines[block]` is [K | V | a]: given theta, that block's levels are N(a - K theta, V).

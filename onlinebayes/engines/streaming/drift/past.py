@@ -32,7 +32,7 @@ _ROWS_A_LEVEL = 8
 _MOST_LAG_CELLS = 2**21
 
 
-@saved
+@saved("drift_past")
 @dataclass(frozen=True, eq=False)
 class Past:
     """`levels` and `sums` are the frozen rows', as of the time `now`. The latest `rows` stay live.

@@ -24,7 +24,7 @@ _FREE_START = 25.0  # the first variance of a walk that stands in for the interc
 _BELOW, _ABOVE = 8.0, 4.0  # from a much smaller sd, no later change could draw it up again
 
 
-@saved
+@saved("drift_quadratic")
 class Quadratic(NamedTuple):
     """A log-likelihood of the log spreads, by its gradient and its information at `logs`."""
 

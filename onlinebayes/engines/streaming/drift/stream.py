@@ -20,7 +20,7 @@ from onlinebayes.records import saved
 _UNFITTED_SHARE = 0.3  # of the rows seen, so that refits follow a geometric schedule
 
 
-@saved
+@saved("drift_stream")
 @dataclass(frozen=True, eq=False)
 class DriftStream:
     """`dense`, `levels`, `dials` and `recent` change in place, in one call of `running.learn`.

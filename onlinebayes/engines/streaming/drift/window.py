@@ -19,7 +19,7 @@ _WILD_SCORE = 8.0
 _WIDEST = 2.0  # of a row's variance from theta, as far as it moves the row's site
 
 
-@saved
+@saved("drift_sums")
 @dataclass(frozen=True, eq=False)
 class Sums:
     """Sums over rows, which shrink to forget. The first two are the log evidence of theta.

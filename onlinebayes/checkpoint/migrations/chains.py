@@ -1,0 +1,14 @@
+"""Version 1's records, as those of `schema/chains.py`."""
+
+from onlinebayes.checkpoint.migrations.steps import Step, becomes
+
+FROM_VERSION_1: dict[str, Step] = {
+    "HeldRows": becomes("held_rows"),
+    "Stream": becomes("chain_stream"),
+    "DrawBlock": becomes("draw_block"),
+    "Draws": becomes("draws"),
+    "Run": becomes("run"),
+    "Snapshot": becomes("snapshot"),
+    "Ensemble": becomes("ensemble"),
+    "ChainState": becomes("chain_state"),
+}

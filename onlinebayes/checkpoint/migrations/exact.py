@@ -1,0 +1,8 @@
+"""Version 1's records, as those of `schema/exact.py`."""
+
+from onlinebayes.checkpoint.migrations.steps import Step, becomes
+
+FROM_VERSION_1: dict[str, Step] = {
+    "Sites": becomes("exact_sites"),
+    "ExactCountState": becomes("exact_state"),
+}

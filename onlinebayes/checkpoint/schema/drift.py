@@ -1,0 +1,47 @@
+"""The streamed count model with drift, with p stored columns."""
+
+RECORDS = {
+    "drift_estimate": {
+        "mean": "float64[p]",
+        "probes": "float64[p, _]",
+        "tuning": "tuning",
+        "logs": "float64[_]",
+    },
+    "drift_levels": {
+        "slots": "tuple[int, ...]",
+        "counts": "tuple[count, ...]",
+        "lines": "float64[blocks, levels, _]",
+        "clocks": "float64[blocks, levels]",
+    },
+    "drift_quadratic": {
+        "logs": "float64[spreads]",
+        "gradient": "float64[spreads]",
+        "information": "float64[spreads, spreads]",
+    },
+    "drift_sums": {
+        "precision": "float64[p, p]",
+        "linear": "float64[p]",
+        "gram": "float64[p, p]",
+        "totals": "float64[2]",
+        "spreads": "drift_quadratic | None",
+    },
+    "drift_past": {
+        "layout": "layout",
+        "levels": "drift_levels | None",
+        "sums": "drift_sums | None",
+        "rows": "float64[_, _]",
+        "estimate": "drift_estimate | None",
+        "now": "float",
+        "top": "float",
+    },
+    "drift_stream": {
+        "past": "drift_past",
+        "layout": "layout",
+        "estimate": "drift_estimate",
+        "dense": "float64[p + 1, p]",
+        "levels": "drift_levels",
+        "table": "float64[_, _]",
+        "dials": "float64[_]",
+        "recent": "float64[_, _]",
+    },
+}
