@@ -1,53 +1,87 @@
-"""The effects of a layout's eliminated grouping, which have no stored columns."""
+"""A group term's effects on standardised variables, which is how every model holds them."""
 
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from onlinebayes.design.basis import Basis
 from onlinebayes.design.fixed import mean_and_variance
-from onlinebayes.design.layout import Block
+from onlinebayes.design.layout import Block, Grouping, Layout
 from onlinebayes.numerics.arrays import Floats, Ints
+
+if TYPE_CHECKING:
+    from onlinebayes.design.basis import Basis
+
+
+class Loading(NamedTuple):
+    """What multiplies one effect in a row: (the number in `slot` − centre) / unit, or else one."""
+
+    slot: int | None = None
+    centre: float = 0.0
+    unit: float = 1.0
+
+
+def loadings(layout: Layout, gram: Floats, grouping: Grouping) -> list[Loading]:
+    """Slopes are standardised, and centred beside an intercept, so that units do not matter."""
+    found = [Loading()] * grouping.intercept
+    for slot in grouping.slopes:
+        mean, variance = mean_and_variance(layout, gram, Block(numerics=(slot,)))
+        mean += layout.origin[slot]
+        centre = mean * grouping.intercept
+        unit = math.sqrt(variance + (mean - centre) ** 2) or abs(mean) or 1.0
+        found.append(Loading(slot, centre, unit))
+    return found
 
 
 class GroupEffects:
-    """One block of `count` coefficients for the intercept and for each slope, after gamma.
+    """From `start`, one block of `count` coefficients for the intercept and for each slope.
 
-    A slope's column is standardised, and centred if the term has an intercept, so that independent
-    blocks mean the same in any units. With no such grouping there are no blocks.
+    `position` is the term's place among the formula's groups. By default it is the eliminated
+    one, whose effects follow gamma; if there is none, there are no blocks.
     """
 
-    def __init__(self, basis: Basis) -> None:
+    def __init__(self, basis: "Basis", position: int | None = None) -> None:
         layout = basis.layout
-        self.start, self.count, self.term = basis.size, 0, ""
+        self.position = layout.eliminated if position is None else position
+        self.start = basis.size
+        self.count = 0
+        self.term = ""
         self.names: list[str] = []
-        self._columns: list[tuple[int | None, float, float]] = []
-        if (grouping := layout.grouping) is None:
+        self.loadings: list[Loading] = []
+        if self.position < 0:
             return
-        group = basis.formula.groups[layout.eliminated]
-        self._factor, self.count = grouping.factor, layout.counts[grouping.factor]
+        group, grouping = basis.formula.groups[self.position], layout.groupings[self.position]
+        stored = (block.start for block in basis.blocks if block.term == group.name)
+        self.start = min(stored, default=basis.size)
+        self.factor = grouping.factor
+        self.count = layout.counts[grouping.factor]
         self.term = group.name
         self.names = [f"sd({effect}|{group.factor.name})" for effect in group.effects]
-        self._columns += [(None, 0.0, 1.0)] * grouping.intercept
-        for slot in grouping.slopes:
-            mean, variance = mean_and_variance(layout, basis.gram, Block(numerics=(slot,)))
-            mean += layout.origin[slot]
-            centre = mean * grouping.intercept
-            self._columns.append((slot, centre, math.sqrt(variance + (mean - centre) ** 2) or 1.0))
+        self.loadings = loadings(layout, basis.gram, grouping)
 
     @property
     def units(self) -> list[float]:
         """What each block's sd is divided by, to be in the data's own units."""
-        return [unit for _, _, unit in self._columns]
+        return [each.unit for each in self.loadings]
+
+    def unstandardise(self, origin: Floats | None = None) -> Floats:
+        """The matrix that takes a level's effects to the data's units.
+
+        The intercept is then that at `origin`, a coded row, or by default where slopes are zero.
+        """
+        matrix = np.diag(1 / np.array(self.units))
+        for j, (slot, centre, unit) in enumerate(self.loadings):
+            if slot is not None and self.loadings[0].slot is None:
+                matrix[0, j] = ((0.0 if origin is None else origin[slot]) - centre) / unit
+        return matrix
 
     def entries(self, rows: Floats) -> tuple[Ints, Floats]:
         """Each row's level, and its value in each block `(blocks, rows)`."""
-        values = np.ones((len(self._columns), len(rows)))
-        for block, (slot, centre, unit) in enumerate(self._columns):
+        values = np.ones((len(self.loadings), len(rows)))
+        for block, (slot, centre, unit) in enumerate(self.loadings):
             if slot is not None:
                 values[block] = (rows[:, slot] - centre) / unit
-        return (rows[:, self._factor] if self.count else np.zeros(0)).astype(np.int64), values
+        return (rows[:, self.factor] if self.count else np.zeros(0)).astype(np.int64), values
 
 
 class EffectDraws(NamedTuple):
@@ -60,7 +94,8 @@ class EffectDraws(NamedTuple):
     def of(cls, effects: GroupEffects, coefficients: Floats) -> "EffectDraws":
         """From draws of gamma and then the effects. An unseen level's effects are zero."""
         table = np.zeros((len(effects.names), effects.count + 1, len(coefficients)))
-        table[:, :-1] = coefficients[:, effects.start :].T.reshape(len(table), effects.count, -1)
+        own = coefficients[:, effects.start : effects.start + len(table) * effects.count]
+        table[:, :-1] = own.T.reshape(len(table), effects.count, len(coefficients))
         return cls(effects, table)
 
     def widened(self, rng: np.random.Generator, scale: float) -> "EffectDraws":

@@ -4,25 +4,32 @@ import math
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import astuple, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.components import HALF_CAUCHY, LOG_NORMAL, NORMAL
 from onlinebayes.records import saved
+
+UNBOUNDED = (-math.inf, math.inf)
+_LARGEST = 1e100  # of a law's numbers and their reciprocals, so that squares stay finite
+_NARROWEST = 1e-7  # of the default width: a tighter prior would be singular to rounding
 
 
 class Law:
     """The last field of a law is its scale."""
+
+    _kind: ClassVar[int]
 
     def __post_init__(self: Any) -> None:
         try:
             values = [math.ldexp(value, 0) for value in astuple(self)]
         except (TypeError, OverflowError):
             values = [math.nan]
-        if not (all(abs(value) < 1e100 for value in values) and values[-1] > 1e-100):
+        if not (all(abs(value) < _LARGEST for value in values) and values[-1] > 1 / _LARGEST):
             raise OptionError(f"{self!r} needs finite numbers, and a positive scale.")
         self.__dict__.update(zip(self.__dict__, values, strict=True))
 
@@ -33,38 +40,81 @@ class Law:
         """For a positive parameter, the log density of its logarithm, up to a constant."""
         raise NotImplementedError
 
+    def mode_of_log(self) -> float:
+        """Where `log_density_of_log` peaks."""
+        raise NotImplementedError
+
+    def slope_parts(self, x: float) -> tuple[float, float]:
+        """Two positive numbers whose difference is the slope of `log_density_of_log` at log x.
+
+        They grow with its curvature, which keeps a multiplicative update of x stable.
+        """
+        raise NotImplementedError
+
+    def encoded(
+        self, bounds: tuple[float, float] = UNBOUNDED, slope: float = 1.0, shift: float = 0.0
+    ) -> tuple[float, ...]:
+        """For the kernel `log_law`: this is the law of exp(slope t + shift), for t in `bounds`."""
+        centre, scale = (0.0, *vars(self).values())[-2:]
+        return self._kind, centre, scale, slope, shift, *bounds
+
 
 @saved("normal")
 @dataclass(frozen=True)
 class Normal(Law):
-    """On a positive parameter it is cut off at zero."""
+    """The normal law with this `mean` and `sd`. On a positive parameter it is cut off at zero."""
 
     mean: float
     sd: float
+    _kind = NORMAL
 
     def log_density_of_log(self, log_x: Floats) -> Floats:
         return log_x - 0.5 * ((np.exp(log_x) - self.mean) / self.sd) ** 2
+
+    def mode_of_log(self) -> float:
+        return math.log(self.sd) + math.asinh(0.5 * self.mean / self.sd)
+
+    def slope_parts(self, x: float) -> tuple[float, float]:
+        pull = (x / self.sd) * (self.mean / self.sd)
+        return 1.0 + max(pull, 0.0), (x / self.sd) ** 2 + max(-pull, 0.0)
 
 
 @saved("half_cauchy")
 @dataclass(frozen=True)
 class HalfCauchy(Law):
+    """A heavy-tailed law for a positive parameter, with half its mass below `scale`."""
+
     scale: float
+    _kind = HALF_CAUCHY
 
     def log_density_of_log(self, log_x: Floats) -> Floats:
         return log_x - np.logaddexp(0, 2 * (log_x - math.log(self.scale)))
+
+    def mode_of_log(self) -> float:
+        return math.log(self.scale)
+
+    def slope_parts(self, x: float) -> tuple[float, float]:
+        return 1.0, 2.0 * x**2 / (x**2 + self.scale**2)
 
 
 @saved("log_normal")
 @dataclass(frozen=True)
 class LogNormal(Law):
-    """The logarithm is normal with this mean and sd."""
+    """The parameter's logarithm is normal, with mean `log_mean` and sd `log_sd`."""
 
     log_mean: float
     log_sd: float
+    _kind = LOG_NORMAL
 
     def log_density_of_log(self, log_x: Floats) -> Floats:
         return -0.5 * ((log_x - self.log_mean) / self.log_sd) ** 2
+
+    def mode_of_log(self) -> float:
+        return self.log_mean
+
+    def slope_parts(self, x: float) -> tuple[float, float]:
+        gap = self.log_mean - math.log(x)
+        return (0.5 + max(gap, 0.0)) / self.log_sd**2, (0.5 + max(-gap, 0.0)) / self.log_sd**2
 
 
 def check_laws(prior: Any) -> dict[Any, Law]:
@@ -104,7 +154,7 @@ def fixed_prior(
     means, sds = np.array([_normal(basis.names[place], prior) for place in chosen]).T
     lengths = np.linalg.norm(basis.report[chosen], axis=1)
     report, means = basis.report[chosen] / lengths[:, None], means / lengths
-    weights = np.maximum(sds / lengths, 1e-7 * width) ** -2
+    weights = np.maximum(sds / lengths, _NARROWEST * width) ** -2
     directions = np.linalg.qr(report.T)[0]
     precision -= directions @ directions.T / width**2
     linear = precision @ mean + report.T @ (weights * means)

@@ -11,6 +11,8 @@ from onlinebayes.records import saved
 
 ATOMS = 48
 _NEGLIGIBLE = 12.0  # an atom this far below the peak's log density is pruned
+_MOST_REFINEMENTS = 12  # each narrows the span at least twofold, and mostly twentyfold
+_ROUNDING = 1e-9  # an end this near to a bound is on it
 _STEPS = np.linspace(0, 1, ATOMS)
 
 
@@ -66,12 +68,12 @@ def locate(
 ) -> Grid:
     """Prune and refine atoms until they span a density's bulk. `near` is a first guess."""
     low, high = bounds if near is None else (near.logs[0], near.logs[-1])
-    for _ in range(12):
+    for _ in range(_MOST_REFINEMENTS):
         logs = low + (high - low) * _STEPS
         values = log_density(logs)
         alive = np.flatnonzero(values >= values.max() - _NEGLIGIBLE)
-        cut_below = alive[0] == 0 and low > bounds[0] + 1e-9
-        cut_above = alive[-1] == ATOMS - 1 and high < bounds[1] - 1e-9
+        cut_below = alive[0] == 0 and low > bounds[0] + _ROUNDING
+        cut_above = alive[-1] == ATOMS - 1 and high < bounds[1] - _ROUNDING
         if near is not None and (cut_below or cut_above):
             return locate(log_density, bounds)
         if alive[-1] - alive[0] >= ATOMS // 2:

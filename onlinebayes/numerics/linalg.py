@@ -62,6 +62,16 @@ def solve_transposed(factor: Floats, vector: Floats) -> None:
 
 
 @leaf
+def multiply_transposed(factor: Floats, vector: Floats, out: Floats) -> None:
+    """out ← L' vector. `out` may be `vector`."""
+    for i in range(len(factor)):
+        value = vector[i]
+        out[i] = factor[i, i] * value
+        for k in range(i):
+            out[k] += factor[i, k] * value
+
+
+@leaf
 def draw_gaussian(rng: np.random.Generator, factor: Floats, linear: Floats) -> None:
     """Overwrite the linear term h with a draw from N(A⁻¹h, A⁻¹), given the factor of A."""
     solve_lower(factor, linear)

@@ -6,6 +6,7 @@ vectors. At precision L the evidence changes by half the sum of
     log(L / L0) - log(1 + (L - L0) s) - (L - L0) u² / (1 + (L - L0) s).
 """
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from onlinebayes.engines.streaming.priors import LOG_SD_BOUNDS, SD_PRIOR
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid, locate
 
+_UNINFORMED = 1e-12  # a direction whose variance the rows lower by less is lost in rounding
+
 
 class Smoothing(NamedTuple):
     """`log_sd` is the value that the fit uses, and `freedom` the block's effective size."""
@@ -27,24 +30,29 @@ class Smoothing(NamedTuple):
 
 
 def block_smoothing(
-    variances: Floats, means: Floats, log_sd: float, prior: Law, mean_field: bool
+    variances: Floats, means: Floats, log_sd: float, prior: Law, mean_field: bool, unit: float = 1.0
 ) -> Smoothing:
-    """With `mean_field`, the fixed point and the inverse-gamma law of the paper's own step."""
+    """From the block's posterior at `log_sd`, along its eigenvectors. `prior` is for sd / `unit`.
+
+    With `mean_field`, the fixed point and the inverse-gamma law of the paper's own step.
+    """
+    log_unit = math.log(unit)
     before = np.exp(-2 * log_sd)
     variances = variances.clip(1e-300, 1 / before)
     informed = 1 - before * variances
-    squares = np.where(informed > 1e-12, means**2, 0)
+    squares = np.where(informed > _UNINFORMED, means**2, 0)
 
     def log_density(log_sds: Floats) -> Floats:
         precision = np.exp(-2 * log_sds)
         shrink = informed + precision[:, None] * variances
         fit = np.log(shrink).sum(axis=1) + (precision - before) * ((1 / shrink) @ squares)
-        return prior.log_density_of_log(log_sds) - len(means) * log_sds - fit / 2
+        return prior.log_density_of_log(log_sds - log_unit) - len(means) * log_sds - fit / 2
 
     law = locate(log_density, LOG_SD_BOUNDS)
     if not mean_field:
         return Smoothing(law.centre, law, float(informed.sum()))
-    peak, size = law.peak, len(means) + 1
+    peak = law.peak
+    size = len(means) + 1
     law = locate(lambda logs: -size * (logs + np.exp(2 * (peak - logs)) / 2), LOG_SD_BOUNDS)
     return Smoothing(peak, law, float(informed.sum()))
 
@@ -58,14 +66,16 @@ def sweep(
     mean_field: bool,
 ) -> list[Smoothing]:
     """Update each block's sd in turn, from the posterior of gamma at `log_sds`."""
-    found, mean, cov = [], mean.copy(), root @ root.T
+    found = []
+    mean, cov = mean.copy(), root @ root.T
     for block, log_sd in zip(blocks, log_sds, strict=True):
         own, later = slice(block.start, block.stop), slice(block.stop, None)
         variances, vectors = np.linalg.eigh(cov[own, own])
-        means, law = mean[own] @ vectors, prior.get(block.name, SD_PRIOR)
+        means = mean[own] @ vectors
+        law = prior.get(block.name, SD_PRIOR)
         found.append(block_smoothing(variances, means, log_sd, law, mean_field))
         before, after = np.exp(-2 * log_sd), np.exp(-2 * found[-1].log_sd)
-        informed = (1 - before * variances).clip(1e-12)
+        informed = (1 - before * variances).clip(_UNINFORMED)
         gain = (after - before) / (informed + after * variances.clip(0))
         cross = cov[later, own] @ vectors
         mean[later] -= cross @ (gain * means)

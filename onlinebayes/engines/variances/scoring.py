@@ -1,0 +1,48 @@
+"""A step towards the mode of a group term's covariance, with its effects integrated out."""
+
+import numpy as np
+
+from onlinebayes.design.components import Component
+from onlinebayes.numerics.arrays import Floats
+
+_NUDGE = 1e-5  # of a parameter, for the covariance's derivatives
+_PRIOR_NUDGE = 1e-3  # of a log sd, for its prior's: a second difference needs a longer one
+_LEAST_CURVATURE = 0.5  # a heavy tail has none, and the step must still be finite
+
+
+def scoring_step(
+    component: Component,
+    parameters: Floats,
+    means: Floats,
+    covariances: Floats,
+    transform: Floats | None = None,
+) -> tuple[Floats, Floats]:
+    """One step of Fisher scoring, of at most one in each parameter, and the information.
+
+    `means` `(G, d)` and `covariances` `(G, d, d)` are each level's marginal posterior at
+    `parameters`, for its standardised effects or for `transform` times them.
+    """
+    width, nudges = component.width, _NUDGE * np.eye(len(parameters))
+    above = component.covariance(parameters + nudges, transform)
+    below = component.covariance(parameters - nudges, transform)
+    slopes = (above - below) / (2 * _NUDGE)
+    precision = np.linalg.inv(component.covariance(parameters, transform))
+    pulls = means @ precision
+    informed = precision.ravel() - covariances.reshape(-1, width**2) @ np.kron(precision, precision)
+    excess = (pulls.T @ pulls).ravel() - informed.sum(axis=0)
+    gradient = slopes.reshape(len(slopes), -1) @ excess / 2
+    fourth = (informed.T @ informed).reshape((width,) * 4)
+    information = np.einsum("ijkl,ajk,bli->ab", fourth, slopes, slopes) / 2
+
+    curvature = np.ones(len(parameters))  # the root's entries are N(0, 1)
+    gradient[width:] -= parameters[width:]
+    log_sds = parameters[:width] - np.log(component.units)
+    for j, law in enumerate(component.laws):
+        low, middle, high = law.log_density_of_log(log_sds[j] + _PRIOR_NUDGE * np.arange(-1.0, 2))
+        near_zero = 2 * max(-gradient[j], 0)  # the evidence's curvature there, which scoring misses
+        bend = (2 * middle - low - high) / _PRIOR_NUDGE**2
+        curvature[j] = near_zero + max(bend, _LEAST_CURVATURE)
+        gradient[j] += (high - low) / (2 * _PRIOR_NUDGE)
+    information += np.diag(curvature)
+    step = np.linalg.solve(information, gradient)
+    return step / max(1, np.abs(step).max()), information
