@@ -1,1 +1,1 @@
-"""Each likelihood: its derivatives, its own parameters and its predictive law."""
+"""Each likelihood: its derivatives, its own parameter and its predictive law."""

@@ -38,7 +38,7 @@ class Static:
 
     def bind(self, spec: Spec, state: CountStream, row: Floats) -> RowCalls:
         shared = state.arguments(spec)
-        learn = bound(running.learn, *shared, state.waiting, row)
+        learn = bound(running.learn, spec.family, *shared, state.waiting, row)
         known = bound(running.forecast_row, *shared, row)
 
         def any_level() -> tuple[float, float, float]:
@@ -80,7 +80,7 @@ class Drifting:
 
     def bind(self, spec: Spec, state: DriftStream, row: Floats) -> RowCalls:
         shared = state.arguments(spec)
-        learn = bound(drift_running.learn, *shared, state.recent, row)
+        learn = bound(drift_running.learn, spec.family, *shared, state.recent, row)
         out = np.empty((4, 1))
         steady = bound(drift_running.forecast, *state.arguments(spec, False), out, row)
         return RowCalls(learn, bound(drift_running.forecast, *shared, out, row), steady)

@@ -16,6 +16,7 @@ from onlinebayes.engines.streaming import priors
 from onlinebayes.engines.streaming.forecast import LEVEL_SCALE, law_before_any_row
 from onlinebayes.errors import DataError, require
 from onlinebayes.families.counts.law import CountLaw
+from onlinebayes.families.negative_binomial import NegativeBinomial
 from onlinebayes.models import options as check
 from onlinebayes.models.chain import ChainModel
 from onlinebayes.models.negbin_mcmc_forecast import CountForecast, kappa_grid
@@ -111,7 +112,7 @@ class NegativeBinomialMCMC(ChainModel):
             assert isinstance(sampler, ExactCountSampler)
             basis, problem = data.bases[0], sampler.problem
             fixed = marginal_priors(basis, problem.fixed_precision, problem.fixed_linear)
-            laws: dict[Any, Law | str] = {**fixed, "kappa": priors.KAPPA_PRIOR}
+            laws: dict[Any, Law | str] = {**fixed, **NegativeBinomial().describe_prior()}
         for name in hyperparameter_names(basis, self._prior)[:-1]:
             laws[name] = priors.SD_PRIOR if name.startswith("sd") else "root entry Normal(0, 1)"
         laws |= {name: law for name, law in self._prior.items() if name in laws}

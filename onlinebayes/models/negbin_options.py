@@ -1,5 +1,6 @@
 """Checks of the count model's own arguments."""
 
+import math
 from numbers import Real
 from typing import Any
 
@@ -7,8 +8,8 @@ import numpy as np
 
 from onlinebayes.design.formula import Formula
 from onlinebayes.design.terms import Drift
-from onlinebayes.engines.streaming.priors import LOG_KAPPA_BOUNDS
 from onlinebayes.errors import FormulaError, OptionError
+from onlinebayes.families.negative_binomial import LOG_KAPPA_BOUNDS
 from onlinebayes.models import options as check
 
 _MOST_ATOMS = 1000
@@ -30,10 +31,13 @@ def check_atoms(kappa: Any) -> list[float] | None:
     if kappa is None:
         return None
     given = [kappa] if isinstance(kappa, Real | str) or not hasattr(kappa, "__len__") else kappa
+    if len(given) == 1 and next(iter(given)) == math.inf:
+        return [math.inf]
     atoms = sorted({check.positive("kappa", atom) for atom in given})
     low, high = np.exp(LOG_KAPPA_BOUNDS)
     if not (0 < len(atoms) <= _MOST_ATOMS and low <= atoms[0] and atoms[-1] <= 1e4 * high):
         raise OptionError(
-            f"kappa= takes 1 to {_MOST_ATOMS} values from {low:.1g} to {1e4 * high:.1g}."
+            f"kappa= takes 1 to {_MOST_ATOMS} values from {low:.1g} to {1e4 * high:.1g}, "
+            "or math.inf for Poisson counts."
         )
     return atoms

@@ -18,6 +18,11 @@ JIT_DISABLED = bool(numba.config.DISABLE_JIT)  # type: ignore[attr-defined]
 # Sums may be reordered, so that loops vectorise. NaN and infinity keep their meaning.
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 
+_COMMON: Any = {"fastmath": _FAST_MATH, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+INLINE = _COMMON | {"no_cpython_wrapper": True, "_nrt": False, "forceinline": True}
+"""The options of `inline`, for what Numba compiles on our behalf."""
+
 _entry_points: dict[Any, Callable[..., Any]] = {}
 
 
@@ -50,14 +55,20 @@ def uncompiled(function: Function) -> Function:
     return cast(Function, cast(Any, function).py_func)
 
 
-def bound(function: Any, *arrays: np.ndarray) -> Callable[[], Any]:
-    """A call of a kernel on these arrays, which skips Numba's dispatch on their types."""
+def bound(function: Any, *arguments: Any) -> Callable[[], Any]:
+    """A call of a kernel on these arguments, which skips Numba's dispatch on their types."""
     if JIT_DISABLED:
-        return functools.partial(function, *arrays)
-    key = function, *((array.dtype, array.ndim, array.flags.num) for array in arrays)
+        return functools.partial(function, *arguments)
+    key = function, *map(_kind, arguments)
     if key not in _entry_points:
-        _entry_points[key] = function.compile(tuple(map(numba.typeof, arrays)))
-    return functools.partial(_entry_points[key], *arrays)
+        _entry_points[key] = function.compile(tuple(map(numba.typeof, arguments)))
+    return functools.partial(_entry_points[key], *arguments)
+
+
+def _kind(argument: Any) -> Any:
+    if isinstance(argument, np.ndarray):
+        return argument.dtype, argument.ndim, argument.flags.num
+    return type(argument)
 
 
 def _internal(function: Function, **options: Any) -> Function:
@@ -68,5 +79,4 @@ def _internal(function: Function, **options: Any) -> Function:
 def _compile(function: Function, **options: Any) -> Any:
     if JIT_DISABLED:
         return interpreted(function)
-    options |= {"fastmath": _FAST_MATH, "error_model": "numpy", "no_cfunc_wrapper": True}
-    return numba.njit(**options)(function)
+    return numba.njit(**options | _COMMON)(function)

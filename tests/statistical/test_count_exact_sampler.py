@@ -7,11 +7,12 @@ import pytest
 from scipy import stats
 
 import onlinebayes as ob
-from onlinebayes.engines.exact import polya
 from onlinebayes.engines.exact.density import Scratch, log_density
 from onlinebayes.engines.exact.problem import group_prior, linear_predictor
 from onlinebayes.engines.exact.sampler import ExactCountSampler
 from onlinebayes.engines.streaming import priors
+from onlinebayes.families.counts.polya_draws import draw_polya_gamma
+from onlinebayes.families.negative_binomial import LOG_KAPPA_BOUNDS, NegativeBinomial
 from onlinebayes.posterior.diagnostics import diagnose
 from tests.reference.count_streams import PAPER, counts, grouped, paper_design
 
@@ -44,7 +45,7 @@ def test_the_density_is_scipys_with_the_variational_models_priors():
         total += stats.multivariate_normal.logpdf(effects, cov=standard.covariance(group)).sum()
         for law, log_sd in zip(groups.laws, group[:2] - groups.log_scales, strict=True):
             total += law.log_density_of_log(log_sd)
-        return total - group[2] ** 2 / 2 + priors.log_kappa_prior(prior, log_kappa)[0]
+        return total - group[2] ** 2 / 2 + NegativeBinomial().log_prior(log_kappa)[0]
 
     scratch = Scratch.of(problem)
     positions = 0.5 * np.random.default_rng(1).standard_normal((5, sampler.width))
@@ -111,7 +112,7 @@ def test_polya_gamma_draws_have_the_right_moments(shape, tilt):
     """The package's default method is 4 to 15 standard errors off at 2.5 and at 16."""
     pytest.importorskip("polyagamma")
     n, rng = 100_000 if shape in (2.5, 16.0) else 20_000, np.random.default_rng(3)
-    draws = polya.draw_polya_gamma(rng, np.full(n, shape), np.full(n, tilt))
+    draws = draw_polya_gamma(rng, np.full(n, shape), np.full(n, tilt))
     terms = 1 / (2 * np.pi**2 * (np.arange(10**6) + 0.5) ** 2 + tilt**2 / 2)
     centred = draws - shape * (np.tanh(tilt / 2) / (2 * tilt) if tilt else 0.25)
     for excess in (centred, centred**2 - shape * terms @ terms):
@@ -139,8 +140,8 @@ def test_tiny_samples_match_quadrature(y):
     model = ob.NegativeBinomialMCMC("y ~ 1", seed=0).update(pd.DataFrame({"y": y}))
     draws, prior = model.draws(), model.prior_summary().loc["Intercept"]
     eta = prior["mean"] + 0.01 * np.sinh(np.linspace(-8, 8, 1201))[:, None]
-    log_kappa = np.linspace(*priors.LOG_KAPPA_BOUNDS, 281)
-    kappa, height = np.exp(log_kappa), priors.log_kappa_prior({}, log_kappa)
+    log_kappa = np.linspace(*LOG_KAPPA_BOUNDS, 281)
+    kappa, height = np.exp(log_kappa), NegativeBinomial().log_prior(log_kappa)
     height = height + stats.norm.logpdf(eta, prior["mean"], prior["sd"])
     for count, times in zip(*np.unique(y, return_counts=True), strict=True):
         height += times * stats.nbinom.logpmf(count, kappa, kappa / (kappa + np.exp(eta)))

@@ -5,9 +5,11 @@ import pytest
 from scipy.linalg import block_diag
 
 import onlinebayes as ob
-from onlinebayes.engines.streaming import histograms
 from onlinebayes.engines.streaming.sites import fill_sites, settled_site
 from onlinebayes.engines.streaming.statistics import accumulate
+from onlinebayes.families.counts import histograms
+from onlinebayes.families.negative_binomial import NegativeBinomial
+from onlinebayes.families.polya_gamma import PolyaGamma
 from onlinebayes.numerics.jit import kernel
 from tests.reference import count_batch
 from tests.reference.count_streams import grouped, paper_design
@@ -19,19 +21,19 @@ def test_sites_match_quadrature(kappa, polya):
     rng = np.random.default_rng(0)
     m, v = rng.uniform(-4, 6, 2000), np.exp(rng.uniform(-9, 0.4, 2000))
     y, (g, w) = rng.poisson(np.exp(m)).astype(float), np.empty((2, 2000))
-    fill_sites(y, kappa, m, v, polya, g, w)
+    fill_sites(PolyaGamma() if polya else NegativeBinomial(), y, kappa, m, v, g, w)
     weight, linear = count_batch.sites(y, kappa, m, v, polya)
     np.testing.assert_allclose(w, weight, rtol=5e-3)
     np.testing.assert_allclose((g + w * m - linear) / w, 0, atol=2e-2)
 
 
 @kernel
-def _one_row(y, kappa, m, v):
-    return settled_site(y, kappa, m, v, 1.0, False)
+def _one_row(family, y, kappa, m, v):
+    return settled_site(family, y, kappa, m, v, 1.0)
 
 
 def test_a_surprising_row_does_not_overshoot():
-    g, w = _one_row(1000.0, 1000.0, 0.0, 1.0)
+    g, w = _one_row(NegativeBinomial(), 1000.0, 1000.0, 0.0, 1.0)
     assert g / (1 + w) == pytest.approx(np.log(1000), abs=0.05)
 
 

@@ -16,6 +16,7 @@ from onlinebayes.design.priors import HalfCauchy, Law, LogNormal, Normal
 from onlinebayes.engines.streaming import priors
 from onlinebayes.engines.streaming.rows import Spec
 from onlinebayes.engines.variances.groups import GroupPrior
+from onlinebayes.families.negative_binomial import NegativeBinomial
 from onlinebayes.numerics.arrays import Floats, Ints
 
 HALF_CAUCHY, LOG_NORMAL, NORMAL = range(3)
@@ -81,8 +82,9 @@ def _laws(basis: Basis, prior: Mapping[str, Law]) -> Floats:
     for law, log_scale in zip(groups.laws, groups.log_scales, strict=True):
         rows.append(encode(law, bounds, shift=-log_scale))
     rows += [encode(LogNormal(0, 1), bounds)] * (len(groups.names) - len(groups.laws))
-    kappa, slope = (prior["kappa"], 1.0) if "kappa" in prior else (priors.SD_PRIOR, -0.5)
-    return np.array([*rows, encode(kappa, priors.LOG_KAPPA_BOUNDS, slope)])
+    family = NegativeBinomial(law=prior.get("kappa"))
+    kappa, slope = family.prior() or (LogNormal(0, 1), 0.0)
+    return np.array([*rows, encode(kappa, family.log_bounds, slope)])
 
 
 def encode(

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from onlinebayes.engines.exact import polya
 from onlinebayes.engines.exact.fitting import Sites, find_mode, fit_sites, place
 from onlinebayes.engines.exact.moves import MOST_STEPS, Tuning, Work, advance
 from onlinebayes.engines.exact.problem import HALF_CAUCHY, LOG_NORMAL, Problem
 from onlinebayes.engines.exact.problem import linear_predictor as eta_at
+from onlinebayes.families.polya_gamma import PolyaGamma
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.records import saved
 
@@ -140,7 +140,9 @@ class ExactCountSampler:
         work = Work.of(problem, surrogate)
         for part in out[:, None] if self._gibbs else [out]:
             if self._gibbs:
-                given = Sites(polya.draw_sites(rng, problem, position), 1.0).surrogate(problem)
+                eta = eta_at(problem, position)
+                drawn = PolyaGamma().draw_sites(rng, problem.counts, eta, position[-1])
+                given = Sites(np.array(drawn), 1.0).surrogate(problem)
                 place(problem, given, position, rng.standard_normal(self.size))
             advance(rng, problem, surrogate, tuning, work, position, part)
 

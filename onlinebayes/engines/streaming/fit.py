@@ -10,14 +10,13 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming import gaussian, priors
 from onlinebayes.engines.streaming.gaussian import Gaussian
-from onlinebayes.engines.streaming.histograms import add_log_likelihood
 from onlinebayes.engines.streaming.rows import Spec
 from onlinebayes.engines.streaming.sites import WIDEST, fill_sites
 from onlinebayes.engines.streaming.statistics import PLAIN, SLACK, PlainSums, Statistics, accumulate
 from onlinebayes.engines.variances import marginal as smoothing
 from onlinebayes.engines.variances.groups import GroupPrior
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.grids import Grid, locate
+from onlinebayes.numerics.grids import Grid
 from onlinebayes.records import saved
 
 Points = tuple[Floats, Floats]
@@ -34,8 +33,11 @@ class Tuning:
 
     @staticmethod
     def start(spec: Spec) -> "Tuning":
-        logs = np.ones(1) if spec.atoms is None else np.log(spec.atoms)
-        return Tuning(Grid.weigh(logs, np.zeros(len(logs)), discrete=True))
+        return Tuning(spec.family.first_grid())
+
+    def lanes(self, spec: Spec, sums: Statistics) -> Floats:
+        """How to mix the lanes of these sums, for the mean of the log dispersion."""
+        return spec.family.node_weights(np.array([self.kappa.centre]), sums.centre)[0]
 
     def centre(self, frozen: Statistics | None) -> int:
         """Where the nodes should stand. They stay until kappa is a whole step away."""
@@ -62,14 +64,15 @@ class Problem(NamedTuple):
         """Each row's slope and curvature, before its weight."""
         g, w = np.empty((2, len(self.rows)))
         y, kappa = self.spec.response(self.rows), math.exp(tuning.kappa.centre)
-        fill_sites(y, kappa, *points, self.spec.polya, g, w)
+        fill_sites(self.spec.family, y, kappa, *points, g, w)
         return g, w
 
     def frozen_at(self, centre: int) -> Statistics | None:
         if self.frozen is None or self.frozen.centre == centre:
             return self.frozen
         mean = np.average(self.spec.response(self.rows), weights=self.weights)
-        return self.frozen.slid(centre, float(mean))
+        stand_ins = self.spec.family.moved_nodes(self.frozen.centre, centre, float(mean))
+        return self.frozen.from_lanes(centre, *stand_ins)
 
     def total(self, tuning: Tuning, points: Points) -> tuple[Statistics, Statistics | None]:
         """All the sites, and the frozen ones alone, at the nodes that suit `tuning`."""
@@ -171,23 +174,23 @@ def learn_kappa(
 
     The histograms know it where the sites expand. Frozen sites add how it has changed since.
     """
+    family = spec.family
+    if family.atoms is not None and len(family.atoms) == 1:
+        return near
     change = -total.scalars[SLACK]
     if frozen is not None:
         change = change + posterior.expected_sites(frozen)
     change -= change[PLAIN // 2]
 
     def log_density(logs: Floats) -> Floats:
-        found = total.lanes_at(logs) @ change if change.any() else np.zeros(len(logs))
-        add_log_likelihood(total.histograms, np.exp(logs), found)
-        even_atoms = spec.atoms is not None and "kappa" not in spec.prior
-        found += 0 if even_atoms else priors.log_kappa_prior(spec.prior, logs)
+        found = family.expected_log_likelihood(total.histograms, logs) + family.log_prior(logs)
+        if change.any():
+            found += family.node_weights(logs, total.centre) @ change
         if frozen is None or spec.polya:
             return found
         return _nearest_mode(found, int(np.abs(logs - near.centre).argmin()))
 
-    if spec.atoms is not None:
-        return Grid.weigh(near.logs, log_density(near.logs), discrete=True)
-    return locate(log_density, priors.LOG_KAPPA_BOUNDS, None if near.discrete else near)
+    return family.grid(log_density, near)
 
 
 def _nearest_mode(values: Floats, start: int) -> Floats:
@@ -235,7 +238,7 @@ def fit(
                 abs(kappa.centre - tuning.kappa.centre) <= spec.tolerance * kappa.spread + 1e-6
             )
             tuning = replace(tuning, kappa=kappa)
-        solution = solver.solve(total.at(tuning.kappa.centre), tuning)
+        solution = solver.solve(total.at(tuning.lanes(spec, total)), tuning)
         tuning, target = solution.tuning, problem.points(solution.posterior)
         g, w = problem.sites(tuning, points)
         weighted = weights * w
@@ -252,7 +255,7 @@ def fit(
 
 def _first_points(problem: Problem) -> Points:
     y = problem.spec.response(problem.rows)
-    return np.log(y + min(y.mean(), 1.0) / 2 + 0.5 / len(y)), np.zeros(len(y))
+    return problem.spec.family.initial_eta(y), np.zeros(len(y))
 
 
 def _step_length(

@@ -262,8 +262,8 @@ def _freeze_quietly(
     points = batch.points(posterior)
     sample, kept, w = thin(batch, tuning, points, rng, share)
     before = points[0][kept], points[1][kept]
-    total, log_kappa = sample.total(tuning, before)[0], tuning.kappa.centre
-    posterior = posterior.updated(total.at(log_kappa)[0] - frozen.at(log_kappa)[0])
+    total, lanes = sample.total(tuning, before)[0], tuning.lanes(spec, frozen)
+    posterior = posterior.updated(total.at(lanes)[0] - frozen.at(lanes)[0])
     if not len(kept) or not _harmless(sample, weights[kept], w, before, sample.points(posterior)):
         return None
     live = memory.problem(spec, sample.rows, sample.weights)

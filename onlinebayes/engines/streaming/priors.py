@@ -10,8 +10,6 @@ from onlinebayes.numerics.arrays import Floats
 WIDTH = 2.5
 SD_PRIOR = HalfCauchy(1.0)
 LOG_SD_BOUNDS = (-14.0, 14.0)
-LOG_KAPPA_BOUNDS = (-8.0, 20.0)
-KAPPA_PRIOR = "1 / sqrt(kappa) ~ HalfCauchy(1)"
 
 
 def coefficient_prior(
@@ -21,10 +19,3 @@ def coefficient_prior(
     n = basis.gram[0, 0]
     centre = math.log((max(total_count, 0) + 0.5 * min(n, 1)) / n) - total_offset / n
     return fixed_prior(basis, prior, WIDTH, centre)
-
-
-def log_kappa_prior(prior: Mapping[str, Law], log_kappa: Floats) -> Floats:
-    """The default keeps mass near the Poisson limit, so data with no excess spread can say so."""
-    if "kappa" in prior:
-        return prior["kappa"].log_density_of_log(log_kappa)
-    return SD_PRIOR.log_density_of_log(-log_kappa / 2)

@@ -36,7 +36,8 @@ class Report:
     @functools.cached_property
     def grids(self) -> dict[str, Grid]:
         blocks = zip(self.basis.blocks, self._solution.blocks, strict=True)
-        found = {"kappa": self.kappa} | {block.name: each.law for block, each in blocks}
+        found = dict.fromkeys(self.spec.family.describe_prior(), self.kappa)
+        found |= {block.name: each.law for block, each in blocks}
         if len(self._groups.names) == 1:
             law = self._groups.lone_law(self._group_parameters, self.posterior, self.spec.polya)
             found[self._groups.names[0]] = law
@@ -71,8 +72,7 @@ class Report:
 
     def priors(self) -> dict[str, Law | str]:
         laws: dict[str, Law | str] = {**marginal_priors(self.basis, *self.fit.solver.fixed_prior)}
-        given = self.spec.atoms
-        laws["kappa"] = priors.KAPPA_PRIOR if given is None else f"even on {len(given)} atoms"
+        laws |= self.spec.family.describe_prior()
         for name in self.names[len(laws) :]:
             laws[name] = priors.SD_PRIOR if name.startswith("sd") else "root entry Normal(0, 1)"
         return laws | {name: law for name, law in self.spec.prior.items() if name in laws}

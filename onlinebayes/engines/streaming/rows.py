@@ -1,5 +1,6 @@
 """How the count kernels read a coded row, and how large jobs are cut for threads."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -9,6 +10,8 @@ from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.priors import Law
 from onlinebayes.design.terms import MAX_SLOPES
+from onlinebayes.families.choice import count_family
+from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import inline
 
@@ -30,6 +33,10 @@ class Spec:
     prior: Mapping[str, Law]
     half_life: float | None
     rough: bool = False
+
+    @functools.cached_property
+    def family(self) -> Family:
+        return count_family(self.atoms, self.polya, self.prior)
 
     @property
     def tolerance(self) -> float:

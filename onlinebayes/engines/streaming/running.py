@@ -6,7 +6,8 @@ import numpy as np
 
 from onlinebayes.design import expansion
 from onlinebayes.engines.streaming import rows as coded
-from onlinebayes.engines.streaming.sites import LARGEST_ETA, settled_site
+from onlinebayes.engines.streaming.sites import settled_site
+from onlinebayes.families.family import LARGEST_ETA, Family
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import inline, kernel, leaf
 
@@ -85,6 +86,7 @@ def _knows_levels(dials: Floats, row: Floats) -> bool:
 
 @kernel
 def learn(
+    family: Family,
     plan: Ints,
     numbers: Floats,
     roles: Ints,
@@ -113,10 +115,10 @@ def learn(
             clock = _clock(roles, row, dials[SEEN] + count + i)
             weight *= math.exp((clock - dials[ANCHOR]) * dials[RATE] * math.log(2))
             dials[NOW] = max(dials[NOW], clock)
-        g, w = settled_site(y, kappa, m, v + own, weight, dials[POLYA] != 0)
+        g, w = settled_site(family, y, kappa, m, v + own, weight)
         if weight:
             mean = math.exp(min(m, LARGEST_ETA))
-            residual = (y - mean) ** 2 / (mean + mean * mean * (1 / kappa + v + own) + 1e-9)
+            residual = (y - mean) ** 2 / (family.variance(mean, kappa) + mean**2 * (v + own) + 1e-9)
             dials[SURPRISE] = max(dials[SURPRISE] + min(residual, 12.0) - 2.0, 0.0)
             dials[TOP] = max(dials[TOP], math.log(y + 1) - offset)
         g, w = g / (1 + w * own), w / (1 + w * own)

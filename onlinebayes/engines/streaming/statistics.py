@@ -1,4 +1,4 @@
-"""Sums of sites, kept at seven values of kappa so that any kappa between them can be had.
+"""Sums of sites, kept at each of the family's nodes, with the family's own sums.
 
 They are a pure function of rows and of the points (m, v) about which their sites expand. So they
 add over shards, shrink to forget, and follow a change of columns exactly.
@@ -12,29 +12,17 @@ import numpy as np
 
 from onlinebayes.design.expansion import TILE, expand, unsigned
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming import histograms as bins
 from onlinebayes.engines.streaming import rows as coded
-from onlinebayes.engines.streaming.sites import (
-    POINTS,
-    SHARES,
-    bounded,
-    narrow_site,
-    quadrature,
-    site,
-)
+from onlinebayes.families.family import NODES, Family
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import inline, kernel
-from onlinebayes.numerics.lanes import LANES, add_to, load, with_lane
+from onlinebayes.numerics.lanes import LANES, add_to, with_lane
 from onlinebayes.numerics.threads import ordered_map
 from onlinebayes.records import saved
 
-NODES = LANES - 1
 PLAIN = NODES
 """The last lane holds plain sums: of cc', of y c and of offsets."""
 
-_REACH = NODES // 2
-_OFFSETS = np.arange(NODES) - _REACH
-_TO_LANES = np.linalg.inv(np.vander(_OFFSETS)) @ np.eye(NODES, LANES)
 CONSTANT, SLACK = range(2)
 
 
@@ -49,12 +37,13 @@ class PlainSums(NamedTuple):
 @saved("frozen_sites")
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """Lane k is at log kappa = `centre` + k - 3. With c a design row and z its group covariates:
+    """The lanes are at `family.nodes(centre)`. With c a design row and z its group covariates:
 
     - `dense[p, p + 1, lane]` is [H | b], where H + H' = sum of w cc', and b the linear term;
     - `groups[group, d, p + d + 1, lane]` is [sum of w zc' | sum of w zz' | the linear term];
     - `scalars[CONSTANT]` makes each site's mean zero at its own (m, v), and `scalars[SLACK]` is how
-      far the Polya-Gamma bound lies below the likelihood.
+      far a family's bound lies below the likelihood;
+    - `histograms` are the family's own sums.
     """
 
     centre: int
@@ -63,14 +52,8 @@ class Statistics:
     scalars: Floats
     histograms: Floats
 
-    def lanes_at(self, log_kappa: Floats | float) -> Floats:
-        """The lanes' weights for each kappa. Beyond the outer nodes, those nodes serve."""
-        place = np.minimum(np.maximum(log_kappa - self.centre, -_REACH), _REACH)
-        return np.vander(place.reshape(-1), NODES).reshape(*place.shape, NODES) @ _TO_LANES
-
-    def at(self, log_kappa: float) -> tuple[Floats, Floats]:
-        """`dense` and `groups` for one kappa."""
-        lanes = self.lanes_at(log_kappa)
+    def at(self, lanes: Floats) -> tuple[Floats, Floats]:
+        """`dense` and `groups`, with the lanes mixed in these proportions."""
         dense, groups = (
             (each.reshape(-1, LANES) @ lanes).reshape(each.shape[:-1])
             for each in self._arrays()[:2]
@@ -81,18 +64,12 @@ class Statistics:
         half, counts = self.dense[:, :-1, PLAIN], self.dense[:, -1, PLAIN]
         return PlainSums(half + half.T, counts[0], self.scalars[CONSTANT, PLAIN])
 
-    def slid(self, centre: int, mean: float) -> "Statistics":
-        """With the nodes moved. A new one copies the nearest, scaled as for a row at `mean`."""
-        nodes = centre + _OFFSETS
-        nearest = nodes.clip(self.centre - _REACH, self.centre + _REACH)
-        scales = (1 + mean * np.exp(-nearest)) / (1 + mean * np.exp(-nodes))
-        return self._from_lanes(centre, nearest - self.centre + _REACH, scales)
-
     def faded(self, factor: float) -> "Statistics":
         """With the sites scaled, and the plain sums and histograms as they are."""
-        return self._from_lanes(self.centre, np.arange(NODES), np.full(NODES, factor))
+        return self.from_lanes(self.centre, np.arange(NODES), np.full(NODES, factor))
 
-    def _from_lanes(self, centre: int, lanes: Ints, scales: Floats) -> "Statistics":
+    def from_lanes(self, centre: int, lanes: Ints, scales: Floats) -> "Statistics":
+        """About another centre, where each node is one of the present ones, scaled."""
         dense, groups, scalars = (
             each.take([*lanes, PLAIN], axis=-1) * [*scales, 1] for each in self._arrays()[:3]
         )
@@ -129,12 +106,13 @@ def accumulate(
     """Of rows whose sites expand about `points` = (m, v). Weights may be negative."""
     p, d, reading = layout.size, coded.n_effects(layout), spec.reading(layout)
     shapes = (p, p + 1, LANES), (coded.n_groups(layout), d, p + d + 1, LANES), (2, LANES)
-    kappas = np.exp(centre + np.arange(LANES) - _REACH)
+    family = spec.family
+    nodes = family.nodes(centre)
 
     def one(part: slice) -> Statistics:
-        found = Statistics(centre, *map(_aligned_zeros, shapes), bins.empty())  # type: ignore[call-arg]
+        found = Statistics(centre, *map(_aligned_zeros, shapes), family.empty_sums())  # type: ignore[call-arg]
         m, v = points[0][part], points[1][part]
-        _accumulate(*reading, rows[part], weights[part], m, v, kappas, spec.polya, *found._arrays())
+        _accumulate(family, *reading, rows[part], weights[part], m, v, nodes, *found._arrays())
         return found
 
     each = ordered_map(one, coded.parts(len(rows), 16_384 + sum(map(math.prod, shapes)) // 2))
@@ -152,24 +130,9 @@ def _aligned_zeros(shape: tuple[int, ...]) -> Floats:
     return block[start : start + size].reshape(shape)
 
 
-@inline
-def _lane_sites(
-    y: float, m: float, v: float, weight: float, kappas: Any, histograms: Floats
-) -> tuple[Any, Any]:
-    """The Gaussian rule's slopes and curvatures. The row also goes into the histograms."""
-    start, stop, sd, left = quadrature(v)
-    g = w = 0.0 * kappas
-    for j in range(start, stop):
-        eta = bounded(m + sd * POINTS[j])
-        slope, curvature = narrow_site(y, kappas, math.exp(eta), left)
-        g, w = g + SHARES[j] * slope, w + SHARES[j] * curvature
-        bins.add_eta(histograms, eta, left, y, weight * SHARES[j])
-    bins.add_count(histograms, y, weight)
-    return g, w
-
-
 @kernel
 def _accumulate(
+    family: Family,
     plan: Ints,
     numbers: Floats,
     roles: Ints,
@@ -177,8 +140,7 @@ def _accumulate(
     weights: Floats,
     ms: Floats,
     vs: Floats,
-    kappas: Floats,
-    polya: bool,
+    nodes: Floats,
     dense: Floats,
     groups: Floats,
     scalars: Floats,
@@ -195,13 +157,9 @@ def _accumulate(
             weight, m, v = weights[at], ms[at], vs[at]
             if weight:
                 group, offset = coded.read_extras(numbers, roles, tile[i], effects)
-                g, w = _lane_sites(y, m, v, weight, load(kappas, 0), histograms)
-                if polya:
-                    add_to(scalars, SLACK, -0.5 * weight * v * w)
-                    for k in range(LANES):
-                        slope, curvature = site(y, kappas[k], m, v, True)
-                        g, w = with_lane(g, k, slope), with_lane(w, k, curvature)
-                    add_to(scalars, SLACK, 0.5 * weight * v * w)
+                g, w, slack = family.node_sites(y, m, v, nodes)
+                family.add_to_sums(histograms, y, m, v, weight)
+                add_to(scalars, SLACK, weight * slack)
                 m -= offset
                 z = g + w * m
                 constant = with_lane(0.5 * (m * m + v) * w - z * m, PLAIN, offset)

@@ -122,7 +122,7 @@ def absorb(spec: coded.Spec, stream: CountStream | None, rows: Floats) -> CountS
     else:
         memory, guess, count = stream.memory, stream.current, stream.n_waiting
         few = len(rows) == 1 or len(rows) <= _BATCH_SHARE * memory.layout.n_seen
-        if few and running.learn(*stream.arguments(spec), stream.waiting, rows):
+        if few and running.learn(spec.family, *stream.arguments(spec), stream.waiting, rows):
             return stream
         if len(rows) == 1 and (later := stream.putting_off(rows)):
             return later

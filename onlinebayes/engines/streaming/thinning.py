@@ -108,7 +108,7 @@ def _group_corrections(
         information = information * problem.rows[:, layout.grouping.slopes[0]] ** 2
     wanted: np.ndarray = np.bincount(codes, information, count)
     if frozen is not None:
-        own = frozen.groups[:, 0, layout.size] @ frozen.lanes_at(tuning.kappa.centre)
+        own = frozen.groups[:, 0, layout.size] @ tuning.lanes(problem.spec, frozen)
         wanted[: len(own)] += own
     carried = np.bincount(codes[kept], information[kept] / chances[kept], count)
     factors = (wanted / np.maximum(carried, 1e-200)).clip(0.25, 4)

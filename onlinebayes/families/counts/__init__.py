@@ -1,1 +1,1 @@
-"""The predictive law of a count."""
+"""What the count families compute with: their predictive law, histograms and variates."""

@@ -9,6 +9,7 @@ from onlinebayes.engines.streaming import rows as coded
 from onlinebayes.engines.streaming.drift.levels import add, advance, block_of, correct, project
 from onlinebayes.engines.streaming.drift.sweep import tilt
 from onlinebayes.engines.streaming.running import temper
+from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import inline, kernel, leaf
 
@@ -69,6 +70,7 @@ def _refit_is_due(roles: Ints, dials: Floats, room: int, rows: Floats) -> bool:
 
 @kernel
 def learn(
+    family: Family,
     plan: Ints,
     numbers: Floats,
     roles: Ints,
@@ -94,7 +96,7 @@ def learn(
         inflation, share = max(ahead, 1.0), min(ahead, 1.0)
         y, v = row[roles[coded.RESPONSE]], v * inflation
         weight = row[roles[coded.WEIGHT]] if roles[coded.WEIGHT] >= 0 else 1.0
-        _, slope, w, _, _ = tilt(y, dials[KAPPA], weight, m, v + own, m)
+        _, slope, w, _, _ = tilt(family, y, dials[KAPPA], weight, m, v + own, m)
         if w:
             residual = slope * slope * (1 / w + v + own)
             dials[SURPRISE] = max(dials[SURPRISE] + min(residual, 12.0) - 2.0, 0.0)

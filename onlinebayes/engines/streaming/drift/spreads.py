@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.design.priors import HalfCauchy, Law
-from onlinebayes.engines.streaming import priors
 from onlinebayes.engines.streaming import rows as coded
 from onlinebayes.engines.streaming.drift import levels as columns
 from onlinebayes.engines.streaming.drift.levels import Levels
@@ -67,7 +66,7 @@ class Spreads:
             spec.prior.get(name) or HalfCauchy(scale)
             for name, scale in zip(self.names, scales.tolist(), strict=True)
         ]
-        ends = priors.LOG_KAPPA_BOUNDS if spec.atoms is None else np.log(spec.atoms[[0, -1]])
+        ends = spec.family.log_bounds
         below = [2 * _BELOW if name in spec.prior else _BELOW for name in self.names]
         self.low = np.append(-ends[1] / 2, np.log(scales) - below)
         self.high = np.append(-ends[0] / 2, np.log(scales) + _ABOVE)
@@ -87,9 +86,7 @@ class Spreads:
     def log_prior(self, place: int, logs: Floats) -> Floats:
         if place:
             return self.laws[place - 1].log_density_of_log(logs)
-        if self.spec.atoms is not None and "kappa" not in self.spec.prior:
-            return np.zeros_like(logs)
-        return priors.log_kappa_prior(self.spec.prior, -2 * logs)
+        return self.spec.family.log_prior(-2 * logs)
 
     def _prior_at(self, logs: Floats) -> tuple[Floats, Floats]:
         """The log prior's slopes and curvatures."""
@@ -129,10 +126,7 @@ class Spreads:
 
     def kappa(self, evidence: Quadratic) -> Grid:
         marginal = self._log_marginal(0, evidence)
-        if self.spec.atoms is None:
-            return locate(lambda at: marginal(-at / 2), priors.LOG_KAPPA_BOUNDS)
-        atoms = np.log(self.spec.atoms)
-        return Grid.weigh(atoms, marginal(-atoms / 2), discrete=True)
+        return self.spec.family.grid(lambda logs: marginal(-logs / 2))
 
     def grids(self, evidence: Quadratic) -> dict[str, Grid]:
         """The law of each sd."""

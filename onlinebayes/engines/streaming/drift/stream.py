@@ -126,7 +126,7 @@ def absorb(spec: coded.Spec, stream: DriftStream | None, rows: Floats) -> DriftS
         groups(spec, past.layout, rows)
     else:
         stream, past = stream.welcoming(spec, rows), stream.past
-        arguments: tuple[Any, ...] = (*stream.arguments(spec), stream.recent, rows)
+        arguments: tuple[Any, ...] = (spec.family, *stream.arguments(spec), stream.recent, rows)
         if running.learn(*arguments):
             return stream
         rows = in_order(spec, np.concatenate([stream.rows, rows]))

@@ -5,6 +5,8 @@ import math
 import numpy as np
 
 from onlinebayes.engines.streaming.drift.levels import advance, block_of, correct, level_of, project
+from onlinebayes.engines.streaming.sites import LONGEST_STEP
+from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import kernel, leaf
 
@@ -17,7 +19,7 @@ _LARGEST_MODE = 60.0
 
 @leaf
 def tilt(
-    y: float, kappa: float, weight: float, m: float, v: float, at: float
+    family: Family, y: float, dispersion: float, weight: float, m: float, v: float, at: float
 ) -> tuple[float, float, float, float, float]:
     """Laplace's method, to second order, for one row whose eta is N(m, v) beforehand.
 
@@ -26,21 +28,17 @@ def tilt(
     sought from `at`.
     """
     m, at = min(max(m, -_LARGEST_MODE), _LARGEST_MODE), min(max(at, -_LARGEST_MODE), _LARGEST_MODE)
-    mean = p = q = g = w = step = 0.0
+    g = w = third = fourth = step = 0.0
     for _ in range(100):
-        mean = math.exp(at)
-        p, q = mean / (mean + kappa), kappa / (mean + kappa)
-        g, w = weight * (y * q - kappa * p), weight * (y + kappa) * p * q
-        step = min(max((m - at + v * g) / (1 + v * w), -1.5), 1.5)
-        if abs(step) < 1e-5:
+        g, w, third, fourth = family.derivatives(y, math.exp(at), dispersion)
+        g, w = weight * g, weight * w
+        step = min(max((m - at + v * g) / (1 + v * w), -LONGEST_STEP), LONGEST_STEP)
+        if abs(step) < 1e-5 and w * step * step < 1e-4:
             break
         at += step
-    fit = -kappa * _log_ratio((mean - y) / (y + kappa), (mean + kappa) / (y + kappa))
-    if y:
-        fit += y * _log_ratio(q * (mean - y) / y, p * (y + kappa) / y)
+    fit = family.log_ratio(y, math.log(y) if y else 0.0, at, dispersion)
     slope = (g + w * (at - m)) / (1 + v * w)
     evidence = weight * fit + step * (g - 0.5 * w * step) - 0.5 * v * slope * slope
-    third, fourth = q - p, 1 - 6 * p * q
     w *= 1 + third * step
     kept = 1 / (1 + v * w)
     left = min(v * kept, 2.0)
@@ -50,20 +48,15 @@ def tilt(
     return evidence, slope, w * max(1 + left * (0.5 * fourth - lean), 0.5), third, at + step
 
 
-@leaf
-def _log_ratio(excess: float, ratio: float) -> float:
-    """The logarithm of `ratio` = 1 + `excess`, from whichever holds it best."""
-    return math.log1p(excess) if abs(excess) < 0.01 else math.log(ratio)
-
-
 @kernel
 def sweep(
+    family: Family,
     table: Floats,
     lines: Floats,
     clocks: Floats,
     rows: Floats,
     given: Floats,
-    kappa: float,
+    dispersion: float,
     static: Floats,
     columns: Floats,
     innovations: Floats,
@@ -83,7 +76,7 @@ def sweep(
             innovations[i, k] = -pull[k]
         m, at = static[i] + pull[-1], found[MODE, i]
         evidence, slope, w, third, mode = tilt(
-            given[Y, i], kappa, given[WEIGHT, i], m, v, at if at == at else m
+            family, given[Y, i], dispersion, given[WEIGHT, i], m, v, at if at == at else m
         )
         kept = 1 / (1 + v * w)
         block = lines[block_of(table, rows[i])]

@@ -91,7 +91,17 @@ class Window:
         found = np.empty((passes.LEVELS + len(table), len(static)))
         found[passes.MODE] = self._modes
         state, kappa = (table, levels.lines, levels.clocks), float(np.exp(-2 * log_spread))
-        passes.sweep(*state, self.rows, self.given, kappa, static, columns, innovations, found)
+        passes.sweep(
+            self.spec.family,
+            *state,
+            self.rows,
+            self.given,
+            kappa,
+            static,
+            columns,
+            innovations,
+            found,
+        )
         self._modes = found[passes.MODE]
         return innovations, found
 
@@ -115,8 +125,6 @@ class Window:
         It is averaged over theta, whose covariance `probes @ probes.T` estimates, so that the sum
         is the slope of the marginal likelihood.
         """
-        from scipy.special import digamma
-
         nudged = logs + _NUDGE * np.eye(len(logs) + 1, len(logs), -1)
         start, columns = self.levels.about(mean, probes), self.design @ probes
         static, values = self.design @ mean + self.offsets, np.empty((len(nudged), len(columns)))
@@ -129,8 +137,7 @@ class Window:
             values[place] = found[passes.EVIDENCE] - tamed * found[passes.CURVATURE] * doubts
         scores = (values[1:] - values[0]) / _NUDGE
         (y, weights, _), kappa = self.given, np.exp(-2 * logs[0])
-        perfect = digamma(y + kappa) - digamma(kappa) - np.log1p(y / kappa)
-        scores[0] -= 2 * kappa * weights * perfect
+        scores[0] -= 2 * weights * self.spec.family.saturated_scores(y, kappa)
         return scores
 
     def evidence(self, logs: Floats, scores: Floats) -> Quadratic:

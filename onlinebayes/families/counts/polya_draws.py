@@ -1,8 +1,7 @@
-"""The Pólya-Gamma Gibbs step of Polson, Scott and Windle, with `polyagamma`'s unbiased methods."""
+"""Pólya-Gamma variates, by `polyagamma`'s unbiased methods."""
 
 import numpy as np
 
-from onlinebayes.engines.exact.problem import Problem, linear_predictor
 from onlinebayes.errors import require
 from onlinebayes.numerics.arrays import Floats
 
@@ -36,11 +35,3 @@ def _matched_inverse_gaussian(rng: np.random.Generator, shapes: Floats, tilts: F
     slope = np.tanh(z / 2)
     mean, variance = slope / (2 * z), (2 * slope - z * (1 - slope**2)) / (4 * z**3)
     return rng.wald(shapes * mean, shapes**2 * mean**3 / variance)
-
-
-def draw_sites(rng: np.random.Generator, problem: Problem, position: Floats) -> Floats:
-    """Each row's weight and pull, given which θ is exactly Gaussian."""
-    log_kappa, kappa = position[-1], np.exp(position[-1])
-    tilts = linear_predictor(problem, position) - log_kappa
-    weights = draw_polya_gamma(rng, problem.counts + kappa, tilts)
-    return np.array([weights, (problem.counts - kappa) / 2 + weights * log_kappa])

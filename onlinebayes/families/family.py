@@ -1,0 +1,159 @@
+"""What an engine may ask of a likelihood.
+
+A row's law depends on its linear predictor eta, and on a *dispersion* that all rows share. The
+compiled methods take both as plain arguments and keep nothing, so a dispersion may be one number,
+eight of them in lanes, or the row's own.
+"""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from onlinebayes.design.priors import Law
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.grids import Grid, locate
+from onlinebayes.numerics.jit import inline
+from onlinebayes.numerics.lanes import LANES, load
+from onlinebayes.numerics.methods import Specialised, compiled
+
+NODES = LANES - 1
+"""Sites are summed at so many values of the dispersion. The last lane is the engine's own."""
+
+LARGEST_ETA = 40.0
+"""Beyond the log of any count that is accepted, and far from overflow."""
+
+
+class Family(Specialised):
+    """The defaults suit a family with no dispersion: it has one atom, which kernels ignore.
+
+    Attributes:
+        parameter: The dispersion's name in `summary()` and `prior=`, if there is one.
+        lower_bound: Whether sites come from a bound on the log-likelihood. They are then not
+            tangent to it, and steps are short.
+        atoms: The values that the dispersion may take, or None for any within `log_bounds`.
+    """
+
+    parameter: ClassVar[str | None] = None
+    lower_bound: ClassVar[bool] = False
+    atoms: Floats | None = np.ones(1)
+
+    # One row's likelihood.
+
+    @compiled
+    def log_ratio(self, y: float, log_y: float, eta: float, dispersion: float) -> float:
+        """The log density, less that at a mean equal to y. `log_y` is 0 where y is."""
+        raise NotImplementedError
+
+    @compiled
+    def log_saturated(self, tally: Floats, dispersion: float) -> float:
+        """What `log_ratio` leaves out, for the values `tally[0]` seen `tally[1]` times each.
+
+        Terms that are free of the dispersion are dropped.
+        """
+        return 0.0
+
+    def saturated_scores(self, y: Floats, dispersion: float) -> Floats:
+        """The slope of each row's `log_saturated` in the log dispersion."""
+        return np.zeros(len(y))
+
+    @compiled
+    def derivatives(self, y: Any, mean: Any, dispersion: Any) -> tuple[Any, Any, Any, Any]:
+        """The log density's slope and curvature in eta, and its third and fourth derivatives
+        divided by its second. The curvature is positive at a peak."""
+        raise NotImplementedError
+
+    @compiled
+    def variance(self, mean: Any, dispersion: float) -> Any:
+        raise NotImplementedError
+
+    def initial_eta(self, y: Floats) -> Floats:
+        """Where a fit starts: near each count, with zeros lifted by less if most are zero."""
+        return np.log(y + min(y.mean(), 1.0) / 2 + 0.5 / len(y))
+
+    # Sites: the quadratic in eta that stands in for a row's log-likelihood, where eta ~ N(m, v).
+
+    @compiled
+    def site(self, y: float, m: float, v: float, dispersion: Any) -> tuple[Any, Any]:
+        """Its slope at m, and its curvature."""
+        raise NotImplementedError
+
+    @compiled
+    def node_sites(self, y: float, m: float, v: float, nodes: Floats) -> tuple[Any, Any, Any]:
+        """In lanes: the slopes, the curvatures, and how far a bound is below the likelihood."""
+        dispersions = load(nodes, 0)
+        slope, curvature = self.site(y, m, v, dispersions)
+        zero = 0.0 * dispersions
+        return slope + zero, curvature + zero, zero
+
+    def without_bound(self) -> "Family":
+        """The same likelihood, with sites that average its own derivatives."""
+        return self
+
+    def nodes(self, centre: int) -> Floats:
+        """The dispersion in each lane, for sums that will be used near this log dispersion."""
+        return np.ones(LANES)
+
+    def node_weights(self, logs: Floats, centre: int) -> Floats:
+        """`(len(logs), LANES)`: how to mix the lanes for each of these log dispersions."""
+        return np.eye(LANES)[np.zeros(len(logs), np.intp)]
+
+    def moved_nodes(self, old: int, new: int, mean: float) -> tuple[Ints, Floats]:
+        """For each node about a new centre, an old one and a factor that stand in for it."""
+        return np.arange(NODES), np.ones(NODES)
+
+    # The dispersion.
+
+    def empty_sums(self) -> Floats:
+        """Sums over rows, linear in their weights, from which the dispersion is learned."""
+        return np.zeros((0, 0))
+
+    @compiled
+    def add_to_sums(self, sums: Floats, y: float, m: float, v: float, weight: float) -> None:
+        return
+
+    def expected_log_likelihood(self, sums: Floats, logs: Floats) -> Floats:
+        """Of the rows in `sums` at these log dispersions, up to a constant."""
+        return np.zeros(len(logs))
+
+    @property
+    def log_bounds(self) -> tuple[float, float]:
+        assert self.atoms is not None
+        low, high = np.log(self.atoms[[0, -1]])
+        return low, high
+
+    def prior(self) -> tuple[Law, float] | None:
+        """A law, and the power of the dispersion that has it. None if the atoms are even."""
+        return None
+
+    def describe_prior(self) -> dict[str, Law | str]:
+        """The dispersion's row of `prior_summary()`."""
+        return {}
+
+    def log_prior(self, logs: Floats) -> Floats:
+        """The prior log density of the log dispersion."""
+        if (prior := self.prior()) is None:
+            return np.zeros_like(logs)
+        law, power = prior
+        return law.log_density_of_log(power * logs)
+
+    def guess(self, y: Floats, eta: Floats) -> float | None:
+        """A rough log dispersion from these residuals, unless the prior is a better guide."""
+        return None
+
+    def first_grid(self) -> Grid:
+        """The dispersion's law before any fit. Any moderate value serves as a start."""
+        logs = np.ones(1) if self.atoms is None else np.log(self.atoms)
+        return Grid.weigh(logs, np.zeros(len(logs)), discrete=True)
+
+    def grid(self, log_density: Callable[[Floats], Floats], near: Grid | None = None) -> Grid:
+        """The law with this log density of the log dispersion. `near` is a first guess."""
+        if self.atoms is None:
+            return locate(log_density, self.log_bounds, None if near and near.discrete else near)
+        logs = np.log(self.atoms)
+        return Grid.weigh(logs, log_density(logs), discrete=True)
+
+
+@inline
+def bounded(eta: float) -> float:
+    return min(max(eta, -LARGEST_ETA), LARGEST_ETA)

@@ -1,0 +1,129 @@
+"""Counts with mean exp(eta) and variance mean + mean² / kappa."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from onlinebayes.design.priors import HalfCauchy, Law
+from onlinebayes.families.counts import histograms
+from onlinebayes.families.family import NODES, Family, bounded
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.lanes import LANES
+from onlinebayes.numerics.methods import compiled
+from onlinebayes.numerics.quadrature import POINTS, SHARES, rule_for
+from onlinebayes.numerics.special import stirling_error
+
+LOG_KAPPA_BOUNDS = (-8.0, 20.0)
+
+_DEFAULT_PRIOR = HalfCauchy(1.0)  # of 1 / sqrt(kappa): its mass near 0 lets Poisson counts say so
+_REACH = NODES // 2
+_NODE_STEPS = np.arange(NODES) - _REACH  # in log kappa, from the centre
+_POWERS_TO_LANES = np.linalg.inv(np.vander(_NODE_STEPS)) @ np.eye(NODES, LANES)
+_GUESSES = 0.1, 1e4  # a first guess of kappa stays where a sampler leaves it easily
+
+
+class NegativeBinomial(Family):
+    """`atoms` are the values that kappa may take, and `law` replaces its default prior."""
+
+    parameter = "kappa"
+
+    def __init__(self, atoms: Floats | None = None, law: Law | None = None) -> None:
+        self.atoms = atoms
+        self.law = law
+
+    @compiled
+    def log_ratio(self, y: float, log_y: float, eta: float, kappa: float) -> float:
+        # The ratio is symmetric in (y, eta) and (kappa, -eta). The smaller of y and kappa leads,
+        # so that no two huge terms cancel.
+        mean = math.exp(eta)
+        lead = y if y <= kappa else -kappa
+        gap = mean - y if y <= kappa else kappa * (y / mean - 1)
+        return lead * (eta - log_y) - (y + kappa) * math.log1p(gap / (y + kappa))
+
+    @compiled
+    def log_saturated(self, tally: Floats, kappa: float) -> float:
+        total = 0.0
+        own = stirling_error(kappa)
+        for j in range(tally.shape[1]):
+            y = tally[0, j]
+            total += tally[1, j] * (stirling_error(y + kappa) - own - 0.5 * math.log1p(y / kappa))
+        return total
+
+    def saturated_scores(self, y: Floats, kappa: float) -> Floats:
+        from scipy.special import digamma
+
+        return kappa * (digamma(y + kappa) - digamma(kappa) - np.log1p(y / kappa))
+
+    @compiled
+    def derivatives(self, y: Any, mean: Any, kappa: Any) -> tuple[Any, Any, Any, Any]:
+        inverse = 1 / (mean + kappa)
+        p, q = mean * inverse, kappa * inverse
+        return (y - mean) * q, (y + kappa) * p * q, q - p, 1 - 6 * p * q
+
+    @compiled
+    def variance(self, mean: Any, kappa: float) -> Any:
+        return mean + mean * mean / kappa
+
+    @compiled
+    def averaged_site(self, y: float, m: float, v: float, kappa: Any) -> tuple[Any, Any]:
+        """The means of the slope and of the curvature, which is Gaussian variational Bayes."""
+        start, stop, sd, left = rule_for(v)
+        slope = curvature = 0.0 * kappa
+        for j in range(start, stop):
+            g, w, third, fourth = self.derivatives(y, math.exp(bounded(m + sd * POINTS[j])), kappa)
+            slope = slope + SHARES[j] * (g - 0.5 * left * w * third)
+            curvature = curvature + SHARES[j] * w * (1 + 0.5 * left * fourth)
+        return slope, curvature
+
+    site: Any = averaged_site
+
+    def nodes(self, centre: int) -> Floats:
+        return np.exp(centre + np.arange(LANES) - _REACH)
+
+    def node_weights(self, logs: Floats, centre: int) -> Floats:
+        """Those of the polynomial through the nodes. Beyond the outer nodes, those serve."""
+        steps = np.minimum(np.maximum(logs - centre, -_REACH), _REACH)
+        return np.vander(steps, NODES) @ _POWERS_TO_LANES
+
+    def moved_nodes(self, old: int, new: int, mean: float) -> tuple[Ints, Floats]:
+        """A new node copies the nearest, scaled as the curvature is for a row at `mean`."""
+        logs = new + _NODE_STEPS
+        nearest = logs.clip(old - _REACH, old + _REACH)
+        return nearest - old + _REACH, (1 + mean * np.exp(-nearest)) / (1 + mean * np.exp(-logs))
+
+    def empty_sums(self) -> Floats:
+        return histograms.empty()
+
+    @compiled
+    def add_to_sums(self, sums: Floats, y: float, m: float, v: float, weight: float) -> None:
+        histograms.add_row(sums, y, m, v, weight)
+
+    def expected_log_likelihood(self, sums: Floats, logs: Floats) -> Floats:
+        found = np.zeros(len(logs))
+        histograms.add_log_likelihood(sums, np.exp(logs), found)
+        return found
+
+    @property
+    def log_bounds(self) -> tuple[float, float]:
+        return LOG_KAPPA_BOUNDS if self.atoms is None else super().log_bounds
+
+    def prior(self) -> tuple[Law, float] | None:
+        if self.law is not None:
+            return self.law, 1.0
+        return (_DEFAULT_PRIOR, -0.5) if self.atoms is None else None
+
+    def describe_prior(self) -> dict[str, Law | str]:
+        if self.atoms is None:
+            return {"kappa": self.law or f"1 / sqrt(kappa) ~ {_DEFAULT_PRIOR}"}
+        return {"kappa": self.law or f"even on {len(self.atoms)} atoms"}
+
+    def guess(self, y: Floats, eta: Floats) -> float | None:
+        """By moments, and no larger than so few counts could tell from Poisson."""
+        if self.law is not None:
+            return None
+        mean = np.exp(eta.clip(-100, 100))
+        weights = (1 + mean) ** -2
+        excess = weights @ ((y - mean) ** 2 - y) / (weights @ mean**2)
+        largest = min(10 * len(y) * (1 + mean.mean()), _GUESSES[1])
+        return -math.log(np.clip(excess, 1 / largest, 1 / _GUESSES[0]))
