@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import sys
 import warnings
 from types import FrameType, ModuleType
@@ -28,7 +29,7 @@ class CheckpointError(Error):
 
 
 class MissingExtraError(Error, ImportError):
-    """An optional dependency that is not installed."""
+    """An optional dependency that is not installed, or is too old."""
 
 
 class FitWarning(UserWarning):
@@ -51,12 +52,20 @@ def warn(message: str) -> None:
     warnings.warn(message, FitWarning, stacklevel=level)
 
 
-def require(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or name the extra that brings it."""
+def require(module: str, extra: str, oldest: str | None = None) -> ModuleType:
+    """Import an optional dependency, no older than `oldest`, or name the extra that brings it."""
+    library = module.partition(".")[0]
+    advice = f'comes with onlinebayes[{extra}]. In a clone, run: pip install ".[{extra}]"'
     try:
-        return importlib.import_module(module)
+        found = importlib.import_module(module)
     except ImportError as error:
+        raise MissingExtraError(f"This needs {library}, which {advice}") from error
+    if oldest is not None and _release(found.__version__) < _release(oldest):
         raise MissingExtraError(
-            f"This needs {module.partition('.')[0]}, which comes with onlinebayes[{extra}]. "
-            f'In a clone, run: pip install ".[{extra}]"'
-        ) from error
+            f"This needs {library} {oldest} or later, not {found.__version__}. That {advice}"
+        )
+    return found
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]

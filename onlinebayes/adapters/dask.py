@@ -10,7 +10,7 @@ from onlinebayes.errors import DataError, require
 from onlinebayes.models.base import Model
 from onlinebayes.numerics.forks import forks_allowed
 
-dask = require("dask", "dask")
+dask = require("dask", "dask", oldest="2025.5")
 dd = require("dask.dataframe", "dask")
 
 Fitted = TypeVar("Fitted", bound=Model)

@@ -2,7 +2,7 @@
 
 from onlinebayes.errors import require
 
-require("river", "river")
+require("river", "river", oldest="0.23")
 
 from onlinebayes.adapters.river.anomaly import TailProbabilityScorer  # noqa: E402
 from onlinebayes.adapters.river.counts import NegativeBinomialRegressor  # noqa: E402

@@ -5,10 +5,10 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from river import base
 
 from onlinebayes.adapters.river.base import probability
 from onlinebayes.adapters.river.counts import NegativeBinomialRegressor
+from onlinebayes.adapters.river.releases import SupervisedAnomalyDetector
 from onlinebayes.errors import DataError, OptionError
 
 _BINS, _BINS_A_UNIT = 512, 64  # of sqrt(-log tail): 7% wide at 0.01, and open-ended past 1e-28
@@ -16,7 +16,7 @@ _PRIOR_ROWS = 100  # so that a few rows cannot overrule the model
 _LONGEST_FALSE_ALARM = 3
 
 
-class TailProbabilityScorer(base.SupervisedAnomalyDetector[float]):
+class TailProbabilityScorer(SupervisedAnomalyDetector):
     """Scores a count by 1 - p, where p is twice the probability of the tail that it lies in.
 
     Real counts have heavier tails than any model, so p is raised to the share of earlier rows that

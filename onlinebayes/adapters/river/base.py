@@ -4,9 +4,10 @@ from numbers import Real
 from typing import Any
 
 import narwhals as nw
-from river import base, utils
+from river import base
 
 from onlinebayes.adapters.river.feed import Feed
+from onlinebayes.adapters.river.releases import series_like
 from onlinebayes.errors import OptionError
 
 
@@ -41,7 +42,7 @@ class Regressor(base.Regressor):
         """A series from the same library as `X`, with its index."""
         values = self._forecasts(X)
         like: Any = nw.from_native(X)
-        return utils.dataframe.to_native_series(values, name=None, like=like)
+        return series_like(like, values)
 
     def _forecasts(self, X: Any) -> Any:
         return self._feed.predict_many(X)

@@ -4,11 +4,12 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
-from river import base, conf, utils
+from river import base, conf
 
 from onlinebayes.adapters.river.base import keep_arguments, probability
 from onlinebayes.adapters.river.distributions import JointDistribution
 from onlinebayes.adapters.river.feed import Feed, as_frame
+from onlinebayes.adapters.river.releases import frame_like
 from onlinebayes.errors import DataError
 from onlinebayes.models.sur import SUR
 from onlinebayes.models.sur_mle import Formulas
@@ -81,7 +82,7 @@ class SURRegressor(base.MultiTargetRegressor):
         values: Any = np.zeros((len(like), len(self._targets)))
         if self._feed is not None and self._feed.model.n_rows:
             values = self._feed.predict_many(X)
-        return utils.dataframe.to_native_frame(values, like=like, columns=self._targets)
+        return frame_like(like, values, self._targets)
 
     def predict_dist_one(self, x: dict[Any, Any]) -> JointDistribution:
         """The joint law of new targets, with the uncertainty in the parameters."""
