@@ -7,7 +7,6 @@ import numpy as np
 
 from onlinebayes.design import fixed
 from onlinebayes.design.coding import Piece, pieces
-from onlinebayes.design.columns import label
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.formula import product_name
 from onlinebayes.design.layout import Block, Layout
@@ -92,7 +91,7 @@ class Basis:
             self.layout.factor_names[slot]
             for slot in self._orders
             if (wanted := self._reference(slot)) is not None
-            and label(wanted) not in self.encoder.levels[slot].codes
+            and self.encoder.levels[slot].code(wanted) is None
         ]
 
     def label(self, slot: int, code: int) -> str:

@@ -2,22 +2,21 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from onlinebayes.design.batches import Table, open_batch
-from onlinebayes.design.columns import Column, Label, disguise, factorize
-from onlinebayes.design.levels import Levels
+from onlinebayes.design.columns import Column
+from onlinebayes.design.labels import disguise
 from onlinebayes.design.rows import LARGEST, LARGEST_COUNT, LARGEST_LOG
 from onlinebayes.design.variables import Variable
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.threads import ordered_map
 
-_ROWS_IN_CACHE = 4096
-_ROWS_A_THREAD = 64 * _ROWS_IN_CACHE
-_PLAIN = re.compile(r"-?[0-9]*\.?[0-9]+")
+_ROWS_IN_CACHE = 4096  # columns are interleaved a piece at a time, which stays in the CPU's cache
+_ROWS_A_THREAD = 64 * _ROWS_IN_CACHE  # enough to repay handing the work to a thread
+_PLAIN_NUMBER = re.compile(r"-?[0-9]*\.?[0-9]+")
 
 
 class Rows(NamedTuple):
@@ -28,7 +27,7 @@ class Rows(NamedTuple):
     kept: Ints | None
     length: int
 
-    def fail(self, name: str, row: int, reason: str) -> None:
+    def fail(self, name: str, row: int, reason: str) -> NoReturn:
         self.table.fail(name, int(row if self.kept is None else self.kept[row]), reason)
 
 
@@ -62,6 +61,7 @@ def complete_rows(
 
 
 def side_by_side(columns: Mapping[int, Floats], length: int, width: int) -> Floats:
+    """A matrix of rows with each column in its slot, and zeros in the other slots."""
     coded = np.zeros((length, width))
 
     def fill(first: int) -> None:
@@ -74,58 +74,38 @@ def side_by_side(columns: Mapping[int, Floats], length: int, width: int) -> Floa
     return coded
 
 
-def labels_of(variable: Variable, rows: Rows) -> tuple[Ints, list[Label]]:
-    codes, labels = rows.columns[variable.columns[0]].levels()
-    if np.isinf(rows.columns[variable.columns[0]].values).any():
-        numbers_of(replace(variable, kind="number"), rows)
-    for name in variable.columns[1:]:
-        inner, names = rows.columns[name].levels()
-        codes, pairs = factorize(codes * len(names) + inner)
-        labels = [
-            f"{labels[a]}:{names[b]}" for a, b in zip(*divmod(pairs, len(names)), strict=True)
-        ]
-    return codes, labels
+def mixture_fault(column: Column) -> tuple[int, str]:
+    """In a column of both numbers and text, the first row of the rarer kind, and what to say."""
+    is_text = np.array([isinstance(each, str) for each in column.labels or ()])[column.values]
+    is_present = ~column.missing()
+    mostly_text = is_text[is_present].mean() > 0.5
+    row = int((is_present & (is_text != mostly_text)).argmax())
+    usual = "text" if mostly_text else "numbers"
+    return row, f"{column.value(row)!r:.80} is in a column of {usual}."
 
 
 def telling_row(column: Column) -> int:
     """In a column of text, the first value that is least like a number: that made it text."""
     if column.labels is None:
         return 0
-    oddness = [(not _PLAIN.fullmatch(str(each))) + (not disguise(each)) for each in column.labels]
+    oddness = [
+        (not _PLAIN_NUMBER.fullmatch(str(each))) + (not disguise(each)) for each in column.labels
+    ]
     return int(np.array(oddness)[column.values].argmax())
 
 
-def refuse_disguised(name: str, rows: Rows, levels: Levels) -> None:
-    column = rows.columns[name]
-    if column.categorical or not any(map(disguise, column.labels or ())):
-        return
-    guises = [guise for each in levels.labels[:1000] if (guise := disguise(each))]
-    if 2 * len(guises) >= len(levels.labels[:1000]):
-        row = telling_row(column)
-        rows.fail(
-            name,
-            row,
-            f"{column.value(row)!r} is text, in a column that looks like {guises[0]} held as "
-            f"text. Convert the column, or write C({name}) if its values are levels.",
-        )
-
-
 def numbers_of(variable: Variable, rows: Rows) -> Floats:
+    """The variable's value in each row, within the bounds of its kind."""
     for name in variable.columns:
-        column = rows.columns[name]
-        if column.holds == "text" or (variable.kind == "time" and column.holds != "dates"):
-            row = telling_row(column)
-            needed = "dates" if variable.kind == "time" else "numbers"
-            held = "is text" if column.holds == "text" else "is a number"
-            rows.fail(name, row, f"{column.value(row)!r} {held}, but {needed} are needed here.")
-    inputs = {n: rows.columns[n].numbers(variable.kind == "clock") for n in variable.columns}
+        _require_numbers(name, rows, variable.kind == "time")
+    wall_clock = variable.kind == "clock"
+    inputs = {name: rows.columns[name].numbers(wall_clock) for name in variable.columns}
     with np.errstate(all="ignore"):
         values = variable.arithmetic(inputs) if variable.arithmetic else inputs[variable.columns[0]]
     low, high = values.min(), values.max()
     if not -LARGEST < low <= high < LARGEST:
-        _fail(
-            variable, rows, values, ~(np.abs(values) < LARGEST), "not a finite number of sane size"
-        )
+        insane = ~(np.abs(values) < LARGEST)
+        _fail(variable, rows, values, insane, "not a finite number of sane size")
     if variable.kind == "log" and high > LARGEST_LOG:
         fault = "too large for an offset, which is on the log scale: write offset(log(...))"
         _fail(variable, rows, values, values > LARGEST_LOG, fault)
@@ -134,14 +114,26 @@ def numbers_of(variable: Variable, rows: Rows) -> Floats:
             _fail(variable, rows, values, values < 0, "negative")
         if high > LARGEST_COUNT:
             _fail(variable, rows, values, values > LARGEST_COUNT, f"above {LARGEST_COUNT:.0e}")
+    column = rows.columns[variable.columns[0]]
     whole = not variable.arithmetic and column.labels is None and column.values.dtype.kind in "iub"
     if variable.kind == "count" and not whole and (fractional := values != np.rint(values)).any():
         _fail(variable, rows, values, fractional, "not a whole number, as a count must be")
     return values
 
 
-def _fail(variable: Variable, rows: Rows, values: Floats, bad: np.ndarray, fault: str) -> None:
-    row, name = int(bad.argmax()), variable.columns[0]
+def _require_numbers(name: str, rows: Rows, as_dates: bool) -> None:
+    column = rows.columns[name]
+    is_text = column.holds in ("text", "mixed")
+    if is_text or (as_dates and column.holds != "dates"):
+        row = telling_row(column)
+        held = "is text" if is_text else "is a number"
+        needed = "dates" if as_dates else "numbers"
+        rows.fail(name, row, f"{column.value(row)!r} {held}, but {needed} are needed here.")
+
+
+def _fail(variable: Variable, rows: Rows, values: Floats, bad: np.ndarray, fault: str) -> NoReturn:
+    row = int(bad.argmax())
+    name = variable.columns[0]
     shown = repr(rows.columns[name].value(row))
     if variable.arithmetic:
         shown += f" makes {variable.name} {values[row]:g}, which"

@@ -1,19 +1,19 @@
 """Batches to coded rows: one float for each variable, with factors as level codes."""
 
-import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from onlinebayes.design import checked
-from onlinebayes.design.columns import Column, Holds, Label, label
+from onlinebayes.design import checked, factors
+from onlinebayes.design.columns import BadValue, Column, Holds
 from onlinebayes.design.formula import Formula
+from onlinebayes.design.labels import Label, label
 from onlinebayes.design.levels import Levels
 from onlinebayes.design.rows import RowReader, row_reader
 from onlinebayes.design.variables import Kind, Variable
-from onlinebayes.errors import warn
+from onlinebayes.design.zones import Zone, on_one_clock
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.records import saved
 
@@ -28,12 +28,17 @@ class Extra(NamedTuple):
 @saved("vocabulary")
 @dataclass(frozen=True)
 class Vocabulary:
-    """All that an encoder has learned from its rows."""
+    """All that an encoder has learned from its rows.
+
+    `holds` and `zones` are by column. `slots` has each variable's key and kind, and `levels` has
+    each factor's slot, labels and declared order. A bare column in `factor_columns` is a factor.
+    """
 
     holds: dict[str, Holds]
     slots: list[tuple[str, Kind]]
     factor_columns: list[str]
     levels: list[tuple[int, list[Label], list[Label]]]
+    zones: dict[str, list[str]]
 
 
 class Encoder:
@@ -53,6 +58,7 @@ class Encoder:
         self.slots: list[Variable] = []
         self.levels: dict[int, Levels] = {}
         self.holds: dict[str, Holds] = {}
+        self.zones: dict[str, Zone] = {}  # changed in place, for the row readers that hold it
         self._factor_columns: list[str] = []
         self._readers: dict[bool, RowReader] = {}
         self._found: dict[tuple[str, Kind], int] = {}
@@ -60,12 +66,16 @@ class Encoder:
         self._features += [extra.variable for extra in self.extras.values() if extra.predicts]
         self._all = [*self._features, *self.responses, *(e.variable for e in self.extras.values())]
         self._bare = {each.key for each in self._all if each.kind == "auto"}
+        self._plain = _plain_keys(formulas)
+        self._bare_by = factors.bare_by_columns(formulas)
+        self._unseen = factors.UnseenLevels()
 
     @property
     def width(self) -> int:
         return len(self.slots)
 
     def resolve(self, variable: Variable) -> Variable:
+        """The variable with an "auto" or "offset" kind settled."""
         if variable.kind == "offset":
             return replace(variable, kind="number" if self.responses[0].kind == "number" else "log")
         if variable.kind != "auto":
@@ -88,9 +98,12 @@ class Encoder:
     def reader(self, learn: bool) -> RowReader:
         """The microsecond way to code one ordinary row dict; see `rows.row_reader`."""
         if learn not in self._readers:
-            wanted = {self.slot(each) for each in (self._all if learn else self._features)}
-            self._readers[learn] = row_reader(self.slots, wanted, self.levels, self.holds)
+            self._readers[learn] = self._reader(self._all if learn else self._features, learn)
         return self._readers[learn]
+
+    def reader_without_responses(self) -> RowReader:
+        """As `reader(True)`, for a caller that writes the responses into the row itself."""
+        return self._reader([each for each in self._all if each not in self.responses], True)
 
     def read(self, batch: Any) -> tuple[Floats, int]:
         """Coded rows, and how many incomplete ones were dropped. New levels are learned."""
@@ -119,12 +132,14 @@ class Encoder:
     def mark(self) -> Any:
         """What `undo` needs to forget everything learned from now on."""
         levels = {slot: (len(each), each.declared) for slot, each in self.levels.items()}
-        return self.holds, self.slots, self._factor_columns, levels
+        return self.holds, self.slots, self._factor_columns, levels, self.zones.copy()
 
     def undo(self, mark: Any) -> None:
-        self.holds, self.slots, self._factor_columns, levels = mark
+        self.holds, self.slots, self._factor_columns, levels, zones = mark
+        self.zones.clear()
+        self.zones.update(zones)
         self.levels = {slot: self.levels[slot] for slot in levels}
-        self._readers, self._found = {}, {}
+        self._clear_caches()
         for slot, (count, declared) in levels.items():
             self.levels[slot].truncate(count)
             self.levels[slot].declared = declared
@@ -132,24 +147,36 @@ class Encoder:
     def vocabulary(self) -> Vocabulary:
         levels = [(slot, list(each.labels), each.declared) for slot, each in self.levels.items()]
         slots = [(each.key, each.kind) for each in self.slots]
-        return Vocabulary(self.holds, slots, self._factor_columns, levels)
+        zones = {name: zone.texts() for name, zone in self.zones.items()}
+        return Vocabulary(self.holds, slots, self._factor_columns, levels, zones)
 
     def restore(self, vocabulary: Vocabulary) -> None:
         """Take up a saved vocabulary. Variables that it lacks get slots after the next rows."""
-        self.holds, self._factor_columns = vocabulary.holds, vocabulary.factor_columns
+        self.holds = vocabulary.holds
+        self._factor_columns = vocabulary.factor_columns
+        self.zones = {name: Zone.from_texts(texts) for name, texts in vocabulary.zones.items()}
         known = {(each.key, each.kind): each for each in map(self.resolve, self._all)}
         self.slots = [known[key, kind] for key, kind in vocabulary.slots]
         self.levels = {slot: Levels(labels, order) for slot, labels, order in vocabulary.levels}
-        self._readers, self._found = {}, {}
+        self._clear_caches()
 
     def extended(self, formulas: Sequence[Formula]) -> "Encoder":
         """An encoder for these formulas, which add numeric columns to ours. Old slots stay put."""
         wider = Encoder(formulas, self.extras, self.missing, self.responses[0].kind)
+        wider._unseen = self._unseen
         if self.slots:
             wider.restore(self.vocabulary())
             names = [name for each in wider._all for name in each.columns]
             wider._settle(dict.fromkeys(names, Column("numbers", np.empty(0))))
         return wider
+
+    def _clear_caches(self) -> None:
+        self._readers = {}
+        self._found = {}
+
+    def _reader(self, variables: Sequence[Variable], learn: bool) -> RowReader:
+        wanted = {self.slot(each) for each in variables}
+        return row_reader(self.slots, wanted, self.levels, self.holds, self.zones, learn)
 
     def _read_row(self, batch: Any, learn: bool) -> Floats | None:
         if type(batch) is not dict or not self.slots:
@@ -161,13 +188,15 @@ class Encoder:
     def _read_new_group(self, batch: dict[str, Any], row: Floats, learn: bool) -> bool:
         """Groups may be new in every row, so a plainly spelled one skips the general path."""
         for group in (each for formula in self.formulas for each in formula.groups):
-            name, levels = group.factor.columns[0], self.levels[self.slot(group.factor)]
+            name = group.factor.columns[0]
+            levels = self.levels[self.slot(group.factor)]
             value: Any = batch.get(name)
-            plain = type(value) is {"numbers": int, "text": str}.get(self.holds[name])
-            if not plain or value in levels.codes or value != (label(value) or 0):
+            usual = type(value) is {"numbers": int, "text": str}.get(self.holds[name])
+            if not usual or value in levels.codes or value != (label(value) or 0):
                 continue
-            if len(group.factor.columns) == 1 and group.factor.key not in self._bare:
-                accepted, count = False, len(levels)
+            if len(group.factor.columns) == 1 and group.factor.key not in self._plain:
+                accepted = False
+                count = len(levels)
                 try:
                     accepted = levels.add(value) is None and self.reader(learn)(batch, row)
                 finally:
@@ -176,49 +205,75 @@ class Encoder:
         return False
 
     def _settle(self, columns: dict[str, Column]) -> None:
+        """Learn what new columns hold, and give their variables slots."""
         fresh = {name: each for name, each in columns.items() if name not in self.holds}
         self.holds = self.holds | {name: each.holds for name, each in fresh.items()}
-        factors = [name for name, each in fresh.items() if each.holds == "text" or each.categorical]
-        self._factor_columns = self._factor_columns + factors
+        coded = [name for name, each in fresh.items() if each.holds == "text" or each.categorical]
+        self._factor_columns = self._factor_columns + coded
         self.slots = list(dict.fromkeys([*self.slots, *map(self.resolve, self._all)]))
         for slot, variable in enumerate(self.slots):
             if variable.kind == "factor":
                 self.levels.setdefault(slot, Levels())
-        self._readers, self._found = {}, {}
+        self._clear_caches()
 
     def _code(self, rows: checked.Rows, wanted: list[Variable], learn: bool) -> Floats:
         for name, column in rows.columns.items():
-            if column.holds != self.holds[name]:
-                row = checked.telling_row(column)
-                reason = f"earlier rows held {self.holds[name]}, but this is {column.value(row)!r}."
-                rows.fail(name, row, reason)
+            if column.holds != self.holds[name] or column.holds == "mixed":
+                self._allow_change_of_type(name, rows, learn)
+            if column.holds == "dates":
+                self._convert_times(name, rows, learn)
         found: dict[int, Floats] = {}
         for slot in sorted({self.slot(each) for each in wanted}):
-            variable = self.slots[slot]
-            if variable.kind != "factor":
-                found[slot] = checked.numbers_of(variable, rows)
-                continue
-            known = len(self.levels[slot])
-            found[slot] = self._level_codes(slot, rows, learn)
-            if variable.key in self._bare and len(self.levels[slot]) > known:
-                checked.refuse_disguised(variable.columns[0], rows, self.levels[slot])
+            if slot in self.levels:
+                found[slot] = self._level_codes(slot, rows, learn)
+            else:
+                found[slot] = checked.numbers_of(self.slots[slot], rows)
         return checked.side_by_side(found, rows.length, self.width)
 
+    def _allow_change_of_type(self, name: str, rows: checked.Rows, learn: bool) -> None:
+        """Only a column that serves as levels alone may be text here and numbers there."""
+        column = rows.columns[name]
+        held = self.holds[name]
+        only_levels = all(each.kind == "factor" for each in self.slots if name in each.columns)
+        if only_levels and "dates" not in (held, column.holds):
+            if learn:
+                self.holds = self.holds | {name: "mixed"}
+            return
+        if column.holds == "mixed":
+            row, reason = checked.mixture_fault(column)
+        else:
+            row = checked.telling_row(column)
+            reason = f"earlier rows held {held}, but this is {column.value(row)!r}."
+        if f"`{name}`" in self._bare and "dates" not in (held, column.holds):
+            reason += f" If its values are levels, write C({name})."
+        rows.fail(name, row, reason)
+
+    def _convert_times(self, name: str, rows: checked.Rows, learn: bool) -> None:
+        if name not in self.zones and not learn:  # an old file, which has not learned a zone yet
+            return
+        try:
+            rows.columns[name], zone = on_one_clock(rows.columns[name], self.zones.get(name))
+        except BadValue as error:
+            rows.fail(name, error.row, error.reason)
+        if learn:
+            self.zones[name] = zone
+
     def _level_codes(self, slot: int, rows: checked.Rows, learn: bool) -> Floats:
-        variable, levels = self.slots[slot], self.levels[slot]
-        codes, labels = checked.labels_of(variable, rows)
-        found = np.fromiter(map(levels.codes.get, labels, itertools.repeat(-1)), float, len(labels))
-        twins = []
-        for count, place in enumerate(np.flatnonzero(found < 0).tolist()):
-            found[place] = len(levels) + (0 if learn else count)
-            if learn and (twin := levels.add(labels[place])) is not None:
-                twins.append(f"{twin!r} and {labels[place]!r}")
-        if twins:
-            warn(
-                f"Column {variable.columns[0]!r} has levels that differ only in case or form, "
-                f"and are kept apart: {', '.join(twins[:3])}. If they are one, spell them alike."
-            )
-        order = rows.columns[variable.columns[0]].order
-        if learn and order is not None and len(variable.columns) == 1:
-            levels.declare(order)
-        return found[codes]
+        variable = self.slots[slot]
+        levels = self.levels[slot]
+        name = variable.columns[0]
+        codes, new = factors.encode(variable, rows, levels, self.holds, learn)
+        if new and learn:
+            if variable.key in self._bare:
+                factors.refuse_disguised(name, rows, levels, new)
+            if name in self._bare_by:
+                factors.refuse_fractions(name, rows, levels, new, self._bare_by[name])
+        elif new and variable.key in self._plain:
+            self._unseen.warn(variable, levels, new)
+        return codes
+
+
+def _plain_keys(formulas: Sequence[Formula]) -> set[str]:
+    """The variables of fixed terms. A new group, by contrast, is no surprise."""
+    products = {each.key for f in formulas for product in f.products for each in product}
+    return products | {smooth.by.key for f in formulas for smooth in f.smooths if smooth.by}

@@ -9,6 +9,7 @@ import struct
 from collections.abc import Callable, Collection, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -16,13 +17,18 @@ from onlinebayes.design.columns import Holds
 from onlinebayes.design.levels import Levels
 from onlinebayes.design.times import moment_days
 from onlinebayes.design.variables import Variable
+from onlinebayes.design.zones import Zone
 
 LARGEST = 1e35  # products of four values, squared, stay finite
-LARGEST_COUNT = 1e15
-LARGEST_LOG = 50.0
+LARGEST_COUNT = 1e15  # a float holds every whole number up to here
+LARGEST_LOG = 50.0  # an exposure of 5e21: a larger offset is surely no logarithm
 
 Row = Mapping[str, Any]
 RowReader = Callable[[Row, Any], bool]
+Converter = Callable[[Any, Row], float]
+"""From the value in a variable's first column, and the whole row, to the variable's number."""
+
+_Dates = Callable[[str, bool], Converter | None]  # for a column of dates, and None for others
 _UNUSUAL = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 
 
@@ -31,17 +37,27 @@ def row_reader(
     wanted: Collection[int],
     levels: Mapping[int, Levels],
     holds: Mapping[str, Holds],
+    zones: Mapping[str, Zone],
+    learn: bool,
 ) -> RowReader:
-    """`read(row, out)` writes the wanted slots into the buffer `out`, and zeros into the others."""
+    """`read(row, out)` writes the wanted slots into the buffer `out`, and zeros into the others.
+
+    It follows later changes to each of the `levels`, and to `zones`.
+    """
+
+    def dates(name: str, wall_clock: bool) -> Converter | None:
+        return _days(name, zones, wall_clock, learn) if holds[name] == "dates" else None
+
     order = sorted(wanted)
     names = [slots[slot].columns[0] for slot in order]
     fetch = itemgetter(*names) if len(names) > 1 else lambda row: [row[name] for name in names]
     converters = [
         (place, converter)
         for place, slot in enumerate(order)
-        if (converter := _converter(slots[slot], levels.get(slot), holds))
+        if (converter := _converter(slots[slot], levels.get(slot), dates))
     ]
-    pack = struct.Struct("".join("d" if s in wanted else "8x" for s in range(len(slots)))).pack_into
+    fields = "".join("d" if slot in wanted else "8x" for slot in range(len(slots)))
+    pack = struct.Struct(fields).pack_into
     hypot = math.hypot
 
     def read(row: Row, out: Any) -> bool:
@@ -61,16 +77,11 @@ def row_reader(
     return read
 
 
-def _converter(
-    variable: Variable, levels: Levels | None, holds: Mapping[str, Holds]
-) -> Callable[[Any, Row], float] | None:
-    """From the first column's value and the row to the slot's number. None if they are the same."""
+def _converter(variable: Variable, levels: Levels | None, dates: _Dates) -> Converter | None:
+    """None if the value is the variable's number as it stands."""
     if levels is not None:
-        codes, names = levels.codes, variable.columns
-        if len(names) > 1:
-            return lambda value, row: codes[":".join([str(row[name]) for name in names])]
-        return lambda value, row: codes[value]
-    number = _number(variable, holds)
+        return _level_code(variable.columns, levels)
+    number = _number(variable, dates)
     if variable.kind not in ("count", "amount", "log"):
         return number
     whole = variable.kind == "count"
@@ -84,18 +95,49 @@ def _converter(
     return checked
 
 
-def _number(variable: Variable, holds: Mapping[str, Holds]) -> Callable[[Any, Row], float] | None:
-    arithmetic, wall_clock = variable.arithmetic, variable.kind == "clock"
-    dated = [(name, holds[name] == "dates") for name in variable.columns]
+def _level_code(names: Sequence[str], levels: Levels) -> Converter:
+    codes = levels.codes
+    if len(names) > 1:
+        return lambda value, row: codes[":".join([str(row[name]) for name in names])]
+
+    def code(value: Any, row: Row) -> float:
+        try:
+            return codes[value]
+        except KeyError:
+            return codes[str(value)] if type(value) is UUID else math.nan
+
+    return code
+
+
+def _number(variable: Variable, dates: _Dates) -> Converter | None:
+    arithmetic = variable.arithmetic
+    wall_clock = variable.kind == "clock"
+    readers = [(name, dates(name, wall_clock)) for name in variable.columns]
     if arithmetic is None:
-        return (lambda value, row: moment_days(value, wall_clock)) if dated[0][1] else None
+        return readers[0][1]
 
     @np.errstate(all="ignore")
     def evaluate(value: Any, row: Row) -> float:
         inputs = {
-            name: moment_days(row[name], wall_clock) if is_date else math.ldexp(row[name], 0)
-            for name, is_date in dated
+            name: days(row[name], row) if days else math.ldexp(row[name], 0)  # which refuses text
+            for name, days in readers
         }
         return math.nan if math.isnan(sum(inputs.values())) else arithmetic(inputs)
 
     return evaluate
+
+
+def _days(name: str, zones: Mapping[str, Zone], wall_clock: bool, learn: bool) -> Converter:
+    """Declines a time that would teach the column's zone something."""
+
+    def days(moment: Any, row: Row) -> float:
+        zone = zones.get(name)
+        if zone is None:
+            return math.nan if learn else moment_days(moment, wall_clock)
+        if getattr(moment, "tzinfo", None) not in zone.tzinfos:
+            if zone.after(moment) is not zone:
+                return math.nan
+            moment = zone.place(moment)
+        return moment_days(moment, wall_clock)
+
+    return days

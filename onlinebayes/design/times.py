@@ -4,6 +4,10 @@ import datetime
 import re
 from typing import Any
 
+import numpy as np
+
+from onlinebayes.numerics.arrays import Floats
+
 MICROSECONDS_A_DAY = 86_400e6
 _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECOND = datetime.timedelta(microseconds=1)
@@ -40,3 +44,9 @@ def moment_days(moment: datetime.date, wall_clock: bool = False) -> float:
     if not wall_clock and (offset := moment.utcoffset()):
         since -= offset
     return (since // _MICROSECOND) / MICROSECONDS_A_DAY
+
+
+def index_days(moments: Any) -> Floats:
+    """Days since 1970 on a DatetimeIndex's own wall clock, with NaN for missing."""
+    ticks = moments.tz_localize(None).to_numpy().astype("M8[us]")
+    return np.where(np.isnat(ticks), np.nan, ticks.astype(np.int64) / MICROSECONDS_A_DAY)

@@ -5,11 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from onlinebayes.design import levels as factor_levels
+from onlinebayes.design.columns import Holds
 from onlinebayes.design.encoder import Vocabulary
 from onlinebayes.design.knots import FIRST_ROWS, Curve
+from onlinebayes.design.labels import Label
 from onlinebayes.design.layout import Layout
-from onlinebayes.design.levels import Levels
-from onlinebayes.errors import DataError, warn
+from onlinebayes.design.levels import AmbiguousLevel, Levels
+from onlinebayes.design.zones import Zone
+from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats, Ints
 
 Codes = Mapping[int, Ints]
@@ -19,41 +23,88 @@ Codes = Mapping[int, Ints]
 def unite_vocabularies(named: Sequence[tuple[str, Vocabulary]]) -> tuple[Vocabulary, list[Codes]]:
     """Levels are coded as one stream of the shards would code them. Errors use the names."""
     first = named[0][1]
-    united = {slot: Levels() for slot, _, _ in first.levels}
-    recodings: list[Codes] = []
-    for name, vocabulary in named:
-        _check_same_kinds(*named[0], name, vocabulary)
-        recodings.append(
-            {slot: _learn(united[slot], labels, order) for slot, labels, order in vocabulary.levels}
-        )
+    holds = _united_holds(named)
+    united = {slot: Levels(labels, order) for slot, labels, order in first.levels}
+    recodings: list[Codes] = [{slot: np.arange(len(each)) for slot, each in united.items()}]
+    for name, vocabulary in named[1:]:
+        codes = {}
+        for slot, labels, order in vocabulary.levels:
+            columns = _columns(first, slot)
+            try:
+                codes[slot] = _learn(united[slot], labels, [holds[each] for each in columns])
+            except AmbiguousLevel as error:
+                raise DataError(f"Column {':'.join(columns)!r}, in {name}: {error}") from None
+            united[slot].declare(order)
+        recodings.append(codes)
     levels = [(slot, each.labels, each.declared) for slot, each in united.items()]
-    return replace(first, levels=levels), recodings
+    return replace(first, holds=holds, levels=levels, zones=_united_zones(named)), recodings
 
 
-def _learn(levels: Levels, labels: list, declared: list) -> Ints:
-    for each in labels:
-        if each not in levels.codes:
-            levels.add(each)
-    levels.declare(declared)
-    return np.array([levels.codes[each] for each in labels], np.int64)
+def _columns(vocabulary: Vocabulary, slot: int) -> list[str]:
+    """Those of a factor, from its key."""
+    return vocabulary.slots[slot][0][1:-1].split("`:`")
 
 
-def _check_same_kinds(first_name: str, first: Vocabulary, name: str, other: Vocabulary) -> None:
-    def kind(vocabulary: Vocabulary, column: str) -> str:
-        holds = vocabulary.holds.get(column)
-        is_coded = holds != "text" and column in vocabulary.factor_columns
-        return f"{holds} as categories" if is_coded else str(holds)
+def _learn(levels: Levels, labels: list[Label], holds: list[Holds]) -> Ints:
+    has_spellings = len(holds) > 1 or float in map(type, labels)
+    by_value = tuple(each == "mixed" or (each == "numbers" and has_spellings) for each in holds)
+    codes, _ = levels.encode(labels, by_value, learn=True)
+    if any(by_value):  # what a shard has summed apart cannot become one level
+        places: dict[int, int] = {}
+        for place, code in enumerate(codes.tolist()):
+            if places.setdefault(code, place) != place:
+                raise AmbiguousLevel(place, labels[places[code]], labels[place])
+    return codes
 
-    for column, holds in first.holds.items():
-        if holds != other.holds.get(column) or (
-            first.slots != other.slots and kind(first, column) != kind(other, column)
-        ):
-            raise DataError(
-                f"Column {column!r} holds {kind(first, column)} in {first_name}, but "
-                f"{kind(other, column)} in {name}. Give it one type throughout."
+
+def _united_holds(named: Sequence[tuple[str, Vocabulary]]) -> dict[str, Holds]:
+    """A column that serves as levels alone may be text in one shard and numbers in another."""
+
+    def described(vocabulary: Vocabulary, column: str) -> str:
+        held = vocabulary.holds.get(column)
+        is_coded = held != "text" and column in vocabulary.factor_columns
+        return f"{held} as categories" if is_coded else str(held)
+
+    first_name, first = named[0]
+    holds = dict(first.holds)
+    for name, other in named[1:]:
+        for column, held in first.holds.items():
+            theirs = other.holds.get(column)
+            may_mix = "dates" not in (held, theirs) and all(
+                kind == "factor" for key, kind in first.slots + other.slots if f"`{column}`" in key
             )
-    if first.slots != other.slots:
-        raise DataError(f"The columns came to {first_name} and to {name} in different orders.")
+            if may_mix:
+                holds[column] = holds[column] if held == theirs else "mixed"
+            elif held != theirs or (
+                first.slots != other.slots and described(first, column) != described(other, column)
+            ):
+                raise DataError(
+                    f"Column {column!r} holds {described(first, column)} in {first_name}, but "
+                    f"{described(other, column)} in {name}. Give it one type throughout."
+                )
+        if first.slots != other.slots:
+            raise DataError(f"The columns came to {first_name} and to {name} in different orders.")
+    return holds
+
+
+def _united_zones(named: Sequence[tuple[str, Vocabulary]]) -> dict[str, list[str]]:
+    """Shards agree on instants in any zones, but on a period only if their wall clocks agree."""
+    zones: dict[str, tuple[str, Zone]] = {}
+    for name, vocabulary in named:
+        for column, texts in vocabulary.zones.items():
+            theirs = Zone.from_texts(texts)
+            first_name, ours = zones.setdefault(column, (name, theirs))
+            both = ours.united(theirs)
+            has_period = any(
+                kind == "clock" and f"`{column}`" in key for key, kind in vocabulary.slots
+            )
+            if both is None and (has_period or Zone() in (ours, theirs)):
+                raise DataError(
+                    f"Column {column!r} has {ours} in {first_name}, but {theirs} in {name}. "
+                    "Convert its times to one zone throughout."
+                )
+            zones[column] = first_name, both or ours
+    return {column: zone.texts() for column, (_, zone) in zones.items()}
 
 
 def warn_of_twins(vocabulary: Vocabulary, known: Vocabulary) -> None:
@@ -62,13 +113,8 @@ def warn_of_twins(vocabulary: Vocabulary, known: Vocabulary) -> None:
     for slot, labels, _ in vocabulary.levels:
         count = counts.get(slot, 0)
         levels = Levels(labels[:count])
-        twins = [f"{twin!r} and {each!r}" for each in labels[count:] if (twin := levels.add(each))]
-        if twins:
-            column = vocabulary.slots[slot][0].replace("`", "")
-            warn(
-                f"Column {column!r} has levels that differ only in case, and are kept apart: "
-                f"{', '.join(twins[:3])}. If they are the same, spell them one way."
-            )
+        twins = [(twin, each) for each in labels[count:] if (twin := levels.add(each))]
+        factor_levels.warn_of_twins(":".join(_columns(vocabulary, slot)), twins)
 
 
 def recoded(rows: Floats, codes: Codes) -> Floats:
@@ -83,7 +129,8 @@ def unite_layouts(
     layouts: Sequence[Layout], codes: Sequence[Codes], curves: tuple[Curve, ...]
 ) -> Layout:
     """The layout of all their rows, on the given knots and about the first one's origin."""
-    lows, highs = (np.array([getattr(each, end) for each in layouts]) for end in ("low", "high"))
+    lows = np.array([each.low for each in layouts])
+    highs = np.array([each.high for each in layouts])
     for slot in codes[0]:
         highs[:, slot] = [own[slot].max() for own in codes]
     n_seen = sum(each.n_seen for each in layouts)

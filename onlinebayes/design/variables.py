@@ -12,7 +12,7 @@ from onlinebayes.design.syntax import Source
 Kind = Literal["auto", "number", "factor", "clock", "time", "count", "amount", "offset", "log"]
 Arithmetic = Callable[[Mapping[str, Any]], Any]
 
-MAX_DEPTH = 50
+MAX_DEPTH = 50  # well within Python's limit on recursion
 FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "I": np.positive,
     "log": np.log,
@@ -36,7 +36,7 @@ _OPERATORS: dict[type, np.ufunc] = {
 
 @dataclass(frozen=True)
 class Variable:
-    """One number for each row.
+    """One number for each row. `key` ignores how it was typed, and `name` is as it was typed.
 
     `kind` is "number"; "factor", for a level's code; "auto", for whichever of those the column
     turns out to hold; "clock", for a time on the local wall clock; "time", for a number that must
@@ -52,6 +52,7 @@ class Variable:
 
 
 def column(name: str, kind: Kind) -> Variable:
+    """A column as it stands."""
     return Variable(f"`{name}`", kind, name, (name,))
 
 

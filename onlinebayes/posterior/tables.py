@@ -88,7 +88,8 @@ def group_table(values: Floats, basis: Basis, position: int) -> "pd.DataFrame":
     group = basis.formula.groups[position]
     levels = basis.encoder.levels[basis.encoder.slot(group.factor)]
     order = levels.order(len(values))
-    index = pd.Index([levels.labels[code] for code in order], name=group.factor.name)
+    names = levels.names(len(order))
+    index = pd.Index([names[code] for code in order], name=group.factor.name)
     if len(group.effects) > 1:
         index = pd.MultiIndex.from_product([pd.Index(group.effects, name="effect"), index])
     return table(values[order].swapaxes(0, 1).reshape(-1, len(COLUMNS)), index)

@@ -144,7 +144,8 @@ def test_gamma_carries_over_when_the_design_grows():
 def test_promise_2_an_unseen_level_is_the_average_with_the_spread_between_levels():
     basis, _ = design("y ~ 0 + g", frame())
     stored = basis.transform @ np.linalg.solve(basis.report, [1.0, 2.0, 6.0])
-    new = basis.encoder.read_features({"g": ["d", "a"]})
+    with pytest.warns(ob.FitWarning, match="no row with 'd'"):
+        new = basis.encoder.read_features({"g": ["d", "a"]})
     wide = unseen.widen(basis.layout, new, np.outer(stored, stored), scale=0)
     mean = wide.layout.multiply(wide.rows, (wide.transfer @ stored)[:, None])
     variance = np.sum(wide.layout.multiply(wide.rows, wide.root) ** 2, axis=1)

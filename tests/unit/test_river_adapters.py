@@ -170,7 +170,7 @@ def test_forecasts_keep_the_index_and_need_no_rows(kind):
     X, y = table()
     X, model = X.set_axis(X.index[::-1] + 7).set_axis([0, 1, "g"], axis=1), kind()
     assert model.predict_many(X).tolist() == [model.predict_one({})] * len(X)
-    model.learn_many(X, y)
+    model.learn_many(X, y.set_axis(X.index))
     assert model.predict_many(X).index.equals(X.index)
     assert np.corrcoef(model.predict_many(X), y)[0, 1] > 0.6
 

@@ -11,9 +11,10 @@ from onlinebayes.adapters.river.counts import NegativeBinomialRegressor
 from onlinebayes.adapters.river.releases import SupervisedAnomalyDetector
 from onlinebayes.errors import DataError, OptionError
 
-_BINS, _BINS_A_UNIT = 512, 64  # of sqrt(-log tail): 7% wide at 0.01, and open-ended past 1e-28
+_BINS_A_UNIT = 64  # of sqrt(-log tail), so that a bin is 7% wide at a tail of 0.01
+_BINS = 512  # the last is open-ended, past a tail of 1e-28
 _PRIOR_ROWS = 100  # so that a few rows cannot overrule the model
-_LONGEST_FALSE_ALARM = 3
+_LONGEST_FALSE_ALARM = 3  # rows: a longer run of alarms is rarely chance
 
 
 class TailProbabilityScorer(SupervisedAnomalyDetector):
@@ -23,8 +24,22 @@ class TailProbabilityScorer(SupervisedAnomalyDetector):
     were as extreme, if that is more. Alarms past the third in a row are taken as an incident, and
     left out of that share. `classify` then flags about `false_alarm_rate` of ordinary counts.
 
-    Drifts that revert are left out of the forecast, or they would absorb an outage. `regressor` is
-    by default a `NegativeBinomialRegressor` on every feature.
+    Drifts that revert are left out of the forecast, or they would absorb an outage.
+
+    Parameters
+    ----------
+    regressor
+        The model of ordinary counts. By default it takes every feature.
+    false_alarm_rate
+        The share of ordinary counts that `classify` should flag.
+
+    Examples
+    --------
+    >>> scorer = TailProbabilityScorer()
+    >>> for i in range(200):
+    ...     scorer.learn_one({"hour": i % 24}, 45 + i % 11)
+    >>> [scorer.classify(scorer.score_one({"hour": 3}, y)) for y in (2, 50, 150)]
+    [True, False, True]
     """
 
     def __init__(
@@ -40,14 +55,15 @@ class TailProbabilityScorer(SupervisedAnomalyDetector):
         self._alarms_in_a_row = 0
         self._latest: tuple[Any, float] = None, 1.0  # a row is scored, and then learned
 
-    def learn_one(self, x: dict[Any, Any], y: float) -> None:
+    def learn_one(self, x: dict[Any, Any], y: float, w: float | None = None) -> None:
+        """Learn the features `x` and the count `y`. The weight `w` goes to the regressor."""
         with self.regressor.model._lock:
             try:
                 tail = self.tail_probability(x, y)
             except DataError:
-                self.regressor.learn_one(x, y)  # which drops the row, or says what is wrong
+                self.regressor.learn_one(x, y, w)  # which drops the row, or says what is wrong
                 return
-            self.regressor.learn_one(x, y)
+            self.regressor.learn_one(x, y, w)
             is_alarm = self.classify(self._score(tail))
             self._alarms_in_a_row = self._alarms_in_a_row + 1 if is_alarm else 0
             if self._alarms_in_a_row <= _LONGEST_FALSE_ALARM:

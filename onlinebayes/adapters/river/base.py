@@ -1,4 +1,4 @@
-"""What the three regressors share."""
+"""What the regressors share."""
 
 from numbers import Real
 from typing import Any
@@ -34,9 +34,25 @@ class Regressor(base.Regressor):
         """The model inside, for `summary()`, `plot()` and the rest. Its response is `target`."""
         return self._feed.model
 
-    def learn_many(self, X: Any, y: Any) -> None:
-        """Learn a pandas, Polars or Arrow table as one batch."""
-        self._feed.learn_many(X, {self._feed.responses[0]: y})
+    @property
+    def _weight_column(self) -> str | None:
+        raise NotImplementedError
+
+    def learn_one(self, x: dict[Any, Any], y: Any, w: float | None = None) -> None:
+        """Learn the features `x` and the target `y`.
+
+        `w` is the row's weight. If the model has a column of weights, `w` multiplies that entry of
+        `x`, or stands in for it. Otherwise it is a whole number of copies of the row.
+        """
+        self._feed.learn(x, {self._feed.responses[0]: y}, w, self._weight_column)
+
+    def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
+        """Learn a pandas, Polars or Arrow table `X` as one batch.
+
+        `y` has a target for each row, and `w` one weight or one for each row, as in `learn_one`.
+        Beside a pandas table, a Series is aligned by its index.
+        """
+        self._feed.learn_many(X, {self._feed.responses[0]: y}, w, self._weight_column)
 
     def predict_many(self, X: Any) -> Any:
         """A series from the same library as `X`, with its index."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from onlinebayes.adapters.river.features import Features, Source
 from onlinebayes.adapters.river.feed import Feed
-from onlinebayes.design.rows import LARGEST_COUNT, RowReader, row_reader
+from onlinebayes.design.rows import LARGEST_COUNT, RowReader
 from onlinebayes.errors import DataError
 
 _NUMBERS = frozenset({int, float, bool, np.int32, np.int64, np.float32, np.float64})
@@ -32,6 +32,7 @@ class CountFeed(Feed):
             return super().predict(x) if found is None else found
 
     def learn_count(self, x: Row, y: Any) -> None:
+        """For a row that `quick_learn` declined, perhaps only because it was out of date."""
         with self.model._lock:
             if not (self._rebind() and self.quick_learn(x, y)):
                 self.learn(x, {self.responses[0]: y})
@@ -50,14 +51,17 @@ def _quick_calls(model: Any, features: Features | None) -> tuple[Any, Any]:
     """Closures, because attribute look-ups would add a third to the time."""
     path, encoder, lock = model._row_path(), model._encoder, model._lock
     state, forecast, learn_row = path.state, path.forecast, path.learn
-    row, slot = path.row[0].data, encoder.response_slot()
-    others = set(range(encoder.width)) - {slot}
-    read_all_but_count = row_reader(encoder.slots, others, encoder.levels, encoder.holds)
+    row = path.row[0].data
+    slot = encoder.response_slot()
+    read_all_but_count = encoder.reader_without_responses()
     read_features = path.read_features
-    plain, width = features is None or features.are_plain, features and len(features.names)
+    plain = features is None or features.are_plain
+    width = None if features is None else len(features.names)
     # A row that was just forecast need not be coded again. Equal times may differ in wall clock.
     reuses = not encoder.extras and "dates" not in encoder.holds.values()
-    raw, last_x, last_coded = row.cast("B"), None, b""
+    raw = row.cast("B")
+    last_x = None
+    last_coded = b""
 
     def predict(x: Row) -> float | None:
         nonlocal last_x, last_coded
@@ -81,16 +85,11 @@ def _quick_calls(model: Any, features: Features | None) -> tuple[Any, Any]:
                 is_coded = False
             if is_coded:
                 raw[:] = last_coded
-            elif not (
-                (
-                    plain
-                    and type(x) is dict
-                    and width in (None, len(x))
-                    and read_all_but_count(x, row)
-                )
-                or _read_features(features, read_all_but_count, x, row, [])
-            ):
-                return False
+            else:
+                as_it_stands = plain and type(x) is dict and width in (None, len(x))
+                is_coded = as_it_stands and read_all_but_count(x, row)
+                if not (is_coded or _read_features(features, read_all_but_count, x, row, [])):
+                    return False
             row[slot] = y
             return learn_row()
 

@@ -14,10 +14,38 @@ from onlinebayes.models.negbin import NegativeBinomialRegression
 class NegativeBinomialRegressor(Regressor):
     """Negative binomial regression, for a target that is any number from zero up.
 
-    `terms` is the right side of a formula. None takes every feature, as features come and go, and
-    a leading `.` takes all that the other terms leave, as in `". + s(hour) + drift()"`.
-    `confidence_level` is that of intervals. The other arguments go to
-    `NegativeBinomialRegression`; `time` and `weights` name entries of `x`.
+    Parameters
+    ----------
+    terms
+        The right side of a formula. None takes every feature, as features come and go, and a
+        leading `.` takes all that the other terms leave, as in `". + s(hour) + drift()"`.
+    confidence_level
+        The probability that an interval holds.
+    approximation
+        "gaussian", or "polya-gamma" for the algorithm of Murru and Wand (2025).
+    kappa
+        The dispersion, or a list of its possible values. By default it is learned.
+    weights
+        The entry of `x` that holds the row's frequency weight, which `w=` may also give.
+    time
+        The entry of `x` that holds the row's time, for `half_life` and `drift()`.
+    half_life
+        A row's weight halves after so many rows, or such a duration as "30d".
+    prior
+        Laws by the names in `model.summary()`. The defaults follow the rows' own scales.
+    seed
+        Makes every draw repeat.
+    missing
+        "raise" refuses a row with a missing value, and "drop" skips it.
+
+    Examples
+    --------
+    >>> regressor = NegativeBinomialRegressor("weather")
+    >>> for _ in range(100):
+    ...     regressor.learn_one({"weather": "sun"}, 20)
+    ...     regressor.learn_one({"weather": "rain"}, 5)
+    >>> round(regressor.predict_one({"weather": "rain"}))
+    5
     """
 
     def __init__(
@@ -39,8 +67,14 @@ class NegativeBinomialRegressor(Regressor):
         options["fractional"] = True
         self._feed: CountFeed = CountFeed.on_terms(NegativeBinomialRegression, terms, options)
 
-    def learn_one(self, x: dict[Any, Any], y: Any) -> None:
-        if not self._feed.quick_learn(x, y):
+    @property
+    def _weight_column(self) -> str | None:
+        return vars(self)["weights"]
+
+    def learn_one(self, x: dict[Any, Any], y: Any, w: float | None = None) -> None:
+        if w is not None:
+            super().learn_one(x, y, w)
+        elif not self._feed.quick_learn(x, y):
             self._feed.learn_count(x, y)
 
     def predict_one(self, x: dict[Any, Any], with_interval: bool = False) -> Any:

@@ -12,7 +12,8 @@ from onlinebayes.families.counts.law import CountLaw
 from onlinebayes.families.joint.law import JointPredictive
 from onlinebayes.numerics.arrays import Floats
 
-_DRAWS = 10_000
+_DRAWS = 10_000  # for a joint cdf, whose standard error is then 0.005 at most
+_MODE_DRAWS = 200  # each costs a density under the whole posterior
 
 
 class _Forecast(base.Distribution):
@@ -37,7 +38,8 @@ class CountDistribution(_Forecast, base.DiscreteDistribution):
     """Calling it gives a count's probability. `mu` and `sigma` are the mean and the sd."""
 
     def __init__(self, law: CountLaw, n_samples: int) -> None:
-        self.law, self._n_rows = law, n_samples
+        self.law = law
+        self._n_rows = n_samples
 
     def __repr__(self) -> str:
         return f"Count(μ={self.mu:.3f}, σ={self.sigma:.3f})"
@@ -78,7 +80,9 @@ class JointDistribution(_Forecast, base.MultivariateContinuousDistribution):
     """Calling it on a dict gives the joint density. `mu` and `sigma` are dicts by target."""
 
     def __init__(self, law: JointPredictive, targets: Sequence[Hashable], n_samples: int) -> None:
-        self.law, self.targets, self._n_rows = law, targets, n_samples
+        self.law = law
+        self.targets = targets
+        self._n_rows = n_samples
 
     def __repr__(self) -> str:
         return f"Joint(μ={self.mu}, σ={self.sigma})"
@@ -110,7 +114,8 @@ class JointDistribution(_Forecast, base.MultivariateContinuousDistribution):
     @property
     def mode(self) -> dict[Any, float]:
         """Approximate: whichever is densest of the mean and 200 draws."""
-        points = np.concatenate([self.law.mean()[None], self.law.rvs(200, random_state=0)])
+        draws = self.law.rvs(_MODE_DRAWS, random_state=0)
+        points = np.concatenate([self.law.mean()[None], draws])
         return self._by_target(points[self.law.logpdf(points).argmax()])
 
     def _by_target(self, values: Floats) -> dict[Any, float]:

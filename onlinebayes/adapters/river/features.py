@@ -6,12 +6,15 @@ import re
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import numpy as np
 
 from onlinebayes.design.batches import Table
-from onlinebayes.design.columns import Holds, disguise, label
+from onlinebayes.design.checked import mixture_fault
+from onlinebayes.design.columns import Holds
 from onlinebayes.design.formula import MAX_TERMS
+from onlinebayes.design.labels import common_disguise, disguise, label
 from onlinebayes.design.times import moment_days
 from onlinebayes.errors import DataError
 
@@ -42,13 +45,15 @@ class Features:
         responses: Collection[str],
         columns: Mapping[Source, str] | None = None,
     ) -> None:
-        self.passed, self.responses, self.columns = passed, responses, dict(columns or {})
+        self.passed = passed
+        self.responses = responses
+        self.columns = dict(columns or {})
         self._holds = {source.name: source.holds for source in self.columns}
         self._zeros = dict.fromkeys(self.columns.values(), 0.0)
-        self._direct = {s.name: column for s, column in self.columns.items() if s[1] == "numbers"}
-        self._direct |= {name: name for name in passed}
+        numeric = {s.name: column for s, column in self.columns.items() if s.holds == "numbers"}
+        self._direct = numeric | {name: name for name in passed}
         self.names = {*self._holds, *passed}
-        self.are_plain = all(s[:2] == (column, "numbers") for s, column in self.columns.items())
+        self.are_plain = all(numeric.get(column) == column for column in self.columns.values())
         """Whether an `x` that has just these names is a row as it stands."""
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -58,7 +63,8 @@ class Features:
         """What has no column yet is left out, and listed in `new`."""
         if self.are_plain and x.keys() == self.names:
             return x
-        row, direct = self._zeros.copy(), self._direct
+        row = self._zeros.copy()
+        direct = self._direct
         for name, value in x.items():
             if name in direct:
                 row[direct[name]] = value
@@ -87,14 +93,16 @@ class Features:
     def grown(self, new: Collection[Source]) -> "Features":
         """With more columns, in an order that does not depend on the order of the features."""
         for name in {source.name for source in new if source.holds == "text"}:
-            _refuse_disguised(name, [s.level for s in (*new, *self.columns) if s.name == name])
+            known = [each.level for each in self.columns if each.name == name]
+            _refuse_disguised(name, known, [each.level for each in new if each.name == name])
         if len(self.columns) + len(new) > MAX_TERMS:
             raise DataError(
                 f"The features need {len(self.columns) + len(new):,} columns, counting one for "
                 f"each level of a text feature, and may have {MAX_TERMS}. Select some, or name "
                 f"those with many levels in the terms, as in '. + (1 | {next(iter(new)).name})'."
             )
-        columns, taken = dict(self.columns), {*self._zeros, *self.passed, *self.responses}
+        columns = dict(self.columns)
+        taken = {*self._zeros, *self.passed, *self.responses}
         for source in sorted(new, key=lambda each: (type(each.name) is not str, repr(each))):
             wish = source.name if source.level is None else f"{source.name}={source.level}"
             columns[source] = free_name(wish, taken)
@@ -107,7 +115,7 @@ class Features:
                 f"Feature {name!r} is missing ({value!r}). Fill it, leave it out to mean zero, or "
                 'pass missing="drop" to skip such rows.'
             )
-        if isinstance(value, str):
+        if isinstance(value, str | UUID):
             return self._source(name, "text", value, label(value)), 1.0
         if isinstance(value, datetime.date):
             return self._source(name, "dates", value), moment_days(value)
@@ -123,7 +131,9 @@ class Features:
             yield next(s for s in self.columns if s.name == name), lambda: missing * np.nan
             return
         example = column.value(int(missing.argmin())) if not missing.all() else None
-        if column.holds != "text":
+        if column.holds == "mixed" and not column.categorical:
+            table.fail(name, *mixture_fault(column))
+        if column.holds not in ("text", "mixed"):
             source = self._source(name, column.holds, example)
             yield source, lambda: _with_gaps(column.numbers(), missing)
             return
@@ -164,10 +174,12 @@ def _with_gaps(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
     return np.where(missing, np.nan, values) if missing.any() else values
 
 
-def _refuse_disguised(name: Hashable, levels: list[Any]) -> None:
-    guises = [(level, guise) for level in levels[:MAX_TERMS] if (guise := disguise(level))]
-    if 2 * len(guises) >= len(levels[:MAX_TERMS]):
+def _refuse_disguised(name: Hashable, known: list[Any], new: list[Any]) -> None:
+    """Text that is mostly numbers or dates, unless it was already so."""
+    levels = (new + known)[:MAX_TERMS]
+    if (guise := common_disguise(levels)) and not common_disguise(known):
+        example = next(filter(disguise, levels))
         raise DataError(
-            f"Feature {name!r} is {guises[0][0]!r}, which looks like {guises[0][1]} held as text. "
+            f"Feature {name!r} is {example!r}, which looks like {guise} held as text. "
             f"Convert it; or if its values are levels, write the terms as '. + C({name})'."
         )

@@ -17,7 +17,8 @@ from onlinebayes.adapters.river.features import (
     is_missing,
     spelled,
 )
-from onlinebayes.design.batches import is_column, open_batch
+from onlinebayes.adapters.river.weights import weighted_row, weighted_table
+from onlinebayes.design.batches import aligned, index_of, is_column, open_batch
 from onlinebayes.design.formula import parse
 from onlinebayes.errors import DataError, FormulaError
 from onlinebayes.models.base import from_bytes
@@ -41,7 +42,10 @@ class Feed:
         features: Features | None = None,
         rest: str = "",
     ) -> None:
-        self.model, self.responses, self.features, self.rest = model, responses, features, rest
+        self.model = model
+        self.responses = responses
+        self.features = features
+        self.rest = rest
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self.model._lock:
@@ -77,7 +81,7 @@ class Feed:
 
     def row(self, x: Mapping[Any, Any]) -> Any:
         """A batch of one row, for a forecast. Hold the lock."""
-        return _one_row(x if self.features is None else self.features.row(x))
+        return _batch(x if self.features is None else self.features.row(x))
 
     def predict(self, x: Mapping[Any, Any]) -> Any:
         """Plain floats; or None, if the row is incomplete and such rows are dropped."""
@@ -89,7 +93,15 @@ class Feed:
                     return None
                 raise
 
-    def learn(self, x: Mapping[Any, Any], responses: Mapping[str, Any]) -> None:
+    def learn(
+        self,
+        x: Mapping[Any, Any],
+        responses: Mapping[str, Any],
+        w: Any = None,
+        weight_column: str | None = None,
+    ) -> None:
+        """Learn one row. `w` is river's weight, and `weight_column` the model's own, if any."""
+        x, copies = weighted_row(x, w, weight_column)
         with self.model._lock:
             new: list[Source] = []
             try:
@@ -97,13 +109,13 @@ class Feed:
             except MissingValue:
                 if not self._drops():
                     raise
-                self.model.n_dropped += 1
+                self.model.n_dropped += copies
                 return
             if not new:
-                self.model.update(_one_row({**row, **responses}))
+                self.model.update(_batch({**row, **responses}, copies))
                 return
             with self._grown(new) as features:
-                self.model.update(_one_row({**features.row(x), **responses}))
+                self.model.update(_batch({**features.row(x), **responses}, copies))
 
     def predict_many(self, X: Any) -> Floats:
         with self.model._lock:
@@ -112,11 +124,18 @@ class Feed:
                 return self.model.predict(X)
             return self.model.predict(self.features.table(X, table))
 
-    def learn_many(self, X: Any, responses: Mapping[str, Any]) -> None:
+    def learn_many(
+        self, X: Any, responses: Mapping[str, Any], w: Any = None, weight_column: str | None = None
+    ) -> None:
+        """As `learn`, for a table. Series are aligned with `X` by their index."""
         frame = as_frame(X)
-        targets = {name: np.asarray(values) for name, values in responses.items()}
-        if any(values.shape != (len(frame),) for values in targets.values()):
+        if any(np.shape(values) != (len(frame),) for values in responses.values()):
             raise DataError(f"X has {len(frame):,} rows, so y should have one value for each.")
+        targets = {
+            name: np.asarray(aligned(values, index_of(X), "y", "X"))
+            for name, values in responses.items()
+        }
+        frame, targets = weighted_table(frame, targets, w, weight_column)
         if not len(frame):
             return
         with self.model._lock:
@@ -125,7 +144,9 @@ class Feed:
                 added = [nw.new_series(*pair, backend=backend) for pair in targets.items()]
                 self.model.update(frame.with_columns(added).to_native())
                 return
-            table, new = open_batch(X, ()), list[Source]()
+            X = frame.to_native()
+            table = open_batch(X, ())
+            new: list[Source] = []
             columns = self.features.table(X, table, new)
             with self._grown(new) as features:
                 self.model.update((features.table(X, table) if new else columns) | targets)
@@ -165,12 +186,11 @@ def _words(text: str) -> list[str]:
     return re.findall(r"\w+", text)
 
 
-def _one_row(row: Mapping[Any, Any]) -> Any:
-    """A model would take a dict that holds a list for a dict of columns."""
+def _batch(row: Mapping[Any, Any], copies: int = 1) -> Any:
+    """The row itself if it can be: a model would take a dict that holds a list for columns."""
     values = row.values()
-    return (
-        row if _SCALARS.issuperset(map(type, values)) or not any(map(is_column, values)) else [row]
-    )
+    is_plain = _SCALARS.issuperset(map(type, values)) or not any(map(is_column, values))
+    return row if is_plain and copies == 1 else [row] * copies
 
 
 def as_frame(X: Any, name: str = "X") -> nw.DataFrame[Any]:

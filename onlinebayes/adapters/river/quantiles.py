@@ -15,9 +15,47 @@ from onlinebayes.models.quantile import QuantileRegression
 class QuantileRegressor(Regressor):
     """Predicts one conditional quantile of the target. Before any row, it predicts zero.
 
-    `terms` is as for `NegativeBinomialRegressor`. With a `confidence_level`, the two quantiles
-    that bound such an interval are fitted too. The other arguments go to `QuantileRegression`;
-    `time`, `sampling_weights` and `cluster` name entries of `x`. Only `window` bounds the memory.
+    Parameters
+    ----------
+    terms
+        The right side of a formula, as for `NegativeBinomialRegressor`.
+    quantile
+        The probability that the target lies below the forecast.
+    confidence_level
+        If given, the two quantiles that bound such an interval are fitted too.
+    adjust
+        Whether to correct the posterior's spread for the likelihood being only a working one.
+    scale
+        That likelihood's scale. By default it is learned.
+    jitter
+        The width of uniform noise that is added to a rounded target. "auto" finds it, and False
+        adds none.
+    sampling_weights
+        The entry of `x` that holds the row's survey weight, which `w=` may also give.
+    cluster
+        The entry of `x` that names a set of rows that were sampled together.
+    chains
+        The number of Markov chains.
+    time
+        The entry of `x` that holds the row's time, for a `window` that is a duration.
+    window
+        Keep only so many rows, or such a duration as "30d". Without it, every row is kept.
+    refresh
+        The draws are renewed once this share of the rows held is new.
+    prior
+        Laws by the names in `model.summary()`. The defaults follow the rows' own scales.
+    seed
+        Makes every draw repeat.
+    missing
+        "raise" refuses a row with a missing value, and "drop" skips it.
+
+    Examples
+    --------
+    >>> median = QuantileRegressor("x", seed=0)
+    >>> for i in range(200):
+    ...     median.learn_one({"x": i % 10}, 2.0 * (i % 10) + (i % 7 - 3) / 10)
+    >>> round(median.predict_one({"x": 4}))
+    8
     """
 
     def __init__(
@@ -49,12 +87,14 @@ class QuantileRegressor(Regressor):
         options["quantiles"] = fitted if len(fitted) > 1 else fitted[0]
         self._feed = Feed.on_terms(QuantileRegression, terms, options)
 
-    def learn_one(self, x: dict[Any, Any], y: Any) -> None:
-        self._feed.learn(x, {self._feed.responses[0]: y})
+    @property
+    def _weight_column(self) -> str | None:
+        return vars(self)["sampling_weights"]
 
     def predict_one(self, x: dict[Any, Any], with_interval: bool = False) -> Any:
         """The quantile; or a `conf.Interval` for a new target, given a `confidence_level`."""
-        places, feed = self._places, self._feed
+        places = self._places  # of the quantile and an interval's ends, among those fitted
+        feed = self._feed
         if len(places) == 1:
             if with_interval:
                 raise OptionError(

@@ -18,9 +18,44 @@ from onlinebayes.models.sur_mle import Formulas
 class SURRegressor(base.MultiTargetRegressor):
     """Several targets with correlated errors. `y` is a dict, and so is a prediction.
 
-    `formulas` is a list or a dict, as for `SUR`, whose responses are entries of `y`. None regresses
-    each target of the first `y` on every feature, as features come and go. `confidence_level` is
-    that of intervals. The other arguments go to `SUR`; `time` names an entry of `x`.
+    Parameters
+    ----------
+    formulas
+        A list or a dict of formulas, whose responses are entries of `y`. None regresses each
+        target of the first `y` on every feature, as features come and go.
+    confidence_level
+        The probability that an interval holds.
+    errors
+        The errors' law, as for `SUR`: by default a Dirichlet process mixture of normals.
+    constraints
+        Linear equalities between coefficients, such as `"a:x = b:x"`.
+    nu
+        The degrees of freedom of t errors. By default they are learned.
+    hyperprior
+        The settings of the errors' prior, as for `SUR`.
+    chains
+        The number of Markov chains.
+    time
+        The entry of `x` that holds the row's time, for a `window` that is a duration.
+    window
+        Keep only so many rows, or such a duration as "30d". Without it, every row is kept.
+    refresh
+        The draws are renewed once this share of the rows held is new.
+    prior
+        Laws by the names in `model.summary()`. The defaults follow the rows' own scales.
+    seed
+        Makes every draw repeat.
+    missing
+        "raise" refuses a row with a missing value, and "drop" skips it.
+
+    Examples
+    --------
+    >>> regressor = SURRegressor(["a ~ x", "b ~ x"], errors="normal", seed=0)
+    >>> for i in range(200):
+    ...     x = i % 10
+    ...     regressor.learn_one({"x": x}, {"a": x + (i % 7 - 3) / 10, "b": (i % 3 - 1) / 10 - x})
+    >>> {target: round(mean) for target, mean in regressor.predict_one({"x": 4}).items()}
+    {'a': 4, 'b': -4}
     """
 
     def __init__(
@@ -57,14 +92,21 @@ class SURRegressor(base.MultiTargetRegressor):
         """The model inside. Without `formulas`, it is None until a row has named the targets."""
         return None if self._feed is None else self._feed.model
 
-    def learn_one(self, x: dict[Any, Any], y: dict[Any, Any]) -> None:  # type: ignore[override]
+    def learn_one(  # type: ignore[override]
+        self, x: dict[Any, Any], y: dict[Any, Any], w: float | None = None
+    ) -> None:
+        """Learn the features `x` and the targets `y`, or a whole number `w` of copies of them."""
         if not isinstance(y, Mapping):
             raise DataError(f"y should be a dict from targets to values, not {y!r:.80}.")
-        self._learn(Feed.learn, x, y)
+        self._learn(Feed.learn, x, y, w)
 
-    def learn_many(self, X: Any, y: Any) -> None:
-        """Learn a table of features and a table of targets as one batch."""
-        self._learn(Feed.learn_many, X, as_frame(y, "y").to_dict())
+    def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
+        """Learn tables of features and of targets as one batch. `w` is as in `learn_one`.
+
+        Two pandas tables are aligned by their index.
+        """
+        targets = {name: each.to_native() for name, each in as_frame(y, "y").to_dict().items()}
+        self._learn(Feed.learn_many, X, targets, w)
 
     def predict_one(self, x: dict[Any, Any], with_interval: bool = False) -> dict[Any, Any]:
         """Each target's mean, zero before any row; or its `conf.Interval` for a new value."""
@@ -93,8 +135,9 @@ class SURRegressor(base.MultiTargetRegressor):
             law = model.predictive(self._feed.row(x))
             return JointDistribution(law, self._targets, model.n_rows)
 
-    def _learn(self, learn: Callable[..., None], x: Any, y: Mapping[Any, Any]) -> None:
-        feed, targets = self._feed, self._targets
+    def _learn(self, learn: Callable[..., None], x: Any, y: Mapping[Any, Any], w: Any) -> None:
+        feed = self._feed
+        targets = self._targets
         if feed is None:
             targets = sorted(y, key=repr)
             feed = Feed.on_terms(
@@ -103,9 +146,10 @@ class SURRegressor(base.MultiTargetRegressor):
         if feed.features is not None:
             _refuse_new_targets(y, targets)
             y = dict(zip(feed.responses, map(y.get, targets), strict=True))
-        learn(feed, x, y)
+        learn(feed, x, y, w)
         if feed.model.n_rows:
-            self._targets, self._feed = targets, feed
+            self._targets = targets
+            self._feed = feed
 
     def _unit_test_skips(self) -> set[str]:
         # Both take `y` for one number a row: they build a Series of dicts, or call float() on one.

@@ -3,7 +3,7 @@
 from onlinebayes.checkpoint.migrations.steps import Step, becomes
 
 FROM_VERSION_1: dict[str, Step] = {
-    "Vocabulary": becomes("vocabulary"),
+    "Vocabulary": becomes("vocabulary", added={"zones": {}}),
     "Spline": becomes("spline"),
     "Curve": becomes("curve"),
     "Block": becomes("column_block"),

@@ -4,10 +4,11 @@ _LABELS = "list[str | bigint | float | bool]"
 
 RECORDS = {
     "vocabulary": {
-        "holds": "dict[str, 'numbers' | 'dates' | 'text']",
+        "holds": "dict[str, 'numbers' | 'dates' | 'text' | 'mixed']",
         "slots": "list[tuple[str, str]]",
         "factor_columns": "list[str]",
         "levels": f"list[tuple[count, {_LABELS}, {_LABELS}]]",
+        "zones": "dict[str, list[str]]",
     },
     "spline": {"knots": "float64[_]", "periodic": "bool"},
     "curve": {

@@ -93,8 +93,8 @@ def _difference(ours: Tree, theirs: Tree) -> str:
 
 def _begins(early: Vocabulary, late: Vocabulary, same_rows: bool) -> bool:
     """Whether codes mean the same in both."""
-    if same_rows or (early.slots, early.holds) != (late.slots, late.holds):
-        return early == late
+    if same_rows or early.slots != late.slots:
+        return (early.slots, early.levels) == (late.slots, late.levels)
     pairs = zip(early.levels, late.levels, strict=True)
     return all(first[1] == second[1][: len(first[1])] for first, second in pairs)
 
