@@ -3,15 +3,21 @@
 import functools
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from onlinebayes.design.blocks import Block
 from onlinebayes.design.encoder import Encoder
-from onlinebayes.design.formula import parse, product_name
-from onlinebayes.design.variables import Variable
+from onlinebayes.design.formula import parse
+from onlinebayes.design.terms.protocol import Unpenalised
+
+_Span = tuple[tuple[int, ...], frozenset[int]]  # the slots of some numbers, and of some factors
+_Margin = dict[int, bool]  # for each factor's slot, whether its reference level is left out
 
 
 class Part(NamedTuple):
+    """One variable of a product."""
+
     slot: int
     name: str
     is_factor: bool
@@ -19,90 +25,97 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Piece:
-    """Coefficients for a product of numbers, in each cell of some factors.
+    """Unpenalised coefficients for a product of numbers, one in each cell of some factors.
 
-    A factor in `reduced` leaves out its reference level. `smooth` marks that smooth's straight
-    line, which is not reported.
+    A factor in `reduced` leaves out its reference level. The product is also multiplied by a
+    straight line along each curve in `lines`. It is written in the stored columns of `block`.
     """
 
     term: str
     parts: tuple[Part, ...]
-    reduced: frozenset[int]
-    smooth: int = -1
+    block: Block
+    lines: tuple[int, ...] = ()
+    reduced: frozenset[int] = frozenset()
 
     @functools.cached_property
     def factors(self) -> tuple[int, ...]:
         return tuple(part.slot for part in self.parts if part.is_factor)
 
-    @functools.cached_property
-    def numerics(self) -> tuple[int, ...]:
-        return tuple(sorted(part.slot for part in self.parts if not part.is_factor))
+    @property
+    def degree(self) -> int:
+        """As a polynomial in the numbers."""
+        return len(self.block.numerics) + len(self.lines)
+
+    @property
+    def reported(self) -> bool:
+        """Whether summaries list its coefficients."""
+        return not self.lines
 
 
 def pieces(encoder: Encoder, equation: int) -> tuple[Piece, ...]:
-    """The unpenalised part of a formula, with nothing spanned twice."""
+    """The unpenalised part of a formula, with nothing spanned twice. Reported pieces come first."""
     formula = encoder.formulas[equation]
-    slots = tuple((each, encoder.slot(each)) for each in formula.features)
+    slots = tuple(map(encoder.slot, formula.features))
     return _pieces(formula.text, slots, frozenset(encoder.levels))
 
 
 @functools.lru_cache(maxsize=256)
-def _pieces(
-    text: str, slots: tuple[tuple[Variable, int], ...], factors: frozenset[int]
-) -> tuple[Piece, ...]:
-    formula, slot_of = parse(text), dict(slots)
-
-    def parts(*variables: Variable | None) -> tuple[Part, ...]:
-        named = {slot_of[each]: each.name for each in variables if each is not None}
-        return tuple(Part(slot, name, slot in factors) for slot, name in named.items())
-
+def _pieces(text: str, slots: tuple[int, ...], factors: frozenset[int]) -> tuple[Piece, ...]:
+    formula = parse(text)
+    slot_of = dict(zip(formula.features, slots, strict=True))
+    splined = [each for term in formula.terms if term.axes for each in term.variables]
+    grouping_keys = {each.key for each in splined if each.kind == "factor"}
     # A numeric column that also groups a smooth is spanned by the groups' own levels.
-    grouping = {smooth.by.key for smooth in formula.smooths if smooth.by}
-    terms = [
-        (product_name(product), parts(*product), -1)
-        for product in formula.products
-        if len(product) != 1 or product[0].key not in grouping or parts(*product)[0].is_factor
-    ]
-    terms += [(smooth.name, parts(smooth.by), -1) for smooth in formula.smooths if smooth.by]
-    terms.sort(key=lambda term: len(term[1]))
-    lines = [
-        (smooth.name, parts(smooth.x, smooth.by), place)
-        for place, smooth in enumerate(formula.smooths)
-        if smooth.period is None
-    ]
-    spanned: set[frozenset[int]] = set()
-    return tuple(
-        piece
-        for name, members, smooth in terms + sorted(lines, key=lambda term: len(term[1]))
-        for piece in _code(name, members, smooth, spanned)
-    )
+    absorbed = {
+        Unpenalised((each,))
+        for each, slot in slot_of.items()
+        if each.key in grouping_keys and slot not in factors
+    }
+    wanted = []
+    for term, curves in formula.curves.items():
+        for variables, axes in (each for each in term.unpenalised() if each not in absorbed):
+            names = {slot_of[each]: each.name for each in variables}
+            parts = tuple(Part(slot, name, slot in factors) for slot, name in names.items())
+            block = _block(parts, curves if axes else ())
+            wanted.append(Piece(term.name, parts, block, tuple(curves[axis] for axis in axes)))
+    wanted.sort(key=lambda piece: (not piece.reported, len(piece.parts) + len(piece.lines)))
+    curve_slots = [slot_of[axis.x] for axis in formula.axes]
+    spanned: set[_Span] = set()
+    return tuple(piece for whole in wanted for piece in _code(whole, curve_slots, spanned))
 
 
-def _code(
-    term: str, parts: tuple[Part, ...], smooth: int, spanned: set[frozenset[int]]
-) -> Iterator[Piece]:
-    """Take each margin of the term that no earlier term spans, then merge margins in pairs.
+def _block(parts: tuple[Part, ...], curves: tuple[int, ...]) -> Block:
+    factors = sorted(part.slot for part in parts if part.is_factor)
+    numerics = sorted(part.slot for part in parts if not part.is_factor)
+    return Block(tuple(factors), tuple(numerics), curves)
+
+
+def _code(whole: Piece, curve_slots: list[int], spanned: set[_Span]) -> Iterator[Piece]:
+    """Take each margin of the product that no earlier one spans, then merge margins in pairs.
 
     A margin without a factor and the same margin with its contrasts make its full set of levels.
     """
-    numerics = frozenset(part.slot for part in parts if not part.is_factor)
-    factors = [part.slot for part in parts if part.is_factor]
-    margins: list[dict[int, bool]] = []
-    for size in range(len(factors) + 1):
-        for subset in itertools.combinations(factors, size):
-            if numerics.union(subset) not in spanned:
-                spanned.add(numerics.union(subset))
+    numbers = tuple(sorted([*whole.block.numerics, *(curve_slots[each] for each in whole.lines)]))
+    margins: list[_Margin] = []
+    for size in range(len(whole.factors) + 1):
+        for subset in itertools.combinations(whole.factors, size):
+            if (span := (numbers, frozenset(subset))) not in spanned:
+                spanned.add(span)
                 margins.append(dict.fromkeys(subset, True))
     while pair := _mergeable(margins):
         short, long = pair
-        long[(long.keys() - short.keys()).pop()] = False
+        (added,) = long.keys() - short.keys()
+        long[added] = False
         margins.remove(short)
     for margin in margins:
-        members = tuple(part for part in parts if not part.is_factor or part.slot in margin)
-        yield Piece(term, members, frozenset(slot for slot in margin if margin[slot]), smooth)
+        parts = tuple(part for part in whole.parts if not part.is_factor or part.slot in margin)
+        block = whole.block if whole.lines else _block(parts, ())
+        reduced = frozenset(slot for slot in margin if margin[slot])
+        yield replace(whole, parts=parts, block=block, reduced=reduced)
 
 
-def _mergeable(margins: list[dict[int, bool]]) -> tuple[dict[int, bool], dict[int, bool]] | None:
+def _mergeable(margins: list[_Margin]) -> tuple[_Margin, _Margin] | None:
+    """Two margins that differ only by one factor's contrasts."""
     for short, long in itertools.permutations(margins, 2):
         extra = long.items() - short.items()
         if len(long) == len(short) + 1 and len(extra) == 1 and extra.pop()[1]:

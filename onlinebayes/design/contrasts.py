@@ -44,7 +44,8 @@ def combinations(given: Any, names: Sequence[Hashable]) -> Combinations:
         item if isinstance(item, str) else " ".join(f"{w:+g}*{spell(n)}" for n, w in item.items())
         for item in items
     ]
-    return Combinations(labels, np.array(rows)[:, :-1], 0.0 - np.array(rows)[:, -1])
+    table = np.array(rows)
+    return Combinations(labels, table[:, :-1], 0.0 - table[:, -1])  # a plain minus would give -0.0
 
 
 def _unknown(given: Any, places: Mapping[str, int]) -> OptionError:
@@ -81,6 +82,7 @@ def _from_text(text: str, places: Mapping[str, int]) -> Floats:
 
 
 def _linear(node: ast.expr, count: int) -> Floats:
+    """The weights of `count` parameters, each written `p[place]`, and then the constant."""
     row = np.zeros(count + 1)
     match node:
         case ast.Subscript(ast.Name("p"), ast.Constant(int(place))) if place < count:

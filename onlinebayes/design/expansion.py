@@ -1,26 +1,37 @@
 """Kernels that turn coded rows into sparse design rows, and use them.
 
-A *plan* is a table of integers with a row for each block of stored columns, and an array of
-numbers that it points into. Every design row has the same count of entries: one for each block,
-or four for a spline.
+Every design row has the same count of entries, each a column's index and its value. A *plan* makes
+them: it is a table of integers with a line for each step, and an array of numbers that it points
+into. The numbers start with each slot's origin. The module `plans` writes both.
 """
-
-from typing import Any
 
 import numpy as np
 
-from onlinebayes.design.terms import MAX_ORDER
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import inline, kernel, leaf
 from onlinebayes.numerics.lanes import LANES, count_up_to, load
 
-# The columns of a plan. The numbers start with each slot's origin. A `spline_table` starts at
-# TABLE.
-START, WIDTH, N_FACTORS, N_NUMERICS, N_PIECES, TABLE, FACTORS = range(7)
-STRIDES = FACTORS + MAX_ORDER
-NUMERICS = STRIDES + MAX_ORDER
-PLAN_WIDTH = NUMERICS + MAX_ORDER
+# The fields of a step.
+ACTION, ENTRY, SLOT, COLUMNS, TARGET, N_LOADS, TABLE = range(7)
 
+# What a step does to its ENTRY, given the row's value in SLOT.
+OPEN = 0  # sets it to one, in column COLUMNS
+FACTOR = 1  # moves it on by COLUMNS for each level
+NUMBER = 2  # multiplies it by the value, less its origin
+SPLINE = 3  # splits it into four entries from TARGET on, one for each B-spline at the value
+
+SUPPORT = 4
+"""So many cubic B-splines are not zero at any point."""
+
+# A spline's TABLE starts with these. The inner edges of its pieces fill N_LOADS whole vectors.
+PERIOD, LOWEST, HIGHEST, INNER_EDGES = range(4)
+# Then each piece has its first edge and its inverse width. For each of its B-splines it has the
+# columns by which that moves an entry, and the terms of its cubic. The columns are kept as an
+# integer's bits, since converting floats would make the step a tenth slower.
+EDGE, INVERSE_WIDTH = range(2)
+MOVE, CONSTANT, LINEAR, SQUARE, CUBE, PIECE_WIDTH = range(2, 3 + 5 * SUPPORT, SUPPORT)
+
+_JUST_UNDER_ONE = 1 - 2e-16  # keeps a value that rounds up to the period within the last piece
 
 unsigned = np.uint64
 """An index of this type skips the check for counting from the end."""
@@ -31,64 +42,50 @@ TILE = 64
 
 @leaf
 def expand(plan: Ints, numbers: Floats, rows: Floats, index: Ints, value: Floats) -> None:
-    """Write the first `len(rows)` rows of `index` and `value`, one block at a time."""
-    entry = unsigned(0)
-    for block in range(plan.shape[0]):
-        for i in range(len(rows)):
-            index[i, entry], value[i, entry] = plan[block, START], 1.0
-        for j in range(plan[block, N_FACTORS]):
-            slot, stride = unsigned(plan[block, FACTORS + j]), plan[block, STRIDES + j]
+    """Write the first `len(rows)` rows of `index` and `value`, one step at a time."""
+    for step in range(plan.shape[0]):
+        action = plan[step, ACTION]
+        entry = unsigned(plan[step, ENTRY])
+        slot = unsigned(plan[step, SLOT])
+        columns = plan[step, COLUMNS]
+        if action == OPEN:
             for i in range(len(rows)):
-                index[i, entry] += int(rows[i, slot]) * stride
-        if plan[block, N_PIECES]:
-            _expand_spline(plan[block], numbers[plan[block, TABLE] :], rows, index, value, entry)
-            entry += unsigned(4)
-            continue
-        for j in range(plan[block, N_NUMERICS]):
-            slot = unsigned(plan[block, NUMERICS + j])
+                index[i, entry], value[i, entry] = columns, 1.0
+        elif action == NUMBER:
             origin = numbers[slot]
             for i in range(len(rows)):
                 value[i, entry] *= rows[i, slot] - origin
-        entry += unsigned(1)
+        elif action == FACTOR:
+            for i in range(len(rows)):
+                index[i, entry] += int(rows[i, slot]) * columns
+        else:
+            _split_by_spline(plan[step], numbers[plan[step, TABLE] :], rows, index, value)
 
 
 @inline
-def _expand_spline(
-    block: Ints, table: Floats, rows: Floats, index: Ints, value: Floats, entry: Any
-) -> None:
-    slot, n_pieces, width = unsigned(block[NUMERICS]), block[N_PIECES], block[WIDTH]
-    cells = (n_pieces + LANES - 2) // LANES
-    period, lowest, highest, inner = table[0], table[1], table[2], table[3:]
-    pieces = table[3 + LANES * cells :]
+def _split_by_spline(step: Ints, table: Floats, rows: Floats, index: Ints, value: Floats) -> None:
+    entry, target = unsigned(step[ENTRY]), unsigned(step[TARGET])
+    slot = unsigned(step[SLOT])
+    n_loads = step[N_LOADS]
+    period = table[PERIOD]
+    lowest, highest = table[LOWEST], table[HIGHEST]
+    inner = table[INNER_EDGES:]
+    pieces = table[INNER_EDGES + LANES * n_loads :]
     for i in range(len(rows)):
         x = rows[i, slot]
         if period:
-            x = min(max(x - period * np.floor(x / period), 0.0), period * (1 - 2e-16))
-        x, piece = min(max(x, lowest), highest), 0
-        for cell in range(cells):  # counting beats a search, whose branches cannot be foreseen
-            piece += count_up_to(load(inner, cell), x)
-        own, start = pieces[unsigned(18 * piece) :], index[i, entry]
-        u, first = (x - own[0]) * own[1], min(max(piece - 1, 0), n_pieces - 3)
-        for j in range(4):
-            cubic = own[10 + j] + u * own[14 + j]
-            value[i, entry + unsigned(j)] = own[2 + j] + u * (own[6 + j] + u * cubic)
-        for j in range(4):
-            index[i, entry + unsigned(j)] = start + first + j
-        if first + 4 > width:  # a periodic spline comes round again
-            for j in range(width - first, 4):
-                index[i, entry + unsigned(j)] -= width
-
-
-def spline_table(edges: Floats, powers: Floats, period: float) -> Floats:
-    """A spline's part of a plan's numbers.
-
-    It is the period or zero; the outer edges; the inner ones, padded to whole lanes; and for each
-    piece its first edge, its inverse width and 16 powers.
-    """
-    inner = np.full(-(-(len(powers) - 1) // LANES) * LANES, np.inf)
-    inner[: len(powers) - 1] = edges[1:-1]
-    pieces = np.column_stack([edges[:-1], 1 / np.diff(edges), powers.reshape(-1, 16)])
-    return np.concatenate([[period, edges[0], edges[-1]], inner, pieces.ravel()])
+            x = min(max(x - period * np.floor(x / period), 0.0), period * _JUST_UNDER_ONE)
+        piece = 0
+        for lanes in range(n_loads):  # counting beats a search, whose branches cannot be foreseen
+            piece += count_up_to(load(inner, lanes), x)
+        own = pieces[unsigned(PIECE_WIDTH * piece) :]
+        u = (min(max(x, lowest), highest) - own[EDGE]) * own[INVERSE_WIDTH]
+        column, scale = index[i, entry], value[i, entry]
+        for j in range(SUPPORT):
+            part = target + unsigned(j)
+            upper = own[SQUARE + j] + u * own[CUBE + j]
+            value[i, part] = scale * (own[CONSTANT + j] + u * (own[LINEAR + j] + u * upper))
+            index[i, part] = column + np.float64(own[MOVE + j]).view(np.int64)
 
 
 @kernel
@@ -124,7 +121,8 @@ def multiply(index: Ints, value: Floats, matrix: Floats, out: Floats) -> None:
 def add_outer(index: Ints, value: Floats, weight: float, half: Floats) -> None:
     """Add half of a row's weighted outer product: the whole is `half + half.T`."""
     for a in range(len(index)):
-        row, scaled = half[index[a]], weight * value[a]
+        row = half[index[a]]
+        scaled = weight * value[a]
         row[index[a]] += 0.5 * scaled * value[a]
         for b in range(a + 1, len(index)):
             row[index[b]] += scaled * value[b]
@@ -132,12 +130,14 @@ def add_outer(index: Ints, value: Floats, weight: float, half: Floats) -> None:
 
 @kernel
 def add_gram(index: Ints, value: Floats, weights: Floats, half: Floats) -> None:
+    """`add_outer` for each design row."""
     for i in range(index.shape[0]):
         add_outer(index[i], value[i], weights[i], half)
 
 
 @kernel
 def widen_range(rows: Floats, low: Floats, high: Floats) -> None:
+    """Move each slot's bounds out to cover the rows."""
     for i in range(rows.shape[0]):
         for j in range(len(low)):
             low[j], high[j] = min(low[j], rows[i, j]), max(high[j], rows[i, j])

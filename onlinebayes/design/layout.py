@@ -8,52 +8,39 @@ They span more than the model does; `Basis` picks the model out of them.
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from onlinebayes.design import expansion
+from onlinebayes.design.blocks import Block, Grouping
 from onlinebayes.design.coding import pieces
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.knots import FIRST_ROWS, Curve
+from onlinebayes.design.plans import n_entries, write_plan
 from onlinebayes.design.splines import Spline
-from onlinebayes.design.terms import Smooth
+from onlinebayes.design.transfer import transfer_matrix
 from onlinebayes.errors import DataError, FormulaError
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.threads import ordered_map
 from onlinebayes.records import saved
 
+__all__ = ["CHUNK", "MAX_COLUMNS", "MAX_LEVELS", "Block", "DesignRows", "Grouping", "Layout"]
+
 MAX_LEVELS = 1000
-MAX_COLUMNS = 2000
+MAX_COLUMNS = 2000  # a dense solve of more takes seconds
 CHUNK = 8192
-_FEWEST_TO_OVERTAKE = 200
-_ENTRIES_AT_ONCE = 32_768
-
-
-@saved("column_block")
-class Block(NamedTuple):
-    """For each cell of some factors: a product of numbers, or a curve's splines."""
-
-    factors: tuple[int, ...] = ()
-    numerics: tuple[int, ...] = ()
-    curve: int = -1
-
-    def margins(self) -> Iterator["Block"]:
-        for size in range(len(self.numerics) + 1):
-            for subset in itertools.combinations(self.numerics, size):
-                yield Block(self.factors, subset)
-
-
-@saved("grouping")
-class Grouping(NamedTuple):
-    factor: int
-    intercept: bool
-    slopes: tuple[int, ...]
+_ROWS_WORTH_THREADS = 16 * CHUNK  # with fewer, knots grow sooner than threads start
+_FEWEST_TO_OVERTAKE = 200  # a grouping with fewer levels is cheap enough in stored columns
+_ENTRIES_AT_ONCE = 32_768  # design rows of this size stay in cache
+_FEWEST_ROWS_AT_ONCE = 256  # however wide they are, so that calls cost little
 
 
 class DesignRows(NamedTuple):
+    """Sparse rows: `columns` and `value` are both (rows, entries)."""
+
     columns: Ints
     value: Floats
     offset: Floats
@@ -64,6 +51,8 @@ class DesignRows(NamedTuple):
 class Layout:
     """Immutable. Factors and numbers are known by their slots in coded rows.
 
+    `terms` are the blocks that the formula asks for, and `counts` each factor's levels. `origin`,
+    `low` and `high` have each slot's first, least and greatest value in the `n_seen` rows.
     `eliminated` is the position in `groupings` of the one whose effects get no stored columns,
     because the model treats them apart at a cost linear in groups; or -1.
     """
@@ -83,33 +72,30 @@ class Layout:
     @staticmethod
     def start(encoder: Encoder, equation: int = 0, eliminate: bool = False) -> "Layout":
         """The layout of no rows, once the encoder has read some. `grow` it before any other use."""
-        formula, slot = encoder.formulas[equation], encoder.slot
-        terms = [Block()]
-        for piece in pieces(encoder, equation):
-            if piece.smooth < 0:
-                terms += Block(tuple(sorted(piece.factors)), piece.numerics).margins()
-        for place, smooth in enumerate(formula.smooths):
-            terms.append(Block((slot(smooth.by),) if smooth.by else (), curve=place))
-        groupings = tuple(
-            Grouping(slot(group.factor), group.intercept, tuple(map(slot, group.slopes)))
-            for group in formula.groups
-        )
-        slopes = [Block(numerics=(each,)) for grouping in groupings for each in grouping.slopes]
-        if slopes and not eliminate:
+        formula = encoder.formulas[equation]
+        stored = [term.stored(encoder, curves) for term, curves in formula.curves.items()]
+        groupings = tuple(grouping for each in stored for grouping in each.groupings)
+        if not eliminate and any(grouping.slopes for grouping in groupings):
             raise FormulaError("This model takes (1 | g), but no slopes that vary by group.")
-        factors = {slot(each): each for each in formula.features if slot(each) in encoder.levels}
-        zeros = np.zeros(encoder.width)
+        blocks = [Block()]
+        blocks += [piece.block for piece in pieces(encoder, equation) if piece.reported]
+        blocks += [block for each in stored for block in each.blocks]
+        factor_names = {
+            slot: ":".join(each.columns)
+            for each in formula.features
+            if (slot := encoder.slot(each)) in encoder.levels
+        }
         return Layout(
-            tuple(dict.fromkeys(terms + slopes)),
-            tuple(_first_curve(smooth, encoder) for smooth in formula.smooths),
-            groupings,
-            0 if eliminate and groupings else -1,
-            tuple(map(slot, formula.offsets)),
-            {place: ":".join(each.columns) for place, each in factors.items()},
-            dict.fromkeys(factors, 0),
-            zeros,
-            zeros + np.inf,
-            zeros - np.inf,
+            terms=tuple(dict.fromkeys(margin for block in blocks for margin in block.margins())),
+            curves=tuple(axis.first_curve(encoder) for axis in formula.axes),
+            groupings=groupings,
+            eliminated=0 if eliminate and groupings else -1,
+            offsets=tuple(slot for each in stored for slot in each.offsets),
+            factor_names=factor_names,
+            counts=dict.fromkeys(factor_names, 0),
+            origin=np.zeros(encoder.width),
+            low=np.full(encoder.width, np.inf),
+            high=np.full(encoder.width, -np.inf),
         )
 
     def grow(self, rows: Floats) -> "Layout":
@@ -118,7 +104,7 @@ class Layout:
             return self
         low, high = self.low.copy(), self.high.copy()
         expansion.widen_range(rows, low, high)
-        each: Any = ordered_map if len(rows) > 16 * CHUNK else map
+        each: Any = ordered_map if len(rows) > _ROWS_WORTH_THREADS else map
         grown = replace(
             self,
             curves=tuple(each(lambda c: c.grow(rows[:, c.slot], self.n_seen), self.curves)),
@@ -132,7 +118,7 @@ class Layout:
         if not self.same_columns(grown):
             grown.check_limits()
         elif "plan" in self.__dict__:
-            grown.__dict__.update(plan=self.plan, columns=self.columns)
+            grown.__dict__.update(plan=self.plan, columns=self.columns, n_entries=self.n_entries)
         return grown
 
     def extended(self, encoder: Encoder, equation: int = 0) -> "Layout":
@@ -148,7 +134,8 @@ class Layout:
         """The one with slopes, or with most levels in the first rows, until one far outgrows it."""
         if self.eliminated < 0:
             return self.eliminated
-        chosen, first = self.eliminated, rows[: max(FIRST_ROWS - self.n_seen, 0)]
+        chosen = self.eliminated
+        first = rows[: max(FIRST_ROWS - self.n_seen, 0)]
         if len(first):
             sizes = [
                 (len(each.slopes), max(self.high[each.factor], first[:, each.factor].max()))
@@ -157,12 +144,13 @@ class Layout:
             chosen = sizes.index(max(sizes))
         levels = [high[each.factor] for each in self.groupings]
         outgrown = max(levels) > max(2 * levels[chosen], _FEWEST_TO_OVERTAKE)
-        return (
-            levels.index(max(levels)) if outgrown and not self.groupings[chosen].slopes else chosen
-        )
+        if outgrown and not self.groupings[chosen].slopes:
+            return levels.index(max(levels))
+        return chosen
 
     def check_limits(self) -> None:
-        for slot in {slot for block in self.terms for slot in block.factors}:
+        """Refuse more levels or columns than dense algebra can take."""
+        for slot in self.term_factors:
             if self.counts[slot] > MAX_LEVELS:
                 name = self.factor_names[slot]
                 raise DataError(
@@ -182,8 +170,8 @@ class Layout:
     def nominal_sizes(self) -> dict[Block, int]:
         """Each block's columns, with k for a smooth: knots that grow must never break a limit."""
         return {
-            block: math.prod(self.shape(block)[:-1])
-            * (self.curves[block.curve].k if block.curve >= 0 else 1)
+            block: math.prod([self.counts[slot] for slot in block.factors])
+            * math.prod([self.curves[place].k for place in block.curves])
             for block in self.blocks
         }
 
@@ -192,7 +180,7 @@ class Layout:
         return (
             self.terms == other.terms
             and self.eliminated == other.eliminated
-            and min(self.n_seen, 1) == min(other.n_seen, 1)
+            and bool(self.n_seen) == bool(other.n_seen)
             and np.array_equal(self.origin, other.origin)
             and all(self.counts[s] == other.counts[s] for b in self.blocks for s in b.factors)
             and all(
@@ -204,9 +192,9 @@ class Layout:
         """Rows to keep as rows for now: knots may yet change so that they cannot be transferred."""
         moving = [curve for curve in self.curves if not curve.fixed]
         found = np.full(len(rows), bool(moving) and self.n_seen < FIRST_ROWS)
-        for curve in (each for each in moving if len(each.strays)):
+        for curve in (each for each in moving if len(each.outliers)):
             outside = np.flatnonzero(curve.outside(rows[:, curve.slot]))
-            found[outside] |= (rows[outside, curve.slot, None] == curve.strays).any(axis=1)
+            found[outside] |= (rows[outside, curve.slot, None] == curve.outliers).any(axis=1)
         return found
 
     @property
@@ -215,50 +203,68 @@ class Layout:
         return self.groupings[self.eliminated] if self.eliminated >= 0 else None
 
     @property
+    def term_factors(self) -> list[int]:
+        """The factors of products and smooths, as against those that only group effects."""
+        return sorted({slot for block in self.terms for slot in block.factors})
+
+    @property
     def blocks(self) -> list[Block]:
+        """The terms' blocks, then one for each grouping that is not eliminated."""
         dense = [each for place, each in enumerate(self.groupings) if place != self.eliminated]
         return list(dict.fromkeys([*self.terms, *(Block((each.factor,)) for each in dense)]))
 
+    def splines(self, block: Block) -> tuple[Spline, ...]:
+        return tuple([self.curves[place].spline for place in block.curves])
+
     def shape(self, block: Block) -> tuple[int, ...]:
-        width = self.curves[block.curve].spline.size if block.curve >= 0 else 1
-        return *(self.counts[slot] for slot in block.factors), width
+        """The levels of each factor, then the columns in one cell."""
+        width = 1
+        for place in block.curves:
+            width *= self.curves[place].spline.size
+        return *[self.counts[slot] for slot in block.factors], width
+
+    def cell(self, block: Block, codes: Sequence[int]) -> int:
+        """Which of the block's cells has these levels of its factors."""
+        cell = 0
+        for slot, code in zip(block.factors, codes, strict=True):
+            cell = cell * self.counts[slot] + code
+        return cell
+
+    def about_zero(self, block: Block) -> list[tuple[slice, float]]:
+        """Stored columns and weights that sum to the block with its numbers taken about zero."""
+        if not block.numerics:
+            return [(self.columns[block], 1.0)]
+        return [
+            (
+                self.columns[margin],
+                math.prod([self.origin[s] for s in block.numerics if s not in margin.numerics]),
+            )
+            for margin in block.margins()
+        ]
 
     @functools.cached_property
     def columns(self) -> dict[Block, slice]:
         """Where each block stands. Column 0 is the constant."""
-        ends = list(itertools.accumulate(math.prod(self.shape(block)) for block in self.blocks))
-        return dict(zip(self.blocks, map(slice, [0, *ends], ends), strict=False))
+        blocks = self.blocks
+        ends = list(itertools.accumulate(math.prod(self.shape(block)) for block in blocks))
+        return dict(zip(blocks, map(slice, [0, *ends], ends), strict=False))
 
     @property
     def size(self) -> int:
         return next(reversed(self.columns.values())).stop
 
-    @property
+    @functools.cached_property
     def n_entries(self) -> int:
-        return len(self.columns) + 3 * len(self.curves)
+        """In each sparse design row."""
+        return sum(map(n_entries, self.columns))
 
     @functools.cached_property
     def plan(self) -> tuple[Ints, Floats]:
         """The first two arguments of the kernels in `expansion`."""
-        plan = np.zeros((len(self.columns), expansion.PLAN_WIDTH), np.int64)
-        numbers = [self.origin]
-        for line, (block, columns) in zip(plan, self.columns.items(), strict=True):
-            shape, numerics, n_pieces = self.shape(block), block.numerics, 0
-            at = sum(map(len, numbers)) if block.curve >= 0 else 0
-            if block.curve >= 0:
-                curve = self.curves[block.curve]
-                edges, powers = curve.spline.pieces
-                numerics, n_pieces = (curve.slot,), len(powers)
-                period = edges[-2] * curve.spline.periodic
-                numbers.append(expansion.spline_table(edges, powers, period))
-            line[:6] = columns.start, shape[-1], len(block.factors), len(numerics), n_pieces, at
-            for j, slot in enumerate(block.factors):
-                line[expansion.FACTORS + j] = slot
-                line[expansion.STRIDES + j] = math.prod(shape[j + 1 :])
-            line[expansion.NUMERICS : expansion.NUMERICS + len(numerics)] = numerics
-        return plan, np.concatenate(numbers)
+        return write_plan(self)
 
     def offset(self, rows: Floats) -> Floats:
+        """The sum of each row's offsets."""
         return sum((rows[:, slot] for slot in self.offsets), np.zeros(len(rows)))
 
     def expand(self, rows: Floats) -> DesignRows:
@@ -270,7 +276,8 @@ class Layout:
 
     def multiply(self, rows: Floats, matrix: Floats) -> Floats:
         """Design rows times a matrix with a row for each stored column. No offset is added."""
-        out, matrix = np.zeros((len(rows), matrix.shape[1])), np.ascontiguousarray(matrix)
+        matrix = np.ascontiguousarray(matrix)
+        out = np.zeros((len(rows), matrix.shape[1]))
         for part, index, value in self._chunks(rows):
             if self._is_dense:
                 np.matmul(value, matrix, out=out[part])
@@ -295,7 +302,7 @@ class Layout:
         return self.size == self.n_entries and not self.curves
 
     def _chunks(self, rows: Floats) -> Iterator[tuple[slice, Ints, Floats]]:
-        step = max(_ENTRIES_AT_ONCE // self.n_entries, 256)
+        step = max(_ENTRIES_AT_ONCE // self.n_entries, _FEWEST_ROWS_AT_ONCE)
         for start in range(0, len(rows), step):
             part = slice(start, start + step)
             yield part, *self.expand(rows[part])[:2]
@@ -307,39 +314,4 @@ class Layout:
         with M = old.transfer(new), cross-products A become M'AM. `codes` gives, for a factor's
         levels here, their codes in `source`, if those differ.
         """
-        matrix = np.zeros((self.size, source.size))
-        origin = np.zeros(len(source.origin))  # a number that rows here lack was zero in them
-        origin[: len(self.origin)] = self.origin[: len(origin)]
-        shift = origin - source.origin
-        for block, columns in source.columns.items():
-            if any(slot not in self.counts for slot in block.factors):
-                continue
-            cells: Floats = np.ones((1, 1))
-            for slot in block.factors:
-                here = np.arange(self.counts[slot]) if codes is None else codes[slot]
-                known = here[:, None] == np.arange(source.counts[slot])
-                cells = np.kron(cells, np.where(known.any(1)[:, None], known, 1 / known.shape[1]))
-            if block.curve >= 0:
-                spline = self.curves[block.curve].spline
-                cells = np.kron(cells, spline.transfer(source.curves[block.curve].spline))
-            for margin in block.margins() if block.numerics else [block]:
-                if margin in self.columns:
-                    moved = [shift[slot] for slot in block.numerics if slot not in margin.numerics]
-                    matrix[self.columns[margin], columns] += math.prod(moved) * cells
-        return matrix
-
-
-def _first_curve(smooth: Smooth, encoder: Encoder) -> Curve:
-    slot = encoder.slot(smooth.x)
-    if smooth.needs_dates and all(encoder.holds[name] != "dates" for name in smooth.x.columns):
-        raise DataError(
-            f"{smooth.text} is stated in time, but {smooth.x.name!r} holds plain numbers. "
-            "Convert the column to dates, or give a number in the column's own units."
-        )
-    if smooth.period is not None:
-        return Curve(
-            slot, smooth.k, Spline(np.linspace(0, smooth.period, smooth.k + 1), True), True
-        )
-    low, high = smooth.span or (0.0, 1.0)
-    knots = np.linspace(low, high, smooth.k - 2)
-    return Curve(slot, smooth.k, Spline(knots), fixed=smooth.span is not None)
+        return transfer_matrix(self, source, codes)

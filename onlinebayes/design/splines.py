@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.records import saved
 
 REACH = 0.5
 """Past its end knots a curve runs straight for this share of their span, and then flat."""
 
+# A cubic is known by its values at four points, and this matrix turns those into its powers.
 _POINTS = np.linspace(0, 1, 4)
 _TO_POWERS = np.linalg.inv(np.vander(_POINTS, increasing=True))
 
@@ -25,6 +26,7 @@ class Spline:
 
     @property
     def size(self) -> int:
+        """The number of B-splines."""
         return len(self.knots) + (-1 if self.periodic else 2)
 
     def equals(self, other: "Spline") -> bool:
@@ -50,7 +52,9 @@ class Spline:
         The first and the last piece are the straight runs beyond the knots.
         """
         inner = _TO_POWERS @ _de_boor(self._padded)
-        widths, reach = np.diff(self.knots), REACH * (self.knots[-1] - self.knots[0])
+        widths = np.diff(self.knots)
+        reach = REACH * (self.knots[-1] - self.knots[0])
+        # At an end knot the outer B-spline is one, and it and the next have slopes of ±3 / width.
         left, right = np.zeros((2, 1, 4, 4))
         left[0, 1, :2] = np.array([-3, 3]) * reach / widths[0]
         left[0, 0] = [1, 0, 0, 0] - left[0, 1]
@@ -58,6 +62,12 @@ class Spline:
         right[0, 1, 2:] = np.array([-3, 3]) * reach / widths[-1]
         edges = np.concatenate([[self.knots[0] - reach], self.knots, [self.knots[-1] + reach]])
         return edges, np.concatenate([left, inner, right])
+
+    @functools.cached_property
+    def support(self) -> Ints:
+        """The four B-splines of each piece. The straight runs share those of their neighbours."""
+        first = np.array([0, *range(len(self.knots) - 1), len(self.knots) - 2], np.int64)
+        return (first[:, None] + np.arange(4)) % self.size  # a periodic spline comes round again
 
     def transfer(self, source: "Spline") -> Floats:
         """Takes coefficients on `source` to those here, by interpolation.
@@ -70,14 +80,14 @@ class Spline:
         return np.linalg.solve(self._matrix(points), source._matrix(points))
 
     def _matrix(self, x: Floats) -> Floats:
+        """Each B-spline's value at each point."""
         edges, powers = self.pieces
         x = np.clip(x, edges[0], edges[-1])
         piece = np.minimum(np.searchsorted(edges, x, "right") - 1, len(powers) - 1)
         within = np.vander((x - edges[piece]) / np.diff(edges)[piece], 4, increasing=True)
-        first = np.clip(piece - 1, 0, self.size - 4)
         matrix = np.zeros((len(x), self.size))
         values = np.einsum("ip,ips->is", within, powers[piece])
-        np.put_along_axis(matrix, first[:, None] + np.arange(4), values, axis=1)
+        np.put_along_axis(matrix, self.support[piece], values, axis=1)
         return matrix
 
     @functools.cached_property
@@ -89,18 +99,28 @@ class Spline:
         if self.periodic:
             identity = np.eye(self.size)
             shift = np.roll(identity, 1, axis=0)
-            bend = shift + shift.T - 2 * identity
-            values, vectors = np.linalg.eigh(bend @ (shift + shift.T + 4 * identity) @ bend)
+            second_difference = shift + shift.T - 2 * identity
+            overlaps = shift + shift.T + 4 * identity
+            values, vectors = np.linalg.eigh(second_difference @ overlaps @ second_difference)
             return vectors[:, 1:] / np.sqrt(values[1:])
         padded = self._padded / self._padded[-1]
         widths = np.diff(padded[2:-2])
-        mass = np.diag((widths[:-1] + widths[1:]) / 3) + np.diag(widths[1:-1] / 6, -1)
-        curvature = np.linalg.inv(np.linalg.cholesky(mass)).T
+        # f'' is piecewise linear. These are the integrals of products of its hat functions.
+        overlaps = np.diag((widths[:-1] + widths[1:]) / 3) + np.diag(widths[1:-1] / 6, -1)
+        curvature = np.linalg.inv(np.linalg.cholesky(overlaps)).T
         slopes = _integrate(curvature * ((padded[4:-2] - padded[2:-4]) / 2)[:, None])
         return _integrate(slopes * ((padded[4:-1] - padded[1:-4]) / 3)[:, None])
 
 
+@functools.lru_cache(maxsize=256)
+def line_product(splines: tuple[Spline, ...], straight: tuple[int, ...]) -> Floats:
+    """In a product of splines, the function that is straight along some, and one along the rest."""
+    along = [each.line if j in straight else np.ones(each.size) for j, each in enumerate(splines)]
+    return functools.reduce(np.kron, along)
+
+
 def _integrate(steps: Floats) -> Floats:
+    """Running sums down the rows, from zero."""
     return np.concatenate([np.zeros_like(steps[:1]), np.cumsum(steps, axis=0)])
 
 

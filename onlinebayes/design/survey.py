@@ -16,7 +16,7 @@ from onlinebayes.numerics.arrays import Floats, Ints
 class Survey(NamedTuple):
     """Knots with no range depend on the order of all rows, which a part does not know.
 
-    So the `layouts` have yet to be shown the `values` that place knots, which are kept by slot
+    So the `layouts` have yet to take the `values` that place knots, which are kept by slot
     until the part is joined to all before it. Each row of `sample` has a position among these
     rows, and stands for some number of them.
     """
@@ -29,6 +29,7 @@ class Survey(NamedTuple):
 
     @staticmethod
     def of_rows(encoder: Encoder, rows: Floats, eliminate: bool, sampled: Ints) -> "Survey":
+        """Of one part, keeping the rows at the positions `sampled`."""
         layouts = outline(encoder, rows, eliminate)
         slots = {curve.slot for each in layouts for curve in each.curves if not curve.fixed}
         stands_for = np.full(len(sampled), len(rows) / max(len(sampled), 1))
@@ -43,13 +44,14 @@ class Survey(NamedTuple):
 
     def placed(self) -> "Survey":
         """With its knots, given that no rows come before."""
-        layouts = tuple(_shown(layout, self.values, 0) for layout in self.layouts)
+        layouts = tuple(_with_knots(layout, self.values, 0) for layout in self.layouts)
         return self._replace(layouts=layouts, values={})
 
 
 def outline(encoder: Encoder, rows: Floats, eliminate: bool) -> tuple[Layout, ...]:
     """Each formula's layout for these rows, except that no knot moves."""
-    low, high = np.full(encoder.width, np.inf), np.full(encoder.width, -np.inf)
+    low = np.full(encoder.width, np.inf)
+    high = np.full(encoder.width, -np.inf)
     expansion.widen_range(rows, low, high)
     starts = (Layout.start(encoder, place, eliminate) for place in range(len(encoder.formulas)))
     return tuple(
@@ -65,7 +67,7 @@ def join(surveys: Sequence[Survey], codes: Sequence[Codes]) -> Survey:
     for place, layout in enumerate(first.layouts):
         if not first.values:
             for later, start in zip(surveys[1:], starts[1:], strict=True):
-                layout = _shown(layout, later.values, start)
+                layout = _with_knots(layout, later.values, start)
         layouts.append(unite_layouts([s.layouts[place] for s in surveys], codes, layout.curves))
     return Survey(
         tuple(layouts),
@@ -76,7 +78,8 @@ def join(surveys: Sequence[Survey], codes: Sequence[Codes]) -> Survey:
     )
 
 
-def _shown(layout: Layout, values: dict[int, Floats], n_seen: int) -> Layout:
+def _with_knots(layout: Layout, values: dict[int, Floats], n_seen: int) -> Layout:
+    """With its knots grown by these values, which follow `n_seen` rows."""
     none = np.empty(0)
     curves = tuple(curve.grow(values.get(curve.slot, none), n_seen) for curve in layout.curves)
     return replace(layout, curves=curves)

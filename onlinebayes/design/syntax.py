@@ -7,6 +7,9 @@ from typing import NoReturn
 from onlinebayes.errors import FormulaError
 
 MAX_CHARACTERS = 20_000
+_LARGEST_LITERAL = 1e100  # products of a few stay finite
+_MOST_QUOTED = 200  # characters of a formula that an error repeats
+_UNREAD_QUOTED = 12  # and of the part that could not be read
 
 _TOKEN = re.compile(
     r"""(?P<text>"[^"\\\n]*"|'[^'\\\n]*')
@@ -37,7 +40,7 @@ class Source:
             token = _TOKEN.match(text, position)
             if token is None:
                 self.fail(
-                    f"cannot read {text[position : position + 12]!r}. "
+                    f"cannot read {text[position : position + _UNREAD_QUOTED]!r}. "
                     "Put backticks around a column name with unusual characters"
                 )
             self._append(token)
@@ -52,6 +55,7 @@ class Source:
         self.left, self.right = both.elts
 
     def _append(self, token: re.Match[str]) -> None:
+        """Write a token in Python: word number 3 as `_n3_` if it is a name, or `_t3_` if text."""
         piece = token.group()
         if piece == "~":
             self._sides.append("")
@@ -77,6 +81,7 @@ class Source:
         return self._word(node.id, "n") if isinstance(node, ast.Name) else None
 
     def keyword(self, node: ast.keyword) -> str | None:
+        """The name by which an argument is given."""
         return self._word(node.arg or "", "n")
 
     def literal(self, node: ast.expr) -> str | float | bool:
@@ -88,7 +93,7 @@ class Source:
         negative = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
         number = node.operand if isinstance(node, ast.UnaryOp) and negative else node
         match number:
-            case ast.Constant(int(value) | float(value)) if value < 1e100:
+            case ast.Constant(int(value) | float(value)) if value < _LARGEST_LITERAL:
                 return -value if negative else value
         self.fail(f"{self.typed(node)} should be a number or a quoted text")
 
@@ -103,7 +108,7 @@ class Source:
         return re.sub(r"_[nt](\d+)_", lambda found: self._words[int(found[1])], code)
 
     def fail(self, reason: str) -> NoReturn:
-        shown = self.text if len(self.text) <= 200 else self.text[:200] + "..."
+        shown = self.text if len(self.text) <= _MOST_QUOTED else self.text[:_MOST_QUOTED] + "..."
         raise FormulaError(f"In the formula {shown!r}: {reason}.")
 
 

@@ -166,7 +166,8 @@ def common_curves(layouts: Sequence[Layout], texts: Sequence[str]) -> tuple[Curv
         n_seen = largest.n_seen
         for other in others:
             theirs = other.curves[place]
-            curve = curve.grow(theirs.first if other.n_seen < FIRST_ROWS else theirs.strays, n_seen)
+            kept = theirs.first if other.n_seen < FIRST_ROWS else theirs.outliers
+            curve = curve.grow(kept, n_seen)
             n_seen += other.n_seen
         curves.append(curve)
     return tuple(curves)

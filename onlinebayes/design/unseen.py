@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.design.layout import Layout
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Floats, Ints
+
+_TINY = 1e-300  # stands in for the variance of a coefficient that no level has moved
 
 
 class Widened(NamedTuple):
@@ -19,6 +21,7 @@ class Widened(NamedTuple):
 
 
 def unseen_factors(layout: Layout, rows: Floats) -> list[int]:
+    """The factors with stored columns of which the rows have a level that the layout lacks."""
     stored = dict.fromkeys(slot for block in layout.columns for slot in block.factors)
     return [slot for slot in stored if rows[:, slot].max(initial=0) >= layout.counts[slot]]
 
@@ -29,34 +32,42 @@ def widen(layout: Layout, rows: Floats, second_moment: Floats, scale: float) -> 
     `second_moment` is the posterior mean of the stored coefficients' outer product. `scale` is a
     guess at the sd between levels, which counts while there are few of them.
     """
-    factors, rows = unseen_factors(layout, rows), rows.copy()
+    factors = unseen_factors(layout, rows)
+    rows = rows.copy()
     wider = replace(layout, counts={s: n + (s in factors) for s, n in layout.counts.items()})
     transfer = wider.transfer(layout)
     moment = transfer @ second_moment @ transfer.T
-    roots = [np.zeros((wider.size, 0))]
+    roots: list[Floats] = [np.zeros((wider.size, 0))]
     for slot in factors:
-        n = layout.counts[slot]
-        rows[:, slot] = np.minimum(rows[:, slot], n)
-        columns, level = _by_level(wider, slot)
-        each = moment[columns[:, :, None], columns[:, None, :]]
-        spread = (each[:n].sum(axis=0) - n * each[n]) * (1 + 1 / n) / max(n - 1, 1)
-        spread += np.outer(level, level) * (scale / n) ** 2
-        balance = np.sqrt(spread.diagonal().clip(1e-300))
-        values, vectors = np.linalg.eigh(spread / np.outer(balance, balance))
-        roots.append(np.zeros((wider.size, len(values))))
-        roots[-1][columns[n]] = balance[:, None] * vectors * np.sqrt(values.clip(0))
+        rows[:, slot] = np.minimum(rows[:, slot], layout.counts[slot])
+        roots.append(_new_level_root(wider, slot, moment, scale))
     return Widened(wider, rows, transfer, np.concatenate(roots, axis=1))
 
 
-def _by_level(layout: Layout, slot: int) -> tuple[np.ndarray, Floats]:
+def _new_level_root(layout: Layout, slot: int, moment: Floats, scale: float) -> Floats:
+    """A root of the covariance of a factor's last level about the average of the others."""
+    n = layout.counts[slot] - 1
+    columns, constant = _by_level(layout, slot)
+    moments = moment[columns[:, :, None], columns[:, None, :]]
+    squared_deviations = moments[:n].sum(axis=0) - n * moments[n]
+    covariance = squared_deviations * (1 + 1 / n) / max(n - 1, 1)  # as for one more draw
+    covariance += np.outer(constant, constant) * (scale / n) ** 2
+    sds = np.sqrt(covariance.diagonal().clip(_TINY))
+    values, vectors = np.linalg.eigh(covariance / np.outer(sds, sds))
+    root = np.zeros((layout.size, len(values)))
+    root[columns[n]] = sds[:, None] * vectors * np.sqrt(values.clip(0))
+    return root
+
+
+def _by_level(layout: Layout, slot: int) -> tuple[Ints, Floats]:
     """Each level's stored columns, and the values there that raise all its rows by one."""
-    columns, level, found = [], [], False
-    for block, span in layout.columns.items():
-        if slot in block.factors:
-            grid = np.arange(span.start, span.stop).reshape(layout.shape(block))
-            columns.append(
-                np.moveaxis(grid, block.factors.index(slot), 0).reshape(layout.counts[slot], -1)
-            )
-            level.append(np.full(columns[-1].shape[1], float(not found and not block.numerics)))
-            found = found or not block.numerics
-    return np.concatenate(columns, axis=1), np.concatenate(level)
+    blocks = [block for block in layout.columns if slot in block.factors]
+    lifted = next(block for block in blocks if not block.numerics)
+    columns, constant = [], []
+    for block in blocks:
+        span = layout.columns[block]
+        grid = np.arange(span.start, span.stop).reshape(layout.shape(block))
+        own = np.moveaxis(grid, block.factors.index(slot), 0).reshape(layout.counts[slot], -1)
+        columns.append(own)
+        constant.append(np.full(own.shape[1], float(block == lifted)))
+    return np.concatenate(columns, axis=1), np.concatenate(constant)

@@ -150,7 +150,7 @@ def united_layouts(
 ) -> tuple[Layout, ...]:
     """One for each formula, from each shard's own."""
     return tuple(
-        union.unite_layouts(own, codes, union.common_curves(own, [s.text for s in formula.smooths]))
+        union.unite_layouts(own, codes, union.common_curves(own, [a.text for a in formula.axes]))
         for formula, own in zip(encoder.formulas, zip(*shards, strict=True), strict=True)
     )
 

@@ -140,8 +140,7 @@ class _Update:
         variables += [*encoder.responses, *(extra.variable for extra in encoder.extras.values())]
         names = dict.fromkeys(name for each in variables for name in each.columns)
         self.columns: list[str] | None = list(names)
-        smooths = [each for formula in encoder.formulas for each in formula.smooths]
-        self.places_knots = any(each.span is None and each.period is None for each in smooths)
+        self.places_knots = any(a.follows_rows for each in encoder.formulas for a in each.axes)
 
     def counts(self) -> Any:
         survey = self._survey(math.ceil(passes.PILOT_ROWS / self.n_partitions))

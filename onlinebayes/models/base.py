@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from onlinebayes.checkpoint import atomic
 from onlinebayes.checkpoint.format import dumps, loads, pieces
 from onlinebayes.design.basis import Basis
+from onlinebayes.design.cautions import cautions
 from onlinebayes.design.contrasts import combinations, spell
-from onlinebayes.design.doubts import doubts
 from onlinebayes.design.encoder import Encoder, Extra
 from onlinebayes.design.formula import parse
 from onlinebayes.design.priors import check_laws
@@ -173,7 +173,7 @@ class Model(ABC):
     def _warn_about_design(self, bases: Iterable[Basis], names: Iterable[Any]) -> None:
         """For `summary`, whose index is `names`: say what the rows and levels leave in doubt."""
         for basis in bases:
-            for doubt in doubts(basis):
+            for doubt in cautions(basis):
                 warn(doubt)
             for name, level in basis.references.items():
                 if self._references_read.setdefault(name, level) != level:

@@ -104,7 +104,7 @@ def sur_mle(
 
 def _read(texts: list[str], data: Any, missing: str) -> Stack:
     formulas = [parse(text) for text in texts]
-    if any(each.smooths or each.groups or each.drifts for each in formulas):
+    if any(each.axes or each.groups or each.drifts for each in formulas):
         raise FormulaError("sur_mle takes no s(), (1 | g) or drift(). For the first two, use SUR.")
     encoder = Encoder(formulas, missing=check.one_of("missing", missing, "raise", "drop"))
     rows, _ = encoder.read(data)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import onlinebayes as ob
 from onlinebayes.design.contrasts import combinations
-from onlinebayes.design.formula import parse, product_name
+from onlinebayes.design.formula import parse
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ from onlinebayes.design.formula import parse, product_name
     ],
 )
 def test_terms_expand_as_in_r(terms, names):
-    assert list(map(product_name, parse(f"y ~ {terms}").products)) == names
+    assert [term.name for term in parse(f"y ~ {terms}").terms] == names
 
 
 @pytest.mark.parametrize(

@@ -19,13 +19,13 @@ RECORDS = {
         "on_every_value": "bool",
         "first": "float64[_]",
         "mass": "float64[_]",
-        "strays": "float64[_]",
-        "stray_rows": "int64[_]",
+        "outliers": "float64[_]",
+        "outlier_rows": "int64[_]",
     },
     "column_block": {
         "factors": "tuple[count, ...]",
         "numerics": "tuple[count, ...]",
-        "curve": "int",
+        "curves": "tuple[count, ...]",
     },
     "grouping": {
         "factor": "count",

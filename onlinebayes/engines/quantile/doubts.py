@@ -70,7 +70,7 @@ def _cramped_smooths(assembly: Assembly, basis: Basis) -> Iterator[str]:
             for problem, fit in zip(assembly.problems, assembly.fits, strict=True)
         )
         if 1.0 - shrinkage > _FULL:
-            k = basis.formula.smooths[block.position].k
+            k = basis.layout.curves[block.position].k
             yield (
                 f"{block.term} uses nearly all its freedom, so it may miss detail. "
                 f"Try k={2 * k} in place of {k}."

@@ -1,0 +1,35 @@
+"""What stored columns are made of. Factors and numbers are known by their slots in coded rows."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from onlinebayes.records import saved
+
+
+@saved("column_block")
+class Block(NamedTuple):
+    """A run of stored columns: the product of some numbers, in each cell of some factors.
+
+    With `curves`, which are positions in `Layout.curves`, a cell has a column for every choice of
+    one B-spline from each. The last factor, and within a cell the last curve, varies fastest.
+    """
+
+    factors: tuple[int, ...] = ()
+    numerics: tuple[int, ...] = ()
+    curves: tuple[int, ...] = ()
+
+    def margins(self) -> Iterator["Block"]:
+        """The same block with each subset of its numbers, from none to all."""
+        for size in range(len(self.numerics) + 1):
+            for subset in itertools.combinations(self.numerics, size):
+                yield Block(self.factors, subset, self.curves)
+
+
+@saved("grouping")
+class Grouping(NamedTuple):
+    """The effects that vary between the levels of one factor."""
+
+    factor: int
+    intercept: bool
+    slopes: tuple[int, ...]

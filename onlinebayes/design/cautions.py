@@ -1,0 +1,33 @@
+"""Warnings about a design that hold whatever the model."""
+
+from collections.abc import Iterator
+
+from onlinebayes.design.basis import Basis
+
+# A factor with a new level in most rows is likely a number, a date or an identifier.
+_SUSPECT_LEVELS_A_ROW = 0.7
+_FEWEST_SUSPECT_LEVELS = 12  # a few first rows may well all differ
+
+
+def cautions(basis: Basis) -> Iterator[str]:
+    """Each warning that the rows so far call for."""
+    layout = basis.layout
+    if unidentified := basis.unidentified():
+        yield (
+            f"The rows so far cannot identify {', '.join(unidentified):.300}: some are constant, "
+            "collinear or never seen together, so they rest on the prior. Drop a term, or "
+            "give it a prior=."
+        )
+    suspect = max(_FEWEST_SUSPECT_LEVELS, _SUSPECT_LEVELS_A_ROW * layout.n_seen)
+    for slot in layout.term_factors:
+        if layout.counts[slot] >= suspect:
+            name = layout.factor_names[slot]
+            yield (
+                f"Column {name!r} has {layout.counts[slot]} levels in {layout.n_seen} rows, such "
+                f"as {basis.label(slot, 0)!r:.80}. If it holds numbers or dates, convert it; if "
+                f"it names groups, use (1 | {name})."
+            )
+    for term in basis.formula.terms:
+        yield from term.cautions(basis)
+    if absent := basis.absent_references():
+        yield f"No row has had the ref= level of {', '.join(absent)}, so another stands in."
