@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onlinebayes.design import checked, factors
+from onlinebayes.design import checked, factors, variables
 from onlinebayes.design.columns import BadValue, Column, Holds
 from onlinebayes.design.formula import Formula
 from onlinebayes.design.labels import Label, label
@@ -174,8 +174,8 @@ class Encoder:
         self._readers = {}
         self._found = {}
 
-    def _reader(self, variables: Sequence[Variable], learn: bool) -> RowReader:
-        wanted = {self.slot(each) for each in variables}
+    def _reader(self, needed: Sequence[Variable], learn: bool) -> RowReader:
+        wanted = {self.slot(each) for each in needed}
         return row_reader(self.slots, wanted, self.levels, self.holds, self.zones, learn)
 
     def _read_row(self, batch: Any, learn: bool) -> Floats | None:
@@ -234,8 +234,13 @@ class Encoder:
         """Only a column that serves as levels alone may be text here and numbers there."""
         column = rows.columns[name]
         held = self.holds[name]
-        only_levels = all(each.kind == "factor" for each in self.slots if name in each.columns)
-        if only_levels and "dates" not in (held, column.holds):
+        key = f"`{name}`"
+        may_mix = "dates" not in (held, column.holds) and all(
+            each.kind == "factor" for each in self.slots if name in each.columns
+        )
+        if may_mix and key in self._bare and held == "text":
+            may_mix = factors.has_numerals(self.levels[self.slot(variables.column(name, "factor"))])
+        if may_mix:
             if learn:
                 self.holds = self.holds | {name: "mixed"}
             return
@@ -244,7 +249,7 @@ class Encoder:
         else:
             row = checked.telling_row(column)
             reason = f"earlier rows held {held}, but this is {column.value(row)!r}."
-        if f"`{name}`" in self._bare and "dates" not in (held, column.holds):
+        if key in self._bare and "dates" not in (held, column.holds):
             reason += f" If its values are levels, write C({name})."
         rows.fail(name, row, reason)
 

@@ -109,6 +109,14 @@ def refuse_disguised(name: str, rows: checked.Rows, levels: Levels, new: Sequenc
         )
 
 
+def has_numerals(levels: Levels) -> bool:
+    """Whether numbers could be more such levels: 101 may follow "A7", but hardly "north"."""
+    return any(
+        any(map(str.isdigit, str(each))) or parsed(each) != each
+        for each in levels.labels[:_LEVELS_JUDGED]
+    )
+
+
 def bare_by_columns(formulas: Sequence[Formula]) -> dict[str, str]:
     """Each column that a `by=` names without `C(...)`, and what to write if it has fractions."""
     advice = {}

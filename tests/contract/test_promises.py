@@ -57,7 +57,8 @@ def test_promise_2_a_model_works_from_its_first_row(case):
 @pytest.mark.filterwarnings("ignore:The residual sd")
 def test_promise_2_an_unseen_level_is_the_average_one_until_it_is_learned(case):
     model, rows = case.fitted(), pd.DataFrame({"g": list("abcd"), "x": 0, "z": 0.5, "site": "s1"})
-    linear, forecasts = model.linear_predictor(rows)[:4], model.predict(rows)
+    with pytest.warns(ob.FitWarning, match="no row with 'd'"):
+        linear, forecasts = model.linear_predictor(rows)[:4], model.predict(rows)
     assert linear["mean"].iloc[3] == pytest.approx(linear["mean"][:3].mean(), abs=0.01)
     assert linear.sd.iloc[3] > 1.5 * linear.sd[:3].max()
     np.testing.assert_allclose(model.predict(rows.iloc[3].to_dict()), forecasts[3:], rtol=1e-6)

@@ -122,6 +122,15 @@ def test_texts_of_one_number_stay_apart_and_the_number_is_then_refused(formula):
         codes(reader, ["007", "7"])
 
 
+def test_a_bare_factor_takes_numbers_only_if_its_levels_are_like_them():
+    ids, words = encoder("y ~ g"), encoder("y ~ g")
+    codes(ids, ["A7", "B2", "101"])
+    codes(words, ["north", "south"])
+    assert codes(ids, [101, 102]) == [2, 3]
+    with pytest.raises(ob.DataError, match=r"earlier rows held text.*C\(g\)"):
+        codes(words, [0, 1])
+
+
 def test_numbers_and_text_in_one_column_are_levels():
     assert codes(encoder(), pd.Series([101, "101", "A7", None, 101.0])) == [0, 0, 1, 0]
 

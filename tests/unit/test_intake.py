@@ -123,7 +123,7 @@ def test_promise_4_a_column_may_not_change_type():
     reader = encoder()
     reader.read(frame())
     row = frame().to_dict("records")[0]
-    for change in [{"g": row["ts"]}, {"x": "1.5"}, {"ts": 5.0}, {"flag": row["ts"]}]:
+    for change in [{"g": 3}, {"year": row["ts"]}, {"x": "1.5"}, {"ts": 5.0}, {"flag": row["ts"]}]:
         with pytest.raises(ob.DataError, match=f"{next(iter(change))!r}, row 0: earlier rows held"):
             reader.read(row | change)
 
