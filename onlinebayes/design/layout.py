@@ -104,10 +104,10 @@ class Layout:
             return self
         low, high = self.low.copy(), self.high.copy()
         expansion.widen_range(rows, low, high)
-        each: Any = ordered_map if len(rows) > _ROWS_WORTH_THREADS else map
+        map_curves: Any = ordered_map if len(rows) > _ROWS_WORTH_THREADS else map
         grown = replace(
             self,
-            curves=tuple(each(lambda c: c.grow(rows[:, c.slot], self.n_seen), self.curves)),
+            curves=tuple(map_curves(lambda c: c.grow(rows[:, c.slot], self.n_seen), self.curves)),
             eliminated=self._largest_grouping(rows, high),
             counts={slot: int(high[slot]) + 1 for slot in self.counts},
             origin=self.origin if self.n_seen else rows[0].copy(),

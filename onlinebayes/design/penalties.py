@@ -64,9 +64,7 @@ def spline_penalties(
     grams = _cell_grams(basis, block)
     total = sum(grams[1:], grams[0])
     mean_square = (total.sum() / basis.gram[0, 0] or 1.0) if block.numerics else 1.0
-    # One more row, spread over all the coefficients, gives a fit to cells with few rows or none.
-    spread_row = np.eye(len(total)) / (len(total) / mean_square)
-    pooled = total + spread_row
+    pooled = _with_spread_row(total, mean_square)
     n_rows = pooled.sum() / mean_square
 
     def residual(columns: Floats, gram: Floats) -> Floats:
@@ -76,7 +74,7 @@ def spline_penalties(
     scales = {name: math.sqrt((z * (pooled @ z)).sum() / n_rows) for name, z in typical.items()}
     for label, codes in basis.cells(block):
         cell = basis.layout.cell(block, codes)
-        gram = pooled if len(grams) == 1 else grams[cell] + spread_row
+        gram = pooled if len(grams) == 1 else _with_spread_row(grams[cell], mean_square)
         for name, columns in wiggles.items():
             root = typical[name] if gram is pooled else residual(columns, gram)
             yield Penalty(
@@ -88,6 +86,13 @@ def spline_penalties(
                 first=cell * len(gram),
                 gram=gram,
             )
+
+
+def _with_spread_row(gram: Floats, mean_square: float) -> Floats:
+    """One more row, spread over all the coefficients, gives a fit to a cell with few or none."""
+    gram = gram.copy()
+    add_to_diagonal(gram, mean_square / len(gram))
+    return gram
 
 
 def _cell_grams(basis: Basis, block: Block) -> list[Floats]:
@@ -110,5 +115,5 @@ def regress(columns: Floats, gram: Floats, targets: Floats) -> Floats:
     weighted = columns.T @ gram
     normal = weighted @ columns
     squares = normal.diagonal()
-    add_to_diagonal(normal, _OWN_RIDGE * squares + _SHARED_RIDGE * squares.max(initial=0) + _TINY)
+    add_to_diagonal(normal, _OWN_RIDGE * squares + _SHARED_RIDGE * max(squares, default=0) + _TINY)
     return np.linalg.solve(normal, weighted @ targets)

@@ -113,10 +113,16 @@ class Spline:
 
 
 @functools.lru_cache(maxsize=256)
-def line_product(splines: tuple[Spline, ...], straight: tuple[int, ...]) -> Floats:
-    """In a product of splines, the function that is straight along some, and one along the rest."""
-    along = [each.line if j in straight else np.ones(each.size) for j, each in enumerate(splines)]
-    return functools.reduce(np.kron, along)
+def line_products(splines: tuple[Spline, ...], sets: tuple[tuple[int, ...], ...]) -> Floats:
+    """Coefficients in the product of the splines, with a column for each set of them.
+
+    A column's function is straight along the splines in its set, and flat along the others.
+    """
+    columns = []
+    for straight in sets:
+        along = [s.line if j in straight else np.ones(s.size) for j, s in enumerate(splines)]
+        columns.append(functools.reduce(np.kron, along))
+    return np.column_stack(columns)
 
 
 def _integrate(steps: Floats) -> Floats:

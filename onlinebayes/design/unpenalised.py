@@ -7,7 +7,7 @@ import numpy as np
 from onlinebayes.design.blocks import Block
 from onlinebayes.design.coding import Piece
 from onlinebayes.design.layout import Layout
-from onlinebayes.design.splines import line_product
+from onlinebayes.design.splines import line_products
 from onlinebayes.numerics.arrays import Floats
 
 _CONSTANT_NUMBER = 1e-14  # a variance below this share of the squared mean is rounding error
@@ -75,13 +75,14 @@ def _write_lines(
     scale = 1.0
     product: Floats | float = 1.0
     for axis in map(block.curves.index, piece.lines):
-        line = line_product(splines, (axis,))
+        line = line_products(splines, ((axis,),)).ravel()
         means = sums @ line / np.maximum(cell_rows, _TINY)
         product = product * (line - np.minimum(np.maximum(means, 0), 1)[:, None])
         pooled = np.concatenate([line - sums.sum(axis=0) @ line / n_rows] * len(sums))
         variance = pooled @ gram[plain, plain] @ pooled / n_rows
         scale *= math.sqrt(variance) if variance > _CONSTANT_LINE else 1.0
-    coefficients, share = np.reshape(product, (-1, 1)), np.ones(1)
+    coefficients = np.asarray(product).reshape(-1, 1)
+    share = np.ones(1)
     if piece.factors:
         members = _members(layout, piece, levels)
         coefficients = coefficients * members.repeat(sums.shape[1], axis=0)

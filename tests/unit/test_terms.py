@@ -259,3 +259,10 @@ def test_quantiles_fit_and_stream():
     model.update(rows[:1200]).predict(new)
     assert error(model.update(rows[1200:]).predict(new), new.truth) < 0.06
     assert np.isfinite(model.predict({"x": 0.5, "z": 0.5, "t": 0.5, "w": 1.0})).all()
+
+
+def test_a_system_of_equations_fits_and_streams():
+    rows, new = widening(5000), frame(500, seed=1)
+    model = ob.SUR(["v ~ sheet(x, z) + w:s(t, k=8)", "y ~ x"], errors="normal", seed=0)
+    model.update(rows[:1200]).update(rows[1200:])
+    assert error(np.asarray(model.predict(new))[:, 0], new.truth) < 0.06

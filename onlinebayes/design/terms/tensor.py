@@ -11,7 +11,7 @@ import numpy as np
 
 from onlinebayes.design.blocks import Block
 from onlinebayes.design.penalties import Penalty, spline_penalties
-from onlinebayes.design.splines import Spline, line_product
+from onlinebayes.design.splines import Spline, line_products
 from onlinebayes.design.terms.protocol import PlotGrid, Stored, Term, Unpenalised
 from onlinebayes.design.variables import Variable
 from onlinebayes.numerics.arrays import Floats
@@ -64,7 +64,7 @@ class TensorTerm(Term):
     def penalties(self, basis: Basis) -> Iterator[Penalty]:
         block = self._block(basis.encoder, basis.formula.curves[self])
         splines = basis.layout.splines(block)
-        free = np.array([line_product(splines, axes) for axes in [(), *self.lines]]).T.copy()
+        free = line_products(splines, ((), *self.lines))
         return spline_penalties(basis, block, free, self.wiggles(splines))
 
     def cautions(self, basis: Basis) -> Iterator[str]:
