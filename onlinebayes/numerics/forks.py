@@ -17,32 +17,33 @@ from typing import Any
 from numba.core.compiler_lock import global_compiler_lock
 
 _FIRST_PATIENCE = 0.25  # seconds: longer than most updates, and than a block of sweeps
+_RETREAT_SECONDS = 0.05  # for the threads that we held up to wake and go on
 _POLL_SECONDS = 0.005
 _IMPORTED_LATE = {
     *("arviz_stats", "filelock", "matplotlib", "narwhals", "numba", "numpy", "pandas"),
     *("polyagamma", "pyarrow", "scipy", "threadpoolctl", "tqdm", "xarray"),
 }
 
-_model_locks: weakref.WeakSet[Any] = weakref.WeakSet()
+_references: set[weakref.ref[Any]] = set()  # to every model's lock
 _at_rest: list[Any] = []  # locks that are held, but whose models are whole for now
-_gate: Any = threading.RLock()  # a fork holds it: no model is made meanwhile, and none leaves rest
+_gate: Any = threading.RLock()  # a fork holds it, and other threads wait there for the fork to end
 _taken: dict[int, contextlib.ExitStack] = {}  # by each thread that is forking
 
 
 def model_lock() -> "threading.RLock":
     """A plain reentrant lock that a fork waits for. Hold it while a model's state changes."""
     lock = threading.RLock()
-    with _gate:
-        _model_locks.add(lock)
+    _references.add(weakref.ref(lock, _references.discard))
+    if _taken and not _held_by_this_thread():
+        with _gate:  # or a fork could chase one new model after another
+            pass
     return lock
 
 
 @contextlib.contextmanager
 def forks_allowed() -> Iterator[None]:
     """Let other threads fork during a long wait, in which this thread's models stay whole."""
-    # Copied in one step, since a waiting fork holds the gate that guards the set.
-    locks = [reference() for reference in _model_locks.data.copy()]  # type: ignore[attr-defined]
-    held = [lock for lock in locks if lock is not None and lock._is_owned()]
+    held = _held_by_this_thread()
     _at_rest.extend(held)
     try:
         yield
@@ -65,29 +66,51 @@ def in_every_child(reset: Callable[[], None]) -> None:
         os.register_at_fork(after_in_child=reset)
 
 
+def _model_locks() -> list[Any]:
+    return [lock for reference in _references.copy() if (lock := reference()) is not None]
+
+
+def _held_by_this_thread() -> list[Any]:
+    return [lock for lock in _model_locks() if lock._is_owned()]
+
+
 def _before_fork() -> None:
     """Take every lock. A thread may need one that we took to free the next, so retreat in time."""
     taken = _taken[threading.get_ident()] = contextlib.ExitStack()
     patience = _FIRST_PATIENCE
-    while not _take_all(taken, time.monotonic() + patience):
+    outer_locks: list[Any] = []  # those that we retreated from, to take first the next time
+    while not _take_all(taken, outer_locks, time.monotonic() + patience):
         taken.close()
-        time.sleep(_FIRST_PATIENCE)
+        time.sleep(_RETREAT_SECONDS)
         patience *= 2
 
 
-def _take_all(taken: contextlib.ExitStack, deadline: float) -> bool:
+def _take_all(taken: contextlib.ExitStack, outer_locks: list[Any], deadline: float) -> bool:
     taken.enter_context(_gate)
-    for lock in [*_model_locks, global_compiler_lock._lock]:
-        while lock not in _at_rest:
-            if lock.acquire(timeout=_POLL_SECONDS):
-                taken.callback(lock.release)
-                break
-            if time.monotonic() > deadline:
+    while missing := [
+        lock
+        for lock in (*outer_locks, *_model_locks(), global_compiler_lock._lock)
+        if not lock._is_owned() and lock not in _at_rest
+    ]:
+        for lock in missing:
+            if not _take(lock, taken, deadline):
+                outer_locks.insert(0, lock)
                 return False
     while _another_thread_imports():
         if time.monotonic() > deadline:
             return False
         time.sleep(_POLL_SECONDS)
+    return True
+
+
+def _take(lock: Any, taken: contextlib.ExitStack, deadline: float) -> bool:
+    """Whether the lock was taken, or came to rest, in time."""
+    while lock not in _at_rest:
+        if lock.acquire(timeout=_POLL_SECONDS):
+            taken.callback(lock.release)
+            break
+        if time.monotonic() > deadline:
+            return False
     return True
 
 
@@ -109,7 +132,7 @@ def _after_fork_in_child() -> None:
     _after_fork()
     _taken.clear()
     _at_rest[:] = [lock for lock in _at_rest if lock._is_owned()]
-    for lock in [*_model_locks, _gate, global_compiler_lock._lock]:
+    for lock in [*_model_locks(), _gate, global_compiler_lock._lock]:
         if not lock._is_owned():
             lock._at_fork_reinit()
 
