@@ -37,7 +37,7 @@ result = {"seconds": seconds, "draws": np.concatenate([*parts, found["sds"].valu
 
 def nuts(model, rows, draws, centred):
     """The same model in PyMC: its CPU seconds after compiling, and draws as in `summary()`."""
-    data, sampler = model._present()
+    data, sampler = model.engine.present()
     basis, problem = data.bases[0], sampler.problem
     table = pd.DataFrame(basis.matrix(data.rows)).assign(y=rows["y"])
     precision = problem.fixed_precision[0, 0]
@@ -78,12 +78,14 @@ def laws(rows=10**6):
     atoms = 4 * np.exp(0.02 * z), stats.norm.pdf(z) / stats.norm.pdf(z).sum()
     for mean, variance in ((0.1, 1e-3), (4, 1e-3), (4, 0.5), (1e5, 1e-3)):
         m, v = np.log(mean) + 0.7 * rng.standard_normal(rows), rng.exponential(variance, rows)
-        CountLaw(m[:5000], v[:5000] / 100, *atoms, None).interval(0.9)
-        ours, _ = timed(lambda m=m, v=v: CountLaw(m, v, *atoms, None).interval(0.9))
+        CountLaw(m[:5000], v[:5000] / 100, *atoms, None, stream=None).interval(0.9)
+        ours, _ = timed(lambda m=m, v=v: CountLaw(m, v, *atoms, None, stream=None).interval(0.9))
         theirs, _ = timed(lambda m=m: stats.nbinom.interval(0.9, 4, 4 / (4 + np.exp(m))))
         yield Result(f"1e6 rows, mean {mean:g}, variance {variance:g}", ours, theirs, 2, "SciPy")
     one = np.array([1.4]), np.array([0.01])
-    ours, _ = timed(lambda: [CountLaw(*one, *atoms, None).interval(0.9) for _ in range(1000)])
+    ours, _ = timed(
+        lambda: [CountLaw(*one, *atoms, None, stream=None).interval(0.9) for _ in range(1000)]
+    )
     theirs, _ = timed(lambda: [stats.nbinom.interval(0.9, 4, 0.5) for _ in range(1000)])
     yield Result("One row", 1e3 * ours, 1e3 * theirs, 2, "SciPy", "µs")
 

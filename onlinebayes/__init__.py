@@ -11,13 +11,14 @@ from onlinebayes.errors import (
     MissingExtraError,
     OptionError,
 )
+from onlinebayes.models.accuracy import accuracy
 from onlinebayes.models.base import from_bytes, load
 from onlinebayes.models.negbin import NegativeBinomialRegression
-from onlinebayes.models.negbin_accuracy import accuracy
 from onlinebayes.models.negbin_mcmc import NegativeBinomialMCMC
 from onlinebayes.models.quantile import QuantileRegression
 from onlinebayes.models.sur import SUR
 from onlinebayes.models.sur_mle import sur_mle
+from onlinebayes.posterior.posterior import Posterior
 
 __all__ = [
     "SUR",
@@ -33,6 +34,7 @@ __all__ = [
     "NegativeBinomialRegression",
     "Normal",
     "OptionError",
+    "Posterior",
     "QuantileRegression",
     "accuracy",
     "from_bytes",

@@ -4,8 +4,8 @@ import uuid
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from onlinebayes.distributed import partitions, sharded
-from onlinebayes.distributed.merging import require_statistics
+from onlinebayes.distributed import partitions, passes
+from onlinebayes.distributed.merging import merger_of
 from onlinebayes.errors import DataError, require
 from onlinebayes.models.base import Model
 from onlinebayes.numerics.forks import forks_allowed
@@ -22,27 +22,35 @@ def update(
 ) -> Fitted:
     """Absorb every row of a Dask DataFrame, wholly or not at all, and return the model.
 
-    `model` is a count model, or SUR with normal errors. `metadata` is merged into the model's, as
-    in `model.update`. The work runs on the current `distributed` client, or else on local threads.
-    Other keywords, such as `scheduler=` and `retries=`, go to Dask's `compute`.
+    The work runs on the current `distributed` client, or else on local threads.
+
+    Args:
+        model: A count model, or SUR with normal errors. It may have rows already.
+        dask_dataframe: The rows, in partitions of any size and order.
+        metadata: JSON values to merge into the model's, as in `model.update`.
+        **compute: For Dask's `compute`, such as `scheduler=` and `retries=`.
+
+    >>> table = dd.from_pandas(patients, npartitions=4)
+    >>> update(ob.NegativeBinomialRegression("visits ~ age"), table).n_rows
+    400
     """
-    require_statistics(model)
+    merger_of(model)
     if not isinstance(dask_dataframe, dd.DataFrame):
         raise DataError(
             f"This takes a Dask DataFrame, not {type(dask_dataframe).__name__}. For a table in "
             "memory, call model.update(table)."
         )
 
-    def run(plan: sharded.Pass) -> bytes:
+    def run(plan: passes.Pass) -> bytes:
         graph = _graph(dask_dataframe, plan)
         with forks_allowed():  # the model changes only after the last pass
             return graph.compute(**compute)
 
-    sharded.update(model, dask_dataframe.npartitions, run, metadata)
+    passes.update(model, dask_dataframe.npartitions, run, metadata)
     return model
 
 
-def _graph(table: Any, plan: sharded.Pass) -> Any:
+def _graph(table: Any, plan: passes.Pass) -> Any:
     """Reading a partition and summarising it fuse into one task, so that no partition travels."""
     if plan.columns is not None and set(plan.columns) < set(table.columns):
         table = table[[name for name in table.columns if name in plan.columns]]

@@ -62,6 +62,10 @@ class Curve:
                 done += taken
         return curve
 
+    def settled(self) -> "Curve":
+        """With knots that move no more, and so with none of the rows' values."""
+        return Curve(self.slot, self.k, self.spline, True, self.on_every_value)
+
     def outside(self, x: Floats) -> Bools:
         return (x < self.spline.knots[0]) | (x > self.spline.knots[-1])
 

@@ -5,54 +5,31 @@ tallies travel as bytes: a task then has its own copy, and a scheduler knows the
 """
 
 import pickle
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from onlinebayes.design.encoder import Vocabulary
 from onlinebayes.design.union import Codes, unite_vocabularies
+from onlinebayes.engines.merger import Chunk, Statistic
 from onlinebayes.errors import DataError
-from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread, one_core
 
 CHANGED = (
     "The table changed between two passes. Call persist() on it, or write it to files, and try "
     "again."
 )
-_CHUNK = 1 << 18  # rows coded at a time
+_CHUNK = 1 << 18  # rows coded at a time, which bounds what a task needs beside its partition
 
 
-class Chunk(NamedTuple):
-    """Coded rows that follow `start` others in a partition, and are about `share` of it."""
-
-    rows: Floats
-    partition: int
-    start: int
-    share: float
-
-
-@dataclass
-class Job(ABC):
+class Job(NamedTuple):
     """`model` has no rows. With `closed`, the `vocabulary` is the whole table's already."""
 
     model: Any
     vocabulary: Vocabulary
     closed: bool
-
-    @abstractmethod
-    def measure(self, chunk: Chunk) -> Any:
-        """What the pass wants to know of some rows."""
-
-    @abstractmethod
-    def join(self, found: Sequence[Any], codes: Sequence[Codes]) -> Any:
-        """The same of consecutive sets of rows, from that of each."""
-
-    def leading(self, found: Any) -> Any:
-        """What was found of some rows, once it is known that none come before them."""
-        return found
+    statistic: Statistic
 
 
 class Tally(NamedTuple):
@@ -95,13 +72,13 @@ def join(job: Job, tallies: Sequence[Tally]) -> Tally:
         return total
     found, vocabulary = [each.found for each in filled], filled[0].vocabulary
     if total.leads and not filled[0].leads:
-        found[0] = job.leading(found[0])
+        found[0] = job.statistic.leading(found[0])
     if len(filled) > 1:
         codes = [_unchanged(job.vocabulary)] * len(filled)
         if not job.closed:
             vocabulary, codes = unite_vocabularies([(t.name, t.vocabulary) for t in filled])  # type: ignore[misc]
-        job.model._encoder.restore(vocabulary or job.vocabulary)
-        found = [job.join(found, codes)]
+        job.model.engine.encoder.restore(vocabulary or job.vocabulary)
+        found = [job.statistic.join(job.model.engine, found, codes)]
     return total._replace(vocabulary=vocabulary, found=found[0], name=filled[0].name)
 
 
@@ -110,7 +87,7 @@ def _unchanged(vocabulary: Vocabulary) -> Codes:
 
 
 def _tallies(job: Job, number: int, partition: Any) -> Iterator[Tally]:
-    encoder, start = job.model._encoder, 0
+    encoder, start = job.model.engine.encoder, 0
     encoder.restore(job.vocabulary)
     known = sum(map(len, encoder.levels.values()))
     count = -(-len(partition) // _CHUNK)
@@ -130,7 +107,9 @@ def _tallies(job: Job, number: int, partition: Any) -> Iterator[Tally]:
             tally = tally._replace(
                 sizes={number: len(rows)},
                 vocabulary=None if job.closed else encoder.vocabulary(),
-                found=job.measure(Chunk(rows, number, start, 1 / count)),
+                found=job.statistic.measure(
+                    job.model.engine, Chunk(rows, number, start, 1 / count)
+                ),
                 name=f"partition {number}",
             )
         start += len(rows)

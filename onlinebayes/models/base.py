@@ -1,42 +1,41 @@
-"""What every model shares: updates that apply wholly or not at all, files, and contrasts."""
+"""What every model shares: its common options, and the wiring from its calls to its engine."""
 
-import secrets
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from onlinebayes.checkpoint import atomic
-from onlinebayes.checkpoint.format import dumps, loads, pieces
-from onlinebayes.design.basis import Basis
-from onlinebayes.design.cautions import cautions
-from onlinebayes.design.contrasts import combinations, spell
+from onlinebayes.checkpoint.format import dumps, loads
 from onlinebayes.design.encoder import Encoder, Extra
 from onlinebayes.design.formula import parse
 from onlinebayes.design.priors import check_laws
 from onlinebayes.design.variables import Kind
-from onlinebayes.errors import CheckpointError, DataError, warn
+from onlinebayes.engines.engine import Engine, Recipe
+from onlinebayes.errors import CheckpointError
 from onlinebayes.models import options as check
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.forks import model_lock
-from onlinebayes.posterior.tables import contrast_table
+from onlinebayes.numerics.threads import one_blas_thread
+from onlinebayes.posterior import sharing, tables
+from onlinebayes.posterior.posterior import Posterior
+from onlinebayes.posterior.results import Results
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class Model(ABC):
-    """A subclass keeps all that it learns in `_state`: None, or a saved record with `n_rows`.
+class Model(Results):
+    """A subclass checks its options, and builds the `engine` that learns.
 
-    `formula` and `options` are the constructor's own arguments, as plain values. A loaded model
-    is built by calling the constructor with them. Public calls hold `_lock`.
+    A loaded model is built by calling the constructor with the engine's recipe.
     """
 
+    engine: Engine
     _classes: ClassVar[dict[str, type["Model"]]] = {}
 
     def __init_subclass__(cls) -> None:
         Model._classes.setdefault(cls.__name__, cls)
 
-    def __init__(
+    def _prepare(
         self,
         formula: Any,
         texts: Sequence[str],
@@ -47,170 +46,159 @@ class Model(ABC):
         missing: str,
         extras: Mapping[str, Extra] | None = None,
         response_kind: Kind = "number",
-    ) -> None:
-        self.formula = formula
-        self.metadata: dict[str, Any] = {}
-        self.n_dropped = 0
-        self._prior = check_laws(prior)
-        seed = None if seed is None else check.whole("seed", seed, 0)
-        missing = check.one_of("missing", missing, "raise", "drop")
-        self._options = {**options, "prior": self._prior, "seed": seed, "missing": missing}
-        self._seed = secrets.randbits(63) if seed is None else seed
-        self._encoder = Encoder([parse(text) for text in texts], extras, missing, response_kind)
-        self._draws_made = 0
-        self._state: Any = None
-        self._lock = model_lock()
-        self._references_read: dict[str, str] = {}
+    ) -> tuple[Recipe, Encoder]:
+        """Check the options that all models have. `options` are the others, as plain values."""
+        shared = {
+            "prior": check_laws(prior),
+            "seed": None if seed is None else check.whole("seed", seed, 0),
+            "missing": check.one_of("missing", missing, "raise", "drop"),
+        }
+        # A user's subclass is saved as the model that it extends, so its file opens anywhere.
+        ours = next(c for c in type(self).__mro__ if c.__module__.startswith("onlinebayes."))
+        encoder = Encoder([parse(text) for text in texts], extras, missing, response_kind)
+        return Recipe(ours.__name__, formula, {**options, **shared}), encoder
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.formula!r}, {self.n_rows:,} rows>"
 
     @property
+    def formula(self) -> Any:
+        """As it was given. Another formula needs another model."""
+        formula = self.engine.recipe.formula
+        return formula if isinstance(formula, str) else formula.copy()
+
+    @property
     def n_rows(self) -> int:
         """The rows absorbed so far."""
-        state = self._state
-        return 0 if state is None else state.n_rows
+        return self.engine.n_rows
+
+    @property
+    def n_dropped(self) -> int:
+        """The incomplete rows that `missing="drop"` has skipped."""
+        return self.engine.n_dropped
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """The user's own JSON values, which are saved with the model."""
+        return self.engine.metadata
+
+    @metadata.setter
+    def metadata(self, metadata: dict[str, Any]) -> None:
+        self.engine.metadata = metadata
 
     def update(self, batch: Any, metadata: Mapping[str, Any] | None = None) -> Self:
-        """Absorb the rows, and merge `metadata` into the model's: both, or on any error neither."""
-        added = None if metadata is None else check.as_json(metadata)
-        with self._lock:
-            n_rows, before, mark = (
-                self.n_rows,
-                (self.n_dropped, self.metadata),
-                self._encoder.mark(),
-            )
-            try:
-                rows, dropped = self._encoder.read(batch)
-                self.n_dropped += dropped
-                if added:
-                    self.metadata = self.metadata | added
-                if len(rows):
-                    self._state = self._absorb(self._state, rows)
-            except BaseException:
-                if self.n_rows == n_rows:  # or else Ctrl-C came just after the last step
-                    self.n_dropped, self.metadata = before
-                    self._encoder.undo(mark)
-                raise
+        """Learn some rows, and return the model. On any error nothing changes.
+
+        Args:
+            batch: A pandas, Polars or Arrow table, a dict of columns, a list of row dicts, or one
+                row dict.
+            metadata: JSON values to merge into `metadata` in the same step, such as the place in
+                a log that follows these rows.
+
+        >>> model = ob.NegativeBinomialRegression("visits ~ age").update(patients)
+        >>> model.update({"visits": 3, "age": 61}, metadata={"offset": 7}).metadata
+        {'offset': 7}
+        """
+        self.engine.update(batch, metadata)
         return self
 
-    @abstractmethod
-    def _absorb(self, state: Any, rows: Floats) -> Any:
-        """The state after some coded rows.
+    def predict(self, batch: Any) -> Floats:
+        """Point forecasts. For counts, the predictive mean, tempered while it is very uncertain.
 
-        `state` must go on meaning what it did, unless one last kernel call changes it in place.
+        Args:
+            batch: Rows in any form that `update` takes. They need no response.
+
+        >>> model = ob.NegativeBinomialRegression("visits ~ age").update(patients)
+        >>> model.predict({"age": [30, 80]}).round(1).tolist()
+        [1.7, 4.8]
         """
+        return self.engine.predict(batch)
 
-    def _extend(self, formula: Any, texts: Sequence[str]) -> None:
-        """Take up a formula with more numeric columns, as if they were zero in all rows so far."""
-        with self._lock:
-            encoder = self._encoder.extended([parse(text) for text in texts])
-            state = None if self._state is None else self._widen(self._state, encoder)
-            self.formula, self._encoder, self._state = formula, encoder, state
+    def prior_summary(self) -> "pd.DataFrame":
+        """The prior in force for each parameter. Defaults follow the scales of the rows.
 
-    def _widen(self, state: Any, encoder: Encoder) -> Any:
-        """For `_extend`: the state in that encoder's slots. See `Layout.extended`."""
-        raise NotImplementedError
-
-    @abstractmethod
-    def draws(self) -> "pd.DataFrame":
-        """Posterior draws: rows `(chain, draw)`, and a column for each row of `summary()`."""
-
-    def cov(self) -> "pd.DataFrame":
-        """The posterior covariance of the parameters in `summary()`."""
-        return self._moments()[1]
-
-    def contrast(self, combination: Any, level: float = 0.95) -> "pd.DataFrame":
-        """Summarise and test linear combinations of the parameters in `summary()`.
-
-        Give a text such as `"g[T.b] - g[T.c]"`, `"2 * x = 1"` or `"0.9:x - 0.1:x"`, a dict of
-        weights by name, or a list of those. The joint test is that all of them hold.
+        >>> model = ob.NegativeBinomialRegression("visits ~ age", prior={"age": ob.Normal(0, 1)})
+        >>> model.update(patients).prior_summary()["source"].tolist()
+        ['default', 'given', 'default']
         """
-        mean, cov = self._moments()
-        return contrast_table(combinations(combination, list(cov)), mean, cov.to_numpy(), level)
+        with self.engine.lock, one_blas_thread():
+            return tables.prior_table(self.engine.priors(), self.engine.outer)
 
-    def _moments(self) -> tuple[Floats, "pd.DataFrame"]:
-        draws = self.draws()
-        return draws.mean().to_numpy(), draws.cov()
+    def posterior(self) -> Posterior:
+        """The model's answers as they are now, in an object that holds none of the rows.
+
+        >>> model = ob.NegativeBinomialRegression("visits ~ age").update(patients)
+        >>> model.posterior()
+        <Posterior of 'visits ~ age', from 400 rows>
+        """
+        with self._reading() as posterior:
+            return sharing.detached(posterior)
+
+    def blank(self, **options: Any) -> Self:
+        """A model with this one's formula and seed, and no rows.
+
+        Args:
+            **options: Arguments of the constructor, in place of this model's.
+
+        >>> ob.NegativeBinomialRegression("visits ~ age").update(patients).blank(kappa=2).n_rows
+        0
+        """
+        model, formula, own = self.engine.recipe
+        fresh: Any = Model._classes[model](formula, **{**own, **options})  # type: ignore[call-arg]
+        if "seed" not in options:
+            fresh.engine.seed = self.engine.seed
+        return fresh
 
     def to_bytes(self) -> bytes:
-        """The contents of the file that `save` writes."""
-        with self._lock:
-            return dumps(self._tree())
+        """The contents of the file that `save` writes, for `ob.from_bytes`."""
+        with self.engine.lock:
+            return dumps(self.engine.tree())
 
     def save(self, path: atomic.PathLike) -> None:
-        """Write one file, which replaces any old one whole or not at all."""
-        with self._lock:
-            atomic.write(path, *pieces(self._tree()))
+        """Write one file, which `ob.load` opens. It holds some or all of the rows.
+
+        Args:
+            path: Any old file there is replaced whole or not at all.
+
+        >>> ob.NegativeBinomialRegression("visits ~ age").update(patients).save(folder / "m.npz")
+        >>> ob.load(folder / "m.npz").n_rows
+        400
+        """
+        self.engine.save(path)
 
     def __reduce__(self) -> tuple[Any, tuple[bytes]]:
         return from_bytes, (self.to_bytes(),)
 
-    def _tree(self) -> dict[str, Any]:
-        return {
-            "model": next(c.__name__ for c in type(self).__mro__ if _is_ours(c)),
-            "formula": self.formula,
-            "options": self._options,
-            "seed": self._seed,
-            "draws_made": self._draws_made,
-            "n_dropped": self.n_dropped,
-            "metadata": check.as_json(self.metadata),
-            "vocabulary": self._encoder.vocabulary(),
-            "state": self._state,
-        }
-
-    def _restore(self, tree: Mapping[str, Any]) -> None:
-        self._seed, self.n_dropped = tree["seed"], tree["n_dropped"]
-        self.metadata, self._state = tree["metadata"], tree["state"]
-        self._draws_made = tree["draws_made"]
-        self._encoder.restore(tree["vocabulary"])
-
-    def _require_rows(self) -> Any:
-        if self._state is None:
-            raise DataError("The model has no rows yet. Call update(batch) first.")
-        return self._state
-
-    def _warn_about_design(self, bases: Iterable[Basis], names: Iterable[Any]) -> None:
-        """For `summary`, whose index is `names`: say what the rows and levels leave in doubt."""
-        for basis in bases:
-            for doubt in cautions(basis):
-                warn(doubt)
-            for name, level in basis.references.items():
-                if self._references_read.setdefault(name, level) != level:
-                    warn(
-                        f"The reference level of {name!r} changed from "
-                        f"{self._references_read[name]!r} to {level!r} since the last summary. "
-                        f"To hold it, write C({name}, ref=...)."
-                    )
-                    self._references_read[name] = level
-        spelled = {
-            way
-            for name in names
-            for way in (spell(name), name[-1] if type(name) is tuple else name)
-        }
-        if idle := [spell(name) for name in self._prior if spell(name) not in spelled]:
-            warn(
-                f"prior= names {', '.join(idle)}, which the model does not have yet: the level is "
-                "unseen, or is the reference level. Check its spelling against summary()."
-            )
-
-
-def _is_ours(cls: type) -> bool:
-    """A user's subclass is saved as the model it extends, so that the file opens anywhere."""
-    return cls.__module__.startswith("onlinebayes.")
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[Posterior]:
+        with self.engine.lock, one_blas_thread():
+            yield self.engine.posterior()
 
 
 def from_bytes(data: bytes) -> Any:
-    """The model that `to_bytes` saved. Nothing in the data is run."""
+    """The model or the posterior that `to_bytes` saved. Nothing in the data is run.
+
+    Args:
+        data: From this release of onlinebayes or an earlier one.
+
+    >>> ob.from_bytes(ob.QuantileRegression("cost ~ age").update(patients).to_bytes())
+    <QuantileRegression 'cost ~ age', 400 rows>
+    """
     tree = loads(data)
     try:
-        model = Model._classes[tree["model"]](tree["formula"], **tree["options"])
-        model._restore(tree)
+        if tree["model"] == sharing.NAME:
+            return sharing.from_tree(tree)
+        model = Model._classes[tree["model"]](tree["formula"], **tree["options"])  # type: ignore[call-arg]
+        model.engine.restore(tree)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise CheckpointError(f"The file is not a valid saved model ({error!r:.200}).") from error
     return model
 
 
 def load(path: atomic.PathLike) -> Any:
-    """The model that `save` or a checkpoint wrote. Nothing in the file is run."""
+    """The model or the posterior that `save` or a checkpoint wrote. Nothing in the file is run.
+
+    Args:
+        path: The file. Another process may be replacing it meanwhile.
+    """
     return from_bytes(atomic.read(path))

@@ -1,17 +1,14 @@
 """Checks of the arguments that several models share."""
 
-import json
+import datetime
 import math
-from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
-
-import numpy as np
 
 from onlinebayes.design.encoder import Extra
 from onlinebayes.design.times import DURATION_HELP, duration_days
 from onlinebayes.design.variables import Kind, column
-from onlinebayes.errors import DataError, OptionError
+from onlinebayes.errors import OptionError
 
 
 def one_of(name: str, value: Any, *choices: Any) -> Any:
@@ -54,17 +51,8 @@ def length(name: str, value: Any, time: str | None) -> tuple[float | None, Kind]
     return days, "time"
 
 
-def as_json(metadata: Any) -> dict[str, Any]:
-    """A copy, as it would come back from a file."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, np.generic | np.ndarray):
-            return value.tolist()
-        raise TypeError(f"{value!r:.80} is not JSON")
-
-    if not isinstance(metadata, Mapping):
-        raise DataError(f"metadata should be a dict, not {type(metadata).__name__}.")
-    try:
-        return json.loads(json.dumps(dict(metadata), default=plain))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise DataError(f"metadata may hold only JSON values: {error}.") from error
+def plain_length(value: Any, parsed: float | None) -> Any:
+    """A half-life or a window as a file can hold it: a number, or a duration as text."""
+    if isinstance(value, datetime.timedelta):
+        return f"{value.total_seconds():.6f}s"
+    return value if isinstance(value, str) else parsed

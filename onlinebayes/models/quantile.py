@@ -1,49 +1,56 @@
 """Bayesian quantile regression."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from onlinebayes.design.basis import Basis
 from onlinebayes.design.contrasts import spell
-from onlinebayes.design.effects import GroupEffects
-from onlinebayes.design.priors import HalfCauchy, Law, check_names, fixed_prior, marginal_priors
-from onlinebayes.engines.chains.ensemble import Data
-from onlinebayes.engines.chains.fit import Fit
-from onlinebayes.engines.quantile.adjustment import adjust
-from onlinebayes.engines.quantile.assembly import Assembly, Settings, sd_prior
-from onlinebayes.engines.quantile.doubts import doubts
-from onlinebayes.errors import OptionError, warn
+from onlinebayes.design.priors import Law
+from onlinebayes.engines.quantile.assembly import Settings
+from onlinebayes.engines.quantile.engine import QuantileEngine
+from onlinebayes.errors import OptionError
 from onlinebayes.models import options as check
 from onlinebayes.models.chain import ChainModel
-from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.threads import one_blas_thread
-from onlinebayes.posterior import curves, quantile_plots, tables
+from onlinebayes.posterior.quantiles import NO_LAW
 
 if TYPE_CHECKING:
     import pandas as pd
 
-MOST_QUANTILES = 200
-_LEAST = 1e-6
-_DIGITS = 10
+MOST_QUANTILES = 200  # the adjustment forms their joint covariance
+_LEAST = 1e-6  # no table in memory has rows enough beyond a smaller quantile
+_DIGITS = 10  # so that 1 - 0.9 is the label 0.1
 
 
 class QuantileRegression(ChainModel):
     """Conditional quantiles of a response, under an asymmetric Laplace working likelihood.
 
-    `quantiles` is a number or a list. `adjust` gives the draws the estimator's sampling covariance,
-    across quantiles too; `sampling_weights` and `cluster` name columns that it should allow for.
-    `scale` fixes the likelihood's scale, which is otherwise learned. `jitter` is the width of
-    uniform noise added to a rounded response: "auto" finds it when adjusting, and False adds none.
-
     After an O(n) start, a draw costs O(√n); with more than 128 group effects, O(n).
+
+    Args:
+        formula: Such as `"minutes ~ km + s(hour) + (1 | depot)"`.
+        quantiles: A number, or a list, in which case `predict` has a column for each.
+        adjust: Whether the draws get the estimator's sampling covariance, across quantiles too.
+        scale: The likelihood's scale, in the response's units. None learns it.
+        jitter: The width of uniform noise added to a rounded response. `"auto"` finds it when
+            adjusting, and False adds none. `summary().attrs["jitter"]` has the width used.
+        sampling_weights: A column of inverse inclusion probabilities.
+        cluster: A column whose levels were sampled as units.
+        chains: How many to run.
+        time: The column by which `window` moves. Without it, the window counts rows.
+        window: Hold only the latest so many rows, or those within a duration such as `"30d"`.
+        refresh: The share of the rows held by which forecasts may lag.
+        prior: Laws by the names in `summary()`. `"km"` serves every quantile, and `"0.9:km"` one.
+        seed: The same seed and calls give the same bits.
+        missing: `"raise"` refuses an incomplete row. `"drop"` skips it, and counts it.
+
+    >>> model = ob.QuantileRegression("cost ~ age", quantiles=[0.1, 0.9], seed=0).update(patients)
+    >>> model.predict({"age": [30, 50, 80]}).shape
+    (3, 2)
     """
 
-    _output_name = "quantile"
-    _eliminates = True
+    engine: QuantileEngine
 
     def __init__(
         self,
@@ -63,16 +70,15 @@ class QuantileRegression(ChainModel):
         seed: int | None = None,
         missing: str = "raise",
     ) -> None:
-        self._is_single = isinstance(quantiles, Real)
-        self._outputs = taus = _check_quantiles([quantiles] if self._is_single else quantiles)
-        self._ranks = None if taus == sorted(taus) else np.argsort(np.argsort(taus))
-        self._adjusts = check.one_of("adjust", adjust, True, False)
+        is_single = isinstance(quantiles, Real)
+        taus = _check_quantiles([quantiles] if is_single else quantiles)
+        check.one_of("adjust", adjust, True, False)
         if cluster is not None and not adjust:
             raise OptionError("cluster= acts only through the adjustment, so it needs adjust=True.")
         scale = None if scale is None else check.positive("scale", scale)
         width = _check_jitter(jitter)
         options = {
-            "quantiles": taus[0] if self._is_single else taus,
+            "quantiles": taus[0] if is_single else taus,
             "adjust": adjust,
             "scale": scale,
             "jitter": "auto" if width is None else width,
@@ -80,7 +86,7 @@ class QuantileRegression(ChainModel):
             "cluster": cluster,
         }
         extras = check.extra("sampling_weights", sampling_weights, "amount")
-        super().__init__(
+        recipe, encoder, shared = self._prepare_chains(
             formula,
             [formula],
             options,
@@ -93,127 +99,30 @@ class QuantileRegression(ChainModel):
             missing=missing,
             extras=extras | check.extra("cluster", cluster, "factor"),
         )
-        priors = _priors_by_quantile(self._prior, taus)
-        self._settings = Settings(taus, priors, scale, adjust, width if adjust else width or 0.0)
+        priors = _priors_by_quantile(recipe.options["prior"], taus)
+        settings = Settings(taus, priors, scale, adjust, width if adjust else width or 0.0)
+        self.engine = QuantileEngine(recipe, encoder, shared, settings)
 
     @property
     def quantiles(self) -> list[float]:
         """In the order of the columns of `predict`."""
-        return list(self._settings.taus)
-
-    def summary(self, level: float = 0.95) -> "pd.DataFrame":
-        """As for any chain. `attrs["jitter"]` is the width of any noise added to the response."""
-        with self._lock:
-            table, width = super().summary(level), self._judged().sampler.jitter
-        table.attrs["jitter"] = width
-        if width:
-            table.columns.name = f"response jittered by ±{width / 2:g}"
-        return table
+        return list(self.engine.settings.taus)
 
     def scales(self) -> "pd.Series":
-        """The posterior mean of the working likelihood's scale, at each quantile."""
+        """The posterior mean of the working likelihood's scale, at each quantile.
+
+        >>> ob.QuantileRegression("cost ~ age", scale=2, seed=0).update(patients).scales().tolist()
+        [2.0]
+        """
         import pandas as pd
 
-        with self._lock, one_blas_thread():
-            fit = self._posterior()
-            means = fit.sampler.split(fit.raw)[..., -1].mean(axis=(0, 1))
-        return pd.Series(means, pd.Index(self.quantiles, name="quantile"), name="scale")
+        with self._reading() as posterior:
+            response: Any = posterior.response
+        return pd.Series(response.scales, pd.Index(self.quantiles, name="quantile"), name="scale")
 
-    def prior_summary(self) -> "pd.DataFrame":
-        """The prior of each row of `summary()`, and of each quantile's scale."""
-        laws: dict[Any, Law | str] = {}
-        with self._lock, one_blas_thread():
-            data, assembly = self._present()
-            assert isinstance(assembly, Assembly)
-            basis, columns = data.bases[0], assembly.columns
-            for problem in assembly.problems:
-                prior, fixed = problem.prior, slice(basis.n_fixed)
-                own: dict[str, Law | str] = {}
-                own |= marginal_priors(basis, prior.precision[fixed, fixed], prior.linear[fixed])
-                scales = prior.block_scales / columns.sd_units
-                own |= zip(columns.sd_names, map(HalfCauchy, scales), strict=True)
-                learned = f"InverseGamma({prior.shape:g}, {prior.rate:.4g})"
-                own["(scale)"] = f"{prior.fixed_scale:g}" if prior.fixed_scale else learned
-                laws |= {(problem.tau, name): law for name, law in own.items()}
-        given = dict(zip(self.quantiles, self._settings.priors, strict=True))
-        fixed_scale = ["(scale)"] if self._settings.scale else []
-        table = tables.prior_table(laws, [name in [*given[t], *fixed_scale] for t, name in laws])
-        return table.rename_axis(["quantile", None])
-
-    def predictive(self, batch: Any) -> Any:
-        """Refused: the likelihood is only a working one."""
-        raise OptionError(
-            "A quantile model has no predictive law, since its likelihood is only a working one. "
-            "For a 90% interval, fit quantiles=[0.05, 0.95] and call predict()."
-        )
-
-    def plot(self, level: float = 0.95) -> Any:
-        """A figure of each smooth's curves, and of each coefficient against the quantile."""
-        with self._lock, one_blas_thread():
-            summary, fit = self.summary(level), self._judged()
-            basis = fit.data.bases[0]
-            gammas = fit.sampler.split(_flat(fit.draws))[..., : basis.size].swapaxes(0, 1)
-            by_quantile = dict(zip(self.quantiles, gammas, strict=True))
-            smooths = curves.smooths(basis, by_quantile, level)
-        smooth_sds = [block.name for block in basis.blocks if block.kind == "smooth"]
-        return quantile_plots.figure(summary[~summary.index.isin(smooth_sds, level=1)], smooths)
-
-    def _sampler(self, data: Data) -> Assembly:
-        return Assembly(data.bases[0], data.rows, self._settings)
-
-    def _names(self, fit: Fit) -> Any:
-        import pandas as pd
-
-        names, count = (
-            [*fit.data.bases[0].names, *fit.sampler.columns.sd_names],
-            len(self.quantiles),
-        )
-        ranks = np.argsort(np.argsort(self.quantiles))
-        codes = np.repeat(ranks, len(names)), np.tile(np.arange(len(names)), count)
-        levels = sorted(self.quantiles), names
-        return pd.MultiIndex(levels, codes, names=["quantile", None], verify_integrity=False)
-
-    def _parameters(self, fit: Fit, draws: Floats) -> Floats:
-        basis, assembly = fit.data.bases[0], fit.sampler
-        positions = _flat(assembly.split(draws))
-        named = positions[:, : basis.n_fixed] @ basis.report.T
-        sds = positions[:, assembly.size : -1] / assembly.columns.sd_units
-        return np.hstack([named, sds]).reshape(*draws.shape[:2], -1)
-
-    def _adjust(self, fit: Fit) -> Floats:
-        if not self._adjusts:
-            return fit.raw
-        assembly, draws = fit.sampler, np.array(fit.raw, order="C")
-        coefficients = assembly.split(_flat(draws))[..., : assembly.size]
-        coefficients[:] = adjust(assembly.problems, assembly.fits, assembly.survey, coefficients)
-        return draws
-
-    def _coefficients(self, bases: list[Basis], state: Any, draws: Floats) -> Sequence[Floats]:
-        positions = draws.reshape(len(draws), *state.positions.shape[1:])
-        return list(positions[..., : state.n_gamma + math.prod(state.n_effects)].swapaxes(0, 1))
-
-    def _point(self, means: Floats) -> Floats:
-        """Sorted across the quantiles, so that they never cross."""
-        if self._is_single:
-            return means[:, 0]
-        means.sort()
-        return means if self._ranks is None else means[:, self._ranks]
-
-    def _check_prior(self, bases: list[Basis]) -> None:
-        basis, effects = bases[0], GroupEffects(bases[0])
-        for laws in self._settings.priors:
-            check_names(laws, basis, effects.names)
-            fixed_prior(basis, laws, 1.0, 0.0)
-            for name in {*effects.names, *(block.name for block in basis.blocks)} & {*laws}:
-                sd_prior(name, laws[name])
-
-    def _doubts(self, fit: Fit) -> None:
-        for doubt in doubts(fit.sampler, fit.data.bases[0]):
-            warn(doubt)
-
-
-def _flat(draws: Floats) -> Floats:
-    return draws.reshape(-1, draws.shape[-1])
+    def predictive(self, batch: Any) -> NoReturn:
+        """Refused, whatever the `batch`: the likelihood is only a working one."""
+        raise OptionError(NO_LAW)
 
 
 def _check_quantiles(quantiles: Any) -> list[float]:
@@ -239,7 +148,8 @@ def _check_jitter(jitter: Any) -> float | None:
 
 def _priors_by_quantile(prior: dict[Any, Law], taus: list[float]) -> list[dict[str, Law]]:
     """A bare name serves every quantile; `(0.9, "x")` or `"0.9:x"` serves one, and wins."""
-    shared, own = {}, {str(tau): {} for tau in taus}  # type: ignore[var-annotated]
+    shared: dict[str, Law] = {}
+    own: dict[str, dict[str, Law]] = {str(tau): {} for tau in taus}
     for key, law in prior.items():
         head, _, name = spell(key).partition(":")
         if head in own:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MOST_EQUATIONS = 100
-_MOST_ITERATIONS = 10_000
+_MOST_ITERATIONS = 10_000  # a fit with a maximum takes tens, so this only ends one without
 
 Formulas = str | Sequence[str] | Mapping[str, str]
 
@@ -47,17 +47,6 @@ def name_equations(formulas: Formulas) -> dict[str, str]:
     return dict(zip(names, formulas, strict=True))
 
 
-def equation_index(names: Sequence[tuple[str, str]]) -> "pd.MultiIndex":
-    """In the order given. Its levels keep that order, so that `.loc[equation]` is quiet."""
-    import pandas as pd
-
-    levels = [dict.fromkeys(part) for part in zip(*names, strict=True)] or [{}, {}]
-    places = [dict(zip(level, range(len(level)), strict=True)) for level in levels]
-    codes = [[place[name[depth]] for name in names] for depth, place in enumerate(places)]
-    labels = [list(level) for level in levels]
-    return pd.MultiIndex(labels, codes, names=["equation", None], verify_integrity=False)
-
-
 def sur_mle(
     formulas: Formulas,
     data: Any,
@@ -71,14 +60,27 @@ def sur_mle(
 
     In the table, `mean` is the estimate and `sd` its asymptotic standard error. Its `attrs` hold
     `iterations`, `log_likelihood`, `n_rows` and `residual_covariance`, which divides by n.
-    `max_iterations=1` gives Zellner's two-step estimate.
+
+    Args:
+        formulas: A list, or a dict that names the equations. They take no smooths or groups.
+        data: The rows, in any form that a model's `update` takes.
+        constraints: Linear equations in the coefficients, as in `"a:price = b:price"`.
+        level: The probability inside each interval.
+        max_iterations: The most steps. One gives Zellner's two-step estimate.
+        missing: `"raise"` refuses an incomplete row, and `"drop"` skips it.
+
+    >>> table = ob.sur_mle(["cost ~ age", "minutes ~ visits"], patients)
+    >>> table.loc[("minutes", "visits"), "mean"].round().item()
+    2.0
     """
-    named, _ = name_equations(formulas), tables.tails(level)
+    named = name_equations(formulas)
+    tables.tails(level)
     most = check.whole(
         "max_iterations", _MOST_ITERATIONS if max_iterations is None else max_iterations, 1
     )
     with one_blas_thread():
-        stack, equations = _read(list(named.values()), data, missing), list(named)
+        stack = _read(list(named.values()), data, missing)
+        equations = list(named)
         limits = read_constraints(constraints, stack, equations)
         fit = iterate_gls(stack, limits.rows, equations, most)
         theta = fit.theta + stack.centre
@@ -86,12 +88,13 @@ def sur_mle(
         if doubt := worse_than_least_squares(stack, gammas, equations, bool(constraints)):
             warn(doubt)
         names, report = named_coefficients(stack, equations)
-        means, sds = report @ theta, np.linalg.norm(report @ fit.root, axis=1)
+        means = report @ theta
+        sds = np.linalg.norm(report @ fit.root, axis=1)
     if not fit.converged and most > 1:
         warn(f"The estimates were still moving after {most:,} steps. Raise max_iterations=.")
     for name, value in limits.pinned.items():
         means[names.index(name)], sds[names.index(name)] = value, 0.0
-    table = tables.table(tables.normal_rows(means, sds, level), equation_index(names))
+    table = tables.table(tables.normal_rows(means, sds, level), tables.index_of(names, "equation"))
     volume = np.linalg.slogdet(math.tau * math.e * fit.residual_covariance)[1]
     table.attrs.update(
         iterations=fit.iterations,

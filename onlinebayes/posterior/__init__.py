@@ -1,1 +1,1 @@
-"""Tables, diagnostics, scores and plots, for any family."""
+"""One posterior for every model, with its tables, forecasts and plots."""

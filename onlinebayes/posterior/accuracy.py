@@ -1,15 +1,25 @@
 """The accuracy of an approximate law against draws from the exact one: 100 (1 − ½∫|q − p|)."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.grids import Grid
+from onlinebayes.numerics.runs import runs
+from onlinebayes.posterior.diagnostics import diagnose
+from onlinebayes.posterior.parameters import GaussianParameters
+from onlinebayes.posterior.posterior import Posterior
 
-_BINS = 200
-_FEWEST_TERMS, _MOST_TERMS = 3, 40
+Cdf = Callable[[Floats], Any]
+COLUMNS = ["accuracy", "shift", "sd_ratio", "ess"]
+
+_BINS = 200  # each then holds 50 of the usual 10,000 effective draws
+_FEWEST_TERMS, _MOST_TERMS = 3, 40  # the first three catch a shift, a scale and a skew
+_ROWS_AT_ONCE = 32  # bounds the memory of their draws
 
 
 def accuracy_score(draws: Floats, ess: float, cdf: Callable[[Floats], Floats]) -> float:
@@ -38,3 +48,53 @@ def _polynomials() -> Floats:
     scores = np.array([NormalDist().inv_cdf((j + 0.5) / _BINS) for j in range(_BINS)])
     powers = np.polynomial.chebyshev.chebvander(scores / scores[-1], _MOST_TERMS)
     return np.linalg.qr(powers)[0][:, 1:]
+
+
+def scores(blocks: Iterable[Floats], laws: list[Cdf], means: Floats, sds: Floats) -> Floats:
+    """`COLUMNS` for each law. `blocks` are draws `(chains, draws, quantities)`, a few at a time."""
+    found, row = np.empty((len(laws), 4)), 0
+    for block in blocks:
+        for draws, ess in zip(block.T, diagnose(block).ess, strict=True):
+            found[row] = 100.0, 0.0, 1.0, ess  # a quantity that neither model lets vary
+            if sd := draws.std():
+                score = accuracy_score(draws.ravel(), ess, laws[row])
+                found[row, :3] = score, (means[row] - draws.mean()) / sd, sds[row] / sd
+            row += 1
+    return found
+
+
+def predictor_draws(exact: Posterior, batch: Any, term: str | None) -> Iterator[Floats]:
+    """Blocks for `scores`, of a sampled posterior's linear predictor or of one term in it."""
+    basis = exact.bases[0]
+    name = term and basis.term_name(term)
+    rows = exact.read(batch, {0: name})
+    at_rows: Any = exact.coefficients[0].predictor(basis, name).at(rows)
+    chains = len(exact.law.draws(exact.seed))
+    for run in runs(len(rows), _ROWS_AT_ONCE):
+        values = at_rows.part(run).draws(np.random.default_rng(0))
+        yield values.T.reshape(chains, -1, len(values))
+
+
+def parameter_cdfs(law: GaussianParameters) -> dict[str, Cdf]:
+    """By name, for all but a parameter that is fixed."""
+    normals = map(normal_cdf, law.mean, np.linalg.norm(law.root, axis=1))
+    grids = [functools.partial(_grid_cdf, g) if len(g.logs) > 1 else None for g in law.grids]
+    below = np.linspace(0, 1, len(law.joint))
+    sampled = [functools.partial(np.interp, xp=each, fp=below) for each in np.sort(law.joint.T)]
+    pairs = zip(law.parameters, [*normals, *grids, *sampled], strict=True)
+    return {parameter.name: cdf for parameter, cdf in pairs if cdf}
+
+
+def normal_cdf(mean: float, sd: float) -> Cdf:
+    from scipy.special import ndtr
+
+    return lambda x: ndtr((x - mean) / max(sd, 1e-300))
+
+
+def _grid_cdf(grid: Grid, x: Floats) -> Floats:
+    """Each atom stands for the stretch of a smooth density about it."""
+    from scipy.interpolate import PchipInterpolator
+
+    padded = np.pad(grid.logs, 1, "reflect", reflect_type="odd")
+    edges, below = (padded[1:] + padded[:-1]) / 2, np.append(0, np.cumsum(grid.probabilities))
+    return PchipInterpolator(edges, below)(np.log(x).clip(edges[0], edges[-1]))

@@ -1,40 +1,12 @@
 """Smooths evaluated along their variable, for figures."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
-
 import numpy as np
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.posterior import tables
-from onlinebayes.posterior.predictor import Predictor
 
 _MOST_CURVES = 20
 _FIRST_MONDAY = 4  # days after the start of 1970
-
-
-class Curves(NamedTuple):
-    """One smooth along `x`, with a table of `mean`, `lower` and `upper` for each output."""
-
-    title: str
-    variable: str
-    x: Any
-    tables: Mapping[float, Any]
-
-
-def smooths(basis: Basis, gammas: Mapping[float, Floats], level: float) -> list[Curves]:
-    """Each smooth, level by level, from each output's draws of gamma."""
-    found = []
-    for place, smooth in enumerate(basis.formula.smooths):
-        transform = basis.term_transform(smooth.name)
-        stored = {tau: Predictor(basis.layout, g @ transform.T, 0.0) for tau, g in gammas.items()}
-        x, variable, grids = smooth_rows(basis, place)
-        for label, grid in grids.items():
-            bands = {tau: tables.table(each.summarise(grid, level)) for tau, each in stored.items()}
-            title = smooth.name if label is None else f"{smooth.name}[{label}]"
-            found.append(Curves(title, variable, x, bands))
-    return found
 
 
 def smooth_rows(basis: Basis, place: int) -> tuple[np.ndarray, str, dict[str | None, Floats]]:

@@ -11,12 +11,14 @@ import numpy as np
 
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import kernel
+from onlinebayes.records import saved
 
 FEWEST_DRAWS = 4
 _DIRECT_LAGS = 32
 _VALUES_AT_ONCE = 2**17
 
 
+@saved("diagnostics")
 class Diagnostics(NamedTuple):
     """One value for each parameter."""
 

@@ -47,11 +47,17 @@ def curve(axis: Any, x: Any, tables: dict[Any, Any], title: Any, variable: Any) 
         band(axis, x, table, label)
     axis.set(title=textwrap.fill(plain(title), 30), xlabel=plain(variable))
     if np.asarray(x).dtype.kind == "M":
-        dates = require("matplotlib.dates", "plot")
-        axis.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=6))
-        axis.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+        date_ticks(axis)
     if 1 < len(tables) <= 10:
         axis.legend(frameon=False, fontsize="small")
+
+
+def date_ticks(axis: Any) -> None:
+    """Few enough, and short enough, not to overlap in a panel."""
+    dates = require("matplotlib.dates", "plot")
+    locator = dates.AutoDateLocator(minticks=3, maxticks=6)
+    axis.xaxis.set_major_locator(locator)
+    axis.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
 
 
 def forest(axis: Any, table: Any, title: Any = "") -> None:

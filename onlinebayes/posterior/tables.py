@@ -1,9 +1,9 @@
 """The tables that models return."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from numbers import Real
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,14 @@ if TYPE_CHECKING:
 COLUMNS = ["mean", "sd", "lower", "upper"]
 
 
+class Prior(NamedTuple):
+    """A row of `prior_summary()`. The key is a name, or a pair (output, name)."""
+
+    key: Hashable
+    law: Law | str
+    given: bool
+
+
 def tails(level: float) -> tuple[float, float]:
     """The probabilities at the ends of a central interval."""
     if not (isinstance(level, Real) and 0 < level < 1):
@@ -31,6 +39,37 @@ def normal_rows(mean: Floats, sd: Floats, level: float) -> Floats:
     """`COLUMNS` for normal laws."""
     reach = -NormalDist().inv_cdf(tails(level)[0]) * sd
     return np.stack([mean, sd, mean - reach, mean + reach], axis=-1)
+
+
+def draw_rows(draws: Floats, level: float) -> Floats:
+    """`COLUMNS` for draws `(quantities, draws)`."""
+    ordered = np.array(draws, order="C")
+    ordered.sort()
+    last = ordered.shape[1] - 1
+    result = np.empty((len(ordered), len(COLUMNS)))
+    result[:, 0] = ordered.mean(axis=1)
+    result[:, 1] = ordered.std(axis=1, ddof=min(last, 1))
+    for column, tail in enumerate(tails(level), start=2):
+        below, share = divmod(tail * last, 1)
+        low = ordered[:, int(below)]
+        high = ordered[:, min(int(below) + 1, last)]
+        result[:, column] = low + share * (high - low)
+    return result
+
+
+def index_of(keys: Sequence[Any], outer: str | None) -> "pd.Index":
+    """Of names; or with the name of an `outer` level, of pairs (output, name).
+
+    The levels keep the order given, so that pandas does not warn about `.loc[output]`.
+    """
+    import pandas as pd
+
+    if outer is None:
+        return pd.Index(keys)
+    levels = [list(dict.fromkeys(key[depth] for key in keys)) for depth in range(2)]
+    places = [{label: code for code, label in enumerate(level)} for level in levels]
+    codes = [[places[depth][key[depth]] for key in keys] for depth in range(2)]
+    return pd.MultiIndex(levels, codes, names=[outer, None], verify_integrity=False)
 
 
 def table(rows: Floats, index: Any = None) -> "pd.DataFrame":
@@ -47,17 +86,17 @@ def draws_table(draws: Floats, names: Any) -> "pd.DataFrame":
     return pd.DataFrame(draws.reshape(-1, draws.shape[2]), index=index, columns=names)
 
 
-def prior_table(laws: Mapping[Hashable, Law | str], given: Sequence[bool]) -> "pd.DataFrame":
+def prior_table(priors: Sequence[Prior], outer: str | None) -> "pd.DataFrame":
     """Each parameter's law, its mean and sd if it is normal, and whether the user gave it."""
     import pandas as pd
 
     columns = {
-        "law": [str(law) for law in laws.values()],
-        "mean": [getattr(law, "mean", np.nan) for law in laws.values()],
-        "sd": [getattr(law, "sd", np.nan) for law in laws.values()],
-        "source": ["given" if each else "default" for each in given],
+        "law": [str(each.law) for each in priors],
+        "mean": [getattr(each.law, "mean", np.nan) for each in priors],
+        "sd": [getattr(each.law, "sd", np.nan) for each in priors],
+        "source": ["given" if each.given else "default" for each in priors],
     }
-    return pd.DataFrame(columns, index=pd.Index(list(laws)))
+    return pd.DataFrame(columns, index=index_of([each.key for each in priors], outer))
 
 
 def contrast_table(asked: Combinations, mean: Floats, cov: Floats, level: float) -> "pd.DataFrame":

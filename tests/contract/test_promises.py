@@ -71,7 +71,7 @@ def test_promise_2_a_column_that_comes_late_was_zero_before(case):
     rows = table().assign(late=lambda rows: rows.x**2 * (rows.index >= 100))
     model, whole = case.with_terms("x + g").update(rows[:100]), case.with_terms("x + g + late")
     model.predict(rows)
-    model._extend(whole.formula, np.atleast_1d(whole.formula).tolist())
+    model.engine.extend(np.atleast_1d(whole.formula).tolist())
     for row in rows[100:].to_dict("records"):
         assert np.isfinite(model.predict(row)).all()
         model.update(row)

@@ -30,7 +30,7 @@ two_families = each(lambda case: case.name in ("median", "sur-mixture"))
 @pytest.fixture(autouse=True)
 def short_blocks(case, monkeypatch):
     """Of about 50 sweeps, so that small runs can stop in warm-up too, as large ones do."""
-    width = case.new().update(ROWS)._present()[1].width
+    width = case.new().update(ROWS).engine.present()[1].width
     monkeypatch.setattr(run, "_BLOCK_VALUES", 50 * width)
     with one_blas_thread():  # or each child starts BLAS's threads again
         yield
@@ -101,7 +101,7 @@ def test_promises_5_and_6_fifty_kills_change_no_bit(case, tmp_path):
             status = end(process, signal.SIGKILL)
         assert status in (0, -signal.SIGKILL) and kills < 4 * KILLS
         kills += status != 0
-        state = ob.load(path)._state if path.exists() else None
+        state = ob.load(path).engine.state if path.exists() else None
         in_warm_up += bool(state and state.ensemble.run.warming)
         if state and (state.progress[::2] == (len(ROWS), 100) or kills >= KILLS):
             assert script(case, path).draws().equals(expected)
@@ -160,7 +160,7 @@ def test_promise_6_a_running_file_can_be_read_but_not_written(case, tmp_path):
             with pytest.raises(ob.CheckpointError, match="Another run"):
                 write()
         seen = set()
-        wait_until(lambda: seen.add(ob.load(path)._state.progress) or len(seen) > 5)
+        wait_until(lambda: seen.add(ob.load(path).engine.state.progress) or len(seen) > 5)
     assert len(model.sample(10, checkpoint=path).draws()) > 40
 
 

@@ -39,7 +39,7 @@ def test_promise_1_normal_statistics_are_exact_for_any_cuts_and_order(order, cut
         model = ob.SUR(FORMULAS, errors="normal")
         for batch in batches:
             model.update(batch)
-        stack = model._present()[1].stack
+        stack = model.engine.present()[1].stack
         matrix = stack.sums.matrix
         fitted = np.linalg.lstsq(matrix[:-2, :-2], matrix[:-2, -2:], rcond=1e-12)[0]
         noise = [pilot.noise for pilot in stack.pilots]
@@ -56,7 +56,7 @@ def test_promise_1_normal_statistics_are_exact_while_knots_move(cuts, order):
         model = ob.SUR(["y1 ~ s(wide, k=8) + f", "y2 ~ s(x3, k=8)"], errors="normal")
         for batch in pieces(table(6000), order, each):
             model.update(batch)
-        matrices.append(model._present()[1].stack.sums.matrix)
+        matrices.append(model.engine.present()[1].stack.sums.matrix)
     assert np.allclose(*matrices, rtol=1e-8, atol=1e-8)
 
 

@@ -42,7 +42,7 @@ def largest_gap(model, other, rows):
 
 def cross_products(model):
     """Normal SUR's statistics, with each response about its mean."""
-    data = model._present()[0]
+    data = model.engine.present()[0]
     sums = data.statistics.completed(data.layouts)
     means, centring = sums.matrix[0, -len(sums.origin) :] / model.n_rows, np.eye(len(sums.matrix))
     centring[0, -len(means) :] = -means
@@ -55,4 +55,4 @@ def assert_same_sums(model, other):
     scale = np.sqrt(theirs.diagonal()) + 1e-3
     np.testing.assert_allclose((ours - theirs) / np.outer(scale, scale), 0, atol=1e-10)
     assert model.n_rows == other.n_rows
-    assert model._encoder.vocabulary() == other._encoder.vocabulary()
+    assert model.engine.encoder.vocabulary() == other.engine.encoder.vocabulary()

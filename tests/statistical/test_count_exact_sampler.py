@@ -23,7 +23,7 @@ def small_problem(prior):
     rng, n = np.random.default_rng(0), 12
     rows = dict(zip("xzo", rng.random((3, n)), strict=True))
     rows |= {"y": rng.poisson(3, n), "g": np.arange(n) % 3, "h": np.arange(n) % 2}
-    data, sampler = ob.NegativeBinomialMCMC(RICH, prior=prior).update(rows)._present()
+    data, sampler = ob.NegativeBinomialMCMC(RICH, prior=prior).update(rows).engine.present()
     return data.bases[0], sampler
 
 

@@ -29,9 +29,13 @@ def test_the_mixture_sampler_matches_the_papers_sweep():
     hyperprior = {"alpha": (2, 2), "tau": (3, 12), "s": 5, "q": 3, "Q": np.eye(2)}
     prior = dict.fromkeys(["Intercept", "x1", "x2", "x3", "x4"], ob.Normal(0, 5))
     model = ob.SUR(FORMULAS, hyperprior=hyperprior, prior=prior, seed=0).update(rows).sample(5000)
-    fit = model._judged()
-    extras = [fit.raw[..., -1], fit.raw[..., -3], -np.log(fit.raw[..., -2])]
-    ours = np.dstack([fit.parameters[..., [1, 2, 4, 5]], *extras])
+    fit = model.engine.drawn()
+    extras = [
+        fit.sample.draws[..., -1],
+        fit.sample.draws[..., -3],
+        -np.log(fit.sample.draws[..., -2]),
+    ]
+    ours = np.dstack([fit.raw.values[..., [1, 2, 4, 5]], *extras])
 
     X = rows.to_numpy()[:, None, :4] * np.array([[1, 1, 0, 0], [0, 0, 1, 1]])
     rng = np.random.default_rng(0)
@@ -43,7 +47,7 @@ def test_the_mixture_sampler_matches_the_papers_sweep():
 
 def chains_from_one_and_many(model, warm_up, draws):
     """Every row is seated at once, without the growing sample that `sample` starts on."""
-    sampler, found = model._present()[1], []
+    sampler, found = model.engine.present()[1], []
     for clusters in (1, 12):
         rngs = np.random.default_rng(clusters).spawn(2)
         state, out = sampler.start(rngs), np.empty((2, warm_up + draws, sampler.width))
@@ -74,7 +78,7 @@ def test_chains_from_one_cluster_and_from_many_agree_on_twelve_equations_of_29_r
 
 def test_spare_clusters_are_gone_after_the_default_warm_up():
     model = ob.SUR(FORMULAS, chains=2, seed=0).update(simulate(10_000, "normal")).sample(100)
-    counts, records = model._judged().records
+    counts, records = model.engine.drawn().sample.records
     assert np.maximum.reduceat(records[:, 0], counts.cumsum() - counts).mean() > 0.8
 
 
@@ -100,7 +104,7 @@ def test_nothing_caps_the_number_of_clusters():
     rows = {"y1": errors[:, 0], "y2": errors[:, 1]}
     model = ob.SUR(["y1 ~ 1", "y2 ~ 1"], chains=1, seed=0, hyperprior={"Q": np.eye(2) / 100})
     model.update(rows)
-    sampler, rng = model._present()[1], np.random.default_rng(1)
+    sampler, rng = model.engine.present()[1], np.random.default_rng(1)
     state = sampler.start([rng])
     chain = sampler.scattered(rng, 1, np.arange(1))  # the other rows must open their own clusters
     state.chains[0] = chain._replace(factor=2 * np.eye(2), scalars=np.array([10.0, 1e-4]))

@@ -11,8 +11,12 @@ import pytest
 import onlinebayes as ob
 from onlinebayes.checkpoint.schema import RECORDS
 from onlinebayes.engines.chains import draws as storage
+from onlinebayes.engines.chains.engine import ChainEngine
 from onlinebayes.models.base import Model
 from onlinebayes.models.chain import ChainModel
+from onlinebayes.posterior.parameters import Parameter, SampledParameters
+from onlinebayes.posterior.quantiles import Quantiles
+from onlinebayes.posterior.sampled import SampledCoefficients
 from onlinebayes.records import saved
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chains")
@@ -35,7 +39,9 @@ class ToySampler:
     def __init__(self, data, model):
         self.model, self.width = model, data.bases[0].size
         design = data.bases[0].matrix(data.rows)
-        self.y = data.rows[:, model._encoder.response_slot()] - data.layouts[0].offset(data.rows)
+        self.y = data.rows[:, model.engine.encoder.response_slot()] - data.layouts[0].offset(
+            data.rows
+        )
         covariance = np.linalg.inv(design.T @ design + 1e-4 * np.eye(self.width))
         self.mean, self.root = covariance @ design.T @ self.y, np.linalg.cholesky(covariance)
 
@@ -70,34 +76,45 @@ class ToySampler:
         return state, self.mean[None], None
 
 
+class ToyEngine(ChainEngine):
+    def __init__(self, model, recipe, encoder, options):
+        super().__init__(recipe._replace(model="Toy"), encoder, options)
+        self.model = model
+
+    def _sampler(self, data):
+        return ToySampler(data, self.model)
+
+    def _parameters(self, sample, sampler):
+        basis = sample.bases[0]
+        parameters = tuple(Parameter(name, "coefficient") for name in basis.names)
+        return SampledParameters(parameters, sample.draws[..., : basis.n_fixed] @ basis.report.T)
+
+    def _coefficients(self, sample):
+        return [SampledCoefficients(sample.flat, self._level_scale(sample.bases[0], 0))]
+
+    def _response(self, sample):
+        return Quantiles([0.5], False, np.ones(1))
+
+    def _uninformed(self, n):
+        return np.zeros(n)
+
+    def priors(self):
+        return []
+
+
 class Toy(ChainModel):
     memory, refreshes, runs, signal_at = 0.3, 0, 0, ()
 
     def __init__(self, formula="y ~ x + g", **options):
         shared = {"chains": 4, "time": None, "window": None, "refresh": 0.05}
         plain = {"prior": None, "seed": 1, "missing": "raise"}
-        super().__init__(formula, [formula], {}, **shared | plain | options)
+        parts = self._prepare_chains(formula, [formula], {}, **shared | plain | options)
+        self.engine = ToyEngine(self, *parts)
 
     def on_run(self):
         self.runs += 1
         if self.runs in self.signal_at:
             signal.raise_signal(self.signal_at[self.runs])
-
-    def _tree(self):
-        return super()._tree() | {"model": "Toy"}
-
-    def _sampler(self, data):
-        return ToySampler(data, self)
-
-    def _names(self, fit):
-        return pd.Index(fit.data.bases[0].names)
-
-    def _parameters(self, fit, draws):
-        basis = fit.data.bases[0]
-        return draws[..., : basis.n_fixed] @ basis.report.T
-
-    def _coefficients(self, bases, state, draws):
-        return [draws]
 
 
 assert Model._classes["Toy"] is Toy
@@ -161,14 +178,14 @@ def test_promise_5_totals_may_be_reached_in_steps_and_are_never_lowered():
 
 
 def test_promise_8_long_runs_are_thinned_with_their_records(monkeypatch):
-    every = Toy().update(table()).sample(4010)._posterior()
+    every = Toy().update(table()).sample(4010).engine.drawn()
     monkeypatch.setattr(storage, "MOST_BYTES", 200_000)
     model = Toy().update(table()).sample(4010)
-    thinned = model._posterior()
-    assert thinned.thin == 4 and model._state.ensemble.run.draws.nbytes <= 200_000
-    assert np.array_equal(thinned.raw, every.raw[:, 3::4])
-    counts, records = thinned.records
-    assert np.array_equal(records[:, 0], np.repeat(thinned.raw[:, :, 0].ravel(), counts))
+    thinned = model.engine.drawn()
+    assert thinned.thin == 4 and model.engine.state.ensemble.run.draws.nbytes <= 200_000
+    assert np.array_equal(thinned.sample.draws, every.sample.draws[:, 3::4])
+    counts, records = thinned.sample.records
+    assert np.array_equal(records[:, 0], np.repeat(thinned.sample.draws[:, :, 0].ravel(), counts))
 
 
 @pytest.mark.parametrize("at", [2, 6, 20])
@@ -178,7 +195,7 @@ def test_promise_6_ctrl_c_saves_and_the_same_call_resumes(tmp_path, at):
     with pytest.raises(KeyboardInterrupt):
         model.sample(400, checkpoint=path, threads=1)
     assert model.runs < at + 4 and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    again, whole = Toy(seed=None).update(table()), Toy(seed=model._seed).update(table())
+    again, whole = Toy(seed=None).update(table()), Toy(seed=model.engine.seed).update(table())
     assert same(again.sample(400, checkpoint=path), whole.sample(400))
     assert again.runs == whole.runs - model.runs
     assert same(model.sample(400), whole)
@@ -265,12 +282,12 @@ def test_promise_8_a_window_holds_its_rows_and_no_others(time):
     rows, model = table(1500), Toy(window=20, time=time)
     for at, row in enumerate(rows.to_dict("records")):
         model.update(row)
-        assert len(model._state.stream.rows.buffer) <= 512
+        assert len(model.engine.state.stream.rows.buffer) <= 512
         if at % 7 == 0 and at > 1000:
             model.predict(row)
     inside = rows[-20:] if time is None else rows[rows.t > rows.t.max() - 20]
-    held = ob.from_bytes(model.to_bytes())._state.stream.rows
-    assert np.array_equal(held.values[:, model._encoder.response_slot()], inside.y)
+    held = ob.from_bytes(model.to_bytes()).engine.state.stream.rows
+    assert np.array_equal(held.values[:, model.engine.encoder.response_slot()], inside.y)
     assert np.array_equal(held.positions, inside.index) and model.n_rows == 1500
 
 
@@ -278,10 +295,10 @@ def test_forecasts_lag_by_a_share_of_the_rows_and_no_more():
     rows, model, lags = table(3000), Toy(), []
     for row in rows.to_dict("records"):
         one = model.update(row).predict(row)
-        lags.append(model.n_rows / model._state.ensemble.snapshot.n_rows)
+        lags.append(model.n_rows / model.engine.state.ensemble.snapshot.n_rows)
     assert max(lags) <= 1.05 and model.runs == 0 and model.refreshes < 400
     np.testing.assert_allclose(one, model.predict(rows[-1:]))
-    design, estimate = least_squares(rows[: model._state.ensemble.snapshot.n_rows])
+    design, estimate = least_squares(rows[: model.engine.state.ensemble.snapshot.n_rows])
     np.testing.assert_allclose(model.predict(rows[: len(design)]), design @ estimate, atol=1e-5)
 
 
@@ -298,14 +315,14 @@ def test_a_column_that_comes_late_was_zero_before(window):
     rows = table().assign(late=lambda rows: rows.x**2 * (rows.index >= 200))
     model = Toy(window=window).update(rows[:200]).sample(50)
     before = model.predict(rows)
-    model._extend("y ~ x + g + late", ["y ~ x + g + late"])
+    model.engine.extend(["y ~ x + g + late"])
     model = ob.from_bytes(model.to_bytes())
     assert model.predict(rows.iloc[0].to_dict()) == pytest.approx(before[0])
     with pytest.warns(ob.FitWarning, match="identify late"):
         model.summary()
     whole = Toy("y ~ x + g + late", window=window).update(rows)
     np.testing.assert_allclose(
-        model.update(rows[200:])._present()[1].mean, whole._present()[1].mean, atol=1e-8
+        model.update(rows[200:]).engine.present()[1].mean, whole.engine.present()[1].mean, atol=1e-8
     )
 
 

@@ -31,7 +31,7 @@ SOUND = {
 def test_each_kind_of_record_has_one_class_with_its_fields():
     declared = [kind for area in schema.AREAS for kind in area.RECORDS]
     bound = [kind for kind, cls in CLASSES.items() if cls.__module__.startswith("onlinebayes.")]
-    assert sorted(declared) == sorted([*bound, "model"])
+    assert sorted(declared) == sorted([*bound, "model", "posterior"])
     for kind in bound:
         assert field_names(CLASSES[kind]) == tuple(field_tests(kind))
 

@@ -41,9 +41,9 @@ def test_a_surprising_row_does_not_overshoot():
 def test_histograms_know_the_likelihood_at_every_kappa(shift):
     table = paper_design(400, shift=shift)
     model = ob.NegativeBinomialRegression("y ~ x1").update(table)
-    rows, memory = model._encoder.read(table)[0], model._state.memory
+    rows, memory = model.engine.encoder.read(table)[0], model.engine.state.memory
     m, v = table.eta.to_numpy().copy(), np.geomspace(1e-5, 0.2, 400)
-    sums = accumulate(model._spec, memory.layout, rows, np.ones(400), (m, v), 1)
+    sums = accumulate(model.engine.spec, memory.layout, rows, np.ones(400), (m, v), 1)
     kappas, found = np.geomspace(0.05, 1e6, 9), np.zeros(9)
     histograms.add_log_likelihood(sums.histograms, kappas, found)
     expected = [count_batch.expected_log_likelihood(table.y.to_numpy(), k, m, v) for k in kappas]
@@ -56,8 +56,8 @@ def test_the_fit_with_eliminated_groups_matches_a_dense_one(approximation):
     formula = "y ~ s(z, k=8) + x + (1 + x | g) + offset(log(e))"
     model = ob.NegativeBinomialRegression(formula, kappa=2.5, approximation=approximation)
     found = model.update(table).linear_predictor(table)
-    solver, solution = model._state.view(model._spec)[:2]
-    basis, tuning, rows = solver.basis, solution.tuning, model._encoder.read(table)[0]
+    solver, solution = model.engine.state.view(model.engine.spec)[:2]
+    basis, tuning, rows = solver.basis, solution.tuning, model.engine.encoder.read(table)[0]
     effects = np.column_stack([np.ones(360), table.x - table.x[0]])
     members = rows[:, basis.layout.grouping.factor, None] == np.arange(30)
     matrix = np.hstack(

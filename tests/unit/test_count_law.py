@@ -6,6 +6,7 @@ from scipy import stats
 
 from onlinebayes.errors import OptionError
 from onlinebayes.families.counts.law import CountLaw
+from onlinebayes.numerics.draw_stream import DrawStream
 from tests.reference.count_law import brute_force
 
 
@@ -15,7 +16,7 @@ def atoms(kappa, spread, count=40):
     return kappa * np.exp(spread * z), weights / weights.sum()
 
 
-def law(mean, variance, kappas=(3.0,), probabilities=(1.0,), **options):
+def law(mean, variance, kappas=(3.0,), probabilities=(1.0,), seed=0):
     """Every row shares one normal deviate, so the rows are dependent."""
     mean, variance = np.broadcast_arrays(np.atleast_1d(mean), variance)
 
@@ -23,7 +24,7 @@ def law(mean, variance, kappas=(3.0,), probabilities=(1.0,), **options):
         eta = mean + np.sqrt(variance) * rng.standard_normal((size, 1))
         return eta, rng.choice(kappas, size, p=probabilities)
 
-    return CountLaw(mean, variance, kappas, probabilities, simulate, **options)
+    return CountLaw(mean, variance, kappas, probabilities, simulate, stream=DrawStream(seed))
 
 
 @pytest.mark.parametrize("mean", [1e-4, 0.7, 40.0, 1e9])
@@ -99,7 +100,7 @@ def test_absurd_counts_keep_a_finite_log_probability():
 
 
 def test_moments_and_joint_draws_agree_with_the_probabilities():
-    ours = law([0.5, 2.0], 0.2, *atoms(5.0, 0.3), rng=3)
+    ours = law([0.5, 2.0], 0.2, *atoms(5.0, 0.3), seed=3)
     counts = np.arange(1500.0)
     pmf = ours.pmf(counts[:, None])
     np.testing.assert_allclose(counts @ pmf, ours.mean(), rtol=1e-6)

@@ -215,7 +215,7 @@ def test_priors_and_atoms_are_honoured():
 def test_a_column_may_come_late(count):
     rows = ROWS[: count + 300].assign(z=np.r_[np.zeros(count), np.sin(np.arange(300))])
     model = new().update(rows[:count])
-    model._extend(f"{TERMS} + z", [f"{TERMS} + z"])
+    model.engine.extend([f"{TERMS} + z"])
     assert (
         gap(model.update(rows[count:]).summary(), new(f"{TERMS} + z").update(rows).summary()) < 0.1
     )
@@ -235,8 +235,8 @@ def test_choices_that_cannot_work_are_named():
 @pytest.mark.parametrize("half_life", ["100ms", datetime.timedelta(milliseconds=100)])
 def test_promise_5_a_duration_is_saved_exactly(half_life):
     model = new("y ~ x", time="t", half_life=half_life)
-    assert ob.from_bytes(model.to_bytes())._spec.half_life == model._spec.half_life
-    assert model._spec.half_life * 86_400 == pytest.approx(0.1, rel=1e-12)
+    assert ob.from_bytes(model.to_bytes()).engine.spec.half_life == model.engine.spec.half_life
+    assert model.engine.spec.half_life * 86_400 == pytest.approx(0.1, rel=1e-12)
 
 
 def test_the_plot_shows_each_drift():

@@ -40,8 +40,11 @@ def test_promise_1_shards_may_eliminate_different_groupings():
     formula, rows = "y ~ x + (1 | g) + (1 | h)", ROWS.assign(g=ROWS.g % 12).sort_values("g")
     shards = [Counts(formula).update(part) for part in cut(rows, 3)]
     merged, batch = ob.merge(shards), whole(formula, rows.sample(frac=1, random_state=0))
-    assert shards[0]._state.memory.frozen is not None
-    assert shards[0]._state.memory.layout.eliminated != merged._state.memory.layout.eliminated
+    assert shards[0].engine.state.memory.frozen is not None
+    assert (
+        shards[0].engine.state.memory.layout.eliminated
+        != merged.engine.state.memory.layout.eliminated
+    )
     assert largest_gap(merged, batch, rows) < 0.05
 
 

@@ -10,6 +10,7 @@ import onlinebayes as ob
 from examples.sur_paper_table import FORMULAS, SLOPES, simulate
 from onlinebayes.families.joint.components import Components
 from onlinebayes.families.joint.law import JointPredictive, chunks, conditioned
+from onlinebayes.numerics.draw_stream import DrawStream
 from onlinebayes.posterior import scores
 
 LAWS = ["normal", "student-t", "dp-mixture"]
@@ -26,7 +27,7 @@ def test_one_component_is_scipys_law(df):
     scale, locations = np.array([[2.0, 0.9], [0.9, 1.0]]), np.array([[0.0, 1.0], [5.0, -3.0]])
     components = Components.single(scale[None], np.array([df]))
     parts = functools.partial(chunks, lambda rows: locations[rows].T[:, :, None], 2, components)
-    law = JointPredictive(parts, 2, ["a", "b"], 0)
+    law = JointPredictive(parts, 2, ["a", "b"], DrawStream(0))
     exact = stats.t(df, locations, np.sqrt(scale.diagonal()))
     q = np.array([0, 1e-9, 1e-3, 0.2, 0.5, 0.9, 1 - 1e-6, 1])[:, None, None]
     points = exact.ppf(q)
@@ -36,7 +37,9 @@ def test_one_component_is_scipys_law(df):
     assert np.allclose(law.cdf(points), exact.cdf(points), rtol=0, atol=2e-7)
     joint = stats.multivariate_t(shape=scale, df=df)
     assert np.allclose(law.logpdf([1.0, 2.0]), joint.logpdf([1.0, 2.0] - locations))
-    given = JointPredictive(lambda: conditioned(parts, [0], np.ones((2, 1))), 2, ["b"], 0)
+    given = JointPredictive(
+        lambda: conditioned(parts, [0], np.ones((2, 1))), 2, ["b"], DrawStream(0)
+    )
     assert np.allclose(given.logpdf(2.0), law.logpdf([1.0, 2.0]) - exact.logpdf(1.0)[:, 0])
 
 

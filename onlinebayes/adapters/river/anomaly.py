@@ -57,7 +57,7 @@ class TailProbabilityScorer(SupervisedAnomalyDetector):
 
     def learn_one(self, x: dict[Any, Any], y: float, w: float | None = None) -> None:
         """Learn the features `x` and the count `y`. The weight `w` goes to the regressor."""
-        with self.regressor.model._lock:
+        with self.regressor.model.engine.lock:
             try:
                 tail = self.tail_probability(x, y)
             except DataError:
@@ -72,7 +72,7 @@ class TailProbabilityScorer(SupervisedAnomalyDetector):
     def score_one(self, x: dict[Any, Any], y: float, **_: Any) -> float:
         """From 0 to 1. Score a row before learning it."""
         # A pipeline passes `y=` on only to a method that takes any keyword.
-        with self.regressor.model._lock:
+        with self.regressor.model.engine.lock:
             return self._score(self.tail_probability(x, y))
 
     def classify(self, score: float) -> bool:
@@ -84,7 +84,7 @@ class TailProbabilityScorer(SupervisedAnomalyDetector):
         if not (isinstance(y, Real) and 0 <= y < math.inf):
             raise DataError(f"y should be a count, not {y!r:.80}.")
         model = self.regressor.model
-        with model._lock:
+        with model.engine.lock:
             if self._latest[0] != (asked := (model.n_rows, y, dict(x))):
                 law = model.predictive(self.regressor._feed.row(x), reverting=False)
                 tail = law.cdf(math.ceil(y)).item()

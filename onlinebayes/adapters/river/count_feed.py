@@ -27,29 +27,29 @@ class CountFeed(Feed):
         self.quick_learn: Callable[[Row, Any], bool] = lambda x, y: False
 
     def predict(self, x: Row) -> Any:
-        with self.model._lock:
+        with self.model.engine.lock:
             found = self.quick_predict(x) if self._rebind() else None
             return super().predict(x) if found is None else found
 
     def learn_count(self, x: Row, y: Any) -> None:
         """For a row that `quick_learn` declined, perhaps only because it was out of date."""
-        with self.model._lock:
+        with self.model.engine.lock:
             if not (self._rebind() and self.quick_learn(x, y)):
                 self.learn(x, {self.responses[0]: y})
 
     def _rebind(self) -> bool:
         """Whether the quick calls were out of date."""
-        state = self.model._state
+        state = self.model.engine.state
         if state is self._bound_to:
             return False
-        self.quick_predict, self.quick_learn = _quick_calls(self.model, self.features)
+        self.quick_predict, self.quick_learn = _quick_calls(self.model.engine, self.features)
         self._bound_to = state
         return True
 
 
-def _quick_calls(model: Any, features: Features | None) -> tuple[Any, Any]:
+def _quick_calls(engine: Any, features: Features | None) -> tuple[Any, Any]:
     """Closures, because attribute look-ups would add a third to the time."""
-    path, encoder, lock = model._row_path(), model._encoder, model._lock
+    path, encoder, lock = engine.row_path(), engine.encoder, engine.lock
     state, forecast, learn_row = path.state, path.forecast, path.learn
     row = path.row[0].data
     slot = encoder.response_slot()
@@ -66,7 +66,7 @@ def _quick_calls(model: Any, features: Features | None) -> tuple[Any, Any]:
     def predict(x: Row) -> float | None:
         nonlocal last_x, last_coded
         with lock:
-            if model._state is not state:
+            if engine.state is not state:
                 return None
             if plain and type(x) is dict and read_features(x, row):
                 if reuses and (width is None or len(x) == width):
@@ -77,7 +77,7 @@ def _quick_calls(model: Any, features: Features | None) -> tuple[Any, Any]:
 
     def learn(x: Row, y: Any) -> bool:
         with lock:
-            if not (model._state is state and type(y) in _NUMBERS and 0 <= y <= LARGEST_COUNT):
+            if not (engine.state is state and type(y) in _NUMBERS and 0 <= y <= LARGEST_COUNT):
                 return False
             try:
                 is_coded = x == last_x

@@ -87,7 +87,7 @@ class NegativeBinomialRegressor(Regressor):
     def predict_dist_one(self, x: dict[Any, Any]) -> CountDistribution:
         """The law of a new count, with the uncertainty in the parameters."""
         model = self.model
-        with model._lock:
+        with model.engine.lock:
             return CountDistribution(model.predictive(self._feed.row(x)), model.n_rows)
 
     def _unit_test_skips(self) -> set[str]:

@@ -1,9 +1,8 @@
 """A model, and how river's `x` and `y` become its rows."""
 
-import contextlib
 import datetime
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import narwhals as nw
@@ -48,7 +47,7 @@ class Feed:
         self.rest = rest
 
     def __reduce__(self) -> tuple[Any, ...]:
-        with self.model._lock:
+        with self.model.engine.lock:
             saved = self.model.to_bytes()
             return _restored, (type(self), saved, self.responses, self.features, self.rest)
 
@@ -85,9 +84,9 @@ class Feed:
 
     def predict(self, x: Mapping[Any, Any]) -> Any:
         """Plain floats; or None, if the row is incomplete and such rows are dropped."""
-        with self.model._lock:
+        with self.model.engine.lock:
             try:
-                return self.model.predict(self.row(x))[0].tolist()
+                return self.model.engine.predict(self.row(x))[0].tolist()
             except DataError as error:
                 if self._drops() and (isinstance(error, MissingValue) or self._has_gaps(x)):
                     return None
@@ -102,23 +101,22 @@ class Feed:
     ) -> None:
         """Learn one row. `w` is river's weight, and `weight_column` the model's own, if any."""
         x, copies = weighted_row(x, w, weight_column)
-        with self.model._lock:
+        with self.model.engine.lock:
             new: list[Source] = []
             try:
                 row = x if self.features is None else self.features.row(x, new)
             except MissingValue:
                 if not self._drops():
                     raise
-                self.model.n_dropped += copies
+                self.model.engine.n_dropped += copies
                 return
             if not new:
-                self.model.update(_batch({**row, **responses}, copies))
+                self.model.engine.update(_batch({**row, **responses}, copies))
                 return
-            with self._grown(new) as features:
-                self.model.update(_batch({**features.row(x), **responses}, copies))
+            self._learn_more(new, lambda features: _batch({**features.row(x), **responses}, copies))
 
     def predict_many(self, X: Any) -> Floats:
-        with self.model._lock:
+        with self.model.engine.lock:
             table = open_batch(as_frame(X).to_native(), ())
             if self.features is None or not self.features.columns:
                 return self.model.predict(X)
@@ -138,7 +136,7 @@ class Feed:
         frame, targets = weighted_table(frame, targets, w, weight_column)
         if not len(frame):
             return
-        with self.model._lock:
+        with self.model.engine.lock:
             if self.features is None:
                 backend = frame.implementation
                 added = [nw.new_series(*pair, backend=backend) for pair in targets.items()]
@@ -148,34 +146,31 @@ class Feed:
             table = open_batch(X, ())
             new: list[Source] = []
             columns = self.features.table(X, table, new)
-            with self._grown(new) as features:
-                self.model.update((features.table(X, table) if new else columns) | targets)
-
-    @contextlib.contextmanager
-    def _grown(self, new: list[Source]) -> Iterator[Features]:
-        """Add columns for a block, and keep them only if it ends in rows being learned."""
-        model, features = self.model, self.features
-        assert features is not None
-        before, n_rows = dict(vars(model)), model.n_rows
-        try:
             if new:
-                self.features = features.grown(new)
-                right = spelled(self.features.columns.values()) + self.rest
-                texts = [f"{spelled([each])} ~ {right}" for each in self.responses]
-                model._extend(texts[0] if isinstance(model.formula, str) else texts, texts)
-            yield self.features or features
+                self._learn_more(new, lambda features: features.table(X, table) | targets)
+            else:
+                self.model.update(columns | targets)
+
+    def _learn_more(self, new: list[Source], batch: Callable[[Features], Any]) -> None:
+        """Learn a batch that needs more columns. They are kept only if some row is learned."""
+        assert self.features is not None
+        features = self.features.grown(new)
+        right = spelled(features.columns.values()) + self.rest
+        formulas = [f"{spelled([each])} ~ {right}" for each in self.responses]
+        engine = self.model.engine
+        encoder = engine.encoder
+        try:
+            engine.update(batch(features), formulas=formulas)
         finally:
-            if new and model.n_rows == n_rows:
-                vars(model).update(before, n_dropped=model.n_dropped)
+            if engine.encoder is not encoder:
                 self.features = features
 
     def _drops(self) -> bool:
-        return self.model._options["missing"] == "drop"
+        return self.model.engine.encoder.missing == "drop"
 
     def _has_gaps(self, x: Mapping[Any, Any]) -> bool:
         row = x if self.features is None else self.features.row(x)
-        variables = self.model._encoder._features
-        return any(is_missing(row.get(name)) for each in variables for name in each.columns)
+        return any(is_missing(row.get(name)) for name in self.model.engine.feature_columns())
 
 
 def _restored(kind: type[Feed], saved: bytes, *parts: Any) -> Feed:

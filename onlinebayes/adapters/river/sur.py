@@ -83,7 +83,7 @@ class SURRegressor(base.MultiTargetRegressor):
             SUR(["y ~ 1"], **self._options | dict[str, Any](constraints=None, hyperprior=None))
         else:
             model = SUR(formulas, **self._options)
-            names = [each.name for each in model._encoder.responses]
+            names = [each.name for each in model.engine.encoder.responses]
             self._targets = names if len(set(names)) == len(names) else model.equations
             self._feed = Feed(model, ())
 
@@ -131,7 +131,7 @@ class SURRegressor(base.MultiTargetRegressor):
         if self._feed is None:
             raise DataError("The model has no rows yet. Call learn_one(x, y) first.")
         model = self._feed.model
-        with model._lock:
+        with model.engine.lock:
             law = model.predictive(self._feed.row(x))
             return JointDistribution(law, self._targets, model.n_rows)
 

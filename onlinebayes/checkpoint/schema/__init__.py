@@ -20,12 +20,13 @@ from onlinebayes.checkpoint.schema import (
     drift,
     exact,
     model,
+    posterior,
     quantile,
     streaming,
     sur,
 )
 
-AREAS = design, streaming, drift, chains, quantile, sur, exact, model
+AREAS = design, streaming, drift, chains, quantile, sur, exact, model, posterior
 RECORDS: dict[str, dict[str, str]] = {
     kind: fields for area in AREAS for kind, fields in area.RECORDS.items()
 }

@@ -9,7 +9,6 @@ import numpy as np
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming import gaussian, priors
-from onlinebayes.engines.streaming.gaussian import Gaussian
 from onlinebayes.engines.streaming.rows import Spec
 from onlinebayes.engines.streaming.sites import WIDEST, fill_sites
 from onlinebayes.engines.streaming.statistics import PLAIN, SLACK, PlainSums, Statistics, accumulate
@@ -17,6 +16,7 @@ from onlinebayes.engines.variances import marginal as smoothing
 from onlinebayes.engines.variances.groups import GroupPrior
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
+from onlinebayes.posterior.gaussian import Gaussian
 from onlinebayes.records import saved
 
 Points = tuple[Floats, Floats]
@@ -57,7 +57,7 @@ class Problem(NamedTuple):
     weights: Floats
 
     def points(self, posterior: Gaussian) -> Points:
-        m, v = posterior.points(self.spec, self.layout, self.rows)
+        m, v = posterior.points(self.layout, self.rows)
         return m, np.minimum(v, WIDEST, out=v)
 
     def sites(self, tuning: Tuning, points: Points) -> tuple[Floats, Floats]:
@@ -179,7 +179,7 @@ def learn_kappa(
         return near
     change = -total.scalars[SLACK]
     if frozen is not None:
-        change = change + posterior.expected_sites(frozen)
+        change = change + gaussian.expected_sites(posterior, frozen)
     change -= change[PLAIN // 2]
 
     def log_density(logs: Floats) -> Floats:

@@ -1,97 +1,28 @@
-"""The Gaussian posterior of the stored coefficients and the eliminated group effects."""
+"""From sums of sites to the Gaussian posterior."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.design.expansion import TILE, expand, unsigned
-from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming import rows as coded
 from onlinebayes.engines.streaming.statistics import CONSTANT, Statistics
-from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.jit import inline, kernel
-from onlinebayes.numerics.threads import ordered_map
-from onlinebayes.records import saved
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.posterior.gaussian import Gaussian
 
 
 class Indefinite(Exception):
     """The sites and the prior have no joint maximum."""
 
 
-@saved("gaussian")
-@dataclass(frozen=True, eq=False)
-class Gaussian:
-    """`dense` is the covariance of theta, with its mean as a last row.
-
-    `groups[g]` is [K | V | a]: given theta, that group's effects are N(a - K theta, V). The last
-    entry is the prior, which serves every group that is not listed.
-    """
-
-    dense: Floats
-    groups: Floats
-
-    @property
-    def mean(self) -> Floats:
-        return self.dense[-1]
-
-    @property
-    def cov(self) -> Floats:
-        return self.dense[:-1]
-
-    def marginal_groups(self) -> Floats:
-        """For each group, [covariance with theta | own covariance | mean]."""
-        p = len(self.mean)
-        gain, found = self.groups[:, :, :p], self.groups.copy()
-        if not found.size:
-            return found
-        moved = (gain.reshape(-1, p) @ self.dense.T).reshape(*gain.shape[:2], p + 1)
-        found[:, :, :p] = -moved[:, :, :p]
-        found[:, :, p:-1] += np.einsum("gip,gjp->gij", moved[:, :, :p], gain)
-        found[:, :, -1] -= moved[:, :, p]
-        return found
-
-    def with_groups(self, count: int) -> "Gaussian":
-        """A copy that lists exactly `count` groups before the prior."""
-        kept = np.append(np.minimum(np.arange(count), len(self.groups) - 1), -1)
-        return Gaussian(self.dense.copy(), self.groups[kept])
-
-    def moved(self, transfer: Floats, inverse: Floats, root: Floats | None = None) -> "Gaussian":
-        """In other columns: new = `transfer @ old + root @ noise`, and old = `inverse @ new`."""
-        p, cov = len(self.mean), transfer @ self.cov @ transfer.T
-        if root is not None:
-            cov += root @ root.T
-        groups = np.concatenate([self.groups[:, :, :p] @ inverse, self.groups[:, :, p:]], axis=2)
-        return Gaussian(np.vstack([cov, transfer @ self.mean]), groups)
-
-    def updated(self, sites: Floats) -> "Gaussian":
-        """Times further sites, [H | b] as in `Statistics`. There must be no groups."""
-        added = sites[:, :-1] + sites[:, :-1].T
-        cov = np.linalg.solve(np.eye(len(added)) + self.cov @ added, self.cov)
-        mean = self.mean + cov @ (sites[:, -1] - added @ self.mean)
-        return Gaussian(np.vstack([(cov + cov.T) / 2, mean]), self.groups)
-
-    def points(self, spec: coded.Spec, layout: Layout, rows: Floats) -> tuple[Floats, Floats]:
-        """The mean and the variance of each row's linear predictor."""
-        reading, groups = spec.reading(layout), self.marginal_groups()
-        m, v = np.empty((2, len(rows)))
-
-        def one(part: slice) -> None:
-            _points(*reading, rows[part], self.dense, groups, m[part], v[part])
-
-        list(ordered_map(one, coded.parts(len(rows), 16_384)))
-        return m, v
-
-    def expected_sites(self, statistics: Statistics) -> Floats:
-        """The mean of the summed sites in each lane. Zero if they expand about this posterior."""
-        p, mean = len(self.mean), self.mean
-        dense = np.column_stack([-self.cov - np.outer(mean, mean), mean])
-        groups = self.with_groups(len(statistics.groups)).marginal_groups()[:-1]
-        effects = groups[:, :, -1]
-        groups[:, :, :p] = -groups[:, :, :p] - effects[:, :, None] * mean
-        groups[:, :, p:-1] = -0.5 * (groups[:, :, p:-1] + effects[:, :, None] * effects[:, None])
-        grouped = np.tensordot(groups, statistics.groups, 3)
-        return np.tensordot(dense, statistics.dense, 2) + grouped + statistics.scalars[CONSTANT]
+def expected_sites(posterior: Gaussian, statistics: Statistics) -> Floats:
+    """The mean of the summed sites in each lane. Zero if they expand about the posterior."""
+    p, mean = len(posterior.mean), posterior.mean
+    dense = np.column_stack([-posterior.cov - np.outer(mean, mean), mean])
+    groups = posterior.with_groups(len(statistics.groups)).marginal_groups()[:-1]
+    effects = groups[:, :, -1]
+    groups[:, :, :p] = -groups[:, :, :p] - effects[:, :, None] * mean
+    groups[:, :, p:-1] = -0.5 * (groups[:, :, p:-1] + effects[:, :, None] * effects[:, None])
+    grouped = np.tensordot(groups, statistics.groups, 3)
+    return np.tensordot(dense, statistics.dense, 2) + grouped + statistics.scalars[CONSTANT]
 
 
 class Reduced(NamedTuple):
@@ -142,48 +73,3 @@ def solve(precision: Floats, linear: Floats) -> tuple[Floats, Floats]:
     if failed or not np.isfinite(mean).all():
         raise Indefinite
     return mean, root
-
-
-@kernel
-def _points(
-    plan: Ints,
-    numbers: Floats,
-    roles: Ints,
-    rows: Floats,
-    dense: Floats,
-    groups: Floats,
-    ms: Floats,
-    vs: Floats,
-) -> None:
-    shape = TILE, roles[coded.N_ENTRIES]
-    index, value = np.empty(shape, np.uint16), np.empty(shape)
-    effects = np.empty(roles[coded.N_EFFECTS])
-    for start in range(0, len(rows), TILE):
-        tile = rows[start : start + TILE]
-        expand(plan, numbers, tile, index, value)
-        for i in range(len(tile)):
-            group, offset = coded.read_extras(numbers, roles, tile[i], effects)
-            own = groups[unsigned(min(group, len(groups) - 1))]
-            m, v = _moments(index[i], value[i], effects, dense, own)
-            ms[unsigned(start + i)], vs[unsigned(start + i)] = m + offset, v
-
-
-@inline
-def _moments(
-    index: Ints, value: Floats, effects: Floats, dense: Floats, own: Floats
-) -> tuple[float, float]:
-    p, d = unsigned(dense.shape[1]), unsigned(len(effects))
-    m = half = 0.0
-    for a in range(len(index)):
-        line = dense[index[a]]
-        inner = 0.5 * value[a] * line[index[a]]
-        for b in range(a):
-            inner += value[b] * line[index[b]]
-        m, half = m + value[a] * dense[p, index[a]], half + value[a] * inner
-    for j in range(d):
-        m += effects[j] * own[j, p + d]
-        for a in range(len(index)):
-            half += effects[j] * value[a] * own[j, index[a]]
-        for k in range(d):
-            half += 0.5 * effects[j] * effects[k] * own[j, p + k]
-    return m, max(2 * half, 0.0)

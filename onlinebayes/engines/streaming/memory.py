@@ -6,16 +6,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from onlinebayes.design import roles as coded
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming import rows as coded
 from onlinebayes.engines.streaming.fit import Fit, Points, Problem, Tuning, fit
-from onlinebayes.engines.streaming.gaussian import Gaussian, Indefinite
+from onlinebayes.engines.streaming.gaussian import Indefinite
 from onlinebayes.engines.streaming.regrouping import regrouped
+from onlinebayes.engines.streaming.rows import Spec
 from onlinebayes.engines.streaming.staging import joined, stages
 from onlinebayes.engines.streaming.statistics import Statistics
 from onlinebayes.engines.streaming.thinning import capacity, thin
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.posterior.gaussian import Gaussian
 from onlinebayes.records import saved
 
 MOST_GROUP_CELLS = 10_000_000  # groups times effects times columns: 640 MB of statistics
@@ -45,11 +47,11 @@ class Memory:
     unlearned: float = 0.0
 
     @staticmethod
-    def start(spec: coded.Spec) -> "Memory":
+    def start(spec: Spec) -> "Memory":
         layout, rows = Layout.start(spec.encoder, eliminate=True), np.empty((0, spec.encoder.width))
         return Memory(layout, None, rows, np.empty(0), None, Tuning.start(spec))
 
-    def problem(self, spec: coded.Spec, rows: Floats, weights: Floats) -> Problem:
+    def problem(self, spec: Spec, rows: Floats, weights: Floats) -> Problem:
         """With these rows live as well."""
         rows, weights = joined(self.rows, rows), joined(self.weights, weights)
         return Problem(spec, self.layout, self.frozen, rows, weights)
@@ -67,7 +69,7 @@ class Memory:
 
 
 def prepare(
-    spec: coded.Spec, memory: Memory, guess: Gaussian | None, rows: Floats
+    spec: Spec, memory: Memory, guess: Gaussian | None, rows: Floats
 ) -> tuple[Memory, Gaussian | None, Floats]:
     """Grow the columns and age the past for these rows, and weigh them. `guess` comes along."""
     before = memory.layout
@@ -117,12 +119,12 @@ def check_groups(layout: Layout) -> None:
         )
 
 
-def _clock(spec: coded.Spec, rows: Floats, positions: Ints) -> np.ndarray:
+def _clock(spec: Spec, rows: Floats, positions: Ints) -> np.ndarray:
     slot = spec.encoder.extra_slot("time")
     return positions if slot is None else rows[:, slot]
 
 
-def weigh(spec: coded.Spec, rows: Floats, positions: Ints, now: float) -> Floats:
+def weigh(spec: Spec, rows: Floats, positions: Ints, now: float) -> Floats:
     """Each row's frequency, shrunk by its age. `positions` in the stream matter only for that."""
     slot = spec.encoder.extra_slot("weights")
     weights = np.ones(len(rows)) if slot is None else rows[:, slot].copy()
@@ -131,7 +133,7 @@ def weigh(spec: coded.Spec, rows: Floats, positions: Ints, now: float) -> Floats
     return np.maximum(weights, LEAST_WEIGHT, out=weights)
 
 
-def top_of(spec: coded.Spec, layout: Layout, rows: Floats) -> float:
+def top_of(spec: Spec, layout: Layout, rows: Floats) -> float:
     """The largest log(y + 1) less its offset."""
     counts = spec.response(rows)
     if not layout.offsets:
@@ -139,12 +141,12 @@ def top_of(spec: coded.Spec, layout: Layout, rows: Floats) -> float:
     return float(np.max(np.log1p(counts) - layout.offset(rows)))
 
 
-def decay(spec: coded.Spec, now: float, then: float) -> float:
+def decay(spec: Spec, now: float, then: float) -> float:
     """What forgetting leaves, by `now`, of a weight as it stood `then`."""
     return 1.0 if spec.half_life is None else 2 ** ((then - now) / spec.half_life)
 
 
-def _aged(spec: coded.Spec, memory: Memory, latest: float) -> Memory:
+def _aged(spec: Spec, memory: Memory, latest: float) -> Memory:
     now = max(memory.now, latest)
     left = decay(spec, now, memory.now)
     held = memory.weights * left
@@ -154,7 +156,7 @@ def _aged(spec: coded.Spec, memory: Memory, latest: float) -> Memory:
 
 
 def converge(
-    spec: coded.Spec, memory: Memory, guess: Gaussian | None, rows: Floats, weights: Floats
+    spec: Spec, memory: Memory, guess: Gaussian | None, rows: Floats, weights: Floats
 ) -> tuple[Problem, Fit]:
     """The fit with all these rows live."""
     problem = memory.problem(spec, rows, weights)
@@ -188,7 +190,7 @@ def _attempt(problem: Problem, guess: Gaussian | None, tuning: Tuning) -> Fit | 
 
 
 def refit(
-    spec: coded.Spec, memory: Memory, guess: Gaussian | None, rows: Floats, surprised: bool
+    spec: Spec, memory: Memory, guess: Gaussian | None, rows: Floats, surprised: bool
 ) -> Memory:
     """Take the rows in. `guess` is the freshest posterior, and `surprised` says that it is off."""
     before = memory.layout
@@ -206,7 +208,7 @@ def refit(
 
 
 def _take(
-    spec: coded.Spec,
+    spec: Spec,
     memory: Memory,
     guess: Gaussian | None,
     rows: Floats,
@@ -230,7 +232,7 @@ def _take(
 
 
 def _freeze_first(
-    spec: coded.Spec,
+    spec: Spec,
     memory: Memory,
     guess: Gaussian,
     rows: Floats,
@@ -249,7 +251,7 @@ def _freeze_first(
 
 
 def _freeze_quietly(
-    spec: coded.Spec, memory: Memory, rows: Floats, weights: Floats, rng: np.random.Generator
+    spec: Spec, memory: Memory, rows: Floats, weights: Floats, rng: np.random.Generator
 ) -> Memory | None:
     """The same for a small share of new rows, with the older ones and the tuning left alone."""
     frozen, posterior, tuning = memory.frozen, memory.posterior, memory.tuning

@@ -14,16 +14,16 @@ import numpy as np
 
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.survey import Survey
-from onlinebayes.engines.streaming import rows as coded
 from onlinebayes.engines.streaming import shards
 from onlinebayes.engines.streaming.fit import Fit, Problem, Tuning
-from onlinebayes.engines.streaming.gaussian import Gaussian
 from onlinebayes.engines.streaming.memory import STREAM, Memory, decay, top_of, weigh
+from onlinebayes.engines.streaming.rows import Spec
 from onlinebayes.engines.streaming.shards import Shard
 from onlinebayes.engines.streaming.stream import CountStream
 from onlinebayes.engines.streaming.thinning import thin
 from onlinebayes.errors import warn
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.posterior.gaussian import Gaussian
 
 PILOT_ROWS = 8192
 MOST_PASSES = 12
@@ -48,7 +48,7 @@ class Expansion(NamedTuple):
     n_rows: int
     spread: float
 
-    def sites(self, spec: coded.Spec, rows: Floats, start: int) -> Sites:
+    def sites(self, spec: Spec, rows: Floats, start: int) -> Sites:
         """Of rows that stand in the stream from position `start` on."""
         spec, layout = replace(spec, polya=self.polya), self.layout
         weights = weigh(spec, rows, start + np.arange(len(rows)), self.now)
@@ -70,7 +70,7 @@ def add(parts: Sequence[Sites]) -> Sites:
 
 
 def absorb(
-    spec: coded.Spec, memory: Memory | None, survey: Survey, run: Callable[[Expansion], Sites]
+    spec: Spec, memory: Memory | None, survey: Survey, run: Callable[[Expansion], Sites]
 ) -> CountStream:
     """After a table. `survey` covers the rows of `memory` too, and `run` makes one pass."""
     layout, now = survey.layouts[0], _latest(spec, survey.layouts[0])
@@ -107,7 +107,7 @@ def absorb(
     return shards.resumed(problem._replace(spec=spec), found, now, top)
 
 
-def _stands(spec: coded.Spec, expansion: Expansion, sites: Sites, found: Fit) -> bool:
+def _stands(spec: Spec, expansion: Expansion, sites: Sites, found: Fit) -> bool:
     """Whether frozen sites would be off by little at the new fit, even with no live row's help."""
     (frozen, rows, weights, _), tuning = sites.shard, found.solution.tuning
     live = Problem(spec, expansion.layout, None, rows, weights)
@@ -118,7 +118,7 @@ def _stands(spec: coded.Spec, expansion: Expansion, sites: Sites, found: Fit) ->
     return bool(error < _GAP**2 * math.sqrt(1 + (weights * w) @ after[1])) and nodes_serve
 
 
-def _latest(spec: coded.Spec, layout: Layout) -> float:
+def _latest(spec: Spec, layout: Layout) -> float:
     if spec.half_life is None:
         return -math.inf
     slot = spec.encoder.extra_slot("time")

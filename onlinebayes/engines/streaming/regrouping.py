@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from onlinebayes.design import roles as coded
 from onlinebayes.design.layout import Block, Layout
-from onlinebayes.engines.streaming import rows as coded
 from onlinebayes.engines.streaming.statistics import Statistics
 
 

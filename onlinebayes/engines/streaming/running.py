@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from onlinebayes.design import expansion
-from onlinebayes.engines.streaming import rows as coded
+from onlinebayes.design import roles as coded
 from onlinebayes.engines.streaming.sites import settled_site
 from onlinebayes.families.family import LARGEST_ETA, Family
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import inline, kernel, leaf
+from onlinebayes.posterior.counts import temper
 
 # The entries of `dials`. The Gaussian is held as of the time ANCHOR, and older rows are not
 # shrunk: newer ones count for more instead. SURPRISE is a cumulative sum of large residuals, which
@@ -17,9 +18,6 @@ from onlinebayes.numerics.jit import inline, kernel, leaf
 # CODES starts each slot's number of stored levels.
 KAPPA, POLYA, SEEN, WAITING, ANCHOR, NOW, RATE, TOP, SURPRISE, PATIENCE, PUT_OFF, CODES = range(12)
 ALARM = 40.0
-WIDEST_LAW = 6.25
-"""A predictive law takes no more variance than this from the linear predictor."""
-
 _MOST_HALF_LIVES = 2.0
 
 
@@ -141,22 +139,6 @@ def learn(
 
 
 @inline
-def temper(m: float, v: float, own: float, top: float) -> tuple[float, float]:
-    """The log mean to use for a forecast's law, and the point forecast.
-
-    A doubtful one is held near a multiple of the largest count seen, `top`: ten for the law and
-    two for the point. Only so much variance raises the point forecast: 1, and a group's own.
-    A law that must drop some variance keeps its upper end, so that doubt is not read as a zero.
-    """
-    ceiling = min(top + 0.1 / (v + own + 1e-9), LARGEST_ETA)
-    lifted = m + (min(v, 1.0) + min(own, 4.0)) / 2
-    upper = m + 2 * (math.sqrt(v + own) - math.sqrt(WIDEST_LAW))
-    return min(max(m, min(upper, top - 3)), ceiling + math.log(10)), math.exp(
-        min(lifted, ceiling + math.log(2))
-    )
-
-
-@inline
 def inflation(dials: Floats) -> float:
     """What forgetting since the last refit has done to every variance."""
     return 2.0 ** ((dials[NOW] - dials[ANCHOR]) * dials[RATE]) if dials[RATE] else 1.0
@@ -179,14 +161,3 @@ def forecast_row(
     v *= inflation(dials)
     m, point = temper(m, v, own, dials[TOP] + offset)
     return point, m, v + own
-
-
-@kernel
-def forecast_rows(dials: Floats, offsets: Floats, own: Floats, m: Floats, v: Floats) -> Floats:
-    """The same from rows' means and whole variances, which are changed in place."""
-    points = np.empty(len(m))
-    for i in range(len(m)):
-        shared = max(v[i] - own[i], 0.0) * inflation(dials)
-        m[i], points[i] = temper(m[i], shared, own[i], dials[TOP] + offsets[i])
-        v[i] = shared + own[i]
-    return points

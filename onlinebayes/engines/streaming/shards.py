@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onlinebayes.design import roles as coded
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.union import Codes, recoded
-from onlinebayes.engines.streaming import rows as coded
 from onlinebayes.engines.streaming.fit import Fit, Problem, Tuning
-from onlinebayes.engines.streaming.gaussian import Gaussian
 from onlinebayes.engines.streaming.memory import (
     LEAST_WEIGHT,
     STREAM,
@@ -20,10 +19,12 @@ from onlinebayes.engines.streaming.memory import (
     prepare,
 )
 from onlinebayes.engines.streaming.regrouping import regrouped
+from onlinebayes.engines.streaming.rows import Spec
 from onlinebayes.engines.streaming.statistics import Statistics
 from onlinebayes.engines.streaming.stream import CountStream
 from onlinebayes.engines.streaming.thinning import capacity, thin
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.posterior.gaussian import Gaussian
 
 
 class Shard(NamedTuple):
@@ -34,7 +35,7 @@ class Shard(NamedTuple):
     weights: Floats
     top: float
 
-    def at(self, spec: coded.Spec, layout: Layout, centre: int) -> "Shard":
+    def at(self, spec: Spec, layout: Layout, centre: int) -> "Shard":
         """With its nodes about this log kappa."""
         problem = Problem(spec, layout, self.frozen, self.rows, self.weights)
         return self._replace(frozen=problem.frozen_at(centre))
@@ -50,7 +51,7 @@ def add(shards: Sequence[Shard]) -> Shard:
     return Shard(total, rows, weights, max(each.top for each in shards))
 
 
-def flushed(spec: coded.Spec, stream: CountStream) -> Memory:
+def flushed(spec: Spec, stream: CountStream) -> Memory:
     """The stream's memory, with the waiting rows live. It shares nothing that changes."""
     rows = stream.waiting[: stream.n_waiting]
     if not len(rows):
@@ -61,7 +62,7 @@ def flushed(spec: coded.Spec, stream: CountStream) -> Memory:
 
 
 def merge(
-    spec: coded.Spec, layout: Layout, memories: Sequence[Memory], codes: Sequence[Codes]
+    spec: Spec, layout: Layout, memories: Sequence[Memory], codes: Sequence[Codes]
 ) -> CountStream:
     """Of all their rows. Where age counts rows, each memory's come after those before it."""
     clocks = np.array([each.now for each in memories])
@@ -76,7 +77,7 @@ def merge(
     return resumed(problem, found, now, max(each.top for each in shards))
 
 
-def fit_afresh(spec: coded.Spec, layout: Layout, shards: Sequence[Shard]) -> tuple[Problem, Fit]:
+def fit_afresh(spec: Spec, layout: Layout, shards: Sequence[Shard]) -> tuple[Problem, Fit]:
     """Each shard froze its sites about its own fit. So start from the live rows, which did not."""
     guess, tuning = None, Tuning.start(spec)
     if any(each.frozen for each in shards):
@@ -87,7 +88,7 @@ def fit_afresh(spec: coded.Spec, layout: Layout, shards: Sequence[Shard]) -> tup
 
 
 def fit_together(
-    spec: coded.Spec,
+    spec: Spec,
     layout: Layout,
     shards: Sequence[Shard],
     guess: Gaussian | None,

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onlinebayes.engines.streaming import rows as coded
 from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.runs import parts
 from onlinebayes.numerics.threads import ordered_map
 
 _GROWTH = 7  # a large batch comes in stages of this many times the rows before
@@ -44,5 +44,5 @@ def joined(first: Floats, rest: Floats, chosen: Ints | None = None) -> Floats:
         else:
             rest.take(chosen[run], 0, tail[run], "clip")
 
-    list(ordered_map(copy, coded.parts(count, 65_536)))
+    list(ordered_map(copy, parts(count, 65_536)))
     return out

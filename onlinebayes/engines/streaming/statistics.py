@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onlinebayes.design import roles as coded
 from onlinebayes.design.expansion import TILE, expand, unsigned
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming import rows as coded
+from onlinebayes.engines.streaming.rows import Spec
 from onlinebayes.families.family import NODES, Family
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import inline, kernel
 from onlinebayes.numerics.lanes import LANES, add_to, with_lane
+from onlinebayes.numerics.runs import parts
 from onlinebayes.numerics.threads import ordered_map
 from onlinebayes.records import saved
 
@@ -96,7 +98,7 @@ class Statistics:
 
 
 def accumulate(
-    spec: coded.Spec,
+    spec: Spec,
     layout: Layout,
     rows: Floats,
     weights: Floats,
@@ -115,7 +117,7 @@ def accumulate(
         _accumulate(family, *reading, rows[part], weights[part], m, v, nodes, *found._arrays())
         return found
 
-    each = ordered_map(one, coded.parts(len(rows), 16_384 + sum(map(math.prod, shapes)) // 2))
+    each = ordered_map(one, parts(len(rows), 16_384 + sum(map(math.prod, shapes)) // 2))
     total = next(each)
     for more in each:
         total.include(more)

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onlinebayes.engines.streaming import rows as coded
+from onlinebayes.design import roles as coded
 from onlinebayes.engines.streaming import running
 from onlinebayes.engines.streaming.fit import Fit
-from onlinebayes.engines.streaming.gaussian import Gaussian
 from onlinebayes.engines.streaming.memory import (
     Memory,
     carry,
@@ -18,9 +17,11 @@ from onlinebayes.engines.streaming.memory import (
     prepare,
     refit,
 )
+from onlinebayes.engines.streaming.rows import Spec
 from onlinebayes.engines.streaming.thinning import capacity
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.threads import one_blas_thread
+from onlinebayes.posterior.gaussian import Gaussian
 from onlinebayes.records import saved
 
 _WIDE = 128  # columns
@@ -38,7 +39,7 @@ class CountStream:
     waiting: Floats
 
     @staticmethod
-    def after(spec: coded.Spec, memory: Memory) -> "CountStream":
+    def after(spec: Spec, memory: Memory) -> "CountStream":
         assert memory.posterior is not None
         layout, n = memory.layout, memory.layout.n_seen
         share = 0.5 if layout.curves or layout.groupings else 1  # so refits come geometrically
@@ -73,12 +74,12 @@ class CountStream:
     def n_rows(self) -> int:
         return self.memory.layout.n_seen + self.n_waiting
 
-    def arguments(self, spec: coded.Spec) -> tuple[Ints, Floats, Ints, Floats, Floats, Floats]:
+    def arguments(self, spec: Spec) -> tuple[Ints, Floats, Ints, Floats, Floats, Floats]:
         """The first six arguments of the kernels in `running`."""
         reading = spec.reading(self.memory.layout)
         return *reading, self.current.dense, self.current.groups, self.dials
 
-    def extended(self, spec: coded.Spec) -> "CountStream":
+    def extended(self, spec: Spec) -> "CountStream":
         """For a formula with more numeric columns. The next row brings a refit."""
         more = (0, 0), (0, spec.encoder.width - self.waiting.shape[1])
         before, rows = self.memory.layout, np.pad(self.memory.rows, more)
@@ -106,7 +107,7 @@ class CountStream:
         dials[[running.WAITING, running.PUT_OFF]] += 1
         return replace(self, dials=dials)
 
-    def view(self, spec: coded.Spec) -> Fit:
+    def view(self, spec: Spec) -> Fit:
         """The converged fit to every row. The stream itself is left as it is."""
         memory, rows, weights = self.memory, self.waiting[: self.n_waiting], self.memory.weights[:0]
         guess: Gaussian | None = self.current
@@ -116,7 +117,7 @@ class CountStream:
             return converge(spec, memory, guess, rows, weights)[1]
 
 
-def absorb(spec: coded.Spec, stream: CountStream | None, rows: Floats) -> CountStream:
+def absorb(spec: Spec, stream: CountStream | None, rows: Floats) -> CountStream:
     if stream is None:
         memory, guess, surprised = Memory.start(spec), None, False
     else:

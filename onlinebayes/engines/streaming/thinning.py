@@ -10,11 +10,12 @@ live for certain, and so do rare events.
 
 import numpy as np
 
+from onlinebayes.design import roles as coded
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming import rows as coded
 from onlinebayes.engines.streaming.fit import Points, Problem, Tuning
 from onlinebayes.engines.streaming.statistics import Statistics, accumulate
 from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.runs import parts
 from onlinebayes.numerics.threads import ordered_map
 
 _LEAST_ROWS = 2048
@@ -36,7 +37,7 @@ def thin(
     The rows may take up `share` of the capacity. Many rows go in runs, on threads.
     """
     centre = tuning.centre(problem.frozen)
-    runs = coded.parts(len(problem.rows), _RUN + 4 * problem.layout.size**2, most=1024)
+    runs = parts(len(problem.rows), _RUN + 4 * problem.layout.size**2, most=1024)
     if problem.layout.grouping is not None:  # each group's sample is weighted as a whole
         runs = [slice(0, len(problem.rows))]
     per_weight, rngs = share / problem.weights.sum(), rng.spawn(len(runs))

@@ -73,10 +73,3 @@ def pack(matrix: Floats, out: Floats) -> None:
     for i in range(len(matrix)):
         for j in range(i + 1):
             out[i * (i + 1) // 2 + j] = matrix[i, j]
-
-
-def unpack(packed: Floats, size: int) -> Floats:
-    """The symmetric matrices whose triangles `pack` wrote along the last axis."""
-    rows, columns = np.indices((size, size))
-    larger = np.maximum(rows, columns)
-    return packed[..., larger * (larger + 1) // 2 + np.minimum(rows, columns)]

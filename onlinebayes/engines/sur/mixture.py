@@ -30,13 +30,11 @@ from onlinebayes.engines.sur.system import (
     record_coefficients,
     reset,
 )
+from onlinebayes.families.joint.components import DF, MEAN, OWNER, WEIGHT
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import kernel, leaf, subroutine
 from onlinebayes.numerics.linalg import dot, invert
 from onlinebayes.numerics.variates import draw_wishart
-
-# A component is recorded as these three numbers, its mean, and the triangle of its scale matrix.
-WEIGHT, DF, OWNER, MEAN = range(4)  # the owner is the row of a cluster of one, and otherwise -1
 
 
 @kernel

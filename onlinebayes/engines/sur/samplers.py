@@ -125,7 +125,8 @@ class NormalSampler:
         self.run(state, 0, rngs[0], np.empty((settling, self.width)))
         return state, out, self.run(state, 0, rngs[0], out)
 
-    def law_parameters(self, draws: Floats) -> dict[str, Floats]:
+    @staticmethod
+    def law_parameters(draws: Floats) -> dict[str, Floats]:
         """The draws of the error law's own parameters, by name."""
         return {}
 
@@ -180,7 +181,8 @@ class StudentSampler(NormalSampler):
     def prepare(self, state: SURState) -> float:
         return self._algebra_seconds(self.stack.n_dense) + self._pass_seconds()
 
-    def law_parameters(self, draws: Floats) -> dict[str, Floats]:
+    @staticmethod
+    def law_parameters(draws: Floats) -> dict[str, Floats]:
         return {"nu": draws[..., -1]}
 
     def _pass_seconds(self) -> float:
@@ -218,7 +220,8 @@ class MixtureSampler(StudentSampler):
             self._pass_seconds() + self.n_rows * 5e-9 * self.n_equations
         )
 
-    def law_parameters(self, draws: Floats) -> dict[str, Floats]:
+    @staticmethod
+    def law_parameters(draws: Floats) -> dict[str, Floats]:
         return {"clusters": draws[..., -1], "alpha": draws[..., -3], "tau": 1 / draws[..., -2]}
 
     def _dispersed(self, rng: Generator, number: int) -> SURChain:

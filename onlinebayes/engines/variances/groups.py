@@ -8,13 +8,13 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.components import Component, VarianceComponents
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.priors import Law
-from onlinebayes.engines.streaming import rows as coded
-from onlinebayes.engines.streaming.gaussian import Gaussian
 from onlinebayes.engines.streaming.priors import LOG_SD_BOUNDS, SD_PRIOR
+from onlinebayes.engines.streaming.rows import Spec
 from onlinebayes.engines.variances.marginal import block_smoothing
 from onlinebayes.engines.variances.scoring import scoring_step
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
+from onlinebayes.posterior.gaussian import Gaussian
 
 _FIRST_LOG_SD = -0.7  # an sd of a half, which is usual on the scale of a log mean
 _MOST_EXACT = 300  # groups whose joint covariance is formed, for the law of their sd
@@ -28,7 +28,7 @@ class GroupPrior(NamedTuple):
     to_reported: Floats
 
     @staticmethod
-    def build(spec: coded.Spec, basis: Basis) -> "GroupPrior":
+    def build(spec: Spec, basis: Basis) -> "GroupPrior":
         if basis.layout.grouping is None:
             return GroupPrior(None, np.eye(0), np.eye(0))
         component = VarianceComponents(basis, spec.prior, SD_PRIOR.scale).eliminated

@@ -11,6 +11,7 @@ from onlinebayes.families.counts import kernels
 from onlinebayes.families.counts.atoms import ladder
 from onlinebayes.families.counts.integrals import SERIES_TERMS
 from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.draw_stream import DrawStream
 
 Simulate = Callable[[np.random.Generator, int], tuple[Floats, Floats]]
 
@@ -34,13 +35,14 @@ class CountLaw:
         probabilities: Floats,
         simulate: Simulate,
         *,
-        rng: np.random.Generator | int | list[int] | None = None,
+        stream: DrawStream,
     ) -> None:
         self._mean = np.array(mean, dtype=float, ndmin=1)
         self._variance = np.maximum(np.array(variance, dtype=float, ndmin=1), 0.0)
         self._kappas = np.array(kappas, dtype=float, ndmin=1)
         self._probabilities = np.array(probabilities, dtype=float, ndmin=1)
-        self._simulate, self._rng = simulate, rng
+        self._simulate = simulate
+        self._stream = stream
 
     def __repr__(self) -> str:
         return f"<predictive law of {len(self._mean):,} counts>"
@@ -91,10 +93,11 @@ class CountLaw:
         return self.ppf((1.0 - level) / 2.0), self.ppf((1.0 + level) / 2.0)
 
     def rvs(self, size: int | tuple[int, ...] | None = None, random_state: Any = None) -> Ints:
-        """Counts of shape (size, n), or (n,). The rows of one draw share their parameters."""
-        if random_state is None:
-            random_state = self._rng = np.random.default_rng(self._rng)
-        rng = np.random.default_rng(random_state)
+        """Counts of shape (size, n), or (n,). The rows of one draw share their parameters.
+
+        With no `random_state`, each call takes new numbers from the model's own seeded stream.
+        """
+        rng = self._stream.generator(random_state, about=self._mean)
         shape = () if size is None else tuple(np.atleast_1d(size))
         if not all(isinstance(length, np.integer) and length >= 0 for length in shape):
             raise OptionError(f"size must be a whole number of draws, not {size!r}.")

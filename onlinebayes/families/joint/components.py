@@ -5,10 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.engines.sur.matrices import unpack
-from onlinebayes.engines.sur.mixture import DF, MEAN, OWNER, WEIGHT
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import kernel
+
+# A component is recorded as these three numbers, its mean, and the triangle of its scale matrix.
+WEIGHT, DF, OWNER, MEAN = range(4)  # the owner is the row of a cluster of one, and otherwise -1
+
+
+def unpack(packed: Floats, size: int) -> Floats:
+    """The symmetric matrices whose lower triangles run, row by row, along the last axis."""
+    rows, columns = np.indices((size, size))
+    larger = np.maximum(rows, columns)
+    return packed[..., larger * (larger + 1) // 2 + np.minimum(rows, columns)]
 
 
 class Components(NamedTuple):

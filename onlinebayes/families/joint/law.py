@@ -11,6 +11,7 @@ from onlinebayes.errors import OptionError
 from onlinebayes.families.joint import marginals
 from onlinebayes.families.joint.components import Components, Densities, log_densities
 from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.draw_stream import DrawStream
 
 _CHUNK_VALUES = 2**21
 
@@ -60,6 +61,12 @@ def conditioned(parts: Parts, known: list[int], values: Floats) -> Iterator[Part
             yield Part(slice(row, row + 1), locations[rest, i : i + 1], own)
 
 
+def _narrowed(parts: Parts, chosen: list[int]) -> Iterator[Part]:
+    """Some of the responses."""
+    for rows, locations, law in parts():
+        yield Part(rows, locations[chosen], law.marginal(chosen))
+
+
 class JointPredictive:
     """For n rows and the m responses in `names`, with the parameters' uncertainty included.
 
@@ -72,7 +79,7 @@ class JointPredictive:
         parts: Parts,
         count: int,
         names: Sequence[str],
-        seed: Any,
+        stream: DrawStream,
         means: Floats | None = None,
         few: Parts | None = None,
     ) -> None:
@@ -82,7 +89,7 @@ class JointPredictive:
         """
         self._means, self._few = means, few or parts
         self._parts, self.names, self.shape = parts, list(names), (count, len(names))
-        self._rng = np.random.default_rng(seed)
+        self._stream = stream
 
     def __repr__(self) -> str:
         return f"<JointPredictive of {', '.join(self.names)}, {self.shape[0]:,} rows>"
@@ -117,15 +124,11 @@ class JointPredictive:
     def marginal(self, names: str | Sequence[str]) -> "JointPredictive":
         """The law of some of the responses."""
         chosen = positions(names, self.names, "marginal")
-
-        def narrowed(parts: Parts) -> Iterator[Part]:
-            for rows, locations, law in parts():
-                yield Part(rows, locations[chosen], law.marginal(chosen))
-
-        seed, means = self._rng.spawn(1)[0], None if self._means is None else self._means[:, chosen]
-        parts, few = (functools.partial(narrowed, each) for each in (self._parts, self._few))
+        means = None if self._means is None else self._means[:, chosen]
+        parts = functools.partial(_narrowed, self._parts, chosen)
+        few = functools.partial(_narrowed, self._few, chosen)
         names = [self.names[j] for j in chosen]
-        return JointPredictive(parts, self.shape[0], names, seed, means, few)
+        return JointPredictive(parts, self.shape[0], names, self._stream, means, few)
 
     def logpdf(self, y: Any) -> Floats:
         """The log density of each row's responses together, shaped (n,)."""
@@ -172,7 +175,8 @@ class JointPredictive:
 
     def rvs(self, size: int | Sequence[int] | None = None, random_state: Any = None) -> Floats:
         """Shaped (*size, n, m). One sample's rows share a posterior draw, so totals are right."""
-        rng = self._rng if random_state is None else np.random.default_rng(random_state)
+        about = np.empty(0) if self._means is None else self._means
+        rng = self._stream.generator(random_state, about)
         shape = () if size is None else tuple(np.atleast_1d(size))
         if not all(isinstance(each, np.integer) and each >= 0 for each in shape):
             raise OptionError(f"size should be a whole number of samples, not {size!r}.")

@@ -8,12 +8,12 @@ import numpy as np
 
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming.drift import sweep as passes
-from onlinebayes.engines.streaming.drift.levels import Levels
 from onlinebayes.engines.streaming.drift.spreads import Quadratic, Spreads
 from onlinebayes.engines.streaming.drift.window import Sums, Window
 from onlinebayes.engines.streaming.fit import Solution, Solver, Tuning
 from onlinebayes.engines.streaming.statistics import PlainSums
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.posterior.levels import Levels
 from onlinebayes.records import saved
 
 _PROBES = 16

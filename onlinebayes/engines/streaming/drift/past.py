@@ -10,15 +10,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onlinebayes.design.layout import MAX_LEVELS, Layout
-from onlinebayes.engines.streaming import rows as coded
 from onlinebayes.engines.streaming.drift.fit import DriftFit, Estimate, fit, freeze
-from onlinebayes.engines.streaming.drift.levels import Levels, shape
 from onlinebayes.engines.streaming.drift.spreads import Spreads
 from onlinebayes.engines.streaming.drift.sweep import TIME
 from onlinebayes.engines.streaming.drift.window import Sums, Window
 from onlinebayes.engines.streaming.gaussian import Indefinite
+from onlinebayes.engines.streaming.rows import Spec
 from onlinebayes.errors import DataError, warn
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.posterior.levels import Levels, shape
 from onlinebayes.records import saved
 
 MOST_LINKED_LEVELS = 1000
@@ -49,7 +49,7 @@ class Past:
     top: float = -math.inf
 
     @staticmethod
-    def start(spec: coded.Spec) -> "Past":
+    def start(spec: Spec) -> "Past":
         layout = Layout.start(spec.encoder)
         return Past(layout, None, None, np.empty((0, spec.encoder.width)))
 
@@ -61,7 +61,7 @@ class Past:
         more = min(_ROWS_A_LEVEL * max(self.levels.counts), _MOST_LAG_CELLS // self.layout.size)
         return 2 * (_LEAST_LAG + more)
 
-    def meeting(self, spec: coded.Spec, rows: Floats) -> "Past":
+    def meeting(self, spec: Spec, rows: Floats) -> "Past":
         """With these rows live too, in columns and levels that hold them."""
         layout = self.layout.grow(rows)
         slots, counts = groups(spec, layout, rows)
@@ -90,7 +90,7 @@ class Past:
             estimate=estimate and estimate.carried(layout, self.layout),
         )
 
-    def window(self, spec: coded.Spec, count: int) -> Window:
+    def window(self, spec: Spec, count: int) -> Window:
         """Of the first so many live rows."""
         assert self.levels is not None and self.sums is not None
         rows, slot = self.rows[:count], spec.encoder.extra_slot("time")
@@ -98,7 +98,7 @@ class Past:
         times = first + np.arange(len(rows)) if slot is None else rows[:, slot]
         return Window(spec, self.layout, self.levels, self.sums, rows, times, self.now)
 
-    def fit(self, spec: coded.Spec, guess: Estimate | None, slack: float) -> DriftFit:
+    def fit(self, spec: Spec, guess: Estimate | None, slack: float) -> DriftFit:
         self._warn_of_far_times(spec)
         window = self.window(spec, len(self.rows))
         spreads = Spreads(spec, window.levels, self._steps(spec, window))
@@ -111,7 +111,7 @@ class Past:
                 "wildly different sizes."
             ) from None
 
-    def _steps(self, spec: coded.Spec, window: Window) -> Floats:
+    def _steps(self, spec: Spec, window: Window) -> Floats:
         """Each term's usual time from one row of a level to its next."""
         counts, slot = np.array(window.levels.counts, float), spec.encoder.extra_slot("time")
         if slot is None:
@@ -121,7 +121,7 @@ class Past:
         least = gaps[gaps > 0].min() if gaps.any() else 1.0
         return np.maximum(counts * np.ptp(bulk) / len(bulk), least)
 
-    def _warn_of_far_times(self, spec: coded.Spec) -> None:
+    def _warn_of_far_times(self, spec: Spec) -> None:
         if (slot := spec.encoder.extra_slot("time")) is None or len(self.rows) < 100:
             return
         usual = self.rows[-1 - _FEW, slot]
@@ -132,7 +132,7 @@ class Past:
                 "mistake, go back to a model saved before it."
             )
 
-    def frozen(self, spec: coded.Spec, found: DriftFit) -> "Past":
+    def frozen(self, spec: Spec, found: DriftFit) -> "Past":
         """With only the latest rows live."""
         count = len(self.rows) - self.stride // 2
         if count <= 0:
@@ -142,16 +142,14 @@ class Past:
         return replace(self, levels=levels, sums=sums, rows=rows, estimate=found.estimate)
 
 
-def in_order(spec: coded.Spec, rows: Floats) -> Floats:
+def in_order(spec: Spec, rows: Floats) -> Floats:
     slot = spec.encoder.extra_slot("time")
     if slot is None or (np.diff(rows[:, slot]) >= 0).all():
         return rows
     return rows[np.argsort(rows[:, slot], kind="stable")]
 
 
-def groups(
-    spec: coded.Spec, layout: Layout, rows: Floats
-) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def groups(spec: Spec, layout: Layout, rows: Floats) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Each term's `by` slot and its number of levels after these rows, if that is not too many."""
     for slot in (each.factor for each in layout.groupings):
         if rows[:, slot].max(initial=0) >= MAX_LEVELS:

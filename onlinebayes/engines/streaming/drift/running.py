@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from onlinebayes.design import expansion
-from onlinebayes.engines.streaming import rows as coded
-from onlinebayes.engines.streaming.drift.levels import add, advance, block_of, correct, project
+from onlinebayes.design import roles as coded
 from onlinebayes.engines.streaming.drift.sweep import tilt
-from onlinebayes.engines.streaming.running import temper
 from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.jit import inline, kernel, leaf
+from onlinebayes.numerics.jit import inline, kernel
+from onlinebayes.posterior.counts import temper
+from onlinebayes.posterior.drifting import row_moments
+from onlinebayes.posterior.levels import add, advance, block_of, correct, project
 
 # The entries of `dials`. SEEN rows came before the RECENT ones, and the last refit, at the time
 # ANCHOR, had FITTED of those. SURPRISE is a cumulative sum of large residuals. It and forgetting
@@ -24,35 +24,6 @@ _LEAST_ROWS = 16
 @inline
 def _time(roles: Ints, dials: Floats, row: Floats) -> float:
     return row[roles[coded.TIME]] if roles[coded.TIME] >= 0 else dials[SEEN] + dials[RECENT]
-
-
-@leaf
-def _moments(
-    plan: Ints,
-    numbers: Floats,
-    roles: Ints,
-    dense: Floats,
-    rows: Floats,
-    index: Ints,
-    work: Floats,
-) -> tuple[float, float, float]:
-    """A single row's offset, its mean, and its variance from theta.
-
-    `work[0]` holds the pull of its levels, and loses its design row. Sigma times that goes below.
-    """
-    p, pull, spread = dense.shape[1], work[0], work[1]
-    expansion.expand(plan, numbers, rows, index, work[1:])
-    for a in range(index.shape[1]):
-        pull[index[0, a]] -= spread[a]
-    _, offset = coded.read_extras(numbers, roles, rows[0], spread)
-    m, v = offset + pull[-1], 0.0
-    for j in range(p):
-        total = 0.0
-        for k in range(p):
-            total += dense[j, k] * pull[k]
-        spread[j] = total
-        m, v = m - pull[j] * dense[p, j], v + pull[j] * total
-    return offset, m, max(v, 0.0)
 
 
 @inline
@@ -91,7 +62,7 @@ def learn(
         row, time = rows[i], _time(roles, dials, rows[i])
         advance(table, lines, clocks, row, time)
         own = project(table, lines, clocks, row, time, pull)
-        offset, m, v = _moments(plan, numbers, roles, dense, rows[i : i + 1], index, work)
+        offset, m, v = row_moments(plan, numbers, roles, dense, rows[i : i + 1], index, work)
         ahead = 2.0 ** ((time - dials[NOW]) * dials[RATE]) if dials[RATE] else 1.0
         inflation, share = max(ahead, 1.0), min(ahead, 1.0)
         y, v = row[roles[coded.RESPONSE]], v * inflation
@@ -118,7 +89,7 @@ def learn(
 
 
 @kernel
-def forecast(
+def forecast_row(
     plan: Ints,
     numbers: Floats,
     roles: Ints,
@@ -127,18 +98,11 @@ def forecast(
     clocks: Floats,
     table: Floats,
     dials: Floats,
-    out: Floats,
-    rows: Floats,
+    row: Floats,
 ) -> tuple[float, float, float]:
-    """Fill `out` with each row's point forecast, and eta's tempered mean, variance and own mean.
-
-    Returns the first three for the last row. Every level of the static part must be known.
-    """
+    """The point forecast, and eta's tempered mean and variance. Stored levels must be known."""
     index, work = np.empty((1, roles[coded.N_ENTRIES]), np.uint16), np.empty((2, lines.shape[2]))
-    point = tempered = variance = 0.0
-    for i in range(len(rows)):
-        own = project(table, lines, clocks, rows[i], _time(roles, dials, rows[i]), work[0])
-        offset, m, v = _moments(plan, numbers, roles, dense, rows[i : i + 1], index, work)
-        (tempered, point), variance = temper(m, v, own, dials[TOP] + offset), v + own
-        out[0, i], out[1, i], out[2, i], out[3, i] = point, tempered, variance, m
-    return point, tempered, variance
+    own = project(table, lines, clocks, row[0], _time(roles, dials, row[0]), work[0])
+    offset, m, v = row_moments(plan, numbers, roles, dense, row, index, work)
+    m, point = temper(m, v, own, dials[TOP] + offset)
+    return point, m, v + own

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.design.priors import HalfCauchy, Law
-from onlinebayes.engines.streaming import rows as coded
-from onlinebayes.engines.streaming.drift import levels as columns
-from onlinebayes.engines.streaming.drift.levels import Levels
+from onlinebayes.engines.streaming.rows import Spec
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid, locate
+from onlinebayes.posterior import levels as columns
+from onlinebayes.posterior.levels import Levels
 from onlinebayes.records import saved
 
 _WALK_SCALE = 0.1  # of the prior for a walk's sd from one of its rows to the next
@@ -53,7 +53,7 @@ class Quadratic(NamedTuple):
 class Spreads:
     """`steps` is each term's usual time between a level's rows, which scales its default prior."""
 
-    def __init__(self, spec: coded.Spec, levels: Levels, steps: Floats) -> None:
+    def __init__(self, spec: Spec, levels: Levels, steps: Floats) -> None:
         self.spec, formula = spec, spec.encoder.formulas[0]
         terms = formula.drifts
         self._walks = np.array([term.half_life is None for term in terms])

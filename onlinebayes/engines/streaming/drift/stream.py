@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming import rows as coded
-from onlinebayes.engines.streaming.drift import levels as columns
 from onlinebayes.engines.streaming.drift import running
 from onlinebayes.engines.streaming.drift.fit import DriftFit, Estimate
-from onlinebayes.engines.streaming.drift.levels import Levels
 from onlinebayes.engines.streaming.drift.past import FINE, ROUGH, Past, groups, in_order
+from onlinebayes.engines.streaming.rows import Spec
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
+from onlinebayes.posterior import levels as columns
+from onlinebayes.posterior.drifting import Drifts
+from onlinebayes.posterior.levels import Levels
 from onlinebayes.records import saved
 
 _UNFITTED_SHARE = 0.3  # of the rows seen, so that refits follow a geometric schedule
@@ -38,9 +39,7 @@ class DriftStream:
     recent: Floats
 
     @staticmethod
-    def after(
-        spec: coded.Spec, past: Past, rows: Floats, met: Past, found: DriftFit
-    ) -> "DriftStream":
+    def after(spec: Spec, past: Past, rows: Floats, met: Past, found: DriftFit) -> "DriftStream":
         """`met` is the past with the recent `rows`, and `found` is its fit."""
         layout, n = met.layout, met.layout.n_seen
         room = min(len(rows) + int(_UNFITTED_SHARE * n), past.stride - 1)
@@ -73,19 +72,17 @@ class DriftStream:
     def n_rows(self) -> int:
         return self.past.layout.n_seen + int(self.dials[running.RECENT])
 
-    def arguments(self, spec: coded.Spec, reverting: bool = True) -> tuple[Any, ...]:
+    def arguments(self, spec: Spec, reverting: bool = True) -> tuple[Any, ...]:
         """The first arguments of the kernels in `running`."""
         state = self.dense, self.levels.lines, self.levels.clocks
-        return *spec.reading(self.layout), *state, self.table_of(reverting), self.dials
+        table = self.table if reverting else self.drifts(spec).steady().table
+        return *spec.reading(self.layout), *state, table, self.dials
 
-    def table_of(self, reverting: bool) -> Floats:
-        """Without `reverting`, every reverting level counts as one that no row has touched."""
-        table = self.table.copy()
-        if not reverting:
-            table[table[:, columns.RATE] > 0, columns.COUNT] = 0
-        return table
+    def drifts(self, spec: Spec) -> Drifts:
+        clock = spec.encoder.extra_slot("time")
+        return Drifts(self.levels, self.table, -1 if clock is None else clock, self.n_rows)
 
-    def welcoming(self, spec: coded.Spec, rows: Floats) -> "DriftStream":
+    def welcoming(self, spec: Spec, rows: Floats) -> "DriftStream":
         """With levels for the rows' new groups, if nothing but drifts has those."""
         slots, counts = groups(spec, self.layout, rows)
         stored = {slot for block in self.layout.columns for slot in block.factors}
@@ -101,7 +98,7 @@ class DriftStream:
                 dials[running.CODES + slot] = count
         return replace(self, dense=self.dense.copy(), levels=levels, table=table, dials=dials)
 
-    def extended(self, spec: coded.Spec) -> "DriftStream":
+    def extended(self, spec: Spec) -> "DriftStream":
         """For a formula with more numeric columns."""
         more, past = ((0, 0), (0, spec.encoder.width - self.recent.shape[1])), self.past
         if past.layout.n_seen:
@@ -112,14 +109,14 @@ class DriftStream:
         with one_blas_thread():
             return _refit(spec, past, np.pad(self.rows, more), None)
 
-    def view(self, spec: coded.Spec) -> tuple[Past, DriftFit]:
+    def view(self, spec: Spec) -> tuple[Past, DriftFit]:
         """The converged fit to every row. The stream itself is left as it is."""
         with one_blas_thread():
             met = self.past.meeting(spec, in_order(spec, self.rows))
             return met, met.fit(spec, met.estimate, FINE)
 
 
-def absorb(spec: coded.Spec, stream: DriftStream | None, rows: Floats) -> DriftStream:
+def absorb(spec: Spec, stream: DriftStream | None, rows: Floats) -> DriftStream:
     rows = in_order(spec, rows)
     if stream is None:
         past = Past.start(spec)
@@ -140,7 +137,7 @@ def absorb(spec: coded.Spec, stream: DriftStream | None, rows: Floats) -> DriftS
         return _refit(spec, past, rows, stream)
 
 
-def _refit(spec: coded.Spec, past: Past, rows: Floats, before: DriftStream | None) -> DriftStream:
+def _refit(spec: Spec, past: Past, rows: Floats, before: DriftStream | None) -> DriftStream:
     """Bring forecasts up to date, from those of `before` if it is given. Nothing is frozen."""
     met = past.meeting(spec, rows)
     guess = met.estimate
@@ -149,7 +146,7 @@ def _refit(spec: coded.Spec, past: Past, rows: Floats, before: DriftStream | Non
     return DriftStream.after(spec, past, rows, met, met.fit(spec, guess, ROUGH))
 
 
-def _timeless(spec: coded.Spec, layout: Layout) -> bool:
+def _timeless(spec: Spec, layout: Layout) -> bool:
     """Whether all rows have had one time, so that a walk's sd has no scale yet."""
     slot = spec.encoder.extra_slot("time")
     return slot is not None and layout.low[slot] == layout.high[slot]

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from onlinebayes.engines.streaming.drift.levels import advance, block_of, correct, level_of, project
 from onlinebayes.engines.streaming.sites import LONGEST_STEP
 from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import kernel, leaf
+from onlinebayes.posterior.levels import advance, block_of, correct, level_of, project
 
 # What a sweep reads of each row, and what it finds. MODE is also where the next sweep starts,
 # and from LEVELS on stands each term's level just after the row.

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming import rows as coded
 from onlinebayes.engines.streaming.drift import sweep as passes
-from onlinebayes.engines.streaming.drift.levels import Levels
 from onlinebayes.engines.streaming.drift.spreads import Quadratic, Spreads
+from onlinebayes.engines.streaming.rows import Spec
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.posterior.levels import Levels
 from onlinebayes.records import saved
 
 _NUDGE = 3e-5  # in a log spread, for its scores
@@ -62,7 +62,7 @@ class Window:
 
     def __init__(
         self,
-        spec: coded.Spec,
+        spec: Spec,
         layout: Layout,
         levels: Levels,
         sums: Sums,

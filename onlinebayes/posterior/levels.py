@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.jit import inline, leaf
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.jit import inline, leaf, uncompiled
 from onlinebayes.records import saved
 
 # A *table* has a line for each term. The slots of a coded row that pick its block and its level
@@ -64,11 +64,19 @@ class Levels:
         grown.clocks[:blocks, kept] = self.clocks
         return grown
 
+    def of_blocks(self, blocks: Ints) -> "Levels":
+        """A copy of some blocks. One past the known ones has levels that no row has touched."""
+        known = np.minimum(blocks, len(self.lines) - 1)
+        is_known = (blocks == known)[:, None]
+        lines = self.lines[known] * is_known[:, :, None]
+        return replace(self, lines=lines, clocks=np.where(is_known, self.clocks[known], -np.inf))
+
     def about(self, origin: Floats, move: Floats | None = None) -> "Levels":
         """A copy for other coefficients, where theta = `origin + move @ those`."""
         p = self.n_columns
         gain = self.lines[:, :, :p].reshape(-1, p)
-        moved = (gain if move is None else gain @ move).reshape(*self.clocks.shape, -1)
+        moved = gain if move is None else gain @ move
+        moved = moved.reshape(*self.clocks.shape, moved.shape[1])
         lines = np.concatenate([moved, self.lines[:, :, p:]], axis=2)
         lines[:, :, -1] -= (gain @ origin).reshape(self.clocks.shape)
         return replace(self, lines=np.ascontiguousarray(lines), clocks=self.clocks.copy())
@@ -77,6 +85,29 @@ class Levels:
 def shape(slots: tuple[int, ...], counts: tuple[int, ...]) -> tuple[int, int]:
     """The number of blocks, and of levels in each."""
     return (counts[0], len(slots)) if len(set(slots)) == 1 else (1, sum(counts))
+
+
+def members(codes: Floats) -> list[Ints]:
+    """The rows of each code, in rising order of codes."""
+    order = np.argsort(codes, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1) if len(codes) else []
+
+
+def path(
+    rng: np.random.Generator, term: Floats, start: Floats, clock: float, times: Floats
+) -> Floats:
+    """Draws of one level at these times, going outward from its draws `start` at `clock`."""
+    distinct, places = np.unique(times, return_inverse=True)
+    values = rng.standard_normal((len(distinct), len(start)))
+    split = np.searchsorted(distinct, clock)
+    step = uncompiled(transition)
+    for side in (range(split, len(distinct)), range(split - 1, -1, -1)):
+        value, then = start, clock
+        for place in side:
+            keep, noise = step(term[None], 0, abs(distinct[place] - then))
+            values[place] = keep * value + np.sqrt(noise) * values[place]
+            value, then = values[place], distinct[place]
+    return values[places]
 
 
 @inline

@@ -1,0 +1,234 @@
+"""The half of a chain engine that answers: from the chains' draws to a posterior and forecasts."""
+
+import itertools
+import math
+import signal
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from onlinebayes.checkpoint import atomic
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.contrasts import spell
+from onlinebayes.engines.chains import ensemble as ensembles
+from onlinebayes.engines.chains.driver import TARGET_ESS, TARGET_R_HAT, Request, has_converged
+from onlinebayes.engines.chains.ensemble import Ensemble
+from onlinebayes.engines.chains.runner import ChainRunner
+from onlinebayes.engines.chains.sample import Sample
+from onlinebayes.engines.chains.signals import held_signals
+from onlinebayes.errors import warn
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.threads import one_blas_thread
+from onlinebayes.posterior.diagnostics import Diagnostics
+from onlinebayes.posterior.forecaster import Forecaster, Response
+from onlinebayes.posterior.parameters import SampledParameters
+from onlinebayes.posterior.posterior import Posterior
+from onlinebayes.posterior.sampled import SampledCoefficients
+
+_FEWEST_ROWS_FOR_A_RUN = 10  # a first forecast from fewer rows is not worth running to convergence
+_LEAST_GROWTH, _MARGIN = 1.3, 1.1  # in draws, as an ess is noisy and each check costs time
+
+
+@dataclass
+class _Drawn:
+    """The draws on every row, and what is worked out from them once."""
+
+    sampler: Any
+    sweeps: int
+    thin: int
+    sample: Sample
+    raw: SampledParameters
+    posterior: Posterior | None = None
+
+
+class ChainEngine(ChainRunner):
+    """A subclass gives `_sampler`, and says what the entries of that sampler's draws are."""
+
+    _drawn: _Drawn | None = None
+    _forecaster: Forecaster
+
+    @abstractmethod
+    def _parameters(self, sample: Sample, sampler: Any) -> SampledParameters:
+        """The rows of `summary()`."""
+
+    @abstractmethod
+    def _coefficients(self, sample: Sample) -> Sequence[SampledCoefficients]:
+        """Of each output. Forecasts may lag, or follow a load, so no sampler is at hand."""
+
+    @abstractmethod
+    def _response(self, sample: Sample) -> Response:
+        """Likewise."""
+
+    def _adjusted(self, sample: Sample, sampler: Any) -> Sample:
+        """As outputs should use it. Convergence is judged before, and the mean stays."""
+        return sample
+
+    def _cautions(self, sample: Sample, sampler: Any) -> Iterable[str]:
+        """Whatever else `summary` should say."""
+        return ()
+
+    def _notes(self, sampler: Any) -> dict[str, Any]:
+        """The posterior's `heading` and `attrs`, if it has any."""
+        return {}
+
+    # Sampling
+
+    def sample(self, request: Request, checkpoint: atomic.PathLike | None = None) -> None:
+        with self.lock:
+            self.require_rows()
+            if checkpoint is None:
+                self._run(request)
+            elif not self._run_with_file(request, checkpoint):
+                return
+            if self.has_draws():
+                self._warn_unless_converged(self.drawn().raw)
+            else:
+                warn("The chains paused before their first draw. Call sample() again to go on.")
+
+    def sample_on(self, judge: Callable[[], Diagnostics], ess: float, most: int) -> None:
+        """Until `judge` finds so many effective draws, or each chain has made `most`.
+
+        It stops early once draws are being thinned, as more would not be kept.
+        """
+        while (drawn := self.drawn()).sweeps < most and drawn.thin == 1:
+            found = judge()
+            if found.ess.min() >= ess and found.r_hat.max() <= TARGET_R_HAT:
+                return
+            growth = max(_MARGIN * ess / max(found.ess.min(), 1), _LEAST_GROWTH)
+            self._run(Request(min(math.ceil(growth * drawn.sweeps), most)))
+
+    def converged(self) -> bool:
+        with self.lock:
+            self._make_up_skipped()
+            return self.has_draws() and has_converged(self.diagnostics())
+
+    def diagnostics(self) -> Diagnostics:
+        return self.drawn().raw.diagnostics
+
+    def drawn(self) -> _Drawn:
+        """Where `has_draws`."""
+        data, sampler = self.present()
+        run, drawn = self.state.ensemble.run, self._drawn
+        is_current = drawn and (drawn.sweeps, drawn.thin) == (run.shown, run.draws.thin)
+        if drawn is None or drawn.sampler is not sampler or not is_current:
+            self._drawn = None  # so that its memory is free for the next
+            sample = Sample.of(data.bases, run.state, run.draws.first(run.shown))
+            with one_blas_thread():
+                raw = self._parameters(sample, sampler)
+            drawn = self._drawn = _Drawn(sampler, run.shown, run.draws.thin, sample, raw)
+        return drawn
+
+    def _warn_unless_converged(self, law: SampledParameters) -> None:
+        if has_converged(law.diagnostics):
+            return
+        ess, r_hat = law.diagnostics
+        slowest = spell(law.parameters[ess.argmin()].key)
+        widest = spell(law.parameters[r_hat.argmax()].key)
+        warn(
+            f"The chains have not converged after {self.drawn().sweeps:,} draws each: the least "
+            f"ess is {ess.min():,.0f}, for {slowest} ({TARGET_ESS:,} is needed), and the greatest "
+            f"r_hat {r_hat.max():.3f}, for {widest} ({TARGET_R_HAT} at most). Call sample(), or "
+            "sample(total_draws=...) with more draws. If that does not help, look at the traces, "
+            "and simplify the model or add a prior=."
+        )
+
+    # The posterior
+
+    def posterior(self) -> Posterior:
+        """Draws are made now if there are none."""
+        self._make_up_skipped()
+        if self.has_draws():
+            self._warn_unless_converged(self.drawn().raw)
+        else:
+            self.sample(Request())
+        return self.posterior_as_drawn()
+
+    def posterior_as_drawn(self) -> Posterior:
+        """Where `has_draws`."""
+        drawn = self.drawn()
+        if drawn.posterior is not None:
+            return drawn.posterior
+        sampler, law = drawn.sampler, drawn.raw
+        sample = self._adjusted(drawn.sample, sampler)
+        if sample is not drawn.sample:
+            law = law.adjusted(self._parameters(sample, sampler).values)
+
+        def cautions() -> Iterable[str]:
+            design = self._design_cautions(sample.bases, law.parameters)
+            return itertools.chain(design, self._cautions(sample, sampler))
+
+        drawn.posterior = Posterior(
+            self.encoder,
+            sample.bases,
+            self._coefficients(sample),
+            law,
+            self._response(sample),
+            self.n_rows,
+            self.stream,
+            self.lock,
+            self.labels,
+            self.outer,
+            cautions,
+            **self._notes(sampler),
+        )
+        return drawn.posterior
+
+    def _level_scale(self, basis: Basis, formula: int) -> float:
+        """A guess at the sd between a factor's levels: a real response's range is about 4 sds."""
+        slot = self.encoder.response_slot(formula)
+        return float(basis.layout.high[slot] - basis.layout.low[slot]) / 4
+
+    # Forecasts
+
+    def predict(self, batch: Any) -> Floats:
+        with self.lock:
+            if self.state is None:
+                return self._uninformed(self._length_before_any_row(batch))
+            forecaster = self.forecaster()
+            return forecaster.response.predict(forecaster, batch)
+
+    def _length_before_any_row(self, batch: Any) -> int:
+        warn("The model has no rows yet, so it forecasts a linear predictor of zero.")
+        return self._length(batch)
+
+    def _uninformed(self, n: int) -> Floats:
+        """Forecasts of n rows whose linear predictor is zero."""
+        return np.zeros((n, len(self.labels)))
+
+    def forecaster(self) -> Forecaster:
+        """From draws that are refreshed when they lag by more than `refresh`."""
+        if self._is_past(self._due):
+            with one_blas_thread():
+                ensemble = self._refreshed()
+                bases = ensemble.snapshot.bases(self.encoder)
+                sample = Sample.of(bases, ensemble.run.state, ensemble.draws())
+                parts = self._coefficients(sample), self._response(sample), self.stream
+                self._forecaster = Forecaster.of(self.encoder, bases, *parts)
+                self._due = self._lag(ensemble)
+        return self._forecaster
+
+    def _refreshed(self) -> Ensemble:
+        self.require_rows()
+        self._make_up_skipped()
+        old = self.state.ensemble
+        if not (old.can_forecast if old else self.n_rows < _FEWEST_ROWS_FOR_A_RUN):
+            self.sample(Request())
+        elif old is None or self._is_past(self._lag(old)):
+            new_rows = self.n_rows - (old.snapshot.n_rows if old else 0)
+            with held_signals(signal.SIGINT):
+                ensemble = ensembles.refreshed(self._carried_on(), self.present()[1], new_rows)
+                self.state = self.state._replace(ensemble=ensemble)
+        return self.state.ensemble
+
+    def _lag(self, ensemble: Ensemble) -> tuple[float, float]:
+        """The row count and the event time up to which its draws may serve."""
+        snapshot, (_, window, refresh) = ensemble.snapshot, self.options
+        latest = snapshot.latest + refresh * window if window and self.keeper.timed else math.inf
+        return snapshot.n_rows + refresh * snapshot.size, latest
+
+    def _is_past(self, due: tuple[float, float]) -> bool:
+        state = self.state
+        return state is None or state.n_rows > due[0] or state.stream.latest > due[1]

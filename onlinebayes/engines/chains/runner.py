@@ -1,0 +1,216 @@
+"""The half of a chain engine that learns: it holds rows, runs the chains, and resumes them."""
+
+import contextlib
+import math
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from onlinebayes.checkpoint import atomic
+from onlinebayes.checkpoint.format import loads
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.layout import Layout
+from onlinebayes.design.priors import check_names
+from onlinebayes.engines.chains import ensemble as ensembles
+from onlinebayes.engines.chains.driver import Request, drive
+from onlinebayes.engines.chains.ensemble import Data, Ensemble, Snapshot
+from onlinebayes.engines.chains.resume import ChainState, Marks, check_file
+from onlinebayes.engines.chains.run import Run
+from onlinebayes.engines.chains.sampler import Sampler
+from onlinebayes.engines.chains.saver import Saver
+from onlinebayes.engines.chains.stream import Keeper
+from onlinebayes.engines.engine import Engine, Recipe
+from onlinebayes.errors import CheckpointError
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.threads import one_blas_thread
+from onlinebayes.posterior.diagnostics import Diagnostics
+
+DUE_NOW = (-math.inf, -math.inf)
+
+
+class ChainOptions(NamedTuple):
+    """`window` is in rows, or in the units of the time column. Forecasts may lag by `refresh`."""
+
+    chains: int
+    window: float | None
+    refresh: float
+
+
+class ChainRunner(Engine):
+    """Its state is a `ChainState`."""
+
+    summarises = False  # whether rows become statistics, and are not kept
+
+    keeper: Keeper
+    _built: tuple[Data, Any] | None
+    _due: tuple[float, float]  # the row count and the time past which forecasts are refreshed
+
+    def __init__(self, recipe: Recipe, encoder: Encoder, options: ChainOptions) -> None:
+        super().__init__(recipe, encoder)
+        self.options = options
+        self._known: Marks = {}
+        self._skipped: tuple[int, Request] | None = None  # a call that a checkpoint was ahead of
+        self._forget()
+
+    @abstractmethod
+    def _sampler(self, data: Data) -> Sampler[Any]:
+        """For the present rows."""
+
+    @abstractmethod
+    def diagnostics(self) -> Diagnostics:
+        """Of the draws on the present rows."""
+
+    def _check_prior(self, bases: list[Basis]) -> None:
+        """At the first update, refuse names in `prior=` that the model cannot have."""
+        check_names(self.prior, bases[0])
+
+    def accumulate(self, statistics: Any, layouts: Sequence[Layout], rows: Floats) -> Any:
+        """New statistics, with the rows added, in these layouts. They are None at first."""
+        raise NotImplementedError
+
+    def _grams(self, statistics: Any, layouts: Sequence[Layout]) -> list[Floats]:
+        """Each layout's `gram`, taken from the statistics."""
+        raise NotImplementedError
+
+    # Rows
+
+    def absorbed(self, state: ChainState | None, rows: Floats) -> ChainState:
+        if state is not None:
+            stream = self.keeper.absorb(state.stream, rows)
+            return ChainState(state.n_rows + len(rows), stream, state.ensemble, state.marks)
+        stream = self.keeper.absorb(self.keeper.start(self.eliminates), rows)
+        state = ChainState(len(rows), stream, None, {})
+        if self.prior:
+            with one_blas_thread():
+                self._check_prior(self._describe(state).bases)
+        return state
+
+    def _widened(self, state: ChainState, encoder: Encoder) -> ChainState:
+        """The chains stay as they are, and forecasts ignore the new columns until a refresh."""
+        return state._replace(stream=self.keeper.widened(state.stream, encoder))
+
+    def _forget(self) -> None:
+        accumulate = self.accumulate if self.summarises else None
+        self.keeper = Keeper(self.encoder, self.options.window, accumulate)
+        self._built = None
+        self._due = DUE_NOW
+
+    def _describe(self, state: ChainState) -> Data:
+        stream = self.keeper.settled(state.stream)
+        rows, layouts = stream.rows.values, stream.layouts
+        statistics = self.keeper.statistics(stream)
+        if current := state.current:
+            snapshot = current.snapshot
+        elif statistics is None:
+            earlier = None if self.keeper.drops_rows else state.ensemble
+            snapshot = Snapshot.of(stream, ensembles.grams(layouts, rows, earlier), self.encoder)
+        else:
+            snapshot = Snapshot.of(stream, self._grams(statistics, layouts), self.encoder)
+        bases = snapshot.bases(self.encoder)
+        return Data(rows, snapshot.positions, layouts, bases, statistics, self.seed, snapshot)
+
+    def present(self) -> tuple[Data, Any]:
+        """Every row, and their sampler. Both are kept until more rows come."""
+        state = self.require_rows()
+        if self._built is None or self._built[0].snapshot.n_rows != state.n_rows:
+            self._built = None  # so that its memory is free for the next
+            state = self.state = state._replace(stream=self.keeper.settled(state.stream))
+            with one_blas_thread():
+                data = self._describe(state)
+                self._built = data, self._sampler(data)
+        return self._built
+
+    # Runs
+
+    def has_draws(self) -> bool:
+        """On the present rows."""
+        current = self.state and self.state.current
+        return bool(current and current.run.shown)
+
+    def _carried_on(self) -> Ensemble:
+        """The chains, brought to the present rows."""
+        data, sampler = self.present()
+        if self.state.ensemble is None:
+            return ensembles.started(sampler, data, self.options.chains)
+        return self.state.current or ensembles.carried(
+            self.state.ensemble, sampler, data, self.encoder
+        )
+
+    def _run(self, request: Request, saver: Saver | None = None) -> None:
+        def begin() -> tuple[Sampler[Any], Run]:
+            ensemble = self._carried_on()
+            self.state = self.state._replace(ensemble=ensemble)
+            self._due = DUE_NOW
+            return self.present()[1], ensemble.run
+
+        with one_blas_thread():
+            drive(begin, self.diagnostics, request, saver)
+
+    def _make_up_skipped(self) -> None:
+        if self._skipped is not None and self._skipped[0] == self.n_rows and not self.has_draws():
+            self._run(self._skipped[1])
+
+    # Checkpoints
+
+    def _run_with_file(self, request: Request, path: atomic.PathLike) -> bool:
+        """False if the file is ahead of the model. The call then waits until draws are read."""
+        with atomic.claim(path) as write:
+            theirs = self._read_checkpoint(path)
+            if theirs is not None and theirs["state"].n_rows > self.n_rows:
+                self._skipped = self.n_rows, request
+                return False
+            if theirs is not None:
+                self._resume(theirs)
+            self._skipped = None
+            self.state = self.state._replace(marks=self.state.marked(self.state.marks))
+            with contextlib.closing(Saver(self.tree, write)) as saver:
+                self._run(request, saver)
+        return True
+
+    def _read_checkpoint(self, path: atomic.PathLike) -> Any:
+        data = atomic.read(path, missing_ok=True)
+        if not data:
+            return None
+        try:
+            theirs = loads(data)
+        except CheckpointError as error:
+            raise CheckpointError(f"{path} is left as it is. {error}") from error
+        check_file(path, self.tree(), theirs, self._known)
+        if self.state.ensemble is None:
+            self.seed = theirs["seed"]
+            self._built = None
+        return None if theirs["state"] is None else theirs
+
+    def _resume(self, theirs: Mapping[str, Any]) -> None:
+        """Take the file's chains, unless ours are the same ones further along."""
+        ours, state = self.state, theirs["state"]
+        same_rows = state.n_rows == ours.n_rows
+        diverged = self._skipped or (same_rows and theirs["seed"] != self.seed)
+        if state.ensemble is not None and (diverged or state.progress > ours.progress):
+            stream = state.stream if same_rows else ours.stream
+            self.state = ChainState(ours.n_rows, stream, state.ensemble, state.marks)
+            self.seed = theirs["seed"]
+            self.metadata = theirs["metadata"] | self.metadata
+            self._forget()
+
+    def tree(self) -> dict[str, Any]:
+        tree = super().tree()
+        if self.state is not None:
+            stream = self.keeper.settled(self.state.stream)
+            tree["state"] = self.state._replace(stream=stream._replace(rows=stream.rows.trimmed()))
+        return tree
+
+    def restore(self, tree: Mapping[str, Any]) -> None:
+        super().restore(tree)
+        self._remember_data()
+
+    def save(self, path: atomic.PathLike) -> None:
+        with self.lock:
+            super().save(path)
+            self._remember_data()
+
+    def _remember_data(self) -> None:
+        """So that this moment's file can be vouched for once its rows are dropped."""
+        if self.state is not None and self.keeper.drops_rows:
+            self._known = self.state.marked(self._known)

@@ -1,0 +1,234 @@
+"""What every engine does: it starts, takes rows, gives a posterior, saves, and may merge."""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from onlinebayes.checkpoint import atomic
+from onlinebayes.checkpoint.format import pieces
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.batches import open_batch
+from onlinebayes.design.cautions import cautions
+from onlinebayes.design.contrasts import spell
+from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.formula import parse
+from onlinebayes.design.priors import Law
+from onlinebayes.engines.metadata import as_json
+from onlinebayes.errors import DataError, OptionError
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.draw_stream import DrawStream
+from onlinebayes.numerics.forks import model_lock
+from onlinebayes.posterior.forecaster import Forecaster
+from onlinebayes.posterior.parameters import Parameter
+from onlinebayes.posterior.posterior import Posterior
+from onlinebayes.posterior.tables import Prior
+
+if TYPE_CHECKING:
+    from onlinebayes.engines.merger import Merger
+
+
+class Recipe(NamedTuple):
+    """A public class's name and its arguments, as plain values. Loading calls it with them."""
+
+    model: str
+    formula: Any
+    options: Mapping[str, Any]
+
+
+class Engine(ABC):
+    """All that it learns is in `state`: None before any row, and then a record with `n_rows`.
+
+    Public calls hold `lock`. `labels` are those of the outputs, and `outer` says what they are.
+    """
+
+    labels: Sequence[Hashable] = (None,)
+    outer: str | None = None
+    eliminates = False  # whether it treats the largest grouping apart; see `Layout`
+
+    def __init__(self, recipe: Recipe, encoder: Encoder) -> None:
+        self.recipe = recipe
+        self.encoder = encoder
+        self.prior: dict[Any, Law] = recipe.options["prior"]
+        self.state: Any = None
+        self.n_dropped = 0
+        self.metadata: dict[str, Any] = {}
+        self.lock = model_lock()
+        seed = recipe.options["seed"]
+        self.stream = DrawStream(secrets.randbits(63) if seed is None else seed)
+        self._references_read: dict[str, str] = {}
+
+    @property
+    def seed(self) -> int:
+        return self.stream.seed[0]
+
+    @seed.setter
+    def seed(self, seed: int) -> None:
+        self.stream.seed = (seed,)
+
+    @property
+    def n_rows(self) -> int:
+        state = self.state
+        return 0 if state is None else state.n_rows
+
+    # Taking rows
+
+    def update(
+        self, batch: Any, metadata: Any = None, formulas: Sequence[str] | None = None
+    ) -> None:
+        """Take the rows and the metadata, wholly or not at all.
+
+        Any `formulas` go to `extend` first, and are kept only if some row is learned.
+        """
+        self.atomically(self._take, metadata, batch, formulas)
+
+    def atomically(self, change: Callable[..., Any], metadata: Any, *arguments: Any) -> None:
+        """The one way to roll back: unless `change` ends with more rows learned, it is undone.
+
+        `change` sets `state` last. The `metadata`, and any rows that it counts as dropped, are
+        kept whenever it returns.
+        """
+        added = None if metadata is None else as_json(metadata)
+        with self.lock:
+            recipe, encoder, state = self.recipe, self.encoder, self.state
+            n_rows, n_dropped, known = self.n_rows, self.n_dropped, self.metadata
+            mark = encoder.mark()
+            try:
+                if added:
+                    self.metadata = known | added
+                change(*arguments)
+            except BaseException:
+                if self.n_rows == n_rows:  # or else Ctrl-C came just after the last step
+                    self.n_dropped, self.metadata = n_dropped, known
+                    encoder.undo(mark)
+                raise
+            finally:
+                if self.encoder is not encoder and self.n_rows == n_rows:
+                    self.adopt(recipe, encoder, state)
+
+    def adopt(self, recipe: Recipe, encoder: Encoder, state: Any) -> None:
+        """Take up another encoder, and a state in its codes."""
+        self.recipe, self.encoder = recipe, encoder
+        self._forget()
+        self.state = state
+
+    def extend(self, formulas: Sequence[str]) -> None:
+        """Take up formulas with more numeric columns, which were zero in all rows so far."""
+        encoder = self.encoder.extended([parse(text) for text in formulas])
+        formula = formulas[0] if isinstance(self.recipe.formula, str) else list(formulas)
+        state = None if self.state is None else self._widened(self.state, encoder)
+        self.adopt(self.recipe._replace(formula=formula), encoder, state)
+
+    def _take(self, batch: Any, formulas: Sequence[str] | None) -> None:
+        if formulas is not None:
+            self.extend(formulas)
+        rows, dropped = self.encoder.read(batch)
+        self.n_dropped += dropped
+        if len(rows):
+            self.state = self.absorbed(self.state, rows)
+
+    @abstractmethod
+    def absorbed(self, state: Any, rows: Floats) -> Any:
+        """The state after some coded rows. From None, this is how an engine starts.
+
+        `state` must go on meaning what it did, unless one last kernel call changes it in place.
+        """
+
+    @abstractmethod
+    def _widened(self, state: Any, encoder: Encoder) -> Any:
+        """The state in the slots of an encoder with more numeric columns."""
+
+    @abstractmethod
+    def _forget(self) -> None:
+        """Drop all that was worked out from the state."""
+
+    # Giving a posterior
+
+    @abstractmethod
+    def posterior(self) -> Posterior:
+        """Of every row. It warns if it has not converged. Hold the lock while reading it."""
+
+    @abstractmethod
+    def forecaster(self) -> Forecaster:
+        """Quicker to get than the posterior, which it may lag. Hold the lock while using it."""
+
+    @abstractmethod
+    def priors(self) -> list[Prior]:
+        """Those in force, for the present rows."""
+
+    @abstractmethod
+    def predict(self, batch: Any) -> Floats:
+        """Point forecasts, which a loop may ask for before its first row."""
+
+    def require_rows(self) -> Any:
+        """The state."""
+        if self.state is None:
+            raise DataError("The model has no rows yet. Call update(batch) first.")
+        return self.state
+
+    def _length(self, batch: Any) -> int:
+        """The rows in a batch that cannot be coded yet."""
+        return open_batch(batch, self.feature_columns()).length
+
+    def feature_columns(self) -> list[str]:
+        """Those that a forecast needs."""
+        variables = [each for formula in self.encoder.formulas for each in formula.features]
+        variables += [each.variable for each in self.encoder.extras.values() if each.predicts]
+        return [name for each in variables for name in each.columns]
+
+    def _design_cautions(
+        self, bases: Sequence[Basis], parameters: Sequence[Parameter]
+    ) -> Iterator[str]:
+        """What `summary` should say of the columns, the levels and `prior=`, in any model."""
+        for basis in bases:
+            yield from cautions(basis)
+            for name, level in basis.references.items():
+                earlier = self._references_read.get(name, level)
+                self._references_read[name] = level
+                if earlier != level:
+                    yield (
+                        f"The reference level of {name!r} changed from {earlier!r} to {level!r} "
+                        f"since the last summary. To hold it, write C({name}, ref=...)."
+                    )
+        spellings = {way for each in parameters for way in (spell(each.key), each.name)}
+        if idle := [spell(name) for name in self.prior if spell(name) not in spellings]:
+            yield (
+                f"prior= names {', '.join(idle)}, which the model does not have yet: the level is "
+                "unseen, or is the reference level. Check its spelling against summary()."
+            )
+
+    # Saving
+
+    def tree(self) -> dict[str, Any]:
+        """All that a file holds. It shares arrays with the state, so write it under the lock."""
+        return {
+            **self.recipe._asdict(),
+            "seed": self.seed,
+            "draws_made": self.stream.made,
+            "n_dropped": self.n_dropped,
+            "metadata": as_json(self.metadata),
+            "vocabulary": self.encoder.vocabulary(),
+            "state": self.state,
+        }
+
+    def restore(self, tree: Mapping[str, Any]) -> None:
+        self.stream = DrawStream(tree["seed"], made=tree["draws_made"])
+        self.n_dropped = tree["n_dropped"]
+        self.metadata = tree["metadata"]
+        self.encoder.restore(tree["vocabulary"])
+        self.state = tree["state"]
+
+    def save(self, path: atomic.PathLike) -> None:
+        with self.lock:
+            atomic.write(path, *pieces(self.tree()))
+
+    # Merging
+
+    def merger(self) -> "Merger":
+        """How its states add up. An engine whose states do not says what to do instead."""
+        raise OptionError(
+            f"This {self.recipe.model} keeps its rows, so it has no statistics to combine. "
+            "Instead, update one model with every part or with a random sample, or run one model "
+            'for each key. NegativeBinomialRegression and SUR(errors="normal") with no window '
+            "can be fitted in parts."
+        )

@@ -1,0 +1,115 @@
+"""The engine of quantile regression."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.effects import GroupEffects
+from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.priors import HalfCauchy, Law, check_names, fixed_prior, marginal_priors
+from onlinebayes.engines.chains.engine import ChainEngine
+from onlinebayes.engines.chains.ensemble import Data
+from onlinebayes.engines.chains.runner import ChainOptions
+from onlinebayes.engines.chains.sample import Sample
+from onlinebayes.engines.engine import Recipe
+from onlinebayes.engines.quantile.adjustment import adjust
+from onlinebayes.engines.quantile.assembly import Assembly, Settings, sd_prior
+from onlinebayes.engines.quantile.doubts import doubts
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.posterior.parameters import Parameter, SampledParameters
+from onlinebayes.posterior.quantiles import Quantiles
+from onlinebayes.posterior.sampled import SampledCoefficients
+from onlinebayes.posterior.tables import Prior
+
+
+class QuantileEngine(ChainEngine):
+    """Its outputs are the quantiles."""
+
+    outer = "quantile"
+    eliminates = True
+
+    def __init__(
+        self, recipe: Recipe, encoder: Encoder, options: ChainOptions, settings: Settings
+    ) -> None:
+        super().__init__(recipe, encoder, options)
+        self.settings = settings
+        self.labels = settings.taus
+        self._listed = isinstance(recipe.options["quantiles"], list)
+
+    def priors(self) -> list[Prior]:
+        """Each quantile's scale has a row too."""
+        data, assembly = self.present()
+        basis, columns = data.bases[0], assembly.columns
+        fixed = slice(basis.n_fixed)
+        found = []
+        for problem, given in zip(assembly.problems, self.settings.priors, strict=True):
+            prior = problem.prior
+            laws: dict[str, Law] = marginal_priors(
+                basis, prior.precision[fixed, fixed], prior.linear[fixed]
+            )
+            scales = prior.block_scales / columns.sd_units
+            laws |= zip(columns.sd_names, map(HalfCauchy, scales), strict=True)
+            found += [Prior((problem.tau, name), law, name in given) for name, law in laws.items()]
+            learned = f"InverseGamma({prior.shape:g}, {prior.rate:.4g})"
+            scale = f"{prior.fixed_scale:g}" if prior.fixed_scale else learned
+            found.append(Prior((problem.tau, "(scale)"), scale, bool(self.settings.scale)))
+        return found
+
+    def _uninformed(self, n: int) -> Floats:
+        return super()._uninformed(n) if self._listed else np.zeros(n)
+
+    def _sampler(self, data: Data) -> Assembly:
+        return Assembly(data.bases[0], data.rows, self.settings)
+
+    def _parameters(self, sample: Sample, sampler: Assembly) -> SampledParameters:
+        basis, columns = sample.bases[0], sampler.columns
+        positions = _positions(sample)
+        named = positions[..., : basis.n_fixed].reshape(-1, basis.n_fixed) @ basis.report.T
+        sds = positions[..., sampler.size : -1] / columns.sd_units
+        values = np.concatenate([named.reshape(*sds.shape[:2], len(basis.names)), sds], axis=-1)
+        own = [Parameter(name, "coefficient") for name in basis.names]
+        own += [Parameter(name, "sd") for name in columns.sd_names]
+        parameters = tuple(each._replace(output=tau) for tau in self.labels for each in own)
+        return SampledParameters(parameters, values.reshape(*sample.draws.shape[:2], -1))
+
+    def _adjusted(self, sample: Sample, sampler: Assembly) -> Sample:
+        if not self.settings.adjusts:
+            return sample
+        sample = sample._replace(draws=np.array(sample.draws, order="C"))
+        coefficients = _positions(sample)[..., : sampler.size]
+        coefficients[:] = adjust(sampler.problems, sampler.fits, sampler.survey, coefficients)
+        return sample
+
+    def _coefficients(self, sample: Sample) -> Sequence[SampledCoefficients]:
+        size = sample.state.n_gamma + math.prod(sample.state.n_effects)
+        scale = self._level_scale(sample.bases[0], 0)
+        by_quantile = _positions(sample)[..., :size].swapaxes(0, 1)
+        return [SampledCoefficients(draws, scale) for draws in by_quantile]
+
+    def _response(self, sample: Sample) -> Quantiles:
+        scales = _positions(sample)[..., -1].mean(axis=0)
+        return Quantiles(list(self.settings.taus), self._listed, scales)
+
+    def _cautions(self, sample: Sample, sampler: Assembly) -> Iterable[str]:
+        return doubts(sampler, sample.bases[0])
+
+    def _notes(self, sampler: Assembly) -> dict[str, Any]:
+        heading = f"response jittered by ±{sampler.jitter / 2:g}" if sampler.jitter else None
+        return {"heading": heading, "attrs": {"jitter": sampler.jitter}}
+
+    def _check_prior(self, bases: list[Basis]) -> None:
+        basis = bases[0]
+        effects = GroupEffects(basis)
+        for laws in self.settings.priors:
+            check_names(laws, basis, effects.names)
+            fixed_prior(basis, laws, 1.0, 0.0)
+            for name in {*effects.names, *(block.name for block in basis.blocks)} & {*laws}:
+                sd_prior(name, laws[name])
+
+
+def _positions(sample: Sample) -> Floats:
+    """A view `(draws, quantiles, position)`."""
+    return sample.draws.reshape(-1, *sample.state.positions.shape[1:])

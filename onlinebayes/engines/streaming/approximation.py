@@ -1,0 +1,105 @@
+"""From a converged variational fit to its named parameters."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from onlinebayes.design.components import VarianceComponents
+from onlinebayes.design.priors import Law, marginal_priors
+from onlinebayes.engines.streaming import priors
+from onlinebayes.engines.streaming.fit import Solution, Solver
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.grids import Grid
+from onlinebayes.posterior.counts import Counts
+from onlinebayes.posterior.normal import GaussianCoefficients
+from onlinebayes.posterior.panels import Paths
+from onlinebayes.posterior.parameters import CHAINS, DRAWS, GaussianParameters, Parameter
+from onlinebayes.posterior.predictor import Coefficients
+
+_SATURATED = 0.92  # of a smooth's coefficients in effective use: past it, a larger k fits better
+
+
+class Approximation:
+    """`top` is the largest log(y + 1) less its offset."""
+
+    def __init__(self, solver: Solver, solution: Solution, converged: bool, top: float) -> None:
+        self.solver = solver
+        self.solution = solution
+        self.converged = converged
+        self.basis = solver.basis
+        self.response = Counts(solution.tuning.kappa, top)
+
+    def coefficients(self) -> Coefficients:
+        return self._gaussian()
+
+    def paths(self) -> dict[str, Paths]:
+        """Of each drift."""
+        return {}
+
+    @functools.cached_property
+    def law(self) -> GaussianParameters:
+        basis, groups, sds = self.basis, self.solver.group_prior, self._sds()
+        dispersions = dict.fromkeys(self.solver.spec.family.describe_prior(), self.response.kappa)
+        parameters = [Parameter(name, "coefficient") for name in basis.names]
+        parameters += [Parameter(name, "dispersion") for name in dispersions]
+        parameters += [Parameter(name, "sd") for name in sds]
+        if (n_effects := len(groups.laws)) > 1:
+            parameters += [Parameter(name, "sd") for name in groups.names[:n_effects]]
+            parameters += [Parameter(name, "correlation") for name in groups.names[n_effects:]]
+        fixed = slice(basis.n_fixed)
+        return GaussianParameters(
+            tuple(parameters),
+            basis.report @ self.solution.mean[fixed],
+            basis.report @ self.solution.root[fixed],
+            (*dispersions.values(), *sds.values()),
+            self.joint_draws(CHAINS * DRAWS),
+        )
+
+    def joint_draws(self, size: int) -> Floats:
+        """Of the sds and correlations of a group term with several effects, if there is one."""
+        groups = self.solver.group_prior
+        if len(groups.names) <= 1:
+            return np.empty((size, 0))
+        assert self.solution.tuning.group is not None
+        root = np.linalg.cholesky(np.linalg.inv(self.solution.group_information))
+        noise = np.random.default_rng(0).standard_normal((size, len(root))) @ root.T
+        return groups.report(self.solution.tuning.group + noise)
+
+    def priors(self) -> dict[str, Law | str]:
+        spec = self.solver.spec
+        laws: dict[str, Law | str] = {**marginal_priors(self.basis, *self.solver.fixed_prior)}
+        laws |= spec.family.describe_prior()
+        laws |= VarianceComponents(self.basis, spec.prior, priors.SD_PRIOR.scale).priors()
+        laws |= {name: law for name, law in spec.prior.items() if name in laws}
+        return {each.name: laws[each.name] for each in self.law.parameters if each.name in laws}
+
+    def cautions(self) -> Iterator[str]:
+        """Of smooths that use nearly all their coefficients, and could use more."""
+        curves = self.basis.layout.curves
+        saturated = {
+            block.term: curves[block.position].k
+            for block, each in zip(self.basis.blocks, self.solution.blocks, strict=True)
+            if block.kind == "smooth"
+            and each.freedom > _SATURATED * (block.stop - block.start)
+            and not curves[block.position].on_every_value
+        }
+        for term, k in saturated.items():
+            yield f"{term} uses nearly all its coefficients. Try k={2 * k} for a closer fit."
+
+    def _gaussian(self) -> GaussianCoefficients:
+        return GaussianCoefficients(self.solution.posterior, self.solution.mean, self.solution.root)
+
+    def _sds(self) -> dict[str, Grid]:
+        """The law of each sd that has one of its own."""
+        basis, groups, solution = self.basis, self.solver.group_prior, self.solution
+        found = {b.name: each.law for b, each in zip(basis.blocks, solution.blocks, strict=True)}
+        if len(groups.names) == 1:
+            assert solution.tuning.group is not None
+            polya = self.solver.spec.polya
+            found[groups.names[0]] = groups.lone_law(
+                solution.tuning.group, solution.posterior, polya
+            )
+            for group in basis.formula.groups[basis.layout.eliminated + 1 :]:
+                found[f"sd{group.name}"] = found.pop(f"sd{group.name}")  # in the formula's order
+        return found

@@ -1,0 +1,95 @@
+"""The engine of a count model with `drift()` terms."""
+
+from typing import NoReturn
+
+import numpy as np
+
+from onlinebayes.design.priors import Law
+from onlinebayes.engines.streaming.approximation import Approximation
+from onlinebayes.engines.streaming.drift import running, stream
+from onlinebayes.engines.streaming.drift.stream import DriftStream
+from onlinebayes.engines.streaming.drift.sweep import LEVELS, TIME
+from onlinebayes.engines.streaming.engine import RowCalls, StreamingEngine
+from onlinebayes.engines.streaming.rows import Spec
+from onlinebayes.errors import OptionError
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.grids import Grid
+from onlinebayes.numerics.jit import bound
+from onlinebayes.posterior.counts import Counts
+from onlinebayes.posterior.drifting import DriftCoefficients, DriftPredictor
+from onlinebayes.posterior.gaussian import Gaussian
+from onlinebayes.posterior.levels import members
+from onlinebayes.posterior.normal import GaussianPredictor
+from onlinebayes.posterior.panels import Paths
+
+_MILLISECONDS_A_DAY = 86_400e3
+
+
+class DriftEngine(StreamingEngine):
+    """Its state is a `DriftStream`."""
+
+    def merger(self) -> NoReturn:
+        raise OptionError(
+            "drift() follows the rows in order, so it cannot be fitted in parts. Update one model "
+            "with each part in turn, or use time= and half_life= instead."
+        )
+
+    def _after(self, state: DriftStream | None, rows: Floats) -> DriftStream:
+        return stream.absorb(self.spec, state, rows)
+
+    def _bind(self, state: DriftStream, row: Floats) -> RowCalls:
+        shared = state.arguments(self.spec)
+        return RowCalls(
+            bound(running.learn, self.spec.family, *shared, state.recent, row),
+            bound(running.forecast_row, *shared, row),
+            bound(running.forecast_row, *state.arguments(self.spec, reverting=False), row),
+        )
+
+    def _predictor(self, state: DriftStream) -> DriftPredictor:
+        gaussian = Gaussian(state.dense, np.empty((1, 0, state.layout.size + 1)))
+        return DriftPredictor(GaussianPredictor(state.layout, gaussian), state.drifts(self.spec))
+
+    def _response(self, state: DriftStream) -> Counts:
+        return Counts(state.estimate.tuning.kappa, state.dials[running.TOP])
+
+    def _converge(self, state: DriftStream) -> Approximation:
+        return DriftApproximation(self.spec, state)
+
+
+class DriftApproximation(Approximation):
+    def __init__(self, spec: Spec, state: DriftStream) -> None:
+        self._past, self._fit = past, fit = state.view(spec)
+        super().__init__(fit.solver, fit.solution, fit.converged, past.top)
+        self._drifts = DriftStream.after(spec, state.past, state.rows, past, fit).drifts(spec)
+
+    def coefficients(self) -> DriftCoefficients:
+        return DriftCoefficients(self._gaussian(), self._drifts)
+
+    def priors(self) -> dict[str, Law | str]:
+        spreads = self._fit.spreads
+        return super().priors() | dict(zip(spreads.names, spreads.laws, strict=True))
+
+    def paths(self) -> dict[str, Paths]:
+        """For each term and group, the live rows' times and the level just after each of them."""
+        spec, estimate = self.solver.spec, self._fit.estimate
+        window = self._past.window(spec, len(self._past.rows))
+        levels = window.filter(self._fit.table, estimate.logs, estimate.mean).found[LEVELS:]
+        times = window.given[TIME]
+        clock = spec.encoder.extras.get("time")
+        if clock and spec.encoder.holds[clock.variable.columns[0]] == "dates":
+            times = (times * _MILLISECONDS_A_DAY).astype("M8[ms]")
+        found: dict[str, Paths] = {}
+        terms = self.basis.formula.drifts
+        for term, slot, path in zip(terms, window.levels.slots, levels, strict=True):
+            codes = window.rows[:, slot] if term.by else np.zeros(len(path))
+            found[term.name] = {
+                self.basis.label(slot, int(codes[own[0]])) if term.by else None: (
+                    times[own],
+                    path[own],
+                )
+                for own in members(codes)
+            }
+        return found
+
+    def _sds(self) -> dict[str, Grid]:
+        return super()._sds() | self._fit.spreads.grids(self._fit.evidence)

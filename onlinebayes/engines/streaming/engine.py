@@ -1,0 +1,182 @@
+"""What the static and the drifting count engines share: the path of one row, and the posterior."""
+
+import itertools
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.priors import check_names
+from onlinebayes.design.rows import RowReader
+from onlinebayes.engines.engine import Engine, Recipe
+from onlinebayes.engines.streaming.approximation import Approximation
+from onlinebayes.engines.streaming.rows import Spec
+from onlinebayes.errors import warn
+from onlinebayes.families.counts.law import CountLaw
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.threads import one_blas_thread
+from onlinebayes.posterior.counts import BEFORE_ANY_ROW, WIDEST_LAW, Counts
+from onlinebayes.posterior.forecaster import Forecaster
+from onlinebayes.posterior.posterior import Posterior
+from onlinebayes.posterior.predictor import Predictor
+from onlinebayes.posterior.tables import Prior
+
+
+class RowCalls(NamedTuple):
+    """Kernels bound to a state and to the buffer of one coded row.
+
+    `learn` changes nothing and returns False if a refit is due. `forecast` gives the point
+    forecast, and eta's tempered mean and variance; `steady` is the same without reverting drifts.
+    """
+
+    learn: Callable[[], bool]
+    forecast: Callable[[], tuple[float, float, float]]
+    steady: Callable[[], tuple[float, float, float]]
+
+
+class RowPath(NamedTuple):
+    """All that one row dict needs. It holds for as long as the engine's `state` is this one."""
+
+    state: Any
+    row: Floats
+    read: RowReader
+    read_features: RowReader
+    learn: Callable[[], bool]
+    forecast: Callable[[], tuple[float, float, float]]
+    steady: Callable[[], tuple[float, float, float]]
+
+
+class StreamingEngine(Engine):
+    """Online variational Bayes: rank-one updates between refits, in bounded memory."""
+
+    def __init__(self, recipe: Recipe, spec: Spec) -> None:
+        super().__init__(recipe, spec.encoder)
+        self.spec = spec
+        self._path: RowPath | None = None
+        self._latest: tuple[int, Approximation] | None = None
+
+    @abstractmethod
+    def _after(self, state: Any, rows: Floats) -> Any:
+        """As `absorbed`."""
+
+    @abstractmethod
+    def _bind(self, state: Any, row: Floats) -> RowCalls: ...
+
+    @abstractmethod
+    def _predictor(self, state: Any) -> Predictor:
+        """As the rank-one updates have left it."""
+
+    @abstractmethod
+    def _response(self, state: Any) -> Counts:
+        """As of the last refit."""
+
+    @abstractmethod
+    def _converge(self, state: Any) -> Approximation:
+        """The fit to every row. The state is left as it is."""
+
+    def update(
+        self, batch: Any, metadata: Any = None, formulas: Sequence[str] | None = None
+    ) -> None:
+        if metadata is None and formulas is None and type(batch) is dict:
+            with self.lock:
+                path = self.row_path()
+                if path and path.read(batch, path.row) and path.learn():
+                    return
+        self.atomically(self._take, metadata, batch, formulas)
+
+    def row_path(self) -> RowPath | None:
+        """The quick way for one ordinary row, once there are rows. Hold the lock."""
+        path, state = self._path, self.state
+        if state is not None and (path is None or path.state is not state):
+            row = np.zeros((1, self.encoder.width))
+            read, read_features = self.encoder.reader(True), self.encoder.reader(False)
+            path = self._path = RowPath(state, row, read, read_features, *self._bind(state, row))
+        return path
+
+    def absorbed(self, state: Any, rows: Floats) -> Any:
+        grown = self._after(state, rows)
+        if state is None and self.prior:
+            with one_blas_thread():
+                found = self._converge(grown)
+                names = [each.name for each in found.law.parameters if each.kind != "correlation"]
+            check_names(self.prior, found.basis, names)
+        return grown
+
+    def _widened(self, state: Any, encoder: Encoder) -> Any:
+        return state.extended(replace(self.spec, encoder=encoder))
+
+    def _forget(self) -> None:
+        self.spec = replace(self.spec, encoder=self.encoder)
+        self._path = self._latest = None
+
+    def predict(self, batch: Any) -> Floats:
+        with self.lock:
+            if path := self._path_holding(batch):
+                return np.array(path.forecast()[:1])
+            if self.state is None:
+                return np.ones(self._length(batch))
+            return self._points(self.state, self.encoder.read_features(batch))
+
+    def _points(self, state: Any, rows: Floats) -> Floats:
+        return self._response(state).points(self._predictor(state), rows)
+
+    def predictive(self, batch: Any, reverting: bool) -> CountLaw:
+        with self.lock:
+            if path := self._path_holding(batch):
+                _, centre, variance = path.forecast() if reverting else path.steady()
+                return self._response(path.state).shared_law(centre, variance, 1, self.stream)
+            if self.state is None:
+                return BEFORE_ANY_ROW.shared_law(0.0, WIDEST_LAW, self._length(batch), self.stream)
+            forecaster = self.forecaster()
+            return forecaster.response.predictive(forecaster, batch, reverting)
+
+    def _path_holding(self, batch: Any) -> RowPath | None:
+        """The row path, if the batch is one ordinary row, which is then read into it."""
+        path = self.row_path() if type(batch) is dict else None
+        return path if path and path.read_features(batch, path.row) else None
+
+    def forecaster(self) -> Forecaster:
+        state = self.require_rows()
+        return Forecaster(
+            self.encoder, [self._predictor(state)], self._response(state), self.stream
+        )
+
+    def approximation(self) -> Approximation:
+        """The converged fit to every row, which is kept until more come."""
+        state = self.require_rows()
+        if self._latest is None or self._latest[0] != state.n_rows:
+            self._latest = state.n_rows, self._converge(state)
+        if not self._latest[1].converged:
+            warn(
+                "The fit has not converged. More rows, fewer terms or a prior= will help; so "
+                'will approximation="gaussian", if it is not in use.'
+            )
+        return self._latest[1]
+
+    def posterior(self) -> Posterior:
+        found = self.approximation()
+        bases = [found.basis]
+
+        def cautions() -> itertools.chain[str]:
+            design = self._design_cautions(bases, found.law.parameters)
+            return itertools.chain(design, found.cautions())
+
+        return Posterior(
+            self.encoder,
+            bases,
+            [found.coefficients()],
+            found.law,
+            found.response,
+            self.n_rows,
+            self.stream,
+            self.lock,
+            cautions=cautions,
+            paths=found.paths,
+        )
+
+    def priors(self) -> list[Prior]:
+        laws = self.approximation().priors()
+        return [Prior(name, law, name in self.prior) for name, law in laws.items()]

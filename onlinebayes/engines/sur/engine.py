@@ -1,0 +1,255 @@
+"""The engine of seemingly unrelated regressions."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.contrasts import spell
+from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.layout import Layout
+from onlinebayes.design.priors import Law, check_names, marginal_priors
+from onlinebayes.engines.chains.driver import TARGET_ESS, Request
+from onlinebayes.engines.chains.engine import ChainEngine
+from onlinebayes.engines.chains.ensemble import Data
+from onlinebayes.engines.chains.runner import ChainOptions
+from onlinebayes.engines.chains.sample import Sample
+from onlinebayes.engines.engine import Recipe
+from onlinebayes.engines.merger import Merger
+from onlinebayes.engines.sur import doubts, priors
+from onlinebayes.engines.sur.constraints import named_coefficients, read_constraints
+from onlinebayes.engines.sur.merger import CrossProductMerger
+from onlinebayes.engines.sur.samplers import MixtureSampler, NormalSampler, StudentSampler
+from onlinebayes.engines.sur.stack import Stack
+from onlinebayes.engines.sur.statistics import CrossProducts, check_width
+from onlinebayes.errors import DataError, FormulaError, OptionError, warn
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.threads import one_blas_thread
+from onlinebayes.posterior import joint
+from onlinebayes.posterior.forecaster import read_responses
+from onlinebayes.posterior.parameters import Parameter, SampledParameters
+from onlinebayes.posterior.sampled import SampledCoefficients
+from onlinebayes.posterior.tables import Prior
+
+_SAMPLERS: dict[str, type[NormalSampler]] = {
+    "normal": NormalSampler,
+    "student-t": StudentSampler,
+    "dp-mixture": MixtureSampler,
+}
+_ROUGH_DRAWS = 500  # of each chain: enough for a mean that only decides a warning
+_SETTLING_SECONDS = 10  # of sampling, that a question about the errors is worth unasked
+_MOST_SETTLING_SWEEPS = 50_000
+
+
+class SUREngine(ChainEngine):
+    """Its outputs are the equations."""
+
+    outer = "equation"
+
+    def __init__(
+        self, recipe: Recipe, encoder: Encoder, options: ChainOptions, equations: list[str]
+    ) -> None:
+        self.labels = self.equations = equations
+        self.errors = recipe.options["errors"]
+        self.summarises = self.errors == "normal" and options.window is None
+        self._nu = recipe.options["nu"]
+        self._hyperprior = recipe.options["hyperprior"]
+        self._constraints = recipe.options["constraints"]
+        self._checked_layouts: Any = None
+        super().__init__(recipe, encoder, options)
+
+    def merger(self) -> Merger:
+        return CrossProductMerger(self) if self.summarises else super().merger()
+
+    def priors(self) -> list[Prior]:
+        """Before any constraints act on them."""
+        sampler = self.present()[1]
+        stack, found = sampler.stack, []
+        for j, (equation, basis) in enumerate(zip(self.equations, stack.bases, strict=True)):
+            own = self._own_prior(j)
+            laws = marginal_priors(basis, *priors.equation_prior(stack, j, own))
+            laws |= {b.name: priors.sd_prior(stack, j, b.name, own) for b in basis.blocks}
+            found += [Prior((equation, n), own.get(n, law), n in own) for n, law in laws.items()]
+        for name, (law, keys) in priors.describe(sampler.prior, self._nu, self.errors).items():
+            given = not keys or any(key in self._hyperprior for key in keys)
+            found.append(Prior(("(errors)", name), law, given))
+        return found
+
+    def settled_errors(self) -> joint.Errors:
+        """The errors' law mixes more slowly than the coefficients, so the chains may run on.
+
+        They do if the coefficients have converged. It warns if the errors still have not.
+        """
+
+        def errors() -> Any:
+            return self.posterior_as_drawn().response
+
+        self.posterior()
+        if self.converged():
+            seconds = self.options.chains * self.present()[1].prepare(self.state.ensemble.run.state)
+            most = min(int(_SETTLING_SECONDS / seconds), _MOST_SETTLING_SWEEPS)
+            self.sample_on(lambda: errors().parameters.diagnostics, TARGET_ESS, most)
+            self._warn_unless_converged(errors().parameters)
+        return errors()
+
+    def fitted_rows(self, batch: Any) -> Floats:
+        """The coded rows behind the posterior. With only their sums kept, `batch` must be those."""
+        data, sampler = self.present()
+        if batch is None and not self.summarises:
+            return data.rows
+        if batch is None:
+            raise OptionError("Normal errors keep no rows, so pass the fitted rows to loo() again.")
+        rows, _ = read_responses(self.encoder, batch, range(len(self.equations)))
+        if not sampler.stack.sums_up(rows):
+            raise DataError(
+                f"loo() is for the {sampler.stack.count:,.0f} rows that were fitted, and these are "
+                "not they. For other rows, use score()."
+            )
+        return rows if self.summarises else data.rows
+
+    def _own_prior(self, equation: int) -> dict[str, Law]:
+        """A name alone holds for every equation, unless the equation is given one of its own."""
+        prefix = f"{self.equations[equation]}:"
+        shared = {name: law for name, law in self.prior.items() if isinstance(name, str)}
+        spelled = {spell(name): law for name, law in self.prior.items()}
+        return shared | {
+            n[len(prefix) :]: law for n, law in spelled.items() if n.startswith(prefix)
+        }
+
+    def _check_prior(self, bases: list[Basis]) -> None:
+        for name in self.prior:
+            tries = [(name, basis) for basis in bases]
+            for equation, basis in zip(self.equations, bases, strict=True):
+                if spell(name).startswith(f"{equation}:"):
+                    tries.append((spell(name)[len(equation) + 1 :], basis))
+            if not any(_could_have(basis, each) for each, basis in tries):
+                pairs = zip(self.equations, bases, strict=True)
+                known = ", ".join(f"{e}:{each}" for e, basis in pairs for each in basis.names)
+                raise OptionError(f"prior= names {name!r}, which is none of: {known:.600}.")
+
+    def absorbed(self, state: Any, rows: Floats) -> Any:
+        new = super().absorbed(state, rows)
+        if new.stream.layouts is not self._checked_layouts:
+            check_width(new.stream.layouts)
+            self._checked_layouts = new.stream.layouts
+        if state is None and self._could_be_refused():
+            with one_blas_thread():
+                self._sampler(self._describe(new))
+        return new
+
+    def _could_be_refused(self) -> bool:
+        """Whether to try the options on the first rows. A constraint's level may be yet to come."""
+        intercepts = all(each.intercept for each in self.encoder.formulas)
+        doubtful = self.prior or self._constraints or not intercepts
+        return bool(doubtful) and "[" not in "".join(map(str, self._constraints))
+
+    def accumulate(self, statistics: Any, layouts: Sequence[Layout], rows: Floats) -> CrossProducts:
+        check_width(layouts)
+        return (statistics or CrossProducts.start(self.encoder, layouts, rows)).added(layouts, rows)
+
+    def _grams(self, statistics: Any, layouts: Sequence[Layout]) -> list[Floats]:
+        return statistics.completed(layouts).grams
+
+    def _sampler(self, data: Data) -> NormalSampler:
+        if data.statistics is None:
+            sums = CrossProducts.start(self.encoder, data.layouts, data.rows)
+            stack = Stack(data.bases, sums.completed(data.layouts, data.rows))
+        else:
+            stack = Stack(data.bases, data.statistics.completed(data.layouts))
+        limits = read_constraints(self._constraints, stack, self.equations)
+        own = [self._own_prior(j) for j in range(len(self.equations))]
+        terms = priors.coefficient_terms(stack, own, limits.rows)
+        if self.errors == "normal":
+            variances = priors.error_variances(stack)
+            prior = priors.covariance_prior(stack, variances, self._hyperprior, False)
+            return NormalSampler(stack, terms, prior, variances)
+        rows, variances = stack.rows(data.rows), priors.error_variances(stack, data.rows)
+        if self.errors == "student-t":
+            prior = priors.covariance_prior(stack, variances, self._hyperprior, self._nu is None)
+            return StudentSampler(stack, terms, prior, variances, rows, self._nu)
+        self._require_free_intercepts(data.bases, limits.on_intercepts)
+        mixture = priors.mixture_prior(stack, variances, self._hyperprior)
+        return MixtureSampler(stack, terms, mixture, variances, rows)
+
+    def _require_free_intercepts(self, bases: list[Basis], constrained: bool) -> None:
+        reason = "A mixture's errors have a free mean, which is reported as the intercept"
+        advice = 'or use errors="student-t" or "normal".'
+        for basis in bases:
+            if not basis.constant.any():
+                raise FormulaError(f"{reason}. Give {basis.formula.text!r} one, {advice}")
+        if constrained:
+            raise OptionError(f"{reason}. Constrain only slopes and contrasts, {advice}")
+
+    def _parameters(self, sample: Sample, sampler: NormalSampler) -> SampledParameters:
+        """Each equation's coefficients, and then its sds."""
+        stack = sampler.stack
+        names, report = named_coefficients(stack, self.equations)
+        values: Floats = sample.draws[..., : stack.n_dense] @ report.T
+        pinned = read_constraints(self._constraints, stack, self.equations).pinned
+        for name, value in pinned.items():
+            values[..., names.index(name)] = value
+        parameters = [Parameter(name, "coefficient", equation) for equation, name in names]
+        if not sampler.sd_names:
+            return SampledParameters(tuple(parameters), values)
+        parameters += [Parameter(name, "sd", self.equations[j]) for j, name in sampler.sd_names]
+        sds = sample.draws[..., stack.size : sampler.covariance.start]
+        order = np.argsort([self.labels.index(each.output) for each in parameters], stable=True)
+        values = np.concatenate([values, sds], axis=-1)[..., order]
+        return SampledParameters(tuple(parameters[place] for place in order), values)
+
+    def _coefficients(self, sample: Sample) -> list[SampledCoefficients]:
+        return [
+            SampledCoefficients(sample.flat[:, places], self._level_scale(sample.bases[j], j))
+            for j, places in enumerate(sample.state.places)
+        ]
+
+    def _response(self, sample: Sample) -> joint.Errors:
+        size = len(self.equations)
+        first = len(sample.state.centre) + len(sample.state.sd_names)
+        covariances = sample.draws[..., first : first + size * (size + 1) // 2]
+        shapes = _SAMPLERS[self.errors].law_parameters(sample.draws)
+        return joint.Errors(self.equations, self.errors, covariances, shapes, sample.records)
+
+    def _run(self, request: Request, saver: Any = None) -> None:
+        super()._run(request, saver)
+        if self.has_draws():  # said here too, for those who only forecast
+            with one_blas_thread():
+                if caution := self._misfit(self.drawn().sample, self.present()[1].stack):
+                    warn(caution)
+
+    def _misfit(self, sample: Sample, stack: Stack) -> str:
+        mean = _rough_mean(sample)
+        gammas = [mean[places] for places in stack.places]
+        constrained = bool(self._constraints)
+        return doubts.worse_than_least_squares(stack, gammas, self.equations, constrained)
+
+    def _cautions(self, sample: Sample, sampler: NormalSampler) -> Iterable[str]:
+        stack, mean = sampler.stack, _rough_mean(sample)
+        gammas = [mean[places] for places in stack.places]
+        found = [
+            self._misfit(sample, stack),
+            doubts.exact_dependence(stack, self.equations),
+            doubts.small_bases(stack, gammas, mean[stack.size :], self.equations),
+        ]
+        if sample.records is not None:
+            rows = self.present()[0].rows
+            found.append(doubts.collapsed_on_ties(stack, rows, sample.records, self.equations))
+            if any("Intercept" in self._own_prior(j) for j in range(len(gammas))):
+                found.append(
+                    "For a mixture, the prior on Intercept is for the centre about which clusters "
+                    "are drawn. The errors' mean, reported as Intercept, can lie far from it."
+                )
+        return filter(None, found)
+
+
+def _rough_mean(sample: Sample) -> Floats:
+    return sample.draws[:, :: sample.draws.shape[1] // _ROUGH_DRAWS + 1].mean(axis=(0, 1))
+
+
+def _could_have(basis: Basis, name: Any) -> bool:
+    try:
+        check_names([name], basis)
+    except OptionError:
+        return False
+    return True

@@ -1,0 +1,195 @@
+"""The linear predictor with drifting levels, each carried to the time of the row."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.design import expansion
+from onlinebayes.design import roles as coded
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.layout import Layout
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.jit import kernel, leaf
+from onlinebayes.posterior import levels as columns
+from onlinebayes.posterior.levels import Levels, members, project
+from onlinebayes.posterior.normal import (
+    GaussianAtRows,
+    GaussianCoefficients,
+    GaussianPredictor,
+    conditional_deviations,
+)
+from onlinebayes.posterior.predictor import Moments, Predictor
+from onlinebayes.posterior.tables import normal_rows
+from onlinebayes.records import saved
+
+
+@saved("drifts")
+class Drifts(NamedTuple):
+    """The levels, and the `table` of how they move.
+
+    A row's time is in the slot `clock`. If that is -1, every row counts as the one at `next_row`.
+    """
+
+    levels: Levels
+    table: Floats
+    clock: int
+    next_row: int
+
+    def times(self, rows: Floats) -> Floats:
+        if self.clock < 0:
+            return np.full(len(rows), float(self.next_row))
+        return np.ascontiguousarray(rows[:, self.clock])
+
+    def steady(self) -> "Drifts":
+        """Every reverting level counts as one that no row has touched."""
+        table = self.table.copy()
+        table[table[:, columns.RATE] > 0, columns.COUNT] = 0
+        return self._replace(table=table)
+
+
+class DriftAtRows(NamedTuple):
+    """`drifts` has just the blocks of the rows, whose codes there are in `coded`.
+
+    With `alone`, the stored columns are left out.
+    """
+
+    static: GaussianAtRows
+    drifts: Drifts
+    coded: Floats
+    alone: bool
+
+    def moments(self) -> Moments:
+        layout, gaussian, rows, _ = self.static
+        plan, numbers, roles = coded.reading(layout)
+        if self.alone:
+            plan, roles[coded.N_ENTRIES] = plan[:0], 0
+        levels, table = self.drifts.levels, self.drifts.table
+        found = np.empty((3, len(rows)))
+        state = gaussian.dense, levels.lines, levels.clocks, table
+        _moments(plan, numbers, roles, *state, rows, self.coded, self.drifts.times(rows), found)
+        return Moments(*found)
+
+    def summarise(self, level: float) -> Floats:
+        mean, variance, _ = self.moments()
+        return normal_rows(mean, np.sqrt(variance), level)
+
+    def deviations(self, rng: np.random.Generator, picks: Floats) -> Floats:
+        levels, rows = self.drifts.levels, self.coded
+        theta = self.static.theta(rng, len(picks))
+        present = conditional_deviations(rng, levels.lines, theta)
+        found = self.static.layout.multiply(self.static.rows, theta) * (not self.alone)
+        times = self.drifts.times(rows)
+        for term in self.drifts.table:
+            by = int(max(term[columns.BLOCK], term[columns.SLOT]))
+            codes = rows[:, by] if by >= 0 else np.zeros(len(rows))
+            for own in members(codes):
+                code = int(codes[own[0]])
+                block, code = (code, 0) if term[columns.BLOCK] >= 0 else (0, code)
+                start, clock = np.zeros(len(picks)), -np.inf
+                if code < term[columns.COUNT]:
+                    level = int(term[columns.FIRST]) + code
+                    start, clock = present[block, level], levels.clocks[block, level]
+                found[own] += columns.path(rng, term, start, clock, times[own])
+        return found.T
+
+
+class DriftPredictor(NamedTuple):
+    static: GaussianPredictor
+    drifts: Drifts
+    alone: bool = False
+
+    @property
+    def layout(self) -> Layout:
+        return self.static.layout
+
+    def at(self, rows: Floats) -> DriftAtRows:
+        static = self.static.at(rows)
+        levels, coded_rows = self.drifts.levels, rows
+        blocks = np.zeros(1, np.intp)
+        if (slot := int(self.drifts.table[0, columns.BLOCK])) >= 0:
+            coded_rows = rows.copy()
+            blocks, coded_rows[:, slot] = np.unique(rows[:, slot].astype(np.intp), False, True)
+        levels = levels.of_blocks(blocks)
+        if (layout := self.static.layout) is not static.layout:
+            levels = levels.about(np.zeros(layout.size), layout.transfer(static.layout))
+        return DriftAtRows(static, self.drifts._replace(levels=levels), coded_rows, self.alone)
+
+    def steady(self) -> "DriftPredictor":
+        return self._replace(drifts=self.drifts.steady())
+
+
+@saved("drift_coefficients")
+@dataclass(frozen=True, eq=False)
+class DriftCoefficients:
+    static: GaussianCoefficients
+    drifts: Drifts
+
+    def predictor(self, basis: Basis, term: str | None = None) -> Predictor:
+        if term is None:
+            return DriftPredictor(self.static.predictor(basis), self.drifts)
+        names = [each.name for each in basis.formula.drifts]
+        if term not in names:
+            return self.static.predictor(basis, term)
+        only = self.drifts._replace(table=self.drifts.table[[names.index(term)]])
+        return DriftPredictor(self.static.predictor(basis), only, alone=True)
+
+    def group_effects(self, basis: Basis, position: int, level: float) -> Floats:
+        return self.static.group_effects(basis, position, level)
+
+    def moved(self, old: Basis, new: Basis, gamma_map: Floats) -> "DriftCoefficients":
+        back = old.layout.transfer(new.layout)
+        drifts = self.drifts._replace(levels=self.drifts.levels.about(np.zeros(len(back)), back))
+        return replace(self, static=self.static.moved(old, new, gamma_map), drifts=drifts)
+
+
+@leaf
+def row_moments(
+    plan: Ints,
+    numbers: Floats,
+    roles: Ints,
+    dense: Floats,
+    rows: Floats,
+    index: Ints,
+    work: Floats,
+) -> tuple[float, float, float]:
+    """A single row's offset, its mean, and its variance from theta.
+
+    `work[0]` holds the pull of its levels, and loses its design row. Sigma times that goes below.
+    """
+    p, pull, spread = dense.shape[1], work[0], work[1]
+    expansion.expand(plan, numbers, rows, index, work[1:])
+    for a in range(index.shape[1]):
+        pull[index[0, a]] -= spread[a]
+    _, offset = coded.read_extras(numbers, roles, rows[0], spread)
+    m, v = offset + pull[-1], 0.0
+    for j in range(p):
+        total = 0.0
+        for k in range(p):
+            total += dense[j, k] * pull[k]
+        spread[j] = total
+        m -= pull[j] * dense[p, j]
+        v += pull[j] * total
+    return offset, m, max(v, 0.0)
+
+
+@kernel
+def _moments(
+    plan: Ints,
+    numbers: Floats,
+    roles: Ints,
+    dense: Floats,
+    lines: Floats,
+    clocks: Floats,
+    table: Floats,
+    rows: Floats,
+    level_rows: Floats,
+    times: Floats,
+    out: Floats,
+) -> None:
+    index = np.empty((1, roles[coded.N_ENTRIES]), np.uint16)
+    work = np.empty((2, lines.shape[2]))
+    for i in range(len(rows)):
+        own = project(table, lines, clocks, level_rows[i], times[i], work[0])
+        _, m, v = row_moments(plan, numbers, roles, dense, rows[i : i + 1], index, work)
+        out[0, i], out[1, i], out[2, i] = m, v + own, own

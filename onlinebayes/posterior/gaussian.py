@@ -1,0 +1,128 @@
+"""The Gaussian posterior of the stored coefficients, theta, and of the eliminated group effects."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from onlinebayes.design import roles as coded
+from onlinebayes.design.expansion import TILE, expand, unsigned
+from onlinebayes.design.layout import Layout
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.jit import inline, kernel
+from onlinebayes.numerics.runs import parts
+from onlinebayes.numerics.threads import ordered_map
+from onlinebayes.records import saved
+
+_ROWS_A_THREAD = 16_384  # fewer take less time than starting the thread
+
+
+@saved("gaussian")
+@dataclass(frozen=True, eq=False)
+class Gaussian:
+    """`dense` is the covariance of theta, with its mean as a last row.
+
+    `groups[g]` is [K | V | a]: given theta, that group's effects are N(a - K theta, V). The last
+    entry is the prior, which serves every group that is not listed.
+    """
+
+    dense: Floats
+    groups: Floats
+
+    @property
+    def mean(self) -> Floats:
+        return self.dense[-1]
+
+    @property
+    def cov(self) -> Floats:
+        return self.dense[:-1]
+
+    def marginal_groups(self) -> Floats:
+        """For each group, [covariance with theta | own covariance | mean]."""
+        p = len(self.mean)
+        found = self.groups.copy()
+        if not found.size:
+            return found
+        gain = self.groups[:, :, :p]
+        moved = (gain.reshape(-1, p) @ self.dense.T).reshape(*gain.shape[:2], p + 1)
+        found[:, :, :p] = -moved[:, :, :p]
+        found[:, :, p:-1] += np.einsum("gip,gjp->gij", moved[:, :, :p], gain)
+        found[:, :, -1] -= moved[:, :, p]
+        return found
+
+    def with_groups(self, count: int) -> "Gaussian":
+        """A copy that lists exactly `count` groups before the prior."""
+        kept = np.append(np.minimum(np.arange(count), len(self.groups) - 1), -1)
+        return Gaussian(self.dense.copy(), self.groups[kept])
+
+    def moved(self, transfer: Floats, inverse: Floats, root: Floats | None = None) -> "Gaussian":
+        """In other columns: new = `transfer @ old + root @ noise`, and old = `inverse @ new`."""
+        p = len(self.mean)
+        cov = transfer @ self.cov @ transfer.T
+        if root is not None:
+            cov += root @ root.T
+        groups = np.concatenate([self.groups[:, :, :p] @ inverse, self.groups[:, :, p:]], axis=2)
+        return Gaussian(np.vstack([cov, transfer @ self.mean]), groups)
+
+    def updated(self, sites: Floats) -> "Gaussian":
+        """Times further sites [H | b], whose precision is H + H'. There must be no groups."""
+        added = sites[:, :-1] + sites[:, :-1].T
+        cov = np.linalg.solve(np.eye(len(added)) + self.cov @ added, self.cov)
+        mean = self.mean + cov @ (sites[:, -1] - added @ self.mean)
+        return Gaussian(np.vstack([(cov + cov.T) / 2, mean]), self.groups)
+
+    def points(self, layout: Layout, rows: Floats) -> tuple[Floats, Floats]:
+        """The mean and the variance of each row's linear predictor."""
+        reading = coded.reading(layout)
+        groups = self.marginal_groups()
+        m, v = np.empty((2, len(rows)))
+
+        def one(part: slice) -> None:
+            _points(*reading, rows[part], self.dense, groups, m[part], v[part])
+
+        list(ordered_map(one, parts(len(rows), _ROWS_A_THREAD)))
+        return m, v
+
+
+@kernel
+def _points(
+    plan: Ints,
+    numbers: Floats,
+    roles: Ints,
+    rows: Floats,
+    dense: Floats,
+    groups: Floats,
+    ms: Floats,
+    vs: Floats,
+) -> None:
+    shape = TILE, roles[coded.N_ENTRIES]
+    index, value = np.empty(shape, np.uint16), np.empty(shape)
+    effects = np.empty(roles[coded.N_EFFECTS])
+    for start in range(0, len(rows), TILE):
+        tile = rows[start : start + TILE]
+        expand(plan, numbers, tile, index, value)
+        for i in range(len(tile)):
+            group, offset = coded.read_extras(numbers, roles, tile[i], effects)
+            own = groups[unsigned(min(group, len(groups) - 1))]
+            m, v = _moments(index[i], value[i], effects, dense, own)
+            ms[unsigned(start + i)], vs[unsigned(start + i)] = m + offset, v
+
+
+@inline
+def _moments(
+    index: Ints, value: Floats, effects: Floats, dense: Floats, own: Floats
+) -> tuple[float, float]:
+    p, d = unsigned(dense.shape[1]), unsigned(len(effects))
+    m = half = 0.0
+    for a in range(len(index)):
+        line = dense[index[a]]
+        inner = 0.5 * value[a] * line[index[a]]
+        for b in range(a):
+            inner += value[b] * line[index[b]]
+        m, half = m + value[a] * dense[p, index[a]], half + value[a] * inner
+    for j in range(d):
+        m += effects[j] * own[j, p + d]
+        for a in range(len(index)):
+            half += effects[j] * value[a] * own[j, index[a]]
+        for k in range(d):
+            half += 0.5 * effects[j] * effects[k] * own[j, p + k]
+    return m, max(2 * half, 0.0)

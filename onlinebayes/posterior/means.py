@@ -1,0 +1,86 @@
+"""The posterior mean of sampled linear predictors: for a batch, or in microseconds for one row."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onlinebayes.design.effects import EffectDraws
+from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.expansion import evaluate_row
+from onlinebayes.design.layout import Layout
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.posterior.sampled import SampledPredictor
+
+
+class _Formula(NamedTuple):
+    """The means of the outputs that share a formula, with one column, or "draw", for each.
+
+    Each factor has one more level, the average one, which stands for all that are unseen.
+    """
+
+    layout: Layout
+    stored: Floats
+    effects: EffectDraws | None
+
+    @staticmethod
+    def of(predictors: Sequence[SampledPredictor]) -> "_Formula":
+        layout, effects = predictors[0].layout, predictors[0].effects
+        stored = np.column_stack([each.stored.mean(axis=0) for each in predictors])
+        if effects is not None:
+            tables = [each.effects.table.mean(axis=2) for each in predictors if each.effects]
+            effects = effects._replace(table=np.stack(tables, axis=2))
+        if not layout.counts:
+            return _Formula(layout, stored, effects)
+        wider = replace(layout, counts={slot: count + 1 for slot, count in layout.counts.items()})
+        return _Formula(wider, wider.transfer(layout) @ stored, effects)
+
+    def at(self, rows: Floats) -> Floats:
+        means = self.layout.multiply(rows, self.stored) + self.layout.offset(rows)[:, None]
+        return means if self.effects is None else means + self.effects.at(rows)
+
+
+class Means:
+    """It keeps buffers, so only one thread at a time may use it."""
+
+    def __init__(
+        self, encoder: Encoder, predictors: Sequence[SampledPredictor], n_formulas: int
+    ) -> None:
+        self._encoder = encoder
+        self._formulas = [_Formula.of(predictors[j::n_formulas]) for j in range(n_formulas)]
+        counts = {slot: n for each in predictors for slot, n in each.layout.counts.items()}
+        self._counts = list(counts.items())
+        self._row = np.zeros(encoder.width)
+        self._out = np.zeros((1, len(predictors)))
+        self._calls: list[tuple[Any, ...]] = []
+        self._offsets: list[tuple[Floats, int]] = []
+        self._effects: list[tuple[Floats, EffectDraws]] = []
+        outs = np.split(self._out[0], n_formulas)
+        for (layout, stored, effects), out in zip(self._formulas, outs, strict=True):
+            scratch = np.empty(layout.n_entries, np.uint16), np.empty(layout.n_entries)
+            self._calls.append((*layout.plan, self._row, *scratch, stored, out))
+            self._offsets += [(out, slot) for slot in layout.offsets]
+            self._effects += [] if effects is None else [(out, effects)]
+
+    def at(self, batch: Any) -> Floats:
+        """`(rows, outputs)`."""
+        row = self._row
+        if type(batch) is not dict or not self._encoder.reader(False)(batch, row):
+            return self._at_rows(self._encoder.read_features(batch))
+        for slot, count in self._counts:
+            if row[slot] > count:
+                row[slot] = count
+        for call in self._calls:
+            evaluate_row(*call)
+        for out, slot in self._offsets:
+            out += row[slot]
+        for out, effects in self._effects:
+            out += effects.at(row[None])[0]
+        return self._out.copy()
+
+    def _at_rows(self, rows: Floats) -> Floats:
+        for slot, count in self._counts:
+            rows[:, slot] = np.minimum(rows[:, slot], count)
+        parts = [formula.at(rows) for formula in self._formulas]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)

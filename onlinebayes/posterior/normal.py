@@ -1,0 +1,166 @@
+"""The linear predictor under a Gaussian posterior."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.layout import Layout
+from onlinebayes.design.unseen import unseen_factors, widen
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.posterior.gaussian import Gaussian
+from onlinebayes.posterior.predictor import Moments
+from onlinebayes.posterior.tables import normal_rows
+from onlinebayes.records import saved
+
+LEVEL_SCALE = 1.0
+"""A guess at the sd between a factor's levels, on the log scale, while there are few of them."""
+
+
+class GaussianAtRows(NamedTuple):
+    """`gaussian` has every level of the `rows`, and just their groups, in the codes they have here.
+
+    `inflation` multiplies the variance that comes from theta.
+    """
+
+    layout: Layout
+    gaussian: Gaussian
+    rows: Floats
+    inflation: float = 1.0
+
+    def moments(self) -> Moments:
+        mean, variance = self.gaussian.points(self.layout, self.rows)
+        own = np.zeros_like(variance)
+        if self.layout.grouping is not None:
+            groups = self.gaussian.groups.copy()
+            groups[:, :, : self.layout.size] = 0
+            _, own = Gaussian(np.zeros_like(self.gaussian.dense), groups).points(
+                self.layout, self.rows
+            )
+        if self.inflation != 1:
+            variance = own + self.inflation * np.maximum(variance - own, 0)
+        return Moments(mean, variance, own)
+
+    def summarise(self, level: float) -> Floats:
+        mean, variance = self.gaussian.points(self.layout, self.rows)
+        return normal_rows(mean, np.sqrt(variance), level)
+
+    def theta(self, rng: np.random.Generator, size: int) -> Floats:
+        """Draws `(columns, size)` of the stored coefficients, less their mean."""
+        noise = rng.standard_normal((self.layout.size, size))
+        return np.sqrt(self.inflation) * covariance_root(self.gaussian.cov) @ noise
+
+    def deviations(self, rng: np.random.Generator, picks: Floats) -> Floats:
+        theta = self.theta(rng, len(picks))
+        found = self.layout.multiply(self.rows, theta)
+        if (grouping := self.layout.grouping) is None:
+            return found.T
+        effects = conditional_deviations(rng, self.gaussian.groups, theta)
+        codes = self.rows[:, grouping.factor].astype(np.intp)
+        if grouping.intercept:
+            found += effects[codes, 0]
+        for j, slot in enumerate(grouping.slopes, grouping.intercept):
+            x = self.rows[:, slot] - self.layout.origin[slot] * grouping.intercept
+            found += x[:, None] * effects[codes, j]
+        return found.T
+
+
+class GaussianPredictor(NamedTuple):
+    layout: Layout
+    gaussian: Gaussian
+    inflation: float = 1.0
+
+    def at(self, rows: Floats) -> GaussianAtRows:
+        layout = self.layout
+        listed, rows = self._groups_of(rows)
+        gaussian = Gaussian(self.gaussian.dense.copy(), self.gaussian.groups[listed])
+        if unseen_factors(layout, rows):
+            moment = gaussian.cov + np.outer(gaussian.mean, gaussian.mean)
+            wide = widen(layout, rows, moment, LEVEL_SCALE)
+            gaussian = gaussian.moved(wide.transfer, layout.transfer(wide.layout), wide.root)
+            layout, rows = wide.layout, wide.rows
+        return GaussianAtRows(layout, gaussian, rows, self.inflation)
+
+    def steady(self) -> "GaussianPredictor":
+        return self
+
+    def _groups_of(self, rows: Floats) -> tuple[Ints, Floats]:
+        """The entries of `gaussian.groups` that the rows need, and the rows in those codes."""
+        if (grouping := self.layout.grouping) is None:
+            return np.full(1, -1), rows
+        codes = rows[:, grouping.factor].astype(np.intp)
+        if any(grouping.factor in block.factors for block in self.layout.columns):
+            listed = np.arange(codes.max(initial=0) + 1)  # stored columns need the codes to stay
+        else:
+            rows = rows.copy()
+            listed, rows[:, grouping.factor] = np.unique(codes, return_inverse=True)
+        return np.append(np.minimum(listed, len(self.gaussian.groups) - 1), -1), rows
+
+
+@saved("gaussian_coefficients")
+@dataclass(frozen=True, eq=False)
+class GaussianCoefficients:
+    """Gamma has this `mean` and the covariance `root @ root.T`, from which `gaussian` follows."""
+
+    gaussian: Gaussian
+    mean: Floats
+    root: Floats
+
+    def predictor(self, basis: Basis, term: str | None = None) -> GaussianPredictor:
+        layout = basis.layout
+        if term is None:
+            return GaussianPredictor(layout, self.gaussian)
+        transform = basis.term_transform(term)
+        root = transform @ self.root
+        groups = np.zeros_like(self.gaussian.groups)
+        if layout.grouping is not None and term == basis.formula.groups[layout.eliminated].name:
+            groups[:, :, layout.size :] = self.gaussian.marginal_groups()[:, :, layout.size :]
+        dense = np.vstack([root @ root.T, transform @ self.mean])
+        return GaussianPredictor(layout, Gaussian(dense, groups))
+
+    def group_effects(self, basis: Basis, position: int, level: float) -> Floats:
+        layout = basis.layout
+        if position != layout.eliminated:
+            block = next(b for b in basis.blocks if (b.kind, b.position) == ("group", position))
+            own = slice(block.start, block.stop)
+            sds = np.linalg.norm(self.root[own], axis=1)
+            return normal_rows(self.mean[own], sds, level)[:, None]
+        to_zero = _recentring(layout, np.zeros_like(layout.origin))
+        marginal = self.gaussian.marginal_groups()[:-1, :, layout.size :]
+        variances = np.einsum("ij,gjk,ik->gi", to_zero, marginal[:, :, :-1], to_zero)
+        return normal_rows(marginal[:, :, -1] @ to_zero.T, np.sqrt(variances), level)
+
+    def moved(self, old: Basis, new: Basis, gamma_map: Floats) -> "GaussianCoefficients":
+        before, after = old.layout, new.layout
+        gaussian = self.gaussian.moved(after.transfer(before), before.transfer(after))
+        if before.grouping is not None:
+            recentring = _recentring(before, after.origin)
+            groups = recentring @ gaussian.groups
+            groups[:, :, after.size : -1] = groups[:, :, after.size : -1] @ recentring.T
+            gaussian = Gaussian(gaussian.dense, groups)
+        return GaussianCoefficients(gaussian, gamma_map @ self.mean, gamma_map @ self.root)
+
+
+def _recentring(layout: Layout, origin: Floats) -> Floats:
+    """Takes a group's effects to those with its intercept at another origin of the slopes."""
+    grouping = layout.grouping
+    assert grouping is not None
+    matrix = np.eye(grouping.intercept + len(grouping.slopes))
+    if grouping.intercept:
+        matrix[0, 1:] = (origin - layout.origin)[list(grouping.slopes)]
+    return matrix
+
+
+def conditional_deviations(rng: np.random.Generator, lines: Floats, theta: Floats) -> Floats:
+    """Draws `(blocks, size, draws)` less their mean, from blocks [K | V | a] and those of theta."""
+    p = len(theta)
+    noise = rng.standard_normal((*lines.shape[:2], theta.shape[1]))
+    return covariance_root(lines[:, :, p:-1]) @ noise - lines[:, :, :p] @ theta
+
+
+def covariance_root(cov: Floats) -> Floats:
+    """Of each covariance along the last two axes, which may be singular and badly scaled."""
+    scales = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1).clip(1e-300))[..., None]
+    values, vectors = np.linalg.eigh(cov / scales / scales.swapaxes(-1, -2))
+    return scales * vectors * np.sqrt(values.clip(0))[..., None, :]

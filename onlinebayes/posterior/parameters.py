@@ -1,0 +1,164 @@
+"""The named parameters of `summary()`, and their joint law: approximated, or sampled."""
+
+import functools
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.grids import Grid
+from onlinebayes.posterior.diagnostics import Diagnostics, diagnose
+from onlinebayes.posterior.tables import COLUMNS, draw_rows, normal_rows, tails
+from onlinebayes.records import saved
+
+Kind = Literal["coefficient", "sd", "correlation", "dispersion", "shape"]
+
+CHAINS, DRAWS = 4, 1000
+"""Draws from an approximation are set out as ArviZ and Stan would by default."""
+
+# Where counts look Poisson, kappa's posterior has no mean. So its far tail counts as lying at a
+# fence, this many times its 97.5% point. A law with a light tail has no mass out there.
+_FENCE = 4.0
+_FENCE_LEVEL = 0.975
+
+
+@saved("parameter")
+class Parameter(NamedTuple):
+    """`output` is the quantile or the equation that it belongs to, if the model has those."""
+
+    name: str
+    kind: Kind
+    output: Hashable = None
+
+    @property
+    def key(self) -> Hashable:
+        """Its row in `summary()`."""
+        return self.name if self.output is None else (self.output, self.name)
+
+    @property
+    def is_positive(self) -> bool:
+        return self.kind in ("sd", "dispersion")
+
+
+class ParameterLaw(Protocol):
+    @property
+    def parameters(self) -> tuple[Parameter, ...]: ...
+
+    def summarise(self, level: float) -> dict[str, Floats]:
+        """The columns of `summary()`."""
+
+    def draws(self, seed: list[int]) -> Floats:
+        """`(chains, draws, parameters)`, in an array of its own."""
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """The mean and the covariance."""
+
+
+@saved("gaussian_parameters")
+@dataclass(frozen=True, eq=False)
+class GaussianParameters:
+    """Three independent runs of parameters.
+
+    The coefficients are normal, with this `mean` and the covariance `root @ root.T`. The dispersion
+    and each lone sd have one of the `grids`. The sds and correlations of a group term with several
+    effects are known by `joint` draws `(draws, parameters)`.
+    """
+
+    parameters: tuple[Parameter, ...]
+    mean: Floats
+    root: Floats
+    grids: tuple[Grid, ...]
+    joint: Floats
+
+    def summarise(self, level: float) -> dict[str, Floats]:
+        ends = np.array(tails(level))
+        intervals = [grid.quantiles(ends) for grid in self.grids]
+        rows = [
+            normal_rows(self.mean, np.linalg.norm(self.root, axis=1), level),
+            np.hstack([self._grid_moments(), np.reshape(intervals, (-1, 2))]),
+            draw_rows(self.joint.T, level),
+        ]
+        return dict(zip(COLUMNS, np.concatenate(rows).T, strict=True))
+
+    def draws(self, seed: list[int]) -> Floats:
+        rng = np.random.default_rng(seed)
+        size = CHAINS * DRAWS
+        triangle = np.asarray(np.linalg.qr(self.root.T, mode="r"))
+        coefficients = self.mean + rng.standard_normal((size, len(triangle))) @ triangle
+        positive = [grid.quantiles(rng.random(size)) for grid in self.grids]
+        joint = self.joint[rng.permutation(size) % len(self.joint)]
+        return np.column_stack([coefficients, *positive, joint]).reshape(CHAINS, DRAWS, -1)
+
+    def moments(self) -> tuple[Floats, Floats]:
+        from scipy.linalg import block_diag
+
+        means, sds = self._grid_moments().T
+        joint_mean, joint_cov = _sample_moments(self.joint)
+        cov = block_diag(self.root @ self.root.T, np.diag(sds**2), joint_cov)
+        return np.concatenate([self.mean, means, joint_mean]), cov
+
+    def _grid_moments(self) -> Floats:
+        """The mean and the sd of each."""
+        found = np.empty((len(self.grids), 2))
+        for row, grid, parameter in zip(
+            found, self.grids, self.parameters[len(self.mean) :], strict=False
+        ):
+            values = np.exp(grid.logs)
+            if parameter.kind == "dispersion":
+                values = np.minimum(values, _FENCE * grid.quantiles(np.array(_FENCE_LEVEL)))
+            row[0] = grid.probabilities @ values
+            row[1] = np.sqrt(grid.probabilities @ (values - row[0]) ** 2)
+        return found
+
+
+@saved("sampled_parameters")
+@dataclass(frozen=True, eq=False)
+class SampledParameters:
+    """`values` are `(chains, draws, parameters)`.
+
+    If an adjustment has changed them, `judged` are the diagnostics of the chains' own.
+    """
+
+    parameters: tuple[Parameter, ...]
+    values: Floats
+    judged: Diagnostics | None = None
+
+    def adjusted(self, values: Floats) -> "SampledParameters":
+        return SampledParameters(self.parameters, values, self.diagnostics)
+
+    @functools.cached_property
+    def diagnostics(self) -> Diagnostics:
+        return self.judged or diagnose(self.values)
+
+    def summarise(self, level: float) -> dict[str, Floats]:
+        rows = draw_rows(self._flat().T, level)
+        for place in self._dispersions():
+            rows[place, :2] = draw_rows(_fenced(self._flat()[:, place])[None], level)[0, :2]
+        return dict(zip(COLUMNS, rows.T, strict=True)) | self.diagnostics._asdict()
+
+    def draws(self, seed: list[int]) -> Floats:
+        return self.values.copy()
+
+    def moments(self) -> tuple[Floats, Floats]:
+        values = self._flat().copy()
+        for place in self._dispersions():
+            values[:, place] = _fenced(values[:, place])
+        return _sample_moments(values)
+
+    def _flat(self) -> Floats:
+        return self.values.reshape(-1, len(self.parameters))
+
+    def _dispersions(self) -> list[int]:
+        return [place for place, each in enumerate(self.parameters) if each.kind == "dispersion"]
+
+
+def _fenced(draws: Floats) -> Floats:
+    return np.minimum(draws, _FENCE * np.quantile(draws, _FENCE_LEVEL))
+
+
+def _sample_moments(draws: Floats) -> tuple[Floats, Floats]:
+    mean = draws.mean(axis=0)
+    centred = draws - mean
+    return mean, centred.T @ centred / max(len(draws) - 1, 1)

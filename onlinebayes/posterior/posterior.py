@@ -1,0 +1,138 @@
+"""What a model has learned, at one moment."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from onlinebayes.checkpoint import atomic
+from onlinebayes.checkpoint.format import dumps
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.encoder import Encoder
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.draw_stream import DrawStream
+from onlinebayes.numerics.threads import one_blas_thread
+from onlinebayes.posterior import tables
+from onlinebayes.posterior.forecaster import Forecaster, Response
+from onlinebayes.posterior.panels import Paths
+from onlinebayes.posterior.parameters import Parameter, ParameterLaw
+from onlinebayes.posterior.predictor import Coefficients
+from onlinebayes.posterior.results import Results
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior(Results):
+    """The tables, plots and forecasts of a model as they were when `model.posterior()` was called.
+
+    It never changes and cannot learn. It holds none of the rows, so its file suits those who
+    serve or share a model.
+
+    >>> posterior = ob.NegativeBinomialRegression("visits ~ age").update(patients).posterior()
+    >>> ob.from_bytes(posterior.to_bytes()).predict({"age": 50}).round(1).tolist()
+    [2.6]
+    """
+
+    encoder: Encoder
+    bases: Sequence[Basis]  # one for each formula
+    coefficients: Sequence[Coefficients]  # one for each output
+    law: ParameterLaw
+    response: Response
+    n_rows: int
+    stream: DrawStream
+    lock: Any
+    labels: Sequence[Hashable] = (None,)  # of the outputs: quantiles, or equations
+    outer: str | None = None  # what those are, as the name of the tables' outer level
+    cautions: Callable[[], Iterable[str]] = tuple  # what `summary` warns of
+    heading: str | None = None  # above the summary
+    attrs: Mapping[str, Any] = field(default_factory=dict)  # of the summary
+    paths: Callable[[], Mapping[str, Paths]] | None = None  # of the drifts
+
+    def __repr__(self) -> str:
+        formulas = ", ".join(repr(each.text) for each in self.encoder.formulas)
+        return f"<Posterior of {formulas}, from {self.n_rows:,} rows>"
+
+    def predict(self, batch: Any, **options: Any) -> Floats:
+        """Point forecasts. `batch` and the options are as for the model's own `predict`."""
+        with self._reading():
+            return self.response.predict(self.forecaster, batch, **options)
+
+    def predictive(self, batch: Any, **options: Any) -> Any:
+        """The law of new responses. `batch` and the options are as for the model's own."""
+        with self._reading():
+            return self.response.predictive(self.forecaster, batch, **options)
+
+    def to_bytes(self) -> bytes:
+        """The contents of the file that `save` writes."""
+        from onlinebayes.posterior import sharing
+
+        with self._reading():
+            return dumps(sharing.tree_of(self))
+
+    def save(self, path: atomic.PathLike) -> None:
+        """Write one file, which `ob.load` opens.
+
+        Args:
+            path: Any old file there is replaced whole or not at all.
+        """
+        atomic.write(path, self.to_bytes())
+
+    def __reduce__(self) -> tuple[Any, tuple[bytes]]:
+        from onlinebayes.posterior import sharing
+
+        return sharing.from_bytes, (self.to_bytes(),)
+
+    @functools.cached_property
+    def forecaster(self) -> Forecaster:
+        parts = self.encoder, self.bases, self.coefficients, self.response, self.stream
+        return Forecaster.of(*parts)
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """The name, kind and output of each row of `summary()`."""
+        return self.law.parameters
+
+    @property
+    def keys(self) -> list[Hashable]:
+        return [each.key for each in self.parameters]
+
+    @property
+    def seed(self) -> list[int]:
+        """For `draws()`, which stay the same until more rows come."""
+        return [self.stream.seed[0], self.n_rows]
+
+    def index(self) -> "pd.Index":
+        """Of `summary()`."""
+        return tables.index_of(self.keys, self.outer)
+
+    def outputs_of(self, formula: int) -> dict[Hashable, Coefficients]:
+        """The outputs on one formula, by label."""
+        own = slice(formula, None, len(self.bases))
+        return dict(zip(self.labels[own], self.coefficients[own], strict=True))
+
+    def stacked(self, by_label: Mapping[Hashable, "pd.DataFrame"]) -> "pd.DataFrame":
+        """One table from those of some outputs."""
+        import pandas as pd
+
+        if self.outer is None:
+            return by_label[None]
+        return pd.concat(by_label.values(), keys=list(by_label), names=[self.outer])
+
+    def read(self, batch: Any, terms: Mapping[int, str | None]) -> Floats:
+        """Coded rows for one term of each of some formulas; None stands for a whole formula."""
+        needed = []
+        for formula, term in terms.items():
+            if term is None:
+                return self.encoder.read_features(batch)
+            needed += self.bases[formula].terms[term]
+            if any(term == each.name for each in self.bases[formula].formula.drifts):
+                needed += [each.variable for each in self.encoder.extras.values() if each.predicts]
+        return self.encoder.read_features(batch, needed)
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator["Posterior"]:
+        with self.lock, one_blas_thread():
+            yield self

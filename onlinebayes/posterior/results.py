@@ -1,0 +1,187 @@
+"""The tables and plots of a posterior. Every model has them, and so has a `Posterior` alone."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.contrasts import combinations, spell
+from onlinebayes.errors import OptionError, warn
+from onlinebayes.posterior import panels, tables
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+    from onlinebayes.posterior.posterior import Posterior
+
+Found = TypeVar("Found")
+
+
+class Results(ABC):
+    """Where a model has quantiles or equations, those are the outer level of every table."""
+
+    @abstractmethod
+    def _reading(self) -> AbstractContextManager["Posterior"]:
+        """The posterior of every row, while no other thread may change it."""
+
+    def summary(self, level: float = 0.95) -> "pd.DataFrame":
+        """Each parameter's posterior mean, sd and central interval; for chains, `ess` and `r_hat`.
+
+        Args:
+            level: The probability inside the interval.
+
+        >>> model = ob.NegativeBinomialRegression("visits ~ age").update(patients)
+        >>> model.summary(level=0.9).round(2).loc["age"].tolist()
+        [0.02, 0.0, 0.02, 0.02]
+        """
+        import pandas as pd
+
+        tables.tails(level)
+        with self._reading() as posterior:
+            for caution in posterior.cautions():
+                warn(caution)
+            table = pd.DataFrame(posterior.law.summarise(level), posterior.index())
+        table.attrs.update(posterior.attrs)
+        table.columns.name = posterior.heading
+        return table
+
+    def draws(self) -> "pd.DataFrame":
+        """Posterior draws, with rows `(chain, draw)` and a column for each row of `summary()`.
+
+        Those of a variational model are independent, and are set out as four chains.
+
+        >>> ob.NegativeBinomialRegression("visits ~ age").update(patients).draws().shape
+        (4000, 3)
+        """
+        with self._reading() as posterior:
+            return tables.draws_table(posterior.law.draws(posterior.seed), posterior.index())
+
+    def to_arviz(self) -> "xr.Dataset":
+        """The draws as ArviZ takes them, with a variable for each row of `summary()`.
+
+        >>> list(ob.NegativeBinomialRegression("visits ~ age").update(patients).to_arviz())
+        ['Intercept', 'age', 'kappa']
+        """
+        with self._reading() as posterior:
+            return tables.draws_dataset(posterior.law.draws(posterior.seed), posterior.keys)
+
+    def cov(self) -> "pd.DataFrame":
+        """The posterior covariance of the parameters in `summary()`.
+
+        >>> model = ob.NegativeBinomialRegression("visits ~ age").update(patients)
+        >>> bool(model.cov().loc["Intercept", "age"] < 0)
+        True
+        """
+        import pandas as pd
+
+        with self._reading() as posterior:
+            return pd.DataFrame(posterior.law.moments()[1], posterior.index(), posterior.index())
+
+    def contrast(self, combination: Any, level: float = 0.95) -> "pd.DataFrame":
+        """Summarise and test linear combinations of coefficients, by Wald's method.
+
+        Args:
+            combination: A text such as `"g[T.b] - g[T.c]"`, `"2 * x = 1"` or `"0.9:x - 0.1:x"`, a
+                dict of weights by name, or a list of those. The joint test is that all hold.
+            level: The probability inside the interval.
+
+        >>> model = ob.NegativeBinomialRegression("visits ~ age").update(patients)
+        >>> model.contrast("10 * age")["mean"].round(1).tolist()
+        [0.2]
+        """
+        with self._reading() as posterior:
+            asked = combinations(combination, posterior.keys)
+            for parameter, weights in zip(posterior.parameters, asked.matrix.T, strict=True):
+                if parameter.is_positive and weights.any():
+                    raise OptionError(
+                        f"{spell(parameter.key)} is positive and its posterior is skewed, so a "
+                        "Wald test of it would be false. Read its interval in summary(), or "
+                        "combine the columns of draws()."
+                    )
+            return tables.contrast_table(asked, *posterior.law.moments(), level)
+
+    def linear_predictor(
+        self, batch: Any, term: str | None = None, level: float = 0.95
+    ) -> "pd.DataFrame":
+        """Each row's linear predictor, offset included: for counts, the log of the mean.
+
+        Args:
+            batch: Rows in any form that `update` takes. They need no response.
+            term: One term, such as `"s(x)"`, for its part alone. Rows then need only its columns.
+            level: The probability inside the interval.
+
+        >>> model = ob.NegativeBinomialRegression("visits ~ age").update(patients)
+        >>> model.linear_predictor({"age": [30, 80]})["mean"].round(1).tolist()
+        [0.6, 1.6]
+        """
+        import pandas as pd
+
+        tables.tails(level)
+        index = batch.index if isinstance(batch, pd.DataFrame) else None
+        with self._reading() as posterior:
+            terms = _in_each(posterior.bases, lambda basis: term and basis.term_name(term))
+            rows = posterior.read(batch, terms)
+            return posterior.stacked(
+                {
+                    label: tables.table(
+                        each.predictor(posterior.bases[formula], name).at(rows).summarise(level),
+                        index,
+                    )
+                    for formula, name in terms.items()
+                    for label, each in posterior.outputs_of(formula).items()
+                }
+            )
+
+    def group_effects(self, term: str | None = None, level: float = 0.95) -> "pd.DataFrame":
+        """Each group's effect. With slopes, the effect's name is an index level too.
+
+        Args:
+            term: Such as `"(1 | g)"` or just `"g"`. It is needed if there are several group terms.
+            level: The probability inside the interval.
+
+        >>> model = ob.NegativeBinomialRegression("visits ~ (1 | clinic)").update(patients)
+        >>> model.group_effects().index.tolist()
+        ['east', 'north', 'south', 'west']
+        """
+        tables.tails(level)
+        found = {}
+        with self._reading() as posterior:
+            positions = _in_each(posterior.bases, lambda basis: basis.group_position(term))
+            for formula, position in positions.items():
+                basis = posterior.bases[formula]
+                for label, each in posterior.outputs_of(formula).items():
+                    values = each.group_effects(basis, position, level)
+                    found[label] = tables.group_table(values, basis, position)
+            return posterior.stacked(found)
+
+    def plot(self, level: float = 0.95) -> Any:
+        """A matplotlib figure of each smooth, and of what else the model has learned.
+
+        Counts show their drifts, coefficients and kappa; quantiles, each coefficient against the
+        quantile; and a system, its errors.
+
+        Args:
+            level: The probability inside each band.
+
+        >>> figure = ob.NegativeBinomialRegression("visits ~ s(age)").update(patients).plot()
+        >>> [axis.get_title() for axis in figure.axes]
+        ['s(age)', 'Posterior of kappa']
+        """
+        with self._reading() as posterior:
+            summary = posterior.summary(level)
+            return panels.figure(posterior.response.panels(posterior, summary, level))
+
+
+def _in_each(bases: Sequence[Basis], find: Callable[[Basis], Found]) -> dict[int, Found]:
+    """What is found in each formula that has it. If none has, the refusals are raised."""
+    found, refusals = {}, []
+    for formula, basis in enumerate(bases):
+        try:
+            found[formula] = find(basis)
+        except OptionError as error:
+            refusals.append(str(error))
+    if not found:
+        raise OptionError(" Or: ".join(dict.fromkeys(refusals)))
+    return found
