@@ -8,7 +8,6 @@ import numpy as np
 
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior import plots, tables
-from onlinebayes.posterior.curves import smooth_rows
 from onlinebayes.posterior.forecaster import Panel
 from onlinebayes.posterior.predictor import Predictor
 
@@ -32,15 +31,18 @@ def figure(panels: Sequence[Panel]) -> Any:
 
 
 def smooths(posterior: "Posterior", level: float, effect: str = "") -> list[Panel]:
-    """One for each smooth, with a curve for each level of its `by`.
+    """One for each term that is drawn along one axis, with a curve for each level of its `by`.
 
     Where several outputs share the formula, each level has a panel, with a curve for each output.
     """
     found: list[Panel] = []
     for formula, basis in enumerate(posterior.bases):
         outputs = posterior.outputs_of(formula)
-        for place, smooth in enumerate(basis.formula.smooths):
-            x, variable, grids = smooth_rows(basis, place)
+        for smooth in basis.formula.terms:
+            grid = smooth.grid(basis)
+            if grid is None or len(grid.points) > 1:
+                continue
+            (x,), (variable,), grids = grid
             terms = {label: each.predictor(basis, smooth.name) for label, each in outputs.items()}
             draw = functools.partial(_curves, x, variable, effect, level)
             if len(outputs) == 1:

@@ -245,6 +245,9 @@ def test_counts_fit_stream_save_and_merge(tmp_path):
     assert error(np.log(whole.predict(new)), new.truth) < 0.06
     assert error(np.log(stream.predict(new)), np.log(whole.predict(new))) < 0.02
     assert {"sd(sheet(x, z):first)", "sd(sheet(x, z):rest)"} < set(stream.summary().index)
+    (curve,) = (axis for axis in stream.plot().axes if axis.get_title() == "w:s(t)")
+    t, drawn = curve.lines[0].get_data()
+    assert error(drawn, 0.5 * np.sin(6 * t)) < 0.06
 
     text = "y ~ sheet(x, z, range=(0, 1)) + w:s(t, k=8, range=(0, 1))"
     rows = frame(20_000)
