@@ -1,5 +1,7 @@
 """The count model's options, and awkward data."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -70,6 +72,7 @@ def test_a_quadratic_in_the_year(order):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_the_first_forecasts_are_sane(seed):
+    warnings.filterwarnings("ignore", "Column .* has had no row with")
     rng = np.random.default_rng(seed)
     rows = paper_design(60, seed).assign(a=rng.lognormal(0, 3, 60), g=rng.choice(list("pqrs"), 60))
     model, largest = ob.NegativeBinomialRegression(PAPER + " + a * g + (1 | x1)"), 0

@@ -50,6 +50,7 @@ def test_promise_2_a_new_group_starts_wide_and_is_learned():
     assert model.predict({"g": 99, "t": 70})[0] == pytest.approx(100, rel=0.15)
 
 
+@pytest.mark.filterwarnings("ignore:Column .* has had no row with")
 def test_promise_2_an_unseen_level_of_a_factor_widens_the_forecast():
     rows = ROWS[:600].assign(g=list("abc") * 200)
     law = new(f"{TERMS} + g").update(rows).predictive({"x": [0, 0], "g": ["a", "new"]})

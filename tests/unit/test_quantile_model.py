@@ -255,9 +255,11 @@ def test_an_additive_model_forecasts_a_real_stream_through_every_refresh(data):
     model, errors = ob.QuantileRegression(formula, window=1344, seed=0), []
     rows = data("bike_hourly.csv")[:1500].to_dict("records")
     model.update(rows[0])
-    for row in rows[1:]:
-        errors.append(np.log(row["count"]) - model.predict(row)[0])
-        model.update(row)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Column .* has had no row with")
+        for row in rows[1:]:
+            errors.append(np.log(row["count"]) - model.predict(row)[0])
+            model.update(row)
     assert np.abs(errors).max() < 6 and np.abs(errors[500:]).mean() < 0.4
 
 
