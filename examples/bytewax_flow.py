@@ -5,8 +5,8 @@
     python -m bytewax.run "examples/bytewax_flow.py:build('events.jsonl', 'forecasts.jsonl')" \
         -r recovery -s 1 -b 0
 
-Kill it and run the last command again: the output is that of an unbroken run. Run as a script, it
-works through a few simulated events, without recovery.
+Kill it and run the last command again: the output is that of an unbroken run. Add `-w 4` for four
+worker threads. Run as a script, it works through a few simulated events, without recovery.
 """
 
 import json

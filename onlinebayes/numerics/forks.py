@@ -20,8 +20,8 @@ _FIRST_PATIENCE = 0.25  # seconds: longer than most updates, and than a block of
 _RETREAT_SECONDS = 0.05  # for the threads that we held up to wake and go on
 _POLL_SECONDS = 0.005
 _IMPORTED_LATE = {
-    *("arviz_stats", "filelock", "matplotlib", "narwhals", "numba", "numpy", "pandas"),
-    *("polyagamma", "pyarrow", "scipy", "threadpoolctl", "tqdm", "xarray"),
+    *("arviz_stats", "distributed", "filelock", "matplotlib", "narwhals", "numba", "numpy"),
+    *("pandas", "polyagamma", "pyarrow", "scipy", "threadpoolctl", "tqdm", "xarray"),
 }
 
 _references: set[weakref.ref[Any]] = set()  # to every model's lock
