@@ -46,7 +46,8 @@ class Tally(NamedTuple):
 
 def summarise(message: bytes, number: int, partition: Any) -> bytes:
     """The tally of a pandas table."""
-    job, total = pickle.loads(message), Tally({})
+    job = pickle.loads(message)
+    total = Tally({})
     try:
         with one_blas_thread(), one_core():
             for tally in _tallies(job, number, partition):
@@ -66,11 +67,13 @@ def join(job: Job, tallies: Sequence[Tally]) -> Tally:
     for tally in tallies:
         for number, size in tally.sizes.items():
             sizes[number] = sizes.get(number, 0) + size
-    dropped, blank = sum(t.n_dropped for t in tallies), sum(t.n_blank for t in tallies)
+    dropped = sum(t.n_dropped for t in tallies)
+    blank = sum(t.n_blank for t in tallies)
     total = Tally(sizes, dropped, blank, leads=tallies[0].leads)
     if not (filled := [each for each in tallies if each.found is not None]):
         return total
-    found, vocabulary = [each.found for each in filled], filled[0].vocabulary
+    found = [each.found for each in filled]
+    vocabulary = filled[0].vocabulary
     if total.leads and not filled[0].leads:
         found[0] = job.statistic.leading(found[0])
     if len(filled) > 1:
@@ -87,7 +90,8 @@ def _unchanged(vocabulary: Vocabulary) -> Codes:
 
 
 def _tallies(job: Job, number: int, partition: Any) -> Iterator[Tally]:
-    encoder, start = job.model.engine.encoder, 0
+    encoder = job.model.engine.encoder
+    start = 0
     encoder.restore(job.vocabulary)
     known = sum(map(len, encoder.levels.values()))
     count = -(-len(partition) // _CHUNK)

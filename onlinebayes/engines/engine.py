@@ -27,6 +27,8 @@ from onlinebayes.posterior.tables import Prior
 if TYPE_CHECKING:
     from onlinebayes.engines.merger import Merger
 
+_SEED_BITS = 63  # so that it fits an int64
+
 
 class Recipe(NamedTuple):
     """A public class's name and its arguments, as plain values. Loading calls it with them."""
@@ -55,7 +57,7 @@ class Engine(ABC):
         self.metadata: dict[str, Any] = {}
         self.lock = model_lock()
         seed = recipe.options["seed"]
-        self.stream = DrawStream(secrets.randbits(63) if seed is None else seed)
+        self.stream = DrawStream(secrets.randbits(_SEED_BITS) if seed is None else seed)
         self._references_read: dict[str, str] = {}
 
     @property

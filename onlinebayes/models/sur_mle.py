@@ -23,7 +23,7 @@ from onlinebayes.posterior import tables
 if TYPE_CHECKING:
     import pandas as pd
 
-MOST_EQUATIONS = 100
+MOST_EQUATIONS = 100  # each draw records their covariance
 _MOST_ITERATIONS = 10_000  # a fit with a maximum takes tens, so this only ends one without
 
 Formulas = str | Sequence[str] | Mapping[str, str]

@@ -52,7 +52,8 @@ def _polynomials() -> Floats:
 
 def scores(blocks: Iterable[Floats], laws: list[Cdf], means: Floats, sds: Floats) -> Floats:
     """`COLUMNS` for each law. `blocks` are draws `(chains, draws, quantities)`, a few at a time."""
-    found, row = np.empty((len(laws), 4)), 0
+    found = np.empty((len(laws), 4))
+    row = 0
     for block in blocks:
         for draws, ess in zip(block.T, diagnose(block).ess, strict=True):
             found[row] = 100.0, 0.0, 1.0, ess  # a quantity that neither model lets vary
@@ -96,5 +97,6 @@ def _grid_cdf(grid: Grid, x: Floats) -> Floats:
     from scipy.interpolate import PchipInterpolator
 
     padded = np.pad(grid.logs, 1, "reflect", reflect_type="odd")
-    edges, below = (padded[1:] + padded[:-1]) / 2, np.append(0, np.cumsum(grid.probabilities))
+    edges = (padded[1:] + padded[:-1]) / 2
+    below = np.append(0, np.cumsum(grid.probabilities))
     return PchipInterpolator(edges, below)(np.log(x).clip(edges[0], edges[-1]))

@@ -33,6 +33,7 @@ _SURE = 0.1  # a forecast with less variance than this may lie well above any co
 _LAW_REACH = math.log(10)  # a doubtful law's centre stays within ten times the largest count
 _POINT_REACH = math.log(2)  # and a doubtful point forecast within twice
 _LEAST_RAISED = 3.0  # a law that drops variance is raised to this far below the largest log count
+_PLAIN_AXIS = math.log(20)  # over a wider range of kappa, its small atoms would pile up
 _LEAST_LISTED = 1e-9  # an atom of kappa with less probability is left out of its table
 
 
@@ -171,5 +172,5 @@ class _Simulation:
 def _kappa_panel(kappa: Grid, axis: Any) -> None:
     axis.vlines(np.exp(kappa.logs), 0, kappa.probabilities)
     axis.set(title="Posterior of kappa", xlabel="kappa", ylabel="probability", ylim=(0, None))
-    if np.ptp(kappa.logs) > math.log(20):  # on a plain axis the small atoms would pile up
+    if np.ptp(kappa.logs) > _PLAIN_AXIS:
         axis.set_xscale("log")

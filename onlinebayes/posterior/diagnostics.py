@@ -13,9 +13,9 @@ from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import kernel
 from onlinebayes.records import saved
 
-FEWEST_DRAWS = 4
-_DIRECT_LAGS = 32
-_VALUES_AT_ONCE = 2**17
+FEWEST_DRAWS = 4  # each half of a chain needs a variance
+_DIRECT_LAGS = 32  # past these, an FFT is quicker than sums
+_VALUES_AT_ONCE = 2**17  # these stay in the processor's cache
 
 
 @saved("diagnostics")
@@ -33,7 +33,8 @@ def diagnose(draws: Floats) -> Diagnostics:
     give an ESS of zero and an infinite R-hat.
     """
     chains, length, count = draws.shape
-    ess, r_hat = np.zeros(count), np.full(count, np.inf)
+    ess = np.zeros(count)
+    r_hat = np.full(count, np.inf)
     if length < FEWEST_DRAWS:
         return Diagnostics(ess, r_hat)
     half = length // 2
@@ -49,7 +50,8 @@ def diagnose(draws: Floats) -> Diagnostics:
 def _diagnose_halves(halves: Floats) -> tuple[Floats, Floats]:
     count, pieces, length = halves.shape
     values = halves.reshape(count, -1)
-    lowest, highest = values.min(axis=1), values.max(axis=1)
+    lowest = values.min(axis=1)
+    highest = values.max(axis=1)
     finite = np.isfinite(lowest) & np.isfinite(highest)
     values[~finite] = 0.0
     moving = finite & (lowest < highest)
@@ -92,18 +94,23 @@ def _autocovariances(centred: Floats) -> Floats:
 def _score(values: Floats, orders: Ints, table: Floats, bulk: Floats, folded: Floats) -> None:
     """Normal scores of each row's ranks, and of the ranks of its distances from the median."""
     size = values.shape[1]
-    keys, places = np.empty((2, size)), np.empty((2, size), np.int64)
+    keys = np.empty((2, size))
+    places = np.empty((2, size), np.int64)
     for k in range(len(values)):
         for i in range(size):
-            keys[0, i], places[0, i] = values[k, orders[k, i]], orders[k, i]
-        below, above = size // 2 - 1, size // 2
+            keys[0, i] = values[k, orders[k, i]]
+            places[0, i] = orders[k, i]
+        below = size // 2 - 1
+        above = size // 2
         median = (keys[0, below] + keys[0, above]) / 2
         for i in range(size):  # merge the two sides, outwards
             left = median - keys[0, below] if below >= 0 else np.inf
             right = keys[0, above] - median if above < size else np.inf
             go_left = below >= 0 and left <= right
-            keys[1, i], places[1, i] = min(left, right), places[0, below if go_left else above]
-            below, above = below - go_left, above + (not go_left)
+            keys[1, i] = min(left, right)
+            places[1, i] = places[0, below if go_left else above]
+            below = below - go_left
+            above = above + (not go_left)
         for kind in range(2):
             out = folded if kind else bulk
             first = 0
@@ -119,7 +126,9 @@ def _effective_size(centred: Floats, lags: Floats, within: float, pooled: float)
     """Geyer's initial monotone sequence. With no `lags` given, -1 means that many are needed."""
     pieces, length = centred.shape
     correlations = np.ones(2)
-    total, ceiling, lag = 0.0, np.inf, 0
+    total = 0.0
+    ceiling = np.inf
+    lag = 0
     while True:
         if len(lags) == 0 and lag >= _DIRECT_LAGS:
             return -1.0

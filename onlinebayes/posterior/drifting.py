@@ -63,7 +63,8 @@ class DriftAtRows(NamedTuple):
         layout, gaussian, rows, _ = self.static
         plan, numbers, roles = coded.reading(layout)
         if self.alone:
-            plan, roles[coded.N_ENTRIES] = plan[:0], 0
+            plan = plan[:0]
+            roles[coded.N_ENTRIES] = 0
         levels, table = self.drifts.levels, self.drifts.table
         found = np.empty((3, len(rows)))
         state = gaussian.dense, levels.lines, levels.clocks, table
@@ -75,7 +76,8 @@ class DriftAtRows(NamedTuple):
         return normal_rows(mean, np.sqrt(variance), level)
 
     def deviations(self, rng: np.random.Generator, picks: Floats) -> Floats:
-        levels, rows = self.drifts.levels, self.coded
+        levels = self.drifts.levels
+        rows = self.coded
         theta = self.static.theta(rng, len(picks))
         present = conditional_deviations(rng, levels.lines, theta)
         found = self.static.layout.multiply(self.static.rows, theta) * (not self.alone)
@@ -86,10 +88,12 @@ class DriftAtRows(NamedTuple):
             for own in members(codes):
                 code = int(codes[own[0]])
                 block, code = (code, 0) if term[columns.BLOCK] >= 0 else (0, code)
-                start, clock = np.zeros(len(picks)), -np.inf
+                start = np.zeros(len(picks))
+                clock = -np.inf
                 if code < term[columns.COUNT]:
                     level = int(term[columns.FIRST]) + code
-                    start, clock = present[block, level], levels.clocks[block, level]
+                    start = present[block, level]
+                    clock = levels.clocks[block, level]
                 found[own] += columns.path(rng, term, start, clock, times[own])
         return found.T
 
@@ -105,7 +109,8 @@ class DriftPredictor(NamedTuple):
 
     def at(self, rows: Floats) -> DriftAtRows:
         static = self.static.at(rows)
-        levels, coded_rows = self.drifts.levels, rows
+        levels = self.drifts.levels
+        coded_rows = rows
         blocks = np.zeros(1, np.intp)
         if (slot := int(self.drifts.table[0, columns.BLOCK])) >= 0:
             coded_rows = rows.copy()
@@ -157,12 +162,15 @@ def row_moments(
 
     `work[0]` holds the pull of its levels, and loses its design row. Sigma times that goes below.
     """
-    p, pull, spread = dense.shape[1], work[0], work[1]
+    p = dense.shape[1]
+    pull = work[0]
+    spread = work[1]
     expansion.expand(plan, numbers, rows, index, work[1:])
     for a in range(index.shape[1]):
         pull[index[0, a]] -= spread[a]
     _, offset = coded.read_extras(numbers, roles, rows[0], spread)
-    m, v = offset + pull[-1], 0.0
+    m = offset + pull[-1]
+    v = 0.0
     for j in range(p):
         total = 0.0
         for k in range(p):
@@ -192,4 +200,6 @@ def _moments(
     for i in range(len(rows)):
         own = project(table, lines, clocks, level_rows[i], times[i], work[0])
         _, m, v = row_moments(plan, numbers, roles, dense, rows[i : i + 1], index, work)
-        out[0, i], out[1, i], out[2, i] = m, v + own, own
+        out[0, i] = m
+        out[1, i] = v + own
+        out[2, i] = own

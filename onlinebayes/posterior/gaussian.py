@@ -95,7 +95,8 @@ def _points(
     vs: Floats,
 ) -> None:
     shape = TILE, roles[coded.N_ENTRIES]
-    index, value = np.empty(shape, np.uint16), np.empty(shape)
+    index = np.empty(shape, np.uint16)
+    value = np.empty(shape)
     effects = np.empty(roles[coded.N_EFFECTS])
     for start in range(0, len(rows), TILE):
         tile = rows[start : start + TILE]
@@ -104,21 +105,24 @@ def _points(
             group, offset = coded.read_extras(numbers, roles, tile[i], effects)
             own = groups[unsigned(min(group, len(groups) - 1))]
             m, v = _moments(index[i], value[i], effects, dense, own)
-            ms[unsigned(start + i)], vs[unsigned(start + i)] = m + offset, v
+            ms[unsigned(start + i)] = m + offset
+            vs[unsigned(start + i)] = v
 
 
 @inline
 def _moments(
     index: Ints, value: Floats, effects: Floats, dense: Floats, own: Floats
 ) -> tuple[float, float]:
-    p, d = unsigned(dense.shape[1]), unsigned(len(effects))
+    p = unsigned(dense.shape[1])
+    d = unsigned(len(effects))
     m = half = 0.0
     for a in range(len(index)):
         line = dense[index[a]]
         inner = 0.5 * value[a] * line[index[a]]
         for b in range(a):
             inner += value[b] * line[index[b]]
-        m, half = m + value[a] * dense[p, index[a]], half + value[a] * inner
+        m = m + value[a] * dense[p, index[a]]
+        half = half + value[a] * inner
     for j in range(d):
         m += effects[j] * own[j, p + d]
         for a in range(len(index)):

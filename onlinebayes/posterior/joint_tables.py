@@ -26,7 +26,8 @@ def summary_table(errors: "Errors", level: float) -> "pd.DataFrame":
     import pandas as pd
 
     law = errors.parameters
-    return pd.DataFrame(law.summarise(level), [each.name for each in law.parameters])
+    values, columns = law.summarise(level)
+    return pd.DataFrame(values, [each.name for each in law.parameters], columns)
 
 
 def correlation_table(errors: "Errors", level: float) -> "pd.DataFrame":

@@ -17,7 +17,8 @@ from onlinebayes.records import saved
 # there, or -1; its first level and how many it has; the rate at which it reverts; its variance,
 # stationary or for a unit of time; and the variance of a level that no row has touched.
 BLOCK, SLOT, FIRST, COUNT, RATE, VARIANCE, START = range(7)
-_WIDEST = 1e4
+_WIDEST = 1e4  # a walk's variance over any gap: more would only cost precision
+_MOST_DECAY = 50.0  # a level that has decayed by exp(-50) is gone, and more would underflow
 _FLOOR = 1e-60  # holds entries that decay for ever above the denormal numbers, which are slow
 
 
@@ -38,7 +39,8 @@ class Levels:
     @staticmethod
     def untouched(slots: tuple[int, ...], counts: tuple[int, ...], p: int) -> "Levels":
         blocks, size = shape(slots, counts)
-        lines, clocks = np.zeros((blocks, size, p + size + 1)), np.full((blocks, size), -np.inf)
+        lines = np.zeros((blocks, size, p + size + 1))
+        clocks = np.full((blocks, size), -np.inf)
         return Levels(slots, counts, lines, clocks)
 
     @property
@@ -56,7 +58,8 @@ class Levels:
         """With more groups."""
         if counts == self.counts:
             return self
-        p, blocks = self.n_columns, len(self.lines)
+        p = self.n_columns
+        blocks = len(self.lines)
         grown = Levels.untouched(self.slots, counts, p)
         spans = zip(grown.places()[:, FIRST], self.places()[:, COUNT], strict=True)
         kept = np.concatenate([first + np.arange(count) for first, count in spans]).astype(np.intp)
@@ -106,7 +109,8 @@ def path(
         for place in side:
             keep, noise = step(term[None], 0, abs(distinct[place] - then))
             values[place] = keep * value + np.sqrt(noise) * values[place]
-            value, then = values[place], distinct[place]
+            value = values[place]
+            then = distinct[place]
     return values[places]
 
 
@@ -129,7 +133,7 @@ def transition(table: Floats, j: int, gap: float) -> tuple[float, float]:
         return 0.0, table[j, START]
     if table[j, RATE] == 0 or gap == 0:
         return 1.0, min(table[j, VARIANCE] * gap, _WIDEST)
-    keep = math.exp(-min(table[j, RATE] * gap, 50.0))
+    keep = math.exp(-min(table[j, RATE] * gap, _MOST_DECAY))
     return keep, table[j, VARIANCE] * (1 - keep * keep)
 
 
@@ -142,7 +146,8 @@ def add(target: Floats, scale: float, source: Floats, count: int) -> None:
 @leaf
 def advance(table: Floats, lines: Floats, clocks: Floats, row: Floats, time: float) -> None:
     """Step the row's levels up to its time. A level that is past it already stays."""
-    block, size = block_of(table, row), lines.shape[1]
+    block = block_of(table, row)
+    size = lines.shape[1]
     for j in range(len(table)):
         level = level_of(table, j, row)
         if time > clocks[block, level]:
@@ -165,7 +170,8 @@ def project(
 
     A row before or after a level's clock sees that level through a transition.
     """
-    block, variance = block_of(table, row), 0.0
+    block = block_of(table, row)
+    variance = 0.0
     for k in range(len(pull)):
         pull[k] = _FLOOR
     for j in range(len(table)):

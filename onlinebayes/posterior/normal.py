@@ -132,7 +132,8 @@ class GaussianCoefficients:
         return normal_rows(marginal[:, :, -1] @ to_zero.T, np.sqrt(variances), level)
 
     def moved(self, old: Basis, new: Basis, gamma_map: Floats) -> "GaussianCoefficients":
-        before, after = old.layout, new.layout
+        before = old.layout
+        after = new.layout
         gaussian = self.gaussian.moved(after.transfer(before), before.transfer(after))
         if before.grouping is not None:
             recentring = _recentring(before, after.origin)

@@ -46,8 +46,8 @@ class ParameterLaw(Protocol):
     @property
     def parameters(self) -> tuple[Parameter, ...]: ...
 
-    def summarise(self, level: float) -> dict[str, Floats]:
-        """The columns of `summary()`."""
+    def summarise(self, level: float) -> tuple[Floats, list[str]]:
+        """The values of `summary()`, and its columns."""
 
     def draws(self, seed: list[int]) -> Floats:
         """`(chains, draws, parameters)`, in an array of its own."""
@@ -72,15 +72,15 @@ class GaussianParameters:
     grids: tuple[Grid, ...]
     joint: Floats
 
-    def summarise(self, level: float) -> dict[str, Floats]:
+    def summarise(self, level: float) -> tuple[Floats, list[str]]:
         ends = np.array(tails(level))
         intervals = [grid.quantiles(ends) for grid in self.grids]
         rows = [
             normal_rows(self.mean, np.linalg.norm(self.root, axis=1), level),
-            np.hstack([self._grid_moments(), np.reshape(intervals, (-1, 2))]),
+            np.hstack([self._grid_moments, np.reshape(intervals, (-1, 2))]),
             draw_rows(self.joint.T, level),
         ]
-        return dict(zip(COLUMNS, np.concatenate(rows).T, strict=True))
+        return np.concatenate(rows), COLUMNS
 
     def draws(self, seed: list[int]) -> Floats:
         rng = np.random.default_rng(seed)
@@ -94,11 +94,12 @@ class GaussianParameters:
     def moments(self) -> tuple[Floats, Floats]:
         from scipy.linalg import block_diag
 
-        means, sds = self._grid_moments().T
+        means, sds = self._grid_moments.T
         joint_mean, joint_cov = _sample_moments(self.joint)
         cov = block_diag(self.root @ self.root.T, np.diag(sds**2), joint_cov)
         return np.concatenate([self.mean, means, joint_mean]), cov
 
+    @functools.cached_property
     def _grid_moments(self) -> Floats:
         """The mean and the sd of each."""
         found = np.empty((len(self.grids), 2))
@@ -132,11 +133,11 @@ class SampledParameters:
     def diagnostics(self) -> Diagnostics:
         return self.judged or diagnose(self.values)
 
-    def summarise(self, level: float) -> dict[str, Floats]:
+    def summarise(self, level: float) -> tuple[Floats, list[str]]:
         rows = draw_rows(self._flat().T, level)
         for place in self._dispersions():
             rows[place, :2] = draw_rows(_fenced(self._flat()[:, place])[None], level)[0, :2]
-        return dict(zip(COLUMNS, rows.T, strict=True)) | self.diagnostics._asdict()
+        return np.column_stack([rows, *self.diagnostics]), [*COLUMNS, *Diagnostics._fields]
 
     def draws(self, seed: list[int]) -> Floats:
         return self.values.copy()

@@ -10,8 +10,10 @@ import numpy as np
 from onlinebayes.errors import require
 from onlinebayes.numerics.arrays import Floats
 
-MOST_PANELS = 24
-_MOST_POINTS = 1000
+MOST_PANELS = 24  # a taller figure is slow to draw, and nobody scrolls through it
+_MOST_POINTS = 1000  # of a trace: more than a panel has pixels
+_TITLE_WIDTH = 30  # characters that fit above a panel
+_MOST_IN_A_LEGEND = 10  # matplotlib's colours then repeat
 
 
 def plain(name: Any) -> str:
@@ -35,7 +37,8 @@ def panels(count: int, columns: int = 3, size: tuple[float, float] = (3.8, 2.7))
 def band(axis: Any, x: Any, table: Any, label: Any = None, **style: Any) -> None:
     """A line through `table["mean"]`, shaded from `table["lower"]` to `table["upper"]`."""
     (line,) = axis.plot(x, np.asarray(table["mean"]), **style)
-    lower, upper = np.asarray(table["lower"]), np.asarray(table["upper"])
+    lower = np.asarray(table["lower"])
+    upper = np.asarray(table["upper"])
     axis.fill_between(x, lower, upper, color=line.get_color(), alpha=0.2, linewidth=0)
     if label is not None:
         line.set_label(f" {plain(label)}")  # matplotlib hides a label that starts with "_"
@@ -45,10 +48,10 @@ def curve(axis: Any, x: Any, tables: dict[Any, Any], title: Any, variable: Any) 
     """A term's curves with their bands: one for each table, under its key if there are several."""
     for label, table in tables.items():
         band(axis, x, table, label)
-    axis.set(title=textwrap.fill(plain(title), 30), xlabel=plain(variable))
+    axis.set(title=textwrap.fill(plain(title), _TITLE_WIDTH), xlabel=plain(variable))
     if np.asarray(x).dtype.kind == "M":
         date_ticks(axis)
-    if 1 < len(tables) <= 10:
+    if 1 < len(tables) <= _MOST_IN_A_LEGEND:
         axis.legend(frameon=False, fontsize="small")
 
 

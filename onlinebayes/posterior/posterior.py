@@ -106,6 +106,10 @@ class Posterior(Results):
 
     def index(self) -> "pd.Index":
         """Of `summary()`."""
+        return self._index.copy()
+
+    @functools.cached_property
+    def _index(self) -> "pd.Index":
         return tables.index_of(self.keys, self.outer)
 
     def outputs_of(self, formula: int) -> dict[Hashable, Coefficients]:

@@ -42,9 +42,11 @@ class Results(ABC):
         with self._reading() as posterior:
             for caution in posterior.cautions():
                 warn(caution)
-            table = pd.DataFrame(posterior.law.summarise(level), posterior.index())
+            values, columns = posterior.law.summarise(level)
+            table = pd.DataFrame(values, posterior.index(), columns)
         table.attrs.update(posterior.attrs)
-        table.columns.name = posterior.heading
+        if posterior.heading:
+            table.columns.name = posterior.heading
         return table
 
     def draws(self) -> "pd.DataFrame":
@@ -176,7 +178,8 @@ class Results(ABC):
 
 def _in_each(bases: Sequence[Basis], find: Callable[[Basis], Found]) -> dict[int, Found]:
     """What is found in each formula that has it. If none has, the refusals are raised."""
-    found, refusals = {}, []
+    found = {}
+    refusals = []
     for formula, basis in enumerate(bases):
         try:
             found[formula] = find(basis)

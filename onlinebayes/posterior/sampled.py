@@ -94,7 +94,8 @@ class SampledAtRows(NamedTuple):
 
     def summarise(self, level: float) -> Floats:
         """Past `_MOST_SORTED`, intervals are those of a normal law."""
-        source, count = self.source, len(self.source.stored)
+        source = self.source
+        count = len(self.source.stored)
         if source.effects is None and len(self.rows) * count > _MOST_SORTED:
             mean, variance, _ = self.moments()
             return normal_rows(mean, np.sqrt(variance), level)

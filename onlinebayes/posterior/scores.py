@@ -11,8 +11,8 @@ from onlinebayes.numerics.arrays import Floats
 if TYPE_CHECKING:
     import pandas as pd
 
-_FEWEST_DRAWS = 100
-_RELIABLE_K = 0.7
+_FEWEST_DRAWS = 100  # with fewer, a tail of 20 is too short to fit
+_RELIABLE_K = 0.7  # past it, Pareto-smoothed weights converge too slowly to be of use
 
 
 def rmse(observed: Floats, forecast: Floats) -> float:
@@ -63,6 +63,7 @@ def _pointwise(logs: Floats) -> Floats:
     with np.errstate(all="ignore"):
         log_weights, shapes = array_stats.psislw(logs)
     count = np.log(logs.shape[1])
-    within, ordinates = logsumexp(logs, axis=1) - count, count - logsumexp(-logs, axis=1)
+    within = logsumexp(logs, axis=1) - count
+    ordinates = count - logsumexp(-logs, axis=1)
     shapes = np.where(np.isnan(shapes), np.inf, shapes)
     return np.array([within, ordinates, logsumexp(logs + log_weights, axis=1), shapes])

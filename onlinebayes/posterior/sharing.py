@@ -30,7 +30,8 @@ def detached(posterior: Posterior) -> Posterior:
     features = {encoder.slot(each) for formula in encoder.formulas for each in formula.features}
     for slot in encoder.levels.keys() - features:  # such as the names of survey clusters
         encoder.levels[slot] = Levels()
-    bases, coefficients = [], list(posterior.coefficients)
+    bases = []
+    coefficients = list(posterior.coefficients)
     for formula, basis in enumerate(posterior.bases):
         new, gamma_map = _anonymous(basis, encoder, formula)
         bases.append(new)

@@ -1,5 +1,6 @@
 """The tables that models return."""
 
+import functools
 from collections.abc import Hashable, Sequence
 from numbers import Real
 from statistics import NormalDist
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 COLUMNS = ["mean", "sd", "lower", "upper"]
+_PINNED = 1e-7  # a combination's sd, over that of its parts, at which it is rounding error
+_DEPENDENT = 1e-10  # an eigenvalue of the combinations' correlation that counts as zero
 
 
 class Prior(NamedTuple):
@@ -75,7 +78,15 @@ def index_of(keys: Sequence[Any], outer: str | None) -> "pd.Index":
 def table(rows: Floats, index: Any = None) -> "pd.DataFrame":
     import pandas as pd
 
-    return pd.DataFrame(rows, index=index, columns=COLUMNS)
+    return pd.DataFrame(rows, index, _columns().copy(), copy=False)
+
+
+@functools.cache
+def _columns() -> "pd.Index":
+    """Building it anew would take most of a small table's time."""
+    import pandas as pd
+
+    return pd.Index(COLUMNS)
 
 
 def draws_table(draws: Floats, names: Any) -> "pd.DataFrame":
@@ -105,17 +116,19 @@ def contrast_table(asked: Combinations, mean: Floats, cov: Floats, level: float)
 
     used = asked.matrix.any(axis=0)
     matrix = asked.matrix[:, used]
-    gap, spread = matrix @ mean[used] - asked.value, matrix @ cov[np.ix_(used, used)] @ matrix.T
+    gap = matrix @ mean[used] - asked.value
+    spread = matrix @ cov[np.ix_(used, used)] @ matrix.T
     sd = np.sqrt(spread.diagonal().clip(0))
-    pinned = sd <= 1e-7 * (np.abs(matrix) @ np.sqrt(cov.diagonal()[used]))
+    pinned = sd <= _PINNED * (np.abs(matrix) @ np.sqrt(cov.diagonal()[used]))
     if pinned.any():
         raise OptionError(f"The model fixes {asked.labels[pinned.argmax()]!r}, so it has no test.")
     values, vectors = np.linalg.eigh(spread / np.outer(sd, sd))
-    free = values > 1e-10
+    free = values > _DEPENDENT
     statistic = np.sum((vectors[:, free].T @ (gap / sd)) ** 2 / values[free])
     result = table(normal_rows(gap, sd, level), asked.labels)
     result["p_value"] = chdtrc(1, (gap / sd) ** 2)
-    result["joint_chi2"], result["joint_df"] = statistic, int(free.sum())
+    result["joint_chi2"] = statistic
+    result["joint_df"] = int(free.sum())
     result["joint_p_value"] = chdtrc(free.sum(), statistic)
     return result
 

@@ -111,7 +111,8 @@ class ChainEngine(ChainRunner):
     def drawn(self) -> _Drawn:
         """Where `has_draws`."""
         data, sampler = self.present()
-        run, drawn = self.state.ensemble.run, self._drawn
+        run = self.state.ensemble.run
+        drawn = self._drawn
         is_current = drawn and (drawn.sweeps, drawn.thin) == (run.shown, run.draws.thin)
         if drawn is None or drawn.sampler is not sampler or not is_current:
             self._drawn = None  # so that its memory is free for the next
@@ -225,7 +226,8 @@ class ChainEngine(ChainRunner):
 
     def _lag(self, ensemble: Ensemble) -> tuple[float, float]:
         """The row count and the event time up to which its draws may serve."""
-        snapshot, (_, window, refresh) = ensemble.snapshot, self.options
+        snapshot = ensemble.snapshot
+        (_, window, refresh) = self.options
         latest = snapshot.latest + refresh * window if window and self.keeper.timed else math.inf
         return snapshot.n_rows + refresh * snapshot.size, latest
 

@@ -37,7 +37,8 @@ class Snapshot:
 
     @classmethod
     def of(cls, stream: Stream, grams: list[Floats], encoder: Encoder) -> "Snapshot":
-        rows, words = stream.rows, encoder.vocabulary()
+        rows = stream.rows
+        words = encoder.vocabulary()
         texts = [formula.text for formula in encoder.formulas]
         return cls(rows.seen, stream.latest, rows.positions, stream.layouts, grams, texts, words)
 
@@ -129,7 +130,8 @@ def carried(old: Ensemble, sampler: Sampler[Any], data: Data, encoder: Encoder) 
 def refreshed(ensemble: Ensemble, sampler: Sampler[Any], new_rows: int) -> Ensemble:
     """After a large batch the few sweeps are repeated, as often as its rows would have singly."""
     share = min(1.0, new_rows / ensemble.snapshot.size)
-    run, results = ensemble.run, []
+    run = ensemble.run
+    results = []
     state = run.state
     for _ in range(max(1, math.floor(share / _SHARE_OF_A_REFRESH))):
         state, draws, records = sampler.refresh(state, run.rngs)

@@ -9,7 +9,7 @@ from onlinebayes.engines.chains.stream import Stream
 from onlinebayes.errors import CheckpointError, warn
 from onlinebayes.records import saved
 
-_MOST_MARKS = 32
+_MOST_MARKS = 32  # keeps the file's size flat, and a script seldom replays more saves than this
 
 Tree = Mapping[str, Any]
 Marks = dict[int, int]

@@ -13,6 +13,9 @@ from onlinebayes.numerics.jit import kernel
 from onlinebayes.records import saved
 
 _OCTAVES = 48  # sum k covers the positions of k bits, so that 2^k rows can always be checked
+_FIRST_BUFFER = 64  # rows, so that a stream's first few are not copied again and again
+_SPLITMIX = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64)
+_SHIFTS = np.array([30, 27, 31], np.uint64)  # these and the multipliers are SplitMix64's
 
 
 @saved("held_rows")
@@ -64,7 +67,7 @@ class HeldRows(NamedTuple):
             return HeldRows(rows, buffer, 0, seen + len(rows), early, hashes, until)
         end = filled + len(rows)
         if end > len(buffer):
-            buffer = np.empty((max(end, 2 * filled, 64), buffer.shape[1]))
+            buffer = np.empty((max(end, 2 * filled, _FIRST_BUFFER), buffer.shape[1]))
             buffer[:filled] = self.buffer[:filled]
         buffer[filled:end] = rows
         return HeldRows(head, buffer, end, seen + len(rows), early, hashes, until)
@@ -81,7 +84,9 @@ class HeldRows(NamedTuple):
         """Without the other rows, of which only the hash remains."""
         if keep.all():
             return self
-        whole, positions, dropped = self.merged(), self.positions, np.flatnonzero(~keep)
+        whole = self.merged()
+        positions = self.positions
+        dropped = np.flatnonzero(~keep)
         return whole._holding(whole.values[keep])._replace(
             early_positions=positions[keep],
             dropped_hashes=whole._hashes(positions, dropped),
@@ -121,10 +126,10 @@ def _add_hashes(bits: Ints, positions: Ints, which: Ints, hashes: Ints) -> None:
     for row in which:
         while positions[row] >> octave:
             octave += 1
-        mixed = np.uint64(positions[row] + 1) * np.uint64(0x9E3779B97F4A7C15)
-        for column in range(bits.shape[1]):  # SplitMix64's finaliser
+        mixed = np.uint64(positions[row] + 1) * _SPLITMIX[0]
+        for column in range(bits.shape[1]):
             mixed ^= bits[row, column]
-            mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-            mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-            mixed ^= mixed >> np.uint64(31)
+            mixed = (mixed ^ (mixed >> _SHIFTS[0])) * _SPLITMIX[1]
+            mixed = (mixed ^ (mixed >> _SHIFTS[1])) * _SPLITMIX[2]
+            mixed ^= mixed >> _SHIFTS[2]
         hashes[octave] += mixed

@@ -98,7 +98,8 @@ class ChainRunner(Engine):
 
     def _describe(self, state: ChainState) -> Data:
         stream = self.keeper.settled(state.stream)
-        rows, layouts = stream.rows.values, stream.layouts
+        rows = stream.rows.values
+        layouts = stream.layouts
         statistics = self.keeper.statistics(stream)
         if current := state.current:
             snapshot = current.snapshot
@@ -184,7 +185,8 @@ class ChainRunner(Engine):
 
     def _resume(self, theirs: Mapping[str, Any]) -> None:
         """Take the file's chains, unless ours are the same ones further along."""
-        ours, state = self.state, theirs["state"]
+        ours = self.state
+        state = theirs["state"]
         same_rows = state.n_rows == ours.n_rows
         diverged = self._skipped or (same_rows and theirs["seed"] != self.seed)
         if state.ensemble is not None and (diverged or state.progress > ours.progress):

@@ -13,7 +13,8 @@ from onlinebayes.engines.chains.rows import HeldRows
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.records import saved
 
-_FEWEST_TRIMMED = 256
+_FEWEST_TRIMMED = 256  # rows: trimming a window more often would cost more than holding them
+_TIME_ROUNDING = 1e-15  # relative, in a time held as days
 _ROWS_A_SUM = 64  # lone rows go into statistics together
 
 Accumulate = Callable[[Any, Sequence[Layout], Floats], Any]
@@ -75,7 +76,7 @@ class Keeper:
             return stream._replace(rows=rows)
         if self.timed:
             edge = stream.latest - self.window
-            rounding = min(1e-15 * abs(edge), self.window / 2)  # a row one window old is out
+            rounding = min(_TIME_ROUNDING * abs(edge), self.window / 2)
             keep = rows.values[:, self.encoder.extra_slot("time")] > edge + rounding
         else:
             keep = np.arange(rows.held) >= rows.held - self.window

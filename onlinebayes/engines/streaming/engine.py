@@ -57,6 +57,7 @@ class StreamingEngine(Engine):
         self.spec = spec
         self._path: RowPath | None = None
         self._latest: tuple[int, Approximation] | None = None
+        self._posterior: Posterior | None = None
 
     @abstractmethod
     def _after(self, state: Any, rows: Floats) -> Any:
@@ -110,7 +111,7 @@ class StreamingEngine(Engine):
 
     def _forget(self) -> None:
         self.spec = replace(self.spec, encoder=self.encoder)
-        self._path = self._latest = None
+        self._path = self._latest = self._posterior = None
 
     def predict(self, batch: Any) -> Floats:
         with self.lock:
@@ -158,6 +159,11 @@ class StreamingEngine(Engine):
 
     def posterior(self) -> Posterior:
         found = self.approximation()
+        if self._posterior is None or self._posterior.law is not found.law:
+            self._posterior = self._posterior_of(found)
+        return self._posterior
+
+    def _posterior_of(self, found: Approximation) -> Posterior:
         bases = [found.basis]
 
         def cautions() -> itertools.chain[str]:

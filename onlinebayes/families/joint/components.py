@@ -11,6 +11,9 @@ from onlinebayes.numerics.jit import kernel
 # A component is recorded as these three numbers, its mean, and the triangle of its scale matrix.
 WEIGHT, DF, OWNER, MEAN = range(4)  # the owner is the row of a cluster of one, and otherwise -1
 
+_LIFT = 1e-12  # of a diagonal: more than rounding can take from it
+_NEGLIGIBLE = 40.0  # a log density so far below the largest adds nothing to their sum
+
 
 def unpack(packed: Floats, size: int) -> Floats:
     """The symmetric matrices whose lower triangles run, row by row, along the last axis."""
@@ -33,7 +36,8 @@ class Components(NamedTuple):
     def single(scales: Floats, dfs: Floats) -> "Components":
         """One component for each draw."""
         count, size, _ = scales.shape
-        starts, means = np.arange(count + 1), np.zeros((count, size))
+        starts = np.arange(count + 1)
+        means = np.zeros((count, size))
         return Components(starts, np.ones(count), dfs, means, scales, np.full(count, -1))
 
     @staticmethod
@@ -43,12 +47,12 @@ class Components(NamedTuple):
         wanted = np.zeros(len(counts), bool)
         wanted[chosen] = True
         counts, records = counts[wanted], records[np.repeat(wanted, counts)]
-        starts, owners = np.concatenate([[0], counts.cumsum()]), records[:, OWNER].astype(np.int64)
-        means, scales = (
-            records[:, MEAN : MEAN + size].copy(),
-            unpack(records[:, MEAN + size :], size),
-        )
-        weights, dfs = records[:, WEIGHT].copy(), records[:, DF].copy()
+        starts = np.concatenate([[0], counts.cumsum()])
+        owners = records[:, OWNER].astype(np.int64)
+        means = records[:, MEAN : MEAN + size].copy()
+        scales = unpack(records[:, MEAN + size :], size)
+        weights = records[:, WEIGHT].copy()
+        dfs = records[:, DF].copy()
         return Components(starts, weights, dfs, means, scales, owners)
 
     @property
@@ -66,14 +70,16 @@ class Components(NamedTuple):
 
     def factors(self) -> Floats:
         """Of the scale matrices, which one wild row can make singular to rounding."""
-        return np.linalg.cholesky(self.scales * (1 + 1e-12 * np.eye(self.means.shape[1])))
+        return np.linalg.cholesky(self.scales * (1 + _LIFT * np.eye(self.means.shape[1])))
 
     def log_peaks(self, factors: Floats) -> Floats:
         """The log of each component's weight times its greatest density."""
         from scipy.special import gammaln
 
-        half, heavy = 0.5 * factors.shape[1], np.isfinite(self.dfs)
-        constants, shapes = np.full(len(heavy), -half * math.log(2 * math.pi)), self.dfs[heavy] / 2
+        half = 0.5 * factors.shape[1]
+        heavy = np.isfinite(self.dfs)
+        constants = np.full(len(heavy), -half * math.log(2 * math.pi))
+        shapes = self.dfs[heavy] / 2
         constants[heavy] += gammaln(shapes + half) - gammaln(shapes) - half * np.log(shapes)
         determinants = np.log(factors.diagonal(axis1=1, axis2=2)).sum(axis=1)
         return np.log(self.weights.clip(1e-300)) + constants - determinants
@@ -93,8 +99,10 @@ class Densities(NamedTuple):
     @staticmethod
     def of(law: Components) -> "Densities":
         factors = law.factors()
-        whiteners, peaks = np.ascontiguousarray(np.linalg.inv(factors)), law.log_peaks(factors)
-        dfs, means = np.ascontiguousarray(law.dfs), np.ascontiguousarray(law.means)
+        whiteners = np.ascontiguousarray(np.linalg.inv(factors))
+        peaks = law.log_peaks(factors)
+        dfs = np.ascontiguousarray(law.dfs)
+        means = np.ascontiguousarray(law.means)
         return Densities(law.starts, law.weights, dfs, means, whiteners, peaks, law.owners)
 
 
@@ -109,7 +117,8 @@ def log_densities(law: Densities, errors: Floats, first: int, out: Floats, centr
     """
     starts, weights, dfs, means, whiteners, peaks, owners = law
     size, count, draws = errors.shape
-    logs, error = np.zeros(len(weights)), np.zeros(size)
+    logs = np.zeros(len(weights))
+    error = np.zeros(size)
     for i in range(count):
         for s in range(draws):
             start, stop = starts[s], starts[s + 1]
@@ -117,7 +126,8 @@ def log_densities(law: Densities, errors: Floats, first: int, out: Floats, centr
             for c in range(start, stop):
                 distance = 0.0
                 for j in range(size):
-                    error[j], whitened = errors[j, i, s] - means[c, j], 0.0
+                    error[j] = errors[j, i, s] - means[c, j]
+                    whitened = 0.0
                     for k in range(j + 1):
                         whitened += whiteners[c, j, k] * error[k]
                     distance += whitened * whitened
@@ -134,7 +144,7 @@ def log_densities(law: Densities, errors: Floats, first: int, out: Floats, centr
                 continue
             total = 0.0
             for c in range(start, stop):
-                logs[c] = math.exp(logs[c] - largest) if logs[c] > largest - 40.0 else 0.0
+                logs[c] = math.exp(logs[c] - largest) if logs[c] > largest - _NEGLIGIBLE else 0.0
                 total += logs[c]
             out[i, s] += math.log(total)
             if len(centres):

@@ -13,7 +13,7 @@ from onlinebayes.families.joint.components import Components, Densities, log_den
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.draw_stream import DrawStream
 
-_CHUNK_VALUES = 2**21
+_CHUNK_VALUES = 2**21  # 16 MB of draws at a time
 
 
 class Part(NamedTuple):
@@ -38,17 +38,23 @@ def chunks(locate: Callable[[slice], Floats], count: int, law: Components) -> It
 def conditioned(parts: Parts, known: list[int], values: Floats) -> Iterator[Part]:
     """The other responses, given `values` (rows, known). Each row then has a law of its own."""
     for rows, locations, law in parts():
-        rest, draws = [j for j in range(len(locations)) if j not in known], law.draws
-        factors, count = law.marginal(known + rest).factors(), len(known)
+        rest = [j for j in range(len(locations)) if j not in known]
+        draws = law.draws
+        factors = law.marginal(known + rest).factors()
+        count = len(known)
         whiteners = np.linalg.inv(factors[:, :count, :count])
-        peaks, slopes = law.log_peaks(factors[:, :count, :count]), factors[:, count:, :count]
+        peaks = law.log_peaks(factors[:, :count, :count])
+        slopes = factors[:, count:, :count]
         scales = factors[:, count:, count:] @ factors[:, count:, count:].mT
-        heavy, means = np.flatnonzero(np.isfinite(law.dfs)), law.means[:, known]
-        dfs, own_means = law.dfs + count, law.means[:, rest]
+        heavy = np.flatnonzero(np.isfinite(law.dfs))
+        means = law.means[:, known]
+        dfs = law.dfs + count
+        own_means = law.means[:, rest]
         for i, row in enumerate(range(rows.start, rows.stop)):
             errors = (values[row] - locations[known, i].T)[draws] - means
             whitened = np.einsum("cjk,ck->cj", whiteners, errors)
-            distances, widening = np.einsum("cj,cj->c", whitened, whitened), np.ones(len(dfs))
+            distances = np.einsum("cj,cj->c", whitened, whitened)
+            widening = np.ones(len(dfs))
             widening[heavy] = (law.dfs[heavy] + distances[heavy]) / dfs[heavy]
             distances[heavy] = dfs[heavy] * np.log1p(distances[heavy] / law.dfs[heavy])
             logs = peaks - 0.5 * distances
@@ -87,8 +93,11 @@ class JointPredictive:
 
         `few` has still fewer, which are enough for one response's probabilities.
         """
-        self._means, self._few = means, few or parts
-        self._parts, self.names, self.shape = parts, list(names), (count, len(names))
+        self._means = means
+        self._few = few or parts
+        self._parts = parts
+        self.names = list(names)
+        self.shape = (count, len(names))
         self._stream = stream
 
     def __repr__(self) -> str:
@@ -107,7 +116,8 @@ class JointPredictive:
         out = np.empty((*self.shape, self.shape[1]))
         for rows, locations, law in self._parts():
             means = law.by_draw(law.means)
-            apart, finite = law.means - means[law.draws], law.dfs > 2
+            apart = law.means - means[law.draws]
+            finite = law.dfs > 2
             within = law.scales / np.where(finite, 1 - 2 / law.dfs, 1)[:, None, None]
             errors = law.by_draw(within + apart[:, :, None] * apart[:, None, :]).mean(axis=0)
             centres = locations.transpose(1, 0, 2) + means.T
@@ -133,12 +143,14 @@ class JointPredictive:
     def logpdf(self, y: Any) -> Floats:
         """The log density of each row's responses together, shaped (n,)."""
         points, shape = self._points(y)
-        out, last = np.empty((len(points), self.shape[0])), None
+        out = np.empty((len(points), self.shape[0]))
+        last = None
         for rows, locations, law in self._parts():
             if law is not last:
-                last, densities = law, Densities.of(law)
+                last = law
+                densities = Densities.of(law)
             logs: Floats = np.empty(locations.shape[1:])
-            for own, point in zip(out, points.clip(-1e140, 1e140), strict=True):
+            for own, point in zip(out, points.clip(-marginals.FAR, marginals.FAR), strict=True):
                 errors = np.subtract(point[rows].T[:, :, None], locations, order="C")
                 log_densities(densities, errors, -1, logs, np.empty((0, 0)))
                 largest = logs.max(axis=1, keepdims=True).clip(-1e300)
@@ -183,7 +195,8 @@ class JointPredictive:
         picks = rng.random(shape).ravel()
         out = np.empty((len(picks), *self.shape))
         for rows, locations, law in self._parts():
-            draws, factors = (picks * locations.shape[2]).astype(int), law.factors()
+            draws = (picks * locations.shape[2]).astype(int)
+            factors = law.factors()
             step = max(1, _CHUNK_VALUES // (locations.shape[1] * len(locations) ** 2))
             for start in range(0, len(draws), step):
                 some = draws[start : start + step]
@@ -218,7 +231,8 @@ class JointPredictive:
                     continue
                 tail = marginals.marginal(law, j, sign, int(wanted.sum()))
                 for k in np.flatnonzero(wanted.any(axis=1)):
-                    own, found = points[k, rows, j][wanted[k]], np.empty(wanted[k].sum())
+                    own = points[k, rows, j][wanted[k]]
+                    found = np.empty(wanted[k].sum())
                     marginals.evaluate(tail, sign * locations[j][wanted[k]], own, invert, found)
                     out[k, rows, j][wanted[k]] = found
         return out if invert else np.where(np.isinf(points), points > 0, out)
@@ -239,7 +253,8 @@ def _draw_errors(
     chosen = np.searchsorted(law.weights.cumsum(), draws[:, None] + rng.random(shape))
     chosen = chosen.clip(law.starts[draws, None], law.starts[draws + 1, None] - 1)
     normals = rng.standard_normal((*shape, factors.shape[1]))
-    errors, dfs = np.einsum("srjk,srk->srj", factors[chosen], normals), law.dfs[chosen]
+    errors = np.einsum("srjk,srk->srj", factors[chosen], normals)
+    dfs = law.dfs[chosen]
     heavy = np.isfinite(dfs)
     errors[heavy] *= np.sqrt(dfs[heavy] / rng.chisquare(dfs[heavy]))[:, None]
     return errors + law.means[chosen]
