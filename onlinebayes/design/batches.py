@@ -97,9 +97,9 @@ def open_batch(batch: Any, used: Sequence[str]) -> Table:
 
 def index_of(values: Any) -> Any:
     """The index of a pandas Series or DataFrame, and None for anything else."""
-    pandas = sys.modules.get("pandas")
-    is_indexed = pandas is not None and isinstance(values, pandas.Series | pandas.DataFrame)
-    return values.index if is_indexed else None
+    import pandas
+
+    return values.index if isinstance(values, pandas.Series | pandas.DataFrame) else None
 
 
 def aligned(values: Any, index: Any, name: str, leader: str) -> Any:

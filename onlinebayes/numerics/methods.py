@@ -5,12 +5,13 @@ method may call the object's other compiled methods, but can read none of its at
 """
 
 import functools
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from numba import types
 from numba.extending import NativeValue, models, overload_method, register_model, unbox
 
-from onlinebayes.numerics.jit import INLINE, Function
+from onlinebayes.numerics.interpreted import interpreted
+from onlinebayes.numerics.jit import INLINE, JIT_DISABLED, Function
 
 _overload_method: Any = overload_method  # its stub leaves out the options
 _names: set[str] = set()
@@ -37,6 +38,8 @@ class Specialised:
 
 def compiled(method: Function) -> Function:
     """Let kernels call this method, which is inlined there. Python calls it as it is written."""
+    if JIT_DISABLED:
+        return cast(Function, interpreted(method))
     if method.__name__ not in _names:
         _names.add(method.__name__)
 

@@ -36,6 +36,11 @@ def test_every_model_starts_at_once(stagger):
     """)
 
 
+def test_no_module_is_taken_while_another_thread_may_be_importing_it():
+    sources = (ROOT / "onlinebayes").rglob("*.py")
+    assert [path for path in sources if "sys.modules.get(" in path.read_text()] == []
+
+
 def test_the_bytewax_example_gives_the_same_forecasts_on_four_workers(tmp_path):
     pytest.importorskip("bytewax")
     write_events(tmp_path / "events.jsonl", 2000)
