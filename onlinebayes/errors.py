@@ -1,10 +1,12 @@
 """The errors and warnings that the package raises."""
 
+import contextlib
 import importlib
 import os
 import re
 import sys
 import warnings
+from collections.abc import Iterator
 from types import FrameType, ModuleType
 
 
@@ -39,6 +41,17 @@ class FitWarning(UserWarning):
 def invalid_file(reason: str) -> CheckpointError:
     """For a file whose digest is sound, but which no model could have written."""
     return CheckpointError(f"The file is not a valid saved model: {reason}.")
+
+
+@contextlib.contextmanager
+def reported_as_invalid() -> Iterator[None]:
+    """While a file is read, whatever error its contents cause is the file's fault."""
+    try:
+        yield
+    except (CheckpointError, MissingExtraError, MemoryError):
+        raise
+    except Exception as error:
+        raise invalid_file(f"{error!r:.200}") from error
 
 
 def warn(message: str) -> None:

@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
 
+from onlinebayes.checkpoint import trusted
+
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 settings.register_profile(
@@ -18,6 +20,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def checked_loads(monkeypatch):
+    """Files are checked even where this process wrote them, so every test would see a sound state
+    being refused."""
+    monkeypatch.setattr(trusted, "knows", lambda digest: False)
 
 
 def _existing(name):

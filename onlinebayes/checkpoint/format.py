@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from onlinebayes.checkpoint import migrations
+from onlinebayes.checkpoint import migrations, trusted
 from onlinebayes.checkpoint.atomic import Piece
-from onlinebayes.checkpoint.objects import build_object
-from onlinebayes.checkpoint.plain import Record, map_records
+from onlinebayes.checkpoint.objects import build_checked_object, build_object
+from onlinebayes.checkpoint.plain import Build, Record, map_records
 from onlinebayes.checkpoint.tree import DTYPES, flatten, restore
-from onlinebayes.errors import CheckpointError, invalid_file
+from onlinebayes.errors import CheckpointError, reported_as_invalid
 
 VERSION = 2
 _DIGEST_LENGTH = 64
@@ -45,22 +45,29 @@ def loads(data: bytes) -> Any:
         raise CheckpointError(f"A saved model is bytes, not {type(data).__name__}.")
     data = bytes(data)
     _check_digest(data)
-    try:
+    with reported_as_invalid():
         pools = _unpack(data)
         header = json.loads(pools.pop("header").tobytes())
-        return _objects(header["version"], header["tree"], pools)
-    except (CheckpointError, MemoryError):
-        raise
-    except Exception as error:
-        raise invalid_file(f"{error!r:.200}") from error
+        build = build_object if is_trusted(data) else build_checked_object
+        return _objects(header["version"], header["tree"], pools, build)
 
 
-def _objects(version: Any, description: Any, pools: dict[str, np.ndarray]) -> Any:
+def trust(data: Piece) -> None:
+    """Spare this file the checks from now on. Its last piece will do for the whole."""
+    trusted.remember(bytes(data[-_DIGEST_LENGTH:]))
+
+
+def is_trusted(data: Piece) -> bool:
+    """Of a file that `loads` has accepted."""
+    return trusted.knows(bytes(data[-_DIGEST_LENGTH:]))
+
+
+def _objects(version: Any, description: Any, pools: dict[str, np.ndarray], build: Build) -> Any:
     if version == VERSION:
-        return restore(description, pools, build_object)
+        return restore(description, pools, build)
     if version == 1:
         old_tree = restore(description, pools, Record)
-        return map_records(migrations.from_version_1(old_tree), build_object)
+        return map_records(migrations.from_version_1(old_tree), build)
     raise CheckpointError(
         f"The file has format version {version!r:.20}, and this onlinebayes reads versions up to "
         f"{VERSION}. Open it with the release that wrote it, or a later one."

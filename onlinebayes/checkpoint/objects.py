@@ -26,6 +26,10 @@ def field_names(cls: Any) -> tuple[str, ...]:
 
 
 def build_object(kind: str, fields: dict[str, Any]) -> Any:
-    """The object that stands for a record, if the record is as the schema declares."""
-    check_fields(kind, fields)
     return CLASSES[kind](**fields)
+
+
+def build_checked_object(kind: str, fields: dict[str, Any]) -> Any:
+    """The same, if the record is as the schema declares."""
+    check_fields(kind, fields)
+    return build_object(kind, fields)

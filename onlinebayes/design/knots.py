@@ -14,10 +14,10 @@ from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.records import saved
 
 FIRST_ROWS = 1024  # enough for steady quantiles, and few enough to keep as rows
-_OUTLIERS_TO_MOVE = 32  # values outside the knots before the knots move: a few may be errors
-_TREND_ROWS = 10 * _OUTLIERS_TO_MOVE  # within this many rows they mean a trend; otherwise a tail
-_FEWEST_IN_TREND = _OUTLIERS_TO_MOVE // 4  # on one side, for the knots to run ahead there
-_FEWEST_IN_TAIL = _OUTLIERS_TO_MOVE // 8  # on one side, for the knots to reach them
+OUTLIERS_TO_MOVE = 32  # values outside the knots before the knots move: a few may be errors
+_TREND_ROWS = 10 * OUTLIERS_TO_MOVE  # within this many rows they mean a trend; otherwise a tail
+_FEWEST_IN_TREND = OUTLIERS_TO_MOVE // 4  # on one side, for the knots to run ahead there
+_FEWEST_IN_TAIL = OUTLIERS_TO_MOVE // 8  # on one side, for the knots to reach them
 _TREND_PERCENT = 90  # of a trend's outliers are covered, so that the wildest do not set the step
 _TRIMMED = 20  # one in so many of the first distinct values, at each end, lies outside their bulk
 _WILD = 10  # spans of the bulk, past which a value among the first rows places no knot
@@ -84,8 +84,8 @@ class Curve:
 
     def _take(self, x: Floats, n_seen: int) -> tuple["Curve", int]:
         """Take values up to the one that makes the knots move, and say how many."""
-        outside = np.flatnonzero(self.outside(x))[: _OUTLIERS_TO_MOVE - len(self.outliers)]
-        moves = len(self.outliers) + len(outside) == _OUTLIERS_TO_MOVE
+        outside = np.flatnonzero(self.outside(x))[: OUTLIERS_TO_MOVE - len(self.outliers)]
+        moves = len(self.outliers) + len(outside) == OUTLIERS_TO_MOVE
         taken = int(outside[-1]) + 1 if moves else len(x)
         curve = replace(
             self,

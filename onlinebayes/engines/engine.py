@@ -1,22 +1,28 @@
 """What every engine does: it starts, takes rows, gives a posterior, saves, and may merge."""
 
+import copy
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from onlinebayes.checkpoint import atomic
-from onlinebayes.checkpoint.format import pieces
+from onlinebayes.checkpoint.field_types import check_fields
+from onlinebayes.checkpoint.format import pieces, trust
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.batches import open_batch
 from onlinebayes.design.cautions import cautions
+from onlinebayes.design.checks import check_vocabulary
 from onlinebayes.design.contrasts import spell
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.formula import parse
 from onlinebayes.design.priors import Law
 from onlinebayes.engines.metadata import as_json
-from onlinebayes.errors import DataError, OptionError
+from onlinebayes.errors import DataError, OptionError, reported_as_invalid
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.checks import expect
 from onlinebayes.numerics.draw_stream import DrawStream
 from onlinebayes.numerics.forks import model_lock
 from onlinebayes.posterior.forecaster import Forecaster
@@ -213,6 +219,23 @@ class Engine(ABC):
             "state": self.state,
         }
 
+    def check(self, tree: Mapping[str, Any]) -> None:
+        """Raise `CheckpointError` unless a model of this recipe could have saved the tree."""
+        with reported_as_invalid(), np.errstate(all="ignore"):
+            check_fields("model", tree)
+            expect(tree["seed"] >= 0, "seeds")
+            as_json(tree["metadata"])
+            encoder = copy.copy(self.encoder)
+            encoder.restore(tree["vocabulary"])
+            if tree["state"] is not None or encoder.slots or encoder.holds or encoder.levels:
+                check_vocabulary(encoder)
+            if tree["state"] is not None:
+                self._check_state(tree["state"], encoder)
+
+    @abstractmethod
+    def _check_state(self, state: Any, encoder: Encoder) -> None:
+        """Of a file, in that encoder's codes. Each engine's checks are in its `checks.py`."""
+
     def restore(self, tree: Mapping[str, Any]) -> None:
         self.stream = DrawStream(tree["seed"], made=tree["draws_made"])
         self.n_dropped = tree["n_dropped"]
@@ -222,7 +245,9 @@ class Engine(ABC):
 
     def save(self, path: atomic.PathLike) -> None:
         with self.lock:
-            atomic.write(path, *pieces(self.tree()))
+            parts = pieces(self.tree())
+            atomic.write(path, *parts)
+        trust(parts[-1])
 
     # Merging
 

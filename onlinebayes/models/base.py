@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from onlinebayes.checkpoint import atomic
-from onlinebayes.checkpoint.format import dumps, loads
+from onlinebayes.checkpoint.format import dumps, is_trusted, loads, trust
 from onlinebayes.design.encoder import Encoder, Extra
 from onlinebayes.design.formula import parse
 from onlinebayes.design.priors import check_laws
 from onlinebayes.design.variables import Kind
 from onlinebayes.engines.engine import Engine, Recipe
-from onlinebayes.errors import CheckpointError
+from onlinebayes.errors import reported_as_invalid
 from onlinebayes.models import options as check
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
@@ -152,7 +152,9 @@ class Model(Results):
     def to_bytes(self) -> bytes:
         """The contents of the file that `save` writes, for `ob.from_bytes`."""
         with self.engine.lock:
-            return dumps(self.engine.tree())
+            data = dumps(self.engine.tree())
+        trust(data)
+        return data
 
     def save(self, path: atomic.PathLike) -> None:
         """Write one file, which `ob.load` opens. It holds some or all of the rows.
@@ -185,13 +187,14 @@ def from_bytes(data: bytes) -> Any:
     <QuantileRegression 'cost ~ age', 400 rows>
     """
     tree = loads(data)
-    try:
+    with reported_as_invalid():
         if tree["model"] == sharing.NAME:
             return sharing.from_tree(tree)
         model = Model._classes[tree["model"]](tree["formula"], **tree["options"])  # type: ignore[call-arg]
+        if not is_trusted(data):
+            model.engine.check(tree)
+            trust(data)
         model.engine.restore(tree)
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise CheckpointError(f"The file is not a valid saved model ({error!r:.200}).") from error
     return model
 
 

@@ -14,10 +14,12 @@ from onlinebayes.design.fixed import mean_and_variance
 from onlinebayes.design.formula import parse
 from onlinebayes.design.levels import Levels
 from onlinebayes.design.variables import column
+from onlinebayes.errors import reported_as_invalid
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.draw_stream import DrawStream
 from onlinebayes.numerics.forks import model_lock
 from onlinebayes.posterior.posterior import Posterior
+from onlinebayes.posterior.sharing_checks import check_design, check_posterior
 
 NAME = "Posterior"
 
@@ -109,8 +111,9 @@ def from_tree(tree: Mapping[str, Any]) -> Posterior:
     }
     encoder = Encoder([*map(parse, tree["formulas"])], extras, "raise", tree["response_kind"])
     encoder.restore(tree["vocabulary"])
+    check_design(tree, encoder)
     designs = enumerate(zip(tree["layouts"], tree["grams"], strict=True))
-    return Posterior(
+    posterior = Posterior(
         encoder,
         [Basis(layout, gram, encoder, formula) for formula, (layout, gram) in designs],
         tree["coefficients"],
@@ -125,7 +128,10 @@ def from_tree(tree: Mapping[str, Any]) -> Posterior:
         tree["heading"],
         tree["attrs"],
     )
+    check_posterior(posterior)
+    return posterior
 
 
 def from_bytes(data: bytes) -> Posterior:
-    return from_tree(loads(data))
+    with reported_as_invalid():
+        return from_tree(loads(data))

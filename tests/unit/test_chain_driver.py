@@ -81,6 +81,9 @@ class ToyEngine(ChainEngine):
         super().__init__(recipe._replace(model="Toy"), encoder, options)
         self.model = model
 
+    def _check_chains(self, ensemble, bases):
+        assert ensemble.run.state.gamma.shape[1] == bases[0].size
+
     def _sampler(self, data):
         return ToySampler(data, self.model)
 

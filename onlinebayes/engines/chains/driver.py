@@ -36,7 +36,7 @@ _MOST_GROWTH = 3.0  # since a small ESS is a poor guide
 
 # Where a run that does not converge gives up.
 _CAP_SECONDS = 300
-_HIGHEST_CAP = 50_000  # sweeps of one chain, however cheap
+HIGHEST_CAP = 50_000  # sweeps of one chain, however cheap
 _LOWEST_CAP_DRAWS = 20 * TARGET_ESS  # over all chains, however slow
 
 
@@ -147,5 +147,5 @@ def _first_check_and_cap(sweep_seconds: float, chains: int, width: int) -> tuple
     seconds = chains * (sweep_seconds + _SECONDS_PER_VALUE * width)
     cheap = min(int(_UNNOTICED_SECONDS / seconds), _MOST_BEFORE_CHECK)
     first_check = max(math.ceil(_FIRST_DRAWS / chains), _FEWEST_BEFORE_CHECK, cheap)
-    affordable = min(int(_CAP_SECONDS / seconds), _HIGHEST_CAP)
+    affordable = min(int(_CAP_SECONDS / seconds), HIGHEST_CAP)
     return first_check, max(_LOWEST_CAP_DRAWS // chains, first_check, affordable)

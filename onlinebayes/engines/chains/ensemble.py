@@ -47,12 +47,17 @@ class Snapshot:
         """The rows that count."""
         return round(self.grams[0][0, 0])
 
+    def encoder(self, present: Encoder) -> Encoder:
+        """As it was then, whatever levels and columns the present one has learned since."""
+        formulas = [parse(text) for text in self.formulas]
+        then = Encoder(formulas, present.extras, present.missing, present.responses[0].kind)
+        then.restore(self.vocabulary)
+        return then
+
     def bases(self, encoder: Encoder) -> list[Basis]:
-        """As they were then, whatever levels and columns the encoder has learned since."""
+        """As they were then."""
         if not self._bases:
-            formulas = [parse(text) for text in self.formulas]
-            then = Encoder(formulas, encoder.extras, encoder.missing, encoder.responses[0].kind)
-            then.restore(self.vocabulary)
+            then = self.encoder(encoder)
             pairs = enumerate(zip(self.layouts, self.grams, strict=True))
             self._bases = [Basis(layout, gram, then, place) for place, (layout, gram) in pairs]
         return self._bases

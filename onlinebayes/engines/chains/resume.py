@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 from onlinebayes.design.encoder import Vocabulary
 from onlinebayes.engines.chains.ensemble import Ensemble
 from onlinebayes.engines.chains.stream import Stream
-from onlinebayes.errors import CheckpointError, warn
+from onlinebayes.errors import CheckpointError, reported_as_invalid, warn
 from onlinebayes.records import saved
 
 _MOST_MARKS = 32  # keeps the file's size flat, and a script seldom replays more saves than this
@@ -41,6 +41,13 @@ class ChainState(NamedTuple):
         """Those marks, and one for now."""
         now = {self.n_rows: self.stream.rows.hash(self.n_rows)}
         return dict(sorted((marks | now).items())[-_MOST_MARKS:])
+
+
+def is_same_model(ours: Tree, theirs: Any) -> bool:
+    if not (isinstance(theirs, dict) and theirs.keys() == ours.keys()):
+        return False
+    with reported_as_invalid():
+        return not _difference(ours, theirs)
 
 
 def check_file(path: Any, ours: Tree, theirs: Any, known: Marks) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from onlinebayes.checkpoint import atomic
@@ -13,9 +14,10 @@ from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.priors import check_names
 from onlinebayes.engines.chains import ensemble as ensembles
+from onlinebayes.engines.chains.checks import check_state
 from onlinebayes.engines.chains.driver import Request, drive
 from onlinebayes.engines.chains.ensemble import Data, Ensemble, Snapshot
-from onlinebayes.engines.chains.resume import ChainState, Marks, check_file
+from onlinebayes.engines.chains.resume import ChainState, Marks, check_file, is_same_model
 from onlinebayes.engines.chains.run import Run
 from onlinebayes.engines.chains.sampler import Sampler
 from onlinebayes.engines.chains.saver import Saver
@@ -60,6 +62,15 @@ class ChainRunner(Engine):
     @abstractmethod
     def diagnostics(self) -> Diagnostics:
         """Of the draws on the present rows."""
+
+    @abstractmethod
+    def _check_chains(self, ensemble: Ensemble, bases: list[Basis]) -> None:
+        """Of a file: the sampler's state and its draws suit these bases."""
+
+    def _check_state(self, state: ChainState, encoder: Encoder) -> None:
+        keeper = replace(self.keeper, encoder=encoder)
+        with one_blas_thread():
+            check_state(state, keeper, self.options.chains, self.eliminates, self._check_chains)
 
     def _check_prior(self, bases: list[Basis]) -> None:
         """At the first update, refuse names in `prior=` that the model cannot have."""
@@ -173,11 +184,14 @@ class ChainRunner(Engine):
         data = atomic.read(path, missing_ok=True)
         if not data:
             return None
+        ours = self.tree()
         try:
             theirs = loads(data)
+            if is_same_model(ours, theirs):
+                self.check(theirs)
         except CheckpointError as error:
             raise CheckpointError(f"{path} is left as it is. {error}") from error
-        check_file(path, self.tree(), theirs, self._known)
+        check_file(path, ours, theirs, self._known)
         if self.state.ensemble is None:
             self.seed = theirs["seed"]
             self._built = None

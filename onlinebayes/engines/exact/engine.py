@@ -9,9 +9,10 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.components import VarianceComponents
 from onlinebayes.design.priors import Law, check_names, fixed_prior, marginal_priors
 from onlinebayes.engines.chains.engine import ChainEngine
-from onlinebayes.engines.chains.ensemble import Data
+from onlinebayes.engines.chains.ensemble import Data, Ensemble
 from onlinebayes.engines.chains.resume import ChainState
 from onlinebayes.engines.chains.sample import Sample
+from onlinebayes.engines.exact import checks
 from onlinebayes.engines.exact.problem import build, group_prior, hyperparameter_names
 from onlinebayes.engines.exact.sampler import ExactCountSampler
 from onlinebayes.engines.streaming import priors
@@ -116,6 +117,9 @@ class ExactEngine(ChainEngine):
         least_offset = layout.offset(layout.low[None]).item()
         top = np.log1p(layout.high[self.encoder.response_slot()]) - least_offset
         return Counts.sampled(sample.flat[:, -1].copy(), float(top))
+
+    def _check_chains(self, ensemble: Ensemble, bases: list[Basis]) -> None:
+        checks.check_chains(ensemble, bases, self.prior)
 
     def _check_prior(self, bases: list[Basis]) -> None:
         names = [p.name for p in self._hyperparameters(bases[0]) if p.kind != "correlation"]

@@ -16,7 +16,7 @@ from onlinebayes.families.polya_gamma import PolyaGamma
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.records import saved
 
-_STAGES = (10, 10, 20, 40, 120)
+STAGES = (10, 10, 20, 40, 120)
 _RATES = (1.0, 0.7, 0.4, 0.1, 0.0)  # at which the steps adapt after each stage
 _REFRESH_SWEEPS = 32
 _MOST_AVERAGED = 100  # draws over which sites are averaged
@@ -109,7 +109,7 @@ class ExactCountSampler:
         return ExactCountState(positions, steps, sites, unused, unused, 1.0, self._names, *sizes)
 
     def warm_up(self, state: ExactCountState, carried: bool) -> Sequence[int]:
-        return _STAGES
+        return STAGES
 
     def adapt(self, state: ExactCountState, stage: int, draws: Floats) -> ExactCountState:
         rate, recent = _RATES[stage], draws[:, draws.shape[1] // (2 if stage < 3 else 8) :]

@@ -11,10 +11,11 @@ from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.priors import HalfCauchy, Law, check_names, fixed_prior, marginal_priors
 from onlinebayes.engines.chains.engine import ChainEngine
-from onlinebayes.engines.chains.ensemble import Data
+from onlinebayes.engines.chains.ensemble import Data, Ensemble
 from onlinebayes.engines.chains.runner import ChainOptions
 from onlinebayes.engines.chains.sample import Sample
 from onlinebayes.engines.engine import Recipe
+from onlinebayes.engines.quantile import checks
 from onlinebayes.engines.quantile.adjustment import adjust
 from onlinebayes.engines.quantile.assembly import Assembly, Settings, sd_prior
 from onlinebayes.engines.quantile.doubts import doubts
@@ -99,6 +100,9 @@ class QuantileEngine(ChainEngine):
     def _notes(self, sampler: Assembly) -> dict[str, Any]:
         heading = f"response jittered by ±{sampler.jitter / 2:g}" if sampler.jitter else None
         return {"heading": heading, "attrs": {"jitter": sampler.jitter}}
+
+    def _check_chains(self, ensemble: Ensemble, bases: list[Basis]) -> None:
+        checks.check_chains(ensemble, bases, len(self.labels))
 
     def _check_prior(self, bases: list[Basis]) -> None:
         basis = bases[0]

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from onlinebayes.design.encoder import Encoder
 from onlinebayes.engines.streaming import running, stream
 from onlinebayes.engines.streaming.approximation import Approximation
+from onlinebayes.engines.streaming.checks import check_stream
 from onlinebayes.engines.streaming.engine import RowCalls, StreamingEngine
 from onlinebayes.engines.streaming.merger import SiteMerger
 from onlinebayes.engines.streaming.stream import CountStream
@@ -20,6 +22,9 @@ class StaticEngine(StreamingEngine):
 
     def merger(self) -> SiteMerger:
         return SiteMerger(self)
+
+    def _check_state(self, state: CountStream, encoder: Encoder) -> None:
+        check_stream(state, encoder)
 
     def _after(self, state: CountStream | None, rows: Floats) -> CountStream:
         return stream.absorb(self.spec, state, rows)

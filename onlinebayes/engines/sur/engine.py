@@ -12,12 +12,13 @@ from onlinebayes.design.layout import Layout
 from onlinebayes.design.priors import Law, check_names, marginal_priors
 from onlinebayes.engines.chains.driver import TARGET_ESS, Request
 from onlinebayes.engines.chains.engine import ChainEngine
-from onlinebayes.engines.chains.ensemble import Data
+from onlinebayes.engines.chains.ensemble import Data, Ensemble
+from onlinebayes.engines.chains.resume import ChainState
 from onlinebayes.engines.chains.runner import ChainOptions
 from onlinebayes.engines.chains.sample import Sample
 from onlinebayes.engines.engine import Recipe
 from onlinebayes.engines.merger import Merger
-from onlinebayes.engines.sur import doubts, priors
+from onlinebayes.engines.sur import checks, doubts, priors
 from onlinebayes.engines.sur.constraints import named_coefficients, read_constraints
 from onlinebayes.engines.sur.merger import CrossProductMerger
 from onlinebayes.engines.sur.samplers import MixtureSampler, NormalSampler, StudentSampler
@@ -116,6 +117,14 @@ class SUREngine(ChainEngine):
         return shared | {
             n[len(prefix) :]: law for n, law in spelled.items() if n.startswith(prefix)
         }
+
+    def _check_state(self, state: ChainState, encoder: Encoder) -> None:
+        super()._check_state(state, encoder)
+        if state.stream.statistics is not None:
+            checks.check_sums(state.stream.statistics, state.stream, encoder)
+
+    def _check_chains(self, ensemble: Ensemble, bases: list[Basis]) -> None:
+        checks.check_chains(ensemble, bases, self.errors)
 
     def _check_prior(self, bases: list[Basis]) -> None:
         for name in self.prior:

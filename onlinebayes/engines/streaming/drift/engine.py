@@ -4,9 +4,11 @@ from typing import NoReturn
 
 import numpy as np
 
+from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.priors import Law
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.drift import running, stream
+from onlinebayes.engines.streaming.drift.checks import check_stream
 from onlinebayes.engines.streaming.drift.stream import DriftStream
 from onlinebayes.engines.streaming.drift.sweep import LEVELS, TIME
 from onlinebayes.engines.streaming.engine import RowCalls, StreamingEngine
@@ -33,6 +35,9 @@ class DriftEngine(StreamingEngine):
             "drift() follows the rows in order, so it cannot be fitted in parts. Update one model "
             "with each part in turn, or use time= and half_life= instead."
         )
+
+    def _check_state(self, state: DriftStream, encoder: Encoder) -> None:
+        check_stream(state, encoder)
 
     def _after(self, state: DriftStream | None, rows: Floats) -> DriftStream:
         return stream.absorb(self.spec, state, rows)

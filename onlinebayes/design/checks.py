@@ -1,0 +1,120 @@
+"""Whether a file's vocabulary, layouts and coded rows suit its formulas and one another."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.knots import FIRST_ROWS, OUTLIERS_TO_MOVE, Curve
+from onlinebayes.design.layout import Layout
+from onlinebayes.design.rows import LARGEST, LARGEST_COUNT, LARGEST_LOG
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.checks import expect, expect_covariance, expect_within
+
+MOST_ROWS = 2**47  # years of the fastest stream, and within the positions that are hashed
+
+_RANGES = {
+    "count": (0, LARGEST_COUNT),
+    "amount": (0, LARGEST_COUNT),
+    "log": (-LARGEST, LARGEST_LOG),
+}
+_FARTHEST_KNOT = 100 * LARGEST  # knots reach a little past the values
+
+
+def check_vocabulary(encoder: Encoder) -> None:
+    """Of an encoder that has read rows: each variable has a slot, and each factor its levels."""
+    features = [each for formula in encoder.formulas for each in formula.features]
+    variables = [*features, *encoder.responses, *(e.variable for e in encoder.extras.values())]
+    expect({encoder.slot(each) for each in variables} == set(range(encoder.width)), "variables")
+    expect(all(name in encoder.holds for each in variables for name in each.columns), "columns")
+    factors = {slot for slot, each in enumerate(encoder.slots) if each.kind == "factor"}
+    expect(factors == encoder.levels.keys(), "factors")
+
+
+def check_rows(rows: Floats, encoder: Encoder, counts: Mapping[int, int] | None = None) -> None:
+    """Each value is one that the encoder could have given.
+
+    With a layout's `counts`, each level is also one that the layout has met.
+    """
+    expect(rows.shape[1] == encoder.width, "rows")
+    if len(rows):
+        columns = np.ascontiguousarray(rows.T)
+        _check_range(columns.min(axis=1), columns.max(axis=1), encoder, counts or {})
+        for slot in encoder.levels:
+            expect((columns[slot] == np.rint(columns[slot])).all(), "level codes")
+
+
+def _check_range(lows: Floats, highs: Floats, encoder: Encoder, counts: Mapping[int, int]) -> None:
+    for slot, (low, high) in enumerate(zip(lows.tolist(), highs.tolist(), strict=True)):
+        if slot in encoder.levels:
+            expect(0 <= low <= high < counts.get(slot, len(encoder.levels[slot])), "level codes")
+        else:
+            least, most = _RANGES.get(encoder.slots[slot].kind, (-LARGEST, LARGEST))
+            expect(least <= low <= high <= most, "rows' values")
+
+
+def check_columns(layout: Layout, encoder: Encoder, equation: int, eliminate: bool) -> Layout:
+    """The stored columns are those of this formula. Returns the formula's layout of no rows."""
+    first = Layout.start(encoder, equation, eliminate)
+    for name in ("terms", "groupings", "offsets", "factor_names"):
+        expect(getattr(layout, name) == getattr(first, name), f"layout's {name}")
+    expect(len(layout.origin) == encoder.width, "layout's slots")
+    expect(layout.counts.keys() == first.counts.keys(), "layout's factors")
+    expect(all(n <= len(encoder.levels[s]) for s, n in layout.counts.items()), "counts of levels")
+    _check_eliminated(layout, first)
+    for curve, first_curve in zip(layout.curves, first.curves, strict=True):
+        _check_knots(curve, first_curve)
+    layout.check_limits()
+    return first
+
+
+def check_layout(layout: Layout, encoder: Encoder, equation: int, eliminate: bool) -> None:
+    """It is the layout of this formula, as some rows could have grown it."""
+    first = check_columns(layout, encoder, equation, eliminate)
+    expect(layout.n_seen < MOST_ROWS, "counts of rows")
+    for curve, first_curve in zip(layout.curves, first.curves, strict=True):
+        expect(curve.fixed == first_curve.fixed, "smooths")
+        if not curve.fixed:
+            _check_moving_knots(curve, layout.n_seen)
+    if not layout.n_seen:
+        for name in ("origin", "low", "high"):
+            expect(np.array_equal(getattr(layout, name), getattr(first, name)), "layout's ranges")
+        expect(layout.counts == first.counts, "counts of levels")
+        return
+    _check_range(layout.low, layout.high, encoder, {})
+    expect(((layout.low <= layout.origin) & (layout.origin <= layout.high)).all(), "origins")
+    expect(all(layout.high[slot] + 1 == n for slot, n in layout.counts.items()), "counts of levels")
+
+
+def check_gram(gram: Floats, layout: Layout) -> None:
+    expect(gram.shape == (layout.size, layout.size) and gram[0, 0] > 0, "cross-products")
+    expect_covariance("cross-products", gram)
+
+
+def _check_eliminated(layout: Layout, first: Layout) -> None:
+    """Any grouping may be the eliminated one, unless another has slopes."""
+    sloped = [place for place, each in enumerate(layout.groupings) if each.slopes]
+    allowed = (sloped if layout.n_seen else []) or range(len(layout.groupings))
+    expect(layout.eliminated in (allowed if first.eliminated >= 0 else [-1]), "group terms")
+
+
+def _check_knots(curve: Curve, first: Curve) -> None:
+    knots = curve.spline.knots
+    expect((curve.slot, curve.k) == (first.slot, first.k), "smooths")
+    expect(curve.spline.periodic == first.spline.periodic, "smooths")
+    expect(2 <= len(knots) <= 2 * curve.k and (knots[1:] > knots[:-1]).all(), "knots")
+    if first.fixed:  # another machine may round them otherwise
+        declared = first.spline.knots
+        expect(np.allclose(knots, declared, rtol=1e-12, atol=1e-9 * np.ptp(declared)), "knots")
+    else:
+        expect_within("knots", knots, -_FARTHEST_KNOT, _FARTHEST_KNOT)
+
+
+def _check_moving_knots(curve: Curve, n_seen: int) -> None:
+    for values in (curve.first, curve.outliers):
+        expect_within("values that place knots", values, -LARGEST, LARGEST)
+    expect(len(curve.first) < FIRST_ROWS, "values that place knots")
+    expect(len(curve.outliers) == len(curve.outlier_rows) < OUTLIERS_TO_MOVE, "knots' outliers")
+    gaps = len(curve.spline.knots) - 1
+    expect(n_seen < FIRST_ROWS or len(curve.mass) == gaps, "counts between knots")
+    expect_within("counts between knots", curve.mass, 0, MOST_ROWS)

@@ -1,0 +1,47 @@
+"""Whether a file's chains of the exact count model suit its design."""
+
+from collections.abc import Mapping
+
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.effects import GroupEffects
+from onlinebayes.design.priors import Law
+from onlinebayes.engines.chains.checks import blocks_of
+from onlinebayes.engines.chains.ensemble import Ensemble
+from onlinebayes.engines.exact.problem import hyperparameter_names
+from onlinebayes.engines.exact.sampler import STAGES, ExactCountState
+from onlinebayes.numerics.checks import (
+    LARGEST_LOG,
+    expect,
+    expect_finite,
+    expect_positive,
+    expect_within,
+)
+
+
+def check_chains(ensemble: Ensemble, bases: list[Basis], prior: Mapping[str, Law]) -> None:
+    """A position is gamma, the eliminated effects, and the hyperparameters, with log kappa last."""
+    run, (basis,) = ensemble.run, bases
+    state = run.state
+    expect(isinstance(state, ExactCountState), "chains")
+    expect(run.stages in (None, STAGES), "stages of warm-up")
+    effects, names = GroupEffects(basis), hyperparameter_names(basis, prior)
+    expect(state.names == names, "hyperparameters")
+    expect((state.n_gamma, state.n_groups) == (basis.size, effects.count), "counts of coefficients")
+    width = basis.size + len(effects.names) * effects.count + len(names)
+    expect(state.positions.shape == (len(run.rngs), width), "chains")
+    expect_finite("chains", state.positions, state.centres)
+    expect_within("hyperparameters", state.positions[:, -len(names) :], -LARGEST_LOG, LARGEST_LOG)
+
+    expect(state.steps.shape[1] == len(names) + 1 and 0 <= state.rate <= 1, "step sizes")
+    expect(len(state.centres) == len(state.spreads) == len(names), "step sizes")
+    expect_positive("step sizes", state.steps)
+    expect_positive("step sizes", state.spreads)
+
+    sites = state.sites
+    expect(sites.rows.shape[1] == len(ensemble.snapshot.positions), "rows' sites")
+    expect(0 < sites.kappa < float("inf") and 0 <= sites.share < 1, "rows' sites")
+    expect_finite("rows' sites", sites.rows)
+    expect(sites.rows[0].min() >= 0, "rows' sites")
+    for block in blocks_of(ensemble):
+        expect(block.values.shape[2] == width and not block.records, "draws")
+        expect_within("hyperparameters", block.values[..., -1], -LARGEST_LOG, LARGEST_LOG)

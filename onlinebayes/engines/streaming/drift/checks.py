@@ -1,0 +1,81 @@
+"""Whether a file's drifting count model is one that its formula and some rows could have made."""
+
+import math
+
+from onlinebayes.design.checks import check_layout, check_rows
+from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.layout import Layout
+from onlinebayes.engines.streaming.checks import check_level_limits, check_tuning
+from onlinebayes.engines.streaming.drift import running
+from onlinebayes.engines.streaming.drift.fit import Estimate
+from onlinebayes.engines.streaming.drift.past import Past
+from onlinebayes.engines.streaming.drift.stream import DriftStream
+from onlinebayes.numerics.checks import (
+    LARGEST_LOG,
+    expect,
+    expect_covariance,
+    expect_finite,
+    expect_within,
+    is_count,
+)
+from onlinebayes.posterior.checks import check_drift_levels, check_drift_table
+
+
+def check_stream(stream: DriftStream, encoder: Encoder) -> None:
+    layout, dials = stream.layout, stream.dials
+    check_layout(layout, encoder, 0, eliminate=False)
+    _check_past(stream.past, encoder)
+    _check_estimate(stream.estimate, layout, encoder)
+    check_drift_levels(stream.levels, layout, encoder)
+    expect(stream.dense.shape[1] == layout.size, "posterior's columns")
+    expect_finite("posterior's moments", stream.dense[-1])
+    expect_covariance("posterior's moments", stream.dense[:-1])
+    check_drift_table(stream.table, stream.levels)
+
+    expect(len(dials) == running.CODES + encoder.width, "counters")
+    expect(is_count(dials[running.RECENT], len(stream.recent)), "counts of rows")
+    expect(is_count(dials[running.FITTED], dials[running.RECENT]), "counts of rows")
+    expect(dials[running.SEEN] == stream.past.layout.n_seen, "counts of rows")
+    expect(dials[running.SEEN] + dials[running.FITTED] == layout.n_seen > 0, "counts of rows")
+    expect_finite("counters", dials[[running.ANCHOR, running.NOW, running.RATE, running.TOP]])
+    expect(abs(math.log(dials[running.KAPPA])) <= LARGEST_LOG, "values of kappa")
+    limits = dials[running.CODES :]
+    check_level_limits(limits, layout)
+    for slot, count in zip(stream.levels.slots, stream.levels.counts, strict=True):
+        expect(slot < 0 or limits[slot] == count, "counts of levels")
+    check_rows(stream.rows, encoder)
+
+
+def _check_past(past: Past, encoder: Encoder) -> None:
+    layout = past.layout
+    check_layout(layout, encoder, 0, eliminate=False)
+    check_rows(past.rows, encoder, layout.counts)
+    expect(len(past.rows) <= layout.n_seen, "counts of rows")
+    if past.levels is None or past.sums is None or past.estimate is None:
+        expect(past.levels is past.sums is past.estimate and not layout.n_seen, "frozen rows")
+        expect(past.now == past.top == -math.inf, "latest time and largest count")
+        return
+    clock = encoder.extra_slot("time")
+    expect(past.now == (layout.n_seen - 1 if clock is None else layout.high[clock]), "times")
+    expect(math.isfinite(past.top), "largest counts")
+    _check_estimate(past.estimate, layout, encoder)
+    check_drift_levels(past.levels, layout, encoder)
+    sums = past.sums
+    expect(len(sums.linear) == layout.size, "frozen sums' columns")
+    expect_finite("frozen sums", sums.precision, sums.linear, sums.totals)
+    expect_covariance("frozen sums", sums.gram)
+    if sums.spreads is not None:
+        expect(len(sums.spreads.logs) == len(past.estimate.logs), "drifts' sds")
+        expect_within("drifts' sds", sums.spreads.logs, -LARGEST_LOG, LARGEST_LOG)
+        expect_finite("frozen sums", *sums.spreads)
+
+
+def _check_estimate(estimate: Estimate, layout: Layout, encoder: Encoder) -> None:
+    """The logs are kappa's, each term's, and one more for the start of each walk with groups."""
+    terms = encoder.formulas[0].drifts
+    starts = sum(term.half_life is None and term.by is not None for term in terms)
+    expect(len(estimate.logs) == 1 + len(terms) + starts, "drifts' sds")
+    expect_within("drifts' sds", estimate.logs, -LARGEST_LOG, LARGEST_LOG)
+    expect(len(estimate.mean) == layout.size and estimate.probes.size, "posterior's columns")
+    expect_finite("posterior's moments", estimate.mean, estimate.probes)
+    check_tuning(estimate.tuning, layout, encoder.formulas[0])

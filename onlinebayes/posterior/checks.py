@@ -1,0 +1,67 @@
+"""Checks of the laws that both a model's file and a posterior's hold."""
+
+import math
+
+import numpy as np
+
+from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.layout import Layout
+from onlinebayes.design.roles import n_effects
+from onlinebayes.families.joint.components import DF, MEAN, OWNER, WEIGHT
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.checks import (
+    LARGEST_LOG,
+    expect,
+    expect_covariance,
+    expect_finite,
+    expect_within,
+)
+from onlinebayes.numerics.grids import Grid
+from onlinebayes.posterior.gaussian import Gaussian
+from onlinebayes.posterior.levels import RATE, START, Levels, shape
+
+
+def check_grid(grid: Grid, largest_log: float = LARGEST_LOG) -> None:
+    expect_within("grids' atoms", grid.logs, -largest_log, largest_log)
+    expect_within("grids' probabilities", grid.probabilities, 0, 1 + 1e-9)
+    expect(math.isclose(grid.probabilities.sum(), 1, rel_tol=1e-6), "grids' probabilities")
+    expect(grid.discrete or len(grid.logs) >= 3, "grids' atoms")
+
+
+def check_gaussian(gaussian: Gaussian, layout: Layout) -> None:
+    groups, effects, _ = gaussian.groups.shape
+    expect(len(gaussian.mean) == layout.size, "posterior's columns")
+    expect(effects == n_effects(layout) and groups > 0, "posterior's groups")
+    expect(effects or groups == 1, "posterior's groups")
+    expect_finite("posterior's moments", gaussian.mean, gaussian.groups)
+    expect_covariance("posterior's moments", gaussian.cov)
+
+
+def check_drift_levels(levels: Levels, layout: Layout, encoder: Encoder) -> None:
+    terms = encoder.formulas[0].drifts
+    slots = tuple(-1 if term.by is None else encoder.slot(term.by) for term in terms)
+    expect(levels.slots == slots, "drift terms")
+    for slot, count in zip(slots, levels.counts, strict=True):
+        least, most = (1, 1) if slot < 0 else (layout.counts[slot], len(encoder.levels[slot]))
+        expect(least <= count <= most, "drifts' levels")
+    blocks, size = shape(slots, levels.counts)
+    expect(levels.lines.shape == (blocks, size, layout.size + size + 1), "drifts' levels")
+    expect_finite("drifts' levels", levels.lines)
+    expect((levels.clocks < np.inf).all(), "drifts' times")
+
+
+def check_drift_table(table: Floats, levels: Levels) -> None:
+    expect(table.shape[1] == START + 1, "drift terms")
+    expect(np.array_equal(table[:, :RATE], levels.places()), "drifts' levels")
+    expect_within("drifts' rates and variances", table[:, RATE:], 0, np.finfo(float).max)
+
+
+def check_clusters(counts: Ints, components: Floats, n_equations: int, n_rows: int) -> None:
+    """Each draw of a mixture has some clusters, and one component for all those with no row."""
+    expect_within("counts of clusters", counts, 2, len(components))
+    width = MEAN + n_equations + n_equations * (n_equations + 1) // 2
+    expect(components.shape == (counts.sum(), width), "draws of clusters")
+    expect_within("clusters' weights", components[:, WEIGHT], 0, 1 + 1e-9)
+    expect_within("clusters' degrees of freedom", components[:, DF], 2, np.inf)
+    expect_within("clusters' rows", components[:, OWNER], -1, n_rows - 1)
+    expect_finite("draws of clusters", components[:, MEAN:])

@@ -1,0 +1,138 @@
+"""Whether the parts of a posterior that was saved on its own agree."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from onlinebayes.checkpoint.field_types import check_fields
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.checks import check_columns, check_gram, check_vocabulary
+from onlinebayes.design.effects import GroupEffects
+from onlinebayes.design.encoder import Encoder
+from onlinebayes.numerics.checks import (
+    LARGEST_LOG,
+    expect,
+    expect_covariance,
+    expect_finite,
+    expect_positive,
+    expect_within,
+)
+from onlinebayes.posterior import checks
+from onlinebayes.posterior.counts import Counts
+from onlinebayes.posterior.drifting import DriftCoefficients
+from onlinebayes.posterior.joint import Errors
+from onlinebayes.posterior.normal import GaussianCoefficients
+from onlinebayes.posterior.parameters import GaussianParameters, SampledParameters
+from onlinebayes.posterior.posterior import Posterior
+from onlinebayes.posterior.quantiles import Quantiles
+from onlinebayes.posterior.sampled import SampledCoefficients
+
+_LARGEST_LOG_SD = 700.0  # in the data's own units an sd may be of any size that a float can hold
+_SHAPES = {"normal": set(), "student-t": {"nu"}, "dp-mixture": {"clusters", "alpha", "tau"}}
+
+
+def check_design(tree: Mapping[str, Any], encoder: Encoder) -> None:
+    """All that the bases are built from."""
+    check_fields("posterior", tree)
+    check_vocabulary(encoder)
+    expect(min(tree["seed"]) >= 0, "seeds")
+    expect(len(tree["layouts"]) == len(encoder.formulas), "equations")
+    for equation, (layout, gram) in enumerate(zip(tree["layouts"], tree["grams"], strict=True)):
+        check_columns(layout, encoder, equation, eliminate=layout.eliminated >= 0)
+        expect(layout.n_seen and all(layout.counts.values()), "counts of rows")
+        expect_finite("layout's ranges", layout.origin, layout.low, layout.high)
+        check_gram(gram, layout)
+
+
+def check_posterior(posterior: Posterior) -> None:
+    bases, coefficients = posterior.bases, posterior.coefficients
+    expect(len(coefficients) == len(posterior.labels) >= len(bases), "outputs")
+    expect(len(set(posterior.labels)) == len(posterior.labels), "outputs")
+    for output, each in enumerate(coefficients):
+        _check_coefficients(each, bases[output % len(bases)])
+    _check_parameters(posterior.law)
+    outputs = {each.output for each in posterior.parameters}
+    expect(outputs <= set(posterior.labels), "parameters' outputs")
+
+    draws = {len(c.draws) if isinstance(c, SampledCoefficients) else None for c in coefficients}
+    expect(len(draws) == 1, "counts of draws")
+    (n_draws,) = draws
+    match posterior.response:
+        case Counts() as counts:
+            expect(len(coefficients) == 1, "outputs")
+            _check_counts(counts, n_draws)
+        case Quantiles(taus, listed, scales):
+            expect(taus == posterior.labels and len(scales) == len(taus), "quantiles")
+            expect(len(bases) == 1 and n_draws and (listed or len(taus) == 1), "outputs")
+        case Errors() as errors:
+            expect(errors.equations == posterior.labels, "equations")
+            expect(len(bases) == len(coefficients), "equations")
+            _check_errors(errors, n_draws, posterior.n_rows)
+
+
+def _check_coefficients(coefficients: Any, basis: Basis) -> None:
+    expect(isinstance(coefficients, DriftCoefficients) == bool(basis.formula.drifts), "drift terms")
+    match coefficients:
+        case DriftCoefficients(static, drifts):
+            clock = basis.encoder.extra_slot("time")
+            expect(drifts.clock == (-1 if clock is None else clock), "drifts' times")
+            checks.check_drift_levels(drifts.levels, basis.layout, basis.encoder)
+            checks.check_drift_table(drifts.table, drifts.levels)
+            _check_normal(static, basis)
+        case GaussianCoefficients():
+            _check_normal(coefficients, basis)
+        case SampledCoefficients(draws, level_scale, group_covariance):
+            effects = GroupEffects(basis)
+            width = basis.size + len(effects.names) * effects.count
+            expect(len(draws) and draws.shape[1] == width, "draws")
+            expect_finite("draws", draws)
+            expect(0 <= level_scale < math.inf, "levels' scales")
+            if group_covariance is not None:
+                expect(len(group_covariance) == len(effects.names), "groups' covariances")
+                expect_covariance("groups' covariances", group_covariance)
+
+
+def _check_normal(coefficients: GaussianCoefficients, basis: Basis) -> None:
+    checks.check_gaussian(coefficients.gaussian, basis.layout)
+    expect(len(coefficients.mean) == basis.size, "coefficients")
+    expect_finite("coefficients", coefficients.mean, coefficients.root)
+
+
+def _check_parameters(law: Any) -> None:
+    match law:
+        case GaussianParameters(parameters, mean, root, grids, joint):
+            expect(len(parameters) == len(mean) + len(grids) + joint.shape[1], "parameters")
+            expect(len(joint), "counts of draws")
+            for grid in grids:
+                checks.check_grid(grid, _LARGEST_LOG_SD)
+            expect_finite("parameters", mean, root, joint)
+        case SampledParameters(parameters, values, judged):
+            expect(values.size and values.shape[2] == len(parameters), "parameters")
+            expect(judged is None or len(judged.ess) == len(parameters), "diagnostics")
+
+
+def _check_counts(counts: Counts, n_draws: int | None) -> None:
+    checks.check_grid(counts.kappa)
+    expect(math.isfinite(counts.top), "largest counts")
+    if counts.log_kappas is not None:
+        expect(len(counts.log_kappas) == n_draws, "counts of draws")
+        expect_within("draws of kappa", counts.log_kappas, -LARGEST_LOG, LARGEST_LOG)
+
+
+def _check_errors(errors: Errors, n_draws: int | None, n_rows: int) -> None:
+    size = len(errors.equations)
+    chains, draws, triangle = errors.covariances.shape
+    expect(chains * draws == n_draws and triangle == size * (size + 1) // 2, "draws of the errors")
+    expect_finite("draws of the errors", errors.covariances)
+    expect_positive(
+        "errors' variances", errors.covariances[..., np.arange(1, size + 1).cumsum() - 1]
+    )
+    expect(errors.shapes.keys() == _SHAPES[errors.law], "errors' parameters")
+    for values in errors.shapes.values():
+        expect_positive("errors' parameters", values)
+    expect((errors.records is not None) == (errors.law == "dp-mixture"), "draws of clusters")
+    if errors.records is not None:
+        expect(len(errors.records[0]) == n_draws, "counts of draws")
+        checks.check_clusters(*errors.records, size, n_rows)
