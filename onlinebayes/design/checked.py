@@ -11,7 +11,7 @@ from onlinebayes.design.columns import Column
 from onlinebayes.design.labels import disguise
 from onlinebayes.design.rows import LARGEST, LARGEST_COUNT, LARGEST_LOG
 from onlinebayes.design.variables import Variable
-from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.threads import ordered_map
 
 _ROWS_IN_CACHE = 4096  # columns are interleaved a piece at a time, which stays in the CPU's cache
@@ -26,6 +26,10 @@ class Rows(NamedTuple):
     columns: dict[str, Column]
     kept: Ints | None
     length: int
+
+    def take(self, rows: Ints) -> "Rows":
+        columns = {name: each.take(rows) for name, each in self.columns.items()}
+        return Rows(self.table, columns, rows if self.kept is None else self.kept[rows], len(rows))
 
     def fail(self, name: str, row: int, reason: str) -> NoReturn:
         self.table.fail(name, int(row if self.kept is None else self.kept[row]), reason)
@@ -55,9 +59,8 @@ def complete_rows(
         name = next(name for name, gaps in holes.items() if gaps[row])
         advice = ' Fill it, or pass missing="drop" to skip such rows.' if learn else ""
         table.fail(name, row, f"the value is missing (NaN, null or blank).{advice}")
-    kept = np.flatnonzero(~incomplete)
-    columns = {name: each.take(kept) for name, each in columns.items()}
-    return Rows(table, columns, kept, len(kept)), int(faulty.sum())
+    complete = Rows(table, columns, None, table.length).take(np.flatnonzero(~incomplete))
+    return complete, int(faulty.sum())
 
 
 def side_by_side(columns: Mapping[int, Floats], length: int, width: int) -> Floats:
@@ -105,7 +108,10 @@ def numbers_of(variable: Variable, rows: Rows) -> Floats:
     low, high = values.min(), values.max()
     if not -LARGEST < low <= high < LARGEST:
         insane = ~(np.abs(values) < LARGEST)
-        _fail(variable, rows, values, insane, "not a finite number of sane size")
+        if variable.kind == "log":  # the log of no exposure
+            insane &= values != -np.inf
+        if insane.any():
+            _fail(variable, rows, values, insane, "not a finite number of sane size")
     if variable.kind == "log" and high > LARGEST_LOG:
         fault = "too large for an offset, which is on the log scale: write offset(log(...))"
         _fail(variable, rows, values, values > LARGEST_LOG, fault)
@@ -119,6 +125,15 @@ def numbers_of(variable: Variable, rows: Rows) -> Floats:
     if variable.kind == "count" and not whole and (fractional := values != np.rint(values)).any():
         _fail(variable, rows, values, fractional, "not a whole number, as a count must be")
     return values
+
+
+def unexposed(offset: Variable, rows: Rows, values: Floats, counts: Floats) -> Bools:
+    """Which rows have no exposure. They can have had no events."""
+    found = values == -np.inf
+    if (impossible := found & (counts > 0)).any():
+        fault = f"no exposure, yet the row has a count of {counts[impossible.argmax()]:g}"
+        _fail(offset, rows, values, impossible, fault)
+    return found
 
 
 def _require_numbers(name: str, rows: Rows, as_dates: bool) -> None:

@@ -14,7 +14,7 @@ from onlinebayes.design.levels import Levels
 from onlinebayes.design.rows import RowReader, row_reader
 from onlinebayes.design.variables import Kind, Variable
 from onlinebayes.design.zones import Zone, on_one_clock
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.records import saved
 
 
@@ -106,17 +106,29 @@ class Encoder:
         return self._reader([each for each in self._all if each not in self.responses], True)
 
     def read(self, batch: Any) -> tuple[Floats, int]:
-        """Coded rows, and how many incomplete ones were dropped. New levels are learned."""
+        """As `take`, for a caller that need not count the rows with no exposure."""
+        return self.take(batch)[:2]
+
+    def take(self, batch: Any) -> tuple[Floats, int, int]:
+        """Coded rows, whose new levels are learned; and the numbers of rows that were left out.
+
+        Those are the incomplete rows that were dropped, and the rows with no events in no
+        exposure, which have a likelihood of one.
+        """
         if (row := self._read_row(batch, True)) is not None:
-            return row, 0
+            return row, 0, 0
         rows, dropped = checked.complete_rows(
             batch, self._all, learn=True, may_drop=self.missing == "drop", has_rows=bool(self.slots)
         )
         if not rows.length:
-            return np.empty((0, self.width)), dropped
+            return np.empty((0, self.width)), dropped, 0
+        before = self.mark()
         if any(name not in self.holds for name in rows.columns):
             self._settle(rows.columns)
-        return self._code(rows, self._all, learn=True), dropped
+        coded = self._code(rows, self._all, learn=True)
+        if not len(coded):
+            self.undo(before)
+        return coded, dropped, rows.length - len(coded)
 
     def read_features(self, batch: Any, only: Collection[Variable] | None = None) -> Floats:
         """Coded rows for forecasts, with zeros in the slots that are not needed.
@@ -222,13 +234,25 @@ class Encoder:
                 self._allow_change_of_type(name, rows, learn)
             if column.holds == "dates":
                 self._convert_times(name, rows, learn)
-        found: dict[int, Floats] = {}
-        for slot in sorted({self.slot(each) for each in wanted}):
-            if slot in self.levels:
+        slots = sorted({self.slot(each) for each in wanted})
+        numeric = [slot for slot in slots if slot not in self.levels]
+        found = {slot: checked.numbers_of(self.slots[slot], rows) for slot in numeric}
+        if learn and (exposed := self._exposed(rows, found)) is not None:
+            rows = rows.take(exposed)
+            found = {slot: values[exposed] for slot, values in found.items()}
+        for slot in slots:
+            if slot in self.levels and rows.length:
                 found[slot] = self._level_codes(slot, rows, learn)
-            else:
-                found[slot] = checked.numbers_of(self.slots[slot], rows)
         return checked.side_by_side(found, rows.length, self.width)
+
+    def _exposed(self, rows: checked.Rows, found: Mapping[int, Floats]) -> Ints | None:
+        """The rows that have some exposure; or None if they all have."""
+        unexposed = [
+            checked.unexposed(self.slots[slot], rows, values, found[self.response_slot()])
+            for slot, values in found.items()
+            if self.slots[slot].kind == "log" and values.min() == -np.inf
+        ]
+        return np.flatnonzero(~np.logical_or.reduce(unexposed)) if unexposed else None
 
     def _allow_change_of_type(self, name: str, rows: checked.Rows, learn: bool) -> None:
         """Only a column that serves as levels alone may be text here and numbers there."""

@@ -41,7 +41,7 @@ class Variable:
     `kind` is "number"; "factor", for a level's code; "auto", for whichever of those the column
     turns out to hold; "clock", for a time on the local wall clock; "time", for a number that must
     come from a date; "count", a whole number from zero; "amount", any number from zero; or
-    "offset", which is a "log" of bounded size beside a count, and otherwise a number.
+    "offset", which beside a count is the "log" of an exposure from zero up, and otherwise a number.
     """
 
     key: str

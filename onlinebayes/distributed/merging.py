@@ -20,6 +20,7 @@ class Learned(NamedTuple):
     vocabulary: Vocabulary
     shard: Shard | None
     n_dropped: int
+    n_unexposed: int
     metadata: dict[str, Any]
 
     @staticmethod
@@ -27,7 +28,8 @@ class Learned(NamedTuple):
         with engine.lock, one_blas_thread():
             shard = None if engine.state is None else engine.merger().shard()
             vocabulary = engine.encoder.vocabulary()
-            return Learned(vocabulary, shard, engine.n_dropped, as_json(engine.metadata))
+            metadata = as_json(engine.metadata)
+            return Learned(vocabulary, shard, engine.n_dropped, engine.n_unexposed, metadata)
 
 
 def merge(models: Iterable[Any]) -> Any:
@@ -53,6 +55,7 @@ def merge(models: Iterable[Any]) -> Any:
         with one_blas_thread():
             _fill(engine, named)
     engine.n_dropped = sum(each.n_dropped for each in learned)
+    engine.n_unexposed = sum(each.n_unexposed for each in learned)
     engine.metadata = _undisputed([each.metadata for each in learned])
     return merged
 

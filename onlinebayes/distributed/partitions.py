@@ -42,6 +42,7 @@ class Tally(NamedTuple):
     found: Any = None
     name: str = ""
     leads: bool = False  # whether it begins at the model's first row
+    n_unexposed: int = 0
 
 
 def summarise(message: bytes, number: int, partition: Any) -> bytes:
@@ -69,7 +70,8 @@ def join(job: Job, tallies: Sequence[Tally]) -> Tally:
             sizes[number] = sizes.get(number, 0) + size
     dropped = sum(t.n_dropped for t in tallies)
     blank = sum(t.n_blank for t in tallies)
-    total = Tally(sizes, dropped, blank, leads=tallies[0].leads)
+    unexposed = sum(t.n_unexposed for t in tallies)
+    total = Tally(sizes, dropped, blank, leads=tallies[0].leads, n_unexposed=unexposed)
     if not (filled := [each for each in tallies if each.found is not None]):
         return total
     found = [each.found for each in filled]
@@ -100,13 +102,14 @@ def _tallies(job: Job, number: int, partition: Any) -> Iterator[Tally]:
             len(partition) * place // count : len(partition) * (place + 1) // count
         ]
         try:
-            rows, dropped = encoder.read(part)
+            rows, dropped, unexposed = encoder.take(part)
         except DataError:
             encoder.read(partition)  # fails too, and counts the row from the partition's start
             raise
         if job.closed and sum(map(len, encoder.levels.values())) != known:
             raise DataError(CHANGED)
-        tally = Tally({}, dropped, len(part) - len(rows) - dropped)
+        blank = len(part) - len(rows) - dropped - unexposed
+        tally = Tally({}, dropped, blank, n_unexposed=unexposed)
         if len(rows):
             tally = tally._replace(
                 sizes={number: len(rows)},

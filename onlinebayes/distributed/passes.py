@@ -48,6 +48,7 @@ def update(
         with one_blas_thread():
             state = table.engine.merger().after_table(engine.state, learned.shard, table)
         engine.n_dropped += table.n_dropped
+        engine.n_unexposed += table.n_unexposed
         if state is not None:
             engine.adopt(engine.recipe, table.engine.encoder, state)
 
@@ -90,6 +91,7 @@ class _Partitioned:
         self.n_partitions = n_partitions
         self.sizes: dict[int, int] = {}
         self.n_dropped = 0
+        self.n_unexposed = 0
         encoder = self.engine.encoder
         learned = [*encoder.responses, *(extra.variable for extra in encoder.extras.values())]
         names = [*self.engine.feature_columns(), *(n for each in learned for n in each.columns)]
@@ -108,6 +110,7 @@ class _Partitioned:
             tally = self._pass(statistic, before, in_turn, closed=False)
         self.sizes = tally.sizes
         self.n_dropped = tally.n_dropped
+        self.n_unexposed = tally.n_unexposed
         if not tally.sizes or tally.vocabulary is None:
             return None
         warn_of_twins(tally.vocabulary, self._vocabulary)

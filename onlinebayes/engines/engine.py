@@ -60,6 +60,7 @@ class Engine(ABC):
         self.prior: dict[Any, Law] = recipe.options["prior"]
         self.state: Any = None
         self.n_dropped = 0
+        self.n_unexposed = 0  # rows with no events in no exposure, which `state` never sees
         self.metadata: dict[str, Any] = {}
         self.lock = model_lock()
         seed = recipe.options["seed"]
@@ -100,6 +101,7 @@ class Engine(ABC):
         with self.lock:
             recipe, encoder, state = self.recipe, self.encoder, self.state
             n_rows, n_dropped, known = self.n_rows, self.n_dropped, self.metadata
+            n_unexposed = self.n_unexposed
             mark = encoder.mark()
             try:
                 if added:
@@ -108,6 +110,7 @@ class Engine(ABC):
             except BaseException:
                 if self.n_rows == n_rows:  # or else Ctrl-C came just after the last step
                     self.n_dropped, self.metadata = n_dropped, known
+                    self.n_unexposed = n_unexposed
                     encoder.undo(mark)
                 raise
             finally:
@@ -130,8 +133,9 @@ class Engine(ABC):
     def _take(self, batch: Any, formulas: Sequence[str] | None) -> None:
         if formulas is not None:
             self.extend(formulas)
-        rows, dropped = self.encoder.read(batch)
+        rows, dropped, unexposed = self.encoder.take(batch)
         self.n_dropped += dropped
+        self.n_unexposed += unexposed
         if len(rows):
             self.state = self.absorbed(self.state, rows)
 
@@ -214,6 +218,7 @@ class Engine(ABC):
             "seed": self.seed,
             "draws_made": self.stream.made,
             "n_dropped": self.n_dropped,
+            "n_unexposed": self.n_unexposed,
             "metadata": as_json(self.metadata),
             "vocabulary": self.encoder.vocabulary(),
             "state": self.state,
@@ -239,6 +244,7 @@ class Engine(ABC):
     def restore(self, tree: Mapping[str, Any]) -> None:
         self.stream = DrawStream(tree["seed"], made=tree["draws_made"])
         self.n_dropped = tree["n_dropped"]
+        self.n_unexposed = tree["n_unexposed"]
         self.metadata = tree["metadata"]
         self.encoder.restore(tree["vocabulary"])
         self.state = tree["state"]

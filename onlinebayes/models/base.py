@@ -70,7 +70,7 @@ class Model(Results):
     @property
     def n_rows(self) -> int:
         """The rows absorbed so far."""
-        return self.engine.n_rows
+        return self.engine.n_rows + self.engine.n_unexposed
 
     @property
     def n_dropped(self) -> int:

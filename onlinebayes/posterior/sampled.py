@@ -131,7 +131,8 @@ class SampledAtRows(NamedTuple):
 
     def deviations(self, rng: np.random.Generator, picks: Floats) -> Floats:
         chosen = (picks * len(self.source.stored)).astype(np.intp)
-        return self.draws(rng, chosen).T - self.moments().mean
+        mean = self.moments().mean
+        return self.draws(rng, chosen).T - np.where(mean == -np.inf, 0.0, mean)  # no exposure
 
     def _known(self, stored: Floats, effects: EffectDraws | None) -> Floats:
         """The rows times a matrix with a row for each stored column, plus their groups' effects."""

@@ -7,4 +7,4 @@ from onlinebayes.checkpoint.migrations.steps import Tree
 
 def from_version_1(tree: Tree, old_tree: Tree) -> dict[str, Any]:
     """The records in `tree` have been migrated already."""
-    return {**tree, "draws_made": 0}
+    return {**tree, "draws_made": 0, "n_unexposed": 0}

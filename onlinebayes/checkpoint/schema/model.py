@@ -8,6 +8,7 @@ RECORDS = {
         "seed": "bigint",
         "draws_made": "count",
         "n_dropped": "count",
+        "n_unexposed": "count",
         "metadata": "dict[str, any]",
         "vocabulary": "vocabulary",
         "state": "record | None",

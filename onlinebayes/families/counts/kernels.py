@@ -81,6 +81,16 @@ def _search(
     return math.nan
 
 
+@leaf
+def _of_certain_zero(what: int, x: float) -> float:
+    """With no exposure, the law is a point mass at zero."""
+    if what >= PPF:
+        return 0.0
+    if what == LOGPMF:
+        return 0.0 if x == 0.0 else -math.inf
+    return 1.0 * ((x < 0.0) == (what == SF))
+
+
 @kernel
 def evaluate(
     what: int, values: Floats, mean: Floats, variance: Floats, atoms: Floats, work: Floats
@@ -88,7 +98,9 @@ def evaluate(
     """Overwrite each value with that function of it. The rows repeat along `values`."""
     for i in range(len(values)):
         x, m, v = values[i], mean[i % len(mean)], variance[i % len(mean)]
-        if math.isnan(x + m + v) or (what >= PPF and not 0.0 <= x <= 1.0):
+        if m == -math.inf and not math.isnan(x):
+            x = _of_certain_zero(what, x)
+        elif math.isnan(x + m + v) or (what >= PPF and not 0.0 <= x <= 1.0):
             x = math.nan
         elif what >= PPF and (x == 0.0 or x == 1.0):
             x = -1.0 if (x == 0.0) != (what == ISF) else math.inf

@@ -141,6 +141,8 @@ class CountLaw:
     def _tabulated(self, q: float) -> Floats:
         """Interpolate the quantile on a grid in the mean and log variance, if that saves work."""
         found = np.full(len(self._mean), np.nan)
+        if self._mean.min() == -np.inf:  # a row with no exposure lies on no grid
+            return found
         # Adding the count's own least spread to the variance makes small variances one cell.
         own = 1.0 / np.exp(self._probabilities @ np.log(self._kappas)) + np.exp(-self._mean.max())
         floor = 0.25 * min(own, 1.0)
