@@ -14,7 +14,7 @@ from onlinebayes.design.labels import Label, label
 from onlinebayes.design.times import index_days, moment_days
 from onlinebayes.numerics.arrays import Ints
 
-_EXACT_IN_FLOAT = 2.0**53
+EXACT_IN_FLOAT = 2.0**53  # a float64 holds every integer below this
 _LARGEST_FLOAT = 1e308
 _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.int64})
 
@@ -92,7 +92,7 @@ def _from_list(values: Any) -> Column:
 def _may_be_rounded(values: np.ndarray) -> np.ndarray:
     """Which floats may have been integers with more digits than they can hold."""
     sizes = np.abs(values, dtype=float)
-    return (sizes >= _EXACT_IN_FLOAT) & (sizes < _LARGEST_FLOAT)
+    return (sizes >= EXACT_IN_FLOAT) & (sizes < _LARGEST_FLOAT)
 
 
 def _from_series(series: Any) -> Column:

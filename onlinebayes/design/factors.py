@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -67,7 +68,23 @@ def _labels(
         labels = [
             f"{labels[a]}:{names[b]}" for a, b in zip(outer_places, inner_places, strict=True)
         ]
+    if len(parts) > 1:
+        _refuse_collisions(variable, rows, codes, labels, [own for _, own in parts])
     return codes, labels, tuple(by_value)
+
+
+def _refuse_collisions(
+    variable: Variable, rows: checked.Rows, codes: Ints, labels: list[Label], parts: list[Any]
+) -> None:
+    """("a:b", "c") and ("a", "b:c") join to one label. That takes colons in two columns."""
+    texts = [own for own in parts if isinstance(own[0], str)]
+    if len(texts) < 2 or sum(":" in "".join(map(str, own)) for own in texts) < 2:
+        return
+    places: dict[Label, int] = {}
+    for place, each in enumerate(labels):
+        if places.setdefault(each, place) != place:
+            reason = f"two combinations of {variable.name} both read {each!r}. Replace the colons."
+            rows.fail(variable.columns[0], int((codes == place).argmax()), reason)
 
 
 def _refuse_inexact(name: str, variable: Variable, rows: checked.Rows) -> None:

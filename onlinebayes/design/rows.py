@@ -14,6 +14,7 @@ from uuid import UUID
 import numpy as np
 
 from onlinebayes.design.columns import Holds
+from onlinebayes.design.dtypes import EXACT_IN_FLOAT
 from onlinebayes.design.levels import Levels
 from onlinebayes.design.times import moment_days
 from onlinebayes.design.variables import Variable
@@ -97,16 +98,21 @@ def _converter(variable: Variable, levels: Levels | None, dates: _Dates) -> Conv
 
 def _level_code(names: Sequence[str], levels: Levels) -> Converter:
     codes = levels.codes
-    if len(names) > 1:
-        return lambda value, row: codes[":".join([str(row[name]) for name in names])]
+
+    def joined_code(value: Any, row: Row) -> float:
+        # A missing part is left out, so that it cannot pass for a level called "None" or "nan".
+        parts = [str(part) for name in names if (part := row[name]) is not None and part == part]
+        return codes[":".join(parts)]
 
     def code(value: Any, row: Row) -> float:
+        if isinstance(value, float) and abs(value) >= EXACT_IN_FLOAT:
+            return math.nan
         try:
             return codes[value]
         except KeyError:
             return codes[str(value)] if type(value) is UUID else math.nan
 
-    return code
+    return joined_code if len(names) > 1 else code
 
 
 def _number(variable: Variable, dates: _Dates) -> Converter | None:

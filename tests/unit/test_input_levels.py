@@ -131,6 +131,20 @@ def test_a_bare_factor_takes_numbers_only_if_its_levels_are_like_them():
         codes(words, [0, 1])
 
 
+def test_a_single_row_is_as_strict_as_a_batch():
+    pairs, ids = encoder("y ~ (1 | g:h)"), encoder()
+    codes(pairs, ["None", "nan"])
+    assert codes(pairs, None) == codes(pairs, np.nan) == []
+    codes(ids, [2**60, 2**60 + 1])
+    with pytest.raises(ob.DataError, match="too large for float64"):
+        codes(ids, float(2**60 + 1))
+
+
+def test_combinations_that_read_alike_are_refused():
+    with pytest.raises(ob.DataError, match="row 1: two combinations of g:h both read 'a:b:c'"):
+        codes(encoder("y ~ (1 | g:h)"), ["a:b", "a"], h=["c", "b:c"])
+
+
 def test_numbers_and_text_in_one_column_are_levels():
     assert codes(encoder(), pd.Series([101, "101", "A7", None, 101.0])) == [0, 0, 1, 0]
 

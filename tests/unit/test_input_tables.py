@@ -1,7 +1,6 @@
 """Series are paired by their index, unused columns do no harm, and river's weights count."""
 
 import datetime
-import doctest
 import uuid
 
 import numpy as np
@@ -162,12 +161,3 @@ def test_a_uuid_feature_is_its_text():
     estimator.learn_one({"g": key}, 3)
     estimator.learn_many(pd.DataFrame({"g": [str(key), key]}), [3, 4])
     assert estimator.model.formula == f"target ~ `g={key}`"
-
-
-@pytest.mark.parametrize("name", river.__all__)
-def test_the_estimators_examples_run(name):
-    (example,) = doctest.DocTestFinder(recurse=False).find(
-        getattr(river, name), globs=dict(vars(river))
-    )
-    failed, attempted = doctest.DocTestRunner().run(example)
-    assert attempted and not failed

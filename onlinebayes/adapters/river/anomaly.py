@@ -26,15 +26,10 @@ class TailProbabilityScorer(SupervisedAnomalyDetector):
 
     Drifts that revert are left out of the forecast, or they would absorb an outage.
 
-    Parameters
-    ----------
-    regressor
-        The model of ordinary counts. By default it takes every feature.
-    false_alarm_rate
-        The share of ordinary counts that `classify` should flag.
+    Args:
+        regressor: The model of ordinary counts. By default it takes every feature.
+        false_alarm_rate: The share of ordinary counts that `classify` should flag.
 
-    Examples
-    --------
     >>> scorer = TailProbabilityScorer()
     >>> for i in range(200):
     ...     scorer.learn_one({"hour": i % 24}, 45 + i % 11)

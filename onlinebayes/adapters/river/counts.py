@@ -14,32 +14,19 @@ from onlinebayes.models.negbin import NegativeBinomialRegression
 class NegativeBinomialRegressor(Regressor):
     """Negative binomial regression, for a target that is any number from zero up.
 
-    Parameters
-    ----------
-    terms
-        The right side of a formula. None takes every feature, as features come and go, and a
-        leading `.` takes all that the other terms leave, as in `". + s(hour) + drift()"`.
-    confidence_level
-        The probability that an interval holds.
-    approximation
-        "gaussian", or "polya-gamma" for the algorithm of Murru and Wand (2025).
-    kappa
-        The dispersion, or a list of its possible values. By default it is learned.
-    weights
-        The entry of `x` that holds the row's frequency weight, which `w=` may also give.
-    time
-        The entry of `x` that holds the row's time, for `half_life` and `drift()`.
-    half_life
-        A row's weight halves after so many rows, or such a duration as "30d".
-    prior
-        Laws by the names in `model.summary()`. The defaults follow the rows' own scales.
-    seed
-        Makes every draw repeat.
-    missing
-        "raise" refuses a row with a missing value, and "drop" skips it.
+    Args:
+        terms: The right side of a formula. None takes every feature, as features come and go, and a
+            leading `.` takes all that the other terms leave, as in `". + s(hour) + drift()"`.
+        confidence_level: The probability that an interval holds.
+        approximation: "gaussian", or "polya-gamma" for the algorithm of Murru and Wand (2025).
+        kappa: The dispersion, or a list of its possible values. By default it is learned.
+        weights: The entry of `x` that holds the row's frequency weight, which `w=` may also give.
+        time: The entry of `x` that holds the row's time, for `half_life` and `drift()`.
+        half_life: A row's weight halves after so many rows, or such a duration as "30d".
+        prior: Laws by the names in `model.summary()`. The defaults follow the rows' own scales.
+        seed: Makes every draw repeat.
+        missing: "raise" refuses a row with a missing value, and "drop" skips it.
 
-    Examples
-    --------
     >>> regressor = NegativeBinomialRegressor("weather")
     >>> for _ in range(100):
     ...     regressor.learn_one({"weather": "sun"}, 20)

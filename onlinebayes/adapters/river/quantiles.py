@@ -15,42 +15,26 @@ from onlinebayes.models.quantile import QuantileRegression
 class QuantileRegressor(Regressor):
     """Predicts one conditional quantile of the target. Before any row, it predicts zero.
 
-    Parameters
-    ----------
-    terms
-        The right side of a formula, as for `NegativeBinomialRegressor`.
-    quantile
-        The probability that the target lies below the forecast.
-    confidence_level
-        If given, the two quantiles that bound such an interval are fitted too.
-    adjust
-        Whether to correct the posterior's spread for the likelihood being only a working one.
-    scale
-        That likelihood's scale. By default it is learned.
-    jitter
-        The width of uniform noise that is added to a rounded target. "auto" finds it, and False
-        adds none.
-    sampling_weights
-        The entry of `x` that holds the row's survey weight, which `w=` may also give.
-    cluster
-        The entry of `x` that names a set of rows that were sampled together.
-    chains
-        The number of Markov chains.
-    time
-        The entry of `x` that holds the row's time, for a `window` that is a duration.
-    window
-        Keep only so many rows, or such a duration as "30d". Without it, every row is kept.
-    refresh
-        The draws are renewed once this share of the rows held is new.
-    prior
-        Laws by the names in `model.summary()`. The defaults follow the rows' own scales.
-    seed
-        Makes every draw repeat.
-    missing
-        "raise" refuses a row with a missing value, and "drop" skips it.
+    Args:
+        terms: The right side of a formula, as for `NegativeBinomialRegressor`.
+        quantile: The probability that the target lies below the forecast.
+        confidence_level: If given, the two quantiles that bound such an interval are fitted too.
+        adjust: Whether to correct the posterior's spread for the likelihood being only a working
+            one.
+        scale: That likelihood's scale. By default it is learned.
+        jitter: The width of uniform noise that is added to a rounded target. "auto" finds it, and
+            False adds none.
+        sampling_weights: The entry of `x` that holds the row's survey weight, which `w=` may also
+            give.
+        cluster: The entry of `x` that names a set of rows that were sampled together.
+        chains: The number of Markov chains.
+        time: The entry of `x` that holds the row's time, for a `window` that is a duration.
+        window: Keep only so many rows, or such a duration as "30d". Without it, every row is kept.
+        refresh: The draws are renewed once this share of the rows held is new.
+        prior: Laws by the names in `model.summary()`. The defaults follow the rows' own scales.
+        seed: Makes every draw repeat.
+        missing: "raise" refuses a row with a missing value, and "drop" skips it.
 
-    Examples
-    --------
     >>> median = QuantileRegressor("x", seed=0)
     >>> for i in range(200):
     ...     median.learn_one({"x": i % 10}, 2.0 * (i % 10) + (i % 7 - 3) / 10)

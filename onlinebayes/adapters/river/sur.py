@@ -18,38 +18,22 @@ from onlinebayes.models.sur_mle import Formulas
 class SURRegressor(base.MultiTargetRegressor):
     """Several targets with correlated errors. `y` is a dict, and so is a prediction.
 
-    Parameters
-    ----------
-    formulas
-        A list or a dict of formulas, whose responses are entries of `y`. None regresses each
-        target of the first `y` on every feature, as features come and go.
-    confidence_level
-        The probability that an interval holds.
-    errors
-        The errors' law, as for `SUR`: by default a Dirichlet process mixture of normals.
-    constraints
-        Linear equalities between coefficients, such as `"a:x = b:x"`.
-    nu
-        The degrees of freedom of t errors. By default they are learned.
-    hyperprior
-        The settings of the errors' prior, as for `SUR`.
-    chains
-        The number of Markov chains.
-    time
-        The entry of `x` that holds the row's time, for a `window` that is a duration.
-    window
-        Keep only so many rows, or such a duration as "30d". Without it, every row is kept.
-    refresh
-        The draws are renewed once this share of the rows held is new.
-    prior
-        Laws by the names in `model.summary()`. The defaults follow the rows' own scales.
-    seed
-        Makes every draw repeat.
-    missing
-        "raise" refuses a row with a missing value, and "drop" skips it.
+    Args:
+        formulas: A list or a dict of formulas, whose responses are entries of `y`. None regresses
+            each target of the first `y` on every feature, as features come and go.
+        confidence_level: The probability that an interval holds.
+        errors: The errors' law, as for `SUR`: by default a Dirichlet process mixture of normals.
+        constraints: Linear equalities between coefficients, such as `"a:x = b:x"`.
+        nu: The degrees of freedom of t errors. By default they are learned.
+        hyperprior: The settings of the errors' prior, as for `SUR`.
+        chains: The number of Markov chains.
+        time: The entry of `x` that holds the row's time, for a `window` that is a duration.
+        window: Keep only so many rows, or such a duration as "30d". Without it, every row is kept.
+        refresh: The draws are renewed once this share of the rows held is new.
+        prior: Laws by the names in `model.summary()`. The defaults follow the rows' own scales.
+        seed: Makes every draw repeat.
+        missing: "raise" refuses a row with a missing value, and "drop" skips it.
 
-    Examples
-    --------
     >>> regressor = SURRegressor(["a ~ x", "b ~ x"], errors="normal", seed=0)
     >>> for i in range(200):
     ...     x = i % 10
