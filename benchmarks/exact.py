@@ -38,7 +38,7 @@ result = {"seconds": seconds, "draws": np.concatenate([*parts, found["sds"].valu
 def nuts(model, rows, draws, centred):
     """The same model in PyMC: its CPU seconds after compiling, and draws as in `summary()`."""
     data, sampler = model.engine.present()
-    basis, problem = data.bases[0], sampler.problem
+    basis, problem = data.bases[0], sampler.target
     table = pd.DataFrame(basis.matrix(data.rows)).assign(y=rows["y"])
     precision = problem.fixed_precision[0, 0]
     found = run_pymc(
@@ -46,7 +46,7 @@ def nuts(model, rows, draws, centred):
         table,
         centre=(problem.fixed_linear / precision).tolist(),
         width=precision**-0.5,
-        blocks=problem.blocks.tolist(),
+        blocks=[[block.start, block.stop] for block in basis.blocks],
         report=basis.report.tolist(),
         draws=draws,
         centred=centred,

@@ -11,12 +11,9 @@ from onlinebayes.families.family import Family
 from onlinebayes.families.negative_binomial import NegativeBinomial
 from onlinebayes.families.poisson import Poisson
 from onlinebayes.families.polya_gamma import PolyaGamma
-from onlinebayes.numerics.arrays import Floats
 
 
-def count_family(
-    atoms: Sequence[float] | Floats | None, polya: bool, prior: Mapping[str, Law]
-) -> Family:
+def count_family(atoms: Sequence[float] | None, polya: bool, prior: Mapping[str, Law]) -> Family:
     """`atoms` are the values that kappa may take, in rising order, or None for any."""
     if atoms is None or math.isfinite(atoms[0]):
         kind = PolyaGamma if polya else NegativeBinomial

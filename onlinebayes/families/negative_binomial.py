@@ -11,7 +11,7 @@ from onlinebayes.families.family import NODES, Family, bounded
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.lanes import LANES
 from onlinebayes.numerics.methods import compiled
-from onlinebayes.numerics.quadrature import POINTS, SHARES, rule_for
+from onlinebayes.numerics.quadrature import NARROW, POINTS, SHARES, rule_for
 from onlinebayes.numerics.special import stirling_error
 
 LOG_KAPPA_BOUNDS = (-8.0, 20.0)
@@ -20,7 +20,8 @@ _DEFAULT_PRIOR = HalfCauchy(1.0)  # of 1 / sqrt(kappa): its mass near 0 lets Poi
 _REACH = NODES // 2
 _NODE_STEPS = np.arange(NODES) - _REACH  # in log kappa, from the centre
 _POWERS_TO_LANES = np.linalg.inv(np.vander(_NODE_STEPS)) @ np.eye(NODES, LANES)
-_GUESSES = 0.1, 1e4  # a first guess of kappa stays where a sampler leaves it easily
+_LEAST_GUESS = 0.1
+_LEAST_TOP_GUESS = 1e4  # or ten times the mean, where the counts are as good as Poisson
 
 
 class NegativeBinomial(Family):
@@ -68,12 +69,14 @@ class NegativeBinomial(Family):
     @compiled
     def averaged_site(self, y: float, m: float, v: float, kappa: Any) -> tuple[Any, Any]:
         """The means of the slope and of the curvature, which is Gaussian variational Bayes."""
-        start, stop, sd, left = rule_for(v)
+        if v <= NARROW:  # nearly always, and quicker outside the loop
+            g, w, third, fourth = self.derivatives(y, math.exp(bounded(m)), kappa)
+            return g - 0.5 * v * w * third, w * (1 + 0.5 * v * fourth)
+        start, stop, sd, _ = rule_for(v)
         slope = curvature = 0.0 * kappa
         for j in range(start, stop):
-            g, w, third, fourth = self.derivatives(y, math.exp(bounded(m + sd * POINTS[j])), kappa)
-            slope = slope + SHARES[j] * (g - 0.5 * left * w * third)
-            curvature = curvature + SHARES[j] * w * (1 + 0.5 * left * fourth)
+            g, w, _, _ = self.derivatives(y, math.exp(bounded(m + sd * POINTS[j])), kappa)
+            slope, curvature = slope + SHARES[j] * g, curvature + SHARES[j] * w
         return slope, curvature
 
     site: Any = averaged_site
@@ -120,10 +123,11 @@ class NegativeBinomial(Family):
 
     def guess(self, y: Floats, eta: Floats) -> float | None:
         """By moments, and no larger than so few counts could tell from Poisson."""
-        if self.law is not None:
+        if self.law is not None or self.atoms is not None:
             return None
         mean = np.exp(eta.clip(-100, 100))
         weights = (1 + mean) ** -2
         excess = weights @ ((y - mean) ** 2 - y) / (weights @ mean**2)
-        largest = min(10 * len(y) * (1 + mean.mean()), _GUESSES[1])
-        return -math.log(np.clip(excess, 1 / largest, 1 / _GUESSES[0]))
+        poisson_like = 10 * (1 + mean.mean())
+        top = min(len(y) * poisson_like, max(poisson_like, _LEAST_TOP_GUESS))
+        return min(-math.log(np.clip(excess, 1 / top, 1 / _LEAST_GUESS)), LOG_KAPPA_BOUNDS[1])

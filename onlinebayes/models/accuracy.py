@@ -78,11 +78,13 @@ def _exact_model(model: Any, exact: Any) -> NegativeBinomialMCMC:
         raise OptionError(
             "The exact model has no weights, half_life or drift(). Score a model without them."
         )
+    atoms = options["kappa"] or []
     if not isinstance(exact, NegativeBinomialMCMC):
         shared = {
             "prior": model.engine.prior,
             "seed": model.engine.seed,
             "missing": options["missing"],
+            "kappa": atoms if len(atoms) == 1 else None,  # several stand for a smooth law
         }
         exact = NegativeBinomialMCMC(model.formula, **shared).update(exact)
     if "".join(model.formula.split()) != "".join(exact.formula.split()):
@@ -94,10 +96,12 @@ def _exact_model(model: Any, exact: Any) -> NegativeBinomialMCMC:
         )
     if model.engine.prior != exact.engine.prior or exact.engine.options.window:
         warn("The models differ in prior= or window=, so the scores measure that difference too.")
-    if options["kappa"] and "kappa" not in exact.engine.prior:
+    exact_atoms = exact.engine.recipe.options["kappa"] or []
+    on_its_prior = len(atoms) > 1 and not exact_atoms and "kappa" in exact.engine.prior
+    if atoms != exact_atoms and not on_its_prior:
         warn(
-            "The model has kappa= and the exact one the default prior for it, so the scores "
-            "measure that difference too. Give both the same prior= for kappa."
+            "The models differ in kappa=, so the scores measure that difference too. Give both "
+            "the same kappa=, or beside a list of atoms the same prior= for it."
         )
     return exact
 

@@ -8,8 +8,9 @@ import numpy as np
 from onlinebayes.design.formula import parse
 from onlinebayes.engines.streaming.drift.engine import DriftEngine
 from onlinebayes.engines.streaming.engine import StreamingEngine
-from onlinebayes.engines.streaming.rows import Spec
+from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.static import StaticEngine
+from onlinebayes.families.choice import count_family
 from onlinebayes.families.counts.law import CountLaw
 from onlinebayes.models import options as check
 from onlinebayes.models.base import Model
@@ -27,6 +28,7 @@ class NegativeBinomialRegression(Model):
         approximation: `"gaussian"` sites are close to the exact posterior. `"polya-gamma"`, with
             a list of `kappa` atoms, is the algorithm of Murru and Wand (2025).
         kappa: None learns it. A number fixes it, and a list gives atoms that are equally likely.
+            `math.inf` makes the counts Poisson.
         weights: A column of frequencies: weight 3 is three copies of the row.
         time: The column by which `half_life` and `drift()` move. Without it they count rows.
         half_life: A row's weight halves every so many rows, or every such duration, as in `"30d"`.
@@ -83,8 +85,8 @@ class NegativeBinomialRegression(Model):
             extras=extras,
             response_kind="amount" if fractional else "count",
         )
-        given = None if atoms is None else np.array(atoms)
-        spec = Spec(encoder, polya, given, recipe.options["prior"], life)
+        laws = recipe.options["prior"]
+        spec = Spec(encoder, count_family(atoms, polya, laws), laws, life)
         self.engine = (DriftEngine if drifts else StaticEngine)(recipe, spec)
 
     def predictive(self, batch: Any, *, reverting: bool = True) -> CountLaw:
@@ -106,4 +108,5 @@ class NegativeBinomialRegression(Model):
         """The atoms that carry the posterior of kappa, and their probabilities."""
         with self._reading() as posterior:
             response: Any = posterior.response
-            return response.atoms(self.engine.spec.atoms)
+            given = self.engine.recipe.options["kappa"]
+            return response.atoms(given and np.array(given))

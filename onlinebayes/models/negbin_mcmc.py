@@ -1,6 +1,6 @@
 """The exact posterior of the count model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onlinebayes.engines.exact.engine import ExactEngine
@@ -8,6 +8,7 @@ from onlinebayes.errors import require
 from onlinebayes.families.counts.law import CountLaw
 from onlinebayes.models import options as check
 from onlinebayes.models.chain import ChainModel
+from onlinebayes.models.negbin_options import check_atoms
 
 
 class NegativeBinomialMCMC(ChainModel):
@@ -19,6 +20,8 @@ class NegativeBinomialMCMC(ChainModel):
         formula: As for `NegativeBinomialRegression`, but for `drift()`.
         method: `"hamiltonian"` mixes well at any mean count. `"polya-gamma"` is the classical
             Gibbs step, which needs the `exact` extra and is slow unless the counts are near kappa.
+        kappa: None learns it. A number fixes it, and a list gives atoms that are equally likely.
+            `math.inf` makes the counts Poisson.
         chains: How many to run.
         time: The column by which `window` moves. Without it, the window counts rows.
         window: Hold only the latest so many rows, or those within a duration such as `"30d"`.
@@ -39,6 +42,7 @@ class NegativeBinomialMCMC(ChainModel):
         formula: str,
         *,
         method: str = "hamiltonian",
+        kappa: float | Sequence[float] | None = None,
         chains: int = 4,
         time: str | None = None,
         window: Any = None,
@@ -50,7 +54,10 @@ class NegativeBinomialMCMC(ChainModel):
         parts = self._prepare_chains(
             formula,
             [formula],
-            {"method": check.one_of("method", method, "hamiltonian", "polya-gamma")},
+            {
+                "method": check.one_of("method", method, "hamiltonian", "polya-gamma"),
+                "kappa": check_atoms(kappa),
+            },
             chains=chains,
             time=time,
             window=window,

@@ -171,13 +171,14 @@ def row_moments(
     _, offset = coded.read_extras(numbers, roles, rows[0], spread)
     m = offset + pull[-1]
     v = 0.0
+    for k in range(p):
+        spread[k] = 0.0
     for j in range(p):
-        total = 0.0
-        for k in range(p):
-            total += dense[j, k] * pull[k]
-        spread[j] = total
+        if pull[j]:
+            columns.add(spread, pull[j], dense[j], p)
+    for j in range(p):
         m -= pull[j] * dense[p, j]
-        v += pull[j] * total
+        v += pull[j] * spread[j]
     return offset, m, max(v, 0.0)
 
 

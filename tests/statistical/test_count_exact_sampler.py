@@ -1,5 +1,7 @@
 """The exact count sampler draws from the right law, and mixes at every mean count."""
 
+import math
+
 import numba
 import numpy as np
 import pandas as pd
@@ -8,9 +10,9 @@ from scipy import stats
 
 import onlinebayes as ob
 from onlinebayes.engines.exact.density import Scratch, log_density
-from onlinebayes.engines.exact.problem import group_prior, linear_predictor
 from onlinebayes.engines.exact.sampler import ExactCountSampler
-from onlinebayes.engines.streaming import priors
+from onlinebayes.engines.exact.target import variance_components
+from onlinebayes.families.choice import count_family
 from onlinebayes.families.counts.polya_draws import draw_polya_gamma
 from onlinebayes.families.negative_binomial import LOG_KAPPA_BOUNDS, NegativeBinomial
 from onlinebayes.posterior.diagnostics import diagnose
@@ -19,91 +21,108 @@ from tests.reference.count_streams import PAPER, counts, grouped, paper_design
 RICH = "y ~ x + s(z, k=5, range=(0, 1)) + (1 + x | g) + (1 | h) + offset(o)"
 
 
-def small_problem(prior):
+def small_target(prior, kappa=None, formula=RICH):
     rng, n = np.random.default_rng(0), 12
     rows = dict(zip("xzo", rng.random((3, n)), strict=True))
     rows |= {"y": rng.poisson(3, n), "g": np.arange(n) % 3, "h": np.arange(n) % 2}
-    data, sampler = ob.NegativeBinomialMCMC(RICH, prior=prior).update(rows).engine.present()
-    return data.bases[0], sampler
+    model = ob.NegativeBinomialMCMC(formula, prior=prior, kappa=kappa).update(rows)
+    data, sampler = model.engine.present()
+    return data.bases[0], sampler.target
 
 
-def test_the_density_is_scipys_with_the_variational_models_priors():
+@numba.njit
+def density(family, target, position, scratch):
+    return log_density(family, target, position, scratch, position.size > 0, position.size > 0)
+
+
+@pytest.mark.parametrize("bar", ["|", "||"])
+@pytest.mark.parametrize("atoms", [None, [math.inf]], ids=["learned", "poisson"])
+def test_the_density_is_scipys_with_the_variational_models_priors(atoms, bar):
     prior = {"sd(x|g)": ob.Normal(0.5, 2), "sd(1|h)": ob.LogNormal(1, 2), "x": ob.Normal(1, 0.3)}
-    basis, sampler = small_problem(prior)
-    problem, groups, size = sampler.problem, group_prior(basis, prior), sampler.size
-    standard = groups._replace(to_stored=np.eye(2))
+    basis, target = small_target(prior, atoms, RICH.replace("x | g", f"x {bar} g"))
+    family, size = count_family(atoms, False, prior), target.size
+    components = variance_components(basis, prior)
+    assert ("cor(1,x|g)" in components.names) == (bar == "|")
 
     def naive(position):
-        log_sds, group, log_kappa = np.split(position[size:], [2, 5])
-        kappa, mean = np.exp(log_kappa), np.exp(linear_predictor(problem, position))
-        fixed, effects = position[: basis.n_fixed], position[basis.size : size].reshape(2, -1).T
-        total = stats.nbinom.logpmf(problem.counts, kappa, kappa / (kappa + mean)).sum()
-        total += fixed @ (problem.fixed_linear - problem.fixed_precision @ fixed / 2)
-        for block, log_sd in zip(basis.blocks, log_sds, strict=True):
-            total += stats.norm.logpdf(position[block.start : block.stop], 0, np.exp(log_sd)).sum()
-            total += prior.get(block.name, priors.SD_PRIOR).log_density_of_log(log_sd)
-        total += stats.multivariate_normal.logpdf(effects, cov=standard.covariance(group)).sum()
-        for law, log_sd in zip(groups.laws, group[:2] - groups.log_scales, strict=True):
-            total += law.log_density_of_log(log_sd)
-        return total - group[2] ** 2 / 2 + NegativeBinomial().log_prior(log_kappa)[0]
+        kappa, mean = np.exp(position[-1]), np.exp(target.linear_predictor(position))
+        law = stats.poisson(mean) if atoms else stats.nbinom(kappa, kappa / (kappa + mean))
+        fixed = position[: basis.n_fixed]
+        total = law.logpmf(target.counts).sum() + family.log_prior(position[-1])
+        total += fixed @ (target.fixed_linear - target.fixed_precision @ fixed / 2)
+        for each in components.components:
+            own = position[size:][each.parameters]
+            levels = position[each.coefficients].reshape(each.width, -1).T
+            total += stats.multivariate_normal.logpdf(levels, cov=each.covariance(own)).sum()
+            for law, log_sd in zip(each.laws, own[: each.width] - np.log(each.units), strict=True):
+                total += law.log_density_of_log(log_sd)
+            total -= own[each.width :] @ own[each.width :] / 2
+        return total
 
-    scratch = Scratch.of(problem)
-    positions = 0.5 * np.random.default_rng(1).standard_normal((5, sampler.width))
-    density = numba.njit(
-        lambda rows, at, work: log_density(rows, at, work, at.size > 0, at.size > 0)
-    )
-    gaps = [density(problem, at, scratch) - naive(at) for at in positions]
+    scratch, width = Scratch.of(target), size + len(components.names) + 1
+    positions = 0.5 * np.random.default_rng(1).standard_normal((5, width))
+    if atoms:
+        positions[:, -1] = target.atoms[0]
+    gaps = [density(family, target, at, scratch) - naive(at) for at in positions]
     assert np.ptp(gaps) < 1e-8
-    nudges = 1e-6 * np.eye(sampler.width)[:size]
+    nudges = 1e-6 * np.eye(width)[:size]
     slopes = [(naive(positions[-1] + h) - naive(positions[-1] - h)) / 2e-6 for h in nudges]
     np.testing.assert_allclose(scratch.gradient, slopes, atol=1e-5)
 
 
-def geweke(gibbs, sweeps, fault=0.0):
+def geweke(sweeps, atoms=None, gibbs=False, fault=0.0):
     """The largest z-score of the moments of a chain that redraws its data, against the prior's."""
-    names = ["kappa", "sd(s(z))", "sd(1|h)", "sd(1|g)", "sd(x|g)"]
-    prior = dict.fromkeys(names, ob.LogNormal(-1, 0.5)) | {"kappa": ob.LogNormal(1, 0.8)}
-    basis, sampler = small_problem(prior)
-    rng, fixed, size = np.random.default_rng(2), basis.n_fixed, sampler.size
-    problem = sampler.problem._replace(
-        fixed_precision=4 * np.eye(fixed), fixed_linear=np.zeros(fixed)
-    )
-    sampler = ExactCountSampler(problem, sampler._names, gibbs)
-    state, laws = sampler.start([rng]), problem.laws
-    centres, spreads = laws[:, 1] - laws[:, 4], laws[:, 2]
+    prior = dict.fromkeys(["sd(s(z))", "sd(1|h)", "sd(1|g)", "sd(x|g)"], ob.LogNormal(-1, 0.5))
+    prior |= {} if atoms else {"kappa": ob.LogNormal(1, 0.8)}
+    basis, target = small_target(prior, atoms)
+    rng, fixed, size = np.random.default_rng(2), basis.n_fixed, target.size
+    target = target._replace(fixed_precision=4 * np.eye(fixed), fixed_linear=np.zeros(fixed))
+    components, laws = variance_components(basis, prior), target.components.laws
+    family = count_family(atoms, gibbs, prior)
+    sampler = ExactCountSampler(family, target, [*components.names, "kappa"])
+    state = sampler.start([rng])
+    centres, spreads = laws[:, 1] - laws[:, 4], laws[:, 2].copy()
+    if atoms:
+        centres[-1], spreads[-1] = target.atoms.mean(), target.atoms.std() or 1.0
     state.rate, state.centres, state.spreads = 0.0, centres + 0.2, spreads
     sampler.prepare(state)
     draws = np.empty((sweeps, sampler.width))
     for sweep in range(sweeps):
-        mean = np.exp(linear_predictor(problem, state.positions[0]))
-        y = counts(rng, mean, np.exp(state.positions[0, -1] + fault)).astype(float)
-        sampler.problem = problem._replace(counts=y, distinct=np.array([y, np.ones(len(y))]))
+        mean = np.exp(target.linear_predictor(state.positions[0]))
+        if atoms == [math.inf]:
+            y = counts(rng, mean, 1 / fault) if fault else rng.poisson(mean)
+        else:
+            y = counts(rng, mean, np.exp(state.positions[0, -1] + fault))
+        sampler.target = target.with_counts(y.astype(float))
         sampler.run(state, 0, rng, draws[sweep : sweep + 1])
     hypers = draws[:, size:]
-    normals = [2 * draws[:, :fixed], (hypers - centres) / spreads]  # each is N(0, 1) a priori
-    normals += [
-        draws[:, b.start : b.stop] / np.exp(hypers[:, [j]]) for j, b in enumerate(basis.blocks)
-    ]
-    standard = group_prior(basis, prior)._replace(to_stored=np.eye(2))
-    roots = np.linalg.cholesky(standard.covariance(hypers[:, 2:5]))
-    effects = np.linalg.solve(roots, draws[:, basis.size : size].reshape(sweeps, 2, -1))
-    z = np.hstack([*normals, effects.reshape(sweeps, -1)])
+    moving = hypers.std(axis=0) > 1e-9
+    assert moving[:-1].all() and moving[-1] == (atoms != [math.inf])
+    standard = [2 * draws[:, :fixed], ((hypers - centres) / spreads)[:, moving]]  # mean 0, sd 1
+    for each in components.components:
+        levels = draws[:, each.coefficients].reshape(sweeps, each.width, -1)
+        standard += [np.linalg.solve(each.root(hypers[:, each.parameters]), levels)]
+    z = np.hstack([values.reshape(sweeps, -1) for values in standard])
     moments = np.hstack([z, z**2 - 1])
     errors = moments.std(axis=0) / np.sqrt(diagnose(moments[None]).ess)
     return np.abs(moments.mean(axis=0) / errors).max()
 
 
-def test_geweke_hamiltonian():
-    assert geweke(False, 15_000) < 4
+@pytest.mark.parametrize(
+    "atoms", [None, [0.5, 1, 3, 4, 30], [math.inf]], ids=["learned", "atoms", "poisson"]
+)
+def test_geweke_hamiltonian(atoms):
+    assert geweke(15_000, atoms) < 4
 
 
 def test_geweke_polya_gamma():
     pytest.importorskip("polyagamma")
-    assert geweke(True, 5000) < 4
+    assert geweke(5000, gibbs=True) < 4
 
 
-def test_geweke_notices_a_wrong_likelihood():
-    assert geweke(False, 4000, fault=0.5) > 5
+@pytest.mark.parametrize("atoms", [None, [math.inf]], ids=["learned", "poisson"])
+def test_geweke_notices_a_wrong_likelihood(atoms):
+    assert geweke(4000, atoms, fault=0.5) > 5
 
 
 @pytest.mark.parametrize("shape", [0.05, 2.5, 15.9, 16.0, 1e4, 5e8])

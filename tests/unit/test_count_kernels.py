@@ -6,7 +6,7 @@ from scipy.linalg import block_diag
 
 import onlinebayes as ob
 from onlinebayes.engines.streaming.sites import fill_sites, settled_site
-from onlinebayes.engines.streaming.statistics import accumulate
+from onlinebayes.engines.streaming.sums import accumulate
 from onlinebayes.families.counts import histograms
 from onlinebayes.families.negative_binomial import NegativeBinomial
 from onlinebayes.families.polya_gamma import PolyaGamma
@@ -45,7 +45,7 @@ def test_histograms_know_the_likelihood_at_every_kappa(shift):
     m, v = table.eta.to_numpy().copy(), np.geomspace(1e-5, 0.2, 400)
     sums = accumulate(model.engine.spec, memory.layout, rows, np.ones(400), (m, v), 1)
     kappas, found = np.geomspace(0.05, 1e6, 9), np.zeros(9)
-    histograms.add_log_likelihood(sums.histograms, kappas, found)
+    histograms.add_log_likelihood(sums.family_sums, kappas, found)
     expected = [count_batch.expected_log_likelihood(table.y.to_numpy(), k, m, v) for k in kappas]
     np.testing.assert_allclose(found - found[2], expected - expected[2], rtol=1e-3, atol=0.02)
 
@@ -56,8 +56,8 @@ def test_the_fit_with_eliminated_groups_matches_a_dense_one(approximation):
     formula = "y ~ s(z, k=8) + x + (1 + x | g) + offset(log(e))"
     model = ob.NegativeBinomialRegression(formula, kappa=2.5, approximation=approximation)
     found = model.update(table).linear_predictor(table)
-    solver, solution = model.engine.state.view(model.engine.spec)[:2]
-    basis, tuning, rows = solver.basis, solution.tuning, model.engine.encoder.read(table)[0]
+    solver, solution = model.engine.state.view(model.engine.spec)[1:3]
+    basis, hyper, rows = solver.basis, solution.hyper, model.engine.encoder.read(table)[0]
     effects = np.column_stack([np.ones(360), table.x - table.x[0]])
     members = rows[:, basis.layout.grouping.factor, None] == np.arange(30)
     matrix = np.hstack(
@@ -65,8 +65,8 @@ def test_the_fit_with_eliminated_groups_matches_a_dense_one(approximation):
     )
     precision = block_diag(
         solver.fixed_prior[0],
-        np.eye(6) * np.exp(-2 * tuning.log_sds["sd(s(z))"]),
-        *[np.linalg.inv(solver.group_prior.covariance(tuning.group))] * 30,
+        np.eye(6) * np.exp(-2 * hyper.log_sds["sd(s(z))"]),
+        *[np.linalg.inv(solver.group_prior.covariance(hyper.group))] * 30,
     )
     linear = np.pad(solver.fixed_prior[1], (0, 66))
     offset, polya = np.log(table.e.to_numpy()), approximation != "gaussian"

@@ -7,14 +7,14 @@ import pytest
 from scipy import stats
 
 import onlinebayes as ob
-from onlinebayes.engines.streaming.drift.sweep import tilt
+from onlinebayes.engines.streaming.drift.sweep import laplace_step
 from onlinebayes.families.negative_binomial import NegativeBinomial
 from tests.reference.drift_process import counts, covariance
 
 
 @numba.njit
-def call_tilt(family, y, kappa, weight, m, v, at):
-    return tilt(family, y, kappa, weight, m, v, at)
+def call_laplace_step(family, y, kappa, weight, m, v, at):
+    return laplace_step(family, y, kappa, weight, m, v, at)
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,9 @@ def test_one_row_matches_quadrature(y, kappa, m, v):
     mean = np.average(eta, weights=joint)
     variance = np.average((eta - mean) ** 2, weights=joint)
     perfect = stats.nbinom.logpmf(y, kappa, kappa / (kappa + y))
-    evidence, slope, w, _, _ = call_tilt(NegativeBinomial(), *map(float, (y, kappa, 1, m, v, m)))
+    evidence, slope, w, _, _ = call_laplace_step(
+        NegativeBinomial(), *map(float, (y, kappa, 1, m, v, m))
+    )
     assert evidence + perfect == pytest.approx(np.log(np.trapezoid(joint, eta)), abs=0.005)
     assert m + v * slope == pytest.approx(mean, abs=0.02 * variance**0.5)
     assert v / (1 + v * w) == pytest.approx(variance, rel=0.02)

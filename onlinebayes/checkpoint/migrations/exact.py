@@ -3,6 +3,6 @@
 from onlinebayes.checkpoint.migrations.steps import Step, becomes
 
 FROM_VERSION_1: dict[str, Step] = {
-    "Sites": becomes("exact_sites"),
+    "Sites": becomes("exact_sites", renamed={"kappa": "dispersion"}),
     "ExactCountState": becomes("exact_state"),
 }

@@ -1,12 +1,40 @@
 """Version 1's records, as those of `schema/streaming.py`."""
 
-from onlinebayes.checkpoint.migrations.steps import Step, becomes
+from collections.abc import Sequence
+
+from onlinebayes.checkpoint.migrations.steps import Step, Tree, becomes
+from onlinebayes.checkpoint.plain import Record
+
+_COUNTS = "n_before", "n_held", "n_fitted", "n_deferred", "patience"
+_DIALS = (
+    *("dispersion", None, "n_before", "n_held", "refit_time", "now", "forgetting", "top"),
+    *("surprise", "patience", "n_deferred"),
+)
+
+
+def buffer_from(rows: str, names: Sequence[str | None]) -> Step:
+    """Version 1 had the field `rows`, and a vector `dials`: these numbers, and then the limits."""
+
+    def step(record: Record, _: Tree) -> Record:
+        dials = record["dials"]
+        numbers = zip(names, dials[: len(names)].tolist(), strict=True)
+        progress = dict.fromkeys(_COUNTS, 0) | {name: value for name, value in numbers if name}
+        progress |= {name: int(progress[name]) for name in _COUNTS if progress[name] % 1 == 0}
+        fields = {"rows": record[rows], "limits": dials[len(names) :]}
+        return Record("row_buffer", fields | {"progress": Record("progress", progress)})
+
+    return step
+
 
 FROM_VERSION_1: dict[str, Step] = {
     "Grid": becomes("grid"),
-    "Tuning": becomes("tuning"),
+    "Tuning": becomes("hyperparameters", renamed={"kappa": "dispersion"}),
     "Gaussian": becomes("gaussian"),
-    "Statistics": becomes("frozen_sites"),
-    "Memory": becomes("stream_memory"),
-    "CountStream": becomes("count_stream"),
+    "Statistics": becomes("frozen_sites", renamed={"histograms": "family_sums"}),
+    "Memory": becomes("stream_memory", renamed={"tuning": "hyper"}),
+    "CountStream": becomes(
+        "count_stream",
+        added={"buffer": buffer_from("waiting", _DIALS)},
+        dropped=("dials", "waiting"),
+    ),
 }

@@ -4,7 +4,7 @@ RECORDS = {
     "drift_estimate": {
         "mean": "float64[p]",
         "probes": "float64[p, _]",
-        "tuning": "tuning",
+        "hyper": "hyperparameters",
         "logs": "float64[_]",
     },
     "drift_levels": {
@@ -13,17 +13,17 @@ RECORDS = {
         "lines": "float64[blocks, levels, _]",
         "clocks": "float64[blocks, levels]",
     },
-    "drift_quadratic": {
-        "logs": "float64[spreads]",
-        "gradient": "float64[spreads]",
-        "information": "float64[spreads, spreads]",
+    "drift_scale_evidence": {
+        "logs": "float64[scales]",
+        "gradient": "float64[scales]",
+        "information": "float64[scales, scales]",
     },
     "drift_sums": {
         "precision": "float64[p, p]",
         "linear": "float64[p]",
         "gram": "float64[p, p]",
         "totals": "float64[2]",
-        "spreads": "drift_quadratic | None",
+        "scales": "drift_scale_evidence | None",
     },
     "drift_past": {
         "layout": "layout",
@@ -41,7 +41,6 @@ RECORDS = {
         "dense": "float64[p + 1, p]",
         "levels": "drift_levels",
         "table": "float64[_, _]",
-        "dials": "float64[_]",
-        "recent": "float64[_, _]",
+        "buffer": "row_buffer",
     },
 }

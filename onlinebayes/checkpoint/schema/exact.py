@@ -3,7 +3,7 @@
 RECORDS = {
     "exact_sites": {
         "rows": "float64[2, _]",
-        "kappa": "float",
+        "dispersion": "float",
         "share": "float",
     },
     "exact_state": {

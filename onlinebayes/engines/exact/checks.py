@@ -1,13 +1,9 @@
 """Whether a file's chains of the exact count model suit its design."""
 
-from collections.abc import Mapping
-
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.effects import GroupEffects
-from onlinebayes.design.priors import Law
 from onlinebayes.engines.chains.checks import blocks_of
 from onlinebayes.engines.chains.ensemble import Ensemble
-from onlinebayes.engines.exact.problem import hyperparameter_names
 from onlinebayes.engines.exact.sampler import STAGES, ExactCountState
 from onlinebayes.numerics.checks import (
     LARGEST_LOG,
@@ -18,13 +14,13 @@ from onlinebayes.numerics.checks import (
 )
 
 
-def check_chains(ensemble: Ensemble, bases: list[Basis], prior: Mapping[str, Law]) -> None:
-    """A position is gamma, the eliminated effects, and the hyperparameters, with log kappa last."""
-    run, (basis,) = ensemble.run, bases
+def check_chains(ensemble: Ensemble, basis: Basis, names: list[str]) -> None:
+    """A position is gamma, the eliminated effects, and the hyperparameters with these names."""
+    run = ensemble.run
     state = run.state
     expect(isinstance(state, ExactCountState), "chains")
     expect(run.stages in (None, STAGES), "stages of warm-up")
-    effects, names = GroupEffects(basis), hyperparameter_names(basis, prior)
+    effects = GroupEffects(basis)
     expect(state.names == names, "hyperparameters")
     expect((state.n_gamma, state.n_groups) == (basis.size, effects.count), "counts of coefficients")
     width = basis.size + len(effects.names) * effects.count + len(names)
@@ -39,7 +35,7 @@ def check_chains(ensemble: Ensemble, bases: list[Basis], prior: Mapping[str, Law
 
     sites = state.sites
     expect(sites.rows.shape[1] == len(ensemble.snapshot.positions), "rows' sites")
-    expect(0 < sites.kappa < float("inf") and 0 <= sites.share < 1, "rows' sites")
+    expect(0 < sites.dispersion < float("inf") and 0 <= sites.share < 1, "rows' sites")
     expect_finite("rows' sites", sites.rows)
     expect(sites.rows[0].min() >= 0, "rows' sites")
     for block in blocks_of(ensemble):

@@ -5,119 +5,66 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.engines.exact.problem import HALF_CAUCHY, LOG_NORMAL, Problem
+from onlinebayes.engines.exact.target import Target
+from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.components import WIDTH, log_prior
 from onlinebayes.numerics.jit import leaf
-from onlinebayes.numerics.linalg import dot, half_log_determinant, invert
-from onlinebayes.numerics.special import stirling_error
+from onlinebayes.numerics.linalg import dot
 
 
 class Scratch(NamedTuple):
-    """`gradient` is θ's. `group_precision` is the prior precision of one group's effects."""
+    """`gradient` is θ's, and `level` has room for one level of any variance component."""
 
     gradient: Floats
     stored: Floats
     stored_gradient: Floats
-    group_root: Floats
-    group_precision: Floats
+    level: Floats
 
     @staticmethod
-    def of(problem: Problem) -> "Scratch":
-        (stored, dense), d = problem.transform.shape, len(problem.loadings)
-        gradient = np.empty(dense + d * problem.n_groups)
-        return Scratch(gradient, *np.empty((2, stored)), *np.empty((2, d, d)))
-
-
-@leaf
-def log_law(law: Floats, x: float) -> float:
-    """The log prior density of one hyperparameter."""
-    if not law[5] <= x <= law[6]:
-        return -math.inf
-    x = law[3] * x + law[4]
-    if law[0] == HALF_CAUCHY:
-        return x - math.log1p((math.exp(x) / law[2]) ** 2)
-    if law[0] == LOG_NORMAL:
-        return -0.5 * ((x - law[1]) / law[2]) ** 2
-    return x - 0.5 * ((math.exp(x) - law[1]) / law[2]) ** 2
-
-
-@leaf
-def set_group_prior(position: Floats, first: int, root: Floats, precision: Floats) -> None:
-    """From the parameters that start at `first`: log sds, then a root of the correlation."""
-    entry = first + len(root)
-    for i in range(len(root)):
-        length = 1.0
-        for j in range(i):
-            length += position[entry + j] ** 2
-        root[i, i] = math.exp(position[first + i]) / math.sqrt(length)
-        for j in range(i):
-            root[i, j] = root[i, i] * position[entry + j]
-        entry += i
-    invert(root, precision)
-
-
-@leaf
-def _log_prior(problem: Problem, position: Floats, scratch: Scratch) -> float:
-    """Also starts the gradient."""
-    gradient, total = scratch.gradient, 0.0
-    size, dense, groups = len(gradient), problem.transform.shape[1], problem.n_groups
-    for j in range(len(problem.fixed_linear)):
-        gradient[j] = problem.fixed_linear[j] - dot(problem.fixed_precision[j], position)
-        total += 0.5 * position[j] * (gradient[j] + problem.fixed_linear[j])
-    for block in range(len(problem.blocks)):
-        precision = math.exp(-2.0 * position[size + block])
-        for j in range(problem.blocks[block, 0], problem.blocks[block, 1]):
-            gradient[j] = -precision * position[j]
-            total += 0.5 * position[j] * gradient[j] - position[size + block]
-    root, inverse = scratch.group_root, scratch.group_precision
-    set_group_prior(position, size + len(problem.blocks), root, inverse)
-    total -= groups * half_log_determinant(root)
-    for j in range(len(root)):
-        for group in range(dense, dense + groups):
-            pull = 0.0
-            for k in range(len(root)):
-                pull -= inverse[j, k] * position[group + k * groups]
-            gradient[group + j * groups] = pull
-            total += 0.5 * pull * position[group + j * groups]
-    for j in range(len(problem.laws)):
-        total += log_law(problem.laws[j], position[size + j])
-    return total
+    def of(target: Target) -> "Scratch":
+        stored = np.empty((2, len(target.transform)))
+        width = target.components.spans[:, WIDTH].max(initial=0)
+        return Scratch(np.empty(target.size), stored[0], stored[1], np.empty((2, width, width)))
 
 
 @leaf
 def log_density(
-    problem: Problem, position: Floats, scratch: Scratch, value: bool, slopes: bool
+    family: Family, target: Target, position: Floats, scratch: Scratch, value: bool, slopes: bool
 ) -> float:
     """Right if `value`, up to a constant. With `slopes`, it leaves `scratch.gradient` right."""
-    total, kappa = _log_prior(problem, position, scratch), math.exp(position[-1])
-    stored, pulls, gradient = scratch.stored, scratch.stored_gradient, scratch.gradient
-    columns, values, transform = problem.columns, problem.values, problem.transform
-    dense, inverse = transform.shape[1], 1.0 / kappa
+    stored, stored_gradient, gradient = scratch.stored, scratch.stored_gradient, scratch.gradient
+    columns, values, transform = target.columns, target.values, target.transform
+    n_gamma = transform.shape[1]
+    dispersion = math.exp(position[-1])
+
+    hyperparameters = position[len(gradient) :]
+    total = log_prior(target.components, hyperparameters, position, gradient, scratch.level)
+    for j in range(len(target.fixed_linear)):
+        gradient[j] = target.fixed_linear[j] - dot(target.fixed_precision[j], position)
+        total += 0.5 * position[j] * (gradient[j] + target.fixed_linear[j])
+
     for j in range(len(stored)):
-        stored[j], pulls[j] = dot(transform[j], position), 0.0
+        stored[j] = dot(transform[j], position)
+        stored_gradient[j] = 0.0
     for i in range(len(columns)):
-        eta, count = problem.offsets[i], problem.counts[i]
+        eta = target.offsets[i]
         for a in range(columns.shape[1]):
             eta += values[i, a] * stored[columns[i, a]]
-        for j in range(len(problem.loadings)):
-            effect = dense + j * problem.n_groups + problem.members[i]
-            eta += problem.loadings[j, i] * position[effect]
+        for j in range(len(target.loadings)):
+            effect = n_gamma + j * target.n_groups + target.members[i]
+            eta += target.loadings[j, i] * position[effect]
         mean = math.exp(eta)
         if value:
-            total += count * eta - (count + kappa) * math.log1p(mean * inverse)
+            total += family.log_ratio(target.counts[i], target.log_counts[i], eta, dispersion)
         if slopes:
-            slope = (count - mean) / (1.0 + mean * inverse)
+            slope = family.derivatives(target.counts[i], mean, dispersion)[0]
             for a in range(columns.shape[1]):
-                pulls[columns[i, a]] += slope * values[i, a]
-            for j in range(len(problem.loadings)):
-                effect = dense + j * problem.n_groups + problem.members[i]
-                gradient[effect] += slope * problem.loadings[j, i]
+                stored_gradient[columns[i, a]] += slope * values[i, a]
+            for j in range(len(target.loadings)):
+                effect = n_gamma + j * target.n_groups + target.members[i]
+                gradient[effect] += slope * target.loadings[j, i]
     for j in range(len(stored) if slopes else 0):
-        for k in range(dense):
-            gradient[k] += pulls[j] * transform[j, k]
-    own = stirling_error(kappa)
-    for j in range(problem.distinct.shape[1] if value else 0):  # log Γ(y + κ) / (Γ(κ) κ^y)
-        count = problem.distinct[0, j]
-        rising = (count + kappa - 0.5) * math.log1p(count * inverse) - count
-        total += problem.distinct[1, j] * (rising + stirling_error(count + kappa) - own)
-    return total
+        for k in range(n_gamma):
+            gradient[k] += stored_gradient[j] * transform[j, k]
+    return total + family.log_saturated(target.tally, dispersion) if value else total

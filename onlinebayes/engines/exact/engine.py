@@ -6,19 +6,17 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.design.basis import Basis
-from onlinebayes.design.components import VarianceComponents
 from onlinebayes.design.priors import Law, check_names, fixed_prior, marginal_priors
 from onlinebayes.engines.chains.engine import ChainEngine
 from onlinebayes.engines.chains.ensemble import Data, Ensemble
 from onlinebayes.engines.chains.resume import ChainState
 from onlinebayes.engines.chains.sample import Sample
 from onlinebayes.engines.exact import checks
-from onlinebayes.engines.exact.problem import build, group_prior, hyperparameter_names
 from onlinebayes.engines.exact.sampler import ExactCountSampler
-from onlinebayes.engines.streaming import priors
+from onlinebayes.engines.exact.target import build, variance_components
 from onlinebayes.errors import DataError
+from onlinebayes.families.choice import count_family
 from onlinebayes.families.counts.law import CountLaw
-from onlinebayes.families.negative_binomial import NegativeBinomial
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.counts import BEFORE_ANY_ROW, WIDEST_LAW, Counts
@@ -33,6 +31,11 @@ _KEPT_DRAWS = [0.01, 0.99]  # with few groups, the wildest draws of their covari
 
 class ExactEngine(ChainEngine):
     eliminates = True
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        options = self.recipe.options
+        self.family = count_family(options["kappa"], options["method"] == "polya-gamma", self.prior)
 
     def absorbed(self, state: ChainState | None, rows: Floats) -> ChainState:
         for group in self.encoder.formulas[0].groups:
@@ -59,12 +62,12 @@ class ExactEngine(ChainEngine):
 
     def priors(self) -> list[Prior]:
         data, sampler = self.present()
-        basis, problem = data.bases[0], sampler.problem
+        basis, target = data.bases[0], sampler.target
         laws: dict[str, Law | str] = {
-            **marginal_priors(basis, problem.fixed_precision, problem.fixed_linear)
+            **marginal_priors(basis, target.fixed_precision, target.fixed_linear)
         }
-        laws |= NegativeBinomial().describe_prior()
-        laws |= VarianceComponents(basis, self.prior, priors.SD_PRIOR.scale).priors()
+        laws |= self.family.describe_prior()
+        laws |= variance_components(basis, self.prior).priors()
         return [Prior(name, self.prior.get(name, laws[name]), name in self.prior) for name in laws]
 
     def _uninformed(self, n: int) -> Floats:
@@ -72,44 +75,38 @@ class ExactEngine(ChainEngine):
 
     def _sampler(self, data: Data) -> ExactCountSampler:
         basis = data.bases[0]
-        names = hyperparameter_names(basis, self.prior)
-        gibbs = self.recipe.options["method"] == "polya-gamma"
-        return ExactCountSampler(build(basis, data.rows, self.prior), names, gibbs)
+        target = build(self.family, basis, data.rows, self.prior)
+        return ExactCountSampler(self.family, target, self._position_names(basis))
+
+    def _position_names(self, basis: Basis) -> list[str]:
+        """The hyperparameters', in a position's order. Some families ignore the last."""
+        return [*variance_components(basis, self.prior).names, self.family.parameter or ""]
 
     def _hyperparameters(self, basis: Basis) -> list[Parameter]:
         """In the order of `summary()`."""
-        groups = group_prior(basis, self.prior)
-        sds = [block.name for block in basis.blocks] + groups.names[: len(groups.laws)]
-        return [
-            Parameter("kappa", "dispersion"),
-            *(Parameter(name, "sd") for name in sds),
-            *(Parameter(name, "correlation") for name in groups.names[len(groups.laws) :]),
-        ]
+        components = variance_components(basis, self.prior)
+        own = [Parameter(name, "dispersion") for name in self.family.describe_prior()]
+        return own + list(map(Parameter, components.names, components.kinds))
 
     def _parameters(self, sample: Sample, sampler: Any) -> SampledParameters:
         basis = sample.bases[0]
         logs = sample.draws[..., sample.state.size :]
-        groups = group_prior(basis, self.prior)
-        n_blocks = len(basis.blocks)
-        values = [
-            sample.draws[..., : basis.n_fixed] @ basis.report.T,
-            np.exp(logs[..., [-1, *range(n_blocks)]]),
-        ]
-        if groups.names:
-            values.append(groups.report(logs[..., n_blocks:-1]))
+        values: list[Floats] = [sample.draws[..., : basis.n_fixed] @ basis.report.T]
+        if self.family.parameter:
+            values.append(np.exp(logs[..., -1:]))
+        values.append(variance_components(basis, self.prior).report(logs[..., :-1]))
         coefficients = (Parameter(name, "coefficient") for name in basis.names)
         parameters = (*coefficients, *self._hyperparameters(basis))
         return SampledParameters(parameters, np.concatenate(values, axis=-1))
 
     def _coefficients(self, sample: Sample) -> Sequence[SampledCoefficients]:
-        draws, covariance = sample.flat, None
-        groups = group_prior(sample.bases[0], {})
-        if groups.names:
-            logs = draws[:, -1 - len(groups.names) : -1]
+        draws, size = sample.flat, sample.state.size
+        covariance = None
+        if eliminated := variance_components(sample.bases[0], self.prior).eliminated:
+            logs = draws[:, size:][:, eliminated.parameters]
             logs = logs.clip(*np.quantile(logs, _KEPT_DRAWS, axis=0))
-            standard = groups._replace(to_stored=np.eye(len(groups.laws)))
-            covariance = standard.covariance(logs).mean(axis=0)
-        return [SampledCoefficients(draws[:, : sample.state.size], LEVEL_SCALE, covariance)]
+            covariance = eliminated.covariance(logs).mean(axis=0)
+        return [SampledCoefficients(draws[:, :size], LEVEL_SCALE, covariance)]
 
     def _response(self, sample: Sample) -> Counts:
         """The largest count is bounded from the layout, which is all that a lagging sample has."""
@@ -119,7 +116,7 @@ class ExactEngine(ChainEngine):
         return Counts.sampled(sample.flat[:, -1].copy(), float(top))
 
     def _check_chains(self, ensemble: Ensemble, bases: list[Basis]) -> None:
-        checks.check_chains(ensemble, bases, self.prior)
+        checks.check_chains(ensemble, bases[0], self._position_names(bases[0]))
 
     def _check_prior(self, bases: list[Basis]) -> None:
         names = [p.name for p in self._hyperparameters(bases[0]) if p.kind != "correlation"]

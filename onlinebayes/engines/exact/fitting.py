@@ -1,4 +1,4 @@
-"""Fit the Gaussian stand-in: by Newton steps at first, and then to the draws of the warm-up."""
+"""Fit the Gaussian surrogate: by Newton steps at first, and then to the draws of the warm-up."""
 
 import math
 from collections.abc import Iterable
@@ -7,72 +7,75 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.engines.exact.density import Scratch
-from onlinebayes.engines.exact.gaussian import Surrogate, exchange, quadratic
-from onlinebayes.engines.exact.problem import Problem, linear_predictor
+from onlinebayes.engines.exact.surrogate import Surrogate, exchange, quadratic
+from onlinebayes.engines.exact.target import Target
 from onlinebayes.errors import DataError
+from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.records import saved
+
+_LARGEST_ETA = 200.0  # a mean's square must stay finite
+_MOST_STEPS = 50
+
+# The mode only starts the warm-up, so it is near enough once a step is this short.
+_NEAR_IN_SQUARED_SDS = 0.1
+_NEAR_IN_ETA = 0.5
 
 
 @saved("exact_sites")
 class Sites(NamedTuple):
-    """Each row's weight and pull `(2, rows)`. The rest is as in `Surrogate`."""
+    """Each row's curvature, over its slope at η = 0. The rest is as in `Surrogate`."""
 
     rows: Floats
-    kappa: float
+    dispersion: float = 1.0
     share: float = 0.0
 
-    def surrogate(self, problem: Problem) -> Surrogate:
-        return Surrogate(quadratic(problem, *self.rows), float(self.kappa), float(self.share))
+    def surrogate(self, target: Target) -> Surrogate:
+        return Surrogate(quadratic(target, *self.rows), float(self.dispersion), float(self.share))
 
 
-def fit_sites(problem: Problem, etas: Iterable[Floats], kappa: float) -> Sites:
+def fit_sites(family: Family, counts: Floats, etas: Iterable[Floats], dispersion: float) -> Sites:
     """From the log-likelihood's slope and curvature, averaged over these linear predictors."""
-    sums, counts, n = np.zeros((4, len(problem.counts))), problem.counts, 0
+    sums = np.zeros((4, len(counts)))
+    n_draws = 0
     for eta in etas:
-        ratio = np.exp(eta.clip(-200, 200)) / kappa
-        rest = 1 / (1 + ratio)
-        curvature = (counts + kappa) * ratio * rest * rest
-        sums += curvature, (counts - kappa * ratio) * rest, eta, curvature * ratio * rest
-        n += 1
-    weights, slopes, centres, shared = sums / n
-    share = min(float(shared.sum() / weights.sum()), 1 - 1e-15)
-    return Sites(np.array([weights, slopes + weights * centres]), kappa, share)
+        mean = np.exp(eta.clip(-_LARGEST_ETA, _LARGEST_ETA))
+        slope, curvature, _, _ = family.derivatives(counts, mean, dispersion)
+        excess = 1 - mean / family.variance(mean, dispersion)
+        sums += curvature, slope, eta, curvature * excess
+        n_draws += 1
+    curvatures, slopes, centres, excesses = sums / n_draws
+    share = min(float(excesses.sum() / curvatures.sum()), 1 - 1e-15)
+    return Sites(np.array([curvatures, slopes + curvatures * centres]), dispersion, share)
 
 
-def place(problem: Problem, surrogate: Surrogate, position: Floats, deviates: Floats) -> Floats:
+def place(target: Target, surrogate: Surrogate, position: Floats, deviates: Floats) -> Floats:
     """Give θ these deviates, in place, and return those that it had."""
-    scratch = Scratch.of(problem)
-    if not exchange(problem, surrogate, position, deviates, scratch, surrogate.likelihood.blank()):
+    scratch = Scratch.of(target)
+    if not exchange(target, surrogate, position, deviates, scratch, surrogate.likelihood.blank()):
         raise DataError("The posterior is too narrow to sample. Drop collinear terms.")
     return scratch.gradient
 
 
-def find_mode(problem: Problem, position: Floats, afresh: bool) -> Sites:
-    """Move θ to its mode, in place. If `afresh`, start from the counts, and guess κ too.
+def find_mode(family: Family, target: Target, position: Floats, afresh: bool) -> Sites:
+    """Move θ to its mode, in place. If `afresh`, start from the counts and guess the dispersion.
 
     A row's third derivative is no larger than its second, so a step that is cut to the logarithm
     of its longest move cannot lower the density.
     """
-    counts, zeros = problem.counts, np.zeros(len(position) - len(problem.laws))
-    eta = np.log(counts + min(counts.mean(), 1.0) / 2 + 0.5 / len(counts))
+    counts, zeros = target.counts, np.zeros(target.size)
     if afresh:
-        place(problem, fit_sites(problem, [eta], 1.0).surrogate(problem), position, zeros)
-    for _ in range(50):
-        eta, target = linear_predictor(problem, position), position.copy()
-        if afresh and problem.laws[-1, 3] < 0:  # only the default prior for κ has a negative slope
-            position[-1] = target[-1] = _moment_log_kappa(counts, eta)
-        sites = fit_sites(problem, [eta], math.exp(position[-1]))
-        distance = place(problem, sites.surrogate(problem), target, zeros)
-        longest = np.abs(linear_predictor(problem, target) - eta).max() + 1e-300
-        position += (target - position) * (math.log1p(longest) / longest)
-        if distance @ distance < 0.1 and longest < 0.5:
+        first = fit_sites(family, counts, [family.initial_eta(counts)], 1.0)
+        place(target, first.surrogate(target), position, zeros)
+    for _ in range(_MOST_STEPS):
+        eta = target.linear_predictor(position)
+        if afresh and (guess := family.guess(counts, eta)) is not None:
+            position[-1] = guess
+        sites = fit_sites(family, counts, [eta], math.exp(position[-1]))
+        newton = position.copy()
+        distance = place(target, sites.surrogate(target), newton, zeros)
+        longest = np.abs(target.linear_predictor(newton) - eta).max() + 1e-300
+        position += (newton - position) * (math.log1p(longest) / longest)
+        if distance @ distance < _NEAR_IN_SQUARED_SDS and longest < _NEAR_IN_ETA:
             break
     return sites
-
-
-def _moment_log_kappa(counts: Floats, eta: Floats) -> float:
-    mean = np.exp(eta.clip(-100, 100))
-    weights = (1 + mean) ** -2
-    excess = weights @ ((counts - mean) ** 2 - counts) / (weights @ mean**2)
-    return -math.log(np.clip(excess, 0.1 / min(len(counts) * (1 + mean.mean()), 1e3), 10.0))

@@ -1,6 +1,7 @@
-"""One sweep: each hyperparameter with θ in tow, then a Hamiltonian move of θ.
+"""One sweep: a Metropolis move of each hyperparameter, then a Hamiltonian move of θ.
 
-Both moves are accepted on the true density, so the Gaussian stand-in cannot bias them.
+When a hyperparameter moves, θ keeps its deviates and so moves with it. Both moves are accepted on
+the true density, so the Gaussian surrogate cannot bias them.
 """
 
 import math
@@ -8,26 +9,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.engines.exact.density import Scratch, log_density, log_law
-from onlinebayes.engines.exact.gaussian import (
-    Quadratic,
-    Surrogate,
-    colour,
-    factorise,
-    standardise,
-    whiten,
-)
-from onlinebayes.engines.exact.problem import Problem
+from onlinebayes.engines.exact.density import Scratch, log_density
+from onlinebayes.engines.exact.surrogate import Quadratic, Surrogate, colour, factorise, standardise
+from onlinebayes.engines.exact.target import Target
+from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrow import whiten
+from onlinebayes.numerics.components import HIGH, LOW
 from onlinebayes.numerics.jit import kernel, leaf
 from onlinebayes.numerics.linalg import dot
 
-MOST_STEPS = 60
-_LEAP_SHARE = 0.75
+MOST_LEAPFROGS = 60
+
+_INDEPENDENT_SHARE = 0.75  # of proposals; random-walk ones guard against a poorly fitted t law
+_LEAST_ANGLE, _ANGLE_RANGE = 1.2, 0.7  # about π/2, at which a normal's draws are independent
+_SHORT_SHARE, _SHORTENING = 0.1, 0.3  # so that no region of high curvature can hold a chain
+
+# Steps adapt toward these acceptance rates, up to these lengths.
+_WALK_ACCEPTANCE, _LONGEST_WALK = 0.44, 10.0
+_HAMILTONIAN_ACCEPTANCE, _LONGEST_LEAPFROG = 0.85, 1.0
 
 
-class Tuning(NamedTuple):
-    """`steps` has a random-walk sd for each hyperparameter, then the Hamiltonian step.
+class Proposals(NamedTuple):
+    """`steps` has a random-walk sd for each hyperparameter, then the leapfrog step.
 
     While `rate` is positive they adapt, in place. After that, most proposals for a hyperparameter
     are independent draws from a t₄ law with these `centres` and `spreads`.
@@ -50,56 +54,74 @@ class Work(NamedTuple):
     momentum: Floats
 
     @staticmethod
-    def of(problem: Problem, surrogate: Surrogate) -> "Work":
-        like, size = surrogate.likelihood, len(surrogate.likelihood.linear)
-        trial = np.empty(size + len(problem.laws))
-        return Work(Scratch.of(problem), like.blank(), like.blank(), trial, *np.empty((3, size)))
+    def of(target: Target, surrogate: Surrogate) -> "Work":
+        factors = surrogate.likelihood.blank(), surrogate.likelihood.blank()
+        trial = np.empty(target.size + len(target.components.laws))
+        return Work(Scratch.of(target), *factors, trial, *np.empty((3, target.size)))
 
 
 @leaf
-def _copy(source: Floats, target: Floats) -> None:
+def _copy(source: Floats, out: Floats) -> None:
     for i in range(len(source)):
-        target[i] = source[i]
+        out[i] = source[i]
 
 
 @leaf
-def _chance(log_ratio: float) -> float:
-    return math.exp(min(log_ratio, 0.0)) if log_ratio > -math.inf else 0.0
-
-
-@leaf
-def _propose(rng: np.random.Generator, tuning: Tuning, j: int, old: float) -> tuple[float, float]:
+def _propose(
+    rng: np.random.Generator, proposals: Proposals, j: int, old: float
+) -> tuple[float, float]:
     """A new value, and the log ratio of the backward proposal's density to the forward one's."""
     noise = rng.standard_normal()
-    if tuning.rate > 0.0 or rng.random() > _LEAP_SHARE:
-        return old + tuning.steps[j] * noise, 0.0
+    if proposals.rate > 0.0 or rng.random() > _INDEPENDENT_SHARE:
+        return old + proposals.steps[j] * noise, 0.0
     noise /= math.sqrt(-0.5 * math.log((1.0 - rng.random()) * (1.0 - rng.random())))
-    back = (old - tuning.centres[j]) / tuning.spreads[j]
+    back = (old - proposals.centres[j]) / proposals.spreads[j]
     log_ratio = 2.5 * math.log((4.0 + noise * noise) / (4.0 + back * back))
-    return tuning.centres[j] + tuning.spreads[j] * noise, log_ratio
+    return proposals.centres[j] + proposals.spreads[j] * noise, log_ratio
 
 
 @leaf
-def _fly(
-    rng: np.random.Generator, problem: Problem, factor: Quadratic, step: float, work: Work
+def _propose_atom(rng: np.random.Generator, atoms: Floats, step: float, old: float) -> float:
+    """Any atom or a near one, by a symmetric rule. Past either end it is infinite."""
+    if rng.random() < 0.5:
+        return atoms[int(rng.random() * len(atoms))]
+    place = 0
+    for j in range(len(atoms)):
+        if abs(atoms[j] - old) < abs(atoms[place] - old):
+            place = j
+    noise = rng.standard_normal()
+    place += int(step * noise) + (1 if noise > 0 else -1)
+    return atoms[place] if 0 <= place < len(atoms) else math.inf
+
+
+@leaf
+def _leapfrog(
+    rng: np.random.Generator,
+    family: Family,
+    target: Target,
+    factor: Quadratic,
+    step: float,
+    work: Work,
 ) -> tuple[float, float]:
     """About a quarter turn from `work.trial`. Returns the log density, and the kinetic energy lost.
 
-    Kicks of tan(ε/2) and drifts of sin ε rotate a standard normal exactly. The step is now and
-    then much shorter, so that no region of high curvature can hold a chain.
+    Kicks of tan(ε/2) and drifts of sin ε rotate a standard normal exactly.
     """
-    momentum, force, size = work.momentum, work.scratch.gradient, len(work.momentum)
-    angle = 1.2 + 0.7 * rng.random()
-    step *= 0.3 if rng.random() < 0.1 else 1.0
-    count = min(int(angle / step) + 1, MOST_STEPS)
+    momentum, force = work.momentum, work.scratch.gradient
+    size = len(momentum)
+    angle = _LEAST_ANGLE + _ANGLE_RANGE * rng.random()
+    step *= _SHORTENING if rng.random() < _SHORT_SHARE else 1.0
+    count = min(int(angle / step) + 1, MOST_LEAPFROGS)
     step = min(step, angle / count)
     kick, drift = math.tan(0.5 * step), math.sin(step)
     for i in range(size):
-        momentum[i], work.moved[i] = rng.standard_normal(), work.deviates[i]
-    before, height = dot(momentum, momentum), 0.0
+        momentum[i] = rng.standard_normal()
+        work.moved[i] = work.deviates[i]
+    before = dot(momentum, momentum)
+    height = 0.0
     for done in range(count + 1):
-        height = log_density(problem, work.trial, work.scratch, done == count, size > 0)
-        whiten(factor, force)
+        height = log_density(family, target, work.trial, work.scratch, done == count, size > 0)
+        whiten(factor.matrix, force)
         for i in range(size):
             momentum[i] += (2.0 if 0 < done < count else 1.0) * kick * force[i]
         if done < count:
@@ -112,41 +134,52 @@ def _fly(
 @kernel
 def advance(
     rng: np.random.Generator,
-    problem: Problem,
+    family: Family,
+    target: Target,
     surrogate: Surrogate,
-    tuning: Tuning,
+    proposals: Proposals,
     work: Work,
     position: Floats,
     out: Floats,
 ) -> None:
     """Advance `position` by one sweep for each row of `out`, and record it there."""
-    factor, spare, trial, steps = work.factor, work.spare, work.trial, tuning.steps
-    size, last = len(work.deviates), len(problem.laws)
-    log_root = factorise(problem, surrogate, position, work.scratch, factor)
+    factor, spare, trial, scratch = work.factor, work.spare, work.trial, work.scratch
+    steps, laws, atoms = proposals.steps, target.components.laws, target.atoms
+    size = len(work.deviates)
+    yes, no = size >= 0, size < 0  # literals would have Numba compile `log_density` again
+    log_root = factorise(target, surrogate, position, scratch, factor)
     standardise(factor, position, work.deviates)
-    height = log_density(problem, position, work.scratch, size >= 0, size < 0)
+    height = log_density(family, target, position, scratch, yes, no)
     for sweep in range(len(out)):
-        for j in range(last + tuning.hamiltonian):
+        for j in range(len(laws) + proposals.hamiltonian):
+            is_dispersion, is_theta = j == len(laws) - 1, j == len(laws)
+            if is_dispersion and len(atoms) == 1:
+                continue
+            refactorises = not (is_theta or (is_dispersion and surrogate.share == 0.0))
             _copy(position, trial)
-            tows, new_root = j < last - (surrogate.share == 0.0), log_root
-            if j == last:
-                new_height, log_ratio = _fly(rng, problem, factor, steps[j], work)
+            new_height, new_root, log_ratio = -math.inf, log_root, 0.0
+            if is_theta:
+                new_height, log_ratio = _leapfrog(rng, family, target, factor, steps[j], work)
             else:
-                trial[size + j], log_ratio = _propose(rng, tuning, j, position[size + j])
-                new_height = log_law(problem.laws[j], trial[size + j])
-                if new_height > -math.inf:
-                    if tows:
-                        new_root = factorise(problem, surrogate, trial, work.scratch, spare)
+                if is_dispersion and len(atoms):
+                    trial[size + j] = _propose_atom(rng, atoms, steps[j], position[size + j])
+                else:
+                    trial[size + j], log_ratio = _propose(rng, proposals, j, position[size + j])
+                if laws[j, LOW] <= trial[size + j] <= laws[j, HIGH]:
+                    if refactorises:
+                        new_root = factorise(target, surrogate, trial, scratch, spare)
                         colour(spare, work.deviates, trial)
-                    new_height = log_density(problem, trial, work.scratch, size >= 0, size < 0)
-            chance = _chance(new_height - height + log_ratio + log_root - new_root)
+                    new_height = log_density(family, target, trial, scratch, yes, no)
+            log_ratio += new_height - height + log_root - new_root
+            chance = math.exp(min(log_ratio, 0.0)) if log_ratio > -math.inf else 0.0
             if rng.random() < chance:
                 height, log_root = new_height, new_root
                 _copy(trial, position)
-                if j == last:
+                if is_theta:
                     _copy(work.moved, work.deviates)
-                elif tows:
+                elif refactorises:
                     factor, spare = spare, factor
-            target, longest = (0.85, 1.0) if j == last else (0.44, 10.0)
-            steps[j] = min(steps[j] * math.exp(tuning.rate * (chance - target)), longest)
+            wanted = _HAMILTONIAN_ACCEPTANCE if is_theta else _WALK_ACCEPTANCE
+            longest = _LONGEST_LEAPFROG if is_theta else _LONGEST_WALK
+            steps[j] = min(steps[j] * math.exp(proposals.rate * (chance - wanted)), longest)
         _copy(position, out[sweep])

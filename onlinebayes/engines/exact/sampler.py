@@ -3,30 +3,38 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from onlinebayes.engines.exact.fitting import Sites, find_mode, fit_sites, place
-from onlinebayes.engines.exact.moves import MOST_STEPS, Tuning, Work, advance
-from onlinebayes.engines.exact.problem import HALF_CAUCHY, LOG_NORMAL, Problem
-from onlinebayes.engines.exact.problem import linear_predictor as eta_at
+from onlinebayes.engines.exact.moves import MOST_LEAPFROGS, Proposals, Work, advance
+from onlinebayes.engines.exact.target import Target
+from onlinebayes.families.family import Family
 from onlinebayes.families.polya_gamma import PolyaGamma
 from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.components import HALF_CAUCHY, HIGH, LOG_NORMAL, LOW
 from onlinebayes.records import saved
 
-STAGES = (10, 10, 20, 40, 120)
+STAGES = (10, 10, 20, 40, 120)  # sweeps of warm-up
 _RATES = (1.0, 0.7, 0.4, 0.1, 0.0)  # at which the steps adapt after each stage
-_REFRESH_SWEEPS = 32
+_EARLY_STAGES = 3  # their chains are still on the way in, so half their draws are dropped
+_FIRST_STEP = 0.5
+_SCATTER = 0.3  # of the chains' first hyperparameters, so that R-hat can tell if they meet
+_MOST_GROWTH = 4  # of the rows: past it, too little is left of what the chains knew
+_EDGE = 2.0  # how far the posterior's bulk reaches past the deviates' usual length
+_REFRESH_SWEEPS, _REFRESH_RATE = 32, 0.3
 _MOST_AVERAGED = 100  # draws over which sites are averaged
-_WIDE_KAPPA = 0.2  # an sd of log κ past which θ's spread follows κ
+_WIDE_DISPERSION = 0.2  # an sd of its logarithm, past which θ's spread follows it
 
 
 @saved("exact_state")
 @dataclass
 class ExactCountState:
-    """`names` are the hyperparameters', and `n_groups` counts the eliminated groups."""
+    """`names` are the hyperparameters', and `n_groups` counts the eliminated groups.
+
+    `positions` and `steps` have a row for each chain. The rest is as in `Proposals`.
+    """
 
     positions: Floats
     steps: Floats
@@ -45,33 +53,51 @@ class ExactCountState:
 
 
 class ExactCountSampler:
-    """A draw is a position. With `gibbs`, θ moves by Pólya-Gamma steps, not Hamiltonian ones."""
+    """A draw is a position. With `PolyaGamma`, θ moves by Gibbs steps, not Hamiltonian ones."""
 
-    def __init__(self, problem: Problem, names: list[str], gibbs: bool) -> None:
-        self.problem, self._names, self._gibbs = problem, names, gibbs
-        self._n_gamma = problem.transform.shape[1]
-        self.size = self._n_gamma + len(problem.loadings) * problem.n_groups
+    def __init__(self, family: Family, target: Target, names: list[str]) -> None:
+        self.target = target
+        self.size = target.size
         self.width = self.size + len(names)
+        self._gibbs = family if isinstance(family, PolyaGamma) else None
+        self._family = family.without_bound()
+        self._names = names
+        self._n_gamma = target.transform.shape[1]
 
     def start(self, rngs: Sequence[Generator]) -> ExactCountState:
         centre = self._first_guess()
-        sites = find_mode(self.problem, centre, afresh=True)
-        surrogate, laws = sites.surrogate(self.problem), self.problem.laws
+        sites = find_mode(self._family, self.target, centre, afresh=True)
+        surrogate = sites.surrogate(self.target)
         positions = np.tile(centre, (len(rngs), 1))
         for position, rng in zip(positions, rngs, strict=True):
-            moved = position[self.size :] + 0.3 * rng.standard_normal(len(laws))
-            position[self.size :] = moved.clip(laws[:, 5], laws[:, 6])
-            place(self.problem, surrogate, position, rng.standard_normal(self.size))
-        return self._warming(positions, np.full((len(rngs), len(laws) + 1), 0.5), sites)
+            position[self.size :] += _SCATTER * rng.standard_normal(len(self._names))
+            self._confine(position)
+            place(self.target, surrogate, position, rng.standard_normal(self.size))
+        return self._before_warm_up(positions, self._first_steps(len(rngs)), sites)
 
     def _first_guess(self) -> Floats:
-        """Each hyperparameter is in the bulk of its prior."""
+        """Each hyperparameter is in the bulk of its prior, and moderate if that is vague."""
         position = np.zeros(self.width)
-        for j, (kind, centre, scale, slope, shift, low, high) in enumerate(self.problem.laws):
-            typical = min(scale, 1.0) / 2 if kind == HALF_CAUCHY else max(centre, scale / 2)
-            log_typical = centre if kind == LOG_NORMAL else math.log(typical)
-            position[self.size + j] = min(max((log_typical - shift) / slope, low), high)
+        for j, (kind, centre, scale, slope, shift, *_) in enumerate(self.target.components.laws):
+            if kind == HALF_CAUCHY:
+                typical = min(math.log(scale) - shift, 0.0) - math.log(2)
+            elif kind == LOG_NORMAL:
+                typical = centre - shift
+            else:
+                typical = math.log(max(centre, scale / 2)) - shift
+            position[self.size + j] = typical / (slope or 1.0)
+        self._confine(position)
         return position
+
+    def _confine(self, position: Floats) -> None:
+        """Bring the hyperparameters within their bounds, and the dispersion to an atom."""
+        laws, atoms = self.target.components.laws, self.target.atoms
+        position[self.size :] = position[self.size :].clip(laws[:, LOW], laws[:, HIGH])
+        if len(atoms):
+            position[-1] = atoms[np.abs(atoms - position[-1]).argmin()]
+
+    def _first_steps(self, chains: int) -> Floats:
+        return np.full((chains, len(self._names) + 1), _FIRST_STEP)
 
     def carry(
         self,
@@ -81,79 +107,94 @@ class ExactCountSampler:
         rngs: Sequence[Generator],
     ) -> ExactCountState:
         """A chain that the new rows leave far behind is drawn in to the edge of the posterior."""
-        if len(self.problem.counts) > 4 * len(kept):  # too little is left of what the chains knew
+        target = self.target
+        if len(target.counts) > _MOST_GROWTH * len(kept):
             return self.start(rngs)
         positions = np.tile(self._first_guess(), (len(rngs), 1))
-        steps = np.full((len(rngs), len(self._names) + 1), 0.5)
-        gamma = move(0, state.positions[:, : state.n_gamma])
-        positions[:, : self._n_gamma], steps[:, -1] = gamma, state.steps[:, -1]
+        positions[:, : self._n_gamma] = move(0, state.positions[:, : state.n_gamma])
+        steps = self._first_steps(len(rngs))
+        steps[:, -1] = state.steps[:, -1]
         for j, name in enumerate(self._names):
             if name in state.names:
                 old = state.names.index(name)
                 positions[:, self.size + j] = state.positions[:, state.size + old]
                 steps[:, j] = state.steps[:, old]
-        shared = min(self.problem.n_groups, state.n_groups)
-        for j in range(len(self.problem.loadings)):
+        shared = min(target.n_groups, state.n_groups)
+        for j in range(len(target.loadings)):
             effects = state.positions[:, state.n_gamma + j * state.n_groups :][:, :shared]
-            positions[:, self._n_gamma + j * self.problem.n_groups :][:, :shared] = effects
-        sites = find_mode(self.problem, positions[0].copy(), afresh=False)
-        surrogate, edge = sites.surrogate(self.problem), math.sqrt(self.size) + 2.0
+            positions[:, self._n_gamma + j * target.n_groups :][:, :shared] = effects
+        sites = find_mode(self._family, target, positions[0].copy(), afresh=False)
+        surrogate = sites.surrogate(target)
+        edge = math.sqrt(self.size) + _EDGE
         for position in positions:
-            deviates = place(self.problem, surrogate, position, np.zeros(self.size))
+            deviates = place(target, surrogate, position, np.zeros(self.size))
             deviates *= edge / max(float(np.linalg.norm(deviates)), edge)
-            place(self.problem, surrogate, position, deviates)
-        return self._warming(positions, steps, sites)
+            place(target, surrogate, position, deviates)
+        return self._before_warm_up(positions, steps, sites)
 
-    def _warming(self, positions: Floats, steps: Floats, sites: Sites) -> ExactCountState:
-        unused, sizes = np.ones(len(self._names)), (self._n_gamma, self.problem.n_groups)
+    def _before_warm_up(self, positions: Floats, steps: Floats, sites: Sites) -> ExactCountState:
+        unused = np.ones(len(self._names))
+        sizes = self._n_gamma, self.target.n_groups
         return ExactCountState(positions, steps, sites, unused, unused, 1.0, self._names, *sizes)
 
     def warm_up(self, state: ExactCountState, carried: bool) -> Sequence[int]:
         return STAGES
 
     def adapt(self, state: ExactCountState, stage: int, draws: Floats) -> ExactCountState:
-        rate, recent = _RATES[stage], draws[:, draws.shape[1] // (2 if stage < 3 else 8) :]
-        flat = recent.reshape(-1, self.width)
-        hypers, chosen = flat[:, self.size :], flat[:: math.ceil(len(flat) / _MOST_AVERAGED)]
-        centres, spreads = hypers.mean(axis=0), hypers.std(axis=0) + 1e-12
-        etas = (eta_at(self.problem, position) for position in chosen)
-        sites = fit_sites(self.problem, etas, math.exp(centres[-1]))
-        if rate == 0 and spreads[-1] < _WIDE_KAPPA:
+        dropped = draws.shape[1] // (2 if stage < _EARLY_STAGES else 8)
+        recent = draws[:, dropped:].reshape(-1, self.width)
+        centres = recent[:, self.size :].mean(axis=0)
+        spreads = recent[:, self.size :].std(axis=0) + 1e-12
+        averaged = recent[:: math.ceil(len(recent) / _MOST_AVERAGED)]
+        etas = map(self.target.linear_predictor, averaged)
+        sites = fit_sites(self._family, self.target.counts, etas, math.exp(centres[-1]))
+        if _RATES[stage] == 0 and spreads[-1] < _WIDE_DISPERSION:
             sites = sites._replace(share=0.0)
-        steps = np.tile(np.exp(np.log(state.steps).mean(axis=0)), (len(state.steps), 1))
-        tuned: dict[str, Any] = {"centres": centres, "spreads": spreads, "rate": rate}
-        return replace(state, positions=state.positions.copy(), steps=steps, sites=sites, **tuned)
+        return replace(
+            state,
+            positions=state.positions.copy(),
+            steps=np.tile(np.exp(np.log(state.steps).mean(axis=0)), (len(state.steps), 1)),
+            sites=sites,
+            centres=centres,
+            spreads=spreads,
+            rate=_RATES[stage],
+        )
 
     def prepare(self, state: ExactCountState) -> float:
-        self._surrogate, problem = state.sites.surrogate(self.problem), self.problem
-        rows, dense, effects = len(problem.counts), self._n_gamma, self.size - self._n_gamma
-        one_pass = rows * (2e-8 + 1e-9 * problem.values.shape[1]) + 1e-9 * dense * self.size
+        """Returns the seconds that a sweep should take, from measured costs of its parts."""
+        target = self.target
+        self._surrogate = state.sites.surrogate(target)
+        rows, dense, effects = len(target.counts), self._n_gamma, self.size - self._n_gamma
+        one_pass = rows * (2e-8 + 1e-9 * target.values.shape[1]) + 1e-9 * dense * self.size
         factor = 1e-10 * dense**2 * (dense + 3 * effects) + 5e-8 * effects
-        flight = one_pass * (1 + min(1.6 / state.steps[0, -1], MOST_STEPS) * (state.rate == 0))
+        leapfrogs = min(math.pi / 2 / state.steps[0, -1], MOST_LEAPFROGS) * (state.rate == 0)
         seconds = len(self._names) * (one_pass + factor) + 1e-6
-        return seconds + (3e-4 + 5e-6 * rows if self._gibbs else 2 * flight)
+        return seconds + (3e-4 + 5e-6 * rows if self._gibbs else 2 * one_pass * (1 + leapfrogs))
 
     def run(self, state: ExactCountState, chain: int, rng: Generator, out: Floats) -> None:
-        problem, surrogate, position = self.problem, self._surrogate, state.positions[chain]
+        target, position = self.target, state.positions[chain]
         marginals = state.centres, state.spreads
-        tuning = Tuning(state.steps[chain], *marginals, float(state.rate), not self._gibbs)
-        work = Work.of(problem, surrogate)
+        proposals = Proposals(state.steps[chain], *marginals, float(state.rate), not self._gibbs)
+        work = Work.of(target, self._surrogate)
         for part in out[:, None] if self._gibbs else [out]:
             if self._gibbs:
-                eta = eta_at(problem, position)
-                drawn = PolyaGamma().draw_sites(rng, problem.counts, eta, position[-1])
-                given = Sites(np.array(drawn), 1.0).surrogate(problem)
-                place(problem, given, position, rng.standard_normal(self.size))
-            advance(rng, problem, surrogate, tuning, work, position, part)
+                eta = target.linear_predictor(position)
+                drawn = self._gibbs.draw_sites(rng, target.counts, eta, position[-1])
+                sites = Sites(np.array(drawn))
+                place(target, sites.surrogate(target), position, rng.standard_normal(self.size))
+            advance(rng, self._family, target, self._surrogate, proposals, work, position, part)
 
     def refresh(
         self, state: ExactCountState, rngs: Sequence[Generator]
     ) -> tuple[ExactCountState, Floats, None]:
         """Only the first chain moves. The others go on from earlier draws of it."""
-        state = replace(state, positions=state.positions.copy(), steps=state.steps.copy(), rate=0.3)
+        state = replace(
+            state, positions=state.positions.copy(), steps=state.steps.copy(), rate=_REFRESH_RATE
+        )
         draws = np.empty((_REFRESH_SWEEPS, self.width))
         self.prepare(state)
         self.run(state, 0, rngs[0], draws)
-        chains = np.linspace(len(draws) - 1, len(draws) // 2, len(rngs)).astype(int)
-        state.positions[:], state.steps[:] = draws[chains], state.steps[0]
+        sweeps = np.linspace(len(draws) - 1, len(draws) // 2, len(rngs)).astype(int)
+        state.positions[:] = draws[sweeps]
+        state.steps[:] = state.steps[0]
         return self.adapt(state, 0, draws[None, ::2]), draws, None

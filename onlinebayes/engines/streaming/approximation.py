@@ -8,7 +8,7 @@ import numpy as np
 from onlinebayes.design.components import VarianceComponents
 from onlinebayes.design.priors import Law, marginal_priors
 from onlinebayes.engines.streaming import priors
-from onlinebayes.engines.streaming.fit import Solution, Solver
+from onlinebayes.engines.streaming.solver import Solution, Solver
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
 from onlinebayes.posterior.counts import Counts
@@ -28,7 +28,7 @@ class Approximation:
         self.solution = solution
         self.converged = converged
         self.basis = solver.basis
-        self.response = Counts(solution.tuning.kappa, top)
+        self.response = Counts(solution.hyper.dispersion, top)
 
     def coefficients(self) -> Coefficients:
         return self._gaussian()
@@ -61,10 +61,10 @@ class Approximation:
         groups = self.solver.group_prior
         if len(groups.names) <= 1:
             return np.empty((size, 0))
-        assert self.solution.tuning.group is not None
+        assert self.solution.hyper.group is not None
         root = np.linalg.cholesky(np.linalg.inv(self.solution.group_information))
         noise = np.random.default_rng(0).standard_normal((size, len(root))) @ root.T
-        return groups.report(self.solution.tuning.group + noise)
+        return groups.report(self.solution.hyper.group + noise)
 
     def priors(self) -> dict[str, Law | str]:
         spec = self.solver.spec
@@ -95,10 +95,10 @@ class Approximation:
         basis, groups, solution = self.basis, self.solver.group_prior, self.solution
         found = {b.name: each.law for b, each in zip(basis.blocks, solution.blocks, strict=True)}
         if len(groups.names) == 1:
-            assert solution.tuning.group is not None
-            polya = self.solver.spec.polya
+            assert solution.hyper.group is not None
+            mean_field = self.solver.spec.family.lower_bound
             found[groups.names[0]] = groups.lone_law(
-                solution.tuning.group, solution.posterior, polya
+                solution.hyper.group, solution.posterior, mean_field
             )
             for group in basis.formula.groups[basis.layout.eliminated + 1 :]:
                 found[f"sd{group.name}"] = found.pop(f"sd{group.name}")  # in the formula's order

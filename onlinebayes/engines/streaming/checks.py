@@ -7,63 +7,64 @@ from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.formula import Formula
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.roles import n_effects, n_groups
-from onlinebayes.engines.streaming import running
-from onlinebayes.engines.streaming.fit import Tuning
+from onlinebayes.engines.streaming.buffer import Buffer
+from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.memory import Memory, check_groups
-from onlinebayes.engines.streaming.statistics import Statistics
-from onlinebayes.engines.streaming.stream import CountStream
-from onlinebayes.families.counts import histograms
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.engines.streaming.stream import StaticStream
+from onlinebayes.engines.streaming.sums import SiteSums
+from onlinebayes.families.family import Family
 from onlinebayes.numerics.checks import (
     LARGEST_LOG,
     expect,
     expect_finite,
     expect_positive,
     expect_within,
-    is_count,
 )
 from onlinebayes.numerics.lanes import LANES
 from onlinebayes.posterior.checks import check_gaussian, check_grid
 
 
-def check_stream(stream: CountStream, encoder: Encoder) -> None:
-    layout, dials = stream.memory.layout, stream.dials
-    _check_memory(stream.memory, encoder)
+def check_stream(stream: StaticStream, encoder: Encoder, family: Family) -> None:
+    layout, buffer = stream.memory.layout, stream.buffer
+    _check_memory(stream.memory, encoder, family)
     check_gaussian(stream.current, layout)
-    expect(len(dials) == running.CODES + encoder.width, "counters")
-    expect(dials[running.SEEN] == layout.n_seen, "counts of rows")
-    expect(is_count(dials[running.WAITING], len(stream.waiting)), "counts of rows")
-    expect(is_count(dials[running.PUT_OFF], dials[running.WAITING]), "counts of rows")
-    expect_finite("counters", dials[[running.ANCHOR, running.NOW, running.RATE, running.TOP]])
-    half_lives = (dials[running.NOW] - dials[running.ANCHOR]) * dials[running.RATE]
-    expect(0 <= half_lives <= LARGEST_LOG and dials[running.RATE] >= 0, "times")
-    expect(abs(math.log(dials[running.KAPPA])) <= LARGEST_LOG, "values of kappa")
-    check_level_limits(dials[running.CODES :], layout)
+    check_buffer(buffer, layout, encoder)
+    progress = buffer.progress
+    expect(progress.n_fitted == 0, "counts of rows")
+    expect(0 <= (progress.now - progress.refit_time) * progress.forgetting <= LARGEST_LOG, "times")
     if layout.grouping is not None:
-        listed = dials[running.CODES + layout.grouping.factor]
+        listed = buffer.limits[layout.grouping.factor]
         expect(listed < len(stream.current.groups), "counts of groups")
-    check_rows(stream.waiting[: stream.n_waiting], encoder)
 
 
-def check_level_limits(limits: Floats, layout: Layout) -> None:
-    """A row goes straight to the kernels if its codes are below these limits."""
+def check_buffer(buffer: Buffer, layout: Layout, encoder: Encoder) -> None:
+    """`layout` is the last refit's. A row goes straight to the kernels if it is within limits."""
+    progress = buffer.progress
+    expect(len(buffer.limits) == encoder.width, "counters")
+    expect(progress.n_fitted + progress.n_deferred <= progress.n_held, "counts of rows")
+    expect(progress.n_held <= len(buffer.rows), "counts of rows")
+    expect(progress.n_before + progress.n_fitted == layout.n_seen > 0, "counts of rows")
+    numbers = progress.refit_time, progress.now, progress.forgetting, progress.top
+    expect(all(map(math.isfinite, numbers)) and progress.forgetting >= 0, "counters")
+    expect(abs(math.log(progress.dispersion)) <= LARGEST_LOG, "values of kappa")
     stored = {slot for block in layout.columns for slot in block.factors}
-    expect(all(limits[slot] == layout.counts[slot] for slot in stored), "counts of levels")
+    expect(all(buffer.limits[slot] == layout.counts[slot] for slot in stored), "counts of levels")
+    check_rows(buffer.held, encoder)
 
 
-def check_tuning(tuning: Tuning, layout: Layout, formula: Formula) -> None:
-    check_grid(tuning.kappa)
-    expect(all(abs(log_sd) <= LARGEST_LOG for log_sd in tuning.log_sds.values()), "sds")
-    if tuning.group is not None:
+def check_hyperparameters(hyper: Hyperparameters, layout: Layout, formula: Formula) -> None:
+    check_grid(hyper.dispersion)
+    expect(all(abs(log_sd) <= LARGEST_LOG for log_sd in hyper.log_sds.values()), "sds")
+    if hyper.group is not None:
         terms = [] if layout.grouping is None else [formula.groups[layout.eliminated]]
         effects = n_effects(layout)
         correlations = sum(effects * (effects - 1) // 2 for term in terms if term.correlated)
-        expect(len(tuning.group) == effects + correlations, "groups' sds")
-        expect_finite("groups' sds", tuning.group)
-        expect_within("groups' sds", tuning.group[:effects], -LARGEST_LOG, LARGEST_LOG)
+        expect(len(hyper.group) == effects + correlations, "groups' sds")
+        expect_finite("groups' sds", hyper.group)
+        expect_within("groups' sds", hyper.group[:effects], -LARGEST_LOG, LARGEST_LOG)
 
 
-def _check_memory(memory: Memory, encoder: Encoder) -> None:
+def _check_memory(memory: Memory, encoder: Encoder, family: Family) -> None:
     layout = memory.layout
     check_layout(layout, encoder, 0, eliminate=True)
     check_groups(layout)
@@ -71,19 +72,19 @@ def _check_memory(memory: Memory, encoder: Encoder) -> None:
     expect(0 < len(memory.rows) <= layout.n_seen, "counts of rows")
     expect_positive("weights", memory.weights)
     expect(memory.now < math.inf and math.isfinite(memory.top), "latest time and largest count")
-    check_tuning(memory.tuning, layout, encoder.formulas[0])
+    check_hyperparameters(memory.hyper, layout, encoder.formulas[0])
     expect(memory.posterior is not None, "posterior's moments")
     if memory.posterior is not None:
         check_gaussian(memory.posterior, layout)
     if memory.frozen is not None:
-        _check_frozen(memory.frozen, layout)
+        _check_frozen(memory.frozen, layout, family)
 
 
-def _check_frozen(frozen: Statistics, layout: Layout) -> None:
+def _check_frozen(frozen: SiteSums, layout: Layout, family: Family) -> None:
     groups, effects, _, lanes = frozen.groups.shape
     expect(len(frozen.dense) == layout.size and lanes == LANES, "frozen sums' columns")
     expect(effects == n_effects(layout), "frozen sums' groups")
     expect(groups <= max(n_groups(layout), 1), "frozen sums' groups")
-    expect(frozen.histograms.shape[1] == histograms.BINS, "histograms")
+    expect(frozen.family_sums.shape == family.empty_sums().shape, "histograms")
     expect(abs(frozen.centre) <= LARGEST_LOG, "values of kappa")
-    expect_finite("frozen sums", frozen.dense, frozen.groups, frozen.scalars, frozen.histograms)
+    expect_finite("frozen sums", *frozen.arrays())

@@ -13,7 +13,7 @@ from onlinebayes.design.priors import check_names
 from onlinebayes.design.rows import RowReader
 from onlinebayes.engines.engine import Engine, Recipe
 from onlinebayes.engines.streaming.approximation import Approximation
-from onlinebayes.engines.streaming.rows import Spec
+from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.errors import warn
 from onlinebayes.families.counts.law import CountLaw
 from onlinebayes.numerics.arrays import Floats

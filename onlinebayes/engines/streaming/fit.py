@@ -1,281 +1,145 @@
-"""Iterate the live rows' sites, kappa and the sds to a joint fixed point, given frozen sites."""
+"""Iterate the live rows' sites, the dispersion and the sds to a joint fixed point."""
 
+import contextlib
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.design.basis import Basis
-from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming import gaussian, priors
-from onlinebayes.engines.streaming.rows import Spec
-from onlinebayes.engines.streaming.sites import WIDEST, fill_sites
-from onlinebayes.engines.streaming.statistics import PLAIN, SLACK, PlainSums, Statistics, accumulate
-from onlinebayes.engines.variances import marginal as smoothing
-from onlinebayes.engines.variances.groups import GroupPrior
+from onlinebayes.engines.streaming.hyperparameters import Hyperparameters, learn_dispersion
+from onlinebayes.engines.streaming.likelihood import Likelihood
+from onlinebayes.engines.streaming.sites import Points
+from onlinebayes.engines.streaming.solver import Solution, Solver
+from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.grids import Grid
+from onlinebayes.numerics.elimination import Indefinite
 from onlinebayes.posterior.gaussian import Gaussian
-from onlinebayes.records import saved
 
-Points = tuple[Floats, Floats]
+_MOST_STEPS = 100
+_MOST_BOUND_STEPS = 2000  # those on a lower bound converge only linearly
 
+# A fit ends when the next step would be shorter than this, in squared posterior sds.
+_FINE_ERROR = 1e-4
+_ROUGH_ERROR = 0.2
 
-@saved("tuning")
-@dataclass(frozen=True, eq=False)
-class Tuning:
-    """Kappa's atoms, each penalised block's log sd by name, and the parameters of `groups`."""
-
-    kappa: Grid
-    log_sds: dict[str, float] = field(default_factory=dict)
-    group: Floats | None = None
-
-    @staticmethod
-    def start(spec: Spec) -> "Tuning":
-        return Tuning(spec.family.first_grid())
-
-    def lanes(self, spec: Spec, sums: Statistics) -> Floats:
-        """How to mix the lanes of these sums, for the mean of the log dispersion."""
-        return spec.family.node_weights(np.array([self.kappa.centre]), sums.centre)[0]
-
-    def centre(self, frozen: Statistics | None) -> int:
-        """Where the nodes should stand. They stay until kappa is a whole step away."""
-        log_kappa = self.kappa.centre
-        if frozen is not None and abs(log_kappa - frozen.centre) <= 1:
-            return frozen.centre
-        return round(log_kappa)
+_NEARLY_WHOLE = 0.8  # after a shorter step, the solution is too far off to teach the dispersion
+_FIRST_CUT = 0.9  # a long step most often fails only just, so it is first cut by little
+_KEPT_SHARES = 1, 1 / 2, 1 / 4  # of frozen sites that have misled a fit
 
 
-class Problem(NamedTuple):
-    """Frozen sites, and live rows whose sites follow the posterior."""
-
-    spec: Spec
-    layout: Layout
-    frozen: Statistics | None
-    rows: Floats
-    weights: Floats
-
-    def points(self, posterior: Gaussian) -> Points:
-        m, v = posterior.points(self.layout, self.rows)
-        return m, np.minimum(v, WIDEST, out=v)
-
-    def sites(self, tuning: Tuning, points: Points) -> tuple[Floats, Floats]:
-        """Each row's slope and curvature, before its weight."""
-        g, w = np.empty((2, len(self.rows)))
-        y, kappa = self.spec.response(self.rows), math.exp(tuning.kappa.centre)
-        fill_sites(self.spec.family, y, kappa, *points, g, w)
-        return g, w
-
-    def frozen_at(self, centre: int) -> Statistics | None:
-        if self.frozen is None or self.frozen.centre == centre:
-            return self.frozen
-        mean = np.average(self.spec.response(self.rows), weights=self.weights)
-        stand_ins = self.spec.family.moved_nodes(self.frozen.centre, centre, float(mean))
-        return self.frozen.from_lanes(centre, *stand_ins)
-
-    def total(self, tuning: Tuning, points: Points) -> tuple[Statistics, Statistics | None]:
-        """All the sites, and the frozen ones alone, at the nodes that suit `tuning`."""
-        centre = tuning.centre(self.frozen)
-        total = accumulate(self.spec, self.layout, self.rows, self.weights, points, centre)
-        if (frozen := self.frozen_at(centre)) is not None:
-            total.include(frozen)
-        return total, frozen
-
-    def remainder(self, before: Points, after: Points) -> Floats:
-        """The error in each row's slope, per unit of curvature, from expanding at `before`."""
-        moved = after[0] - before[0]
-        if self.spec.polya:
-            return 10 * np.abs(moved)
-        return (moved * moved + np.abs(after[1] - before[1])) / 2
-
-
-class Solution(NamedTuple):
-    """The posterior for given sites. Gamma has mean `mean` and covariance `root @ root.T`."""
-
-    posterior: Gaussian
-    tuning: Tuning
-    mean: Floats
-    root: Floats
-    blocks: list[smoothing.Smoothing]
-    group_information: Floats
-    settled: bool
-
-
-class Solver:
-    """Everything that the plain sums fix: the basis and the priors."""
-
-    def __init__(self, spec: Spec, layout: Layout, sums: PlainSums) -> None:
-        self.spec, self.basis = spec, Basis(layout, sums.gram, spec.encoder)
-        self.fixed_prior = priors.coefficient_prior(
-            self.basis, spec.prior, sums.response, sums.offset
-        )
-        self.group_prior = GroupPrior.build(spec, self.basis)
-        self._pace = 1.0
-        self._last_step: Floats | None = None
-
-    def solve(self, sites: tuple[Floats, Floats], tuning: Tuning) -> Solution:
-        """The sds take one step first. `sites` are as from `Statistics.at`."""
-        blocks, transform = self.basis.blocks, self.basis.transform
-        log_sds = np.array([tuning.log_sds.get(block.name, 0.0) for block in blocks])
-        group = self.group_prior.start() if tuning.group is None else tuning.group
-        reduced = gaussian.reduce(*sites, self.group_prior.covariance(group), transform)
-        mean, root = self._gamma(reduced, log_sds)
-        information: Floats = np.eye(len(group))
-        found, settled, before = [], True, np.concatenate([group, log_sds])
-        if len(group):
-            moved, information = self.group_prior.score(group, self._stored(mean, root, reduced))
-            step = moved - group
-            settled = float(step @ information @ step) < self.spec.tolerance**2
-            group = group + self._pace * step
-            reduced = gaussian.reduce(*sites, self.group_prior.covariance(group), transform)
-            mean, root = self._gamma(reduced, log_sds)
-        if blocks:
-            found = smoothing.sweep(blocks, mean, root, log_sds, self.spec.prior, self.spec.polya)
-            for place, each in enumerate(found):
-                settled &= abs(each.log_sd - log_sds[place]) < self.spec.tolerance * each.law.spread
-                log_sds[place] += self._pace * (each.log_sd - log_sds[place])
-            mean, root = self._gamma(reduced, log_sds)
-        self._watch(np.concatenate([group, log_sds]) - before)
-        named = dict(zip((block.name for block in blocks), log_sds.tolist(), strict=True))
-        tuning, posterior = Tuning(tuning.kappa, named, group), self._stored(mean, root, reduced)
-        return Solution(posterior, tuning, mean, root, found, information, bool(settled))
-
-    def _watch(self, step: Floats) -> None:
-        """Slow down when a step mostly undoes the last: with few events the sds can see-saw."""
-        last, self._last_step = self._last_step, step
-        if last is not None and step @ last < -0.7 * (last @ last):
-            self._pace, self._last_step = max(self._pace / 2, 1 / 16), None
-
-    def _gamma(self, reduced: gaussian.Reduced, log_sds: Floats) -> tuple[Floats, Floats]:
-        precision, linear, fixed = (
-            reduced.precision.copy(),
-            reduced.linear.copy(),
-            self.basis.n_fixed,
-        )
-        precision[:fixed, :fixed] += self.fixed_prior[0]
-        linear[:fixed] += self.fixed_prior[1]
-        diagonal = precision.reshape(-1)[:: len(linear) + 1]
-        for block, log_sd in zip(self.basis.blocks, log_sds, strict=True):
-            diagonal[block.start : block.stop] += math.exp(-2 * log_sd)
-        return gaussian.solve(precision, linear)
-
-    def _stored(self, mean: Floats, root: Floats, reduced: gaussian.Reduced) -> Gaussian:
-        transform, p = self.basis.transform, self.basis.layout.size
-        dense, stored_root = np.empty((p + 1, p)), transform @ root
-        dense[:p], dense[p] = stored_root @ stored_root.T, transform @ mean
-        return Gaussian(dense, reduced.groups)
-
-
-def learn_kappa(
-    spec: Spec, total: Statistics, frozen: Statistics | None, posterior: Gaussian, near: Grid
-) -> Grid:
-    """q(kappa): the prior times the exponent of the expected log-likelihood.
-
-    The histograms know it where the sites expand. Frozen sites add how it has changed since.
-    """
-    family = spec.family
-    if family.atoms is not None and len(family.atoms) == 1:
-        return near
-    change = -total.scalars[SLACK]
-    if frozen is not None:
-        change = change + gaussian.expected_sites(posterior, frozen)
-    change -= change[PLAIN // 2]
-
-    def log_density(logs: Floats) -> Floats:
-        found = family.expected_log_likelihood(total.histograms, logs) + family.log_prior(logs)
-        if change.any():
-            found += family.node_weights(logs, total.centre) @ change
-        if frozen is None or spec.polya:
-            return found
-        return _nearest_mode(found, int(np.abs(logs - near.centre).argmin()))
-
-    return family.grid(log_density, near)
-
-
-def _nearest_mode(values: Floats, start: int) -> Floats:
-    """Only the hill that is reached by climbing from `start`.
-
-    Frozen sums are differences between rows and their sample. At a kappa that suited those rows
-    very badly the difference is huge and of either sign, and can fake a mode there.
-    """
-    top = start
-    for direction in (1, -1):
-        while 0 <= top + direction < len(values) and values[top + direction] > values[top]:
-            top += direction
-    left, right = np.minimum.accumulate(values[top::-1]), np.minimum.accumulate(values[top:])
-    return np.concatenate([left[:0:-1], right])
-
-
-class Fit(NamedTuple):
+class StaticFit(NamedTuple):
     """`points` are the live rows' under the solution."""
 
+    likelihood: Likelihood
     solver: Solver
     solution: Solution
     points: Points
     converged: bool
 
 
-def fit(
-    problem: Problem,
+def converge(likelihood: Likelihood, guess: Gaussian | None, hyper: Hyperparameters) -> StaticFit:
+    """The fit, to a likelihood whose frozen sites are faded if they allow no other.
+
+    The frozen sites only correct the sample's own error, which they knew where they were frozen.
+    Far from there they may mislead. The sample alone always has a maximum: so start from that, and
+    keep as much of the correction as still allows one.
+    """
+    family, frozen = likelihood.spec.family, likelihood.frozen
+    found = _attempt(likelihood, guess, hyper)
+    if found is not None and (found.converged or family.lower_bound):
+        return found
+    alone = likelihood
+    if frozen is not None and not family.lower_bound:
+        alone = likelihood._replace(frozen=frozen.faded(0))
+    safe = _attempt(alone, None, Hyperparameters.start(family)) or found
+    if safe is None:
+        raise DataError(
+            "These rows cannot be fitted in floating point. Look for values or offsets of "
+            "wildly different sizes; an offset is usually a logarithm."
+        )
+    for share in _KEPT_SHARES if frozen is not None else ():
+        corrected = likelihood._replace(frozen=frozen and frozen.faded(share))
+        found = _attempt(corrected, safe.solution.posterior, safe.solution.hyper)
+        if found is not None and found.converged:
+            return found
+    return safe._replace(likelihood=alone)
+
+
+def _attempt(
+    likelihood: Likelihood, guess: Gaussian | None, hyper: Hyperparameters
+) -> StaticFit | None:
+    with contextlib.suppress(Indefinite):
+        return newton(likelihood, guess, hyper)
+    return None
+
+
+def newton(
+    likelihood: Likelihood,
     posterior: Gaussian | None,
-    tuning: Tuning,
+    hyper: Hyperparameters,
     most_steps: int | None = None,
     points: Points | None = None,
-) -> Fit:
-    """Newton steps from `posterior`, or from the counts themselves."""
-    spec, weights = problem.spec, problem.weights
-    if points is None:
-        points = _first_points(problem) if posterior is None else problem.points(posterior)
+) -> StaticFit:
+    """Newton steps from `posterior`, whose `points` may be given, or from the responses."""
+    spec, family = likelihood.spec, likelihood.spec.family
+    if posterior is None:
+        eta = family.initial_eta(spec.response(likelihood.rows))
+        points = eta, np.zeros(len(eta))
+    elif points is None:
+        points = likelihood.points(posterior)
     solver = None
-    for _ in range(most_steps or (2000 if spec.polya else 100)):
-        total, frozen = problem.total(tuning, points)
-        solver = solver or Solver(spec, problem.layout, total.plain_sums())
+    for _ in range(most_steps or (_MOST_BOUND_STEPS if family.lower_bound else _MOST_STEPS)):
+        total, frozen = likelihood.total(hyper, points)
+        solver = solver or Solver(spec, likelihood.layout, total.plain_sums())
         settled = False
         if posterior is not None:
-            kappa = learn_kappa(spec, total, frozen, posterior, tuning.kappa)
-            settled = (
-                abs(kappa.centre - tuning.kappa.centre) <= spec.tolerance * kappa.spread + 1e-6
-            )
-            tuning = replace(tuning, kappa=kappa)
-        solution = solver.solve(total.at(tuning.lanes(spec, total)), tuning)
-        tuning, target = solution.tuning, problem.points(solution.posterior)
-        g, w = problem.sites(tuning, points)
-        weighted = weights * w
-        error = weighted @ problem.remainder(points, target) ** 2
-        allowed = (0.2 if spec.rough else 1e-4) * math.sqrt(1 + weighted @ target[1])
+            dispersion = learn_dispersion(family, total, frozen, posterior, hyper.dispersion)
+            change = abs(dispersion.centre - hyper.dispersion.centre)
+            settled = change <= spec.tolerance * dispersion.spread + 1e-6
+            hyper = replace(hyper, dispersion=dispersion)
+        solution = solver.solve(total.at(hyper.lanes(family, total)), hyper)
+        hyper = solution.hyper
+        target = likelihood.points(solution.posterior)
+        slopes, curvatures = likelihood.sites(hyper, points)
+        information = likelihood.weights * curvatures
+        error = information @ likelihood.remainder(points, target) ** 2
+        freedom = information @ target[1]
+        allowed = (_ROUGH_ERROR if spec.rough else _FINE_ERROR) * math.sqrt(1 + freedom)
         if settled and solution.settled and error < allowed:
-            return Fit(solver, solution, target, True)
-        length = _step_length(problem, tuning, points, target[0] - points[0], g, w)
+            return StaticFit(likelihood, solver, solution, target, True)
+        length = _step_length(likelihood, hyper, points, target[0] - points[0], slopes, curvatures)
         points = _step(points, target, length)
-        posterior = solution.posterior if length > 0.8 else None
+        posterior = solution.posterior if length > _NEARLY_WHOLE else None
     assert solver is not None
-    return Fit(solver, solution, target, False)
-
-
-def _first_points(problem: Problem) -> Points:
-    y = problem.spec.response(problem.rows)
-    return problem.spec.family.initial_eta(y), np.zeros(len(y))
+    return StaticFit(likelihood, solver, solution, target, False)
 
 
 def _step_length(
-    problem: Problem, tuning: Tuning, points: Points, move: Floats, g: Floats, w: Floats
+    likelihood: Likelihood,
+    hyper: Hyperparameters,
+    points: Points,
+    move: Floats,
+    slopes: Floats,
+    curvatures: Floats,
 ) -> float:
     """A share of the Newton step that cannot lower the objective.
 
     The third derivative of a row's log-likelihood is no larger than the second, so a step that
     moves no row by more than one is safe. A longer one is, if the objective still rises at its end.
+    A step to the maximum of a lower bound is always safe.
     """
-    largest, length = np.abs(move).max(), 1.0
-    if problem.spec.polya or largest <= 1:  # the Polya-Gamma step maximises a lower bound
-        return length
-    weighted = problem.weights * move
-    rest = weighted @ (w * move - g)  # the slope of the prior and frozen sites at the full step
+    largest = np.abs(move).max()
+    if likelihood.spec.family.lower_bound or largest <= 1:
+        return 1.0
+    weighted = likelihood.weights * move
+    rest = weighted @ (curvatures * move - slopes)  # the prior's and frozen sites' slope at the end
+    length = 1.0
     while length * largest > 1:
-        slopes, _ = problem.sites(tuning, (points[0] + length * move, points[1]))
+        slopes, _ = likelihood.sites(hyper, (points[0] + length * move, points[1]))
         if weighted @ slopes + rest >= 0:
             break
-        length *= 0.9 if length == 1 else 0.5
+        length *= _FIRST_CUT if length == 1 else 0.5
     return length
 
 

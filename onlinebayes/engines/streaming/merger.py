@@ -10,7 +10,7 @@ from onlinebayes.design.union import Codes
 from onlinebayes.engines.merger import Chunk, Merger, Shard, Statistic, Table
 from onlinebayes.engines.streaming import passes, shards
 from onlinebayes.engines.streaming.memory import check_groups
-from onlinebayes.engines.streaming.stream import CountStream
+from onlinebayes.engines.streaming.stream import StaticStream
 
 
 @dataclass
@@ -20,13 +20,13 @@ class _Sites(Statistic):
     expansion: passes.Expansion
     starts: dict[int, int]
 
-    def measure(self, engine: Any, chunk: Chunk) -> passes.Sites:
+    def measure(self, engine: Any, chunk: Chunk) -> passes.PartSites:
         start = self.starts.get(chunk.partition, 0) + chunk.start
         return self.expansion.sites(engine.spec, chunk.rows, start)
 
     def join(
-        self, engine: Any, found: Sequence[passes.Sites], codes: Sequence[Codes]
-    ) -> passes.Sites:
+        self, engine: Any, found: Sequence[passes.PartSites], codes: Sequence[Codes]
+    ) -> passes.PartSites:
         return passes.add(found)
 
 
@@ -39,17 +39,17 @@ class SiteMerger(Merger):
 
     def merged(
         self, layouts: tuple[Layout, ...], parts: Sequence[Shard], codes: Sequence[Codes]
-    ) -> CountStream:
+    ) -> StaticStream:
         return shards.merge(self.engine.spec, layouts[0], [each.kept for each in parts], codes)
 
-    def after_table(self, state: Any, shard: Shard | None, table: Table) -> CountStream | None:
+    def after_table(self, state: Any, shard: Shard | None, table: Table) -> StaticStream | None:
         survey = table.survey(shard, passes.PILOT_ROWS)
         if survey is None:
             return None
         ends = itertools.accumulate(table.sizes.values(), initial=state.n_rows if shard else 0)
         starts = dict(zip(table.sizes, ends, strict=False))
 
-        def expand(expansion: passes.Expansion) -> passes.Sites:
+        def expand(expansion: passes.Expansion) -> passes.PartSites:
             return table.next_pass(_Sites(expansion, starts))
 
         return passes.absorb(self.engine.spec, shard.kept if shard else None, survey, expand)

@@ -7,9 +7,9 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.priors import HalfCauchy, Law, fixed_prior
 from onlinebayes.numerics.arrays import Floats
 
-WIDTH = 2.5
+WIDTH = 2.5  # one sd of an effect is a factor of twelve
 SD_PRIOR = HalfCauchy(1.0)
-LOG_SD_BOUNDS = (-14.0, 14.0)
+LOG_SD_BOUNDS = (-14.0, 14.0)  # past these a precision is lost in rounding
 
 
 def coefficient_prior(

@@ -1,4 +1,4 @@
-"""Statistics carried over when another grouping turns out to be the large one."""
+"""Sums of sites, carried over when another grouping turns out to be the large one."""
 
 from dataclasses import replace
 
@@ -6,14 +6,15 @@ import numpy as np
 
 from onlinebayes.design import roles as coded
 from onlinebayes.design.layout import Block, Layout
-from onlinebayes.engines.streaming.statistics import Statistics
+from onlinebayes.engines.streaming.sums import SiteSums
 
 
-def regrouped(frozen: Statistics, old: Layout, new: Layout) -> Statistics:
+def regrouped(frozen: SiteSums, old: Layout, new: Layout) -> SiteSums:
     """For a layout that differs only in which of two crossed group intercepts is eliminated."""
     assert old.grouping is not None and new.grouping is not None
-    p, count = old.size, len(frozen.groups)
-    size, sums = p + count, frozen.groups[:, 0]
+    p = old.size
+    size = p + len(frozen.groups)
+    sums = frozen.groups[:, 0]
     half = np.zeros((size, size + 1, frozen.dense.shape[-1]))  # the old groups as more columns
     half[:p, :p], half[:p, -1] = frozen.dense[:, :p], frozen.dense[:, p]
     groups = np.arange(p, size)

@@ -1,4 +1,4 @@
-"""Count memories from different rows, brought to the same columns, nodes and age, and added."""
+"""Memories of different rows, brought to the same columns, nodes and age, and added."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,124 +9,121 @@ import numpy as np
 from onlinebayes.design import roles as coded
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.union import Codes, recoded
-from onlinebayes.engines.streaming.fit import Fit, Problem, Tuning
-from onlinebayes.engines.streaming.memory import (
-    LEAST_WEIGHT,
-    STREAM,
-    Memory,
-    converge,
-    decay,
-    prepare,
-)
+from onlinebayes.engines.streaming.fit import StaticFit, converge
+from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
+from onlinebayes.engines.streaming.likelihood import Likelihood
+from onlinebayes.engines.streaming.memory import Memory, prepare
 from onlinebayes.engines.streaming.regrouping import regrouped
-from onlinebayes.engines.streaming.rows import Spec
-from onlinebayes.engines.streaming.statistics import Statistics
-from onlinebayes.engines.streaming.stream import CountStream
-from onlinebayes.engines.streaming.thinning import capacity, thin
+from onlinebayes.engines.streaming.spec import LEAST_WEIGHT, Spec
+from onlinebayes.engines.streaming.stream import StaticStream
+from onlinebayes.engines.streaming.sums import SiteSums
+from onlinebayes.engines.streaming.thinning import SEED, capacity, thin
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.gaussian import Gaussian
 
 
-class Shard(NamedTuple):
+class Summand(NamedTuple):
     """The part of a `Memory` that adds up, in columns and at an age that all shards share."""
 
-    frozen: Statistics | None
+    frozen: SiteSums | None
     rows: Floats
     weights: Floats
     top: float
 
-    def at(self, spec: Spec, layout: Layout, centre: int) -> "Shard":
-        """With its nodes about this log kappa."""
-        problem = Problem(spec, layout, self.frozen, self.rows, self.weights)
-        return self._replace(frozen=problem.frozen_at(centre))
+    def likelihood(self, spec: Spec, layout: Layout) -> Likelihood:
+        return Likelihood(spec, layout, self.frozen, self.rows, self.weights)
 
 
-def add(shards: Sequence[Shard]) -> Shard:
+def add(summands: Sequence[Summand]) -> Summand:
     """Their nodes must be the same."""
-    frozen = [each.frozen for each in shards if each.frozen is not None]
-    total = frozen[0].scaled(1) if frozen else None
-    for more in frozen[1:]:
-        total.include(more)  # type: ignore[union-attr]
-    rows, weights = (np.concatenate([each[part] for each in shards]) for part in (1, 2))
-    return Shard(total, rows, weights, max(each.top for each in shards))
+    frozen = [each.frozen for each in summands if each.frozen is not None]
+    total = None
+    if frozen:
+        total = frozen[0].scaled(1)
+        for more in frozen[1:]:
+            total.include(more)
+    rows = np.concatenate([each.rows for each in summands])
+    weights = np.concatenate([each.weights for each in summands])
+    return Summand(total, rows, weights, max(each.top for each in summands))
 
 
-def flushed(spec: Spec, stream: CountStream) -> Memory:
+def flushed(spec: Spec, stream: StaticStream) -> Memory:
     """The stream's memory, with the waiting rows live. It shares nothing that changes."""
-    rows = stream.waiting[: stream.n_waiting]
+    rows = stream.buffer.held
     if not len(rows):
         return stream.memory
     memory, _, weights = prepare(spec, stream.memory, stream.current, rows)
-    live = memory.problem(spec, rows, weights)
+    live = memory.likelihood(spec, rows, weights)
     return replace(memory, rows=live.rows, weights=live.weights)
 
 
 def merge(
     spec: Spec, layout: Layout, memories: Sequence[Memory], codes: Sequence[Codes]
-) -> CountStream:
+) -> StaticStream:
     """Of all their rows. Where age counts rows, each memory's come after those before it."""
     clocks = np.array([each.now for each in memories])
     if spec.half_life is not None and "time" not in spec.encoder.extras:
         clocks = np.cumsum([each.layout.n_seen for each in memories]) - 1.0
     now = float(clocks.max())
-    shards = [
-        moved(memory, layout, own, decay(spec, now, clock))
+    summands = [
+        moved(memory, layout, own, spec.decay(now, clock))
         for memory, own, clock in zip(memories, codes, clocks.tolist(), strict=True)
     ]
-    problem, found = fit_afresh(spec, layout, shards)
-    return resumed(problem, found, now, max(each.top for each in shards))
+    found = fit_afresh(spec, layout, summands)
+    return resumed(found, now, max(each.top for each in summands))
 
 
-def fit_afresh(spec: Spec, layout: Layout, shards: Sequence[Shard]) -> tuple[Problem, Fit]:
+def fit_afresh(spec: Spec, layout: Layout, summands: Sequence[Summand]) -> StaticFit:
     """Each shard froze its sites about its own fit. So start from the live rows, which did not."""
-    guess, tuning = None, Tuning.start(spec)
-    if any(each.frozen for each in shards):
-        alone = [each._replace(frozen=each.frozen and each.frozen.faded(0)) for each in shards]
-        solution = fit_together(replace(spec, polya=False), layout, alone, None, tuning)[1].solution
-        guess, tuning = solution.posterior, solution.tuning
-    return fit_together(spec, layout, shards, guess, tuning)
+    guess, hyper = None, Hyperparameters.start(spec.family)
+    if any(each.frozen for each in summands):
+        alone = [each._replace(frozen=each.frozen and each.frozen.faded(0)) for each in summands]
+        solution = fit_together(spec.without_bound(), layout, alone, None, hyper).solution
+        guess, hyper = solution.posterior, solution.hyper
+    return fit_together(spec, layout, summands, guess, hyper)
 
 
 def fit_together(
     spec: Spec,
     layout: Layout,
-    shards: Sequence[Shard],
+    summands: Sequence[Summand],
     guess: Gaussian | None,
-    tuning: Tuning,
-) -> tuple[Problem, Fit]:
-    """With the nodes where the last shard has them, if they suit `tuning`."""
-    centre = tuning.centre(shards[-1].frozen)
-    frozen, rows, weights, _ = add([each.at(spec, layout, centre) for each in shards])
-    memory = Memory(layout, frozen, rows, weights, None, tuning)
-    return converge(spec, memory, guess, rows[:0], weights[:0])
+    hyper: Hyperparameters,
+) -> StaticFit:
+    """With the nodes where the last summand has them, if they suit `hyper`."""
+    centre = hyper.centre(summands[-1].frozen)
+    aligned = [
+        each._replace(frozen=each.likelihood(spec, layout).frozen_at(centre)) for each in summands
+    ]
+    return converge(add(aligned).likelihood(spec, layout), guess, hyper)
 
 
-def resumed(problem: Problem, found: Fit, now: float, top: float) -> CountStream:
+def resumed(found: StaticFit, now: float, top: float) -> StaticStream:
     """A stream that goes on from this fit."""
-    layout, tuning = problem.layout, found.solution.tuning
-    if len(problem.rows) > capacity(layout):
-        rng = np.random.default_rng([STREAM, layout.n_seen, 1])  # not the next refit's draws
-        problem = thin(problem, tuning, found.points, rng)[0]
-    empty = replace(Memory.start(problem.spec), layout=layout, now=now, top=top)
-    return CountStream.after(problem.spec, empty.holding(problem, found))
+    likelihood = found.likelihood
+    spec, layout = likelihood.spec, likelihood.layout
+    if len(likelihood.rows) > capacity(layout):
+        rng = np.random.default_rng([SEED, layout.n_seen, 1])  # not the next refit's draws
+        likelihood = thin(likelihood, found.solution.hyper, found.points, rng).likelihood
+    empty = replace(Memory.start(spec), layout=layout, now=now, top=top)
+    return StaticStream.after(spec, empty.holding(likelihood, found.solution))
 
 
-def moved(memory: Memory, layout: Layout, codes: Codes, factor: float) -> Shard:
+def moved(memory: Memory, layout: Layout, codes: Codes, factor: float) -> Summand:
     """In the union's columns, and with its weight multiplied by `factor`."""
     weights = memory.weights * factor
-    felt = (weights >= LEAST_WEIGHT) | (factor == 1)
-    frozen, own = memory.frozen, memory.layout
-    if frozen is not None and felt.any():
+    kept = (weights >= LEAST_WEIGHT) | (factor == 1)
+    frozen, own = memory.frozen if kept.any() else None, memory.layout
+    if frozen is not None:
         if own.eliminated != layout.eliminated:
             own = replace(own, eliminated=layout.eliminated)
             frozen = regrouped(frozen, memory.layout, own)
         frozen = frozen.transferred(own.transfer(layout, codes))
         frozen = replace(frozen, groups=_moved_groups(frozen, own, layout, codes)).scaled(factor)
-    rows = recoded(memory.rows[felt], codes)
-    return Shard(frozen if felt.any() else None, rows, weights[felt], memory.top)
+    return Summand(frozen, recoded(memory.rows[kept], codes), weights[kept], memory.top)
 
 
-def _moved_groups(frozen: Statistics, old: Layout, new: Layout, codes: Codes) -> Floats:
+def _moved_groups(frozen: SiteSums, old: Layout, new: Layout, codes: Codes) -> Floats:
     """Each group's sums at its new code, with the slopes' variables about the new origin."""
     if (grouping := new.grouping) is None:
         return frozen.groups

@@ -7,6 +7,9 @@ from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import kernel, leaf
 
+Points = tuple[Floats, Floats]
+"""Each row's m and v."""
+
 WIDEST = 8.0
 """Sites never average over a larger variance than this."""
 

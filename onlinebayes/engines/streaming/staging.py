@@ -10,6 +10,8 @@ from onlinebayes.numerics.runs import parts
 from onlinebayes.numerics.threads import ordered_map
 
 _GROWTH = 7  # a large batch comes in stages of this many times the rows before
+_CHANCES = 1 << 16  # a row's stage is drawn as a 16-bit integer, which is quickest
+_ROWS_A_THREAD = 65_536  # fewer are copied in less time than starting the thread takes
 
 
 def stages(
@@ -24,7 +26,7 @@ def stages(
         return
     later, earlier = [], None
     for count, fewer in itertools.pairwise(ends):
-        stays = rng.integers(1 << 16, size=n_rows, dtype=np.uint16) >= (fewer << 16) // count
+        stays = rng.integers(_CHANCES, size=n_rows, dtype=np.uint16) >= fewer * _CHANCES // count
         places = np.flatnonzero(stays), np.flatnonzero(~stays)
         stage, earlier = places if earlier is None else (earlier[each] for each in places)
         later.append(stage)
@@ -36,7 +38,8 @@ def joined(first: Floats, rest: Floats, chosen: Ints | None = None) -> Floats:
     """`first` and then the chosen rows of `rest`, copied on threads if they are many."""
     count = len(rest if chosen is None else chosen)
     out = np.empty((len(first) + count, *rest.shape[1:]))
-    out[: len(first)], tail = first, out[len(first) :]
+    out[: len(first)] = first
+    tail = out[len(first) :]
 
     def copy(run: slice) -> None:
         if chosen is None:
@@ -44,5 +47,5 @@ def joined(first: Floats, rest: Floats, chosen: Ints | None = None) -> Floats:
         else:
             rest.take(chosen[run], 0, tail[run], "clip")
 
-    list(ordered_map(copy, parts(count, 65_536)))
+    list(ordered_map(copy, parts(count, _ROWS_A_THREAD)))
     return out

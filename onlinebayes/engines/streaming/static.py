@@ -1,5 +1,7 @@
 """The engine of a count model with no `drift()`."""
 
+from typing import Any
+
 import numpy as np
 
 from onlinebayes.design.encoder import Encoder
@@ -8,7 +10,7 @@ from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.checks import check_stream
 from onlinebayes.engines.streaming.engine import RowCalls, StreamingEngine
 from onlinebayes.engines.streaming.merger import SiteMerger
-from onlinebayes.engines.streaming.stream import CountStream
+from onlinebayes.engines.streaming.stream import StaticStream
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import bound, uncompiled
 from onlinebayes.posterior.counts import Counts
@@ -16,46 +18,47 @@ from onlinebayes.posterior.normal import GaussianPredictor
 
 
 class StaticEngine(StreamingEngine):
-    """Its state is a `CountStream`."""
+    """Its state is a `StaticStream`."""
 
     eliminates = True
 
     def merger(self) -> SiteMerger:
         return SiteMerger(self)
 
-    def _check_state(self, state: CountStream, encoder: Encoder) -> None:
-        check_stream(state, encoder)
+    def _check_state(self, state: StaticStream, encoder: Encoder) -> None:
+        check_stream(state, encoder, self.spec.family)
 
-    def _after(self, state: CountStream | None, rows: Floats) -> CountStream:
+    def _after(self, state: StaticStream | None, rows: Floats) -> StaticStream:
         return stream.absorb(self.spec, state, rows)
 
-    def _bind(self, state: CountStream, row: Floats) -> RowCalls:
+    def _bind(self, state: StaticStream, row: Floats) -> RowCalls:
         shared = state.arguments(self.spec)
-        learn = bound(running.learn, self.spec.family, *shared, state.waiting, row)
-        known = bound(running.forecast_row, *shared, row)
+        learn = bound(running.learn, self.spec.family, *shared, *state.buffer.arguments(), row)
+        known = bound(running.forecast_row, *shared, state.buffer.progress.record, row)
 
         def any_level() -> tuple[float, float, float]:
-            if state.knows(row):
+            if state.buffer.knows(row):
                 return known()
             found = self._response(state).tempered(self._predictor(state), row)
             return found.point.item(), found.centre.item(), found.variance.item()
 
-        forecast = any_level if state.dials[running.PUT_OFF] else known
+        forecast = any_level if state.buffer.progress.n_deferred else known
         return RowCalls(learn, forecast, forecast)
 
-    def _predictor(self, state: CountStream) -> GaussianPredictor:
-        inflation = uncompiled(running.inflation)(state.dials)
+    def _predictor(self, state: StaticStream) -> GaussianPredictor:
+        progress = state.buffer.progress
+        inflation = uncompiled(running.growth)(progress, progress.now)
         return GaussianPredictor(state.memory.layout, state.current, inflation)
 
-    def _response(self, state: CountStream) -> Counts:
-        return Counts(state.memory.tuning.kappa, state.dials[running.TOP])
+    def _response(self, state: StaticStream) -> Counts:
+        return Counts(state.memory.hyper.dispersion, state.buffer.progress.top)
 
-    def _points(self, state: CountStream, rows: Floats) -> Floats:
-        if len(rows) == 1 and state.knows(rows):  # as for a new group
-            return np.array(running.forecast_row(*state.arguments(self.spec), rows)[:1])
+    def _points(self, state: StaticStream, rows: Floats) -> Floats:
+        if len(rows) == 1 and state.buffer.knows(rows):  # as for a new group
+            arguments: Any = *state.arguments(self.spec), state.buffer.progress.record, rows
+            return np.array(running.forecast_row(*arguments)[:1])
         return super()._points(state, rows)
 
-    def _converge(self, state: CountStream) -> Approximation:
+    def _converge(self, state: StaticStream) -> Approximation:
         fit = state.view(self.spec)
-        top = float(state.dials[running.TOP])
-        return Approximation(fit.solver, fit.solution, fit.converged, top)
+        return Approximation(fit.solver, fit.solution, fit.converged, state.buffer.progress.top)

@@ -1,134 +1,122 @@
-"""A count model's whole state: its memory, and the rows that wait for the next refit."""
+"""A static model's whole state: its memory, and the rows that wait for the next refit."""
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from onlinebayes.design import roles as coded
 from onlinebayes.engines.streaming import running
-from onlinebayes.engines.streaming.fit import Fit
-from onlinebayes.engines.streaming.memory import (
-    Memory,
-    carry,
-    check_groups,
-    converge,
-    most_groups,
-    prepare,
-    refit,
-)
-from onlinebayes.engines.streaming.rows import Spec
+from onlinebayes.engines.streaming.buffer import Buffer
+from onlinebayes.engines.streaming.fit import StaticFit, converge
+from onlinebayes.engines.streaming.memory import Memory, carry, check_groups, most_groups, prepare
+from onlinebayes.engines.streaming.refit import refit
+from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.thinning import capacity
-from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.gaussian import Gaussian
 from onlinebayes.records import saved
 
+# Refits come when the rows have doubled, or grown by half if there are sds to learn. Later they
+# come after so many rows and half the capacity, which spreads a refit's cost thinly enough.
+_GROWTH_WITH_SDS = 0.5
+_LEAST_ROOM = 2048
+
+_MOST_PATIENCE = 512
+_SPARE_GROUPS = 16  # places for new groups, beyond as many again as there are
+_BATCH_SHARE = 1 / 16  # of the rows seen: a larger batch is quicker by a refit
+
+# In a wide model, a refit for each new level would cost the fourth power of their number.
 _WIDE = 128  # columns
-_BATCH_SHARE = 1 / 16  # a larger batch always brings a refit
+_COLUMNS_A_DEFERRAL = 16
 
 
 @saved("count_stream")
 @dataclass(frozen=True, eq=False)
-class CountStream:
-    """`current`, `dials` and `waiting` change in place, in one call of `running.learn`."""
+class StaticStream:
+    """`current` and `buffer` change in place, in one call of `running.learn`."""
 
     memory: Memory
     current: Gaussian
-    dials: Floats
-    waiting: Floats
+    buffer: Buffer
 
     @staticmethod
-    def after(spec: Spec, memory: Memory) -> "CountStream":
+    def after(spec: Spec, memory: Memory) -> "StaticStream":
         assert memory.posterior is not None
-        layout, n = memory.layout, memory.layout.n_seen
-        share = 0.5 if layout.curves or layout.groupings else 1  # so refits come geometrically
-        room = min(int(share * n), 2048 + capacity(layout) // 2)
+        layout = memory.layout
+        growth = _GROWTH_WITH_SDS if layout.curves or layout.groupings else 1
+        room = min(int(growth * layout.n_seen), _LEAST_ROOM + capacity(layout) // 2)
+        limits: dict[int, float] = {}
         groups = coded.n_groups(layout)
-        if groups:  # with places for new ones
-            groups = min(groups + min(room, groups + 16), most_groups(layout))
-        dials = np.zeros(running.CODES + spec.encoder.width)
-        dials[running.KAPPA], dials[running.POLYA] = (
-            math.exp(memory.tuning.kappa.centre),
-            spec.polya,
-        )
-        dials[running.SEEN], dials[running.TOP] = n, memory.top
-        dials[running.PATIENCE] = min(max(n // 16, 32), 512)
-        if spec.half_life is not None:
-            dials[running.ANCHOR] = dials[running.NOW] = memory.now
-            dials[running.RATE] = 1 / spec.half_life
-        codes = dials[running.CODES :]
-        codes[:] = np.inf
         if layout.grouping is not None:
-            codes[layout.grouping.factor] = groups
-        for slot in {slot for block in layout.columns for slot in block.factors}:
-            codes[slot] = layout.counts[slot]
-        current = memory.posterior.with_groups(groups)
-        return CountStream(memory, current, dials, np.zeros((room, spec.encoder.width)))
-
-    @property
-    def n_waiting(self) -> int:
-        return int(self.dials[running.WAITING])
+            groups = min(groups + min(room, groups + _SPARE_GROUPS), most_groups(layout))
+            limits[layout.grouping.factor] = groups
+        limits |= {slot: layout.counts[slot] for block in layout.columns for slot in block.factors}
+        buffer = Buffer.after_refit(
+            spec,
+            memory.rows[:0],
+            room,
+            limits,
+            n_rows=layout.n_seen,
+            dispersion=math.exp(memory.hyper.dispersion.centre),
+            now=0.0 if spec.half_life is None else memory.now,
+            top=memory.top,
+            most_patience=_MOST_PATIENCE,
+        )
+        return StaticStream(memory, memory.posterior.with_groups(groups), buffer)
 
     @property
     def n_rows(self) -> int:
-        return self.memory.layout.n_seen + self.n_waiting
+        return self.buffer.n_rows
 
-    def arguments(self, spec: Spec) -> tuple[Ints, Floats, Ints, Floats, Floats, Floats]:
-        """The first six arguments of the kernels in `running`."""
-        reading = spec.reading(self.memory.layout)
-        return *reading, self.current.dense, self.current.groups, self.dials
+    def arguments(self, spec: Spec) -> tuple[Any, ...]:
+        """Those that the kernels in `running` share."""
+        return *spec.reading(self.memory.layout), self.current.dense, self.current.groups
 
-    def extended(self, spec: Spec) -> "CountStream":
-        """For a formula with more numeric columns. The next row brings a refit."""
-        more = (0, 0), (0, spec.encoder.width - self.waiting.shape[1])
-        before, rows = self.memory.layout, np.pad(self.memory.rows, more)
+    def extended(self, spec: Spec) -> "StaticStream":
+        """For a formula with more numeric columns."""
+        before, width = self.memory.layout, spec.encoder.width
+        rows = np.pad(self.memory.rows, ((0, 0), (0, width - self.memory.rows.shape[1])))
         memory = replace(self.memory, layout=before.extended(spec.encoder), rows=rows)
-        dials = np.pad(self.dials, more[1], constant_values=np.inf)
-        dials[running.SURPRISE] = np.inf
-        waiting = np.pad(self.waiting[: self.n_waiting], more)
-        return CountStream(*carry(memory, self.current, before), dials, waiting)
+        return StaticStream(*carry(memory, self.current, before), self.buffer.widened(width))
 
-    def knows(self, row: Floats) -> bool:
-        """Whether each of a coded row's levels has its columns."""
-        return bool((row < self.dials[running.CODES :]).all())
-
-    def putting_off(self, row: Floats) -> "CountStream | None":
-        """With a row of a new level queued but not yet learned, if the model is wide.
-
-        There a refit for each new level would cost the fourth power of their number.
-        """
-        layout, count, dials = self.memory.layout, self.n_waiting, self.dials.copy()
-        allowed = layout.size // 16 if layout.size >= _WIDE else 0
-        if dials[running.PUT_OFF] >= allowed or count == len(self.waiting) or self.knows(row):
+    def with_deferred(self, row: Floats) -> "StaticStream | None":
+        """With a row of a new level held but not yet learned, if the model is wide."""
+        layout, buffer, progress = self.memory.layout, self.buffer, self.buffer.progress
+        allowed = layout.size // _COLUMNS_A_DEFERRAL if layout.size >= _WIDE else 0
+        full = progress.n_held == len(buffer.rows)
+        if progress.n_deferred >= allowed or full or buffer.knows(row):
             return None
-        check_groups(layout.grow(np.concatenate([self.waiting[:count], row])))
-        self.waiting[count] = row
-        dials[[running.WAITING, running.PUT_OFF]] += 1
-        return replace(self, dials=dials)
+        check_groups(layout.grow(np.concatenate([buffer.held, row])))
+        buffer.rows[progress.n_held] = row
+        buffer = buffer.branched(n_held=progress.n_held + 1, n_deferred=progress.n_deferred + 1)
+        return replace(self, buffer=buffer)
 
-    def view(self, spec: Spec) -> Fit:
+    def view(self, spec: Spec) -> StaticFit:
         """The converged fit to every row. The stream itself is left as it is."""
-        memory, rows, weights = self.memory, self.waiting[: self.n_waiting], self.memory.weights[:0]
+        memory, rows, weights = self.memory, self.buffer.held, self.memory.weights[:0]
         guess: Gaussian | None = self.current
         with one_blas_thread():
             if len(rows):
                 memory, guess, weights = prepare(spec, memory, guess, rows)
-            return converge(spec, memory, guess, rows, weights)[1]
+            return converge(memory.likelihood(spec, rows, weights), guess, memory.hyper)
 
 
-def absorb(spec: Spec, stream: CountStream | None, rows: Floats) -> CountStream:
+def absorb(spec: Spec, stream: StaticStream | None, rows: Floats) -> StaticStream:
     if stream is None:
         memory, guess, surprised = Memory.start(spec), None, False
     else:
-        memory, guess, count = stream.memory, stream.current, stream.n_waiting
-        few = len(rows) == 1 or len(rows) <= _BATCH_SHARE * memory.layout.n_seen
-        if few and running.learn(spec.family, *stream.arguments(spec), stream.waiting, rows):
-            return stream
-        if len(rows) == 1 and (later := stream.putting_off(rows)):
+        memory, guess, buffer = stream.memory, stream.current, stream.buffer
+        if len(rows) == 1 or len(rows) <= _BATCH_SHARE * memory.layout.n_seen:
+            arguments: tuple[Any, ...] = *stream.arguments(spec), *buffer.arguments(), rows
+            if running.learn(spec.family, *arguments):
+                return stream
+        if len(rows) == 1 and (later := stream.with_deferred(rows)):
             return later
-        spec = replace(spec, rough=len(rows) == 1 and not spec.polya)
-        rows = np.concatenate([stream.waiting[:count], rows]) if count else rows
-        surprised = bool(stream.dials[running.SURPRISE] > running.ALARM)
+        spec = replace(spec, rough=len(rows) == 1 and not spec.family.lower_bound)
+        rows = np.concatenate([buffer.held, rows]) if len(buffer.held) else rows
+        surprised = buffer.progress.alarmed
     with one_blas_thread():
-        return CountStream.after(spec, refit(spec, memory, guess, rows, surprised))
+        return StaticStream.after(spec, refit(spec, memory, guess, rows, surprised))

@@ -8,19 +8,43 @@ variance, leverage and residual. So the rows of a rare level, a young group or a
 live for certain, and so do rare events.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from onlinebayes.design import roles as coded
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming.fit import Points, Problem, Tuning
-from onlinebayes.engines.streaming.statistics import Statistics, accumulate
+from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
+from onlinebayes.engines.streaming.likelihood import Likelihood
+from onlinebayes.engines.streaming.sites import Points
+from onlinebayes.engines.streaming.sums import ROWS_A_THREAD, SiteSums, accumulate
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.runs import parts
 from onlinebayes.numerics.threads import ordered_map
 
+SEED = 0x9E3779B97F4A7C15
+"""Keeps the sampling apart from any seed that simulated the data."""
+
+MOST_ERROR = 0.02
+"""The posterior sds that one freezing may cost."""
+
+# So many live rows keep a stream in random order within 0.05 posterior sd of the batch fit.
 _LEAST_ROWS = 2048
 _ROWS_A_COEFFICIENT = 16
-_RUN = 16_384
+
+_MOST_RUNS = 1024  # a run's rows should fit in the cache
+_MOST_ROUNDS = 50  # of the search for the risk at which a row is kept for certain
+_SETTLED = 0.995  # that search ends when a round lowers it by less
+_MOST_CORRECTION = 4.0  # of a group's weights: a sample of one poor row must not count for more
+
+
+class Thinned(NamedTuple):
+    """A likelihood with few live rows; and their former weights, points and curvatures."""
+
+    likelihood: Likelihood
+    own_weights: Floats
+    points: Points
+    curvatures: Floats
 
 
 def capacity(layout: Layout) -> int:
@@ -30,87 +54,94 @@ def capacity(layout: Layout) -> int:
 
 
 def thin(
-    problem: Problem, tuning: Tuning, points: Points, rng: np.random.Generator, share: float = 1
-) -> tuple[Problem, Ints, Floats]:
-    """The problem with few live rows, which rows those are, and their curvatures.
+    whole: Likelihood,
+    hyper: Hyperparameters,
+    points: Points,
+    rng: np.random.Generator,
+    share: float = 1,
+) -> Thinned:
+    """The sample may take up `share` of the capacity. Many rows go in runs, on threads."""
+    centre = hyper.centre(whole.frozen)
+    runs = parts(len(whole.rows), ROWS_A_THREAD + 4 * whole.layout.size**2, most=_MOST_RUNS)
+    if whole.layout.grouping is not None:  # each group's sample is weighted as a whole
+        runs = [slice(0, len(whole.rows))]
+    per_weight = share / whole.weights.sum()
+    rngs = rng.spawn(len(runs))
 
-    The rows may take up `share` of the capacity. Many rows go in runs, on threads.
-    """
-    centre = tuning.centre(problem.frozen)
-    runs = parts(len(problem.rows), _RUN + 4 * problem.layout.size**2, most=1024)
-    if problem.layout.grouping is not None:  # each group's sample is weighted as a whole
-        runs = [slice(0, len(problem.rows))]
-    per_weight, rngs = share / problem.weights.sum(), rng.spawn(len(runs))
-
-    def one(place: int) -> tuple[Statistics, tuple[Ints, Floats, Floats]]:
+    def one(place: int) -> tuple[SiteSums, tuple[Ints, Floats, Floats]]:
         run = runs[place]
-        part = problem._replace(rows=problem.rows[run], weights=problem.weights[run])
-        own = points[0][run], points[1][run]
-        kept, raised, w = _sample(part, tuning, own, rngs[place], per_weight * part.weights.sum())
+        part = whole._replace(rows=whole.rows[run], weights=whole.weights[run])
+        own_points = points[0][run], points[1][run]
+        own_share = per_weight * part.weights.sum()
+        kept, raised, curvatures = _sample(part, hyper, own_points, rngs[place], own_share)
         rest = part.weights.copy()
         rest[kept] -= raised
-        sums = accumulate(part.spec, part.layout, part.rows, rest, own, centre)
-        return sums, (kept + run.start, raised, w)
+        sums = accumulate(part.spec, part.layout, part.rows, rest, own_points, centre)
+        return sums, (kept + run.start, raised, curvatures)
 
     found = ordered_map(one, range(len(runs)))
     frozen, *samples = next(found)
     for sums, sample in found:
         frozen.include(sums)
         samples.append(sample)
-    if (earlier := problem.frozen_at(centre)) is not None:
+    if (earlier := whole.frozen_at(centre)) is not None:
         frozen.include(earlier)
-    kept, weights, w = map(np.concatenate, zip(*samples, strict=True))
-    return problem._replace(frozen=frozen, rows=problem.rows[kept], weights=weights), kept, w
+    kept, weights, curvatures = map(np.concatenate, zip(*samples, strict=True))
+    likelihood = whole._replace(frozen=frozen, rows=whole.rows[kept], weights=weights)
+    return Thinned(likelihood, whole.weights[kept], (points[0][kept], points[1][kept]), curvatures)
 
 
 def _sample(
-    problem: Problem, tuning: Tuning, points: Points, rng: np.random.Generator, share: float
+    part: Likelihood, hyper: Hyperparameters, points: Points, rng: np.random.Generator, share: float
 ) -> tuple[Ints, Floats, Floats]:
     """Which rows stay live, their raised weights, and their curvatures."""
-    weights, (g, w) = problem.weights, problem.sites(tuning, points)
-    spread = weights * (points[1] + 1e-300)
-    risk = spread / spread.sum()
-    for part in spread * w, spread * np.abs(g):
-        risk += part / (part.sum() + 1e-300)
-    chances = _chances(risk, share * capacity(problem.layout))
-    chances[problem.layout.unsettled(problem.rows)] = 1
+    weights = part.weights
+    slopes, curvatures = part.sites(hyper, points)
+    variances = weights * (points[1] + 1e-300)
+    risk = variances / variances.sum()
+    for measure in variances * curvatures, variances * np.abs(slopes):
+        risk += measure / (measure.sum() + 1e-300)
+    chances = _chances(risk, share * capacity(part.layout))
+    chances[part.layout.unsettled(part.rows)] = 1
     kept = np.flatnonzero(rng.random(len(risk)) < chances)
     raised: Floats = weights[kept] / chances[kept]
-    if problem.spec.polya:  # its sites are not tangent to the likelihood's slope, so none stand in
+    if part.spec.family.lower_bound:  # its sites are not tangent, so none can stand in for others
         raised = weights[kept]
-    elif problem.layout.grouping is not None:
-        raised *= _group_corrections(problem, tuning, weights * w * (chances < 1), kept, chances)
-    return kept, raised, w[kept]
+    elif part.layout.grouping is not None:
+        information = weights * curvatures * (chances < 1)
+        raised *= _group_corrections(part, hyper, information, kept, chances)
+    return kept, raised, curvatures[kept]
 
 
 def _chances(risk: Floats, count: float) -> Floats:
     """Proportional to risk, at most one, and adding up to about `count`."""
     threshold = risk.sum() / count
-    for _ in range(50):
+    for _ in range(_MOST_ROUNDS):
         certain = risk[risk > threshold]
         lower = (risk.sum() - certain.sum()) / max(count - len(certain), 1)
-        if not threshold * 1e-12 < lower < 0.995 * threshold:
+        if not threshold * 1e-12 < lower < _SETTLED * threshold:
             break
         threshold = lower
     return np.minimum(risk / threshold, 1)
 
 
 def _group_corrections(
-    problem: Problem, tuning: Tuning, information: Floats, kept: Ints, chances: Floats
+    part: Likelihood, hyper: Hyperparameters, information: Floats, kept: Ints, chances: Floats
 ) -> Floats:
     """Scale each group's sample so that it carries all of that group's information.
 
     Then no group is left with frozen curvature of the wrong sign, which a later move could expose.
     """
-    layout, frozen = problem.layout, problem.frozen
+    layout, frozen = part.layout, part.frozen
     assert layout.grouping is not None
-    codes, count = problem.rows[:, layout.grouping.factor].astype(np.intp), coded.n_groups(layout)
+    codes = part.rows[:, layout.grouping.factor].astype(np.intp)
+    count = coded.n_groups(layout)
     if not layout.grouping.intercept:
-        information = information * problem.rows[:, layout.grouping.slopes[0]] ** 2
+        information = information * part.rows[:, layout.grouping.slopes[0]] ** 2
     wanted: np.ndarray = np.bincount(codes, information, count)
     if frozen is not None:
-        own = frozen.groups[:, 0, layout.size] @ tuning.lanes(problem.spec, frozen)
-        wanted[: len(own)] += own
+        earlier = frozen.groups[:, 0, layout.size] @ hyper.lanes(part.spec.family, frozen)
+        wanted[: len(earlier)] += earlier
     carried = np.bincount(codes[kept], information[kept] / chances[kept], count)
-    factors = (wanted / np.maximum(carried, 1e-200)).clip(0.25, 4)
+    factors = (wanted / np.maximum(carried, 1e-200)).clip(1 / _MOST_CORRECTION, _MOST_CORRECTION)
     return np.where(chances[kept] < 1, factors[codes[kept]], 1)

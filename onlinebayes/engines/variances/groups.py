@@ -9,7 +9,7 @@ from onlinebayes.design.components import Component, VarianceComponents
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.priors import Law
 from onlinebayes.engines.streaming.priors import LOG_SD_BOUNDS, SD_PRIOR
-from onlinebayes.engines.streaming.rows import Spec
+from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.variances.marginal import block_smoothing
 from onlinebayes.engines.variances.scoring import scoring_step
 from onlinebayes.numerics.arrays import Floats

@@ -5,8 +5,7 @@ import math
 from onlinebayes.design.checks import check_layout, check_rows
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming.checks import check_level_limits, check_tuning
-from onlinebayes.engines.streaming.drift import running
+from onlinebayes.engines.streaming.checks import check_buffer, check_hyperparameters
 from onlinebayes.engines.streaming.drift.fit import Estimate
 from onlinebayes.engines.streaming.drift.past import Past
 from onlinebayes.engines.streaming.drift.stream import DriftStream
@@ -16,13 +15,12 @@ from onlinebayes.numerics.checks import (
     expect_covariance,
     expect_finite,
     expect_within,
-    is_count,
 )
 from onlinebayes.posterior.checks import check_drift_levels, check_drift_table
 
 
 def check_stream(stream: DriftStream, encoder: Encoder) -> None:
-    layout, dials = stream.layout, stream.dials
+    layout, buffer = stream.layout, stream.buffer
     check_layout(layout, encoder, 0, eliminate=False)
     _check_past(stream.past, encoder)
     _check_estimate(stream.estimate, layout, encoder)
@@ -32,18 +30,10 @@ def check_stream(stream: DriftStream, encoder: Encoder) -> None:
     expect_covariance("posterior's moments", stream.dense[:-1])
     check_drift_table(stream.table, stream.levels)
 
-    expect(len(dials) == running.CODES + encoder.width, "counters")
-    expect(is_count(dials[running.RECENT], len(stream.recent)), "counts of rows")
-    expect(is_count(dials[running.FITTED], dials[running.RECENT]), "counts of rows")
-    expect(dials[running.SEEN] == stream.past.layout.n_seen, "counts of rows")
-    expect(dials[running.SEEN] + dials[running.FITTED] == layout.n_seen > 0, "counts of rows")
-    expect_finite("counters", dials[[running.ANCHOR, running.NOW, running.RATE, running.TOP]])
-    expect(abs(math.log(dials[running.KAPPA])) <= LARGEST_LOG, "values of kappa")
-    limits = dials[running.CODES :]
-    check_level_limits(limits, layout)
+    check_buffer(buffer, layout, encoder)
+    expect(buffer.progress.n_before == stream.past.layout.n_seen, "counts of rows")
     for slot, count in zip(stream.levels.slots, stream.levels.counts, strict=True):
-        expect(slot < 0 or limits[slot] == count, "counts of levels")
-    check_rows(stream.rows, encoder)
+        expect(slot < 0 or buffer.limits[slot] == count, "counts of levels")
 
 
 def _check_past(past: Past, encoder: Encoder) -> None:
@@ -64,10 +54,10 @@ def _check_past(past: Past, encoder: Encoder) -> None:
     expect(len(sums.linear) == layout.size, "frozen sums' columns")
     expect_finite("frozen sums", sums.precision, sums.linear, sums.totals)
     expect_covariance("frozen sums", sums.gram)
-    if sums.spreads is not None:
-        expect(len(sums.spreads.logs) == len(past.estimate.logs), "drifts' sds")
-        expect_within("drifts' sds", sums.spreads.logs, -LARGEST_LOG, LARGEST_LOG)
-        expect_finite("frozen sums", *sums.spreads)
+    if sums.scales is not None:
+        expect(len(sums.scales.logs) == len(past.estimate.logs), "drifts' sds")
+        expect_within("drifts' sds", sums.scales.logs, -LARGEST_LOG, LARGEST_LOG)
+        expect_finite("frozen sums", *sums.scales)
 
 
 def _check_estimate(estimate: Estimate, layout: Layout, encoder: Encoder) -> None:
@@ -78,4 +68,4 @@ def _check_estimate(estimate: Estimate, layout: Layout, encoder: Encoder) -> Non
     expect_within("drifts' sds", estimate.logs, -LARGEST_LOG, LARGEST_LOG)
     expect(len(estimate.mean) == layout.size and estimate.probes.size, "posterior's columns")
     expect_finite("posterior's moments", estimate.mean, estimate.probes)
-    check_tuning(estimate.tuning, layout, encoder.formulas[0])
+    check_hyperparameters(estimate.hyper, layout, encoder.formulas[0])

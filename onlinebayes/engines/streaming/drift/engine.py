@@ -12,7 +12,7 @@ from onlinebayes.engines.streaming.drift.checks import check_stream
 from onlinebayes.engines.streaming.drift.stream import DriftStream
 from onlinebayes.engines.streaming.drift.sweep import LEVELS, TIME
 from onlinebayes.engines.streaming.engine import RowCalls, StreamingEngine
-from onlinebayes.engines.streaming.rows import Spec
+from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
@@ -43,11 +43,12 @@ class DriftEngine(StreamingEngine):
         return stream.absorb(self.spec, state, rows)
 
     def _bind(self, state: DriftStream, row: Floats) -> RowCalls:
-        shared = state.arguments(self.spec)
+        shared, steady = state.arguments(self.spec), state.arguments(self.spec, reverting=False)
+        record = state.buffer.progress.record
         return RowCalls(
-            bound(running.learn, self.spec.family, *shared, state.recent, row),
-            bound(running.forecast_row, *shared, row),
-            bound(running.forecast_row, *state.arguments(self.spec, reverting=False), row),
+            bound(running.learn, self.spec.family, *shared, *state.buffer.arguments(), row),
+            bound(running.forecast_row, *shared, record, row),
+            bound(running.forecast_row, *steady, record, row),
         )
 
     def _predictor(self, state: DriftStream) -> DriftPredictor:
@@ -55,7 +56,7 @@ class DriftEngine(StreamingEngine):
         return DriftPredictor(GaussianPredictor(state.layout, gaussian), state.drifts(self.spec))
 
     def _response(self, state: DriftStream) -> Counts:
-        return Counts(state.estimate.tuning.kappa, state.dials[running.TOP])
+        return Counts(state.estimate.hyper.dispersion, state.buffer.progress.top)
 
     def _converge(self, state: DriftStream) -> Approximation:
         return DriftApproximation(self.spec, state)
@@ -65,14 +66,15 @@ class DriftApproximation(Approximation):
     def __init__(self, spec: Spec, state: DriftStream) -> None:
         self._past, self._fit = past, fit = state.view(spec)
         super().__init__(fit.solver, fit.solution, fit.converged, past.top)
-        self._drifts = DriftStream.after(spec, state.past, state.rows, past, fit).drifts(spec)
+        converged = DriftStream.after(spec, state.past, state.buffer.held, past, fit)
+        self._drifts = converged.drifts(spec)
 
     def coefficients(self) -> DriftCoefficients:
         return DriftCoefficients(self._gaussian(), self._drifts)
 
     def priors(self) -> dict[str, Law | str]:
-        spreads = self._fit.spreads
-        return super().priors() | dict(zip(spreads.names, spreads.laws, strict=True))
+        scales = self._fit.scales
+        return super().priors() | dict(zip(scales.names, scales.laws, strict=True))
 
     def paths(self) -> dict[str, Paths]:
         """For each term and group, the live rows' times and the level just after each of them."""
@@ -97,4 +99,4 @@ class DriftApproximation(Approximation):
         return found
 
     def _sds(self) -> dict[str, Grid]:
-        return super()._sds() | self._fit.spreads.grids(self._fit.evidence)
+        return super()._sds() | self._fit.scales.grids(self._fit.evidence)

@@ -1,4 +1,4 @@
-"""Iterate theta, its smoothing, kappa and the drifts' sds to a joint mode on the live rows."""
+"""Iterate theta, its smoothing and the scales to a joint mode on the live rows."""
 
 import functools
 from dataclasses import dataclass, replace
@@ -7,28 +7,33 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming.drift import sweep as passes
-from onlinebayes.engines.streaming.drift.spreads import Quadratic, Spreads
-from onlinebayes.engines.streaming.drift.window import Sums, Window
-from onlinebayes.engines.streaming.fit import Solution, Solver, Tuning
-from onlinebayes.engines.streaming.statistics import PlainSums
+from onlinebayes.engines.streaming.drift import sweep
+from onlinebayes.engines.streaming.drift.scales import ScaleEvidence, Scales
+from onlinebayes.engines.streaming.drift.window import WIDEST, DriftSums, Window, row_squares
+from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
+from onlinebayes.engines.streaming.solver import Solution, Solver
+from onlinebayes.engines.streaming.sums import PlainSums
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.levels import Levels
 from onlinebayes.records import saved
 
-_PROBES = 16
+ROUGH, FINE = 0.3, 0.02
+"""The tolerance, in posterior sds, of a fit that forecasts use and of one that is reported."""
+
+_PROBES = 16  # random directions that stand for theta's covariance
 _LONGEST_MOVE = 2.0  # of any row's eta in one step
 _MOST_STEPS = 100
+_LEAST_SD = 0.25  # of a log scale, when judging a step: forecasts hardly feel a sharper one
 
 
 @saved("drift_estimate")
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """Theta's mean, a thin root of its covariance, its smoothing, and the log spreads."""
+    """Theta's mean, a thin root of its covariance, its smoothing, and the log scales."""
 
     mean: Floats
     probes: Floats
-    tuning: Tuning
+    hyper: Hyperparameters
     logs: Floats
 
     def carried(self, layout: Layout, before: Layout) -> "Estimate":
@@ -39,75 +44,89 @@ class Estimate:
 
 
 class DriftFit(NamedTuple):
-    """`scored` is the log spreads before the last step, and the live rows' scores there."""
+    """`scores` are the live rows' at `scored_logs`, the log scales before the last step."""
 
     solver: Solver
     solution: Solution
     estimate: Estimate
     levels: Levels
-    spreads: Spreads
-    evidence: Quadratic
-    scored: tuple[Floats, Floats]
+    scales: Scales
+    evidence: ScaleEvidence
+    scored_logs: Floats
+    scores: Floats
     converged: bool
 
     @property
     def table(self) -> Floats:
-        return self.spreads.table(self.estimate.logs)
+        return self.scales.table(self.estimate.logs)
 
 
-def fit(window: Window, spreads: Spreads, guess: Estimate | None, slack: float) -> DriftFit:
-    """Newton steps, until one is within about `slack` posterior sds of where the next would end."""
+def fit(window: Window, scales: Scales, guess: Estimate | None, tolerance: float) -> DriftFit:
+    """Newton steps, until one ends within `tolerance` of where the next would."""
     solver = Solver(window.spec, window.layout, PlainSums(window.sums.gram, *window.sums.totals))
-    now = _first(window, spreads, solver) if guess is None else guess
-    logs = now.logs.clip(spreads.low, spreads.high)
-    mean, probes, tuning, pace = now.mean, now.probes, now.tuning, _Pace(len(logs))
+    start = guess or _prior_estimate(scales, solver)
+    mean, probes, hyper = start.mean, start.probes, start.hyper
+    logs = start.logs.clip(scales.low, scales.high)
+    gains = _StepGains(len(logs))
     for count in range(1, _MOST_STEPS + 1):
-        done = window.filter(spreads.table(logs), logs, mean)
-        doubts = _squares(done.innovations @ probes)
-        solution = solver.solve(_sites(window.summed(done, doubts)), tuning)
-        target, tuning = solution.posterior.mean, solution.tuning
+        filtered = window.filter(scales.table(logs), logs, mean)
+        variances = row_squares(filtered.innovations @ probes)
+        solution = solver.solve(window.summed(filtered, variances).as_sites(), hyper)
+        hyper = solution.hyper
         probes = solver.basis.transform @ (solution.root @ _mixer(len(solution.root)))
-        moved = done.innovations @ np.column_stack([target - mean, probes])
+        move = solution.posterior.mean - mean
+        moved = filtered.innovations @ np.column_stack([move, probes])
         length = min(1.0, _LONGEST_MOVE / (np.abs(moved[:, 0]).max() + 1e-300))
-        mean = mean + length * (target - mean)
+        mean = mean + length * move
         if length < 1 and count < _MOST_STEPS:
             continue
-        weights, after = window.shares * done.found[passes.CURVATURE], _squares(moved[:, 1:])
-        remainder = (moved[:, 0] ** 2 + np.abs(after.clip(0, 2) - doubts.clip(0, 2))) / 2
-        error = weights @ (done.found[passes.SKEW] * remainder) ** 2 / (1 + weights @ after)
-        scored = logs, window.scores(spreads, logs, mean, probes)
-        evidence = window.evidence(*scored)
-        step, precision = spreads.step(evidence)
-        far = np.abs(step) > slack * np.maximum(precision.diagonal() ** -0.5, 0.25)
-        converged = error < (slack / 2) ** 2 and not far.any() and (solution.settled or slack > 0.1)
-        logs = (logs + pace.adjusted(step)).clip(spreads.low, spreads.high)
+
+        information = window.shares * filtered.found[sweep.CURVATURE]
+        new_variances = row_squares(moved[:, 1:])
+        widening = np.abs(new_variances.clip(0, WIDEST) - variances.clip(0, WIDEST))
+        remainder = filtered.found[sweep.SKEW] * (moved[:, 0] ** 2 + widening) / 2
+        error = information @ remainder**2 / (1 + information @ new_variances)
+
+        scored_logs = logs
+        scores = window.scores(scales, logs, mean, probes)
+        evidence = window.evidence(logs, scores)
+        step, precision = scales.step(evidence)
+        far = np.abs(step) > tolerance * np.maximum(precision.diagonal() ** -0.5, _LEAST_SD)
+        smoothed = solution.settled or tolerance >= ROUGH
+        converged = bool(error < (tolerance / 2) ** 2 and not far.any() and smoothed)
+        logs = (logs + gains.adjusted(step)).clip(scales.low, scales.high)
         if converged:
             break
     evidence = evidence.moved(logs)
-    tuning = replace(tuning, kappa=spreads.kappa(evidence))
-    estimate, solution = Estimate(mean, probes, tuning, logs), solution._replace(tuning=tuning)
-    parts = done.levels, spreads, evidence, scored, bool(converged)
-    return DriftFit(solver, solution, estimate, *parts)
+    hyper = replace(hyper, dispersion=scales.dispersion(evidence))
+    return DriftFit(
+        solver,
+        solution._replace(hyper=hyper),
+        Estimate(mean, probes, hyper, logs),
+        filtered.levels,
+        scales,
+        evidence,
+        scored_logs,
+        scores,
+        converged,
+    )
 
 
-def freeze(window: Window, found: DriftFit) -> tuple[Levels, Sums]:
+def freeze(window: Window, found: DriftFit) -> tuple[Levels, DriftSums]:
     """What the first of a fit's rows leave behind, with their sites where it has put them."""
-    mean, probes, logs = found.estimate.mean, found.estimate.probes, found.estimate.logs
-    done = window.filter(found.table, logs, mean)
-    sums = window.summed(done, _squares(done.innovations @ probes))
-    evidence = window.evidence(found.scored[0], found.scored[1][:, : len(window.rows)])
-    return done.levels, replace(sums, spreads=evidence)
+    estimate = found.estimate
+    filtered = window.filter(found.table, estimate.logs, estimate.mean)
+    sums = window.summed(filtered, row_squares(filtered.innovations @ estimate.probes))
+    evidence = window.evidence(found.scored_logs, found.scores[:, : len(window.rows)])
+    return filtered.levels, replace(sums, scales=evidence)
 
 
-def _squares(matrix: Floats) -> Floats:
-    return np.einsum("ij,ij->i", matrix, matrix)
-
-
-def _first(window: Window, spreads: Spreads, solver: Solver) -> Estimate:
+def _prior_estimate(scales: Scales, solver: Solver) -> Estimate:
     """The prior's mean, which is the log of the mean count."""
     fixed = solver.basis.transform[:, : solver.basis.n_fixed]
     mean = fixed @ np.linalg.solve(*solver.fixed_prior)
-    return Estimate(mean, np.zeros((len(mean), 1)), Tuning.start(window.spec), spreads.first)
+    hyper = Hyperparameters.start(solver.spec.family)
+    return Estimate(mean, np.zeros((len(mean), 1)), hyper, scales.first)
 
 
 @functools.lru_cache(8)
@@ -118,22 +137,19 @@ def _mixer(size: int) -> Floats:
     return np.random.default_rng(0).choice([-1.0, 1.0], (size, _PROBES)) / np.sqrt(_PROBES)
 
 
-class _Pace:
+class _StepGains:
     """Scores can misjudge a curvature, so steps that creep are lengthened and those that swing
-    are shortened."""
+    are shortened, as by the secant method."""
+
+    _CUTS = 0.5, 3.0  # one step may at most double a gain, or cut it to a third
+    _GAINS = 0.05, 100.0
 
     def __init__(self, size: int) -> None:
-        self._gains, self._last = np.ones(size), np.full(size, np.inf)
+        self._gains = np.ones(size)
+        self._last = np.full(size, np.inf)
 
     def adjusted(self, step: Floats) -> Floats:
         ratios = step / np.where(self._last == 0, np.inf, self._last)
-        self._gains = (self._gains / (1 - ratios).clip(0.5, 3)).clip(0.05, 100)
+        self._gains = (self._gains / (1 - ratios).clip(*self._CUTS)).clip(*self._GAINS)
         self._last = step
         return (self._gains * step).clip(-1, 1)
-
-
-def _sites(sums: Sums) -> tuple[Floats, Floats]:
-    """As the solver takes them. No groups are eliminated."""
-    return np.column_stack([sums.precision / 2, sums.linear]), np.zeros(
-        (0, 0, len(sums.linear) + 1)
-    )

@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.design.layout import Layout
+from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.drift import running
-from onlinebayes.engines.streaming.drift.fit import DriftFit, Estimate
-from onlinebayes.engines.streaming.drift.past import FINE, ROUGH, Past, groups, in_order
-from onlinebayes.engines.streaming.rows import Spec
+from onlinebayes.engines.streaming.drift.fit import FINE, ROUGH, DriftFit, Estimate
+from onlinebayes.engines.streaming.drift.limits import count_levels
+from onlinebayes.engines.streaming.drift.past import Past, in_order
+from onlinebayes.engines.streaming.drift.scales import dispersion_of
+from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior import levels as columns
@@ -19,14 +22,16 @@ from onlinebayes.posterior.levels import Levels
 from onlinebayes.records import saved
 
 _UNFITTED_SHARE = 0.3  # of the rows seen, so that refits follow a geometric schedule
+_MOST_PATIENCE = 128
 
 
 @saved("drift_stream")
 @dataclass(frozen=True, eq=False)
 class DriftStream:
-    """`dense`, `levels`, `dials` and `recent` change in place, in one call of `running.learn`.
+    """`dense`, `levels` and `buffer` change in place, in one call of `running.learn`.
 
     `dense` is theta's covariance, with its mean as a last row. `estimate` is the last refit's.
+    The buffer holds the rows since the last freezing.
     """
 
     past: Past
@@ -35,115 +40,111 @@ class DriftStream:
     dense: Floats
     levels: Levels
     table: Floats
-    dials: Floats
-    recent: Floats
+    buffer: Buffer
 
     @staticmethod
-    def after(spec: Spec, past: Past, rows: Floats, met: Past, found: DriftFit) -> "DriftStream":
-        """`met` is the past with the recent `rows`, and `found` is its fit."""
-        layout, n = met.layout, met.layout.n_seen
-        room = min(len(rows) + int(_UNFITTED_SHARE * n), past.stride - 1)
-        recent, dials = np.zeros((room, rows.shape[1])), np.zeros(running.CODES + rows.shape[1])
-        recent[: len(rows)] = rows
-        dials[running.KAPPA] = math.exp(-2 * found.estimate.logs[0])
-        dials[running.SEEN], dials[running.TOP] = past.layout.n_seen, met.top
-        dials[running.RECENT] = dials[running.FITTED] = len(rows)
-        dials[running.ANCHOR] = dials[running.NOW] = met.now
-        dials[running.RATE] = 1 / (spec.half_life or math.inf)
-        dials[running.PATIENCE] = min(max(n // 16, 32), 128)
-        dials[running.CODES :] = np.inf
-        for slot, count in layout.counts.items():
-            dials[running.CODES + slot] = count
-        table, clock = found.table, spec.encoder.extra_slot("time")
+    def after(
+        spec: Spec, past: Past, rows: Floats, present: Past, found: DriftFit
+    ) -> "DriftStream":
+        """`present` is the past with the recent `rows`, and `found` is its fit."""
+        layout, table = present.layout, found.table
+        limits: dict[int, float] = dict(layout.counts)
+        clock = spec.encoder.extra_slot("time")
         if clock is not None and _timeless(spec, layout):  # the next time brings a refit
             table[table[:, columns.RATE] == 0, columns.VARIANCE] = 0
-            dials[running.CODES + clock] = math.nextafter(met.now, math.inf)
+            limits[clock] = math.nextafter(present.now, math.inf)
+        buffer = Buffer.after_refit(
+            spec,
+            rows,
+            min(len(rows) + int(_UNFITTED_SHARE * layout.n_seen), past.stride - 1),
+            limits,
+            n_rows=layout.n_seen,
+            dispersion=dispersion_of(found.estimate.logs),
+            now=present.now,
+            top=present.top,
+            most_patience=_MOST_PATIENCE,
+        )
         dense = found.solution.posterior.dense.copy()
         dense[-1] = found.estimate.mean
-        parts = found.estimate, dense, found.levels, table, dials, recent
-        return DriftStream(past, layout, *parts)
-
-    @property
-    def rows(self) -> Floats:
-        """Those since the last freezing."""
-        return self.recent[: int(self.dials[running.RECENT])]
+        return DriftStream(past, layout, found.estimate, dense, found.levels, table, buffer)
 
     @property
     def n_rows(self) -> int:
-        return self.past.layout.n_seen + int(self.dials[running.RECENT])
+        return self.buffer.n_rows
 
     def arguments(self, spec: Spec, reverting: bool = True) -> tuple[Any, ...]:
-        """The first arguments of the kernels in `running`."""
-        state = self.dense, self.levels.lines, self.levels.clocks
+        """Those that the kernels in `running` share."""
         table = self.table if reverting else self.drifts(spec).steady().table
-        return *spec.reading(self.layout), *state, table, self.dials
+        return *spec.reading(self.layout), self.dense, self.levels.lines, self.levels.clocks, table
 
     def drifts(self, spec: Spec) -> Drifts:
         clock = spec.encoder.extra_slot("time")
         return Drifts(self.levels, self.table, -1 if clock is None else clock, self.n_rows)
 
-    def welcoming(self, spec: Spec, rows: Floats) -> "DriftStream":
+    def with_new_groups(self, spec: Spec, rows: Floats) -> "DriftStream":
         """With levels for the rows' new groups, if nothing but drifts has those."""
-        slots, counts = groups(spec, self.layout, rows)
-        stored = {slot for block in self.layout.columns for slot in block.factors}
-        if all(n <= m for n, m in zip(counts, self.levels.counts, strict=True)) or stored & {
-            *slots
-        }:
-            return self
+        slots, counts = count_levels(spec, self.layout, rows)
         counts = tuple(map(max, counts, self.levels.counts))
-        levels, table, dials = self.levels.grown(counts), self.table.copy(), self.dials.copy()
+        stored = {slot for block in self.layout.columns for slot in block.factors}
+        if counts == self.levels.counts or not stored.isdisjoint(slots):
+            return self
+        levels = self.levels.grown(counts)
+        table = self.table.copy()
         table[:, : columns.RATE] = levels.places()
+        buffer = self.buffer.branched()
         for slot, count in zip(slots, counts, strict=True):
             if slot >= 0:
-                dials[running.CODES + slot] = count
-        return replace(self, dense=self.dense.copy(), levels=levels, table=table, dials=dials)
+                buffer.limits[slot] = count
+        return replace(self, dense=self.dense.copy(), levels=levels, table=table, buffer=buffer)
 
     def extended(self, spec: Spec) -> "DriftStream":
         """For a formula with more numeric columns."""
-        more, past = ((0, 0), (0, spec.encoder.width - self.recent.shape[1])), self.past
-        if past.layout.n_seen:
-            wider = past.layout.extended(spec.encoder)
-            past = replace(past.in_layout(wider), rows=np.pad(past.rows, more))
-        else:
-            past = Past.start(spec)
+        past = Past.start(spec)
+        if self.past.layout.n_seen:
+            more = (0, 0), (0, spec.encoder.width - self.past.rows.shape[1])
+            past = self.past.in_layout(self.past.layout.extended(spec.encoder))
+            past = replace(past, rows=np.pad(past.rows, more))
         with one_blas_thread():
-            return _refit(spec, past, np.pad(self.rows, more), None)
+            return _refit(spec, past, self.buffer.widened(spec.encoder.width).held, None)
 
     def view(self, spec: Spec) -> tuple[Past, DriftFit]:
         """The converged fit to every row. The stream itself is left as it is."""
         with one_blas_thread():
-            met = self.past.meeting(spec, in_order(spec, self.rows))
-            return met, met.fit(spec, met.estimate, FINE)
+            present = self.past.with_rows(spec, in_order(spec, self.buffer.held))
+            return present, present.fit(spec, present.estimate, FINE)
 
 
 def absorb(spec: Spec, stream: DriftStream | None, rows: Floats) -> DriftStream:
     rows = in_order(spec, rows)
     if stream is None:
         past = Past.start(spec)
-        groups(spec, past.layout, rows)
+        count_levels(spec, past.layout, rows)  # refuses too many before any is stored
     else:
-        stream, past = stream.welcoming(spec, rows), stream.past
-        arguments: tuple[Any, ...] = (spec.family, *stream.arguments(spec), stream.recent, rows)
-        if running.learn(*arguments):
+        stream, past = stream.with_new_groups(spec, rows), stream.past
+        arguments: tuple[Any, ...] = *stream.arguments(spec), *stream.buffer.arguments(), rows
+        if running.learn(spec.family, *arguments):
             return stream
-        rows = in_order(spec, np.concatenate([stream.rows, rows]))
+        rows = in_order(spec, np.concatenate([stream.buffer.held, rows]))
     with one_blas_thread():
         while len(rows) >= past.stride:
-            met, rows = past.meeting(spec, rows[: past.stride]), rows[past.stride :]
-            found = met.fit(spec, met.estimate, ROUGH)
-            past, stream = met.frozen(spec, found), None
+            present = past.with_rows(spec, rows[: past.stride])
+            rows = rows[past.stride :]
+            found = present.fit(spec, present.estimate, ROUGH)
+            past = present.frozen(spec, found)
+            stream = None
             if not len(rows):
-                return DriftStream.after(spec, past, rows, met, found)
+                return DriftStream.after(spec, past, rows, present, found)
         return _refit(spec, past, rows, stream)
 
 
 def _refit(spec: Spec, past: Past, rows: Floats, before: DriftStream | None) -> DriftStream:
     """Bring forecasts up to date, from those of `before` if it is given. Nothing is frozen."""
-    met = past.meeting(spec, rows)
-    guess = met.estimate
+    present = past.with_rows(spec, rows)
+    guess = present.estimate
     if before is not None and not _timeless(spec, before.layout):
-        guess = replace(before.estimate, mean=before.dense[-1]).carried(met.layout, before.layout)
-    return DriftStream.after(spec, past, rows, met, met.fit(spec, guess, ROUGH))
+        latest = replace(before.estimate, mean=before.dense[-1])
+        guess = latest.carried(present.layout, before.layout)
+    return DriftStream.after(spec, past, rows, present, present.fit(spec, guess, ROUGH))
 
 
 def _timeless(spec: Spec, layout: Layout) -> bool:

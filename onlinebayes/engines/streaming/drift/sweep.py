@@ -14,11 +14,21 @@ from onlinebayes.posterior.levels import advance, block_of, correct, level_of, p
 # and from LEVELS on stands each term's level just after the row.
 Y, WEIGHT, TIME = range(3)
 EVIDENCE, SLOPE, CURVATURE, SKEW, MODE, LEVELS = range(6)
+
 _LARGEST_MODE = 60.0
+_MOST_STEPS = 100  # enough to cross every mode that is allowed
+
+# Scores are differences of the evidence, so a mode must be sharp: in eta, and in squared sds.
+_SHORT_STEP = 1e-5
+_SHORT_SQUARED_SDS = 1e-4
+
+# The second-order terms are a series in the variance, so they are held to where it converges.
+_WIDEST = 2.0
+_LEAST_CORRECTION = 0.5
 
 
 @leaf
-def tilt(
+def laplace_step(
     family: Family, y: float, dispersion: float, weight: float, m: float, v: float, at: float
 ) -> tuple[float, float, float, float, float]:
     """Laplace's method, to second order, for one row whose eta is N(m, v) beforehand.
@@ -27,29 +37,32 @@ def tilt(
     equivalent site; the likelihood's third derivative over its second; and the mode, which is
     sought from `at`.
     """
-    m, at = min(max(m, -_LARGEST_MODE), _LARGEST_MODE), min(max(at, -_LARGEST_MODE), _LARGEST_MODE)
+    m = min(max(m, -_LARGEST_MODE), _LARGEST_MODE)
+    at = min(max(at, -_LARGEST_MODE), _LARGEST_MODE)
     g = w = third = fourth = step = 0.0
-    for _ in range(100):
+    for _ in range(_MOST_STEPS):
         g, w, third, fourth = family.derivatives(y, math.exp(at), dispersion)
         g, w = weight * g, weight * w
         step = min(max((m - at + v * g) / (1 + v * w), -LONGEST_STEP), LONGEST_STEP)
-        if abs(step) < 1e-5 and w * step * step < 1e-4:
+        if abs(step) < _SHORT_STEP and w * step * step < _SHORT_SQUARED_SDS:
             break
         at += step
-    fit = family.log_ratio(y, math.log(y) if y else 0.0, at, dispersion)
+    log_ratio = family.log_ratio(y, math.log(y) if y else 0.0, at, dispersion)
     slope = (g + w * (at - m)) / (1 + v * w)
-    evidence = weight * fit + step * (g - 0.5 * w * step) - 0.5 * v * slope * slope
+    evidence = weight * log_ratio + step * (g - 0.5 * w * step) - 0.5 * v * slope * slope
+
     w *= 1 + third * step
     kept = 1 / (1 + v * w)
-    left = min(v * kept, 2.0)
-    lean = w * left * third * third
-    evidence += 0.5 * math.log(kept) + w * left * left * (5 * lean / 24 - fourth / 8)
+    left = min(v * kept, _WIDEST)
+    squared_skew = w * left * third * third
+    evidence += 0.5 * math.log(kept) + w * left * left * (5 * squared_skew / 24 - fourth / 8)
     slope -= 0.5 * w * third * left * kept
-    return evidence, slope, w * max(1 + left * (0.5 * fourth - lean), 0.5), third, at + step
+    w *= max(1 + left * (0.5 * fourth - squared_skew), _LEAST_CORRECTION)
+    return evidence, slope, w, third, at + step
 
 
 @kernel
-def sweep(
+def filter_levels(
     family: Family,
     table: Floats,
     lines: Floats,
@@ -74,14 +87,18 @@ def sweep(
         for k in range(columns.shape[1]):
             pull[k] -= columns[i, k]
             innovations[i, k] = -pull[k]
-        m, at = static[i] + pull[-1], found[MODE, i]
-        evidence, slope, w, third, mode = tilt(
-            family, given[Y, i], dispersion, given[WEIGHT, i], m, v, at if at == at else m
+        m = static[i] + pull[-1]
+        start = m if math.isnan(found[MODE, i]) else found[MODE, i]
+        evidence, slope, curvature, third, mode = laplace_step(
+            family, given[Y, i], dispersion, given[WEIGHT, i], m, v, start
         )
-        kept = 1 / (1 + v * w)
+        kept = 1 / (1 + v * curvature)
         block = lines[block_of(table, rows[i])]
-        correct(block, pull, slope, w * kept)
-        found[EVIDENCE, i], found[SLOPE, i], found[CURVATURE, i] = evidence, slope, w * kept
-        found[SKEW, i], found[MODE, i] = third * kept * kept, mode
+        correct(block, pull, slope, curvature * kept)
+        found[EVIDENCE, i] = evidence
+        found[SLOPE, i] = slope
+        found[CURVATURE, i] = curvature * kept
+        found[SKEW, i] = third * kept * kept
+        found[MODE, i] = mode
         for j in range(len(table)):
             found[LEVELS + j, i] = block[level_of(table, j, rows[i]), -1]

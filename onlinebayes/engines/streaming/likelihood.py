@@ -1,0 +1,61 @@
+"""The likelihood of all rows so far, in bounded memory."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.design.layout import Layout
+from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
+from onlinebayes.engines.streaming.sites import WIDEST, Points, fill_sites
+from onlinebayes.engines.streaming.spec import Spec
+from onlinebayes.engines.streaming.sums import SiteSums, accumulate
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.posterior.gaussian import Gaussian
+
+_BOUND_STEPS = 10  # a bound's steps are short, so about so many like the last are still to come
+
+
+class Likelihood(NamedTuple):
+    """Frozen sites, and weighted live rows whose sites follow the posterior."""
+
+    spec: Spec
+    layout: Layout
+    frozen: SiteSums | None
+    rows: Floats
+    weights: Floats
+
+    def points(self, posterior: Gaussian) -> Points:
+        m, v = posterior.points(self.layout, self.rows)
+        return m, np.minimum(v, WIDEST, out=v)
+
+    def sites(self, hyper: Hyperparameters, points: Points) -> tuple[Floats, Floats]:
+        """Each live row's slope and curvature, before its weight."""
+        slopes, curvatures = np.empty((2, len(self.rows)))
+        y = self.spec.response(self.rows)
+        dispersion = math.exp(hyper.dispersion.centre)
+        fill_sites(self.spec.family, y, dispersion, *points, slopes, curvatures)
+        return slopes, curvatures
+
+    def frozen_at(self, centre: int) -> SiteSums | None:
+        """The frozen sites, with their nodes about this centre."""
+        if self.frozen is None or self.frozen.centre == centre:
+            return self.frozen
+        mean = np.average(self.spec.response(self.rows), weights=self.weights)
+        stand_ins = self.spec.family.moved_nodes(self.frozen.centre, centre, float(mean))
+        return self.frozen.from_lanes(centre, *stand_ins)
+
+    def total(self, hyper: Hyperparameters, points: Points) -> tuple[SiteSums, SiteSums | None]:
+        """All the sites, and the frozen ones alone, at the nodes that suit `hyper`."""
+        centre = hyper.centre(self.frozen)
+        total = accumulate(self.spec, self.layout, self.rows, self.weights, points, centre)
+        if (frozen := self.frozen_at(centre)) is not None:
+            total.include(frozen)
+        return total, frozen
+
+    def remainder(self, before: Points, after: Points) -> Floats:
+        """The error in each row's slope, per unit of curvature, from expanding at `before`."""
+        moved = after[0] - before[0]
+        if self.spec.family.lower_bound:
+            return _BOUND_STEPS * np.abs(moved)
+        return (moved * moved + np.abs(after[1] - before[1])) / 2

@@ -1,0 +1,119 @@
+"""How a refit takes rows into a static model's memory.
+
+Rows that can be frozen before any fit are touched only once. So that is tried first, and is kept
+if the fit then moves so little that their sites still serve.
+"""
+
+import contextlib
+from dataclasses import replace
+
+import numpy as np
+
+from onlinebayes.engines.streaming.fit import converge, newton
+from onlinebayes.engines.streaming.likelihood import Likelihood
+from onlinebayes.engines.streaming.memory import Memory, prepare
+from onlinebayes.engines.streaming.sites import Points
+from onlinebayes.engines.streaming.spec import Spec
+from onlinebayes.engines.streaming.staging import joined, stages
+from onlinebayes.engines.streaming.thinning import MOST_ERROR, SEED, Thinned, capacity, thin
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.elimination import Indefinite
+from onlinebayes.posterior.gaussian import Gaussian
+
+_RELEARN = 0.25  # the share of new rows after which the dispersion and the sds are learned again
+_FEW_STEPS = 12  # a fit that needs more has moved too far for rows that were frozen before it
+
+
+def refit(
+    spec: Spec, memory: Memory, guess: Gaussian | None, rows: Floats, surprised: bool
+) -> Memory:
+    """Take the rows in. `guess` is the freshest posterior, and `surprised` says that it is off."""
+    before = memory.layout
+    memory, guess, weights = prepare(spec, memory, guess, rows)
+    rng = np.random.default_rng([SEED, before.n_seen])
+    known = all(memory.layout.shape(b)[:-1] == before.shape(b)[:-1] for b in memory.layout.blocks)
+    trusted = guess is not None and known and not surprised
+    for stage in stages(len(rows), before.n_seen, capacity(memory.layout), rng):
+        part, part_weights = rows, weights
+        if stage is not None:
+            part, part_weights = joined(rows[:0], rows, stage), joined(weights[:0], weights, stage)
+        memory = _take(spec, memory, guess, part, part_weights, trusted, rng)
+        guess, trusted = memory.posterior, True
+    return memory
+
+
+def _take(
+    spec: Spec,
+    memory: Memory,
+    guess: Gaussian | None,
+    rows: Floats,
+    weights: Floats,
+    trusted: bool,
+    rng: np.random.Generator,
+) -> Memory:
+    trusted = trusted and not spec.family.lower_bound
+    if trusted and (quick := _freeze_and_update(spec, memory, rows, weights, rng)):
+        return quick
+    likelihood = memory.likelihood(spec, rows, weights)
+    crowded = len(likelihood.rows) > capacity(memory.layout)
+    few_in_groups = memory.layout.grouping is not None and len(rows) < len(memory.rows)
+    if crowded and trusted and guess is not None and not few_in_groups:
+        with contextlib.suppress(Indefinite):
+            if quick := _freeze_and_fit(memory, likelihood, guess, rng):
+                return quick
+    found = converge(likelihood, guess, memory.hyper)
+    likelihood = found.likelihood
+    if crowded:
+        likelihood = thin(likelihood, found.solution.hyper, found.points, rng).likelihood
+    return memory.holding(likelihood, found.solution)
+
+
+def _freeze_and_fit(
+    memory: Memory, whole: Likelihood, guess: Gaussian, rng: np.random.Generator
+) -> Memory | None:
+    """Freeze the rows at the present posterior and then fit; None if it then moves too far."""
+    thinned = thin(whole, memory.hyper, whole.points(guess), rng)
+    rough = thinned.likelihood._replace(spec=replace(whole.spec, rough=True))
+    found = newton(rough, guess, memory.hyper, _FEW_STEPS, thinned.points)
+    if found.converged and _sampling_error_is_small(thinned, found.points):
+        return memory.holding(thinned.likelihood, found.solution)
+    return None
+
+
+def _freeze_and_update(
+    spec: Spec, memory: Memory, rows: Floats, weights: Floats, rng: np.random.Generator
+) -> Memory | None:
+    """The same for a small share of new rows, with the older ones and `hyper` left alone."""
+    frozen, posterior, hyper = memory.frozen, memory.posterior, memory.hyper
+    share = weights.sum() / memory.weights.sum()
+    if frozen is None or posterior is None or memory.unlearned + share > _RELEARN:
+        return None
+    if memory.layout.grouping or spec.half_life or hyper.centre(frozen) != frozen.centre:
+        return None
+    batch = Likelihood(spec, memory.layout, frozen, rows, weights)
+    thinned = thin(batch, hyper, batch.points(posterior), rng, share)
+    sample = thinned.likelihood
+    total, _ = sample.total(hyper, thinned.points)
+    lanes = hyper.lanes(spec.family, frozen)
+    posterior = posterior.updated(total.at(lanes)[0] - frozen.at(lanes)[0])
+    if not len(sample.rows) or not _sampling_error_is_small(thinned, sample.points(posterior)):
+        return None
+    live = memory.likelihood(spec, sample.rows, sample.weights)
+    return replace(
+        memory,
+        frozen=sample.frozen,
+        rows=live.rows,
+        weights=live.weights,
+        posterior=posterior,
+        unlearned=memory.unlearned + share,
+    )
+
+
+def _sampling_error_is_small(thinned: Thinned, after: Points) -> bool:
+    """Whether the sample follows the frozen rows to these points closely, in posterior sds."""
+    sample = thinned.likelihood
+    leverage = thinned.curvatures * after[1]
+    stands_for = np.abs(sample.weights - thinned.own_weights)
+    variance = sample.weights * stands_for * thinned.curvatures * leverage
+    error = variance @ sample.remainder(thinned.points, after) ** 2
+    return bool(error < MOST_ERROR**2 * (sample.weights @ leverage))

@@ -1,0 +1,121 @@
+"""From sums of sites to the Gaussian posterior, with a step of the sds on the way."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.layout import Layout
+from onlinebayes.engines.streaming import priors
+from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
+from onlinebayes.engines.streaming.spec import Spec
+from onlinebayes.engines.streaming.sums import PlainSums
+from onlinebayes.engines.variances import marginal as smoothing
+from onlinebayes.engines.variances.groups import GroupPrior
+from onlinebayes.numerics import elimination
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.elimination import Reduced
+from onlinebayes.posterior.gaussian import Gaussian
+
+# With few events the sds can see-saw. Steps are halved whenever one undoes this much of the last.
+_UNDONE = 0.7
+_LEAST_DAMPING = 1 / 16
+
+
+class Solution(NamedTuple):
+    """The posterior for given sites. Gamma has mean `mean` and covariance `root @ root.T`.
+
+    `settled` says that the sds' step was within tolerance.
+    """
+
+    posterior: Gaussian
+    hyper: Hyperparameters
+    mean: Floats
+    root: Floats
+    blocks: list[smoothing.Smoothing]
+    group_information: Floats
+    settled: bool
+
+
+class Solver:
+    """Everything that the plain sums fix: the basis and the priors."""
+
+    def __init__(self, spec: Spec, layout: Layout, sums: PlainSums) -> None:
+        self.spec = spec
+        self.basis = Basis(layout, sums.gram, spec.encoder)
+        self.fixed_prior = priors.coefficient_prior(
+            self.basis, spec.prior, sums.response, sums.offset
+        )
+        self.group_prior = GroupPrior.build(spec, self.basis)
+        self._damping = 1.0
+        self._last_step: Floats | None = None
+
+    def solve(self, sites: tuple[Floats, Floats], hyper: Hyperparameters) -> Solution:
+        """`sites` are as from `SiteSums.at`. It raises `Indefinite` if there is no maximum."""
+        blocks, tolerance = self.basis.blocks, self.spec.tolerance
+        log_sds = np.array([hyper.log_sds.get(block.name, 0.0) for block in blocks])
+        group = self.group_prior.start() if hyper.group is None else hyper.group
+        before = np.concatenate([group, log_sds])
+        reduced = self._reduce(*sites, group)
+        mean, root = self._gamma(reduced, log_sds)
+        settled = True
+
+        information: Floats = np.eye(len(group))
+        if len(group):
+            moved, information = self.group_prior.score(group, self._stored(mean, root, reduced))
+            step = moved - group
+            settled = float(step @ information @ step) < tolerance**2
+            group = group + self._damping * step
+            reduced = self._reduce(*sites, group)
+            mean, root = self._gamma(reduced, log_sds)
+
+        smoothings = []
+        if blocks:
+            mean_field = self.spec.family.lower_bound
+            smoothings = smoothing.sweep(blocks, mean, root, log_sds, self.spec.prior, mean_field)
+            for place, each in enumerate(smoothings):
+                change = each.log_sd - log_sds[place]
+                settled &= abs(change) < tolerance * each.law.spread
+                log_sds[place] += self._damping * change
+            mean, root = self._gamma(reduced, log_sds)
+
+        self._damp_oscillation(np.concatenate([group, log_sds]) - before)
+        named = dict(zip((block.name for block in blocks), log_sds.tolist(), strict=True))
+        hyper = Hyperparameters(hyper.dispersion, named, group)
+        posterior = self._stored(mean, root, reduced)
+        return Solution(posterior, hyper, mean, root, smoothings, information, bool(settled))
+
+    def _damp_oscillation(self, step: Floats) -> None:
+        last, self._last_step = self._last_step, step
+        if last is not None and step @ last < -_UNDONE * (last @ last):
+            self._damping = max(self._damping / 2, _LEAST_DAMPING)
+            self._last_step = None
+
+    def _reduce(self, dense: Floats, groups: Floats, group: Floats) -> Reduced:
+        """The sites as a quadratic in gamma, with the group effects integrated out."""
+        half, transform = dense[:, :-1], self.basis.transform
+        covariance = self.group_prior.covariance(group)
+        precision, linear, levels = elimination.reduce(
+            half + half.T, dense[:, -1], groups, covariance
+        )
+        return Reduced(transform.T @ precision @ transform, transform.T @ linear, levels)
+
+    def _gamma(self, reduced: Reduced, log_sds: Floats) -> tuple[Floats, Floats]:
+        """Its mean, and a root of its covariance."""
+        precision, linear = reduced.precision.copy(), reduced.linear.copy()
+        fixed = slice(self.basis.n_fixed)
+        precision[fixed, fixed] += self.fixed_prior[0]
+        linear[fixed] += self.fixed_prior[1]
+        diagonal = precision.reshape(-1)[:: len(linear) + 1]
+        for block, log_sd in zip(self.basis.blocks, log_sds, strict=True):
+            diagonal[block.start : block.stop] += math.exp(-2 * log_sd)
+        return elimination.solve(precision, linear)
+
+    def _stored(self, mean: Floats, root: Floats, reduced: Reduced) -> Gaussian:
+        transform, p = self.basis.transform, self.basis.layout.size
+        stored_root = transform @ root
+        dense = np.empty((p + 1, p))
+        dense[:p] = stored_root @ stored_root.T
+        dense[p] = transform @ mean
+        return Gaussian(dense, reduced.levels)

@@ -1,0 +1,140 @@
+"""Sums of sites, kept at each of the family's nodes, with the family's own sums.
+
+They are a pure function of rows and of the points (m, v) about which their sites expand. So they
+add over shards, shrink to forget, and follow a change of columns exactly.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.design import roles as coded
+from onlinebayes.design.layout import Layout
+from onlinebayes.engines.streaming.sites import Points
+from onlinebayes.engines.streaming.spec import Spec
+from onlinebayes.engines.streaming.summing import CONSTANT, PLAIN, add_rows
+from onlinebayes.families.family import NODES
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.lanes import LANES
+from onlinebayes.numerics.runs import parts
+from onlinebayes.numerics.threads import ordered_map
+from onlinebayes.posterior.gaussian import Gaussian
+from onlinebayes.records import saved
+
+ROWS_A_THREAD = 16_384
+"""Fewer take less time than starting the thread."""
+
+
+class PlainSums(NamedTuple):
+    """Over weighted rows: the stored columns' cross-products, the responses and the offsets."""
+
+    gram: Floats
+    response: float
+    offset: float
+
+
+@saved("frozen_sites")
+@dataclass(frozen=True, eq=False)
+class SiteSums:
+    """The lanes are at `family.nodes(centre)`. With c a design row and z its group covariates:
+
+    - `dense[p, p + 1, lane]` is [H | b], where H + H' = sum of w cc', and b the linear term;
+    - `groups[group, d, p + d + 1, lane]` is [sum of w zc' | sum of w zz' | the linear term];
+    - `scalars[CONSTANT]` makes each site's mean zero at its own (m, v), and `scalars[SLACK]` is how
+      far a family's bound lies below the likelihood.
+    """
+
+    centre: int
+    dense: Floats
+    groups: Floats
+    scalars: Floats
+    family_sums: Floats
+
+    def at(self, lanes: Floats) -> tuple[Floats, Floats]:
+        """`dense` and `groups`, with the lanes mixed in these proportions."""
+        dense, groups = (
+            (each.reshape(-1, LANES) @ lanes).reshape(each.shape[:-1])
+            for each in (self.dense, self.groups)
+        )
+        return dense, groups
+
+    def plain_sums(self) -> PlainSums:
+        half = self.dense[:, :-1, PLAIN]
+        responses = self.dense[:, -1, PLAIN]
+        return PlainSums(half + half.T, responses[0], self.scalars[CONSTANT, PLAIN])
+
+    def expected(self, posterior: Gaussian) -> Floats:
+        """The mean of the summed sites in each lane. Zero if they expand about this posterior."""
+        p, mean = len(posterior.mean), posterior.mean
+        dense = np.column_stack([-posterior.cov - np.outer(mean, mean), mean])
+        groups = posterior.with_groups(len(self.groups)).marginal_groups()[:-1]
+        effects = groups[:, :, -1]
+        groups[:, :, :p] = -groups[:, :, :p] - effects[:, :, None] * mean
+        groups[:, :, p:-1] = -0.5 * (groups[:, :, p:-1] + effects[:, :, None] * effects[:, None])
+        grouped = np.tensordot(groups, self.groups, 3)
+        return np.tensordot(dense, self.dense, 2) + grouped + self.scalars[CONSTANT]
+
+    def faded(self, factor: float) -> "SiteSums":
+        """With the sites scaled, and the plain sums and the family's as they are."""
+        return self.from_lanes(self.centre, np.arange(NODES), np.full(NODES, factor))
+
+    def from_lanes(self, centre: int, lanes: Ints, scales: Floats) -> "SiteSums":
+        """About another centre, where each node is one of the present ones, scaled."""
+        dense, groups, scalars = (
+            each.take([*lanes, PLAIN], axis=-1) * [*scales, 1]
+            for each in (self.dense, self.groups, self.scalars)
+        )
+        return SiteSums(centre, dense, groups, scalars, self.family_sums)
+
+    def scaled(self, factor: float) -> "SiteSums":
+        return SiteSums(self.centre, *(factor * each for each in self.arrays()))
+
+    def include(self, other: "SiteSums") -> None:
+        """Add, in place, sums with the same nodes and columns and no more groups."""
+        for mine, theirs in zip(self.arrays(), other.arrays(), strict=True):
+            mine[: len(theirs)] += theirs
+
+    def transferred(self, move: Floats) -> "SiteSums":
+        """In new columns, where old coefficients are `move @ new`."""
+        p = len(move)
+        half = move.T @ np.moveaxis(self.dense[:, :p], -1, 0).copy() @ move
+        dense = np.concatenate([np.moveaxis(half, 0, -1), (move.T @ self.dense[:, p])[:, None]], 1)
+        groups = np.concatenate([move.T @ self.groups[:, :, :p], self.groups[:, :, p:]], axis=2)
+        return replace(self, dense=np.ascontiguousarray(dense), groups=groups)
+
+    def arrays(self) -> tuple[Floats, Floats, Floats, Floats]:
+        return self.dense, self.groups, self.scalars, self.family_sums
+
+
+def accumulate(
+    spec: Spec, layout: Layout, rows: Floats, weights: Floats, points: Points, centre: int
+) -> SiteSums:
+    """Of rows whose sites expand about `points`. Weights may be negative."""
+    family, reading = spec.family, spec.reading(layout)
+    nodes = family.nodes(centre)
+    p, d = layout.size, coded.n_effects(layout)
+    shapes = (p, p + 1, LANES), (coded.n_groups(layout), d, p + d + 1, LANES), (2, LANES)
+
+    def one(part: slice) -> SiteSums:
+        dense, groups, scalars = map(_aligned_zeros, shapes)
+        sums = SiteSums(centre, dense, groups, scalars, family.empty_sums())
+        m, v = points[0][part], points[1][part]
+        add_rows(family, *reading, rows[part], weights[part], m, v, nodes, *sums.arrays())
+        return sums
+
+    cells = sum(map(math.prod, shapes))  # which each thread must clear, and then add up
+    each = ordered_map(one, parts(len(rows), ROWS_A_THREAD + cells // 2))
+    total = next(each)
+    for more in each:
+        total.include(more)
+    return total
+
+
+def _aligned_zeros(shape: tuple[int, ...]) -> Floats:
+    """Each cell's lanes fill one cache line."""
+    size = math.prod(shape)
+    block = np.zeros(size + LANES)
+    start = -block.ctypes.data // block.itemsize % LANES
+    return block[start : start + size].reshape(shape)
