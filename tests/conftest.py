@@ -26,7 +26,7 @@ settings.load_profile("seeded")
 def checked_loads(monkeypatch):
     """Files are checked even where this process wrote them, so every test would see a sound state
     being refused."""
-    monkeypatch.setattr(trusted, "knows", lambda digest: False)
+    monkeypatch.setattr(trusted, "knows", lambda data: False)
 
 
 def _existing(name):

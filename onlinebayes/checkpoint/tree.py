@@ -1,8 +1,7 @@
-"""A tree of Python values as JSON and a list of arrays, and back.
+"""A tree of Python values as JSON and pools of arrays, and back.
 
 None, booleans, text and ordinary numbers stand for themselves. Anything else is a JSON list that
-starts with a tag. Arrays are taken in order from one pool for each dtype, so a tree can never ask
-for more memory than its pools hold. A value that is reached twice comes back as two values.
+starts with a tag. A value that is reached twice comes back as two values.
 """
 
 import math
@@ -13,40 +12,37 @@ import numpy as np
 
 from onlinebayes.checkpoint.objects import field_names
 from onlinebayes.checkpoint.plain import Build
+from onlinebayes.checkpoint.pools import PoolReader, Pools, add
 from onlinebayes.errors import CheckpointError
 from onlinebayes.records import KINDS
 
-DTYPES = frozenset(
-    [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
-    + ["bool", "float32", "float64"]
-)
-_DTYPE_NAMES = {np.dtype(name): name for name in DTYPES}
+_LARGEST_JSON_INT = 2**53  # other readers of JSON round a larger one
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
-_BIT_GENERATORS = {name: getattr(np.random, name) for name in ("PCG64", "PCG64DXSM", "SFC64")}
+_ANY_SEED = np.random.SeedSequence(0)  # made once, since a generator's state is replaced at once
 
 
-def flatten(value: Any, pools: dict[str, list[np.ndarray]]) -> Any:
+def flatten(value: Any, pools: Pools) -> Any:
     """Describe `value` in JSON, and add its arrays to `pools`."""
     kind: Any = type(value)
     if kind is str or kind is bool or value is None:
         return value
     if kind is int:
-        return value if abs(value) < 2**53 else ["int", hex(value)]
+        return value if abs(value) < _LARGEST_JSON_INT else ["int", hex(value)]
     if kind is float:
         return value if math.isfinite(value) else ["float", struct.pack(">d", value).hex()]
     if kind is np.ndarray:
-        return ["array", *_pool(value, pools)]
+        return ["array", *add(value, pools)]
     if kind in KINDS:
         fields = {name: flatten(getattr(value, name), pools) for name in field_names(kind)}
         return ["object", KINDS[kind], fields]
     if kind is list or kind is tuple:
-        return [kind.__name__, [flatten(item, pools) for item in value]]
+        return [kind.__name__, [flatten(item, pools) for item in value] if value else []]
     if kind is dict:
         return ["dict", [flatten(item, pools) for pair in value.items() for item in pair]]
     return _flatten_rare(value, pools)
 
 
-def _flatten_rare(value: Any, pools: dict[str, list[np.ndarray]]) -> Any:
+def _flatten_rare(value: Any, pools: Pools) -> Any:
     kind = type(value)
     if kind is set or kind is frozenset:
         return [kind.__name__, [flatten(item, pools) for item in sorted(value, key=repr)]]
@@ -55,42 +51,44 @@ def _flatten_rare(value: Any, pools: dict[str, list[np.ndarray]]) -> Any:
     if kind is np.str_:
         return str(value)
     if isinstance(value, np.generic):
-        return ["scalar", *_pool(np.asarray(value), pools)]
-    if kind is np.random.Generator and type(value.bit_generator) in _BIT_GENERATORS.values():
+        return ["scalar", *add(np.asarray(value), pools)]
+    if kind is np.random.Generator and type(value.bit_generator) is np.random.PCG64:
         return ["generator", flatten(value.bit_generator.state, pools)]
     raise CheckpointError(f"A value of type {kind.__name__} cannot be saved.")
 
 
-def _pool(array: np.ndarray, pools: dict[str, list[np.ndarray]]) -> tuple[str, list[int], str]:
-    if array.dtype not in _DTYPE_NAMES:
-        raise CheckpointError(f"An array of {array.dtype} cannot be saved.")
-    name = _DTYPE_NAMES[array.dtype]
-    by_columns = array.flags.f_contiguous and not array.flags.c_contiguous
-    pools.setdefault(name, []).append((array.T if by_columns else array).ravel())
-    return name, list(array.shape), "F" if by_columns else "C"
+def restore(node: Any, pools: PoolReader, build: Build) -> Any:
+    """Undo `flatten`, in place of `node`. A malformed description raises whatever it trips.
 
-
-def restore(node: Any, pools: dict[str, np.ndarray], build: Build) -> Any:
-    """Undo `flatten`, using up `pools`. A malformed description raises whatever it trips."""
+    Most values stand for themselves, so the loops make no call for those.
+    """
     if type(node) is not list:
         return node
     tag, body = node[0], node[1]
     if tag == "array":
-        return _take(pools, *node[1:])
+        return pools.take(body, node[2], node[3])
     if tag == "object":
-        return build(body, {name: restore(item, pools, build) for name, item in node[2].items()})
-    if tag in _SEQUENCES:
-        return _SEQUENCES[tag]([restore(item, pools, build) for item in body])
-    if tag == "dict":
-        items = [restore(item, pools, build) for item in body]
-        return dict(zip(items[::2], items[1::2], strict=True))
+        fields = node[2]
+        for name, item in fields.items():
+            if type(item) is list:
+                fields[name] = restore(item, pools, build)
+        return build(body, fields)
+    if tag in _SEQUENCES or tag == "dict":
+        for place, item in enumerate(body):
+            if type(item) is list:
+                body[place] = restore(item, pools, build)
+        if tag == "dict":
+            return dict(zip(body[::2], body[1::2], strict=True))
+        return _SEQUENCES[tag](body)
+    return _restore_rare(node, pools, build)
+
+
+def _restore_rare(node: list[Any], pools: PoolReader, build: Build) -> Any:
+    tag, body = node[0], node[1]
     if tag == "scalar":
-        return _take(pools, *node[1:])[()]
+        return pools.take(*node[1:])[()]
     if tag == "generator":
-        state = restore(body, pools, build)
-        bits = _BIT_GENERATORS[state["bit_generator"]](0)
-        bits.state = state
-        return np.random.Generator(bits)
+        return _generator(restore(body, pools, build))
     if tag == "int":
         return int(body, 16)
     if tag == "float":
@@ -100,11 +98,9 @@ def restore(node: Any, pools: dict[str, np.ndarray], build: Build) -> Any:
     raise ValueError(f"unknown tag {tag!r:.40}")
 
 
-def _take(pools: dict[str, np.ndarray], name: str, shape: list[int], order: Any) -> np.ndarray:
-    if len(shape) > 32 or not all(type(length) is int and length >= 0 for length in shape):
-        raise ValueError("an array has no valid shape")
-    size = math.prod(shape)
-    if size > len(pools.get(name, ())):
-        raise CheckpointError("The file's header claims more data than the file holds.")
-    taken, pools[name] = pools[name][:size], pools[name][size:]
-    return taken.astype(name).reshape(shape, order=order)
+def _generator(state: Any) -> np.random.Generator:
+    if state["state"]["inc"] % 2 == 0:  # it may then stand still, and rejection sampling never end
+        raise ValueError("a random generator has an even increment")
+    bits = np.random.PCG64(_ANY_SEED)
+    bits.state = state
+    return np.random.Generator(bits)

@@ -4,16 +4,21 @@ A stream processor may turn a small model into bytes and back for every event, a
 take longer than the rest of that. Files are known by their digests, which are always verified.
 """
 
-MOST_REMEMBERED = 2**14  # about 2 MB
+from onlinebayes.checkpoint.archive import stated_digest
+from onlinebayes.checkpoint.atomic import Piece
+
+_MOST_REMEMBERED = 2**14  # about 2 MB
 
 _digests: set[bytes] = set()
 
 
-def remember(digest: bytes) -> None:
-    if len(_digests) >= MOST_REMEMBERED:
+def remember(data: Piece) -> None:
+    """Spare this file the checks from now on. Its last piece will do for the whole."""
+    if len(_digests) >= _MOST_REMEMBERED:
         _digests.clear()
-    _digests.add(digest)
+    _digests.add(stated_digest(data))
 
 
-def knows(digest: bytes) -> bool:
-    return digest in _digests
+def knows(data: Piece) -> bool:
+    """Of a file whose digest has been verified."""
+    return stated_digest(data) in _digests

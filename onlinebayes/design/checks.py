@@ -6,7 +6,7 @@ import numpy as np
 
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.knots import FIRST_ROWS, OUTLIERS_TO_MOVE, Curve
-from onlinebayes.design.layout import Layout
+from onlinebayes.design.layout import CHUNK, Layout
 from onlinebayes.design.rows import LARGEST, LARGEST_COUNT, LARGEST_LOG
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.checks import expect, expect_covariance, expect_within
@@ -37,8 +37,8 @@ def check_rows(rows: Floats, encoder: Encoder, counts: Mapping[int, int] | None 
     With a layout's `counts`, each level is also one that the layout has met.
     """
     expect(rows.shape[1] == encoder.width, "rows")
-    if len(rows):
-        columns = np.ascontiguousarray(rows.T)
+    for start in range(0, len(rows), CHUNK):
+        columns = np.ascontiguousarray(rows[start : start + CHUNK].T)  # quicker to scan
         _check_range(columns.min(axis=1), columns.max(axis=1), encoder, counts or {})
         for slot in encoder.levels:
             expect((columns[slot] == np.rint(columns[slot])).all(), "level codes")

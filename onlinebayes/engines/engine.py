@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from onlinebayes.checkpoint import atomic
+from onlinebayes.checkpoint import atomic, trusted
 from onlinebayes.checkpoint.field_types import check_fields
-from onlinebayes.checkpoint.format import pieces, trust
+from onlinebayes.checkpoint.format import pieces
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.batches import open_batch
 from onlinebayes.design.cautions import cautions
@@ -253,7 +253,7 @@ class Engine(ABC):
         with self.lock:
             parts = pieces(self.tree())
             atomic.write(path, *parts)
-        trust(parts[-1])
+        trusted.remember(parts[-1])
 
     # Merging
 

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from onlinebayes.checkpoint import atomic
-from onlinebayes.checkpoint.format import dumps, is_trusted, loads, trust
+from onlinebayes.checkpoint import atomic, trusted
+from onlinebayes.checkpoint.format import dumps, loads
 from onlinebayes.design.encoder import Encoder, Extra
 from onlinebayes.design.formula import parse
 from onlinebayes.design.priors import check_laws
@@ -153,7 +153,7 @@ class Model(Results):
         """The contents of the file that `save` writes, for `ob.from_bytes`."""
         with self.engine.lock:
             data = dumps(self.engine.tree())
-        trust(data)
+        trusted.remember(data)
         return data
 
     def save(self, path: atomic.PathLike) -> None:
@@ -191,9 +191,9 @@ def from_bytes(data: bytes) -> Any:
         if tree["model"] == sharing.NAME:
             return sharing.from_tree(tree)
         model = Model._classes[tree["model"]](tree["formula"], **tree["options"])  # type: ignore[call-arg]
-        if not is_trusted(data):
+        if not trusted.knows(data):
             model.engine.check(tree)
-            trust(data)
+            trusted.remember(data)
         model.engine.restore(tree)
     return model
 

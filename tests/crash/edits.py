@@ -7,15 +7,14 @@ from collections import defaultdict
 
 import numpy as np
 
-from onlinebayes.checkpoint.format import pack
+from onlinebayes.checkpoint.archive import pack
 
 EXTREMES = [0, -1, 1000, 10**6, 2**31 - 1, -(2**31), 2**52]
 FLOAT_EXTREMES = [0.5, 1e-300, 1e30, -1e30, 1e300, math.inf, -math.inf, math.nan]
-TAGS = ("object", "list", "tuple", "dict")
 
 
 def opened(data):
-    """The header, with each array in its place and each non-finite number as itself."""
+    """The header, with each array in its place and each number as itself."""
     with np.load(io.BytesIO(data)) as archive:
         pools = dict(archive)
 
@@ -26,6 +25,8 @@ def opened(data):
                 return taken.reshape(shape, order=order)
             case ["scalar", *description]:
                 return inline(["array", *description]).item()
+            case ["int", str(digits)]:
+                return int(digits, 16)
             case ["float", str(bits)]:
                 return np.frombuffer(bytes.fromhex(bits), ">f8").item()
             case list():
@@ -54,6 +55,8 @@ def places(holder, key, path=""):
         case ["object", _, fields]:
             for name in fields:
                 yield from places(fields, name, f"{path}.{name}")
+        case ["generator", _]:
+            yield from places(holder[key], 1, path)
         case ["list" | "tuple", items]:
             for place in range(len(items)):
                 yield from places(items, place, f"{path}[]")

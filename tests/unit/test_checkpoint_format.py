@@ -14,9 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from onlinebayes.checkpoint.format import VERSION, dumps, loads, pack
+from onlinebayes.checkpoint.archive import pack
+from onlinebayes.checkpoint.format import VERSION, dumps, loads
+from onlinebayes.checkpoint.pools import DTYPES
 from onlinebayes.checkpoint.schema import RECORDS
-from onlinebayes.checkpoint.tree import DTYPES
 from onlinebayes.errors import CheckpointError
 from onlinebayes.records import saved
 
@@ -154,6 +155,20 @@ def test_promise_10_a_header_that_claims_too_much_takes_no_memory(tree):
         assert tracemalloc.get_traced_memory()[1] < 1e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("shape", [[-1], [-2, -3], [0, 10**12], [2**62, 4], [1.5], "6"])
+def test_promise_10_an_array_needs_a_sane_shape(shape):
+    with pytest.raises(CheckpointError):
+        loads(sealed(["array", "float64", shape, "C"]))
+
+
+def test_promise_7_a_generator_that_would_stand_still_is_refused():
+    rng = np.random.default_rng(0)
+    rng.bit_generator.state |= {"state": {"state": 0, "inc": 0}}
+    assert rng.random() == rng.random()
+    with pytest.raises(CheckpointError, match="even increment"):
+        loads(dumps(rng))
 
 
 def test_promise_7_unknown_classes_and_versions_are_named():

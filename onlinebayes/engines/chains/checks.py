@@ -64,7 +64,7 @@ def _check_held(rows: HeldRows, encoder: Encoder, layouts: Sequence[Layout]) -> 
     expect(rows.filled <= len(rows.buffer), "counts of rows")
     expect(len(rows.early_positions) <= rows.held <= rows.seen, "counts of rows")
     expect(rows.dropped_until <= rows.seen, "counts of rows")
-    _check_positions(rows.positions, rows.seen)
+    _check_positions(rows.early_positions, rows.seen - rows.held + len(rows.early_positions))
     counts: dict[int, int] = {}
     for slot, count in (pair for layout in layouts for pair in layout.counts.items()):
         expect(counts.setdefault(slot, count) == count, "counts of levels")
@@ -98,11 +98,12 @@ def _check_snapshot(
         pairs = zip(snapshot.layouts, state.stream.layouts, strict=True)
         expect(all(a.same_columns(b) and a.counts == b.counts for a, b in pairs), "chains' columns")
     _check_positions(snapshot.positions, snapshot.n_rows)
-    if state.stream.statistics is None:
+    if state.stream.statistics is None and len(snapshot.positions) < state.n_rows:
         held = state.stream.rows.positions
         survivors = held[: np.searchsorted(held, snapshot.n_rows)]
         expect(np.isin(survivors, snapshot.positions).all(), "rows' positions")
-        expect(not state.current or len(held) == len(snapshot.positions), "rows' positions")
+    if state.stream.statistics is None and state.current:
+        expect(state.stream.rows.held == len(snapshot.positions), "rows' positions")
     return snapshot.bases(encoder)
 
 
