@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.elimination import Indefinite
 from onlinebayes.records import saved
 
 ATOMS = 48
@@ -72,6 +73,8 @@ def locate(
         logs = low + (high - low) * _STEPS
         values = log_density(logs)
         alive = np.flatnonzero(values >= values.max() - _NEGLIGIBLE)
+        if not len(alive):  # the density is NaN, as from a start that overflowed
+            raise Indefinite
         cut_below = alive[0] == 0 and low > bounds[0] + _ROUNDING
         cut_above = alive[-1] == ATOMS - 1 and high < bounds[1] - _ROUNDING
         if near is not None and (cut_below or cut_above):

@@ -29,12 +29,17 @@ def check_grid(grid: Grid, largest_log: float = LARGEST_LOG) -> None:
 
 
 def check_gaussian(gaussian: Gaussian, layout: Layout) -> None:
+    check_gaussian_shape(gaussian, layout)
+    expect_finite("posterior's moments", gaussian.mean, gaussian.groups)
+    expect_covariance("posterior's moments", gaussian.cov)
+
+
+def check_gaussian_shape(gaussian: Gaussian, layout: Layout) -> None:
+    """For one that single rows update. A wild row may overflow it, until the next refit."""
     groups, effects, _ = gaussian.groups.shape
     expect(len(gaussian.mean) == layout.size, "posterior's columns")
     expect(effects == n_effects(layout) and groups > 0, "posterior's groups")
     expect(effects or groups == 1, "posterior's groups")
-    expect_finite("posterior's moments", gaussian.mean, gaussian.groups)
-    expect_covariance("posterior's moments", gaussian.cov)
 
 
 def check_drift_levels(levels: Levels, layout: Layout, encoder: Encoder) -> None:
@@ -46,7 +51,6 @@ def check_drift_levels(levels: Levels, layout: Layout, encoder: Encoder) -> None
         expect(least <= count <= most, "drifts' levels")
     blocks, size = shape(slots, levels.counts)
     expect(levels.lines.shape == (blocks, size, layout.size + size + 1), "drifts' levels")
-    expect_finite("drifts' levels", levels.lines)
     expect((levels.clocks < np.inf).all(), "drifts' times")
 
 

@@ -80,6 +80,7 @@ def _check_coefficients(coefficients: Any, basis: Basis) -> None:
             expect(drifts.clock == (-1 if clock is None else clock), "drifts' times")
             checks.check_drift_levels(drifts.levels, basis.layout, basis.encoder)
             checks.check_drift_table(drifts.table, drifts.levels)
+            expect_finite("drifts' levels", drifts.levels.lines)
             _check_normal(static, basis)
         case GaussianCoefficients():
             _check_normal(coefficients, basis)

@@ -21,13 +21,13 @@ from onlinebayes.numerics.checks import (
     expect_within,
 )
 from onlinebayes.numerics.lanes import LANES
-from onlinebayes.posterior.checks import check_gaussian, check_grid
+from onlinebayes.posterior.checks import check_gaussian, check_gaussian_shape, check_grid
 
 
 def check_stream(stream: StaticStream, encoder: Encoder, family: Family) -> None:
     layout, buffer = stream.memory.layout, stream.buffer
     _check_memory(stream.memory, encoder, family)
-    check_gaussian(stream.current, layout)
+    check_gaussian_shape(stream.current, layout)
     check_buffer(buffer, layout, encoder)
     progress = buffer.progress
     expect(progress.n_fitted == 0, "counts of rows")

@@ -20,14 +20,13 @@ from onlinebayes.posterior.checks import check_drift_levels, check_drift_table
 
 
 def check_stream(stream: DriftStream, encoder: Encoder) -> None:
+    """A wild row may overflow `dense` and `levels` until the next refit, so any values will do."""
     layout, buffer = stream.layout, stream.buffer
     check_layout(layout, encoder, 0, eliminate=False)
     _check_past(stream.past, encoder)
     _check_estimate(stream.estimate, layout, encoder)
     check_drift_levels(stream.levels, layout, encoder)
     expect(stream.dense.shape[1] == layout.size, "posterior's columns")
-    expect_finite("posterior's moments", stream.dense[-1])
-    expect_covariance("posterior's moments", stream.dense[:-1])
     check_drift_table(stream.table, stream.levels)
 
     check_buffer(buffer, layout, encoder)
@@ -52,7 +51,7 @@ def _check_past(past: Past, encoder: Encoder) -> None:
     check_drift_levels(past.levels, layout, encoder)
     sums = past.sums
     expect(len(sums.linear) == layout.size, "frozen sums' columns")
-    expect_finite("frozen sums", sums.precision, sums.linear, sums.totals)
+    expect_finite("frozen sums", past.levels.lines, sums.precision, sums.linear, sums.totals)
     expect_covariance("frozen sums", sums.gram)
     if sums.scales is not None:
         expect(len(sums.scales.logs) == len(past.estimate.logs), "drifts' sds")
