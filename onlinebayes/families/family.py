@@ -71,6 +71,9 @@ class Family(Specialised):
         """Where a fit starts: near each count, with zeros lifted by less if most are zero."""
         return np.log(y + min(y.mean(), 1.0) / 2 + 0.5 / len(y))
 
+    def check_grouped(self, y: Floats, weights: Floats) -> None:
+        """Refuse rows that say too much for a group term to be told from the intercept."""
+
     # Sites: the quadratic in eta that stands in for a row's log-likelihood, where eta ~ N(m, v).
 
     @compiled

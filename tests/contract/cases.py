@@ -1,6 +1,7 @@
 """Every model, as the contract and crash tests see it. A new model adds a line to `CASES`."""
 
 import functools
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,14 +30,24 @@ class Case:
         return self.model != "NegativeBinomialRegression"
 
     @property
+    def drifts(self):
+        """Then the order of the rows matters."""
+        return "drift(" in self.formula
+
+    @property
+    def counts(self):
+        return self.model.startswith("NegativeBinomial")
+
+    @property
     def response(self):
-        return "count" if self.model.startswith("NegativeBinomial") else "y"
+        return self.formula.split()[0] if self.counts else "y"
 
     def new(self, **options):
         return getattr(ob, self.model)(self.formula, **{"seed": 1} | self.options | options)
 
     def with_terms(self, terms, **options):
         """The same model with another right side."""
+        terms += " + drift()" * self.drifts
         formula = _system(terms) if self.model == "SUR" else f"{self.response} ~ {terms}"
         return getattr(ob, self.model)(formula, **{"seed": 1} | self.options | options)
 
@@ -58,9 +69,22 @@ def _sur(name, errors, terms):
     return Case(name, "SUR", _system(terms), {"errors": errors}, ("y", "w"), errors != "normal")
 
 
+def _counts(name, terms, **options):
+    formula = f"{'events' if 'poisson' in name else 'count'} ~ {terms}"
+    return Case(name, "NegativeBinomialRegression", formula, options, keeps_rows=False)
+
+
 CASES = [
-    Case("counts", "NegativeBinomialRegression", "count ~ x + g", keeps_rows=False),
-    Case("counts-rich", "NegativeBinomialRegression", f"count ~ {RICH}", keeps_rows=False),
+    _counts("counts", "x + g"),
+    _counts("counts-rich", RICH),
+    _counts("polya-gamma-counts", "x + g", approximation="polya-gamma"),
+    _counts("polya-gamma-counts-rich", RICH, approximation="polya-gamma", kappa=[2, 4, 6, 9, 20]),
+    _counts("drifting-counts", "x + g + drift()"),
+    _counts("drifting-counts-rich", f"{RICH} + drift(half_life=5) + drift(by=site)"),
+    _counts("poisson", "x + g", kappa=math.inf),
+    _counts("poisson-rich", RICH, kappa=math.inf),
+    _counts("drifting-poisson-rich", f"{RICH} + drift()", kappa=math.inf),
+    Case("exact-poisson", "NegativeBinomialMCMC", "events ~ x + g", {"kappa": math.inf}),
     Case("exact-counts", "NegativeBinomialMCMC", "count ~ x + g"),
     Case("exact-counts-rich", "NegativeBinomialMCMC", f"count ~ {RICH}"),
     Case("median", "QuantileRegression", "y ~ x + g"),
@@ -101,6 +125,7 @@ def table(n=240, seed=0):
             "z": z,
             "g": np.array(["a", "b", "c"])[g],
             "site": [f"s{number}" for number in site],
+            "events": rng.poisson(np.exp(eta)),
         }
     )
 

@@ -53,12 +53,12 @@ def test_arviz_reads_the_draws(case):
 
 @each_case
 def test_forecasts_agree_with_the_linear_predictor_row_by_row_and_in_batches(case):
-    model, rows = case.fitted(), table(7, seed=1).drop(columns=["y", "w", "count"])
+    model, rows = case.fitted(), table(7, seed=1).drop(columns=["y", "w", "count", "events"])
     forecasts, linear = model.predict(rows), model.linear_predictor(rows)
     assert forecasts.shape == ((7, len(case.outputs)) if case.outputs else (7,))
     assert list(linear) == COLUMNS
     assert ((linear.lower < linear["mean"]) & (linear["mean"] < linear.upper)).all()
-    link = np.log if case.response == "count" else np.asarray
+    link = np.log if case.counts else np.asarray
     assert (abs(link(stacked(case, forecasts)) - linear["mean"]) < 0.3 * linear.sd).all()
     singly = np.concatenate([model.predict(row) for row in rows.to_dict("records")])
     np.testing.assert_allclose(singly, forecasts, rtol=1e-6)
@@ -91,7 +91,7 @@ def test_an_offset_is_added_whole(case):
     model = advanced(case.with_terms("x + offset(z)").update(table()))
     rows = {"x": [0.0, 0.0], "z": [0.0, 1.0]}
     linear = model.linear_predictor(rows)["mean"].to_numpy()
-    link = np.log if case.response == "count" else np.asarray
+    link = np.log if case.counts else np.asarray
     forecasts = link(stacked(case, model.predict(rows)))
     assert linear[1] - linear[0] == pytest.approx(1) == forecasts[1] - forecasts[0]
 
@@ -114,7 +114,7 @@ def test_the_predictive_law_covers_new_responses(case):
     assert 0.7 < np.mean((lower <= observed) & (observed <= upper)) < 0.93
     np.testing.assert_allclose(law.cdf(observed) + law.sf(observed), 1, atol=1e-6)
     assert (law.cdf(law.ppf(0.3)) > 0.3 - 1e-4).all()
-    density = law.logpmf if case.response == "count" else law.logpdf
+    density = law.logpmf if case.counts else law.logpdf
     assert np.isfinite(density(observed)).all()
     draws = law.rvs(300)
     assert draws.shape == (300, *observed.shape)

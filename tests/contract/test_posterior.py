@@ -54,6 +54,8 @@ def test_a_saved_posterior_answers_as_its_model(case, tmp_path):
     assert posterior.n_rows == model.n_rows and not hasattr(posterior, "update")
     # A count model's own forecasts come from its running fit, a fraction of an sd away.
     gap = 1e-7 if case.chain else 0.02
+    if case.drifts:  # the tolerance of a rough fit, in the sds that a drift widens
+        gap = 0.3 * model.linear_predictor(rows).sd.min()
     np.testing.assert_allclose(posterior.predict(rows), model.predict(rows), rtol=gap, atol=1e-7)
     row = rows.iloc[3].to_dict()
     np.testing.assert_allclose(posterior.predict(row)[0], posterior.predict(rows)[3])

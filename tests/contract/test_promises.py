@@ -25,7 +25,7 @@ def assert_close(first, second, rows, moved=None, unit=1.0):
     assert np.median(theirs.sd / unit / ours.sd) == pytest.approx(1, abs=0.1)
 
 
-@each_case
+@each(lambda case: not case.drifts)
 def test_promise_1_pieces_in_another_order_agree_with_the_batch(case):
     rows, model = table().sort_values("g", ascending=False), case.new(seed=2)
     for row in rows[:20].to_dict("records"):
@@ -34,6 +34,16 @@ def test_promise_1_pieces_in_another_order_agree_with_the_batch(case):
         advanced(model).update(piece)
     assert model.n_rows == len(rows)
     assert_close(case.fitted(), model, rows)
+
+
+@each(lambda case: case.drifts)
+def test_promise_1_with_drift_the_cuts_change_no_bit(case):
+    rows, model = table(2300), case.new()
+    for row in rows[:20].to_dict("records"):
+        model.update(row)
+    for piece in (rows[20:90], rows[90:2100], rows[2100:]):
+        model.update(piece)
+    assert model.linear_predictor(rows).equals(case.new().update(rows).linear_predictor(rows))
 
 
 @each(lambda case: case.chain and not case.keeps_rows)
@@ -81,7 +91,7 @@ def test_promise_2_a_column_that_comes_late_was_zero_before(case):
 @each_case
 def test_promise_3_units_do_not_matter(case):
     rows = table()
-    unit = 1.0 if case.response == "count" else 1e-6
+    unit = 1.0 if case.counts else 1e-6
     moved = rows.assign(x=rows.x * 3600 + 1.7e9, y=rows.y * unit, w=rows.w * unit)
     assert_close(case.fitted(), case.new().update(moved), rows, moved, unit)
 
@@ -96,9 +106,10 @@ def faulty_batches(case):
     yield rows.assign(g=1.5), "'g'"
     yield rows.iloc[0].to_dict() | {case.response: np.inf}, f"'{case.response}'.*inf"
     yield table(3000).assign(g=[f"level {n}" for n in range(3000)]), r"\(1 \| g\)"
-    if case.response == "count":
-        yield rows.assign(count=np.where(at_7, -2, 1)), "'count'.*7.*-2"
-        yield rows.assign(count=np.where(at_7, 2.5, 1)), "'count'.*7.*2.5"
+    if case.counts:
+        for bad in (-2, 2.5):
+            batch = rows.assign(**{case.response: np.where(at_7, bad, 1)})
+            yield batch, f"'{case.response}'.*7.*{bad}"
 
 
 @each_case

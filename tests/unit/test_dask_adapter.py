@@ -43,6 +43,7 @@ def spread(rows, reads=None):
         ("y ~ x + f", "y", {}),
         ("y ~ x + f + (1 + x | g)", "g", {}),
         ("y ~ x + offset(z)", "x", {"weights": "w", "kappa": 3}),
+        ("y ~ s(x) + f + (1 | g)", "x", {"kappa": np.inf}),
         ("y ~ x + f", "x", {"half_life": 500}),
         ("y ~ x + f", "x", {"time": "t", "half_life": 10}),
         ("y ~ x + f", "x", {"approximation": "polya-gamma"}),

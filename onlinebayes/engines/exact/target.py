@@ -68,6 +68,8 @@ def build(family: Family, basis: Basis, rows: Floats, prior: Mapping[str, Law]) 
     effects = GroupEffects(basis)
     columns, values, offsets = basis.layout.expand(rows)
     counts = np.array(rows[:, basis.encoder.response_slot(0)])
+    if basis.layout.groupings:
+        family.check_grouped(counts, np.ones(len(counts)))
     precision, linear = priors.coefficient_prior(basis, prior, counts.sum(), offsets.sum())
     spans, laws = variance_components(basis, prior).encoded(priors.LOG_SD_BOUNDS)
     law, power = family.prior() or _EVEN

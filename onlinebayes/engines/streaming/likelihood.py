@@ -25,6 +25,12 @@ class Likelihood(NamedTuple):
     rows: Floats
     weights: Floats
 
+    def checked(self) -> "Likelihood":
+        """Itself, unless it is past the family's limits. The live rows stand for all."""
+        if self.layout.groupings:
+            self.spec.family.check_grouped(self.spec.response(self.rows), self.weights)
+        return self
+
     def points(self, posterior: Gaussian) -> Points:
         m, v = posterior.points(self.layout, self.rows)
         return m, np.minimum(v, WIDEST, out=v)

@@ -17,6 +17,7 @@ Simulate = Callable[[np.random.Generator, int], tuple[Floats, Floats]]
 
 _CHUNK = 4096  # values in one kernel call, so that Ctrl-C is heard
 _LARGEST_RATE = 1e18  # a count must fit an int64
+_NORMAL_FROM = 1e10  # past this rate, NumPy's Poisson draws lose more to rounding than a normal's
 
 
 class CountLaw:
@@ -104,7 +105,7 @@ class CountLaw:
         eta, kappa = self._simulate(rng, int(np.prod(shape)))
         rates = rng.standard_gamma(kappa[:, None], eta.shape)
         rates *= np.exp(eta) / kappa[:, None]
-        return rng.poisson(np.minimum(rates, _LARGEST_RATE)).reshape(*shape, len(self._mean))
+        return _poisson(rng, np.minimum(rates, _LARGEST_RATE)).reshape(*shape, len(self._mean))
 
     def _apply(self, what: int, argument: ArrayLike) -> Floats:
         given, rows = np.asarray(argument, dtype=float), len(self._mean)
@@ -159,6 +160,13 @@ class CountLaw:
         table = np.log(table)
         kernels.look_up(table, _interpolation_errors(table), down, across, found)
         return found
+
+
+def _poisson(rng: np.random.Generator, rates: Floats) -> Ints:
+    counts = rng.poisson(rates)
+    if (huge := rates > _NORMAL_FROM).any():
+        counts[huge] = np.rint(rng.normal(rates[huge], np.sqrt(rates[huge])))
+    return counts
 
 
 def _probabilities(given: ArrayLike, name: str) -> Floats:
