@@ -9,6 +9,7 @@ import numpy as np
 from onlinebayes.design import fixed
 from onlinebayes.design.blocks import Block
 from onlinebayes.design.coding import Piece, pieces
+from onlinebayes.design.effects import Loading, loadings
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.penalties import Penalised, Penalty, regress
@@ -55,10 +56,10 @@ class Basis:
 
     def _append(self, term: str, penalty: Penalty) -> None:
         """Give a penalised block the next coefficients of gamma."""
-        name, kind, position, block, root, first, _ = penalty
+        name, kind, position, block, root, first, _, centre = penalty
         start, stop = self.size, self.size + root.shape[1]
         tops = []
-        for columns, weight in self.layout.about_zero(block):
+        for columns, weight in self.layout.about_zero(block, centre):
             tops.append(columns.start + first)
             self.transform[tops[-1] : tops[-1] + len(root), start:stop] = weight * root
         stored = slice(min(tops), max(tops) + len(root))
@@ -113,6 +114,10 @@ class Basis:
         """
         for codes in itertools.product(*(self._orders[slot] for slot in block.factors)):
             yield ":".join(map(self.label, block.factors, codes)) if codes else None, codes
+
+    def loadings(self, position: int) -> list[Loading]:
+        """What multiplies each effect of the group term at this position."""
+        return loadings(self.layout, self.gram, self.layout.groupings[position])
 
     def matrix(self, rows: Floats) -> Floats:
         """The dense design matrix for gamma. The offset is `layout.offset(rows)`."""

@@ -16,7 +16,7 @@ import numpy as np
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.priors import UNBOUNDED, HalfCauchy, Law, LogNormal
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.components import Components
 
 Kind = Literal["sd", "correlation"]
@@ -59,6 +59,11 @@ class Component:
     @property
     def parameters(self) -> slice:
         return slice(self.first, self.first + len(self.names))
+
+    def priors(self) -> dict[str, Law | str]:
+        """Each name's prior, as `prior_summary` shows it."""
+        pairs = itertools.zip_longest(self.names, self.laws)
+        return {name: law or CORRELATION_PRIOR for name, law in pairs}
 
     def prior_mode(self) -> Floats:
         """The likeliest parameters a priori."""
@@ -113,11 +118,7 @@ class VarianceComponents:
         if basis.layout.eliminated >= 0:
             self._add_group(basis, basis.layout.eliminated)
             self.eliminated = self.components[-1]
-        self.kinds: list[Kind] = [
-            "sd" if place < each.width else "correlation"
-            for each in self.components
-            for place in range(len(each.names))
-        ]
+        self.kinds: list[Kind] = ["sd" if sd else "correlation" for sd in sd_mask(self.components)]
 
     def _add_group(self, basis: Basis, position: int) -> None:
         """Independent effects are so at the slopes' means, where their intercept is reported."""
@@ -157,11 +158,7 @@ class VarianceComponents:
 
     def priors(self) -> dict[str, Law | str]:
         """Each name's prior, as `prior_summary` shows it."""
-        return {
-            name: law or CORRELATION_PRIOR
-            for each in self.components
-            for name, law in itertools.zip_longest(each.names, each.laws)
-        }
+        return {name: law for each in self.components for name, law in each.priors().items()}
 
     def prior_mode(self) -> Floats:
         return np.concatenate([np.empty(0), *(each.prior_mode() for each in self.components)])
@@ -171,9 +168,23 @@ class VarianceComponents:
         parts = (each.report(parameters[..., each.parameters]) for each in self.components)
         return np.concatenate([parameters[..., :0], *parts], axis=-1)
 
+    def report_recorded(self, records: Floats) -> Floats:
+        """The same, from parameters as `recorded` gives them."""
+        return self.report(np.log(records, out=records.copy(), where=sd_mask(self.components)))
+
     def encoded(self, bounds: tuple[float, float] = UNBOUNDED) -> Components:
         """For kernels, with every parameter held within `bounds`."""
         return encode(self.components, bounds)
+
+
+def sd_mask(components: Sequence[Component]) -> Bools:
+    """Which of the components' parameters are log sds."""
+    return np.array([j < each.width for each in components for j in range(len(each.names))], bool)
+
+
+def recorded(parameters: Floats, is_sd: Bools) -> Floats:
+    """As the Gibbs samplers' chains hold them: with sds in place of their logarithms."""
+    return np.exp(parameters, out=parameters.copy(), where=is_sd)
 
 
 def encode(components: Sequence[Component], bounds: tuple[float, float] = UNBOUNDED) -> Components:

@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from onlinebayes.design.fixed import mean_and_variance
 from onlinebayes.design.layout import Block, Grouping, Layout
+from onlinebayes.design.unpenalised import mean_and_variance
 from onlinebayes.numerics.arrays import Floats, Ints
 
 if TYPE_CHECKING:
     from onlinebayes.design.basis import Basis
+
+_RIDGE = 1e-12  # of a variance: fewer levels than effects have a singular covariance
 
 
 class Loading(NamedTuple):
@@ -46,6 +48,7 @@ class GroupEffects:
         self.start = basis.size
         self.count = 0
         self.term = ""
+        self.correlated = False
         self.names: list[str] = []
         self.loadings: list[Loading] = []
         if self.position < 0:
@@ -56,8 +59,9 @@ class GroupEffects:
         self.factor = grouping.factor
         self.count = layout.counts[grouping.factor]
         self.term = group.name
-        self.names = [f"sd({effect}|{group.factor.name})" for effect in group.effects]
-        self.loadings = loadings(layout, basis.gram, grouping)
+        self.correlated = group.correlated and len(group.effects) > 1
+        self.names = group.sd_names
+        self.loadings = basis.loadings(self.position)
 
     @property
     def units(self) -> list[float]:
@@ -101,8 +105,13 @@ class EffectDraws(NamedTuple):
     def widened(self, rng: np.random.Generator, scale: float) -> "EffectDraws":
         """An unseen level varies as the known ones do; by `scale` too, while those are few."""
         table, count = self.table.copy(), self.effects.count
-        sds = np.sqrt((table[:, :-1] ** 2).mean(axis=1) + (scale / count) ** 2)
-        noise = sds * rng.standard_normal(sds.shape)
+        known, noise = table[:, :-1], rng.standard_normal(table[:, -1].shape)
+        if self.effects.correlated:
+            moments = np.einsum("igd,jgd->dij", known, known) / count
+            moments += np.eye(len(table)) * ((scale / count) ** 2 + _RIDGE * moments)
+            noise = np.einsum("dij,jd->id", np.linalg.cholesky(moments), noise)
+        else:
+            noise *= np.sqrt((known**2).mean(axis=1) + (scale / count) ** 2)
         table[:, -1] = noise - noise.mean(axis=1, keepdims=True)
         return self._replace(table=table)
 

@@ -22,7 +22,7 @@ from onlinebayes.design.knots import FIRST_ROWS, Curve
 from onlinebayes.design.plans import n_entries, write_plan
 from onlinebayes.design.splines import Spline
 from onlinebayes.design.transfer import transfer_matrix
-from onlinebayes.errors import DataError, FormulaError
+from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.threads import ordered_map
 from onlinebayes.records import saved
@@ -75,8 +75,6 @@ class Layout:
         formula = encoder.formulas[equation]
         stored = [term.stored(encoder, curves) for term, curves in formula.curves.items()]
         groupings = tuple(grouping for each in stored for grouping in each.groupings)
-        if not eliminate and any(grouping.slopes for grouping in groupings):
-            raise FormulaError("This model takes (1 | g), but no slopes that vary by group.")
         blocks = [Block()]
         blocks += [piece.block for piece in pieces(encoder, equation) if piece.reported]
         blocks += [block for each in stored for block in each.blocks]
@@ -209,9 +207,12 @@ class Layout:
 
     @property
     def blocks(self) -> list[Block]:
-        """The terms' blocks, then one for each grouping that is not eliminated."""
-        dense = [each for place, each in enumerate(self.groupings) if place != self.eliminated]
-        return list(dict.fromkeys([*self.terms, *(Block((each.factor,)) for each in dense)]))
+        """The terms' blocks, then the levels and slopes of each grouping that is not eliminated."""
+        blocks = list(self.terms)
+        for place, (factor, _, slopes) in enumerate(self.groupings):
+            if place != self.eliminated:
+                blocks += [Block((factor,)), *(Block((factor,), (slot,)) for slot in slopes)]
+        return list(dict.fromkeys(blocks))
 
     def splines(self, block: Block) -> tuple[Spline, ...]:
         return tuple([self.curves[place].spline for place in block.curves])
@@ -230,14 +231,19 @@ class Layout:
             cell = cell * self.counts[slot] + code
         return cell
 
-    def about_zero(self, block: Block) -> list[tuple[slice, float]]:
-        """Stored columns and weights that sum to the block with its numbers taken about zero."""
+    def about_zero(self, block: Block, centre: float = 0.0) -> list[tuple[slice, float]]:
+        """Stored columns and weights that sum to the block with its numbers taken about zero.
+
+        With a `centre`, they are taken about that.
+        """
         if not block.numerics:
             return [(self.columns[block], 1.0)]
         return [
             (
                 self.columns[margin],
-                math.prod([self.origin[s] for s in block.numerics if s not in margin.numerics]),
+                math.prod(
+                    [self.origin[s] - centre for s in block.numerics if s not in margin.numerics]
+                ),
             )
             for margin in block.margins()
         ]

@@ -24,8 +24,8 @@ class Penalty(NamedTuple):
     """A penalised block as a term states it. The first three fields are those of `Penalised`.
 
     `root` takes its part of gamma to the coefficients of `block`, from column `first` of that on,
-    with the block's numbers taken about zero. A smooth has `gram`, the cross-products of those
-    columns, under which `root` is orthogonal to all that the term leaves unpenalised.
+    with the block's numbers taken about `centre`. A smooth has `gram`, the cross-products of
+    those columns, under which `root` is orthogonal to all that the term leaves unpenalised.
     """
 
     name: str
@@ -35,6 +35,7 @@ class Penalty(NamedTuple):
     root: Floats
     first: int = 0
     gram: Floats | None = None
+    centre: float = 0.0
 
 
 class Penalised(NamedTuple):

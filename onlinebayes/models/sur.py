@@ -9,7 +9,7 @@ from onlinebayes.design.contrasts import spell
 from onlinebayes.design.priors import Law
 from onlinebayes.engines.sur import priors
 from onlinebayes.engines.sur.engine import SUREngine
-from onlinebayes.errors import FormulaError, OptionError
+from onlinebayes.errors import OptionError
 from onlinebayes.families.joint.law import JointPredictive
 from onlinebayes.models import options as check
 from onlinebayes.models.chain import ChainModel
@@ -86,8 +86,6 @@ class SUR(ChainModel):
             seed=seed,
             missing=missing,
         )
-        if any(group.slopes for each in encoder.formulas for group in each.groups):
-            raise FormulaError("SUR takes (1 | g), but no slopes that vary by group.")
         self.engine = SUREngine(recipe, encoder, shared, list(named))
 
     @property

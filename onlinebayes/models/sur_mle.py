@@ -11,12 +11,14 @@ from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.formula import parse
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.sur.constraints import named_coefficients, read_constraints
+from onlinebayes.engines.sur.dependence import rounding_variances
 from onlinebayes.engines.sur.doubts import worse_than_least_squares
 from onlinebayes.engines.sur.mle import iterate_gls
 from onlinebayes.engines.sur.stack import Stack
 from onlinebayes.engines.sur.statistics import CrossProducts
 from onlinebayes.errors import DataError, FormulaError, warn
 from onlinebayes.models import options as check
+from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior import tables
 
@@ -79,10 +81,10 @@ def sur_mle(
         "max_iterations", _MOST_ITERATIONS if max_iterations is None else max_iterations, 1
     )
     with one_blas_thread():
-        stack = _read(list(named.values()), data, missing)
+        stack, rounding = _read(list(named.values()), data, missing)
         equations = list(named)
         limits = read_constraints(constraints, stack, equations)
-        fit = iterate_gls(stack, limits.rows, equations, most)
+        fit = iterate_gls(stack, limits.rows, rounding, equations, most)
         theta = fit.theta + stack.centre
         gammas = [theta[places] for places in stack.places]
         if doubt := worse_than_least_squares(stack, gammas, equations, bool(constraints)):
@@ -105,7 +107,8 @@ def sur_mle(
     return table
 
 
-def _read(texts: list[str], data: Any, missing: str) -> Stack:
+def _read(texts: list[str], data: Any, missing: str) -> tuple[Stack, Floats]:
+    """The equations, and the variance that rounding adds to each response."""
     formulas = [parse(text) for text in texts]
     if any(each.axes or each.groups or each.drifts for each in formulas):
         raise FormulaError("sur_mle takes no s(), (1 | g) or drift(). For the first two, use SUR.")
@@ -116,4 +119,5 @@ def _read(texts: list[str], data: Any, missing: str) -> Stack:
     layouts = [Layout.start(encoder, j).grow(rows) for j in range(len(formulas))]
     sums = CrossProducts.start(encoder, layouts, rows).completed(layouts, rows)
     pairs = enumerate(zip(layouts, sums.grams, strict=True))
-    return Stack([Basis(layout, gram, encoder, j) for j, (layout, gram) in pairs], sums)
+    stack = Stack([Basis(layout, gram, encoder, j) for j, (layout, gram) in pairs], sums)
+    return stack, rounding_variances(rows[:, sums.slots])

@@ -29,9 +29,29 @@ class Components(NamedTuple):
     laws: Floats
 
 
+class Needs(NamedTuple):
+    """Whether there are any spans, and any correlated ones: True, or else None.
+
+    Numba drops a branch on an argument that is None, so a model compiles only the moves it makes.
+    """
+
+    spans: bool | None
+    correlations: bool | None
+
+    @staticmethod
+    def of(components: Components) -> "Needs":
+        widths = components.spans[:, WIDTH].tolist()
+        return Needs(bool(widths) or None, max(widths, default=1) > 1 or None)
+
+
 @inline
 def count_parameters(width: int) -> int:
     return width * (width + 1) // 2
+
+
+@inline
+def parameter_range(spans: Ints, s: int) -> tuple[int, int]:
+    return spans[s, FIRST], spans[s, FIRST] + count_parameters(spans[s, WIDTH])
 
 
 @leaf

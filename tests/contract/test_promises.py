@@ -51,7 +51,11 @@ def test_promise_1_statistics_agree_exactly(case):
     model = case.new()
     for row in table().to_dict("records"):
         model.update(row)
-    np.testing.assert_allclose(model.summary(), case.fitted().summary(), rtol=1e-6, atol=1e-8)
+    # Not R-hat: the two middle draws are equally far from the median, so rounding ranks them.
+    batch = case.fitted()
+    tables = (each.summary().drop(columns="r_hat") for each in (model, batch))
+    np.testing.assert_allclose(*tables, rtol=1e-6, atol=1e-8)
+    np.testing.assert_allclose(model.draws(), batch.draws(), rtol=1e-6, atol=1e-8)
 
 
 @each_case

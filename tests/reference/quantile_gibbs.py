@@ -3,14 +3,17 @@
 import numpy as np
 
 
-def plain_gibbs(rng, design, response, tau, prior, blocks, sweeps):
+def plain_gibbs(rng, design, response, tau, prior, components, sweeps):
     """Draws of the coefficients, each block's sd and σ.
 
-    `prior` has the fields of the product's; its precision covers the first columns only.
+    `prior` has the fields of the product's; its precision covers the first columns only. Each of
+    `components` has one half-Cauchy sd.
     """
     rows, size = design.shape
     fixed = len(prior.linear)
-    beta, sds = np.linalg.lstsq(design, response)[0], np.array(prior.block_scales)
+    blocks = [(each.start, each.start + each.count) for each in components]
+    scales = np.array([each.laws[0].scale * each.units[0] for each in components])
+    beta, sds = np.linalg.lstsq(design, response)[0], scales.copy()
     stretches, draws = np.r_[prior.stretches, np.ones(size - fixed)], []
     for _ in range(sweeps):
         residuals = response - design @ beta
@@ -28,7 +31,7 @@ def plain_gibbs(rng, design, response, tau, prior, blocks, sweeps):
         beta = np.linalg.solve(precision, linear + factor @ rng.standard_normal(size))
 
         for j, (start, stop) in enumerate(blocks):
-            auxiliary = rng.exponential() / (sds[j] ** -2 + prior.block_scales[j] ** -2)
+            auxiliary = rng.exponential() / (sds[j] ** -2 + scales[j] ** -2)
             squares = np.sum((beta / stretches)[start:stop] ** 2)
             sds[j] = np.sqrt((auxiliary + squares / 2) / rng.gamma((stop - start + 1) / 2))
         draws.append([*beta, *sds, scale])

@@ -9,20 +9,23 @@ import functools
 import numpy as np
 import pytest
 
+import onlinebayes as ob
+from onlinebayes.design.components import encode
 from onlinebayes.engines.quantile.approximation import approximate
 from onlinebayes.engines.quantile.folding import fold
-from onlinebayes.engines.quantile.grouped import run_grouped
-from onlinebayes.engines.quantile.leaps import Schedule, run_leaps, surrogate_of
+from onlinebayes.engines.quantile.leaps import Schedule, run_leaps
 from onlinebayes.engines.quantile.problem import (
     Groups,
     Prior,
     Problem,
-    block_bounds,
     count_coefficients,
     linear_predictor,
 )
-from onlinebayes.engines.quantile.sampler import QuantileSampler
+from onlinebayes.engines.quantile.sampler import GroupedMoves, QuantileSampler
+from onlinebayes.engines.quantile.surrogate import surrogate_of
+from onlinebayes.numerics.components import SCALE, Needs
 from onlinebayes.posterior.diagnostics import diagnose
+from tests.reference.components import components_of, draw_component, summaries
 from tests.reference.quantile_gibbs import plain_gibbs
 
 TAU, REPLICATES, SWEEPS, LIMIT = 0.25, 1200, 12, 4.0
@@ -34,37 +37,53 @@ SCHEDULES = {
     "kicks": (0, 3, 0.0, 0),
     "strides": (0, 0, 0.0, 2),
 }
+CAUCHY, LOG_NORMAL, NORMAL = ob.HalfCauchy(0.25), ob.LogNormal(-1, 0.7), ob.Normal(0.2, 0.4)
+SMOOTH = (3, [CAUCHY], False)
+SHAPES = {
+    "linear": [],
+    "fixed scale": [],
+    "smooth": [SMOOTH],
+    "grouped": [SMOOTH, (6, [CAUCHY], False), (4, [CAUCHY], False)],
+    "slopes": [(3, [NORMAL], False), (3, [LOG_NORMAL, NORMAL, CAUCHY], True)],
+    "grouped slopes": [(3, [LOG_NORMAL], False), (6, [NORMAL], False), (4, [CAUCHY, NORMAL], True)],
+    "grouped independent slopes": [(4, [NORMAL, LOG_NORMAL], False)],
+}
 
 
 def skeleton(kind, rows=24):
     """A problem with no response yet: two fixed columns, then what `kind` adds."""
-    rng = np.random.default_rng(0)
-    dense = 2 if kind in ("linear", "fixed scale") else 5
-    design = np.column_stack([np.ones(rows), rng.normal(size=(rows, dense - 1))])
-    groups = Groups.none(rows)
-    if kind == "grouped":
-        effects = np.array([np.arange(rows) % 6, 6 + rng.integers(4, size=rows)])
-        groups = Groups(effects, np.array([np.ones(rows), design[:, 1]]), np.array([0, 6, 10]))
-    blocks = np.array([[2, 5]] * (dense > 2), np.int64).reshape(-1, 2)
-    precision, linear = np.zeros((dense, dense)), np.zeros(dense)
+    rng, components = np.random.default_rng(0), components_of(2, *SHAPES[kind])
+    columns, effects, values, bounds = [np.ones(rows), rng.normal(size=rows)], [], [], [0]
+    stretches = [1.0, 1.0]
+    for each in components:
+        if (each.count, each.width) == (3, 1):
+            columns += list(rng.normal(size=(3, rows)))
+            stretches += [0.4, 1.0, 2.0]
+            continue
+        levels = rng.permutation(rows) % each.count
+        for loading in [np.ones(rows), 0.5 + columns[1], rng.normal(size=rows)][: each.width]:
+            if "grouped" in kind:
+                effects.append(bounds[-1] + levels)
+                values.append(loading)
+                bounds.append(bounds[-1] + each.count)
+            else:
+                columns += [loading * (levels == level) for level in range(each.count)]
+                stretches += [1.0] * each.count
+    groups = Groups(*map(np.array, (effects, values, bounds))) if effects else Groups.none(rows)
+    precision, linear = np.zeros((len(columns),) * 2), np.zeros(len(columns))
     precision[:2, :2], linear[:2] = np.eye(2), PRIOR_MEAN
-    scales = np.full(len(blocks) + len(groups.effects), 0.5)
-    stretches = np.array([1.0, 1.0, 0.4, 1.0, 2.0])[:dense]
-    prior = Prior(
-        precision, linear, blocks, stretches, scales, 0.7 * (kind == "fixed scale"), 4.0, 2.0
-    )
-    return Problem(design, groups, np.zeros(rows), TAU, prior)
+    scale = 0.7 * (kind == "fixed scale")
+    prior = Prior(precision, linear, np.array(stretches), encode(components), scale, 4.0, 2.0)
+    return Problem(np.column_stack(columns), groups, np.zeros(rows), TAU, prior, components)
 
 
 def simulate(rng, problem):
     """A position from the prior, and the problem with a response drawn at it."""
     prior, rows = problem.prior, len(problem.response)
-    sds = prior.block_scales * np.abs(rng.standard_cauchy(len(prior.block_scales)))
-    coefficients = rng.standard_normal(count_coefficients(problem))
+    drawn = [draw_component(rng, each) for each in problem.components]
+    sds = np.concatenate([[], *(record for record, _ in drawn)])
+    coefficients = np.r_[PRIOR_MEAN + rng.normal(size=2), *(each.ravel() for _, each in drawn)]
     coefficients[: len(prior.stretches)] *= prior.stretches
-    coefficients[:2] += PRIOR_MEAN
-    for (start, stop), sd in zip(block_bounds(problem), sds, strict=True):
-        coefficients[start:stop] *= sd
     scale = prior.fixed_scale or prior.rate / rng.gamma(prior.shape)
     errors = scale * (rng.exponential(size=rows) / TAU - rng.exponential(size=rows) / (1 - TAU))
     response = linear_predictor(problem, coefficients) + errors
@@ -75,18 +94,24 @@ def simulate(rng, problem):
 def replicates(kind):
     rng, bare = np.random.default_rng(1), skeleton(kind)
     pairs = [simulate(rng, bare) for _ in range(REPLICATES)]
-    return [(at, p, None if kind == "grouped" else approximate(p, 0.3)) for at, p in pairs]
+    return [(at, p, None if "grouped" in kind else approximate(p, 0.3)) for at, p in pairs]
 
 
 def statistics(problem, position):
     size = count_coefficients(problem)
     residuals = problem.response - linear_predictor(problem, position[:size])
     scores, sds = TAU - (residuals < 0), position[size:-1]
-    norms = [np.linalg.norm(position[start:stop]) for start, stop in block_bounds(problem)]
+    unstretched = position[:size].copy()
+    unstretched[: len(problem.prior.stretches)] /= problem.prior.stretches
+    penalised = [
+        summaries(each, sds[each.parameters], unstretched[each.coefficients])
+        for each in problem.components
+    ]
     return [
         *position[:2],
         *(position[:2] - PRIOR_MEAN) ** 2,
-        *np.log([*sds, *(norms / sds), position[-1]]),
+        *np.concatenate([[], *penalised]),
+        np.log(position[-1]),
         *(scores @ problem.design[:, :2]) ** 2,
         scores.sum(),
         scores @ residuals / position[-1],
@@ -108,13 +133,14 @@ def dense_sweeps(counts, radius=SMALL_RADIUS, spoil=lambda folded, prior: (folde
     def advance(rng, problem, fit, position, out):
         folded, prior = spoil(fold(problem, fit, radius), problem.prior)
         schedule = Schedule(*counts[:3], fit.curvature.root[: counts[3]])
-        run_leaps(rng, folded, surrogate_of(problem, fit), prior, schedule, position, out)
+        needs = Needs.of(prior.components)
+        run_leaps(rng, folded, surrogate_of(problem, fit), prior, schedule, position, out, *needs)
 
     return advance
 
 
 @pytest.mark.parametrize("move", SCHEDULES)
-@pytest.mark.parametrize("kind", ["linear", "fixed scale", "smooth"])
+@pytest.mark.parametrize("kind", ["linear", "fixed scale", "smooth", "slopes"])
 def test_moves_are_exact_when_the_ellipsoid_is_often_left(kind, move):
     assert worst_z(kind, dense_sweeps(SCHEDULES[move])) < LIMIT
 
@@ -123,14 +149,28 @@ def test_a_mixed_sweep_is_exact_at_the_default_radius():
     assert worst_z("smooth", dense_sweeps((1, 4, 0.5, 1), radius=None)) < LIMIT
 
 
-def test_grouped_sweeps_are_exact():
-    assert worst_z("grouped", lambda rng, p, fit, at, out: run_grouped(rng, p, at, out)) < LIMIT
+def grouped_sweeps(spoil=lambda problem: problem):
+    def advance(rng, problem, fit, position, out):
+        GroupedMoves(spoil(problem)).run(rng, position, out)
+
+    return advance
+
+
+@pytest.mark.parametrize("kind", [kind for kind in SHAPES if "grouped" in kind])
+def test_grouped_sweeps_are_exact(kind):
+    assert worst_z(kind, grouped_sweeps()) < LIMIT
+
+
+def with_wider_law(prior, parameter):
+    laws = prior.components.laws.copy()
+    laws[parameter, SCALE] *= 3
+    return prior._replace(components=prior.components._replace(laws=laws))
 
 
 BREAKAGES = {
     "far rows ignored": lambda f, p: (f._replace(order=f.order[: len(f.gaps)].copy()), p),
     "conditional of the scale": lambda f, p: (f, p._replace(shape=p.shape + 2)),
-    "conditional of a block's sd": lambda f, p: (f, p._replace(block_scales=3 * p.block_scales)),
+    "conditional of a block's sd": lambda f, p: (f, with_wider_law(p, 0)),
     "linear term": lambda f, p: (f._replace(slope=f.slope + 0.03 * f.design.sum(axis=0)), p),
 }
 
@@ -142,10 +182,13 @@ def test_the_test_fails_when_a_conditional_is_broken(breakage):
 
 
 def test_the_test_fails_when_the_grouped_conditional_is_broken():
-    def advance(rng, problem, fit, position, out):
-        run_grouped(rng, problem._replace(tau=TAU + 0.03), position, out)
+    assert worst_z("grouped", grouped_sweeps(lambda p: p._replace(tau=TAU + 0.03))) > LIMIT
 
-    assert worst_z("grouped", advance) > LIMIT
+
+def test_the_test_fails_when_the_conditional_of_a_correlation_is_broken():
+    dense = dense_sweeps((1, 0, 0.0, 0), spoil=lambda f, p: (f, with_wider_law(p, -1)))
+    sparse = grouped_sweeps(lambda p: p._replace(prior=with_wider_law(p.prior, -1)))
+    assert min(worst_z("slopes", dense), worst_z("grouped slopes", sparse)) > LIMIT
 
 
 @pytest.mark.parametrize("kind", ["linear", "smooth", "grouped"])
@@ -155,7 +198,7 @@ def test_the_fast_sampler_matches_the_plain_twin(kind):
     size = count_coefficients(problem)
     design = np.column_stack([linear_predictor(problem, unit) for unit in np.eye(size)])
     plain = plain_gibbs(
-        rng, design, problem.response, TAU, problem.prior, block_bounds(problem), 8000
+        rng, design, problem.response, TAU, problem.prior, problem.components, 8000
     )[500:]
 
     sampler = QuantileSampler([problem], [approximate(problem)])

@@ -2,7 +2,8 @@
 
 Parameters are drawn from the prior and data from them. Sweeps must then leave the joint law of the
 two unchanged. Each replicate starts afresh, so the replicates are independent and the z scores are
-exact. The full design has a smooth's block, group effects in both equations, and a constraint.
+exact. The full designs have a smooth's block, group effects in both equations, and a constraint.
+One has correlated slopes too, both among the levels and, by another factor, in the dense part.
 """
 
 import functools
@@ -11,6 +12,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import onlinebayes as ob
+from onlinebayes.design.components import encode
 from onlinebayes.engines.sur.mixture import run_mixture
 from onlinebayes.engines.sur.normal import run_normal
 from onlinebayes.engines.sur.problem import (
@@ -22,50 +25,72 @@ from onlinebayes.engines.sur.problem import (
     Terms,
 )
 from onlinebayes.engines.sur.student import LOWEST_NU, run_student
+from onlinebayes.numerics.components import Needs
+from tests.reference.components import components_of, draw_component, summaries
 
 ROWS, LEVELS, SWEEPS, LIMIT = 8, 3, 15, 4.0
 SCALE = np.array([[1.0, 0.4], [0.4, 2.0]])
 COVARIANCE_PRIOR = CovariancePrior(4.0, SCALE, 2.0, 0.4)
 MIXTURE_PRIOR = MixturePrior(4.0, 3.0, SCALE, np.array([0.5, 0.3]), 2.0, 1.5, 3.0, 4.0)
+CAUCHY, LOG_NORMAL, NORMAL = ob.HalfCauchy(0.25), ob.LogNormal(-1, 0.7), ob.Normal(0.2, 0.4)
+SHAPES = {
+    "plain": [],
+    "full": [(3, [CAUCHY], False), (LEVELS, [CAUCHY], False), (LEVELS, [CAUCHY], False)],
+    "slopes": [
+        (3, [NORMAL], False),
+        (2, [CAUCHY, LOG_NORMAL], True),
+        (LEVELS, [LOG_NORMAL], False),
+        (LEVELS, [NORMAL, CAUCHY], True),
+    ],
+}
+EQUATIONS = {"plain": ("0101", ""), "full": ("0101111", "01"), "slopes": ("01011110000", "011")}
 
 
 class Design:
-    def __init__(self, full):
-        rng = np.random.default_rng(0)
-        dense, slots = (7, 2) if full else (4, 0)
+    def __init__(self, kind):
+        rng, full = np.random.default_rng(0), kind != "plain"
+        dense, slots = map(len, EQUATIONS[kind])
         self.dense, self.grouped = rng.normal(size=(dense, ROWS)), np.ones((slots, ROWS))
         self.dense[:2] = 1.0
+        if kind == "slopes":
+            other = np.arange(ROWS) % 2 == [[0], [1]]
+            self.dense[7:] = np.vstack([other, other * self.dense[2]])
+            self.grouped[2] = 0.5 + self.dense[3]
         self.levels = (np.arange(ROWS if full else 0) % LEVELS).astype(np.int32)
         self.mean = np.array([1.0, -1.0, 0.5, 0.0])
-        constraints = np.array([[0, 0, 1.0, -2.0, 0, 0, 0, 0.5]]) if full else np.empty((0, 5))
-        self.spread = np.eye(4)
-        if full:  # the mean meets the constraint, so conditioning only projects
-            self.spread -= np.outer(constraints[0, :4], constraints[0, :4]) / 5
+        constraints = np.zeros((int(full), dense + 1))
+        constraints[:, [2, 3, -1]] = 1.0, -2.0, 0.5
+        # The mean meets the constraint, so conditioning only projects.
+        self.spread = np.eye(4) - constraints[:, :4].T @ constraints[:, :4] / 5
+        self.components = components_of(4, *SHAPES[kind])
         self.terms = Terms(
-            np.array([0, 1, 0, 1, 1, 1, 1, 0, 1][: dense + slots]),
+            np.array([*map(int, "".join(EQUATIONS[kind]))]),
             np.diag([1.0] * 4 + [0.0] * (dense - 4)),
             np.r_[self.mean, np.zeros(dense - 4)],
             constraints,
-            np.array([[4, 7]] * full, np.int64).reshape(-1, 2),
-            np.array([0.5, 0.3, 0.6][: 3 * full]),
+            encode(self.components),
+            Needs.of(encode(self.components)),
         )
         indicators = self.levels == np.arange(LEVELS)[:, None] if full else np.empty((0, ROWS))
         self.columns = np.vstack([self.dense, *(self.grouped * row for row in indicators)])
         equations = self.terms.equations
         self.owner = np.r_[equations[:dense], np.tile(equations[dense:], LEVELS)] == [[0], [1]]
+        by_level = dense + np.arange(slots * LEVELS).reshape(LEVELS, slots)
+        self.by_blocks = np.r_[np.arange(dense), by_level.T.ravel()]
 
     def draw(self, rng):
-        sds = np.abs(rng.standard_cauchy(len(self.terms.scales))) * self.terms.scales
-        widths = np.r_[np.repeat(sds[:1], 3), np.tile(sds[1:], LEVELS)]
-        fixed = self.mean + self.spread @ rng.normal(size=4)
-        return np.r_[fixed, widths * rng.normal(size=len(widths))], sds
+        drawn = [draw_component(rng, each) for each in self.components]
+        fixed, theta = self.mean + self.spread @ rng.normal(size=4), np.empty(len(self.columns))
+        theta[self.by_blocks] = np.r_[fixed, *(each.ravel() for _, each in drawn)]
+        return theta, np.concatenate([[], *(record for record, _ in drawn)])
 
     def fit(self, theta):
         return (self.owner * theta) @ self.columns
 
     def products(self, responses, count):
         both = np.vstack([self.dense, responses])
-        grouped = np.zeros((LEVELS if len(self.grouped) else 0, len(self.grouped), 2 + len(both)))
+        slots = len(self.grouped)
+        grouped = np.zeros((LEVELS if slots else 0, slots, slots + len(both)))
         for level, block in enumerate(grouped):
             own = self.grouped * (self.levels == level)
             block[:] = own @ np.vstack([own, both]).T
@@ -112,7 +137,10 @@ def mixture(rng, design):
 
 def features(design, chain, responses):
     residuals = responses - design.fit(chain.coefficients)
-    plain = [chain.coefficients, np.abs(chain.coefficients), chain.sds, chain.scalars]
+    plain = [chain.coefficients, np.abs(chain.coefficients), chain.scalars]
+    for each in design.components:
+        own = chain.coefficients[design.by_blocks][each.coefficients]
+        plain.append(summaries(each, chain.sds[each.parameters], own))
     plain += [chain.factor[[0, 1, 1], [0, 0, 1]], (residuals**2).sum(axis=1)]
     plain.append([residuals[0] @ residuals[1], ((chain.factor @ residuals) ** 2).sum()])
     if len(chain.labels):
@@ -125,21 +153,21 @@ def features(design, chain, responses):
 
 
 @functools.cache
-def replicates(law, full, count):
-    rng, design = np.random.default_rng(1), Design(full)
+def replicates(law, kind, count):
+    rng, design = np.random.default_rng(1), Design(kind)
     if law == "dp-mixture":
         return design, [mixture(rng, design) for _ in range(count)]
     return design, [one_covariance(rng, design, law == "student-t") for _ in range(count)]
 
 
-def largest_z(law, full, count=3000, jumps=1.0, **slips):
+def largest_z(law, kind, count=3000, jumps=1.0, **slips):
     """The largest |z| for a change in any feature's mean rank. `slips` break a conditional."""
-    design, cases = replicates(law, full, count)
+    design, cases = replicates(law, kind, count)
     rng, before, after = np.random.default_rng(2), [], []
-    out = np.empty((SWEEPS, design.owner.shape[1] + len(design.terms.scales) + 8))
+    out = np.empty((SWEEPS, design.owner.shape[1] + len(cases[0][0].sds) + 8))
     for start, responses in cases:
         chain = SURChain(*(part.copy() for part in start))
-        rows = Rows(responses, design.dense, design.levels)
+        rows = Rows(responses, design.dense, design.levels, design.grouped)
         if law == "normal":
             products = design.products(responses, float(ROWS))
             run_normal(rng, products, design.terms, COVARIANCE_PRIOR._replace(**slips), chain, out)
@@ -156,15 +184,15 @@ def largest_z(law, full, count=3000, jumps=1.0, **slips):
     return np.abs(moving.mean(axis=0) / moving.std(axis=0)).max() * np.sqrt(count)
 
 
-@pytest.mark.parametrize("full", [False, True])
+@pytest.mark.parametrize("kind", SHAPES)
 @pytest.mark.parametrize("law", ["normal", "student-t", "dp-mixture"])
-def test_sweeps_keep_the_joint_law(law, full):
-    assert largest_z(law, full) < LIMIT
+def test_sweeps_keep_the_joint_law(law, kind):
+    assert largest_z(law, kind) < LIMIT
 
 
 @pytest.mark.parametrize("jumps", [0.0, 12.0])
 def test_label_passes_and_split_merge_moves_each_keep_it(jumps):
-    assert largest_z("dp-mixture", False, jumps=jumps) < LIMIT
+    assert largest_z("dp-mixture", "plain", jumps=jumps) < LIMIT
 
 
 @pytest.mark.parametrize(
@@ -179,4 +207,4 @@ def test_label_passes_and_split_merge_moves_each_keep_it(jumps):
     ],
 )
 def test_a_conditional_that_is_off_by_one_is_caught(law, slip):
-    assert largest_z(law, False, **slip) > 2 * LIMIT
+    assert largest_z(law, "plain", **slip) > 2 * LIMIT

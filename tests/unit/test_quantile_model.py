@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import onlinebayes as ob
+from onlinebayes.design.components import encode
 from onlinebayes.engines.quantile.approximation import approximate
 from onlinebayes.engines.quantile.problem import Groups, Prior, Problem
 from onlinebayes.engines.quantile.responses import grid_width
@@ -73,7 +74,7 @@ def test_the_papers_own_model_matches_its_plain_sampler():
     y, laws = np.round(3 * (X + ERRORS)), {"Intercept": ob.Normal(1, 0.2), "x": ob.Normal(2, 0.1)}
     model = fitted(y, quantiles=0.25, scale=1, adjust=False, prior=laws)
     precision = np.diag([25.0, 100.0])
-    prior = Prior(precision, precision @ [1, 2], [], np.ones(2), [], 1.0, 0, 0)
+    prior = Prior(precision, precision @ [1, 2], np.ones(2), encode([]), 1.0, 0, 0)
     plain = plain_gibbs(np.random.default_rng(1), DESIGN, y, 0.25, prior, [], 10_000)[100:, :2]
     assert_close(model.summary(), {"mean": plain.mean(axis=0), "sd": plain.std(axis=0)})
     assert model.scales()[0.25] == 1
@@ -87,8 +88,8 @@ def test_a_prior_may_serve_one_quantile():
     np.testing.assert_allclose(slopes["sd"], 1e-3, rtol=0.05)
     with pytest.raises(ob.OptionError, match=r"0\.7:x"):
         fitted(X, prior={(0.7, "x"): ob.Normal(0, 1)})
-    with pytest.raises(ob.OptionError, match="HalfCauchy"):
-        fitted(X, "y ~ s(x)", prior={"sd(s(x))": ob.Normal(0, 1)})
+    with pytest.raises(ob.OptionError, match=r"coefficient .* should be"):
+        fitted(X, prior={"x": ob.HalfCauchy(1)})
 
 
 @pytest.mark.parametrize("scale", [0.01, 1])
@@ -264,13 +265,9 @@ def test_an_additive_model_forecasts_a_real_stream_through_every_refresh(data):
 
 
 def test_chains_that_stand_still_fall_back_on_gibbs_steps():
-    prior = Prior(
-        np.eye(2), np.zeros(2), np.empty((0, 2), np.int64), np.ones(2), np.empty(0), 0.0, 0.5, 0.1
-    )
-    problem, rng = (
-        Problem(DESIGN, Groups.none(600), X + ERRORS, 0.5, prior),
-        np.random.default_rng(0),
-    )
+    prior = Prior(np.eye(2), np.zeros(2), np.ones(2), encode([]), 0.0, 0.5, 0.1)
+    problem = Problem(DESIGN, Groups.none(600), X + ERRORS, 0.5, prior, [])
+    rng = np.random.default_rng(0)
     good = approximate(problem)
     sampler = QuantileSampler([problem], [good._replace(mean=good.mean + 5)])
     state, draws = sampler.adapt(sampler.start([rng]), 1, np.zeros((1, 20, 3))), np.empty((2000, 3))

@@ -149,7 +149,6 @@ def test_priors_take_an_equation_or_hold_for_all():
         (FORMULAS, {"constraints": "y1:x3 = 0"}, "The names are"),
         (FORMULAS, {"constraints": "y1:Intercept = 0"}, "free mean"),
         (["y1 ~ 0 + x1"], {}, "free mean"),
-        (["y1 ~ (1 + x1 | x2)"], {}, "no slopes"),
     ],
 )
 def test_bad_options_are_refused_by_the_first_update(formulas, options, message):

@@ -174,7 +174,11 @@ class Feed:
 
 
 def _restored(kind: type[Feed], saved: bytes, *parts: Any) -> Feed:
-    return kind(from_bytes(saved), *parts)
+    feed = kind(from_bytes(saved), *parts)
+    formula = feed.model.formula
+    if "||" in formula and not formula.endswith(feed.rest):  # a migration has doubled its bar
+        feed.rest = formula[-len(feed.rest) - 1 :]
+    return feed
 
 
 def _words(text: str) -> list[str]:

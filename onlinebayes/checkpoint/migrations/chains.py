@@ -1,5 +1,6 @@
 """Version 1's records, as those of `schema/chains.py`."""
 
+from onlinebayes.checkpoint.migrations.quantile import migrated_formulas
 from onlinebayes.checkpoint.migrations.steps import Step, becomes
 
 FROM_VERSION_1: dict[str, Step] = {
@@ -8,7 +9,7 @@ FROM_VERSION_1: dict[str, Step] = {
     "DrawBlock": becomes("draw_block"),
     "Draws": becomes("draws"),
     "Run": becomes("run"),
-    "Snapshot": becomes("snapshot"),
+    "Snapshot": becomes("snapshot", added={"formulas": migrated_formulas}),
     "Ensemble": becomes("ensemble"),
     "ChainState": becomes("chain_state"),
 }

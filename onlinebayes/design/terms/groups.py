@@ -61,6 +61,10 @@ class Group(Term):
         return ["1"] * self.intercept + [slope.name for slope in self.slopes]
 
     @property
+    def sd_names(self) -> list[str]:
+        return [f"sd({effect}|{self.factor.name})" for effect in self.effects]
+
+    @property
     def name(self) -> str:
         return f"({'' if self.intercept else '0 + '}{' + '.join(self.effects)}|{self.factor.name})"
 
@@ -85,10 +89,13 @@ class Group(Term):
 
     def penalties(self, basis: Basis) -> Iterator[Penalty]:
         position = basis.formula.groups.index(self)
-        if position != basis.layout.eliminated:
-            factor = basis.layout.groupings[position].factor
-            root = np.eye(basis.layout.counts[factor])
-            yield Penalty(f"sd{self.name}", "group", position, Block((factor,)), root)
+        if position == basis.layout.eliminated:
+            return
+        grouping = basis.layout.groupings[position]
+        levels = np.eye(basis.layout.counts[grouping.factor])
+        for name, (slot, centre, unit) in zip(self.sd_names, basis.loadings(position), strict=True):
+            block = Block((grouping.factor,), () if slot is None else (slot,))
+            yield Penalty(name, "group", position, block, levels / unit, centre=centre)
 
 
 def _is_slope(term: Term) -> bool:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.engines.quantile.approximation import Approximation, approximate, smooth_loss
-from onlinebayes.engines.quantile.curvature import Curvature, factorise, weighted_gram
+from onlinebayes.engines.quantile.curvature import Curvature
 from onlinebayes.engines.quantile.problem import (
     Problem,
     check_loss,
@@ -23,7 +23,10 @@ from onlinebayes.engines.quantile.problem import (
     take_rows,
     with_scale,
 )
+from onlinebayes.engines.quantile.products import group_gram, weighted_gram
 from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.block_diagonal import BlockDiagonal
+from onlinebayes.numerics.elimination import factorise
 
 # Both were chosen by simulation, for coverage near 95% over a range of error laws and designs.
 _WIDENING = 0.76
@@ -54,14 +57,16 @@ def adjust(
     adjusted = np.empty_like(draws)
     for k, (problem, fit, bread) in enumerate(zip(problems, fits, breads, strict=True)):
         noise[k][:, :dense] = gradients[:, k * dense : (k + 1) * dense] @ bread.root.T
-        noise[k][:, dense:] *= np.sqrt(_group_meat(problem, fit) / bread.diagonal)
+        if len(problem.groups.effects):
+            own = _group_meat(problem, fit).factors()[0].times(noise[k][:, dense:])
+            noise[k][:, dense:] = bread.group_root.times(own)
         adjusted[:, k] = mean[k] + bread.colour(noise[k])
     return adjusted
 
 
 def _bread(problem: Problem, fit: Approximation) -> Curvature:
     """The curvature again, from better estimates of the densities."""
-    scale, penalty = fit.scale, penalties(problem, fit.sds)
+    scale, penalty = fit.scale, penalties(problem, fit.parameters)
     usual = check_loss(fit.residuals, problem.tau) / len(fit.residuals)
     if problem.prior.fixed_scale and scale < 0.5 * usual:  # too few rows would be in the kernel
         fit = approximate(with_scale(problem, usual))
@@ -106,9 +111,10 @@ def _meat(
     units: Floats = np.repeat(_t_multipliers(taus, len(designs[0]), survey) / scales, dense)
     meat = meat * units * units[:, None]
     for k, (problem, fit, bread) in enumerate(zip(problems, fits, breads, strict=True)):
-        penalty, part = penalties(problem, fit.sds), slice(k * dense, (k + 1) * dense)
-        meat[part, part] += problem.prior.precision + np.diag(penalty[:dense])
-        meat[part, part] += bread.coupling.T * penalty[dense:] @ bread.coupling
+        dense_penalty, group_penalty = penalties(problem, fit.parameters).split(dense)
+        part = slice(k * dense, (k + 1) * dense)
+        meat[part, part] += dense_penalty.added_to(problem.prior.precision)
+        meat[part, part] += group_penalty.times(bread.coupling.T) @ bread.coupling
     return meat
 
 
@@ -168,9 +174,8 @@ def _t_multipliers(taus: Floats, rows: float, survey: Survey) -> Floats:
     return stdtrit(1.0 / noise, 0.975) / ndtri(0.975)
 
 
-def _group_meat(problem: Problem, fit: Approximation) -> Floats:
-    """J for each sparse group effect, given the dense coefficients."""
-    effects, values, bounds = problem.groups
-    sizes = np.bincount(effects.ravel(), values.ravel() ** 2, bounds[-1])
-    penalty = penalties(problem, fit.sds)[problem.design.shape[1] :]
-    return problem.tau * (1.0 - problem.tau) * sizes / fit.scale**2 + penalty
+def _group_meat(problem: Problem, fit: Approximation) -> BlockDiagonal:
+    """J for each level's sparse effects, given the dense coefficients."""
+    penalty = penalties(problem, fit.parameters).split(problem.design.shape[1])[1]
+    variances = np.full(len(fit.residuals), problem.tau * (1.0 - problem.tau) / fit.scale**2)
+    return group_gram(problem.groups, variances, penalty.blocks.shape[1]).plus(penalty)

@@ -17,14 +17,16 @@ import numpy as np
 from onlinebayes.engines.quantile.curvature import Curvature
 from onlinebayes.engines.quantile.problem import (
     Problem,
-    block_bounds,
     count_coefficients,
     linear_predictor,
     penalties,
+    prior_mode,
     sum_rows,
     take_rows,
 )
+from onlinebayes.engines.variances.steps import fixed_point_step, scoring_step
 from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.block_diagonal import BlockDiagonal
 from onlinebayes.numerics.jit import kernel
 
 _NEAR = 4.5  # spreads within which a row has curvature
@@ -36,7 +38,7 @@ _MAX_STEPS = 80
 class Approximation(NamedTuple):
     mean: Floats
     curvature: Curvature
-    sds: Floats  # of the penalised blocks, as in `curvature`
+    parameters: Floats  # of the variance components, as in `curvature`
     scale: float
     residuals: Floats
     spreads: Floats
@@ -48,17 +50,17 @@ def approximate(
 ) -> Approximation:
     """Iterate until the spreads change by less than `tolerance`, and the mean as little."""
     if start is None:
-        mean, sds, residuals, spreads = _starting_point(problem)
+        mean, parameters, residuals, spreads = _starting_point(problem)
     else:  # the same rows under another prior
-        mean, sds, residuals = start.mean, start.sds, start.residuals
+        mean, parameters, residuals = start.mean, start.parameters, start.residuals
         spreads = start.spreads * math.sqrt(problem.prior.fixed_scale / start.scale)
     prior, rows = problem.prior, len(residuals)
-    next_sds = sds
+    next_parameters = parameters
     for step in range(_MAX_STEPS):
-        sds = next_sds
+        parameters = next_parameters
         loss, scores, near, densities = smooth_loss(residuals, spreads, problem.tau)
         scale = prior.fixed_scale or (prior.rate + loss) / (prior.shape + rows)
-        nearby, penalty = take_rows(problem, near), penalties(problem, sds)
+        nearby, penalty = take_rows(problem, near), penalties(problem, parameters)
         curvature = Curvature(nearby, densities / scale, penalty)
         pull = _prior_pull(problem, penalty, mean)
         gradient = sum_rows(problem, scores) / scale + pull
@@ -73,18 +75,19 @@ def approximate(
         spreads[near] = held * ratios**damping
         shares = densities * held
         change = math.sqrt(shares @ (ratios - 1.0) ** 2 / (shares.sum() + 1e-300))
-        if len(sds):
-            ratios = np.clip(_best_sds(problem, curvature, mean, sds) / sds, _SHRINK, 1 / _SHRINK)
-            next_sds = sds * ratios**damping
-            change = max(change, 0.5 * np.abs(ratios - 1.0).max())
+        if len(parameters):
+            steps = _parameter_steps(problem, curvature, penalty, mean, parameters)
+            steps = steps.clip(math.log(_SHRINK), -math.log(_SHRINK))
+            next_parameters = parameters + damping * steps
+            change = max(change, 0.5 * np.abs(np.expm1(steps)).max())
         if change < tolerance and gradient @ direction < tolerance * len(mean):
             break
     roughness = float(densities @ held**3) / scale**2
-    return Approximation(mean, curvature, sds, scale, residuals, spreads, roughness)
+    return Approximation(mean, curvature, parameters, scale, residuals, spreads, roughness)
 
 
 def _starting_point(problem: Problem) -> tuple[Floats, Floats, Floats, Floats]:
-    """Mean, block sds, residuals and spreads: from a subsample's fit, or from least squares."""
+    """Mean, parameters, residuals and spreads: from a subsample's fit, or from least squares."""
     rows, dense = problem.design.shape
     if rows >= _THINNING * max(400, 30 * dense) and not len(problem.groups.effects):
         offsets = np.random.default_rng(0).integers(_THINNING, size=rows // _THINNING)
@@ -93,35 +96,33 @@ def _starting_point(problem: Problem) -> tuple[Floats, Floats, Floats, Floats]:
         residuals = problem.response - linear_predictor(problem, rough.mean)
         widest = np.abs(residuals).max() + rough.scale
         spreads = np.minimum(rough.curvature.spreads(problem), widest) / 2
-        return rough.mean, rough.sds, residuals, spreads
+        return rough.mean, rough.parameters, residuals, spreads
 
     mean, errors = least_squares(problem)
     spread = 0.7 * (np.abs(errors).sum() + problem.prior.rate) / rows
-    return mean, problem.prior.block_scales, errors, np.full(rows, spread)
+    return mean, prior_mode(problem), errors, np.full(rows, spread)
 
 
 def least_squares(problem: Problem) -> tuple[Floats, Floats]:
     """Coefficients and residuals under normal errors as wide as the response, and the prior."""
-    zero, penalty = (
-        np.zeros(count_coefficients(problem)),
-        penalties(problem, problem.prior.block_scales),
-    )
+    zero = np.zeros(count_coefficients(problem))
+    penalty = penalties(problem, prior_mode(problem))
     weight = 1.0 / (problem.response.var() + problem.prior.rate**2)
     gradient = weight * sum_rows(problem, problem.response) + _prior_pull(problem, penalty, zero)
     mean = Curvature(problem, np.full(len(problem.response), weight), penalty).solve(gradient)
     return mean, problem.response - linear_predictor(problem, mean)
 
 
-def _prior_pull(problem: Problem, penalty: Floats, mean: Floats) -> Floats:
+def _prior_pull(problem: Problem, penalty: BlockDiagonal, mean: Floats) -> Floats:
     """The gradient of the log prior."""
-    prior, pull = problem.prior, -penalty * mean
+    prior, pull = problem.prior, -penalty.times(mean)
     pull[: len(prior.linear)] += prior.linear - prior.precision @ mean[: len(prior.linear)]
     return pull
 
 
 def _search_line(
     problem: Problem,
-    penalty: Floats,
+    penalty: BlockDiagonal,
     mean: Floats,
     direction: Floats,
     gradient: Floats,
@@ -133,7 +134,7 @@ def _search_line(
 ) -> tuple[Floats, Floats]:
     """The mean and residuals after a step short enough to lower the objective."""
     shift, dense = linear_predictor(problem, direction), direction[: problem.design.shape[1]]
-    bend = float(dense @ problem.prior.precision @ dense + penalty @ direction**2)
+    bend = float(dense @ problem.prior.precision @ dense + direction @ penalty.times(direction))
     promise, slope, length = float(gradient @ direction), float(pull @ direction), 1.0
     for _ in range(40):
         moved = residuals - length * shift
@@ -145,16 +146,23 @@ def _search_line(
     return mean, residuals
 
 
-def _best_sds(problem: Problem, curvature: Curvature, mean: Floats, sds: Floats) -> Floats:
-    """A fixed-point step (MacKay's) to the mode of each block's log sd."""
-    penalty, best = penalties(problem, sds), np.empty_like(sds)
-    shrunk, squares = curvature.variances() * penalty, mean**2 * penalty
-    for block, (start, stop) in enumerate(block_bounds(problem)):
-        variance = sds[block] ** 2
-        freedom = max(stop - start - shrunk[start:stop].sum(), 0.0)
-        freedom += 2.0 * variance / (variance + problem.prior.block_scales[block] ** 2)
-        best[block] = math.sqrt(variance * (squares[start:stop].sum() + 1.0) / freedom)
-    return best
+def _parameter_steps(
+    problem: Problem, curvature: Curvature, penalty: BlockDiagonal, mean: Floats, parameters: Floats
+) -> Floats:
+    """A step towards the mode of each variance component's parameters."""
+    steps, precisions = np.empty_like(parameters), penalty.diagonal()
+    shrinkage, squares = curvature.variances() * precisions, mean**2 * precisions
+    for each in problem.components:
+        own, coefficients = parameters[each.parameters], each.coefficients
+        if each.correlated:
+            means = mean[coefficients].reshape(each.width, -1).T
+            covariances = curvature.level_covariances(each.count, each.width)
+            steps[each.parameters] = scoring_step(each, own, means, covariances)[0]
+        else:
+            steps[each.parameters] = fixed_point_step(
+                each, own, squares[coefficients], shrinkage[coefficients]
+            )
+    return steps
 
 
 @kernel

@@ -12,16 +12,17 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.design.basis import Basis
+from onlinebayes.design.components import Component, VarianceComponents, encode
 from onlinebayes.design.effects import GroupEffects
-from onlinebayes.design.priors import HalfCauchy, Law, fixed_prior
+from onlinebayes.design.priors import Law, fixed_prior, marginal_priors
 from onlinebayes.engines.quantile.adjustment import Survey
 from onlinebayes.engines.quantile.approximation import Approximation, approximate
 from onlinebayes.engines.quantile.calibration import calibrate
 from onlinebayes.engines.quantile.problem import Groups, Prior, Problem
 from onlinebayes.engines.quantile.responses import Extent, grid_width, jitter, tame, weigh
 from onlinebayes.engines.quantile.sampler import QuantileSampler
-from onlinebayes.errors import DataError, OptionError
-from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.errors import DataError
+from onlinebayes.numerics.arrays import Floats
 
 # Up to these sizes, group effects are dense columns, and so take part in leaps.
 _DENSE_EFFECTS = 128
@@ -29,6 +30,8 @@ _DENSE_ENTRIES = 2 * 10**7
 _SCALE_SHAPE = 0.5
 MOST_ENTRIES = 5 * 10**8  # of the dense design: 4 GB
 MOST_COUPLED = 8000  # dense coefficients times quantiles, whose joint covariance is formed
+
+Priors = tuple[Prior, Sequence[Component]]
 
 
 class Settings(NamedTuple):
@@ -40,7 +43,7 @@ class Settings(NamedTuple):
 
 
 class Columns:
-    """The design, and the name, place and unit of everything in a position."""
+    """The design: dense, and for many group effects sparse."""
 
     def __init__(self, basis: Basis, rows: Floats) -> None:
         effects = GroupEffects(basis)
@@ -48,15 +51,13 @@ class Columns:
         smooths = [block for block in basis.blocks if block.kind == "smooth"]
         stored = [block for block in basis.blocks if block.kind == "group"]
         self.n_smooths = len(smooths)
-        self.sd_names = [block.name for block in basis.blocks] + effects.names
-        self.sd_units = np.array([1.0] * len(basis.blocks) + effects.units)
         sizes = [block.stop - block.start for block in basis.blocks]
         sizes += [effects.count] * len(effects.names)
         edges = np.cumsum([basis.n_fixed, *sizes])
         self.size, first = int(edges[-1]), int(edges[len(smooths)])
 
         self.design = basis.layout.multiply(rows, basis.transform[:, :first])
-        self.groups, dense_blocks = Groups.none(len(rows)), len(sizes)
+        self.groups = Groups.none(len(rows))
         if self.size > first:
             levels, values = effects.entries(rows)
             members = [rows[:, basis.layout.groupings[block.position].factor] for block in stored]
@@ -66,8 +67,7 @@ class Columns:
             if bounds[-1] <= min(_DENSE_EFFECTS, _DENSE_ENTRIES / len(rows)):
                 self.design = _with_groups(self.design, groups)
             else:
-                self.groups, dense_blocks = groups, len(smooths)
-        self.blocks: Ints = np.column_stack([edges[:-1], edges[1:]])[:dense_blocks]
+                self.groups = groups
 
 
 class Assembly(QuantileSampler):
@@ -77,11 +77,13 @@ class Assembly(QuantileSampler):
         rows, self.survey = _surveyed(basis, rows)
         _check_limits(basis, len(rows), settings)
         columns = self.columns = Columns(basis, rows)
+        self._basis = basis
+        self.components = VarianceComponents(basis)
         self.values = np.ascontiguousarray(rows[:, basis.encoder.response_slot()])
         response, ordered = self.values - basis.layout.offset(rows), np.sort(self.values)
         extent = self.extent = Extent.of(np.sort(response) if basis.layout.offsets else ordered)
         prior = functools.cache(functools.partial(_prior, basis, columns, settings))
-        bare = Problem(columns.design, columns.groups, response, 0.5, prior(0, extent))
+        bare = Problem(columns.design, columns.groups, response, 0.5, *prior(0, extent))
 
         width = grid_width(ordered) if settings.jitter is None else settings.jitter
         noise = jitter(bare, self.values, width) if width else None
@@ -99,16 +101,38 @@ class Assembly(QuantileSampler):
         super().__init__(problems, fits, columns.n_effects)
 
     def _pose(
-        self, bare: Problem, prior: Callable[[Extent], Prior], settings: Settings
+        self, bare: Problem, prior: Callable[[Extent], Priors], settings: Settings
     ) -> tuple[Problem, Approximation]:
         """Without the adjustment, the working posterior is left exactly as it is."""
+
+        def with_prior(problem: Problem, extent: Extent) -> Problem:
+            encoded, components = prior(extent)
+            return problem._replace(prior=encoded, components=components)
+
         if not (settings.adjusts or settings.scale):
-            problem = bare._replace(prior=prior(self.extent))
+            problem = with_prior(bare, self.extent)
             return problem, approximate(problem)
-        problem, fit = tame(bare, prior, self.extent, self.survey.weights)
-        if self.columns.sd_names and not settings.scale:
+        problem, fit = tame(bare, with_prior, self.extent, self.survey.weights)
+        if problem.components and not settings.scale:
             return calibrate(problem, fit, self.survey.weights, self.columns.n_smooths)
         return problem, fit
+
+    def report(self, positions: Floats) -> Floats:
+        """The named coefficients, then the variance components. Any leading axes are kept."""
+        basis, flat = self._basis, positions.reshape(-1, positions.shape[-1])
+        named = flat[:, : basis.n_fixed] @ basis.report.T
+        sds = self.components.report_recorded(flat[:, self.size : -1])
+        return np.hstack([named, sds]).reshape(*positions.shape[:-1], -1)
+
+    def priors(self, k: int) -> dict[str, Law | str]:
+        """Quantile k's prior for each value of `report`, and for its scale."""
+        prior, fixed = self.problems[k].prior, slice(self._basis.n_fixed)
+        laws: dict[str, Law | str] = {}
+        laws |= marginal_priors(self._basis, prior.precision[fixed, fixed], prior.linear[fixed])
+        for each in self.problems[k].components:
+            laws |= each.priors()
+        learned = f"InverseGamma({prior.shape:g}, {prior.rate:.4g})"
+        return laws | {"(scale)": f"{prior.fixed_scale:g}" if prior.fixed_scale else learned}
 
 
 def _check_limits(basis: Basis, rows: int, settings: Settings) -> None:
@@ -148,7 +172,7 @@ def _surveyed(basis: Basis, rows: Floats) -> tuple[Floats, Survey]:
     return rows, Survey(weights, clusters if clusters is None or clusters.any() else None)
 
 
-def _prior(basis: Basis, columns: Columns, settings: Settings, k: int, extent: Extent) -> Prior:
+def _prior(basis: Basis, columns: Columns, settings: Settings, k: int, extent: Extent) -> Priors:
     """The user's laws for quantile k, and defaults that follow the response's extent."""
     laws, tau, fixed = settings.priors[k], settings.taus[k], basis.n_fixed
     (rows, dense), scale = columns.design.shape, settings.scale or 0.0
@@ -156,19 +180,9 @@ def _prior(basis: Basis, columns: Columns, settings: Settings, k: int, extent: E
     width = 2.0 * max(reach, scale / (tau * (1.0 - tau)))
     precision, linear = np.zeros((dense, dense)), np.zeros(dense)
     precision[:fixed, :fixed], linear[:fixed] = fixed_prior(basis, laws, width, extent.centre)
-    block_scales = np.full(len(columns.sd_names), extent.spread)
-    for block, name in enumerate(columns.sd_names):
-        if name in laws:
-            block_scales[block] = sd_prior(name, laws[name]).scale * columns.sd_units[block]
+    components = VarianceComponents(basis, laws, extent.spread).components
     # Until rows outnumber coefficients the loss can be zero, and only the prior can give a scale.
     doubt = max(math.exp(-0.5 * max(rows - columns.size, 0)), 1e-11 * rows)
     rate = doubt * extent.spread * tau * (1.0 - tau)
-    return Prior(
-        precision, linear, columns.blocks, np.ones(dense), block_scales, scale, _SCALE_SHAPE, rate
-    )
-
-
-def sd_prior(name: str, law: Law) -> HalfCauchy:
-    if not isinstance(law, HalfCauchy):
-        raise OptionError(f"In QuantileRegression the prior for {name!r} should be ob.HalfCauchy.")
-    return law
+    prior = Prior(precision, linear, np.ones(dense), encode(components), scale, _SCALE_SHAPE, rate)
+    return prior, components

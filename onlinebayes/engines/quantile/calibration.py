@@ -4,26 +4,27 @@ import numpy as np
 
 from onlinebayes.engines.quantile.adjustment import densities_at
 from onlinebayes.engines.quantile.approximation import Approximation, approximate
-from onlinebayes.engines.quantile.curvature import factorise
 from onlinebayes.engines.quantile.problem import Problem, penalties
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.elimination import factorise
 
 _MOST_RAISED = 20.0  # the scale, over the learned one
 _NEIGHBOURS = 2.0  # sd, in knots, of the window over which bending is averaged
+_LEAST_WEIGHT = 1e-9  # of its prior's: a curve with no rows near it still has an average
 _ROUNDS = 4  # more would serve uneven curves better, and even ones worse
 
 
 def calibrate(
     problem: Problem, pilot: Approximation, weights: Floats | None, smooths: int
 ) -> tuple[Problem, Approximation]:
-    """Fix the scale, and shape the priors of the first `smooths` blocks."""
+    """Fix the scale, and shape the priors of the first `smooths` components."""
     scale = _matched_scale(problem, pilot, weights)
     stretches = _stretches(problem, pilot, pilot.scale / scale, smooths)
     problem = problem._replace(prior=problem.prior._replace(fixed_scale=scale, stretches=stretches))
-    sds = pilot.sds.copy()
-    for block, (start, stop) in enumerate(problem.prior.blocks[:smooths]):
-        sds[block] /= np.sqrt(np.mean(stretches[start:stop] ** 2))
-    return problem, approximate(problem, start=pilot._replace(sds=sds))
+    parameters = pilot.parameters.copy()
+    for each in problem.components[:smooths]:
+        parameters[each.first] -= 0.5 * np.log(np.mean(stretches[each.coefficients] ** 2))
+    return problem, approximate(problem, start=pilot._replace(parameters=parameters))
 
 
 def _matched_scale(problem: Problem, pilot: Approximation, weights: Floats | None) -> float:
@@ -47,19 +48,21 @@ def _stretches(problem: Problem, pilot: Approximation, discount: float, smooths:
     `discount`. The result is scaled so that the block's sd still gives the curve's prior size.
     """
     prior, dense = problem.prior, problem.design.shape[1]
-    penalty, stretches = penalties(problem, pilot.sds)[:dense], np.ones(dense)
+    penalty = penalties(problem, pilot.parameters).split(dense)[0]
+    curves = [each.coefficients for each in problem.components[:smooths]]
     precision = pilot.curvature.precision
     linear = discount * (precision @ pilot.mean[:dense] - prior.linear) + prior.linear
     unpenalised = discount * pilot.curvature.likelihood + prior.precision
     for _ in range(_ROUNDS if smooths else 0):
-        root = factorise(unpenalised + np.diag(penalty))[1]
+        root = factorise(penalty.added_to(unpenalised))[1]
         squares = (root @ linear @ root) ** 2 + (root**2).sum(axis=0)
-        for start, stop in prior.blocks[:smooths]:
-            places = np.arange(stop - start) / _NEIGHBOURS
+        for curve in curves:
+            places = np.arange(curve.stop - curve.start) / _NEIGHBOURS
             window = np.exp(-0.5 * np.subtract.outer(places, places) ** 2)
-            penalty[start:stop] = window.sum(axis=1) / (window @ squares[start:stop])
-    for start, stop in prior.blocks[:smooths]:
-        sizes = pilot.curvature.information.diagonal()[start:stop] + 1e-9 * penalty[start:stop]
-        variances = 1.0 / penalty[start:stop]
-        stretches[start:stop] = np.sqrt(variances / np.average(variances, weights=sizes))
+            penalty.leading[curve] = window.sum(axis=1) / (window @ squares[curve])
+    stretches = np.ones(dense)
+    for curve in curves:
+        variances = 1.0 / penalty.leading[curve]
+        sizes = pilot.curvature.information.diagonal()[curve] + _LEAST_WEIGHT / variances
+        stretches[curve] = np.sqrt(variances / np.average(variances, weights=sizes))
     return stretches

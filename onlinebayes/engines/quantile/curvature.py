@@ -1,68 +1,78 @@
 """The precision Σ d x x' + prior of a Gaussian over the coefficients, for row weights d ≥ 0.
 
 Sparse group effects u are eliminated, so that the cost is linear in their number: with θ the dense
-coefficients, u + `coupling` @ θ is independent of θ, and its entries are taken as independent of
-one another, which is exact for a single block.
+coefficients, u + `coupling` @ θ is independent of θ. Its entries are taken as independent of one
+another, but for a level's correlated effects. That is exact for a single group term.
 """
 
 from collections.abc import Callable
 
 import numpy as np
 
-from onlinebayes.engines.quantile.problem import Groups, Problem
+from onlinebayes.engines.quantile.problem import Problem
+from onlinebayes.engines.quantile.products import (
+    group_gram,
+    spread_over_rows,
+    squared_norms,
+    sum_by_group,
+    weighted_gram,
+)
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.jit import kernel
-from onlinebayes.numerics.linalg import cholesky, dot, solve_lower
+from onlinebayes.numerics.block_diagonal import BlockDiagonal
+from onlinebayes.numerics.elimination import factorise
 
-_CHUNK = 1024  # rows at a time, so that products stay in cache
+_MOST_ITERATIONS = 500  # of conjugate gradients, which mostly take a few dozen
+_TOLERANCE = 1e-16  # of the first squared residual
+_NO_EFFECTS = BlockDiagonal(np.empty(0))
 
 
 class Curvature:
     """`precision` is that of θ with u integrated out; `root.T @ root` is its inverse.
 
     `likelihood` is the same less the prior of θ, and `information` is that with u held fixed.
+    `group_root` is like `root`, for u given θ.
     """
 
-    def __init__(self, problem: Problem, weights: Floats, penalties: Floats) -> None:
-        design, dense = problem.design, problem.design.shape[1]
-        self.information = weighted_gram(design, weights)
-        self.likelihood = self.information
+    def __init__(self, problem: Problem, weights: Floats, penalty: BlockDiagonal) -> None:
+        dense = problem.design.shape[1]
+        dense_penalty, self._penalty = penalty.split(dense)
+        self._groups, self._weights = problem.groups, weights
+        self.information = self.likelihood = weighted_gram(problem.design, weights)
         self.coupling: Floats = np.empty((0, dense))
-        self.diagonal: Floats = np.empty(0)
+        self._group_factor = self.group_root = self._group_covariance = _NO_EFFECTS
         if len(problem.groups.effects):
-            self._eliminate(problem, weights, penalties[dense:])
-        self.precision = self.likelihood + problem.prior.precision
-        self.precision.flat[:: dense + 1] += penalties[:dense]
+            own = group_gram(problem.groups, weights, self._width).plus(self._penalty)
+            self._group_factor, self.group_root, self._group_covariance = own.factors()
+            cross = sum_by_group(problem.groups, weights, problem.design)
+            self.coupling = self._solve_groups(cross)
+            self.likelihood = self.information - cross.T @ self.coupling
+        self.precision = dense_penalty.added_to(self.likelihood + problem.prior.precision)
         self.factor, self.root = factorise(self.precision)
 
-    def _eliminate(self, problem: Problem, weights: Floats, penalties: Floats) -> None:
-        effects, values, bounds = self._groups = problem.groups
-        self._weights, self._penalties = weights, penalties
-        self.diagonal = penalties + np.bincount(
-            effects.ravel(), (weights * values**2).ravel(), bounds[-1]
-        )
-        cross = _sum_by_group(problem.groups, weights, problem.design)
-        self.coupling = self._solve_groups(cross)
-        self.likelihood = self.information - cross.T @ self.coupling
+    @property
+    def _width(self) -> int:
+        """How many of the last sparse blocks are correlated."""
+        return self._penalty.blocks.shape[1]
 
     def _solve_groups(self, right: Floats) -> Floats:
         """The inverse of the group effects' own precision, times some columns."""
-        if len(self._groups.effects) == 1:
-            return right / self.diagonal[:, None]
+
+        def within_terms(columns: Floats) -> Floats:
+            return self._group_covariance.times(columns.T).T
 
         def multiply(columns: Floats) -> Floats:
-            by_row = _spread_over_rows(self._groups, columns)
-            return (
-                _sum_by_group(self._groups, self._weights, by_row)
-                + self._penalties[:, None] * columns
-            )
+            by_row = spread_over_rows(self._groups, columns)
+            likelihood = sum_by_group(self._groups, self._weights, by_row)
+            return likelihood + self._penalty.times(columns.T).T
 
-        return _conjugate_gradients(multiply, self.diagonal, right)
+        if len(self._groups.effects) == max(self._width, 1):
+            return within_terms(right)
+        return _conjugate_gradients(multiply, within_terms, right)
 
     def solve(self, vector: Floats) -> Floats:
         """The covariance of all the coefficients, times a vector."""
         dense = len(self.root)
-        if not len(self.diagonal):
+        if not len(self.coupling):
             return (self.root @ vector) @ self.root
         step = (self.root @ (vector[:dense] - vector[dense:] @ self.coupling)) @ self.root
         own = self._solve_groups(vector[dense:, None])[:, 0]
@@ -71,112 +81,57 @@ class Curvature:
     def whiten(self, deviations: Floats) -> Floats:
         """Rows of coefficients, less their mean, as independent standard normals."""
         dense, effects = deviations[:, : len(self.root)], deviations[:, len(self.root) :]
-        own = (effects + dense @ self.coupling.T) * np.sqrt(self.diagonal)
+        own = self._group_factor.transposed.times(effects + dense @ self.coupling.T)
         return np.hstack([dense @ self.factor, own])
 
     def colour(self, noise: Floats) -> Floats:
         """The inverse of `whiten`."""
         dense = noise[:, : len(self.root)] @ self.root
-        own = noise[:, len(self.root) :] / np.sqrt(self.diagonal)
+        own = self.group_root.transposed.times(noise[:, len(self.root) :])
         return np.hstack([dense, own - dense @ self.coupling.T])
 
     def variances(self) -> Floats:
         """The variance of each coefficient."""
         shared = ((self.coupling @ self.root.T) ** 2).sum(axis=1)
-        return np.concatenate([(self.root**2).sum(axis=0), shared + 1.0 / self.diagonal])
+        own = self._group_covariance.diagonal()
+        return np.concatenate([(self.root**2).sum(axis=0), shared + own])
+
+    def level_covariances(self, count: int, width: int) -> Floats:
+        """The covariance of each level's effects, for a correlated term that stands last."""
+        sparse, last = len(self.coupling) > 0, slice(-count * width, None)
+        shared = self.coupling[last] @ self.root.T if sparse else self.root.T[last]
+        shared = shared.reshape(width, count, -1)
+        covariances = np.einsum("igp,jgp->gij", shared, shared)
+        return covariances + self._group_covariance.blocks if sparse else covariances
 
     def within_groups(self, problem: Problem) -> Floats:
         """The design, less the part of it that the group effects absorb."""
-        if not len(self.diagonal):
+        if not len(self.coupling):
             return problem.design
-        return problem.design - _spread_over_rows(problem.groups, self.coupling)
+        return problem.design - spread_over_rows(problem.groups, self.coupling)
 
     def spreads(self, problem: Problem) -> Floats:
         """The sd of each row's linear predictor."""
         variances = squared_norms(self.within_groups(problem), self.root)
-        for effects, values in zip(problem.groups.effects, problem.groups.values, strict=True):
-            variances += values**2 / self.diagonal[effects]
+        effects, values, bounds = problem.groups
+        alone = len(effects) - self._width
+        for block in range(alone):
+            variances += values[block] ** 2 * self._group_covariance.leading[effects[block]]
+        if self._width:
+            covariances = self._group_covariance.blocks[effects[-1] - bounds[-2]]
+            variances += np.einsum("ir,rij,jr->r", values[alone:], covariances, values[alone:])
         return np.sqrt(variances, out=variances)
 
 
-def factorise(matrix: Floats) -> tuple[Floats, Floats]:
-    """L and L⁻¹ with L L' = matrix, its diagonal lifted if rounding has made it singular."""
-    factor, root = matrix.copy(), np.empty_like(matrix)
-    lift = 1e-14
-    while not _factorise(factor, root):
-        if lift > 1.0:
-            raise FloatingPointError("A precision matrix is not positive definite.")
-        factor = matrix + lift * np.diag(np.abs(np.diag(matrix)) + 1e-16 * np.trace(matrix))
-        lift *= 100.0
-    return factor, root.T.copy()
-
-
-@kernel
-def _factorise(matrix: Floats, inverse_transposed: Floats) -> bool:
-    if not cholesky(matrix):
-        return False
-    for i in range(len(matrix)):
-        for j in range(len(matrix)):
-            inverse_transposed[i, j] = 1.0 if i == j else 0.0
-        solve_lower(matrix, inverse_transposed[i])
-    return True
-
-
-@kernel
-def weighted_gram(design: Floats, weights: Floats) -> Floats:
-    """Σ weight × x x'."""
-    rows, size = design.shape
-    gram, chunk = np.zeros((size, size)), np.empty((min(rows, _CHUNK), size))
-    for start in range(0, rows, _CHUNK):
-        count = min(_CHUNK, rows - start)
-        for i in range(count):
-            root = np.sqrt(weights[start + i])
-            for j in range(size):
-                chunk[i, j] = root * design[start + i, j]
-        part = np.dot(chunk[:count].T, chunk[:count])
-        for i in range(size):
-            for j in range(size):
-                gram[i, j] += part[i, j]
-    return gram
-
-
-@kernel
-def squared_norms(design: Floats, root: Floats) -> Floats:
-    """|root @ x|² for each row x."""
-    norms = np.empty(len(design))
-    for start in range(0, len(design), _CHUNK):
-        whitened = np.dot(design[start : start + _CHUNK], root.T)
-        for i in range(len(whitened)):
-            norms[start + i] = dot(whitened[i], whitened[i])
-    return norms
-
-
-@kernel
-def _sum_by_group(groups: Groups, weights: Floats, columns: Floats) -> Floats:
-    """Z' diag(weights) columns, for the group effects' design Z."""
-    totals = np.zeros((groups.bounds[-1], columns.shape[1]))
-    for block in range(len(groups.effects)):
-        for i in range(len(columns)):
-            effect, weight = groups.effects[block, i], weights[i] * groups.values[block, i]
-            for j in range(columns.shape[1]):
-                totals[effect, j] += weight * columns[i, j]
-    return totals
-
-
-def _spread_over_rows(groups: Groups, columns: Floats) -> Floats:
-    """Z columns."""
-    return np.einsum("bi,bij->ij", groups.values, columns.take(groups.effects, axis=0), order="C")
-
-
 def _conjugate_gradients(
-    multiply: Callable[[Floats], Floats], diagonal: Floats, right: Floats
+    multiply: Callable[[Floats], Floats], precondition: Callable[[Floats], Floats], right: Floats
 ) -> Floats:
     """Solve for every column of `right` at once."""
     solution, residual = np.zeros_like(right), right.copy()
-    direction = residual / diagonal[:, None]
+    direction = precondition(residual)
     error = (residual * direction).sum(axis=0)
-    tolerance = 1e-16 * error
-    for _ in range(500):
+    tolerance = _TOLERANCE * error
+    for _ in range(_MOST_ITERATIONS):
         unsolved = error > tolerance
         if not unsolved.any():
             break
@@ -184,7 +139,7 @@ def _conjugate_gradients(
         length = unsolved * error / np.where(unsolved, (direction * image).sum(axis=0), 1.0)
         solution += length * direction
         residual -= length * image
-        scaled = residual / diagonal[:, None]
+        scaled = precondition(residual)
         previous, error = error, (residual * scaled).sum(axis=0)
         direction = scaled + unsolved * error / np.where(unsolved, previous, 1.0) * direction
     return solution

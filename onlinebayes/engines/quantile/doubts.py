@@ -63,10 +63,9 @@ def _cramped_smooths(assembly: Assembly, basis: Basis) -> Iterator[str]:
     for block in basis.blocks:
         if block.kind != "smooth" or basis.layout.curves[block.position].on_every_value:
             continue
+        own = slice(block.start, block.stop)
         shrinkage = min(
-            (fit.curvature.variances() * penalties(problem, fit.sds))[
-                block.start : block.stop
-            ].mean()
+            (fit.curvature.variances() * penalties(problem, fit.parameters).diagonal())[own].mean()
             for problem, fit in zip(assembly.problems, assembly.fits, strict=True)
         )
         if 1.0 - shrinkage > _FULL:

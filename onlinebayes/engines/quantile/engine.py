@@ -9,7 +9,7 @@ import numpy as np
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.encoder import Encoder
-from onlinebayes.design.priors import HalfCauchy, Law, check_names, fixed_prior, marginal_priors
+from onlinebayes.design.priors import check_names, fixed_prior
 from onlinebayes.engines.chains.engine import ChainEngine
 from onlinebayes.engines.chains.ensemble import Data, Ensemble
 from onlinebayes.engines.chains.runner import ChainOptions
@@ -17,7 +17,7 @@ from onlinebayes.engines.chains.sample import Sample
 from onlinebayes.engines.engine import Recipe
 from onlinebayes.engines.quantile import checks
 from onlinebayes.engines.quantile.adjustment import adjust
-from onlinebayes.engines.quantile.assembly import Assembly, Settings, sd_prior
+from onlinebayes.engines.quantile.assembly import Assembly, Settings
 from onlinebayes.engines.quantile.doubts import doubts
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.parameters import Parameter, SampledParameters
@@ -42,21 +42,12 @@ class QuantileEngine(ChainEngine):
 
     def priors(self) -> list[Prior]:
         """Each quantile's scale has a row too."""
-        data, assembly = self.present()
-        basis, columns = data.bases[0], assembly.columns
-        fixed = slice(basis.n_fixed)
-        found = []
-        for problem, given in zip(assembly.problems, self.settings.priors, strict=True):
-            prior = problem.prior
-            laws: dict[str, Law] = marginal_priors(
-                basis, prior.precision[fixed, fixed], prior.linear[fixed]
-            )
-            scales = prior.block_scales / columns.sd_units
-            laws |= zip(columns.sd_names, map(HalfCauchy, scales), strict=True)
-            found += [Prior((problem.tau, name), law, name in given) for name, law in laws.items()]
-            learned = f"InverseGamma({prior.shape:g}, {prior.rate:.4g})"
-            scale = f"{prior.fixed_scale:g}" if prior.fixed_scale else learned
-            found.append(Prior((problem.tau, "(scale)"), scale, bool(self.settings.scale)))
+        assembly, found = self.present()[1], []
+        fixed_scale = ["(scale)"] if self.settings.scale else []
+        for k, tau in enumerate(self.settings.taus):
+            given = [*self.settings.priors[k], *fixed_scale]
+            laws = assembly.priors(k)
+            found += [Prior((tau, name), law, name in given) for name, law in laws.items()]
         return found
 
     def _uninformed(self, n: int) -> Floats:
@@ -66,13 +57,9 @@ class QuantileEngine(ChainEngine):
         return Assembly(data.bases[0], data.rows, self.settings)
 
     def _parameters(self, sample: Sample, sampler: Assembly) -> SampledParameters:
-        basis, columns = sample.bases[0], sampler.columns
-        positions = _positions(sample)
-        named = positions[..., : basis.n_fixed].reshape(-1, basis.n_fixed) @ basis.report.T
-        sds = positions[..., sampler.size : -1] / columns.sd_units
-        values = np.concatenate([named.reshape(*sds.shape[:2], len(basis.names)), sds], axis=-1)
-        own = [Parameter(name, "coefficient") for name in basis.names]
-        own += [Parameter(name, "sd") for name in columns.sd_names]
+        values = sampler.report(_positions(sample))
+        own = [Parameter(name, "coefficient") for name in sample.bases[0].names]
+        own += map(Parameter, sampler.components.names, sampler.components.kinds)
         parameters = tuple(each._replace(output=tau) for tau in self.labels for each in own)
         return SampledParameters(parameters, values.reshape(*sample.draws.shape[:2], -1))
 
@@ -110,8 +97,6 @@ class QuantileEngine(ChainEngine):
         for laws in self.settings.priors:
             check_names(laws, basis, effects.names)
             fixed_prior(basis, laws, 1.0, 0.0)
-            for name in {*effects.names, *(block.name for block in basis.blocks)} & {*laws}:
-                sd_prior(name, laws[name])
 
 
 def _positions(sample: Sample) -> Floats:

@@ -16,9 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.engines.quantile.approximation import Approximation
-from onlinebayes.engines.quantile.curvature import factorise, squared_norms
 from onlinebayes.engines.quantile.problem import Problem, penalties
+from onlinebayes.engines.quantile.products import squared_norms
 from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.elimination import factorise
 from onlinebayes.numerics.jit import inline, kernel, leaf
 from onlinebayes.numerics.linalg import dot
 
@@ -45,8 +46,9 @@ def fold(problem: Problem, approximation: Approximation, radius: float | None = 
     """Fold the rows about the approximation's mean. The default radius is seldom left."""
     design, centre = problem.design, approximation.mean
     radius = radius or 1.2 * math.sqrt(len(centre)) + 4.0
-    looser = np.diag(penalties(problem, approximation.sds) / _LOOSER)
-    factor, root = factorise(approximation.curvature.information + problem.prior.precision + looser)
+    unpenalised = approximation.curvature.information + problem.prior.precision
+    penalty = penalties(problem, approximation.parameters)
+    factor, root = factorise(penalty.added_to(_LOOSER * unpenalised) / _LOOSER)
     residuals, unit = problem.response - design @ centre, approximation.scale
     scores = problem.tau - (residuals < 0.0)
     order, ends, hinges, gaps = _sort_rows(

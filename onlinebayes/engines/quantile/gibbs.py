@@ -8,10 +8,11 @@ import math
 
 import numpy as np
 
-from onlinebayes.engines.quantile.curvature import weighted_gram
 from onlinebayes.engines.quantile.folding import Fold, far_loss
 from onlinebayes.engines.quantile.problem import Prior
+from onlinebayes.engines.quantile.products import weighted_gram
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.components import COUNT, FIRST, START, WIDTH, level_precision
 from onlinebayes.numerics.jit import leaf, subroutine
 from onlinebayes.numerics.linalg import cholesky, dot, draw_gaussian
 
@@ -39,14 +40,21 @@ def draw_precisions(
 
 
 @leaf
-def add_prior(prior: Prior, sds: Floats, precision: Floats) -> None:
-    """Add the dense coefficients' prior precision, given the blocks' sds."""
+def fill_prior(prior: Prior, parameters: Floats, scratch: Floats, precision: Floats) -> None:
+    """precision ← the prior's, where all coefficients are dense."""
     for i in range(len(precision)):
         for j in range(len(precision)):
-            precision[i, j] += prior.precision[i, j]
-    for block in range(len(prior.blocks)):
-        for j in range(prior.blocks[block, 0], prior.blocks[block, 1]):
-            precision[j, j] += 1.0 / (sds[block] * prior.stretches[j]) ** 2
+            precision[i, j] = prior.precision[i, j]
+    spans = prior.components.spans
+    for s in range(len(spans)):
+        start, count, width = spans[s, START], spans[s, COUNT], spans[s, WIDTH]
+        level_precision(parameters, spans[s, FIRST], width, scratch)
+        for j in range(width):
+            for k in range(width):
+                for g in range(start, start + count):
+                    row, column = g + j * count, g + k * count
+                    stretch = prior.stretches[row] * prior.stretches[column]
+                    precision[row, column] = scratch[0, j, k] / stretch
 
 
 @subroutine
@@ -55,7 +63,7 @@ def folded_gibbs(
     fold: Fold,
     prior: Prior,
     scale: float,
-    sds: Floats,
+    prior_precision: Floats,
     move: Floats,
 ) -> None:
     """Update `move`, the coefficients less the centre, with latent precisions for near rows only.
@@ -71,51 +79,20 @@ def folded_gibbs(
         residuals[k] = fold.residuals[fold.order[k]] - dot(design[k], move)
     draw_precisions(rng, residuals, scale, precisions)
 
-    precision: Floats = np.zeros((size, size))
     proposal = np.empty(size)
-    add_prior(prior, sds, precision)
     for j in range(size):
-        proposal[j] = prior.linear[j] - dot(precision[j], fold.centre) - fold.slope[j] / scale
+        proposal[j] = prior.linear[j] - dot(prior_precision[j], fold.centre) - fold.slope[j] / scale
     for k in range(near):
         residual = fold.residuals[fold.order[k]]
         pull = precisions[k] * residual + (0.5 if residual < 0.0 else -0.5) / scale
         for j in range(size):
             proposal[j] += pull * design[k, j]
     precision = weighted_gram(design, precisions)
-    add_prior(prior, sds, precision)
+    for i in range(size):
+        for j in range(i + 1):
+            precision[i, j] += prior_precision[i, j]
     if cholesky(precision):
         draw_gaussian(rng, precision, proposal)
         if far_loss(fold, proposal) - far_loss(fold, move) <= scale * rng.standard_exponential():
             for j in range(size):
                 move[j] = proposal[j]
-
-
-@leaf
-def move_sd(
-    rng: np.random.Generator,
-    strengths: Floats,
-    pulls: Floats,
-    effects: Floats,
-    sd: float,
-    prior_scale: float,
-    steps: int,
-) -> float:
-    """Move a block's half-Cauchy sd with its effects integrated out, and carry the effects along.
-
-    Effect u has log likelihood pull u − strength u²/2. Log sd takes random-walk steps of assorted
-    sizes, and each effect keeps its distance from its conditional mean, in conditional sds.
-    """
-    old, current = sd, -math.inf
-    for step in range(steps + 1):  # the first only evaluates the present sd
-        size = 2.5 * len(pulls) ** (-0.5 * math.sqrt(rng.random())) if step else 0.0
-        new = sd * math.exp(size * rng.standard_normal())
-        height = math.log(new / (prior_scale**2 + new**2))
-        for j in range(len(pulls)):
-            ratio = 1.0 + strengths[j] * new**2
-            height += 0.5 * ((pulls[j] * new) ** 2 / ratio - math.log(ratio))
-        if current - height < rng.standard_exponential():
-            sd, current = new, height
-    for j in range(len(pulls)):
-        before, after = strengths[j] + 1.0 / old**2, strengths[j] + 1.0 / sd**2
-        effects[j] = pulls[j] / after + (effects[j] - pulls[j] / before) * math.sqrt(before / after)
-    return sd

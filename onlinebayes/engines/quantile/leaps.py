@@ -7,7 +7,7 @@ Gaussian proposal. A Metropolis test on the exact loss ends it. Where the poster
 Gaussian, a leap also takes *kicks* from the gradient of the excess along its way. A heavy tail,
 which leaps explore slowly, gets random-walk *strides* of its own.
 
-Each block's sd moves under the surrogate too, and is then tested against the excess.
+Each variance component moves under the surrogate too, and is then tested against the excess.
 """
 
 import math
@@ -15,41 +15,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.engines.quantile.approximation import Approximation
 from onlinebayes.engines.quantile.folding import Fold, far_loss, near_gradient, near_loss
-from onlinebayes.engines.quantile.gibbs import add_prior, draw_scale, folded_gibbs, move_sd
-from onlinebayes.engines.quantile.problem import Prior, Problem, penalties
+from onlinebayes.engines.quantile.gibbs import draw_scale, fill_prior, folded_gibbs
+from onlinebayes.engines.quantile.problem import Prior
+from onlinebayes.engines.quantile.surrogate import Surrogate, set_span, span_likelihood
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.jit import inline, kernel, leaf, subroutine
+from onlinebayes.numerics.components import parameter_range
+from onlinebayes.numerics.jit import inline, kernel, leaf
 from onlinebayes.numerics.linalg import cholesky, dot, solve_lower, solve_transposed
+from onlinebayes.numerics.variance_moves import move_span, take_logs, undo_logs
 
 STRIDES = 3  # along each tail
 _KICK_REACH = 4.5  # rows beyond it seldom change sign
-_SD_STEPS = 8  # between tests of the excess, which cost more
-
-
-class Surrogate(NamedTuple):
-    """The log likelihood, roughly, at a move δ from the centre: pull'δ − δ' information δ / 2."""
-
-    information: Floats
-    pull: Floats
-    axes: Floats  # in a block's rows, the eigenvectors of its stretched `information`
-    strengths: Floats  # and their eigenvalues
-
-
-def surrogate_of(problem: Problem, approximation: Approximation) -> Surrogate:
-    """The quadratic that, with the prior, peaks at the approximation's mean."""
-    prior, mean = problem.prior, approximation.mean
-    pull = prior.precision @ mean + penalties(problem, approximation.sds) * mean - prior.linear
-    information = approximation.curvature.information
-    axes, strengths = np.zeros_like(information), np.zeros(len(mean))
-    for start, stop in prior.blocks:
-        block = slice(start, stop)
-        stretched = (
-            information[block, block] * prior.stretches[block] * prior.stretches[block, None]
-        )
-        strengths[block], axes[block, : stop - start] = np.linalg.eigh(stretched)
-    return Surrogate(information, pull, axes, np.maximum(strengths, 0.0))
 
 
 class Schedule(NamedTuple):
@@ -70,10 +47,21 @@ def run_leaps(
     schedule: Schedule,
     position: Floats,
     out: Floats,
+    any_spans: bool | None,
+    correlations: bool | None,
 ) -> None:
-    """Advance `position` by one sweep for each row of `out`, and record it there."""
+    """Advance `position` by one sweep for each row of `out`, and record it there.
+
+    The last two arguments are as in `Needs`.
+    """
     size, rows = len(fold.centre), len(fold.residuals)
-    sds, crossings = position[size:-1], np.empty(len(fold.gaps), np.float32)
+    spans, laws = prior.components
+    parameters, proposed = position[size:-1], np.empty(len(position) - size - 1)
+    prior_precision = prior.precision
+    if any_spans is not None:
+        widest = surrogate.strengths.shape[1]
+        prior_precision, scratch = np.empty((size, size)), np.zeros((2, widest, widest))
+    crossings = np.empty(len(fold.gaps), np.float32)
     move, proposal, peak = np.empty(size), np.empty(size), np.empty(size)
     velocity, force, factor = np.empty(size), np.empty(size), np.empty((size, size))
     for j in range(size):
@@ -81,19 +69,31 @@ def run_leaps(
     change, excess = _evaluate(fold, surrogate, prior, move, crossings)
     usable = False
     for sweep in range(len(out)):
+        if any_spans is not None:
+            take_logs(spans, parameters)
+            if sweep == 0:
+                fill_prior(prior, parameters, scratch, prior_precision)
         if rng.random() < schedule.gibbs_chance:
             scale = draw_scale(rng, prior, rows, fold.loss + change)
-            folded_gibbs(rng, fold, prior, scale, sds, move)
+            folded_gibbs(rng, fold, prior, scale, prior_precision, move)
             change, excess = _evaluate(fold, surrogate, prior, move, crossings)
 
-        for block in range(len(sds)):
-            sd = _propose_sd(rng, fold.centre, surrogate, prior, block, sds[block], move, proposal)
-            new_change, new_excess = _evaluate(fold, surrogate, prior, proposal, crossings)
-            if new_excess - excess < rng.standard_exponential():
-                move, proposal, change, excess = proposal, move, new_change, new_excess
-                sds[block] = sd
-        if sweep == 0 or len(sds):
-            usable = _condition(fold.centre, surrogate, prior, sds, factor, peak)
+        if any_spans is not None:
+            for s in range(len(spans)):
+                first, last = parameter_range(spans, s)
+                _copy(parameters, proposed)
+                likelihood = span_likelihood(fold.centre, surrogate, prior, s, move)
+                move_span(rng, likelihood, laws[first:last], proposed[first:last], correlations)
+                _copy(move, proposal)
+                set_span(fold.centre, surrogate, prior, s, likelihood.values, proposal)
+                new_change, new_excess = _evaluate(fold, surrogate, prior, proposal, crossings)
+                if new_excess - excess < rng.standard_exponential():
+                    move, proposal, change, excess = proposal, move, new_change, new_excess
+                    _copy(proposed, parameters)
+            fill_prior(prior, parameters, scratch, prior_precision)
+            undo_logs(spans, parameters)
+        if sweep == 0 or len(spans):
+            usable = _condition(fold.centre, surrogate, prior, prior_precision, factor, peak)
 
         for leap in range((schedule.leaps + (schedule.kicks > 0)) * usable):
             kicks = schedule.kicks if leap == schedule.leaps else 0
@@ -123,8 +123,13 @@ def run_leaps(
         for j in range(size):
             position[j] = fold.centre[j] + move[j]
         position[-1] = draw_scale(rng, prior, rows, fold.loss + change)
-        for j in range(len(position)):
-            out[sweep, j] = position[j]
+        _copy(position, out[sweep])
+
+
+@leaf
+def _copy(source: Floats, target: Floats) -> None:
+    for i in range(len(source)):
+        target[i] = source[i]
 
 
 @leaf
@@ -159,18 +164,18 @@ def _excess_gradient(
 
 @leaf
 def _condition(
-    centre: Floats, surrogate: Surrogate, prior: Prior, sds: Floats, factor: Floats, peak: Floats
+    centre: Floats,
+    surrogate: Surrogate,
+    prior: Prior,
+    prior_precision: Floats,
+    factor: Floats,
+    peak: Floats,
 ) -> bool:
     """Find the factor of the precision of surrogate × prior, and the move to its peak."""
-    size = len(centre)
-    for i in range(size):
-        for j in range(size):
-            factor[i, j] = 0.0
-    add_prior(prior, sds, factor)
-    for i in range(size):
-        peak[i] = surrogate.pull[i] + prior.linear[i] - dot(factor[i], centre)
-        for j in range(size):
-            factor[i, j] += surrogate.information[i, j]
+    for i in range(len(centre)):
+        peak[i] = surrogate.pull[i] + prior.linear[i] - dot(prior_precision[i], centre)
+        for j in range(i + 1):
+            factor[i, j] = prior_precision[i, j] + surrogate.information[i, j]
     if not cholesky(factor):
         return False
     solve_lower(factor, peak)
@@ -208,34 +213,3 @@ def _kick(factor: Floats, force: Floats, duration: float, velocity: Floats) -> f
     for j in range(len(force)):
         velocity[j] -= duration * force[j]
     return work
-
-
-@subroutine
-def _propose_sd(
-    rng: np.random.Generator,
-    centre: Floats,
-    surrogate: Surrogate,
-    prior: Prior,
-    block: int,
-    sd: float,
-    move: Floats,
-    proposal: Floats,
-) -> float:
-    """A move of one block and its sd that is reversible for surrogate × prior."""
-    start, stop = prior.blocks[block, 0], prior.blocks[block, 1]
-    pulls, effects = np.zeros(stop - start), np.zeros(stop - start)
-    for j in range(len(move)):
-        proposal[j] = move[j]
-    for j in range(start, stop):
-        gradient = (surrogate.pull[j] - dot(surrogate.information[j], move)) * prior.stretches[j]
-        effect = (centre[j] + move[j]) / prior.stretches[j]
-        for k in range(stop - start):
-            effects[k] += surrogate.axes[j, k] * effect
-            pulls[k] += surrogate.axes[j, k] * gradient
-    strengths = surrogate.strengths[start:stop]
-    for k in range(stop - start):
-        pulls[k] += strengths[k] * effects[k]
-    sd = move_sd(rng, strengths, pulls, effects, sd, prior.block_scales[block], _SD_STEPS)
-    for j in range(start, stop):
-        proposal[j] = dot(effects, surrogate.axes[j]) * prior.stretches[j] - centre[j]
-    return sd

@@ -5,22 +5,26 @@ The working likelihood of a residual r is τ(1−τ)/σ · exp(−ρ(r)/σ), wit
 weights, and no kernel knows of weights.
 
 A *position* is one point of the posterior, and also the record of one draw: the dense
-coefficients, the sparse group effects, the sd of each penalised block (dense ones first), then σ.
+coefficients, the sparse group effects, the variance components' parameters, then σ. It holds sds
+where the parameters have their logarithms. Only the last component may be correlated.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from onlinebayes.design.components import Component
 from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.block_diagonal import BlockDiagonal
+from onlinebayes.numerics.components import Components
 
 
 class Prior(NamedTuple):
     precision: Floats  # of the dense coefficients; zero within the penalised blocks
     linear: Floats  # precision @ mean
-    blocks: Ints  # (start, stop) of each dense penalised block
     stretches: Floats  # a dense coefficient's prior sd over its block's; one outside the blocks
-    block_scales: Floats  # half-Cauchy scale of each block's sd, dense ones first
+    components: Components
     fixed_scale: float  # σ, or zero if it is learned
     shape: float  # a learned σ is inverse-gamma(shape, rate)
     rate: float
@@ -39,31 +43,41 @@ class Groups(NamedTuple):
 
 
 class Problem(NamedTuple):
+    """`components` are those that the prior holds encoded."""
+
     design: Floats
     groups: Groups
     response: Floats
     tau: float
     prior: Prior
+    components: Sequence[Component]
 
 
 def count_coefficients(problem: Problem) -> int:
     return problem.design.shape[1] + int(problem.groups.bounds[-1])
 
 
-def block_bounds(problem: Problem) -> Ints:
-    """(start, stop) of every penalised block among all the coefficients."""
-    edges = problem.design.shape[1] + problem.groups.bounds
-    return np.concatenate([problem.prior.blocks, np.column_stack([edges[:-1], edges[1:]])])
+def prior_mode(problem: Problem) -> Floats:
+    """The variance components' likeliest parameters a priori."""
+    return np.concatenate([np.empty(0), *(each.prior_mode() for each in problem.components)])
 
 
-def penalties(problem: Problem, sds: Floats) -> Floats:
-    """The prior precision that the blocks' sds give each coefficient; zero outside the blocks."""
-    diagonal = np.zeros(count_coefficients(problem))
-    if len(sds):
-        for (start, stop), sd in zip(block_bounds(problem), sds, strict=True):
-            diagonal[start:stop] = sd**-2
-        diagonal[: problem.design.shape[1]] /= problem.prior.stretches**2
-    return diagonal
+def penalties(problem: Problem, parameters: Floats) -> BlockDiagonal:
+    """The prior precision that the variance components give the coefficients."""
+    penalty = BlockDiagonal(np.zeros(count_coefficients(problem)))
+    if not problem.components:
+        return penalty
+    for each in problem.components:
+        own = parameters[each.parameters]
+        if each.correlated:
+            root = np.linalg.inv(each.root(own))
+            blocks = np.broadcast_to(root.T @ root, (each.count, *root.shape))
+            penalty = BlockDiagonal(penalty.leading[: each.start], blocks)
+        else:
+            penalty.leading[each.coefficients] = np.exp(-2 * own).repeat(each.count)
+    stretches = problem.prior.stretches[: len(penalty.leading)]
+    penalty.leading[: len(stretches)] /= stretches**2
+    return penalty
 
 
 def linear_predictor(problem: Problem, coefficients: Floats) -> Floats:
@@ -82,6 +96,7 @@ def take_rows(problem: Problem, rows: Ints) -> Problem:
         problem.response.take(rows),
         problem.tau,
         problem.prior,
+        problem.components,
     )
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.engines.quantile.approximation import Approximation, approximate, least_squares
-from onlinebayes.engines.quantile.problem import Groups, Prior, Problem
+from onlinebayes.engines.quantile.problem import Groups, Problem
 from onlinebayes.numerics.arrays import Floats
 
 _WILD = 50.0  # spreads from the median
@@ -77,26 +77,27 @@ def weigh(problem: Problem, weights: Floats | None) -> Problem:
 
 
 def tame(
-    problem: Problem, prior: Callable[[Extent], Prior], extent: Extent, weights: Floats | None
+    problem: Problem,
+    with_prior: Callable[[Problem, Extent], Problem],
+    extent: Extent,
+    weights: Floats | None,
 ) -> tuple[Problem, Approximation]:
     """Draw wild responses in, as far as leaves them well clear of the fit, and approximate.
 
     A quantile does not depend on how far beyond it a value lies, but the learned scale does, and
-    one code such as 1e9 for "missing" would blur the whole posterior. `prior` gives the
+    one code such as 1e9 for "missing" would blur the whole posterior. `with_prior` sets the
     prior that suits the extent of the result.
     """
     unit, limit = 1.0 if weights is None else weights, _WILD * extent.bulk
     while limit < extent.reach and extent.reach > extent.spread:
         low, high = (extent.centre - limit) * unit, (extent.centre + limit) * unit
         response = np.clip(problem.response, low, high)
-        tamed = problem._replace(
-            response=response,
-            prior=prior(extent._replace(spread=min(extent.spread, limit), reach=limit)),
-        )
+        narrowed = extent._replace(spread=min(extent.spread, limit), reach=limit)
+        tamed = with_prior(problem._replace(response=response), narrowed)
         fit = approximate(tamed)
         side = np.sign(problem.response - tamed.response)
         if (side * fit.residuals >= np.abs(side) * 0.25 * limit * unit).all():
             return tamed, fit
         limit *= 10.0
-    problem = problem._replace(prior=prior(extent))
+    problem = with_prior(problem, extent)
     return problem, approximate(problem)

@@ -7,16 +7,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
+from onlinebayes.design.components import recorded, sd_mask
 from onlinebayes.engines.quantile import grouped
 from onlinebayes.engines.quantile.approximation import Approximation
 from onlinebayes.engines.quantile.folding import fold
-from onlinebayes.engines.quantile.leaps import run_leaps, surrogate_of
+from onlinebayes.engines.quantile.leaps import run_leaps
 from onlinebayes.engines.quantile.problem import Problem, count_coefficients
 from onlinebayes.engines.quantile.schedule import Effort, heavy_tails, plan
+from onlinebayes.engines.quantile.surrogate import surrogate_of
 from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.components import Needs
 from onlinebayes.records import saved
 
 _DISPERSION = 1.5  # of starting points, in posterior sds
+_PARAMETER_SD = 0.3  # a guess at the posterior sd of a log sd
 
 
 @saved("quantile_state")
@@ -44,7 +48,8 @@ class DenseMoves:
 
     def run(self, rng: Generator, position: Floats, out: Floats) -> None:
         prior = self._problem.prior
-        run_leaps(rng, self._fold, self._surrogate, prior, self.schedule, position, out)
+        needs = Needs.of(prior.components)
+        run_leaps(rng, self._fold, self._surrogate, prior, self.schedule, position, out, *needs)
 
 
 class GroupedMoves:
@@ -59,7 +64,9 @@ class GroupedMoves:
         return grouped.STEPS * (rows * row_seconds + 1e-7 * count_coefficients(self._problem))
 
     def run(self, rng: Generator, position: Floats, out: Floats) -> None:
-        grouped.run_grouped(rng, self._problem, position, out)
+        design, groups, response, tau, prior, _ = self._problem
+        correlations = Needs.of(prior.components).correlations
+        grouped.run_grouped(rng, design, groups, response, tau, prior, position, out, correlations)
 
 
 class QuantileSampler:
@@ -73,7 +80,10 @@ class QuantileSampler:
     ) -> None:
         self._n_effects = n_effects
         self.problems, self.fits, self.size = problems, fits, len(fits[0].mean)
-        self._centres = np.array([np.concatenate([f.mean, f.sds, [f.scale]]) for f in fits])
+        self._is_sd = sd_mask(problems[0].components)
+        self._centres = np.array(
+            [np.concatenate([f.mean, recorded(f.parameters, self._is_sd), [f.scale]]) for f in fits]
+        )
         self._is_grouped = len(problems[0].groups.effects) > 0
         self._moves: list[DenseMoves | GroupedMoves] = []
         self.width = self._centres.size
@@ -85,7 +95,8 @@ class QuantileSampler:
                 [rng.standard_normal(positions.shape[2]) for rng in rngs]
             )
             positions[:, k, :size] += fit.curvature.colour(noise[:, :size])
-            positions[:, k, size:-1] *= np.exp(0.3 * noise[:, size:-1])
+            parameters = fit.parameters + _PARAMETER_SD * noise[:, size:-1]
+            positions[:, k, size:-1] = recorded(parameters, self._is_sd)
         return self._warming(positions)
 
     def carry(
@@ -120,7 +131,7 @@ class QuantileSampler:
     def warm_up(self, state: QuantileState, carried: bool) -> Sequence[int]:
         if self._is_grouped:
             return (100,)
-        return (20, 40) if len(self.fits[0].sds) else (5, 20)
+        return (20, 40) if len(self.fits[0].parameters) else (5, 20)
 
     def adapt(self, state: QuantileState, stage: int, draws: Floats) -> QuantileState:
         """After the first stage the usual sweep is tried, and it is kept if the chains moved."""

@@ -11,7 +11,8 @@ import numpy as np
 
 from onlinebayes.engines.quantile.approximation import Approximation
 from onlinebayes.engines.quantile.folding import Fold
-from onlinebayes.engines.quantile.leaps import STRIDES, Schedule, Surrogate
+from onlinebayes.engines.quantile.leaps import STRIDES, Schedule
+from onlinebayes.engines.quantile.surrogate import Surrogate
 from onlinebayes.numerics.arrays import Floats
 
 _PROBES = 6  # directions in which tails are looked for
@@ -39,7 +40,8 @@ def plan(
     if not leaps or may_have_more_tails or effort != Effort.USUAL:
         leaps = min(leaps, 2)
         kicks = min(4 + math.ceil(math.sqrt(approximation.roughness)), 40)
-    seconds = leap_seconds * (leaps + 2 * kicks + 2 * len(approximation.sds) + STRIDES * len(tails))
+    evaluations = leaps + 2 * kicks + 2 * len(approximation.parameters) + STRIDES * len(tails)
+    seconds = leap_seconds * evaluations
     share = (seconds + 2e-6) * (0.25 if len(tails) else 0.1)
     chance = 1.0 if effort == Effort.CAUTIOUS else min(1.0, share / gibbs_seconds)
     return Schedule(leaps, kicks, chance, tails), seconds + chance * gibbs_seconds

@@ -4,6 +4,7 @@ import numpy as np
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.checks import check_rows
+from onlinebayes.design.components import VarianceComponents
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.engines.chains.checks import blocks_of, check_layouts
 from onlinebayes.engines.chains.draws import DrawBlock
@@ -43,12 +44,18 @@ def check_chains(ensemble: Ensemble, bases: list[Basis], errors: str) -> None:
     expect(np.array_equal(np.sort(np.concatenate(state.places)), range(size)), "coefficients")
     expect(len(state.centre) == size, "coefficients")
     expect_finite("coefficients", state.centre)
-    sd_names = [(j, block.name) for j, basis in enumerate(bases) for block in basis.blocks]
-    expect(sorted(state.sd_names) == sorted(sd_names), "sds")
+    kinds = {
+        (j, name): kind
+        for j, components in enumerate(map(VarianceComponents, bases))
+        for name, kind in zip(components.names, components.kinds, strict=True)
+    }
+    sd_names = state.sd_names
+    expect(sorted(sd_names) == sorted(kinds), "sds")
     expect(len(state.chains) == len(state.swept) == len(ensemble.run.rngs), "counts of chains")
     expect_within("counts of rows", state.swept, 0, n_rows)
     for chain in filter(None, state.chains):
         expect((len(chain.coefficients), len(chain.sds)) == (size, len(sd_names)), "chains")
+        expect_positive("chains' sds", chain.sds[[kinds[name] == "sd" for name in sd_names]])
         _check_chain(chain, len(bases), errors, len(ensemble.snapshot.positions))
     for block in blocks_of(ensemble):
         _check_draws(block, size + len(sd_names), len(bases), errors, n_rows)
@@ -56,8 +63,8 @@ def check_chains(ensemble: Ensemble, bases: list[Basis], errors: str) -> None:
 
 def _check_chain(chain: SURChain, n_equations: int, errors: str, n_held: int) -> None:
     expect((len(chain.factor), len(chain.scalars)) == (n_equations, _N_SCALARS[errors]), "chains")
-    expect_finite("chains", chain.coefficients, chain.factor)
-    for values in (chain.sds, chain.scalars, chain.factor.diagonal()):
+    expect_finite("chains", chain.coefficients, chain.sds, chain.factor)
+    for values in (chain.scalars, chain.factor.diagonal()):
         expect_positive("chains' scales", values)
     expect(len(chain.labels) == (n_held if errors == "dp-mixture" else 0), "cluster labels")
     expect_within("cluster labels", chain.labels, -1, max(2 * n_held, _MOST_LABELS))

@@ -1,9 +1,10 @@
 """What a SUR fit should say aloud. Each check returns a message, or nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from onlinebayes.engines.sur.dependence import dependent_to_rounding, rounding_variances
 from onlinebayes.engines.sur.stack import Stack
 from onlinebayes.families.joint.components import Components
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
@@ -38,23 +39,28 @@ def worse_than_least_squares(
     )
 
 
-def exact_dependence(stack: Stack, names: list[str]) -> str:
+def exact_dependence(stack: Stack, names: list[str], rows: Floats) -> str:
+    """Where no `rows` are kept, the first and the extremes show how responses are rounded."""
+    if not len(rows):
+        layout = stack.bases[0].layout
+        rows = np.array([layout.origin, layout.low, layout.high])
+    rounding = rounding_variances(rows[:, stack.sums.slots])
     involved = np.ones(len(names), bool)
     while involved.any():
-        narrowed = _fitted_exactly(stack, involved)
+        narrowed = _fitted_exactly(stack, involved, rounding)
         if (narrowed == involved).all():
             return (
                 f"The regressors fit {'a combination of ' * int(involved.sum() > 1)}"
-                f"{', '.join(np.array(names)[involved]):.300} exactly, so the likelihood is "
-                "unbounded, the error covariance is singular, and its prior sets the intervals. If "
-                "a response is used twice, or shares sum to one, drop an equation. One row "
-                "that dwarfs the rest looks the same."
+                f"{', '.join(np.array(names)[involved]):.300} exactly, or up to rounding. So the "
+                "likelihood is unbounded, the error covariance is singular, and its prior or the "
+                "rounding sets the intervals. If a response is used twice, or shares sum to one, "
+                "drop an equation. One row that dwarfs the rest looks the same."
             )
         involved = narrowed
     return ""
 
 
-def _fitted_exactly(stack: Stack, equations: Bools) -> Bools:
+def _fitted_exactly(stack: Stack, equations: Bools, rounding: Floats) -> Bools:
     """Those of the equations that are in a combination which their fixed terms, pooled, fit."""
     products, chosen = stack.products.dense, np.flatnonzero(equations)
     columns = np.concatenate([stack.places[j][: stack.bases[j].n_fixed] for j in chosen])
@@ -67,17 +73,23 @@ def _fitted_exactly(stack: Stack, equations: Bools) -> Bools:
         left = products[np.ix_(responses, responses)] - fitted @ fitted.T
         values, vectors = np.linalg.eigh(left / np.outer(spreads, spreads))
         found[chosen] = np.linalg.norm(vectors[:, values < 1e-11], axis=1) > 1e-4
+        if not found.any():
+            freedom = stack.count - kept.sum()
+            found[chosen] = dependent_to_rounding(left / freedom, rounding[chosen], freedom)
     return found
 
 
-def small_bases(stack: Stack, gammas: Sequence[Floats], sds: Floats, names: list[str]) -> str:
+def small_bases(
+    stack: Stack, gammas: Sequence[Floats], sds: Mapping[tuple[int, str], float], names: list[str]
+) -> str:
     """Smooths whose effective degrees of freedom come close to their number of coefficients."""
     found = []
-    for (j, block), sd in zip(stack.blocks, sds, strict=False):
+    for j, block in stack.blocks:
         basis, own = stack.bases[j], stack.places[j][block.start : block.stop]
         if block.kind == "smooth" and not basis.layout.curves[block.position].on_every_value:
             noise = stack.misfit(j, gammas[j])[0] / stack.count
-            strengths = np.linalg.eigvalsh(stack.products.dense[np.ix_(own, own)]) * sd**2 / noise
+            sizes = np.linalg.eigvalsh(stack.products.dense[np.ix_(own, own)])
+            strengths = sizes * sds[j, block.name] ** 2 / noise
             if np.mean(strengths / (1 + strengths)) > _FULL:
                 found.append(f"{block.term} in {names[j]}")
     if not found:

@@ -19,6 +19,7 @@ from onlinebayes.engines.chains.sample import Sample
 from onlinebayes.engines.engine import Recipe
 from onlinebayes.engines.merger import Merger
 from onlinebayes.engines.sur import checks, doubts, priors
+from onlinebayes.engines.sur.components import StackedComponents
 from onlinebayes.engines.sur.constraints import named_coefficients, read_constraints
 from onlinebayes.engines.sur.merger import CrossProductMerger
 from onlinebayes.engines.sur.samplers import MixtureSampler, NormalSampler, StudentSampler
@@ -70,7 +71,7 @@ class SUREngine(ChainEngine):
         for j, (equation, basis) in enumerate(zip(self.equations, stack.bases, strict=True)):
             own = self._own_prior(j)
             laws = marginal_priors(basis, *priors.equation_prior(stack, j, own))
-            laws |= {b.name: priors.sd_prior(stack, j, b.name, own) for b in basis.blocks}
+            laws |= sampler.components.by_equation[j].priors()
             found += [Prior((equation, n), own.get(n, law), n in own) for n, law in laws.items()]
         for name, (law, keys) in priors.describe(sampler.prior, self._nu, self.errors).items():
             given = not keys or any(key in self._hyperprior for key in keys)
@@ -168,18 +169,19 @@ class SUREngine(ChainEngine):
             stack = Stack(data.bases, data.statistics.completed(data.layouts))
         limits = read_constraints(self._constraints, stack, self.equations)
         own = [self._own_prior(j) for j in range(len(self.equations))]
-        terms = priors.coefficient_terms(stack, own, limits.rows)
+        components = StackedComponents(stack, own)
+        terms = priors.coefficient_terms(stack, own, limits.rows, components)
         if self.errors == "normal":
             variances = priors.error_variances(stack)
             prior = priors.covariance_prior(stack, variances, self._hyperprior, False)
-            return NormalSampler(stack, terms, prior, variances)
+            return NormalSampler(stack, components, terms, prior, variances)
         rows, variances = stack.rows(data.rows), priors.error_variances(stack, data.rows)
         if self.errors == "student-t":
             prior = priors.covariance_prior(stack, variances, self._hyperprior, self._nu is None)
-            return StudentSampler(stack, terms, prior, variances, rows, self._nu)
+            return StudentSampler(stack, components, terms, prior, variances, rows, self._nu)
         self._require_free_intercepts(data.bases, limits.on_intercepts)
         mixture = priors.mixture_prior(stack, variances, self._hyperprior)
-        return MixtureSampler(stack, terms, mixture, variances, rows)
+        return MixtureSampler(stack, components, terms, mixture, variances, rows)
 
     def _require_free_intercepts(self, bases: list[Basis], constrained: bool) -> None:
         reason = "A mixture's errors have a free mean, which is reported as the intercept"
@@ -191,7 +193,7 @@ class SUREngine(ChainEngine):
             raise OptionError(f"{reason}. Constrain only slopes and contrasts, {advice}")
 
     def _parameters(self, sample: Sample, sampler: NormalSampler) -> SampledParameters:
-        """Each equation's coefficients, and then its sds."""
+        """Each equation's coefficients, and then its variance components."""
         stack = sampler.stack
         names, report = named_coefficients(stack, self.equations)
         values: Floats = sample.draws[..., : stack.n_dense] @ report.T
@@ -201,8 +203,9 @@ class SUREngine(ChainEngine):
         parameters = [Parameter(name, "coefficient", equation) for equation, name in names]
         if not sampler.sd_names:
             return SampledParameters(tuple(parameters), values)
-        parameters += [Parameter(name, "sd", self.equations[j]) for j, name in sampler.sd_names]
-        sds = sample.draws[..., stack.size : sampler.covariance.start]
+        for (j, own), is_sd in zip(sampler.sd_names, sampler.components.is_sd, strict=True):
+            parameters.append(Parameter(own, "sd" if is_sd else "correlation", self.equations[j]))
+        sds = sampler.components.report(sample.draws[..., stack.size : sampler.covariance.start])
         order = np.argsort([self.labels.index(each.output) for each in parameters], stable=True)
         values = np.concatenate([values, sds], axis=-1)[..., order]
         return SampledParameters(tuple(parameters[place] for place in order), values)
@@ -236,13 +239,14 @@ class SUREngine(ChainEngine):
     def _cautions(self, sample: Sample, sampler: NormalSampler) -> Iterable[str]:
         stack, mean = sampler.stack, _rough_mean(sample)
         gammas = [mean[places] for places in stack.places]
+        sds = dict(zip(sampler.sd_names, mean[stack.size :], strict=False))
+        rows = self.present()[0].rows
         found = [
             self._misfit(sample, stack),
-            doubts.exact_dependence(stack, self.equations),
-            doubts.small_bases(stack, gammas, mean[stack.size :], self.equations),
+            doubts.exact_dependence(stack, self.equations, rows),
+            doubts.small_bases(stack, gammas, sds, self.equations),
         ]
         if sample.records is not None:
-            rows = self.present()[0].rows
             found.append(doubts.collapsed_on_ties(stack, rows, sample.records, self.equations))
             if any("Intercept" in self._own_prior(j) for j in range(len(gammas))):
                 found.append(

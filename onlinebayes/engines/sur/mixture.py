@@ -12,6 +12,7 @@ import numpy as np
 from onlinebayes.engines.sur.clusters import Base, draw_cluster, sort_rows
 from onlinebayes.engines.sur.labels import draw_labels
 from onlinebayes.engines.sur.matrices import (
+    INFLATION,
     copy,
     covariance_of,
     doubled,
@@ -25,13 +26,14 @@ from onlinebayes.engines.sur.problem import MixturePrior, Rows, SURChain, Terms
 from onlinebayes.engines.sur.split_merge import split_or_merge
 from onlinebayes.engines.sur.system import (
     add_products,
-    draw_coefficients,
-    new_system,
     record_coefficients,
     reset,
+    system_for,
+    take_values,
 )
 from onlinebayes.families.joint.components import DF, MEAN, OWNER, WEIGHT
 from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.gibbs import gibbs_step
 from onlinebayes.numerics.jit import kernel, leaf, subroutine
 from onlinebayes.numerics.linalg import dot, invert
 from onlinebayes.numerics.variates import draw_wishart
@@ -99,7 +101,7 @@ def _draw_locations(
 ) -> None:
     """Draw θ and every cluster's mean together, given the labels and covariances."""
     size, dense, used = len(rows.responses), len(rows.dense), len(starts) - 1
-    system, equations = new_system(terms, chain, used * size), terms.equations
+    system, equations = system_for(terms, chain, used * size), terms.equations
     products, precision = np.zeros((len(buffer), len(buffer))), np.zeros((size, size))
     sums, unweighted = products[-1], buffer[0][:0]
     reset(system, terms, chain)
@@ -108,16 +110,20 @@ def _draw_locations(
         precision_of(clusters[k][:size], precision)
         find_products(rows.dense, rows.responses, members, unweighted, buffer, products)
         add_products(system, products, precision, equations[:dense])
-        add_level_rows(system.grouped, rows, members, unweighted, precision, equations, first)
+        add_level_rows(system, rows, members, unweighted, precision, equations, first)
         for j in range(size):
-            row = system.core[first + j]
+            row = system.arrow.core[first + j]
             for a in range(dense):
                 row[a] = precision[j, equations[a]] * sums[a]
             for i in range(j + 1):
                 row[first + i] = precision[j, i] * (len(members) + chain.scalars[1])
             system.linear[first + j] = dot(precision[j], sums[dense:])
             system.values[first + j] = clusters[k, size, j]
-    draw_coefficients(rng, system, terms, chain)
+    any_spans, correlations = terms.needs
+    definite = gibbs_step(
+        rng, system, chain.sds, terms.constraints, None, INFLATION, any_spans, correlations
+    )
+    take_values(system, terms, chain, definite)
     for k in range(used):
         for j in range(size):
             clusters[k, size, j] = system.values[dense + k * size + j]

@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onlinebayes.engines.sur.dependence import dependent_to_rounding
 from onlinebayes.engines.sur.stack import Stack
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
 
 _TOLERANCE = 1e-9  # of a step, in standard errors
-_SINGULAR = 1e-10
+_SINGULAR = 1e-10  # an eigenvalue of the residuals' correlation that the arithmetic could make
+_EXACT = 3e-6  # a residual sd, over the response's, that the arithmetic could make
+_INVOLVED = 0.01  # a smaller weight in a singular combination is chance
 
 
 class Estimate(NamedTuple):
@@ -22,8 +25,13 @@ class Estimate(NamedTuple):
     converged: bool
 
 
-def iterate_gls(stack: Stack, constraints: Floats, names: list[str], most: int) -> Estimate:
-    """From least squares, at most `most` steps. `names` are the equations', for messages."""
+def iterate_gls(
+    stack: Stack, constraints: Floats, rounding: Floats, names: list[str], most: int
+) -> Estimate:
+    """From least squares, at most `most` steps.
+
+    `rounding` is the variance that rounding adds to each response. `names` are for messages.
+    """
     from scipy.linalg import solve_triangular
 
     products, equations, size = stack.products.dense, stack.equations, len(names)
@@ -43,7 +51,7 @@ def iterate_gls(stack: Stack, constraints: Floats, names: list[str], most: int) 
     def residual_covariance(theta: Floats) -> Floats:
         weights = np.vstack([-theta[:, None] * own, np.eye(size)])
         covariance = weights.T @ products @ weights / stack.count
-        _refuse_singular(stack, covariance, names)
+        _refuse_singular(stack, covariance, rounding, names)
         return covariance
 
     _refuse_unidentified(stack, free.T @ (gram * (own @ own.T) / noise[equations] ** 2) @ free)
@@ -72,17 +80,23 @@ def _refuse_unidentified(stack: Stack, normal: Floats) -> None:
         )
 
 
-def _refuse_singular(stack: Stack, covariance: Floats, names: list[str]) -> None:
+def _refuse_singular(stack: Stack, covariance: Floats, rounding: Floats, names: list[str]) -> None:
     sds = np.sqrt(covariance.diagonal().clip(1e-300))
-    exact = sds < 3e-6 * np.array([pilot.spread for pilot in stack.pilots])
+    exact = sds < _EXACT * np.array([pilot.spread for pilot in stack.pilots])
     values, vectors = np.linalg.eigh(covariance / np.outer(sds, sds))
-    if values[0] > _SINGULAR and not exact.any():
+    if exact.any():
+        involved = exact
+    elif values[0] <= _SINGULAR:
+        involved = np.abs(vectors[:, 0]) > _INVOLVED
+    else:
+        involved = dependent_to_rounding(covariance, rounding, stack.count)
+    if not involved.any():
         return
-    involved = exact if exact.any() else np.abs(vectors[:, 0]) > 0.01
     raise DataError(
         "The likelihood is unbounded, so no maximum exists: the residual covariance becomes "
         f"singular, as the regressors fit {'' if exact.any() else 'a combination of '}"
-        f"{', '.join(np.array(names)[involved]):.300} exactly. The usual causes are one response "
-        "used twice, shares that sum to one, or too few rows for so many equations. Drop an "
-        "equation, take one feasible GLS step with max_iterations=1, or use ob.SUR."
+        f"{', '.join(np.array(names)[involved]):.300} exactly, or up to rounding. The usual "
+        "causes are one response used twice, shares that sum to one, or too few rows for so many "
+        "equations. Drop an equation, take one feasible GLS step with max_iterations=1, or use "
+        "ob.SUR."
     )

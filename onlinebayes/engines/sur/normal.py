@@ -2,16 +2,24 @@
 
 import numpy as np
 
-from onlinebayes.engines.sur.matrices import copy, covariance_of, factorise, pack, precision_of
+from onlinebayes.engines.sur.matrices import (
+    INFLATION,
+    copy,
+    covariance_of,
+    factorise,
+    pack,
+    precision_of,
+)
 from onlinebayes.engines.sur.problem import CovariancePrior, Products, SURChain, Terms
 from onlinebayes.engines.sur.system import (
     add_products,
-    draw_coefficients,
-    new_system,
     record_coefficients,
     reset,
+    system_for,
+    take_values,
 )
 from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.gibbs import System, gibbs_step
 from onlinebayes.numerics.jit import inline, kernel
 from onlinebayes.numerics.variates import draw_whitener
 
@@ -28,7 +36,9 @@ def run_normal(
     """One sweep for each row of `out`, which records θ, the sds and the triangle of Ω."""
     size, equations = len(prior.scale), terms.equations
     scratch, precision = np.zeros((size, size)), np.zeros((size, size))
-    system = new_system(terms, chain, 0)
+    system = system_for(terms, chain, 0)
+    sds, constraints = chain.sds, terms.constraints
+    any_spans, correlations = terms.needs
     for sweep in range(len(out)):
         copy(prior.scale, scratch)
         _add_scatter(products, equations, chain.coefficients, scratch)
@@ -38,8 +48,11 @@ def run_normal(
 
         reset(system, terms, chain)
         add_products(system, products.dense, precision, equations[: len(terms.linear)])
-        _fill_levels(system.grouped, products.grouped, precision, equations)
-        draw_coefficients(rng, system, terms, chain)
+        _fill_levels(system, products.grouped, precision, equations)
+        definite = gibbs_step(
+            rng, system, sds, constraints, None, INFLATION, any_spans, correlations
+        )
+        take_values(system, terms, chain, definite)
 
         covariance_of(chain.factor, scratch)
         pack(scratch, out[sweep][record_coefficients(chain, out[sweep]) :])
@@ -79,16 +92,16 @@ def _add_pair(matrix: Floats, i: int, j: int, value: float) -> None:
 
 
 @inline
-def _fill_levels(grouped: Floats, products: Floats, precision: Floats, equations: Ints) -> None:
+def _fill_levels(system: System, products: Floats, precision: Floats, equations: Ints) -> None:
     levels, slots, _ = products.shape
     dense = len(equations) - slots
+    _, blocks, border = system.arrow
     for level in range(levels):
         for a in range(slots):
-            row, source = grouped[level, a], products[level, a]
-            weights = precision[equations[dense + a]]
-            for b in range(slots):
-                row[b] = weights[equations[dense + b]] * source[b]
+            source, weights = products[level, a], precision[equations[dense + a]]
+            for b in range(a + 1):
+                blocks[level, a, b] = weights[equations[dense + b]] * source[b]
             for b in range(dense):
-                row[slots + b] = weights[equations[b]] * source[slots + b]
+                border[level, a, b] = weights[equations[b]] * source[slots + b]
             for j in range(len(weights)):
-                row[-1] += weights[j] * source[slots + dense + j]
+                system.linear[dense + a * levels + level] += weights[j] * source[slots + dense + j]

@@ -6,6 +6,7 @@ import numpy as np
 
 from onlinebayes.engines.sur.problem import Rows
 from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.gibbs import System
 from onlinebayes.numerics.jit import leaf
 from onlinebayes.numerics.linalg import dot
 
@@ -33,7 +34,7 @@ def find_residuals(rows: Rows, equations: Ints, theta: Floats, out: Floats) -> N
     for a in range(slots):
         target = out[equations[dense + a]]
         for i in range(len(target)):
-            target[i] -= theta[dense + rows.levels[i] * slots + a]
+            target[i] -= rows.loadings[a, i] * theta[dense + rows.levels[i] * slots + a]
 
 
 @leaf
@@ -85,7 +86,7 @@ def find_products(
 
 @leaf
 def add_level_rows(
-    grouped: Floats,
+    system: System,
     rows: Rows,
     members: Ints,
     weights: Floats,
@@ -97,17 +98,20 @@ def add_level_rows(
 
     Their error mean is the core's unknowns from `mean_column` on, or zero if that is negative.
     """
-    dense, slots = len(rows.dense), len(equations) - len(rows.dense)
+    _, blocks, border = system.arrow
+    levels, slots, size = border.shape
+    dense = len(rows.dense)
     for a in range(slots):
-        pulls = precision[equations[dense + a]]
-        for i in members:
-            row = grouped[rows.levels[i], a]
-            value = weights[i] if len(weights) else 1.0
-            for b in range(slots):
-                row[b] += value * pulls[equations[dense + b]]
+        pulls, linear = precision[equations[dense + a]], system.linear[size + a * levels :]
+        for member in members:
+            i = np.uint32(member)
+            level = np.uint32(rows.levels[i])
+            value = rows.loadings[a, i] * (weights[i] if len(weights) else 1.0)
+            for b in range(a + 1):
+                blocks[level, a, b] += value * pulls[equations[dense + b]] * rows.loadings[b, i]
             for b in range(dense):
-                row[slots + b] += value * pulls[equations[b]] * rows.dense[b, i]
+                border[level, a, b] += value * pulls[equations[b]] * rows.dense[b, i]
             for j in range(len(pulls)):
-                row[-1] += value * pulls[j] * rows.responses[j, i]
+                linear[level] += value * pulls[j] * rows.responses[j, i]
                 if mean_column >= 0:
-                    row[slots + mean_column + j] += value * pulls[j]
+                    border[level, a, mean_column + j] += value * pulls[j]

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from onlinebayes.design.priors import HalfCauchy, Law, fixed_prior
+from onlinebayes.design.priors import Law, fixed_prior
+from onlinebayes.engines.sur.components import StackedComponents
 from onlinebayes.engines.sur.problem import CovariancePrior, MixturePrior, Terms
 from onlinebayes.engines.sur.stack import Stack
 from onlinebayes.engines.sur.statistics import net_responses
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.components import Needs
 
 WIDTH = 10.0  # of the coefficients' default prior, in sds of the response
 HYPERPRIORS = {
@@ -57,22 +59,23 @@ def _checked(key: str, value: Any, size: int) -> Any:
 
 
 def coefficient_terms(
-    stack: Stack, priors: Sequence[Mapping[str, Law]], constraints: Floats
+    stack: Stack,
+    priors: Sequence[Mapping[str, Law]],
+    constraints: Floats,
+    components: StackedComponents,
 ) -> Terms:
     """`priors` holds each equation's laws by name."""
     precision, linear = np.zeros((stack.n_dense,) * 2), np.zeros(stack.n_dense)
     for j, (basis, places) in enumerate(zip(stack.bases, stack.places, strict=True)):
         fixed = places[: basis.n_fixed]
         precision[np.ix_(fixed, fixed)], linear[fixed] = equation_prior(stack, j, priors[j])
-    ends = [stack.places[j][[block.start, block.stop - 1]] + [0, 1] for j, block in stack.blocks]
-    scales = [sd_prior(stack, j, b.name, priors[j]).scale for j, b in stack.blocks + stack.grouped]
     return Terms(
         stack.equations[: stack.n_dense + len(stack.grouped)],
         precision,
         linear - precision @ stack.centre[: stack.n_dense],
         constraints,
-        np.array(ends, np.int64).reshape(-1, 2),
-        np.array(scales, float),
+        components.encoded,
+        Needs.of(components.encoded),
     )
 
 
@@ -80,13 +83,6 @@ def equation_prior(stack: Stack, equation: int, prior: Mapping[str, Law]) -> tup
     """The precision and linear term of an equation's unpenalised gamma."""
     pilot = stack.pilots[equation]
     return fixed_prior(stack.bases[equation], prior, WIDTH * pilot.spread, pilot.mean)
-
-
-def sd_prior(stack: Stack, equation: int, name: str, prior: Mapping[str, Law]) -> HalfCauchy:
-    law = prior.get(name, HalfCauchy(stack.pilots[equation].spread))
-    if not isinstance(law, HalfCauchy):
-        raise OptionError(f"The prior for {name!r} should be an ob.HalfCauchy.")
-    return law
 
 
 def error_variances(stack: Stack, rows: Floats | None = None) -> Floats:

@@ -1,12 +1,14 @@
 """The plain arrays that the SUR kernels work on.
 
 The coefficients θ of all m equations are stacked: d *dense* ones, then q for each of the G levels
-of one grouping factor, one for each equation that has it. A row adds those of its own level.
+of one grouping factor, one for each intercept or slope by it in any equation. A row adds those of
+its own level, times its loadings.
 """
 
 from typing import NamedTuple
 
 from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.components import Components, Needs
 from onlinebayes.records import saved
 
 
@@ -16,6 +18,10 @@ class Rows(NamedTuple):
     responses: Floats  # (m, n)
     dense: Floats  # (d, n)
     levels: Ints  # (n,), or empty if q = 0
+    loadings: Floats  # (q, n): one for an intercept, and a standardised variable for a slope
+
+    def take(self, chosen: Ints) -> "Rows":
+        return Rows._make(part.take(chosen, axis=-1) if part.shape[-1] else part for part in self)
 
 
 class Products(NamedTuple):
@@ -27,14 +33,14 @@ class Products(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """What θ means, and its prior. Penalised blocks are N(0, sd² I), with sd half-Cauchy."""
+    """What θ means, and its prior."""
 
     equations: Ints  # (d + q,): of each dense column, then of each of a level's columns
     precision: Floats  # (d, d), zero for penalised coefficients
     linear: Floats  # (d,): the precision times the prior mean
     constraints: Floats  # (c, d + 1): independent rows [C | r], for Cθ = r
-    blocks: Ints  # (b, 2): where each dense penalised block starts and stops
-    scales: Floats  # (b + q,): of the sd of each dense block, then of each of a level's columns
+    components: Components  # a span among the levels starts at d + G × its place in a level
+    needs: Needs
 
 
 class CovariancePrior(NamedTuple):
@@ -67,7 +73,7 @@ class SURChain(NamedTuple):
     """The state of one chain. Kernels change it in place."""
 
     coefficients: Floats  # θ
-    sds: Floats  # in the order of `Terms.scales`
+    sds: Floats  # the variance components' parameters, with sds for their logarithms
     factor: Floats  # (m, m), lower: Student-t, the whitener of Ω; mixture, the factor of Ψ
     scalars: Floats  # Student-t, ν; mixture, α and 1/τ
     labels: Ints  # mixture, each row's cluster, from 0 with no gaps; -1 for a row not yet seated

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from onlinebayes.engines.sur.components import StackedComponents
 from onlinebayes.engines.sur.mixture import run_mixture
 from onlinebayes.engines.sur.normal import run_normal
 from onlinebayes.engines.sur.problem import Rows, SURChain, Terms
@@ -47,10 +48,22 @@ class NormalSampler:
 
     warm_up_sweeps = (150, 100)  # from a dispersed start, and after new rows
 
-    def __init__(self, stack: Stack, terms: Terms, prior: Any, variances: Floats) -> None:
-        self.stack, self.terms, self.prior, self.variances = stack, terms, prior, variances
-        self.n_equations, self.n_rows = len(stack.bases), round(stack.count)
-        self.sd_names = [(j, block.name) for j, block in stack.blocks + stack.grouped]
+    def __init__(
+        self,
+        stack: Stack,
+        components: StackedComponents,
+        terms: Terms,
+        prior: Any,
+        variances: Floats,
+    ) -> None:
+        self.stack = stack
+        self.components = components
+        self.terms = terms
+        self.prior = prior
+        self.variances = variances
+        self.n_equations = len(stack.bases)
+        self.n_rows = round(stack.count)
+        self.sd_names = components.names
         first = stack.size + len(self.sd_names)
         self.covariance = slice(first, first + self.n_equations * (self.n_equations + 1) // 2)
 
@@ -85,7 +98,7 @@ class NormalSampler:
         for j, (old, new) in enumerate(zip(state.places, self.stack.places, strict=True)):
             theta[new] = move(j, before[old])
         known = dict(zip(state.sd_names, chain.sds, strict=True))
-        sds = np.array([*map(known.get, self.sd_names, self.terms.scales)], float)
+        sds = np.array([*map(known.get, self.sd_names, self.components.near_prior_mode())], float)
         labels = chain.labels
         if len(labels):
             labels = np.concatenate([labels[kept], np.full(self.n_rows - len(kept), -1, np.int32)])
@@ -143,7 +156,7 @@ class NormalSampler:
         for places, pilot, variance in zip(stack.places, stack.pilots, self.variances, strict=True):
             reach = 3 * np.sqrt(variance / self.n_rows)
             theta[places] = pilot.gamma + reach * rng.standard_normal(len(places))
-        sds = self.terms.scales * np.exp(rng.standard_normal(len(self.sd_names)))
+        sds = self.components.near_prior_mode(rng.standard_normal(len(self.sd_names)))
         whitener = np.diag(self.variances**-0.5)
         return SURChain(theta - stack.centre, sds, whitener, np.empty(0), np.empty(0, np.int32))
 
@@ -165,13 +178,14 @@ class StudentSampler(NormalSampler):
     def __init__(
         self,
         stack: Stack,
+        components: StackedComponents,
         terms: Terms,
         prior: Any,
         variances: Floats,
         rows: Rows,
         nu: float | None = None,
     ) -> None:
-        super().__init__(stack, terms, prior, variances)
+        super().__init__(stack, components, terms, prior, variances)
         self.rows, self.nu = rows, nu
 
     @property
@@ -237,9 +251,7 @@ class MixtureSampler(StudentSampler):
             if size >= min(self.n_rows, _MOST_GROWING_ROWS):
                 break
             some = order[:size]
-            responses, dense, levels = self.rows
-            levels = levels[some] if len(levels) else levels
-            rows = Rows(responses.take(some, axis=1), dense.take(some, axis=1), levels)
+            rows = self.rows.take(some)
             sample = chain._replace(labels=chain.labels[some])
             run_mixture(
                 rng, rows, self.terms, self.prior, sample, 1.0, np.empty((sweeps, self.width))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.design.basis import Basis, Penalised
+from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.layout import CHUNK
 from onlinebayes.engines.sur.problem import Products, Rows
 from onlinebayes.engines.sur.statistics import CrossProducts, net_responses
@@ -31,7 +32,7 @@ class Stack:
     """Equation j's gamma is `(θ + centre)[places[j]]`.
 
     `centre` is the pilots' unpenalised part. Kernels see responses less that fit, so that a large
-    mean or a high R² costs them no precision. Of the factors in `(1 | g)` terms, the one with most
+    mean or a high R² costs them no precision. Of the factors in group terms, the one with most
     levels is the kernels' grouping factor, and the others count as dense.
     """
 
@@ -99,7 +100,7 @@ class Stack:
     @functools.cached_property
     def products(self) -> Products:
         """The cross-products, for the kernels."""
-        matrix, size, slots = self.sums.matrix, len(self.bases), len(self.grouped)
+        matrix, size = self.sums.matrix, len(self.bases)
         columns = np.zeros((len(matrix), self.n_dense + size))
         for j, span in enumerate(self.sums.spans):
             places, transform, centre = self._transforms(j)
@@ -109,10 +110,18 @@ class Stack:
         half = matrix @ columns
         dense = columns.T @ half
         dense[-size:, -size:] += _ROUNDING * np.diag(matrix.diagonal()[-size:])
-        firsts = [self.sums.spans[j].start + block.stored.start for j, block in self.grouped]
-        stored = np.arange(self.n_levels)[:, None] + np.array(firsts, int).reshape(1, slots)
-        own = matrix[stored[:, :, None], stored[:, None, :]]
-        return Products(self.count, dense, np.concatenate([own, half[stored]], axis=2))
+        firsts, mixing = self._level_columns()
+        stored = np.arange(self.n_levels)[:, None] + firsts
+        own = mixing.T @ matrix[stored[:, :, None], stored[:, None, :]] @ mixing
+        return Products(self.count, dense, np.concatenate([own, mixing.T @ half[stored]], 2))
+
+    def _level_columns(self) -> tuple[Ints, Floats]:
+        """The first level's stored columns, and the matrix that makes its q columns from them."""
+        mixing = np.zeros((len(self.sums.matrix), len(self.grouped)))
+        for slot, (j, block) in enumerate(self.grouped):
+            mixing[self.sums.spans[j], slot] = self.bases[j].transform[:, block.start]
+        firsts = np.flatnonzero(mixing.any(axis=1))
+        return firsts, mixing[firsts]
 
     def rows(self, coded: Floats) -> Rows:
         """Coded rows, for the kernels."""
@@ -132,7 +141,9 @@ class Stack:
                 dense[places, start : start + CHUNK] = values[:-1]
                 responses[j, start : start + CHUNK] -= values[-1]
         levels = (coded[:, self.factor] if self.grouped else np.empty(0)).astype(np.int32)
-        return Rows(responses, dense, levels)
+        terms = dict.fromkeys((j, block.position) for j, block in self.grouped)
+        loadings = [GroupEffects(self.bases[j], place).entries(coded)[1] for j, place in terms]
+        return Rows(responses, dense, levels, np.vstack([dense[:0], *loadings]))
 
     def sums_up(self, coded: Floats) -> bool:
         """Whether these rows have the count and the responses' sums of squares that were fitted."""

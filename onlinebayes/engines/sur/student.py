@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from onlinebayes.engines.sur.matrices import covariance_of, factorise, pack, precision_of
+from onlinebayes.engines.sur.matrices import INFLATION, covariance_of, factorise, pack, precision_of
 from onlinebayes.engines.sur.passes import (
     BLOCK,
     add_level_rows,
@@ -15,12 +15,13 @@ from onlinebayes.engines.sur.passes import (
 from onlinebayes.engines.sur.problem import CovariancePrior, Rows, SURChain, Terms
 from onlinebayes.engines.sur.system import (
     add_products,
-    draw_coefficients,
-    new_system,
     record_coefficients,
     reset,
+    system_for,
+    take_values,
 )
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.gibbs import gibbs_step
 from onlinebayes.numerics.jit import kernel, leaf
 from onlinebayes.numerics.variates import draw_whitener
 
@@ -47,7 +48,9 @@ def run_student(
     everyone = np.zeros(count, np.int32)
     for i in range(count):
         everyone[i] = i
-    system = new_system(terms, chain, 0)
+    system = system_for(terms, chain, 0)
+    sds, constraints = chain.sds, terms.constraints
+    any_spans, correlations = terms.needs
     for sweep in range(len(out)):
         find_residuals(rows, equations, chain.coefficients, residuals)
         for start in range(0, count, BLOCK):
@@ -70,8 +73,11 @@ def run_student(
         reset(system, terms, chain)
         find_products(rows.dense, rows.responses, everyone, weights, buffer, products)
         add_products(system, products, precision, equations[:dense])
-        add_level_rows(system.grouped, rows, everyone, weights, precision, equations, -1)
-        draw_coefficients(rng, system, terms, chain)
+        add_level_rows(system, rows, everyone, weights, precision, equations, -1)
+        definite = gibbs_step(
+            rng, system, sds, constraints, None, INFLATION, any_spans, correlations
+        )
+        take_values(system, terms, chain, definite)
 
         covariance_of(chain.factor, scratch)
         pack(scratch, out[sweep][record_coefficients(chain, out[sweep]) :])

@@ -11,7 +11,7 @@ from onlinebayes.design.priors import Law
 from onlinebayes.engines.streaming.priors import LOG_SD_BOUNDS, SD_PRIOR
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.variances.marginal import block_smoothing
-from onlinebayes.engines.variances.scoring import scoring_step
+from onlinebayes.engines.variances.steps import scoring_step
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
 from onlinebayes.posterior.gaussian import Gaussian

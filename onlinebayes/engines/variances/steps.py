@@ -1,4 +1,6 @@
-"""A step towards the mode of a group term's covariance, with its effects integrated out."""
+"""Steps towards the mode of a component's parameters, with its coefficients integrated out."""
+
+import math
 
 import numpy as np
 
@@ -46,3 +48,20 @@ def scoring_step(
     information += np.diag(curvature)
     step = np.linalg.solve(information, gradient)
     return step / max(1, np.abs(step).max()), information
+
+
+def fixed_point_step(
+    component: Component, log_sds: Floats, squares: Floats, shrinkage: Floats
+) -> Floats:
+    """MacKay's step for sds of independent effects, which needs no covariances between them.
+
+    `squares` and `shrinkage` are each coefficient's squared posterior mean and its posterior
+    variance, over its prior variance.
+    """
+    steps = np.empty(component.width)
+    for j, law in enumerate(component.laws):
+        own = slice(j * component.count, (j + 1) * component.count)
+        freedom = max(component.count - shrinkage[own].sum(), 0.0)
+        upward, downward = law.slope_parts(math.exp(log_sds[j]) / component.units[j])
+        steps[j] = 0.5 * math.log((squares[own].sum() + upward) / (freedom + downward))
+    return steps

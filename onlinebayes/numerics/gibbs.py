@@ -1,0 +1,193 @@
+"""The Gibbs step of a model that is Gaussian given its latent variables: sds, then coefficients."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.arrow import (
+    Arrow,
+    colour_levels,
+    eliminate,
+    standardise_levels,
+    whiten_levels,
+)
+from onlinebayes.numerics.components import (
+    COUNT,
+    START,
+    WIDTH,
+    Components,
+    add_precision,
+    parameter_range,
+)
+from onlinebayes.numerics.jit import inline, subroutine
+from onlinebayes.numerics.linalg import (
+    cholesky,
+    dot,
+    multiply_transposed,
+    solve_lower,
+    solve_transposed,
+)
+from onlinebayes.numerics.variance_moves import SpanLikelihood, move_span, take_logs, undo_logs
+
+
+class System(NamedTuple):
+    """Normal equations that lack only the spans' priors, and the unknowns' present values."""
+
+    arrow: Arrow
+    linear: Floats
+    values: Floats
+    spans: Ints  # those in the core come first
+    laws: Floats
+    scratch: Floats
+
+
+@subroutine
+def new_system(components: Components, size: int, levels: int, effects: int) -> System:
+    """All zero, and with a copy of the spans that the caller may shift."""
+    spans, widest = np.zeros(components.spans.shape, np.int64), 1
+    for s in range(len(spans)):
+        widest = max(widest, effects, components.spans[s, WIDTH])
+        for k in range(len(spans[s])):
+            spans[s, k] = components.spans[s, k]
+    blocks, border = np.zeros((levels, effects, effects)), np.zeros((levels, effects, size))
+    linear, values = np.zeros(size + levels * effects), np.zeros(size + levels * effects)
+    arrow = Arrow(np.zeros((size, size)), blocks, border)
+    return System(arrow, linear, values, spans, components.laws, np.zeros((2, widest, widest)))
+
+
+@inline
+def gibbs_step(
+    rng: np.random.Generator,
+    system: System,
+    sds: Floats,
+    constraints: Floats | None,
+    relaxation: float | None,
+    inflation: float,
+    any_spans: bool | None,
+    correlations: bool | None,
+) -> bool:
+    """Move `sds`, a chain's record of the parameters, and `system.values`. Spoils the equations.
+
+    The core is moved with the levels integrated out. A new standardised value may have the
+    correlation `relaxation` with the old, or else obey `constraints`, rows [C | r] for Cθ = r.
+    Pivots are multiplied by `inflation`, against rounding. Returns False if that was not enough.
+    The last two arguments are as in `Needs`.
+    """
+    arrow, linear, values, spans, laws, scratch = system
+    core, size = arrow.core, len(arrow.core)
+    if any_spans is not None:
+        take_logs(spans, sds)
+        in_core = 0
+        for s in range(len(spans)):
+            in_core += spans[s, START] < size
+        for s in range(len(spans)):
+            if s >= in_core or spans[s, WIDTH] > 1:  # elimination would couple its levels
+                likelihood = _span_likelihood(system, s, correlations)
+                first, last = parameter_range(spans, s)
+                move_span(rng, likelihood, laws[first:last], sds[first:last], correlations)
+        add_precision(arrow, spans[in_core:], sds, scratch)
+        for g in range(len(arrow.blocks)):
+            for j in range(arrow.blocks.shape[1]):
+                arrow.blocks[g, j, j] *= inflation
+        if not eliminate(arrow):
+            undo_logs(spans, sds)
+            return False
+        whiten_levels(arrow, linear)
+        if relaxation is not None:
+            standardise_levels(arrow, values, values)
+        _renew(rng, values[size:], linear[size:], relaxation)
+        for s in range(in_core):
+            if spans[s, WIDTH] == 1:
+                likelihood = _span_likelihood(system, s, correlations)
+                first, last = parameter_range(spans, s)
+                move_span(rng, likelihood, laws[first:last], sds[first:last], correlations)
+        add_precision(arrow, spans[:in_core], sds, scratch)
+        undo_logs(spans, sds)
+
+    for i in range(size):
+        core[i, i] *= inflation
+    definite = cholesky(core)
+    if definite:
+        solve_lower(core, linear)
+        if relaxation is not None:
+            multiply_transposed(core, values, values)
+        _renew(rng, values[:size], linear, relaxation)
+        if constraints is not None:  # noqa: SIM102  (numba drops only a plain test for None)
+            if len(constraints):
+                _project(core, constraints, values[:size])
+        solve_transposed(core, values)
+    if any_spans is not None:
+        colour_levels(arrow, values)
+    return definite
+
+
+@inline
+def _renew(
+    rng: np.random.Generator, values: Floats, means: Floats, relaxation: float | None
+) -> None:
+    """New values for independent normals with sd one."""
+    for i in range(len(values)):
+        deviate = rng.standard_normal()
+        if relaxation is not None:
+            deviate *= math.sqrt(1.0 - relaxation * relaxation)
+            deviate += relaxation * (values[i] - means[i])
+        values[i] = means[i] + deviate
+
+
+@subroutine
+def _span_likelihood(system: System, s: int, correlations: bool | None) -> SpanLikelihood:
+    """That of span s, given all else. For a lone sd in the core, the levels are eliminated."""
+    core, blocks, border = system.arrow
+    levels, effects, size = border.shape
+    values = system.values
+    start, count, width = system.spans[s, START], system.spans[s, COUNT], system.spans[s, WIDTH]
+    gradient, own = np.zeros(count * width), np.zeros((count, width, width))
+    for j in range(width):
+        slot = (start - size) // count + j
+        for g in range(count):
+            i = start + j * count + g
+            total = system.linear[i]
+            if start < size:
+                total -= dot(values[:i], core[i])
+                for k in range(i, size):
+                    total -= core[k, i] * values[k]
+                if correlations is not None:
+                    for k in range(levels * effects if width > 1 else 0):
+                        total -= border[k % levels, k // levels, i] * values[size + k]
+                for k in range(j + 1):
+                    own[g, j, k] = core[i, start + k * count + g]
+            else:
+                total -= dot(border[g, slot], values)
+                for k in range(effects):
+                    total -= blocks[g, max(slot, k), min(slot, k)] * values[size + k * count + g]
+                for k in range(j + 1):
+                    own[g, j, k] = blocks[g, slot, slot - j + k]
+            gradient[j * count + g] = total
+    coupling = core[start : start + count]  # no rows, for a span among the levels
+    return SpanLikelihood(values[start : start + count * width], gradient, own, coupling, start)
+
+
+@subroutine
+def _project(factor: Floats, constraints: Floats, whitened: Floats) -> None:
+    """Condition a whitened draw on the constraints, which is an orthogonal projection."""
+    size = len(whitened)
+    normals = np.zeros((len(constraints), size + 1))  # orthonormal, each with its right side
+    for c in range(len(constraints)):
+        normal = normals[c]
+        for a in range(constraints.shape[1] - 1):
+            normal[a] = constraints[c, a]
+        normal[size] = constraints[c, -1]
+        solve_lower(factor, normal)
+        for earlier in range(2 * c):  # twice over, against rounding
+            other = normals[earlier % c]
+            overlap = dot(normal[:size], other)
+            for a in range(size + 1):
+                normal[a] -= overlap * other[a]
+        length = math.sqrt(dot(normal[:size], normal))
+        for a in range(size + 1):
+            normal[a] /= length
+        gap = normal[size] - dot(whitened, normal)
+        for a in range(size):
+            whitened[a] += gap * normal[a]

@@ -1,0 +1,172 @@
+"""The MCMC update of an sd, or of a slope term's covariance, under a Gaussian likelihood.
+
+Each parameter is slice-sampled with the span's coefficients in step: their distances from their
+conditional means, in conditional sds, are held fixed. So a coefficient that the data pin down stays
+put, one that they do not scales with its sd, and the parameters move as if the coefficients were
+integrated out. That takes a likelihood in which the levels are independent. A smooth's
+coefficients are not, and only their scaling is kept.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.arrow import (
+    Arrow,
+    colour_levels,
+    factorise_levels,
+    half_log_determinant,
+    whiten_levels,
+)
+from onlinebayes.numerics.components import FIRST, WIDTH, count_parameters, level_precision, log_law
+from onlinebayes.numerics.jit import leaf, subroutine
+from onlinebayes.numerics.linalg import dot
+
+_SLICE_WIDTH = 5.0  # in log sd: about the spread of a half-Cauchy's logarithm
+_NARROWEST = 1e-12  # a slice that shrinks this far has met rounding error, or NaN
+
+
+class SpanLikelihood(NamedTuple):
+    """A span's log likelihood, as a quadratic about its coefficients' present `values`."""
+
+    values: Floats  # by blocks, as is the gradient
+    gradient: Floats
+    blocks: Floats  # (levels, width, width): the precision within each level, its lower triangle
+    coupling: Floats  # for width one, that between levels i < j at [j, offset + i]; or no rows
+    offset: int
+
+
+@subroutine
+def move_span(
+    rng: np.random.Generator,
+    likelihood: SpanLikelihood,
+    laws: Floats,
+    parameters: Floats,
+    correlations: bool | None,
+) -> None:
+    """Move a span's own `parameters`, which have these `laws`, and its values, in place.
+
+    The move is reversible, so it may serve as a proposal. `correlations` is as in `Needs`.
+    """
+    count, width, _ = likelihood.blocks.shape
+    shift = np.zeros(count * width)
+    start = parameters[0]
+    if width == 1:
+        height = _sd_evidence(likelihood, start, start, shift)
+    if correlations is not None:
+        border = np.zeros((count, width, 0))
+        factor = Arrow(np.zeros((0, 0)), np.zeros((count, width, width)), border)
+        scratch, deviates = np.zeros((2, width, width)), np.zeros(count * width)
+        if width > 1:
+            height = _covariance_evidence(likelihood, parameters, factor, scratch, deviates)
+    backwards = width > 1 and rng.random() < 0.5
+    for turn in range(len(parameters)):
+        k = len(parameters) - 1 - turn if backwards else turn
+        old = parameters[k]
+        level = height + log_law(laws[k], old) - rng.standard_exponential()
+        lower = -_SLICE_WIDTH * rng.random()
+        upper = lower + _SLICE_WIDTH
+        while True:
+            step = lower + (upper - lower) * rng.random()
+            parameters[k] = old + step
+            if width == 1:
+                height = _sd_evidence(likelihood, start, old + step, shift)
+            elif correlations is not None:
+                height = _covariance_evidence(likelihood, parameters, factor, scratch, shift)
+            if height + log_law(laws[k], old + step) > level or upper - lower < _NARROWEST:
+                break
+            if step < 0.0:
+                lower = step
+            else:
+                upper = step
+    if width == 1:
+        _follow_sd(likelihood, start, parameters[0], shift)
+    elif correlations is not None:
+        for i in range(len(shift)):
+            shift[i] -= deviates[i]
+        colour_levels(factor, shift)
+    for i in range(len(shift)):
+        likelihood.values[i] += shift[i]
+
+
+@leaf
+def _sd_evidence(likelihood: SpanLikelihood, start: float, log_sd: float, shift: Floats) -> float:
+    """The log density of a log sd that was `start`, less its prior and up to a constant.
+
+    With coupling, it leaves the change in the values in `shift`.
+    """
+    values, gradient, blocks, coupling, offset = likelihood
+    before, variance = math.exp(-2.0 * start), math.exp(2.0 * log_sd)
+    precision = 1.0 / variance
+    twice, product = 0.0, 1.0
+    for j in range(len(values)):
+        value, weight = values[j], max(blocks[j, 0, 0], 0.0)
+        if len(coupling):
+            shift[j] = (math.sqrt((weight + before) / (weight + precision)) - 1.0) * value
+            pull = gradient[j] - 0.5 * blocks[j, 0, 0] * shift[j]
+            for i in range(j):
+                pull -= coupling[j, np.uint64(offset + i)] * shift[i]
+            twice += 2.0 * shift[j] * pull - precision * (value + shift[j]) * (value + shift[j])
+        else:
+            held = precision * value * (2.0 * gradient[j] + weight * value)
+            twice += (gradient[j] * gradient[j] - held) / (weight + precision)
+        product *= 1.0 + weight * variance
+        if product > 1e100:  # one logarithm serves many levels
+            twice -= math.log(product)
+            product = 1.0
+    return 0.5 * (twice - math.log(product))
+
+
+@leaf
+def _follow_sd(likelihood: SpanLikelihood, start: float, log_sd: float, shift: Floats) -> None:
+    """shift ← the change in the values, where `_sd_evidence` has not left it there."""
+    values, gradient, blocks, coupling, _ = likelihood
+    before, after = math.exp(-2.0 * start), math.exp(-2.0 * log_sd)
+    for j in range(0 if len(coupling) else len(values)):
+        weight = max(blocks[j, 0, 0], 0.0)
+        old, new = 1.0 / (weight + before), 1.0 / (weight + after)  # conditional variances
+        deviate = (before * values[j] - gradient[j]) * math.sqrt(old)
+        shift[j] = (gradient[j] - after * values[j]) * new + deviate * math.sqrt(new)
+
+
+@leaf
+def _covariance_evidence(
+    likelihood: SpanLikelihood, parameters: Floats, factor: Arrow, scratch: Floats, to_mean: Floats
+) -> float:
+    """Like `_sd_evidence`, for several effects.
+
+    It leaves the `factor` of their conditional precision, and the whitened step `to_mean`.
+    """
+    values, gradient, blocks, _, _ = likelihood
+    count, width, _ = blocks.shape
+    first = len(parameters) - count_parameters(width)
+    total = -count * level_precision(parameters, first, width, scratch)
+    for j in range(width):
+        for g in range(count):
+            pull = 0.0
+            for k in range(width):
+                pull -= scratch[0, j, k] * values[k * count + g]
+                factor.blocks[g, j, k] = blocks[g, j, k] + scratch[0, j, k]
+            to_mean[j * count + g] = gradient[j * count + g] + pull
+            total += 0.5 * pull * values[j * count + g]
+    if not factorise_levels(factor.blocks, factor.border):
+        return -math.inf
+    whiten_levels(factor, to_mean)
+    return total + 0.5 * dot(to_mean, to_mean) - half_log_determinant(factor)
+
+
+@leaf
+def take_logs(spans: Ints, values: Floats) -> None:
+    """Chains record sds and not their logarithms. This makes such a record into parameters."""
+    for s in range(len(spans)):
+        for k in range(spans[s, FIRST], spans[s, FIRST] + spans[s, WIDTH]):
+            values[k] = math.log(values[k])
+
+
+@leaf
+def undo_logs(spans: Ints, values: Floats) -> None:
+    for s in range(len(spans)):
+        for k in range(spans[s, FIRST], spans[s, FIRST] + spans[s, WIDTH]):
+            values[k] = math.exp(values[k])
