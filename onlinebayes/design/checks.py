@@ -1,7 +1,5 @@
 """Whether a file's vocabulary, layouts and coded rows suit its formulas and one another."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from onlinebayes.design.encoder import Encoder
@@ -31,23 +29,24 @@ def check_vocabulary(encoder: Encoder) -> None:
     expect(factors == encoder.levels.keys(), "factors")
 
 
-def check_rows(rows: Floats, encoder: Encoder, counts: Mapping[int, int] | None = None) -> None:
-    """Each value is one that the encoder could have given.
-
-    With a layout's `counts`, each level is also one that the layout has met.
-    """
+def check_rows(rows: Floats, encoder: Encoder, layout: Layout | None = None) -> None:
+    """Each value is one that the encoder could have given, and in the range of any `layout`."""
     expect(rows.shape[1] == encoder.width, "rows")
     for start in range(0, len(rows), CHUNK):
         columns = np.ascontiguousarray(rows[start : start + CHUNK].T)  # quicker to scan
-        _check_range(columns.min(axis=1), columns.max(axis=1), encoder, counts or {})
+        lows = columns.min(axis=1)
+        highs = columns.max(axis=1)
+        _check_range(lows, highs, encoder)
         for slot in encoder.levels:
             expect((columns[slot] == np.rint(columns[slot])).all(), "level codes")
+        if layout is not None:
+            expect(((layout.low <= lows) & (highs <= layout.high)).all(), "rows' values")
 
 
-def _check_range(lows: Floats, highs: Floats, encoder: Encoder, counts: Mapping[int, int]) -> None:
+def _check_range(lows: Floats, highs: Floats, encoder: Encoder) -> None:
     for slot, (low, high) in enumerate(zip(lows.tolist(), highs.tolist(), strict=True)):
         if slot in encoder.levels:
-            expect(0 <= low <= high < counts.get(slot, len(encoder.levels[slot])), "level codes")
+            expect(0 <= low <= high < len(encoder.levels[slot]), "level codes")
         else:
             least, most = _RANGES.get(encoder.slots[slot].kind, (-LARGEST, LARGEST))
             expect(least <= low <= high <= most, "rows' values")
@@ -81,7 +80,7 @@ def check_layout(layout: Layout, encoder: Encoder, equation: int, eliminate: boo
             expect(np.array_equal(getattr(layout, name), getattr(first, name)), "layout's ranges")
         expect(layout.counts == first.counts, "counts of levels")
         return
-    _check_range(layout.low, layout.high, encoder, {})
+    _check_range(layout.low, layout.high, encoder)
     expect(((layout.low <= layout.origin) & (layout.origin <= layout.high)).all(), "origins")
     expect(all(layout.high[slot] + 1 == n for slot, n in layout.counts.items()), "counts of levels")
 

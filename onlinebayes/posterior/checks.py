@@ -17,29 +17,26 @@ from onlinebayes.numerics.checks import (
     expect_within,
 )
 from onlinebayes.numerics.grids import Grid
-from onlinebayes.posterior.gaussian import Gaussian
+from onlinebayes.posterior.gaussian import Gaussian, overflowed
 from onlinebayes.posterior.levels import RATE, START, Levels, shape
 
 
 def check_grid(grid: Grid, largest_log: float = LARGEST_LOG) -> None:
     expect_within("grids' atoms", grid.logs, -largest_log, largest_log)
     expect_within("grids' probabilities", grid.probabilities, 0, 1 + 1e-9)
-    expect(math.isclose(grid.probabilities.sum(), 1, rel_tol=1e-6), "grids' probabilities")
+    expect(math.isclose(grid.probabilities.sum(), 1, rel_tol=1e-9), "grids' probabilities")
     expect(grid.discrete or len(grid.logs) >= 3, "grids' atoms")
 
 
-def check_gaussian(gaussian: Gaussian, layout: Layout) -> None:
-    check_gaussian_shape(gaussian, layout)
-    expect_finite("posterior's moments", gaussian.mean, gaussian.groups)
-    expect_covariance("posterior's moments", gaussian.cov)
-
-
-def check_gaussian_shape(gaussian: Gaussian, layout: Layout) -> None:
-    """For one that single rows update. A wild row may overflow it, until the next refit."""
+def check_gaussian(gaussian: Gaussian, layout: Layout, running: bool = False) -> None:
+    """A `running` one is updated by single rows, and a wild row may have made it overflow."""
     groups, effects, _ = gaussian.groups.shape
     expect(len(gaussian.mean) == layout.size, "posterior's columns")
     expect(effects == n_effects(layout) and groups > 0, "posterior's groups")
     expect(effects or groups == 1, "posterior's groups")
+    if not (running and overflowed(gaussian.dense)):
+        expect_finite("posterior's moments", gaussian.mean, gaussian.groups)
+        expect_covariance("posterior's moments", gaussian.cov)
 
 
 def check_drift_levels(levels: Levels, layout: Layout, encoder: Encoder) -> None:

@@ -130,3 +130,8 @@ def _moments(
         for k in range(d):
             half += 0.5 * effects[j] * effects[k] * own[j, p + k]
     return m, max(2 * half, 0.0)
+
+
+def overflowed(dense: Floats) -> bool:
+    """Whether rank-one updates by wild rows have ruined these moments. A refit mends them."""
+    return not np.isfinite(dense).all()

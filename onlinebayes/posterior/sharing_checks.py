@@ -11,6 +11,7 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.checks import check_columns, check_gram, check_vocabulary
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.rows import LARGEST
 from onlinebayes.numerics.checks import (
     LARGEST_LOG,
     expect,
@@ -42,7 +43,8 @@ def check_design(tree: Mapping[str, Any], encoder: Encoder) -> None:
     for equation, (layout, gram) in enumerate(zip(tree["layouts"], tree["grams"], strict=True)):
         check_columns(layout, encoder, equation, eliminate=layout.eliminated >= 0)
         expect(layout.n_seen and all(layout.counts.values()), "counts of rows")
-        expect_finite("layout's ranges", layout.origin, layout.low, layout.high)
+        for values in (layout.origin, layout.low, layout.high):
+            expect_within("layout's ranges", values, -LARGEST, LARGEST)
         check_gram(gram, layout)
 
 
@@ -53,6 +55,7 @@ def check_posterior(posterior: Posterior) -> None:
     for output, each in enumerate(coefficients):
         _check_coefficients(each, bases[output % len(bases)])
     _check_parameters(posterior.law)
+    expect((posterior.outer is None) == (None in posterior.labels), "outputs")
     outputs = {each.output for each in posterior.parameters}
     expect(outputs <= set(posterior.labels), "parameters' outputs")
 

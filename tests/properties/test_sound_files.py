@@ -74,5 +74,7 @@ def test_promise_5_a_model_opens_after_any_rows(build, seed):
 def test_promise_5_a_model_that_a_wild_row_overflowed_opens_and_learns_on(terms):
     batches = rows(3000), rows(30, 1).assign(x=lambda batch: batch.x * 1e25), rows(3000, 2)
     model = ob.NegativeBinomialRegression(f"count ~ {terms}").update(batches[0]).update(batches[1])
-    model = ob.from_bytes(model.to_bytes()).update(batches[2])
-    assert model.predict(rows(200, 3)).mean() == pytest.approx(batches[2]["count"].mean(), rel=0.1)
+    model = ob.from_bytes(model.to_bytes())
+    usual = pytest.approx(batches[2]["count"].mean(), rel=0.1)
+    assert np.isfinite(model.predict(rows(200, 3))).all()
+    assert model.update(batches[2]).predict(rows(200, 3)).mean() == usual

@@ -65,10 +65,8 @@ def _check_held(rows: HeldRows, encoder: Encoder, layouts: Sequence[Layout]) -> 
     expect(len(rows.early_positions) <= rows.held <= rows.seen, "counts of rows")
     expect(rows.dropped_until <= rows.seen, "counts of rows")
     _check_positions(rows.early_positions, rows.seen - rows.held + len(rows.early_positions))
-    counts: dict[int, int] = {}
-    for slot, count in (pair for layout in layouts for pair in layout.counts.items()):
-        expect(counts.setdefault(slot, count) == count, "counts of levels")
-    check_rows(rows.values, encoder, counts)
+    expect(all(np.array_equal(each.high, layouts[0].high) for each in layouts), "layouts' ranges")
+    check_rows(rows.values, encoder, layouts[0])
 
 
 def _check_positions(positions: Ints, n_rows: int) -> None:

@@ -2,11 +2,12 @@
 
 import math
 
-from onlinebayes.design.checks import check_layout, check_rows
+from onlinebayes.design.checks import MOST_ROWS, check_layout, check_rows
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.formula import Formula
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.roles import n_effects, n_groups
+from onlinebayes.design.rows import LARGEST_COUNT
 from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.memory import Memory, check_groups
@@ -17,17 +18,16 @@ from onlinebayes.numerics.checks import (
     LARGEST_LOG,
     expect,
     expect_finite,
-    expect_positive,
     expect_within,
 )
 from onlinebayes.numerics.lanes import LANES
-from onlinebayes.posterior.checks import check_gaussian, check_gaussian_shape, check_grid
+from onlinebayes.posterior.checks import check_gaussian, check_grid
 
 
 def check_stream(stream: StaticStream, encoder: Encoder, family: Family) -> None:
     layout, buffer = stream.memory.layout, stream.buffer
     _check_memory(stream.memory, encoder, family)
-    check_gaussian_shape(stream.current, layout)
+    check_gaussian(stream.current, layout, running=True)
     check_buffer(buffer, layout, encoder)
     progress = buffer.progress
     expect(progress.n_fitted == 0, "counts of rows")
@@ -68,9 +68,9 @@ def _check_memory(memory: Memory, encoder: Encoder, family: Family) -> None:
     layout = memory.layout
     check_layout(layout, encoder, 0, eliminate=True)
     check_groups(layout)
-    check_rows(memory.rows, encoder, layout.counts)
+    check_rows(memory.rows, encoder, layout)
     expect(0 < len(memory.rows) <= layout.n_seen, "counts of rows")
-    expect_positive("weights", memory.weights)
+    expect_within("weights", memory.weights, math.ulp(0), LARGEST_COUNT * MOST_ROWS)
     expect(memory.now < math.inf and math.isfinite(memory.top), "latest time and largest count")
     check_hyperparameters(memory.hyper, layout, encoder.formulas[0])
     expect(memory.posterior is not None, "posterior's moments")

@@ -145,6 +145,11 @@ class StreamingEngine(Engine):
             self.encoder, [self._predictor(state)], self._response(state), self.stream
         )
 
+    def _converged_predictor(self) -> Predictor:
+        with one_blas_thread():
+            found = self.approximation()
+            return found.coefficients().predictor(found.basis)
+
     def approximation(self) -> Approximation:
         """The converged fit to every row, which is kept until more come."""
         state = self.require_rows()

@@ -14,7 +14,9 @@ from onlinebayes.engines.streaming.stream import StaticStream
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import bound, uncompiled
 from onlinebayes.posterior.counts import Counts
+from onlinebayes.posterior.gaussian import overflowed
 from onlinebayes.posterior.normal import GaussianPredictor
+from onlinebayes.posterior.predictor import Predictor
 
 
 class StaticEngine(StreamingEngine):
@@ -45,7 +47,9 @@ class StaticEngine(StreamingEngine):
         forecast = any_level if state.buffer.progress.n_deferred else known
         return RowCalls(learn, forecast, forecast)
 
-    def _predictor(self, state: StaticStream) -> GaussianPredictor:
+    def _predictor(self, state: StaticStream) -> Predictor:
+        if overflowed(state.current.dense):
+            return self._converged_predictor()
         progress = state.buffer.progress
         inflation = uncompiled(running.growth)(progress, progress.now)
         return GaussianPredictor(state.memory.layout, state.current, inflation)

@@ -33,7 +33,7 @@ def check_sums(sums: CrossProducts, stream: Stream, encoder: Encoder) -> None:
     for summed, layout in zip(sums.layouts, stream.layouts, strict=True):
         expect(summed.n_seen, "counts of rows")
         expect(all(n <= layout.counts[s] for s, n in summed.counts.items()), "counts of levels")
-        check_rows(sums.waiting, encoder, layout.counts)
+        check_rows(sums.waiting, encoder, layout)
 
 
 def check_chains(ensemble: Ensemble, bases: list[Basis], errors: str) -> None:

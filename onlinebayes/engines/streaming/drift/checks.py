@@ -17,16 +17,19 @@ from onlinebayes.numerics.checks import (
     expect_within,
 )
 from onlinebayes.posterior.checks import check_drift_levels, check_drift_table
+from onlinebayes.posterior.gaussian import overflowed
 
 
 def check_stream(stream: DriftStream, encoder: Encoder) -> None:
-    """A wild row may overflow `dense` and `levels` until the next refit, so any values will do."""
     layout, buffer = stream.layout, stream.buffer
     check_layout(layout, encoder, 0, eliminate=False)
     _check_past(stream.past, encoder)
     _check_estimate(stream.estimate, layout, encoder)
     check_drift_levels(stream.levels, layout, encoder)
     expect(stream.dense.shape[1] == layout.size, "posterior's columns")
+    if not overflowed(stream.dense):
+        expect_finite("posterior's moments", stream.levels.lines)
+        expect_covariance("posterior's moments", stream.dense[:-1])
     check_drift_table(stream.table, stream.levels)
 
     check_buffer(buffer, layout, encoder)
@@ -38,7 +41,7 @@ def check_stream(stream: DriftStream, encoder: Encoder) -> None:
 def _check_past(past: Past, encoder: Encoder) -> None:
     layout = past.layout
     check_layout(layout, encoder, 0, eliminate=False)
-    check_rows(past.rows, encoder, layout.counts)
+    check_rows(past.rows, encoder, layout)
     expect(len(past.rows) <= layout.n_seen, "counts of rows")
     if past.levels is None or past.sums is None or past.estimate is None:
         expect(past.levels is past.sums is past.estimate and not layout.n_seen, "frozen rows")

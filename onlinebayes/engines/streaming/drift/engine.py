@@ -19,10 +19,11 @@ from onlinebayes.numerics.grids import Grid
 from onlinebayes.numerics.jit import bound
 from onlinebayes.posterior.counts import Counts
 from onlinebayes.posterior.drifting import DriftCoefficients, DriftPredictor
-from onlinebayes.posterior.gaussian import Gaussian
+from onlinebayes.posterior.gaussian import Gaussian, overflowed
 from onlinebayes.posterior.levels import members
 from onlinebayes.posterior.normal import GaussianPredictor
 from onlinebayes.posterior.panels import Paths
+from onlinebayes.posterior.predictor import Predictor
 
 _MILLISECONDS_A_DAY = 86_400e3
 
@@ -51,7 +52,9 @@ class DriftEngine(StreamingEngine):
             bound(running.forecast_row, *steady, record, row),
         )
 
-    def _predictor(self, state: DriftStream) -> DriftPredictor:
+    def _predictor(self, state: DriftStream) -> Predictor:
+        if overflowed(state.dense):
+            return self._converged_predictor()
         gaussian = Gaussian(state.dense, np.empty((1, 0, state.layout.size + 1)))
         return DriftPredictor(GaussianPredictor(state.layout, gaussian), state.drifts(self.spec))
 
