@@ -14,6 +14,7 @@ from onlinebayes.numerics.checks import (
     expect,
     expect_covariance,
     expect_finite,
+    expect_positive,
     expect_within,
 )
 from onlinebayes.numerics.grids import Grid
@@ -55,6 +56,12 @@ def check_drift_table(table: Floats, levels: Levels) -> None:
     expect(table.shape[1] == START + 1, "drift terms")
     expect(np.array_equal(table[:, :RATE], levels.places()), "drifts' levels")
     expect_within("drifts' rates and variances", table[:, RATE:], 0, np.finfo(float).max)
+
+
+def check_error_variances(triangles: Floats, n_equations: int) -> None:
+    """The last axis starts with the lower triangle of the errors' covariance."""
+    diagonal = np.arange(1, n_equations + 1).cumsum() - 1
+    expect_positive("errors' variances", triangles[..., diagonal])
 
 
 def check_clusters(counts: Ints, components: Floats, n_equations: int, n_rows: int) -> None:

@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from onlinebayes.checkpoint.field_types import check_fields
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.checks import check_columns, check_gram, check_vocabulary
@@ -130,9 +128,7 @@ def _check_errors(errors: Errors, n_draws: int | None, n_rows: int) -> None:
     chains, draws, triangle = errors.covariances.shape
     expect(chains * draws == n_draws and triangle == size * (size + 1) // 2, "draws of the errors")
     expect_finite("draws of the errors", errors.covariances)
-    expect_positive(
-        "errors' variances", errors.covariances[..., np.arange(1, size + 1).cumsum() - 1]
-    )
+    checks.check_error_variances(errors.covariances, size)
     expect(errors.shapes.keys() == _SHAPES[errors.law], "errors' parameters")
     for values in errors.shapes.values():
         expect_positive("errors' parameters", values)

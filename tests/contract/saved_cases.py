@@ -155,6 +155,8 @@ def _systems():
     summed = ob.SUR(growing, errors="normal", chains=2, seed=1).update(rows(1100))
     yield "sur-waiting", row_by_row(summed, rows(20, 2)).sample(DRAWS)
     yield "sur-grown-knots-no-draws", ob.from_bytes(summed.to_bytes()).update(rows(50, 2))
+    wide = ob.SUR(["y ~ x + (1 | shop)", "w ~ x + (1 | shop)"], errors="normal", chains=2, seed=1)
+    yield "sur-wide-no-draws", wide.update(rows(400)).update(rows(2, 1))
     yield "sur-window", _sampled(ob.SUR, SYSTEM, errors="normal", time="step", window=200)
     yield "sur-fixed-nu", _sampled(ob.SUR, SYSTEM, errors="student-t", nu=5, window=150)
     learned = {"errors": "student-t", "hyperprior": {"nu": (3, 0.3)}}

@@ -14,7 +14,7 @@ from onlinebayes.engines.sur.problem import SURChain
 from onlinebayes.engines.sur.samplers import SURState
 from onlinebayes.engines.sur.statistics import CrossProducts, check_width
 from onlinebayes.numerics.checks import expect, expect_finite, expect_positive, expect_within
-from onlinebayes.posterior.checks import check_clusters
+from onlinebayes.posterior.checks import check_clusters, check_error_variances
 
 _MOST_LABELS = 2**20  # labels may have gaps, and a sweep takes memory for each
 _N_SCALARS = {"normal": 0, "student-t": 1, "dp-mixture": 2}
@@ -75,6 +75,7 @@ def _check_draws(block: DrawBlock, first: int, n_equations: int, errors: str, n_
     triangle = n_equations * (n_equations + 1) // 2
     extras = n_equations + 3 if errors == "dp-mixture" else _N_SCALARS[errors]
     expect(block.values.shape[2] == first + triangle + extras, "draws")
+    check_error_variances(block.values[..., first:], n_equations)
     expect(bool(block.records) == (errors == "dp-mixture"), "draws of clusters")
     if errors == "student-t":
         expect_positive("draws of nu", block.values[..., -1])
