@@ -34,9 +34,10 @@ def pack(header: bytes, pools: Pools) -> list[Piece]:
     return [*body, _digest(body)]
 
 
-def unpack(data: bytes) -> tuple[bytes, dict[str, memoryview]]:
+def unpack(data: bytes) -> tuple[str, dict[str, memoryview]]:
     """The header, and views of the pools. Nothing is inflated, so sizes are those of the bytes."""
     _check_digest(data)
+    whole = memoryview(data)
     members = {}
     for member in zipfile.ZipFile(io.BytesIO(data)).infolist():
         name = member.filename.removesuffix(".npy")
@@ -44,10 +45,10 @@ def unpack(data: bytes) -> tuple[bytes, dict[str, memoryview]]:
             raise ValueError(f"unexpected member {name:.40}")
         lengths = _LOCAL_HEADER.unpack_from(data, member.header_offset)
         start = member.header_offset + _LOCAL_HEADER.size + sum(lengths)
-        body = memoryview(data)[start : start + member.file_size]
+        body = whole[start : start + member.file_size]
         (description_length,) = _NPY_PREFIX.unpack_from(body)
         members[name] = body[_NPY_PREFIX.size + description_length :]
-    return bytes(members.pop("header")), members
+    return str(members.pop("header"), "utf-8"), members
 
 
 def stated_digest(data: Piece) -> bytes:

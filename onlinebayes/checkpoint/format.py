@@ -30,7 +30,7 @@ def pieces(tree: Any) -> list[Piece]:
 
 def loads(data: bytes) -> Any:
     """The tree, with arrays of its own. Anything amiss is a `CheckpointError`."""
-    if not isinstance(data, bytes | bytearray | memoryview):
+    if not isinstance(data, (bytes, bytearray, memoryview)):
         raise CheckpointError(f"A saved model is bytes, not {type(data).__name__}.")
     data = bytes(data)
     with reported_as_invalid():

@@ -34,16 +34,17 @@ class PoolReader:
 
     def __init__(self, pools: dict[str, memoryview]) -> None:
         self._pools = pools
-        self._offsets = dict.fromkeys(DTYPES, 0)
+        self._offsets: dict[str, int] = {}
 
     def take(self, name: str, shape: list[int], order: Any) -> np.ndarray:
         """The next array of that dtype, as a copy."""
         pool = self._pools.get(name, b"")
+        offset = self._offsets.get(name, 0)
         try:
-            view = np.ndarray(shape, STORED[name], pool, self._offsets[name], None, order)
+            view = np.ndarray(shape, STORED[name], pool, offset, None, order)
         except TypeError:
             raise CheckpointError("The file's header claims more data than it holds.") from None
         if list(view.shape) != shape or (not view.size and max(shape) > _LONGEST_EMPTY):
             raise ValueError("an array has no valid shape")
-        self._offsets[name] += view.nbytes
+        self._offsets[name] = offset + view.nbytes
         return view.astype(_NATIVE[name], order)

@@ -17,8 +17,21 @@ from onlinebayes.errors import CheckpointError
 from onlinebayes.records import KINDS
 
 _LARGEST_JSON_INT = 2**53  # other readers of JSON round a larger one
-_SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _ANY_SEED = np.random.SeedSequence(0)  # made once, since a generator's state is replaced at once
+
+
+def _dict_of(items: list[Any]) -> dict[Any, Any]:
+    """Keys and values alternate."""
+    return dict(zip(items[::2], items[1::2], strict=True)) if items else {}
+
+
+_CONTAINERS: dict[str, Any] = {
+    "list": list,
+    "tuple": tuple,
+    "dict": _dict_of,
+    "set": set,
+    "frozenset": frozenset,
+}
 
 
 def flatten(value: Any, pools: Pools) -> Any:
@@ -73,13 +86,13 @@ def restore(node: Any, pools: PoolReader, build: Build) -> Any:
             if type(item) is list:
                 fields[name] = restore(item, pools, build)
         return build(body, fields)
-    if tag in _SEQUENCES or tag == "dict":
-        for place, item in enumerate(body):
+    if tag in _CONTAINERS:
+        place = 0
+        for item in body:  # quicker than `enumerate`, as most are empty or short
             if type(item) is list:
                 body[place] = restore(item, pools, build)
-        if tag == "dict":
-            return dict(zip(body[::2], body[1::2], strict=True))
-        return _SEQUENCES[tag](body)
+            place += 1  # noqa: SIM113
+        return _CONTAINERS[tag](body)
     return _restore_rare(node, pools, build)
 
 
