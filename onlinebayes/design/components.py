@@ -106,7 +106,8 @@ class VarianceComponents:
     def __init__(
         self, basis: Basis, prior: Mapping[str, Law] | None = None, scale: float = 1.0
     ) -> None:
-        self._prior, self._scale = prior or {}, scale
+        self._prior = prior or {}
+        self._scale = scale
         self.components: list[Component] = []
         self.names: list[str] = []
         for block in basis.blocks:
@@ -122,8 +123,10 @@ class VarianceComponents:
 
     def _add_group(self, basis: Basis, position: int) -> None:
         """Independent effects are so at the slopes' means, where their intercept is reported."""
-        group, effects = basis.formula.groups[position], GroupEffects(basis, position)
-        names, to_reported = effects.names, np.diag(1 / np.array(effects.units))
+        group = basis.formula.groups[position]
+        effects = GroupEffects(basis, position)
+        names = effects.names
+        to_reported = np.diag(1 / np.array(effects.units))
         if group.correlated:
             pairs = itertools.combinations(group.effects, 2)
             names = names + [f"cor({one},{other}|{group.factor.name})" for one, other in pairs]

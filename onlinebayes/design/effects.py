@@ -53,7 +53,8 @@ class GroupEffects:
         self.loadings: list[Loading] = []
         if self.position < 0:
             return
-        group, grouping = basis.formula.groups[self.position], layout.groupings[self.position]
+        group = basis.formula.groups[self.position]
+        grouping = layout.groupings[self.position]
         stored = (block.start for block in basis.blocks if block.term == group.name)
         self.start = min(stored, default=basis.size)
         self.factor = grouping.factor
@@ -104,8 +105,10 @@ class EffectDraws(NamedTuple):
 
     def widened(self, rng: np.random.Generator, scale: float) -> "EffectDraws":
         """An unseen level varies as the known ones do; by `scale` too, while those are few."""
-        table, count = self.table.copy(), self.effects.count
-        known, noise = table[:, :-1], rng.standard_normal(table[:, -1].shape)
+        table = self.table.copy()
+        count = self.effects.count
+        known = table[:, :-1]
+        noise = rng.standard_normal(table[:, -1].shape)
         if self.effects.correlated:
             moments = np.einsum("igd,jgd->dij", known, known) / count
             moments += np.eye(len(table)) * ((scale / count) ** 2 + _RIDGE * moments)

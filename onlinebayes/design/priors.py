@@ -147,13 +147,15 @@ def fixed_prior(
     By default the mean linear predictor is N(centre, width²), and effects have that width too.
     Coefficients in `prior` get their own laws, and the rest keep the default given those.
     """
-    precision, mean = np.eye(basis.n_fixed) / width**2, centre * basis.constant
+    precision = np.eye(basis.n_fixed) / width**2
+    mean = centre * basis.constant
     chosen = [place for place, name in enumerate(basis.names) if name in prior] if prior else []
     if not chosen:
         return precision, precision @ mean
     means, sds = np.array([_normal(basis.names[place], prior) for place in chosen]).T
     lengths = np.linalg.norm(basis.report[chosen], axis=1)
-    report, means = basis.report[chosen] / lengths[:, None], means / lengths
+    report = basis.report[chosen] / lengths[:, None]
+    means = means / lengths
     weights = np.maximum(sds / lengths, _NARROWEST * width) ** -2
     directions = np.linalg.qr(report.T)[0]
     precision -= directions @ directions.T / width**2

@@ -10,9 +10,9 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.formula import parse
 from onlinebayes.design.layout import Layout
+from onlinebayes.engines.sur.cautions import worse_than_least_squares
 from onlinebayes.engines.sur.constraints import named_coefficients, read_constraints
 from onlinebayes.engines.sur.dependence import rounding_variances
-from onlinebayes.engines.sur.doubts import worse_than_least_squares
 from onlinebayes.engines.sur.mle import iterate_gls
 from onlinebayes.engines.sur.stack import Stack
 from onlinebayes.engines.sur.statistics import CrossProducts
@@ -84,25 +84,25 @@ def sur_mle(
         stack, rounding = _read(list(named.values()), data, missing)
         equations = list(named)
         limits = read_constraints(constraints, stack, equations)
-        fit = iterate_gls(stack, limits.rows, rounding, equations, most)
-        theta = fit.theta + stack.centre
+        estimate = iterate_gls(stack, limits.rows, rounding, equations, most)
+        theta = estimate.theta + stack.centre
         gammas = [theta[places] for places in stack.places]
-        if doubt := worse_than_least_squares(stack, gammas, equations, bool(constraints)):
-            warn(doubt)
+        if caution := worse_than_least_squares(stack, gammas, equations, bool(constraints)):
+            warn(caution)
         names, report = named_coefficients(stack, equations)
         means = report @ theta
-        sds = np.linalg.norm(report @ fit.root, axis=1)
-    if not fit.converged and most > 1:
+        sds = np.linalg.norm(report @ estimate.root, axis=1)
+    if not estimate.converged and most > 1:
         warn(f"The estimates were still moving after {most:,} steps. Raise max_iterations=.")
     for name, value in limits.pinned.items():
         means[names.index(name)], sds[names.index(name)] = value, 0.0
     table = tables.table(tables.normal_rows(means, sds, level), tables.index_of(names, "equation"))
-    volume = np.linalg.slogdet(math.tau * math.e * fit.residual_covariance)[1]
+    volume = np.linalg.slogdet(math.tau * math.e * estimate.residual_covariance)[1]
     table.attrs.update(
-        iterations=fit.iterations,
+        iterations=estimate.iterations,
         log_likelihood=float(-0.5 * stack.count * volume),
         n_rows=round(stack.count),
-        residual_covariance=fit.residual_covariance.tolist(),
+        residual_covariance=estimate.residual_covariance.tolist(),
     )
     return table
 

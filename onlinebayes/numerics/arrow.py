@@ -176,7 +176,8 @@ def draw(rng: np.random.Generator, factor: Arrow, linear: Floats) -> None:
 @leaf
 def half_log_determinant(factor: Arrow) -> float:
     """½ log |A|."""
-    total, product = linalg.half_log_determinant(factor.core), 1.0
+    total = linalg.half_log_determinant(factor.core)
+    product = 1.0
     for g in range(len(factor.blocks)):
         for j in range(factor.blocks.shape[1]):
             product *= factor.blocks[g, j, j]

@@ -40,7 +40,8 @@ class BlockDiagonal(NamedTuple):
         """The matrix times each vector along the last axis."""
         if not self.blocks.size:
             return vectors * self.leading
-        (count, width, _), first = self.blocks.shape, len(self.leading)
+        (count, width, _) = self.blocks.shape
+        first = len(self.leading)
         product = np.zeros_like(vectors)
         product[..., :first] = vectors[..., :first] * self.leading
         for j, k in np.ndindex(width, width):
@@ -50,7 +51,8 @@ class BlockDiagonal(NamedTuple):
 
     def added_to(self, matrix: Floats) -> Floats:
         """The sum with a dense matrix, which is not changed."""
-        total, first = matrix.copy(), len(self.leading)
+        total = matrix.copy()
+        first = len(self.leading)
         total.reshape(-1)[:: len(total) + 1][:first] += self.leading
         if self.blocks.size:
             places = np.arange(first, len(total)).reshape(-1, len(self.blocks)).T

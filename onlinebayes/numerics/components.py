@@ -73,8 +73,10 @@ def level_precision(parameters: Floats, first: int, width: int, scratch: Floats)
 
     `scratch` is `(2, w, w)`, for any w of at least `width`.
     """
-    precision, root = scratch[0], scratch[1][:width]
-    entry, half_log_determinant = first + width, 0.0
+    precision = scratch[0]
+    root = scratch[1][:width]
+    entry = first + width
+    half_log_determinant = 0.0
     for i in range(width):
         length = 1.0
         for j in range(i):
@@ -101,12 +103,14 @@ def log_prior(
 
     It sets those coefficients' entries of `gradient`. `scratch` is as for `level_precision`.
     """
-    spans, total = components.spans, 0.0
+    spans = components.spans
+    total = 0.0
     for s in range(len(spans)):
         start, count, width = spans[s, START], spans[s, COUNT], spans[s, WIDTH]
         total -= count * level_precision(parameters, spans[s, FIRST], width, scratch)
         for j in range(width):
-            own, pulls = coefficients[start + j * count :], gradient[start + j * count :]
+            own = coefficients[start + j * count :]
+            pulls = gradient[start + j * count :]
             for g in range(count):
                 pull = 0.0
                 for k in range(width):

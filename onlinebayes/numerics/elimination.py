@@ -81,7 +81,8 @@ def _condition(levels: Floats, prior: Floats, out: Floats) -> bool:
 
 def level_factors(blocks: Floats) -> tuple[Floats, Floats]:
     """The factor L of each of many small precisions `(G, d, d)`, and each L⁻¹."""
-    factors, inverses = blocks.copy(), np.zeros(blocks.shape) + np.eye(blocks.shape[1])
+    factors = blocks.copy()
+    inverses = np.zeros(blocks.shape) + np.eye(blocks.shape[1])
     if blocks.size and not _factorise_levels(factors, inverses):
         raise Indefinite
     return factors, inverses

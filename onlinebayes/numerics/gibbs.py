@@ -46,7 +46,8 @@ class System(NamedTuple):
 @subroutine
 def new_system(components: Components, size: int, levels: int, effects: int) -> System:
     """All zero, and with a copy of the spans that the caller may shift."""
-    spans, widest = np.zeros(components.spans.shape, np.int64), 1
+    spans = np.zeros(components.spans.shape, np.int64)
+    widest = 1
     for s in range(len(spans)):
         widest = max(widest, effects, components.spans[s, WIDTH])
         for k in range(len(spans[s])):
@@ -76,7 +77,8 @@ def gibbs_step(
     The last two arguments are as in `Needs`.
     """
     arrow, linear, values, spans, laws, scratch = system
-    core, size = arrow.core, len(arrow.core)
+    core = arrow.core
+    size = len(arrow.core)
     if any_spans is not None:
         take_logs(spans, sds)
         in_core = 0

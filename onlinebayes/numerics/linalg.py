@@ -20,6 +20,13 @@ def dot(left: Floats, right: Floats) -> float:
 
 
 @leaf
+def copy_vector(source: Floats, out: Floats) -> None:
+    """Like `out[: len(source)] = source`, which takes numba seconds to compile."""
+    for i in range(len(source)):
+        out[i] = source[i]
+
+
+@leaf
 def cholesky(matrix: Floats) -> bool:
     """Overwrite a matrix with its factor, reading only the lower triangle.
 

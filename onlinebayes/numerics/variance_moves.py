@@ -102,7 +102,8 @@ def _sd_evidence(likelihood: SpanLikelihood, start: float, log_sd: float, shift:
     precision = 1.0 / variance
     twice, product = 0.0, 1.0
     for j in range(len(values)):
-        value, weight = values[j], max(blocks[j, 0, 0], 0.0)
+        value = values[j]
+        weight = max(blocks[j, 0, 0], 0.0)
         if len(coupling):
             shift[j] = (math.sqrt((weight + before) / (weight + precision)) - 1.0) * value
             pull = gradient[j] - 0.5 * blocks[j, 0, 0] * shift[j]

@@ -14,15 +14,15 @@ from onlinebayes.design.components import encode
 from onlinebayes.engines.quantile.approximation import approximate
 from onlinebayes.engines.quantile.folding import fold
 from onlinebayes.engines.quantile.leaps import Schedule, run_leaps
-from onlinebayes.engines.quantile.problem import (
+from onlinebayes.engines.quantile.sampler import GroupedMoves, QuantileSampler
+from onlinebayes.engines.quantile.surrogate import surrogate_of
+from onlinebayes.engines.quantile.target import (
     Groups,
-    Prior,
-    Problem,
+    QuantilePrior,
+    QuantileTarget,
     count_coefficients,
     linear_predictor,
 )
-from onlinebayes.engines.quantile.sampler import GroupedMoves, QuantileSampler
-from onlinebayes.engines.quantile.surrogate import surrogate_of
 from onlinebayes.numerics.components import SCALE, Needs
 from onlinebayes.posterior.diagnostics import diagnose
 from tests.reference.components import components_of, draw_component, summaries
@@ -73,21 +73,23 @@ def skeleton(kind, rows=24):
     precision, linear = np.zeros((len(columns),) * 2), np.zeros(len(columns))
     precision[:2, :2], linear[:2] = np.eye(2), PRIOR_MEAN
     scale = 0.7 * (kind == "fixed scale")
-    prior = Prior(precision, linear, np.array(stretches), encode(components), scale, 4.0, 2.0)
-    return Problem(np.column_stack(columns), groups, np.zeros(rows), TAU, prior, components)
+    prior = QuantilePrior(
+        precision, linear, np.array(stretches), encode(components), scale, 4.0, 2.0
+    )
+    return QuantileTarget(np.column_stack(columns), groups, np.zeros(rows), TAU, prior, components)
 
 
-def simulate(rng, problem):
+def simulate(rng, target):
     """A position from the prior, and the problem with a response drawn at it."""
-    prior, rows = problem.prior, len(problem.response)
-    drawn = [draw_component(rng, each) for each in problem.components]
+    prior, rows = target.prior, len(target.response)
+    drawn = [draw_component(rng, each) for each in target.components]
     sds = np.concatenate([[], *(record for record, _ in drawn)])
     coefficients = np.r_[PRIOR_MEAN + rng.normal(size=2), *(each.ravel() for _, each in drawn)]
     coefficients[: len(prior.stretches)] *= prior.stretches
     scale = prior.fixed_scale or prior.rate / rng.gamma(prior.shape)
     errors = scale * (rng.exponential(size=rows) / TAU - rng.exponential(size=rows) / (1 - TAU))
-    response = linear_predictor(problem, coefficients) + errors
-    return np.concatenate([coefficients, sds, [scale]]), problem._replace(response=response)
+    response = linear_predictor(target, coefficients) + errors
+    return np.concatenate([coefficients, sds, [scale]]), target._replace(response=response)
 
 
 @functools.cache
@@ -97,22 +99,22 @@ def replicates(kind):
     return [(at, p, None if "grouped" in kind else approximate(p, 0.3)) for at, p in pairs]
 
 
-def statistics(problem, position):
-    size = count_coefficients(problem)
-    residuals = problem.response - linear_predictor(problem, position[:size])
+def statistics(target, position):
+    size = count_coefficients(target)
+    residuals = target.response - linear_predictor(target, position[:size])
     scores, sds = TAU - (residuals < 0), position[size:-1]
     unstretched = position[:size].copy()
-    unstretched[: len(problem.prior.stretches)] /= problem.prior.stretches
+    unstretched[: len(target.prior.stretches)] /= target.prior.stretches
     penalised = [
         summaries(each, sds[each.parameters], unstretched[each.coefficients])
-        for each in problem.components
+        for each in target.components
     ]
     return [
         *position[:2],
         *(position[:2] - PRIOR_MEAN) ** 2,
         *np.concatenate([[], *penalised]),
         np.log(position[-1]),
-        *(scores @ problem.design[:, :2]) ** 2,
+        *(scores @ target.design[:, :2]) ** 2,
         scores.sum(),
         scores @ residuals / position[-1],
     ]
@@ -120,21 +122,23 @@ def statistics(problem, position):
 
 def worst_z(kind, advance):
     rng, changes = np.random.default_rng(2), []
-    for start, problem, fit in replicates(kind):
+    for start, target, approximation in replicates(kind):
         position = start.copy()
-        advance(rng, problem, fit, position, np.empty((SWEEPS, len(start))))
-        changes.append(np.subtract(statistics(problem, position), statistics(problem, start)))
+        advance(rng, target, approximation, position, np.empty((SWEEPS, len(start))))
+        changes.append(np.subtract(statistics(target, position), statistics(target, start)))
     changes = np.array(changes)
     assert (changes[:, 0] != 0).mean() > 0.5, "the chains must move"
     return np.abs(changes.mean(axis=0) / (changes.std(axis=0) + 1e-12)).max() * REPLICATES**0.5
 
 
 def dense_sweeps(counts, radius=SMALL_RADIUS, spoil=lambda folded, prior: (folded, prior)):
-    def advance(rng, problem, fit, position, out):
-        folded, prior = spoil(fold(problem, fit, radius), problem.prior)
-        schedule = Schedule(*counts[:3], fit.curvature.root[: counts[3]])
+    def advance(rng, target, approximation, position, out):
+        folded, prior = spoil(fold(target, approximation, radius), target.prior)
+        schedule = Schedule(*counts[:3], approximation.curvature.root[: counts[3]])
         needs = Needs.of(prior.components)
-        run_leaps(rng, folded, surrogate_of(problem, fit), prior, schedule, position, out, *needs)
+        run_leaps(
+            rng, folded, surrogate_of(target, approximation), prior, schedule, position, out, *needs
+        )
 
     return advance
 
@@ -149,9 +153,9 @@ def test_a_mixed_sweep_is_exact_at_the_default_radius():
     assert worst_z("smooth", dense_sweeps((1, 4, 0.5, 1), radius=None)) < LIMIT
 
 
-def grouped_sweeps(spoil=lambda problem: problem):
-    def advance(rng, problem, fit, position, out):
-        GroupedMoves(spoil(problem)).run(rng, position, out)
+def grouped_sweeps(spoil=lambda target: target):
+    def advance(rng, target, approximation, position, out):
+        GroupedMoves(spoil(target)).run(rng, position, out)
 
     return advance
 
@@ -194,14 +198,14 @@ def test_the_test_fails_when_the_conditional_of_a_correlation_is_broken():
 @pytest.mark.parametrize("kind", ["linear", "smooth", "grouped"])
 def test_the_fast_sampler_matches_the_plain_twin(kind):
     rng = np.random.default_rng(3)
-    problem = simulate(rng, skeleton(kind, rows=300))[1]
-    size = count_coefficients(problem)
-    design = np.column_stack([linear_predictor(problem, unit) for unit in np.eye(size)])
-    plain = plain_gibbs(
-        rng, design, problem.response, TAU, problem.prior, problem.components, 8000
-    )[500:]
+    target = simulate(rng, skeleton(kind, rows=300))[1]
+    size = count_coefficients(target)
+    design = np.column_stack([linear_predictor(target, unit) for unit in np.eye(size)])
+    plain = plain_gibbs(rng, design, target.response, TAU, target.prior, target.components, 8000)[
+        500:
+    ]
 
-    sampler = QuantileSampler([problem], [approximate(problem)])
+    sampler = QuantileSampler([target], [approximate(target)])
     state, fast = sampler.start([rng]), np.empty((8000, sampler.width))
     sampler.prepare(state)
     sampler.run(state, 0, rng, fast)

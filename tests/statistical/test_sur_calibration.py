@@ -14,16 +14,16 @@ from scipy import stats
 
 import onlinebayes as ob
 from onlinebayes.design.components import encode
-from onlinebayes.engines.sur.mixture import run_mixture
-from onlinebayes.engines.sur.normal import run_normal
-from onlinebayes.engines.sur.problem import (
+from onlinebayes.engines.sur.inputs import (
     CovariancePrior,
     MixturePrior,
     Products,
-    Rows,
+    StackedRows,
+    StackedTerms,
     SURChain,
-    Terms,
 )
+from onlinebayes.engines.sur.mixture import run_mixture
+from onlinebayes.engines.sur.normal import run_normal
 from onlinebayes.engines.sur.student import LOWEST_NU, run_student
 from onlinebayes.numerics.components import Needs
 from tests.reference.components import components_of, draw_component, summaries
@@ -63,7 +63,7 @@ class Design:
         # The mean meets the constraint, so conditioning only projects.
         self.spread = np.eye(4) - constraints[:, :4].T @ constraints[:, :4] / 5
         self.components = components_of(4, *SHAPES[kind])
-        self.terms = Terms(
+        self.terms = StackedTerms(
             np.array([*map(int, "".join(EQUATIONS[kind]))]),
             np.diag([1.0] * 4 + [0.0] * (dense - 4)),
             np.r_[self.mean, np.zeros(dense - 4)],
@@ -167,7 +167,7 @@ def largest_z(law, kind, count=3000, jumps=1.0, **slips):
     out = np.empty((SWEEPS, design.owner.shape[1] + len(cases[0][0].sds) + 8))
     for start, responses in cases:
         chain = SURChain(*(part.copy() for part in start))
-        rows = Rows(responses, design.dense, design.levels, design.grouped)
+        rows = StackedRows(responses, design.dense, design.levels, design.grouped)
         if law == "normal":
             products = design.products(responses, float(ROWS))
             run_normal(rng, products, design.terms, COVARIANCE_PRIOR._replace(**slips), chain, out)

@@ -8,10 +8,10 @@ import pytest
 import onlinebayes as ob
 from onlinebayes.design.components import encode
 from onlinebayes.engines.quantile.approximation import approximate
-from onlinebayes.engines.quantile.problem import Groups, Prior, Problem
 from onlinebayes.engines.quantile.responses import grid_width
 from onlinebayes.engines.quantile.sampler import QuantileSampler
 from onlinebayes.engines.quantile.schedule import Effort
+from onlinebayes.engines.quantile.target import Groups, QuantilePrior, QuantileTarget
 from tests.reference.quantile_gibbs import plain_gibbs
 from tests.reference.quantile_studies import classical_fit
 
@@ -74,7 +74,7 @@ def test_the_papers_own_model_matches_its_plain_sampler():
     y, laws = np.round(3 * (X + ERRORS)), {"Intercept": ob.Normal(1, 0.2), "x": ob.Normal(2, 0.1)}
     model = fitted(y, quantiles=0.25, scale=1, adjust=False, prior=laws)
     precision = np.diag([25.0, 100.0])
-    prior = Prior(precision, precision @ [1, 2], np.ones(2), encode([]), 1.0, 0, 0)
+    prior = QuantilePrior(precision, precision @ [1, 2], np.ones(2), encode([]), 1.0, 0, 0)
     plain = plain_gibbs(np.random.default_rng(1), DESIGN, y, 0.25, prior, [], 10_000)[100:, :2]
     assert_close(model.summary(), {"mean": plain.mean(axis=0), "sd": plain.std(axis=0)})
     assert model.scales()[0.25] == 1
@@ -265,11 +265,11 @@ def test_an_additive_model_forecasts_a_real_stream_through_every_refresh(data):
 
 
 def test_chains_that_stand_still_fall_back_on_gibbs_steps():
-    prior = Prior(np.eye(2), np.zeros(2), np.ones(2), encode([]), 0.0, 0.5, 0.1)
-    problem = Problem(DESIGN, Groups.none(600), X + ERRORS, 0.5, prior, [])
+    prior = QuantilePrior(np.eye(2), np.zeros(2), np.ones(2), encode([]), 0.0, 0.5, 0.1)
+    target = QuantileTarget(DESIGN, Groups.none(600), X + ERRORS, 0.5, prior, [])
     rng = np.random.default_rng(0)
-    good = approximate(problem)
-    sampler = QuantileSampler([problem], [good._replace(mean=good.mean + 5)])
+    good = approximate(target)
+    sampler = QuantileSampler([target], [good._replace(mean=good.mean + 5)])
     state, draws = sampler.adapt(sampler.start([rng]), 1, np.zeros((1, 20, 3))), np.empty((2000, 3))
     sampler.prepare(state)
     sampler.run(state, 0, rng, draws)

@@ -17,7 +17,7 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.arrow import whiten
 from onlinebayes.numerics.components import HIGH, LOW
 from onlinebayes.numerics.jit import kernel, leaf
-from onlinebayes.numerics.linalg import dot
+from onlinebayes.numerics.linalg import copy_vector, dot
 
 MOST_LEAPFROGS = 60
 
@@ -58,12 +58,6 @@ class Work(NamedTuple):
         factors = surrogate.likelihood.blank(), surrogate.likelihood.blank()
         trial = np.empty(target.size + len(target.components.laws))
         return Work(Scratch.of(target), *factors, trial, *np.empty((3, target.size)))
-
-
-@leaf
-def _copy(source: Floats, out: Floats) -> None:
-    for i in range(len(source)):
-        out[i] = source[i]
 
 
 @leaf
@@ -156,7 +150,7 @@ def advance(
             if is_dispersion and len(atoms) == 1:
                 continue
             refactorises = not (is_theta or (is_dispersion and surrogate.share == 0.0))
-            _copy(position, trial)
+            copy_vector(position, trial)
             new_height, new_root, log_ratio = -math.inf, log_root, 0.0
             if is_theta:
                 new_height, log_ratio = _leapfrog(rng, family, target, factor, steps[j], work)
@@ -174,12 +168,12 @@ def advance(
             chance = math.exp(min(log_ratio, 0.0)) if log_ratio > -math.inf else 0.0
             if rng.random() < chance:
                 height, log_root = new_height, new_root
-                _copy(trial, position)
+                copy_vector(trial, position)
                 if is_theta:
-                    _copy(work.moved, work.deviates)
+                    copy_vector(work.moved, work.deviates)
                 elif refactorises:
                     factor, spare = spare, factor
             wanted = _HAMILTONIAN_ACCEPTANCE if is_theta else _WALK_ACCEPTANCE
             longest = _LONGEST_LEAPFROG if is_theta else _LONGEST_WALK
             steps[j] = min(steps[j] * math.exp(proposals.rate * (chance - wanted)), longest)
-        _copy(position, out[sweep])
+        copy_vector(position, out[sweep])

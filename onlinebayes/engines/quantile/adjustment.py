@@ -16,14 +16,14 @@ import numpy as np
 
 from onlinebayes.engines.quantile.approximation import Approximation, approximate, smooth_loss
 from onlinebayes.engines.quantile.curvature import Curvature
-from onlinebayes.engines.quantile.problem import (
-    Problem,
+from onlinebayes.engines.quantile.products import group_gram, weighted_gram
+from onlinebayes.engines.quantile.target import (
+    QuantileTarget,
     check_loss,
     penalties,
     take_rows,
     with_scale,
 )
-from onlinebayes.engines.quantile.products import group_gram, weighted_gram
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.block_diagonal import BlockDiagonal
 from onlinebayes.numerics.elimination import factorise
@@ -32,10 +32,12 @@ from onlinebayes.numerics.elimination import factorise
 _WIDENING = 0.76
 _FREEDOM = 2.5  # t degrees of freedom for each √(rows on the thin side of the quantile)
 
-_CHUNK = 4096
+_CHUNK = 4096  # rows at a time, so that the designs are never all copied
+_MOST_WIDENING = 3.0  # at an extreme quantile, a wider kernel would reach into the bulk
+_RESIDUAL_SIZE = 1.5  # in scales: the spread at which a bandwidth needs no more widening
 
 
-class Survey(NamedTuple):
+class SamplingDesign(NamedTuple):
     """How the rows were sampled. The default is independently, with equal probabilities."""
 
     weights: Floats | None = None  # with mean one
@@ -43,77 +45,84 @@ class Survey(NamedTuple):
 
 
 def adjust(
-    problems: Sequence[Problem],
-    fits: Sequence[Approximation],
-    survey: Survey,
+    targets: Sequence[QuantileTarget],
+    approximations: Sequence[Approximation],
+    survey: SamplingDesign,
     draws: Floats,
 ) -> Floats:
     """Map draws of the coefficients, `(draws, quantiles, coefficients)`, about their mean."""
-    dense, mean = problems[0].design.shape[1], draws.mean(axis=0)
-    breads = list(map(_bread, problems, fits))
-    meat = factorise(_meat(problems, fits, breads, survey))[0]
-    noise = [fit.curvature.whiten(draws[:, k] - mean[k]) for k, fit in enumerate(fits)]
+    dense = targets[0].design.shape[1]
+    mean = draws.mean(axis=0)
+    breads = list(map(_bread, targets, approximations))
+    meat = factorise(_meat(targets, approximations, breads, survey))[0]
+    noise = [
+        approximation.curvature.whiten(draws[:, k] - mean[k])
+        for k, approximation in enumerate(approximations)
+    ]
     gradients = np.hstack([part[:, :dense] for part in noise]) @ meat.T
     adjusted = np.empty_like(draws)
-    for k, (problem, fit, bread) in enumerate(zip(problems, fits, breads, strict=True)):
+    for k, (target, bread) in enumerate(zip(targets, breads, strict=True)):
         noise[k][:, :dense] = gradients[:, k * dense : (k + 1) * dense] @ bread.root.T
-        if len(problem.groups.effects):
-            own = _group_meat(problem, fit).factors()[0].times(noise[k][:, dense:])
+        if len(target.groups.effects):
+            own = _group_meat(target, approximations[k]).factors()[0].times(noise[k][:, dense:])
             noise[k][:, dense:] = bread.group_root.times(own)
         adjusted[:, k] = mean[k] + bread.colour(noise[k])
     return adjusted
 
 
-def _bread(problem: Problem, fit: Approximation) -> Curvature:
+def _bread(target: QuantileTarget, approximation: Approximation) -> Curvature:
     """The curvature again, from better estimates of the densities."""
-    scale, penalty = fit.scale, penalties(problem, fit.parameters)
-    usual = check_loss(fit.residuals, problem.tau) / len(fit.residuals)
-    if problem.prior.fixed_scale and scale < 0.5 * usual:  # too few rows would be in the kernel
-        fit = approximate(with_scale(problem, usual))
-    rows, densities = densities_at(problem, fit)
-    return Curvature(take_rows(problem, rows), densities / scale, penalty)
+    scale = approximation.scale
+    penalty = penalties(target, approximation.parameters)
+    usual = check_loss(approximation.residuals, target.tau) / len(approximation.residuals)
+    if target.prior.fixed_scale and scale < 0.5 * usual:  # too few rows would be in the kernel
+        approximation = approximate(with_scale(target, usual))
+    rows, densities = densities_at(target, approximation)
+    return Curvature(take_rows(target, rows), densities / scale, penalty)
 
 
-def densities_at(problem: Problem, fit: Approximation) -> tuple[Ints, Floats]:
+def densities_at(target: QuantileTarget, approximation: Approximation) -> tuple[Ints, Floats]:
     """The rows near the fit, and for each a kernel estimate of its density there.
 
     The posterior's own spreads are a bandwidth of order n^(−1/2), which is noisy. It is widened
     towards n^(−1/3), the best order for intervals (Hall and Sheather, 1988), but not for a row
     whose large spread shows that few others bear on it.
     """
-    tau, normal = problem.tau, NormalDist()
+    tau = target.tau
+    normal = NormalDist()
     overconfidence = tau * (1.0 - tau) / normal.pdf(normal.inv_cdf(tau)) ** 2  # for normal errors
-    factor = min(_WIDENING * overconfidence**0.5, 3.0)
-    widest = max(1.0, factor * (len(fit.residuals) * tau * (1.0 - tau) / len(fit.mean)) ** (1 / 6))
-    rows = smooth_loss(fit.residuals, widest * fit.spreads, tau)[2]
-    spreads = fit.curvature.spreads(take_rows(problem, rows))
-    spreads *= np.clip(factor * np.cbrt(1.5 * fit.scale / (spreads + 1e-300)), 1.0, widest)
-    near, densities = smooth_loss(fit.residuals[rows], spreads, tau)[2:]
+    factor = min(_WIDENING * overconfidence**0.5, _MOST_WIDENING)
+    information = len(approximation.residuals) * tau * (1.0 - tau) / len(approximation.mean)
+    widest = max(1.0, factor * information ** (1 / 6))
+    rows = smooth_loss(approximation.residuals, widest * approximation.spreads, tau)[2]
+    spreads = approximation.curvature.spreads(take_rows(target, rows))
+    widening = factor * np.cbrt(_RESIDUAL_SIZE * approximation.scale / (spreads + 1e-300))
+    spreads *= np.clip(widening, 1.0, widest)
+    near, densities = smooth_loss(approximation.residuals[rows], spreads, tau)[2:]
     return rows[near], densities
 
 
 def _meat(
-    problems: Sequence[Problem],
-    fits: Sequence[Approximation],
+    targets: Sequence[QuantileTarget],
+    approximations: Sequence[Approximation],
     breads: Sequence[Curvature],
-    survey: Survey,
+    survey: SamplingDesign,
 ) -> Floats:
     """J for the dense coefficients of every quantile, with the group effects eliminated."""
-    taus, dense = np.array([problem.tau for problem in problems]), problems[0].design.shape[1]
-    designs = [
-        bread.within_groups(problem) for bread, problem in zip(breads, problems, strict=True)
-    ]
+    taus = np.array([target.tau for target in targets])
+    dense = targets[0].design.shape[1]
+    designs = [bread.within_groups(target) for bread, target in zip(breads, targets, strict=True)]
     if survey.weights is None and survey.clusters is None:
         meat = _exchangeable_scores(designs, taus)
     else:
-        meat = _observed_scores(designs, taus, fits, survey.clusters)
-    scales = np.array([fit.scale for fit in fits], float)
+        meat = _observed_scores(designs, taus, approximations, survey.clusters)
+    scales = np.array([approximation.scale for approximation in approximations], float)
     units: Floats = np.repeat(_t_multipliers(taus, len(designs[0]), survey) / scales, dense)
     meat = meat * units * units[:, None]
-    for k, (problem, fit, bread) in enumerate(zip(problems, fits, breads, strict=True)):
-        dense_penalty, group_penalty = penalties(problem, fit.parameters).split(dense)
+    for k, (target, bread) in enumerate(zip(targets, breads, strict=True)):
+        dense_penalty, group_penalty = penalties(target, approximations[k].parameters).split(dense)
         part = slice(k * dense, (k + 1) * dense)
-        meat[part, part] += dense_penalty.added_to(problem.prior.precision)
+        meat[part, part] += dense_penalty.added_to(target.prior.precision)
         meat[part, part] += group_penalty.times(bread.coupling.T) @ bread.coupling
     return meat
 
@@ -128,14 +137,20 @@ def _exchangeable_scores(designs: Sequence[Floats], taus: Floats) -> Floats:
 
 
 def _observed_scores(
-    designs: Sequence[Floats], taus: Floats, fits: Sequence[Approximation], clusters: Ints | None
+    designs: Sequence[Floats],
+    taus: Floats,
+    approximations: Sequence[Approximation],
+    clusters: Ints | None,
 ) -> Floats:
     """The same from the residuals' signs, which may depend on the weights and on one another.
 
     A row close to the fit has an uncertain sign: it adds its expected score, and its variance.
     """
     scores = np.array(
-        [smooth_loss(f.residuals, f.spreads, t)[1] for f, t in zip(fits, taus, strict=True)]
+        [
+            smooth_loss(f.residuals, f.spreads, t)[1]
+            for f, t in zip(approximations, taus, strict=True)
+        ]
     )
     if clusters is None:
         meat = _joint_gram(designs, scores)
@@ -162,7 +177,7 @@ def _joint_gram(designs: Sequence[Floats], multipliers: Floats) -> Floats:
     return gram
 
 
-def _t_multipliers(taus: Floats, rows: float, survey: Survey) -> Floats:
+def _t_multipliers(taus: Floats, rows: float, survey: SamplingDesign) -> Floats:
     """Student's 97.5% point over the normal's, for the noise in the sandwich itself."""
     from scipy.special import ndtri, stdtrit
 
@@ -174,8 +189,10 @@ def _t_multipliers(taus: Floats, rows: float, survey: Survey) -> Floats:
     return stdtrit(1.0 / noise, 0.975) / ndtri(0.975)
 
 
-def _group_meat(problem: Problem, fit: Approximation) -> BlockDiagonal:
+def _group_meat(target: QuantileTarget, approximation: Approximation) -> BlockDiagonal:
     """J for each level's sparse effects, given the dense coefficients."""
-    penalty = penalties(problem, fit.parameters).split(problem.design.shape[1])[1]
-    variances = np.full(len(fit.residuals), problem.tau * (1.0 - problem.tau) / fit.scale**2)
-    return group_gram(problem.groups, variances, penalty.blocks.shape[1]).plus(penalty)
+    penalty = penalties(target, approximation.parameters).split(target.design.shape[1])[1]
+    variances = np.full(
+        len(approximation.residuals), target.tau * (1.0 - target.tau) / approximation.scale**2
+    )
+    return group_gram(target.groups, variances, penalty.blocks.shape[1]).plus(penalty)

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.engines.quantile.curvature import Curvature
-from onlinebayes.engines.quantile.problem import (
-    Problem,
+from onlinebayes.engines.quantile.target import (
+    QuantileTarget,
     count_coefficients,
     linear_predictor,
     penalties,
@@ -32,7 +32,16 @@ from onlinebayes.numerics.jit import kernel
 _NEAR = 4.5  # spreads within which a row has curvature
 _SHRINK, _GROW = 0.25, 2.0  # the most that a spread changes in one step
 _THINNING = 8  # a large fit starts from a fit to this fraction of the rows
-_MAX_STEPS = 80
+_MAX_STEPS = 80  # most fits take about ten
+_TOLERANCE = 0.05  # of a spread: finer changes do not show in the sampler's acceptance
+_ROUGH_TOLERANCE = 0.3  # for a fit that only starts another
+_FEWEST_THINNED, _THINNED_A_COLUMN = 400, 30  # rows, below which such a fit misleads
+_FIRST_SPREAD = 0.7  # of least squares' mean absolute residual: most rows then have curvature
+_UNDAMPED_STEPS = 12  # later ones shrink as 1/step, which ends any cycle
+_MOST_CUTS = 40  # of a step's length, each by a factor of up to ten
+_DEEPEST_CUT = 0.1
+_SUFFICIENT_GAIN = 0.2  # of what the slope promises: Armijo's condition
+_NEGLIGIBLE_GAIN = 1e-3  # in log density
 
 
 class Approximation(NamedTuple):
@@ -46,37 +55,39 @@ class Approximation(NamedTuple):
 
 
 def approximate(
-    problem: Problem, tolerance: float = 0.05, start: Approximation | None = None
+    target: QuantileTarget, tolerance: float = _TOLERANCE, start: Approximation | None = None
 ) -> Approximation:
     """Iterate until the spreads change by less than `tolerance`, and the mean as little."""
     if start is None:
-        mean, parameters, residuals, spreads = _starting_point(problem)
+        mean, parameters, residuals, spreads = _starting_point(target)
     else:  # the same rows under another prior
         mean, parameters, residuals = start.mean, start.parameters, start.residuals
-        spreads = start.spreads * math.sqrt(problem.prior.fixed_scale / start.scale)
-    prior, rows = problem.prior, len(residuals)
+        spreads = start.spreads * math.sqrt(target.prior.fixed_scale / start.scale)
+    prior = target.prior
+    rows = len(residuals)
     next_parameters = parameters
     for step in range(_MAX_STEPS):
         parameters = next_parameters
-        loss, scores, near, densities = smooth_loss(residuals, spreads, problem.tau)
+        loss, scores, near, densities = smooth_loss(residuals, spreads, target.tau)
         scale = prior.fixed_scale or (prior.rate + loss) / (prior.shape + rows)
-        nearby, penalty = take_rows(problem, near), penalties(problem, parameters)
+        nearby = take_rows(target, near)
+        penalty = penalties(target, parameters)
         curvature = Curvature(nearby, densities / scale, penalty)
-        pull = _prior_pull(problem, penalty, mean)
-        gradient = sum_rows(problem, scores) / scale + pull
+        pull = _prior_pull(target, penalty, mean)
+        gradient = sum_rows(target, scores) / scale + pull
         direction = curvature.solve(gradient)
         mean, residuals = _search_line(
-            problem, penalty, mean, direction, gradient, pull, residuals, spreads, loss, scale
+            target, penalty, mean, direction, gradient, pull, residuals, spreads, loss, scale
         )
 
-        damping = min(1.0, 12.0 / (step + 1.0))  # ends any cycle
+        damping = min(1.0, _UNDAMPED_STEPS / (step + 1.0))
         held = spreads[near]
         ratios = np.clip(curvature.spreads(nearby) / held, _SHRINK, _GROW)
         spreads[near] = held * ratios**damping
         shares = densities * held
         change = math.sqrt(shares @ (ratios - 1.0) ** 2 / (shares.sum() + 1e-300))
         if len(parameters):
-            steps = _parameter_steps(problem, curvature, penalty, mean, parameters)
+            steps = _parameter_steps(target, curvature, penalty, mean, parameters)
             steps = steps.clip(math.log(_SHRINK), -math.log(_SHRINK))
             next_parameters = parameters + damping * steps
             change = max(change, 0.5 * np.abs(np.expm1(steps)).max())
@@ -86,42 +97,45 @@ def approximate(
     return Approximation(mean, curvature, parameters, scale, residuals, spreads, roughness)
 
 
-def _starting_point(problem: Problem) -> tuple[Floats, Floats, Floats, Floats]:
+def _starting_point(target: QuantileTarget) -> tuple[Floats, Floats, Floats, Floats]:
     """Mean, parameters, residuals and spreads: from a subsample's fit, or from least squares."""
-    rows, dense = problem.design.shape
-    if rows >= _THINNING * max(400, 30 * dense) and not len(problem.groups.effects):
+    rows, dense = target.design.shape
+    if rows >= _THINNING * max(_FEWEST_THINNED, _THINNED_A_COLUMN * dense) and not len(
+        target.groups.effects
+    ):
         offsets = np.random.default_rng(0).integers(_THINNING, size=rows // _THINNING)
         chosen = _THINNING * np.arange(len(offsets)) + offsets
-        rough = approximate(take_rows(problem, chosen), tolerance=0.3)
-        residuals = problem.response - linear_predictor(problem, rough.mean)
+        rough = approximate(take_rows(target, chosen), _ROUGH_TOLERANCE)
+        residuals = target.response - linear_predictor(target, rough.mean)
         widest = np.abs(residuals).max() + rough.scale
-        spreads = np.minimum(rough.curvature.spreads(problem), widest) / 2
+        spreads = np.minimum(rough.curvature.spreads(target), widest) / 2
         return rough.mean, rough.parameters, residuals, spreads
 
-    mean, errors = least_squares(problem)
-    spread = 0.7 * (np.abs(errors).sum() + problem.prior.rate) / rows
-    return mean, prior_mode(problem), errors, np.full(rows, spread)
+    mean, errors = least_squares(target)
+    spread = _FIRST_SPREAD * (np.abs(errors).sum() + target.prior.rate) / rows
+    return mean, prior_mode(target), errors, np.full(rows, spread)
 
 
-def least_squares(problem: Problem) -> tuple[Floats, Floats]:
+def least_squares(target: QuantileTarget) -> tuple[Floats, Floats]:
     """Coefficients and residuals under normal errors as wide as the response, and the prior."""
-    zero = np.zeros(count_coefficients(problem))
-    penalty = penalties(problem, prior_mode(problem))
-    weight = 1.0 / (problem.response.var() + problem.prior.rate**2)
-    gradient = weight * sum_rows(problem, problem.response) + _prior_pull(problem, penalty, zero)
-    mean = Curvature(problem, np.full(len(problem.response), weight), penalty).solve(gradient)
-    return mean, problem.response - linear_predictor(problem, mean)
+    zero = np.zeros(count_coefficients(target))
+    penalty = penalties(target, prior_mode(target))
+    weight = 1.0 / (target.response.var() + target.prior.rate**2)
+    gradient = weight * sum_rows(target, target.response) + _prior_pull(target, penalty, zero)
+    mean = Curvature(target, np.full(len(target.response), weight), penalty).solve(gradient)
+    return mean, target.response - linear_predictor(target, mean)
 
 
-def _prior_pull(problem: Problem, penalty: BlockDiagonal, mean: Floats) -> Floats:
+def _prior_pull(target: QuantileTarget, penalty: BlockDiagonal, mean: Floats) -> Floats:
     """The gradient of the log prior."""
-    prior, pull = problem.prior, -penalty.times(mean)
+    prior = target.prior
+    pull = -penalty.times(mean)
     pull[: len(prior.linear)] += prior.linear - prior.precision @ mean[: len(prior.linear)]
     return pull
 
 
 def _search_line(
-    problem: Problem,
+    target: QuantileTarget,
     penalty: BlockDiagonal,
     mean: Floats,
     direction: Floats,
@@ -133,27 +147,37 @@ def _search_line(
     scale: float,
 ) -> tuple[Floats, Floats]:
     """The mean and residuals after a step short enough to lower the objective."""
-    shift, dense = linear_predictor(problem, direction), direction[: problem.design.shape[1]]
-    bend = float(dense @ problem.prior.precision @ dense + direction @ penalty.times(direction))
-    promise, slope, length = float(gradient @ direction), float(pull @ direction), 1.0
-    for _ in range(40):
+    shift = linear_predictor(target, direction)
+    dense = direction[: target.design.shape[1]]
+    bend = float(dense @ target.prior.precision @ dense + direction @ penalty.times(direction))
+    predicted = float(gradient @ direction)
+    slope = float(pull @ direction)
+    length = 1.0
+    for _ in range(_MOST_CUTS):
         moved = residuals - length * shift
-        gain = (loss - smooth_loss(moved, spreads, problem.tau)[0]) / scale
+        gain = (loss - smooth_loss(moved, spreads, target.tau)[0]) / scale
         gain += length * slope - 0.5 * length**2 * bend
-        if gain >= 0.2 * length * promise - 1e-3:
+        if gain >= _SUFFICIENT_GAIN * length * predicted - _NEGLIGIBLE_GAIN:
             return mean + length * direction, moved
-        length *= max(0.1, 0.5 * length * promise / (length * promise - gain))
+        length *= max(_DEEPEST_CUT, 0.5 * length * predicted / (length * predicted - gain))
     return mean, residuals
 
 
 def _parameter_steps(
-    problem: Problem, curvature: Curvature, penalty: BlockDiagonal, mean: Floats, parameters: Floats
+    target: QuantileTarget,
+    curvature: Curvature,
+    penalty: BlockDiagonal,
+    mean: Floats,
+    parameters: Floats,
 ) -> Floats:
     """A step towards the mode of each variance component's parameters."""
-    steps, precisions = np.empty_like(parameters), penalty.diagonal()
-    shrinkage, squares = curvature.variances() * precisions, mean**2 * precisions
-    for each in problem.components:
-        own, coefficients = parameters[each.parameters], each.coefficients
+    steps = np.empty_like(parameters)
+    precisions = penalty.diagonal()
+    shrinkage = curvature.variances() * precisions
+    squares = mean**2 * precisions
+    for each in target.components:
+        own = parameters[each.parameters]
+        coefficients = each.coefficients
         if each.correlated:
             means = mean[coefficients].reshape(each.width, -1).T
             covariances = curvature.level_covariances(each.count, each.width)
@@ -180,7 +204,8 @@ def smooth_loss(
         near[count] = i
         count += abs(residuals[i]) < _NEAR * spreads[i]
     for k in range(count):
-        residual, spread = residuals[near[k]], spreads[near[k]]
+        residual = residuals[near[k]]
+        spread = spreads[near[k]]
         distance = abs(residual) / spread
         height = math.exp(-0.5 * distance * distance) / math.sqrt(2.0 * math.pi)
         tail = 0.5 * math.erfc(distance / math.sqrt(2.0))

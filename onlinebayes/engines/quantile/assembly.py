@@ -15,23 +15,25 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.components import Component, VarianceComponents, encode
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.priors import Law, fixed_prior, marginal_priors
-from onlinebayes.engines.quantile.adjustment import Survey
+from onlinebayes.engines.quantile.adjustment import SamplingDesign
 from onlinebayes.engines.quantile.approximation import Approximation, approximate
 from onlinebayes.engines.quantile.calibration import calibrate
-from onlinebayes.engines.quantile.problem import Groups, Prior, Problem
-from onlinebayes.engines.quantile.responses import Extent, grid_width, jitter, tame, weigh
+from onlinebayes.engines.quantile.responses import Extent, grid_width, jitter, weigh, winsorise
 from onlinebayes.engines.quantile.sampler import QuantileSampler
+from onlinebayes.engines.quantile.target import Groups, QuantilePrior, QuantileTarget
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
 
 # Up to these sizes, group effects are dense columns, and so take part in leaps.
 _DENSE_EFFECTS = 128
 _DENSE_ENTRIES = 2 * 10**7
-_SCALE_SHAPE = 0.5
+_SCALE_SHAPE = 0.5  # of the scale's inverse-gamma prior: half a row's worth
+_LEAST_RATE = 1e-11  # of that prior, in spreads a row: it keeps a perfect fit above rounding
+_WIDTH = 2.0  # of the coefficients' default prior, in the response's reaches
 MOST_ENTRIES = 5 * 10**8  # of the dense design: 4 GB
 MOST_COUPLED = 8000  # dense coefficients times quantiles, whose joint covariance is formed
 
-Priors = tuple[Prior, Sequence[Component]]
+Priors = tuple[QuantilePrior, Sequence[Component]]
 
 
 class Settings(NamedTuple):
@@ -80,10 +82,11 @@ class Assembly(QuantileSampler):
         self._basis = basis
         self.components = VarianceComponents(basis)
         self.values = np.ascontiguousarray(rows[:, basis.encoder.response_slot()])
-        response, ordered = self.values - basis.layout.offset(rows), np.sort(self.values)
+        response = self.values - basis.layout.offset(rows)
+        ordered = np.sort(self.values)
         extent = self.extent = Extent.of(np.sort(response) if basis.layout.offsets else ordered)
         prior = functools.cache(functools.partial(_prior, basis, columns, settings))
-        bare = Problem(columns.design, columns.groups, response, 0.5, *prior(0, extent))
+        bare = QuantileTarget(columns.design, columns.groups, response, 0.5, *prior(0, extent))
 
         width = grid_width(ordered) if settings.jitter is None else settings.jitter
         noise = jitter(bare, self.values, width) if width else None
@@ -91,45 +94,47 @@ class Assembly(QuantileSampler):
         if noise is not None:
             bare = bare._replace(response=response + noise)
         bare = weigh(bare, self.survey.weights)
-        problems, fits = zip(
+        targets, approximations = zip(
             *(
-                self._pose(bare._replace(tau=tau), functools.partial(prior, k), settings)
+                self._approximated(bare._replace(tau=tau), functools.partial(prior, k), settings)
                 for k, tau in enumerate(settings.taus)
             ),
             strict=True,
         )
-        super().__init__(problems, fits, columns.n_effects)
+        super().__init__(targets, approximations, columns.n_effects)
 
-    def _pose(
-        self, bare: Problem, prior: Callable[[Extent], Priors], settings: Settings
-    ) -> tuple[Problem, Approximation]:
+    def _approximated(
+        self, bare: QuantileTarget, prior: Callable[[Extent], Priors], settings: Settings
+    ) -> tuple[QuantileTarget, Approximation]:
         """Without the adjustment, the working posterior is left exactly as it is."""
 
-        def with_prior(problem: Problem, extent: Extent) -> Problem:
+        def with_prior(target: QuantileTarget, extent: Extent) -> QuantileTarget:
             encoded, components = prior(extent)
-            return problem._replace(prior=encoded, components=components)
+            return target._replace(prior=encoded, components=components)
 
         if not (settings.adjusts or settings.scale):
-            problem = with_prior(bare, self.extent)
-            return problem, approximate(problem)
-        problem, fit = tame(bare, with_prior, self.extent, self.survey.weights)
-        if problem.components and not settings.scale:
-            return calibrate(problem, fit, self.survey.weights, self.columns.n_smooths)
-        return problem, fit
+            target = with_prior(bare, self.extent)
+            return target, approximate(target)
+        target, approximation = winsorise(bare, with_prior, self.extent, self.survey.weights)
+        if target.components and not settings.scale:
+            return calibrate(target, approximation, self.survey.weights, self.columns.n_smooths)
+        return target, approximation
 
     def report(self, positions: Floats) -> Floats:
         """The named coefficients, then the variance components. Any leading axes are kept."""
-        basis, flat = self._basis, positions.reshape(-1, positions.shape[-1])
+        basis = self._basis
+        flat = positions.reshape(-1, positions.shape[-1])
         named = flat[:, : basis.n_fixed] @ basis.report.T
         sds = self.components.report_recorded(flat[:, self.size : -1])
         return np.hstack([named, sds]).reshape(*positions.shape[:-1], -1)
 
     def priors(self, k: int) -> dict[str, Law | str]:
         """Quantile k's prior for each value of `report`, and for its scale."""
-        prior, fixed = self.problems[k].prior, slice(self._basis.n_fixed)
+        prior = self.targets[k].prior
+        fixed = slice(self._basis.n_fixed)
         laws: dict[str, Law | str] = {}
         laws |= marginal_priors(self._basis, prior.precision[fixed, fixed], prior.linear[fixed])
-        for each in self.problems[k].components:
+        for each in self.targets[k].components:
             laws |= each.priors()
         learned = f"InverseGamma({prior.shape:g}, {prior.rate:.4g})"
         return laws | {"(scale)": f"{prior.fixed_scale:g}" if prior.fixed_scale else learned}
@@ -150,14 +155,15 @@ def _check_limits(basis: Basis, rows: int, settings: Settings) -> None:
 
 
 def _with_groups(design: Floats, groups: Groups) -> Floats:
-    (rows, dense), every = design.shape, np.arange(len(design))
+    (rows, dense) = design.shape
+    every = np.arange(len(design))
     wider = np.zeros((rows, dense + groups.bounds[-1]))
     wider[:, :dense] = design
     wider[every, dense + groups.effects] = groups.values
     return wider
 
 
-def _surveyed(basis: Basis, rows: Floats) -> tuple[Floats, Survey]:
+def _surveyed(basis: Basis, rows: Floats) -> tuple[Floats, SamplingDesign]:
     """The rows that have any weight, and how they were sampled."""
     weights = clusters = None
     if (slot := basis.encoder.extra_slot("sampling_weights")) is not None:
@@ -169,20 +175,25 @@ def _surveyed(basis: Basis, rows: Floats) -> tuple[Floats, Survey]:
     if (slot := basis.encoder.extra_slot("cluster")) is not None:
         codes = rows[:, slot].astype(np.int64)
         clusters = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
-    return rows, Survey(weights, clusters if clusters is None or clusters.any() else None)
+    return rows, SamplingDesign(weights, clusters if clusters is None or clusters.any() else None)
 
 
 def _prior(basis: Basis, columns: Columns, settings: Settings, k: int, extent: Extent) -> Priors:
     """The user's laws for quantile k, and defaults that follow the response's extent."""
-    laws, tau, fixed = settings.priors[k], settings.taus[k], basis.n_fixed
-    (rows, dense), scale = columns.design.shape, settings.scale or 0.0
+    laws = settings.priors[k]
+    tau = settings.taus[k]
+    fixed = basis.n_fixed
+    (rows, dense) = columns.design.shape
+    scale = settings.scale or 0.0
     reach = extent.reach + abs(extent.centre) * (not basis.constant.any())
-    width = 2.0 * max(reach, scale / (tau * (1.0 - tau)))
+    width = _WIDTH * max(reach, scale / (tau * (1.0 - tau)))
     precision, linear = np.zeros((dense, dense)), np.zeros(dense)
     precision[:fixed, :fixed], linear[:fixed] = fixed_prior(basis, laws, width, extent.centre)
     components = VarianceComponents(basis, laws, extent.spread).components
     # Until rows outnumber coefficients the loss can be zero, and only the prior can give a scale.
-    doubt = max(math.exp(-0.5 * max(rows - columns.size, 0)), 1e-11 * rows)
-    rate = doubt * extent.spread * tau * (1.0 - tau)
-    prior = Prior(precision, linear, np.ones(dense), encode(components), scale, _SCALE_SHAPE, rate)
+    share = max(math.exp(-0.5 * max(rows - columns.size, 0)), _LEAST_RATE * rows)
+    rate = share * extent.spread * tau * (1.0 - tau)
+    prior = QuantilePrior(
+        precision, linear, np.ones(dense), encode(components), scale, _SCALE_SHAPE, rate
+    )
     return prior, components

@@ -4,7 +4,7 @@ import numpy as np
 
 from onlinebayes.engines.quantile.adjustment import densities_at
 from onlinebayes.engines.quantile.approximation import Approximation, approximate
-from onlinebayes.engines.quantile.problem import Problem, penalties
+from onlinebayes.engines.quantile.target import QuantileTarget, penalties
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.elimination import factorise
 
@@ -15,41 +15,44 @@ _ROUNDS = 4  # more would serve uneven curves better, and even ones worse
 
 
 def calibrate(
-    problem: Problem, pilot: Approximation, weights: Floats | None, smooths: int
-) -> tuple[Problem, Approximation]:
+    target: QuantileTarget, pilot: Approximation, weights: Floats | None, smooths: int
+) -> tuple[QuantileTarget, Approximation]:
     """Fix the scale, and shape the priors of the first `smooths` components."""
-    scale = _matched_scale(problem, pilot, weights)
-    stretches = _stretches(problem, pilot, pilot.scale / scale, smooths)
-    problem = problem._replace(prior=problem.prior._replace(fixed_scale=scale, stretches=stretches))
+    scale = _matched_scale(target, pilot, weights)
+    stretches = _stretches(target, pilot, pilot.scale / scale, smooths)
+    target = target._replace(prior=target.prior._replace(fixed_scale=scale, stretches=stretches))
     parameters = pilot.parameters.copy()
-    for each in problem.components[:smooths]:
+    for each in target.components[:smooths]:
         parameters[each.first] -= 0.5 * np.log(np.mean(stretches[each.coefficients] ** 2))
-    return problem, approximate(problem, start=pilot._replace(parameters=parameters))
+    return target, approximate(target, start=pilot._replace(parameters=parameters))
 
 
-def _matched_scale(problem: Problem, pilot: Approximation, weights: Floats | None) -> float:
+def _matched_scale(target: QuantileTarget, pilot: Approximation, weights: Floats | None) -> float:
     """The scale at which the likelihood's curvature matches the variance of its gradient.
 
     The learned scale overstates what the rows know, threefold at τ = 0.1 with normal errors. The
     sandwich mends that for coefficients, but smooths and groups would follow the noise.
     """
     squares = np.ones(len(pilot.residuals)) if weights is None else weights**2
-    rows, densities = densities_at(problem, pilot)
+    rows, densities = densities_at(target, pilot)
     density = densities @ squares[rows] / squares.sum()
-    matched = problem.tau * (1.0 - problem.tau) / (density + 1e-300)
+    matched = target.tau * (1.0 - target.tau) / (density + 1e-300)
     return float(np.clip(matched, pilot.scale, _MOST_RAISED * pilot.scale))
 
 
-def _stretches(problem: Problem, pilot: Approximation, discount: float, smooths: int) -> Floats:
+def _stretches(
+    target: QuantileTarget, pilot: Approximation, discount: float, smooths: int
+) -> Floats:
     """Loosen a smooth's penalty where it bends, and tighten it where it runs straight.
 
     Its coefficients are local second derivatives. Each one's prior variance is set to the mean
     square of its neighbours, for a few EM rounds on the pilot's Gaussian likelihood times
     `discount`. The result is scaled so that the block's sd still gives the curve's prior size.
     """
-    prior, dense = problem.prior, problem.design.shape[1]
-    penalty = penalties(problem, pilot.parameters).split(dense)[0]
-    curves = [each.coefficients for each in problem.components[:smooths]]
+    prior = target.prior
+    dense = target.design.shape[1]
+    penalty = penalties(target, pilot.parameters).split(dense)[0]
+    curves = [each.coefficients for each in target.components[:smooths]]
     precision = pilot.curvature.precision
     linear = discount * (precision @ pilot.mean[:dense] - prior.linear) + prior.linear
     unpenalised = discount * pilot.curvature.likelihood + prior.precision

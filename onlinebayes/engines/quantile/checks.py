@@ -12,7 +12,8 @@ from onlinebayes.numerics.checks import expect, expect_finite, expect_positive
 
 def check_chains(ensemble: Ensemble, bases: list[Basis], n_quantiles: int) -> None:
     """A position is gamma, the eliminated effects, the variance components and the scale."""
-    state, (basis,) = ensemble.run.state, bases
+    state = ensemble.run.state
+    (basis,) = bases
     expect(isinstance(state, QuantileState), "chains")
     effects = GroupEffects(basis)
     expect(state.n_gamma == basis.size, "counts of coefficients")

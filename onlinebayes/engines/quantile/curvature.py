@@ -9,7 +9,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from onlinebayes.engines.quantile.problem import Problem
 from onlinebayes.engines.quantile.products import (
     group_gram,
     spread_over_rows,
@@ -17,6 +16,7 @@ from onlinebayes.engines.quantile.products import (
     sum_by_group,
     weighted_gram,
 )
+from onlinebayes.engines.quantile.target import QuantileTarget
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.block_diagonal import BlockDiagonal
 from onlinebayes.numerics.elimination import factorise
@@ -33,20 +33,21 @@ class Curvature:
     `group_root` is like `root`, for u given θ.
     """
 
-    def __init__(self, problem: Problem, weights: Floats, penalty: BlockDiagonal) -> None:
-        dense = problem.design.shape[1]
+    def __init__(self, target: QuantileTarget, weights: Floats, penalty: BlockDiagonal) -> None:
+        dense = target.design.shape[1]
         dense_penalty, self._penalty = penalty.split(dense)
-        self._groups, self._weights = problem.groups, weights
-        self.information = self.likelihood = weighted_gram(problem.design, weights)
+        self._groups = target.groups
+        self._weights = weights
+        self.information = self.likelihood = weighted_gram(target.design, weights)
         self.coupling: Floats = np.empty((0, dense))
         self._group_factor = self.group_root = self._group_covariance = _NO_EFFECTS
-        if len(problem.groups.effects):
-            own = group_gram(problem.groups, weights, self._width).plus(self._penalty)
+        if len(target.groups.effects):
+            own = group_gram(target.groups, weights, self._width).plus(self._penalty)
             self._group_factor, self.group_root, self._group_covariance = own.factors()
-            cross = sum_by_group(problem.groups, weights, problem.design)
+            cross = sum_by_group(target.groups, weights, target.design)
             self.coupling = self._solve_groups(cross)
             self.likelihood = self.information - cross.T @ self.coupling
-        self.precision = dense_penalty.added_to(self.likelihood + problem.prior.precision)
+        self.precision = dense_penalty.added_to(self.likelihood + target.prior.precision)
         self.factor, self.root = factorise(self.precision)
 
     @property
@@ -98,22 +99,23 @@ class Curvature:
 
     def level_covariances(self, count: int, width: int) -> Floats:
         """The covariance of each level's effects, for a correlated term that stands last."""
-        sparse, last = len(self.coupling) > 0, slice(-count * width, None)
+        sparse = len(self.coupling) > 0
+        last = slice(-count * width, None)
         shared = self.coupling[last] @ self.root.T if sparse else self.root.T[last]
         shared = shared.reshape(width, count, -1)
         covariances = np.einsum("igp,jgp->gij", shared, shared)
         return covariances + self._group_covariance.blocks if sparse else covariances
 
-    def within_groups(self, problem: Problem) -> Floats:
+    def within_groups(self, target: QuantileTarget) -> Floats:
         """The design, less the part of it that the group effects absorb."""
         if not len(self.coupling):
-            return problem.design
-        return problem.design - spread_over_rows(problem.groups, self.coupling)
+            return target.design
+        return target.design - spread_over_rows(target.groups, self.coupling)
 
-    def spreads(self, problem: Problem) -> Floats:
+    def spreads(self, target: QuantileTarget) -> Floats:
         """The sd of each row's linear predictor."""
-        variances = squared_norms(self.within_groups(problem), self.root)
-        effects, values, bounds = problem.groups
+        variances = squared_norms(self.within_groups(target), self.root)
+        effects, values, bounds = target.groups
         alone = len(effects) - self._width
         for block in range(alone):
             variances += values[block] ** 2 * self._group_covariance.leading[effects[block]]
@@ -127,7 +129,8 @@ def _conjugate_gradients(
     multiply: Callable[[Floats], Floats], precondition: Callable[[Floats], Floats], right: Floats
 ) -> Floats:
     """Solve for every column of `right` at once."""
-    solution, residual = np.zeros_like(right), right.copy()
+    solution = np.zeros_like(right)
+    residual = right.copy()
     direction = precondition(residual)
     error = (residual * direction).sum(axis=0)
     tolerance = _TOLERANCE * error
@@ -140,6 +143,7 @@ def _conjugate_gradients(
         solution += length * direction
         residual -= length * image
         scaled = precondition(residual)
-        previous, error = error, (residual * scaled).sum(axis=0)
+        previous = error
+        error = (residual * scaled).sum(axis=0)
         direction = scaled + unsolved * error / np.where(unsolved, previous, 1.0) * direction
     return solution

@@ -18,7 +18,7 @@ from onlinebayes.engines.engine import Recipe
 from onlinebayes.engines.quantile import checks
 from onlinebayes.engines.quantile.adjustment import adjust
 from onlinebayes.engines.quantile.assembly import Assembly, Settings
-from onlinebayes.engines.quantile.doubts import doubts
+from onlinebayes.engines.quantile.cautions import cautions
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.parameters import Parameter, SampledParameters
 from onlinebayes.posterior.quantiles import Quantiles
@@ -42,7 +42,8 @@ class QuantileEngine(ChainEngine):
 
     def priors(self) -> list[Prior]:
         """Each quantile's scale has a row too."""
-        assembly, found = self.present()[1], []
+        assembly = self.present()[1]
+        found = []
         fixed_scale = ["(scale)"] if self.settings.scale else []
         for k, tau in enumerate(self.settings.taus):
             given = [*self.settings.priors[k], *fixed_scale]
@@ -68,7 +69,9 @@ class QuantileEngine(ChainEngine):
             return sample
         sample = sample._replace(draws=np.array(sample.draws, order="C"))
         coefficients = _positions(sample)[..., : sampler.size]
-        coefficients[:] = adjust(sampler.problems, sampler.fits, sampler.survey, coefficients)
+        coefficients[:] = adjust(
+            sampler.targets, sampler.approximations, sampler.survey, coefficients
+        )
         return sample
 
     def _coefficients(self, sample: Sample) -> Sequence[SampledCoefficients]:
@@ -82,7 +85,7 @@ class QuantileEngine(ChainEngine):
         return Quantiles(list(self.settings.taus), self._listed, scales)
 
     def _cautions(self, sample: Sample, sampler: Assembly) -> Iterable[str]:
-        return doubts(sampler, sample.bases[0])
+        return cautions(sampler, sample.bases[0])
 
     def _notes(self, sampler: Assembly) -> dict[str, Any]:
         heading = f"response jittered by ±{sampler.jitter / 2:g}" if sampler.jitter else None

@@ -16,8 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.engines.quantile.approximation import Approximation
-from onlinebayes.engines.quantile.problem import Problem, penalties
 from onlinebayes.engines.quantile.products import squared_norms
+from onlinebayes.engines.quantile.target import QuantileTarget, penalties
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.elimination import factorise
 from onlinebayes.numerics.jit import inline, kernel, leaf
@@ -25,6 +25,7 @@ from onlinebayes.numerics.linalg import dot
 
 SHELLS = 256  # reaches are rounded down to this many steps
 _LOOSER = 16.0  # the metric allows for a block's variance this much above the approximation's
+_RADIUS_SLOPE, _RADIUS_MARGIN = 1.2, 4.0  # a draw lies about √columns sds from the centre
 
 
 class Fold(NamedTuple):
@@ -42,19 +43,23 @@ class Fold(NamedTuple):
     unit: float
 
 
-def fold(problem: Problem, approximation: Approximation, radius: float | None = None) -> Fold:
+def fold(target: QuantileTarget, approximation: Approximation, radius: float | None = None) -> Fold:
     """Fold the rows about the approximation's mean. The default radius is seldom left."""
-    design, centre = problem.design, approximation.mean
-    radius = radius or 1.2 * math.sqrt(len(centre)) + 4.0
-    unpenalised = approximation.curvature.information + problem.prior.precision
-    penalty = penalties(problem, approximation.parameters)
+    design = target.design
+    centre = approximation.mean
+    radius = radius or _RADIUS_SLOPE * math.sqrt(len(centre)) + _RADIUS_MARGIN
+    unpenalised = approximation.curvature.information + target.prior.precision
+    penalty = penalties(target, approximation.parameters)
     factor, root = factorise(penalty.added_to(_LOOSER * unpenalised) / _LOOSER)
-    residuals, unit = problem.response - design @ centre, approximation.scale
-    scores = problem.tau - (residuals < 0.0)
+    residuals = target.response - design @ centre
+    unit = approximation.scale
+    scores = target.tau - (residuals < 0.0)
     order, ends, hinges, gaps = _sort_rows(
         design, residuals, squared_norms(design, root), radius, unit
     )
-    loss, slope, metric = float(scores @ residuals), -(scores @ design), factor.T.copy()
+    loss = float(scores @ residuals)
+    slope = -(scores @ design)
+    metric = factor.T.copy()
     return Fold(
         design, residuals, centre, loss, slope, metric, radius, order, ends, hinges, gaps, unit
     )
@@ -66,7 +71,8 @@ def _sort_rows(
 ) -> tuple[Ints, Ints, Floats, Floats]:
     """A counting sort by shell. Far rows form one last shell."""
     rows, size = design.shape
-    shells, ends = np.empty(rows, np.int32), np.zeros(SHELLS + 2, np.int64)
+    shells = np.empty(rows, np.int32)
+    ends = np.zeros(SHELLS + 2, np.int64)
     for i in range(rows):
         steps = abs(residuals[i]) / (radius * math.sqrt(variances[i])) * SHELLS
         shells[i] = int(steps) if steps < SHELLS else SHELLS
@@ -105,7 +111,8 @@ def near_loss(fold: Fold, move: Floats, crossings: Floats, reach: float) -> tupl
     """
     steps = min(length_of(fold, move), reach) / fold.radius * SHELLS
     count = fold.ends[int(steps) if steps < SHELLS else SHELLS - 1]
-    hinges, size = fold.hinges, len(move)
+    hinges = fold.hinges
+    size = len(move)
     for i in range(count):
         crossings[i] = -fold.gaps[i]
     for j in range(0, size - 3, 4):  # four columns to a pass over `crossings`
@@ -115,7 +122,8 @@ def near_loss(fold: Fold, move: Floats, crossings: Floats, reach: float) -> tupl
         for i in range(count):
             crossings[i] += a * one[i] + b * two[i] + c * three[i] + d * four[i]
     for j in range(size - size % 4, size):
-        one, a = hinges[j], np.float32(move[j] / fold.unit)
+        one = hinges[j]
+        a = np.float32(move[j] / fold.unit)
         for i in range(count):
             crossings[i] += a * one[i]
     twice = np.float32(0.0)
@@ -130,7 +138,8 @@ def near_gradient(fold: Fold, crossings: Floats, count: int, gradient: Floats) -
     for i in range(count):
         crossings[i] = np.float32(crossings[i] > np.float32(0.0))
     for j in range(len(gradient)):
-        column, total = fold.hinges[j], np.float32(0.0)
+        column = fold.hinges[j]
+        total = np.float32(0.0)
         for i in range(count):
             total += column[i] * crossings[i]
         gradient[j] = fold.slope[j] + total
@@ -142,6 +151,7 @@ def far_loss(fold: Fold, move: Floats) -> float:
     total = 0.0
     if length_of(fold, move) >= fold.radius:
         for i in fold.order[len(fold.gaps) :]:
-            shift, residual = dot(fold.design[i], move), fold.residuals[i]
+            shift = dot(fold.design[i], move)
+            residual = fold.residuals[i]
             total += max(0.0, residual - shift if residual < 0.0 else shift - residual)
     return total

@@ -9,16 +9,18 @@ import math
 import numpy as np
 
 from onlinebayes.engines.quantile.folding import Fold, far_loss
-from onlinebayes.engines.quantile.problem import Prior
 from onlinebayes.engines.quantile.products import weighted_gram
+from onlinebayes.engines.quantile.target import QuantilePrior
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.components import COUNT, FIRST, START, WIDTH, level_precision
 from onlinebayes.numerics.jit import leaf, subroutine
 from onlinebayes.numerics.linalg import cholesky, dot, draw_gaussian
 
+_LEAST_VARIANCE = 1e-10  # in squared scales: a row any more precise would swamp the others' digits
+
 
 @leaf
-def draw_scale(rng: np.random.Generator, prior: Prior, rows: int, loss: float) -> float:
+def draw_scale(rng: np.random.Generator, prior: QuantilePrior, rows: int, loss: float) -> float:
     if prior.fixed_scale > 0.0:
         return prior.fixed_scale
     return (prior.rate + max(loss, 0.0)) / rng.standard_gamma(prior.shape + rows)
@@ -33,14 +35,17 @@ def draw_precisions(
     This is Michael, Schucany and Haas's method written for 1/w, which stays finite at r = 0.
     """
     for i in range(len(residuals)):
-        size, noise = abs(residuals[i]) / scale, rng.standard_normal() ** 2
+        size = abs(residuals[i]) / scale
+        noise = rng.standard_normal() ** 2
         root = size + noise + math.sqrt(noise * (noise + 2.0 * size))
         variance = root if rng.random() * (root + size) <= root else size * size / root
-        precisions[i] = 0.5 / (max(variance, 1e-10) * scale * scale)
+        precisions[i] = 0.5 / (max(variance, _LEAST_VARIANCE) * scale * scale)
 
 
 @leaf
-def fill_prior(prior: Prior, parameters: Floats, scratch: Floats, precision: Floats) -> None:
+def fill_prior(
+    prior: QuantilePrior, parameters: Floats, scratch: Floats, precision: Floats
+) -> None:
     """precision ← the prior's, where all coefficients are dense."""
     for i in range(len(precision)):
         for j in range(len(precision)):
@@ -61,7 +66,7 @@ def fill_prior(prior: Prior, parameters: Floats, scratch: Floats, precision: Flo
 def folded_gibbs(
     rng: np.random.Generator,
     fold: Fold,
-    prior: Prior,
+    prior: QuantilePrior,
     scale: float,
     prior_precision: Floats,
     move: Floats,

@@ -7,8 +7,8 @@ dense coefficients θ. The Gaussian draws are over-relaxed, which about halves t
 import numpy as np
 
 from onlinebayes.engines.quantile.gibbs import draw_precisions, draw_scale
-from onlinebayes.engines.quantile.problem import Groups, Prior
 from onlinebayes.engines.quantile.products import weighted_gram
+from onlinebayes.engines.quantile.target import Groups, QuantilePrior
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.components import COUNT, START, WIDTH, Components
 from onlinebayes.numerics.gibbs import System, gibbs_step, new_system
@@ -26,7 +26,7 @@ def run_grouped(
     groups: Groups,
     response: Floats,
     tau: float,
-    prior: Prior,
+    prior: QuantilePrior,
     position: Floats,
     out: Floats,
     correlations: bool | None,
@@ -53,7 +53,8 @@ def run_grouped(
                 loss += residuals[i] * (tau - (residuals[i] < 0.0))
             position[-1] = draw_scale(rng, prior, rows, loss)
             draw_precisions(rng, residuals, position[-1], precisions)
-            gram, skew = weighted_gram(design, precisions), (tau - 0.5) / position[-1]
+            gram = weighted_gram(design, precisions)
+            skew = (tau - 0.5) / position[-1]
             block = 0
             for s in range(smooths, len(spans)):
                 count, width = spans[s, COUNT], spans[s, WIDTH]
@@ -79,7 +80,7 @@ def _fill(
     system: System,
     design: Floats,
     own: Groups,
-    prior: Prior,
+    prior: QuantilePrior,
     gram: Floats,
     precisions: Floats,
     skew: float,
@@ -92,7 +93,8 @@ def _fill(
     """
     (core, blocks, border), linear = system.arrow, system.linear
     count, width, dense = border.shape
-    effects, stretches = position[dense:], prior.stretches
+    effects = position[dense:]
+    stretches = prior.stretches
     for i in range(len(design)):
         level = np.uint64(own.effects[0, i] - own.bounds[0])
         working = residuals[i] + dot(design[i], position)
@@ -123,7 +125,12 @@ def _fill(
 
 @leaf
 def _read(
-    system: System, design: Floats, own: Groups, prior: Prior, position: Floats, residuals: Floats
+    system: System,
+    design: Floats,
+    own: Groups,
+    prior: QuantilePrior,
+    position: Floats,
+    residuals: Floats,
 ) -> None:
     """Take the system's values, and make the working response into residuals again."""
     count, width, dense = system.arrow.border.shape

@@ -17,16 +17,18 @@ import numpy as np
 
 from onlinebayes.engines.quantile.folding import Fold, far_loss, near_gradient, near_loss
 from onlinebayes.engines.quantile.gibbs import draw_scale, fill_prior, folded_gibbs
-from onlinebayes.engines.quantile.problem import Prior
 from onlinebayes.engines.quantile.surrogate import Surrogate, set_span, span_likelihood
+from onlinebayes.engines.quantile.target import QuantilePrior
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.components import parameter_range
 from onlinebayes.numerics.jit import inline, kernel, leaf
-from onlinebayes.numerics.linalg import cholesky, dot, solve_lower, solve_transposed
+from onlinebayes.numerics.linalg import cholesky, copy_vector, dot, solve_lower, solve_transposed
 from onlinebayes.numerics.variance_moves import move_span, take_logs, undo_logs
 
 STRIDES = 3  # along each tail
 _KICK_REACH = 4.5  # rows beyond it seldom change sign
+_LEAST_TURN, _TURN_RANGE = 0.45, 0.2  # in half turns: a little past a quarter, to undo rejections
+_STRIDE_SDS, _STRIDE_LOG_SD = 3.0, 0.5  # long and assorted, since a tail's length is unknown
 
 
 class Schedule(NamedTuple):
@@ -43,7 +45,7 @@ def run_leaps(
     rng: np.random.Generator,
     fold: Fold,
     surrogate: Surrogate,
-    prior: Prior,
+    prior: QuantilePrior,
     schedule: Schedule,
     position: Floats,
     out: Floats,
@@ -56,11 +58,13 @@ def run_leaps(
     """
     size, rows = len(fold.centre), len(fold.residuals)
     spans, laws = prior.components
-    parameters, proposed = position[size:-1], np.empty(len(position) - size - 1)
+    parameters = position[size:-1]
+    proposed = np.empty(len(position) - size - 1)
     prior_precision = prior.precision
     if any_spans is not None:
         widest = surrogate.strengths.shape[1]
-        prior_precision, scratch = np.empty((size, size)), np.zeros((2, widest, widest))
+        prior_precision = np.empty((size, size))
+        scratch = np.zeros((2, widest, widest))
     crossings = np.empty(len(fold.gaps), np.float32)
     move, proposal, peak = np.empty(size), np.empty(size), np.empty(size)
     velocity, force, factor = np.empty(size), np.empty(size), np.empty((size, size))
@@ -81,15 +85,15 @@ def run_leaps(
         if any_spans is not None:
             for s in range(len(spans)):
                 first, last = parameter_range(spans, s)
-                _copy(parameters, proposed)
+                copy_vector(parameters, proposed)
                 likelihood = span_likelihood(fold.centre, surrogate, prior, s, move)
                 move_span(rng, likelihood, laws[first:last], proposed[first:last], correlations)
-                _copy(move, proposal)
+                copy_vector(move, proposal)
                 set_span(fold.centre, surrogate, prior, s, likelihood.values, proposal)
                 new_change, new_excess = _evaluate(fold, surrogate, prior, proposal, crossings)
                 if new_excess - excess < rng.standard_exponential():
                     move, proposal, change, excess = proposal, move, new_change, new_excess
-                    _copy(proposed, parameters)
+                    copy_vector(proposed, parameters)
             fill_prior(prior, parameters, scratch, prior_precision)
             undo_logs(spans, parameters)
         if sweep == 0 or len(spans):
@@ -98,9 +102,11 @@ def run_leaps(
         for leap in range((schedule.leaps + (schedule.kicks > 0)) * usable):
             kicks = schedule.kicks if leap == schedule.leaps else 0
             for j in range(size):
-                proposal[j], velocity[j] = move[j], rng.standard_normal()
+                proposal[j] = move[j]
+                velocity[j] = rng.standard_normal()
             solve_transposed(factor, velocity)
-            angle, work = math.pi * (0.45 + 0.2 * rng.random()), 0.0
+            angle = math.pi * (_LEAST_TURN + _TURN_RANGE * rng.random())
+            work = 0.0
             turn = angle / max(kicks, 1)
             for kick in range(kicks):
                 _rotate(proposal, velocity, peak, turn if kick else 0.5 * turn)
@@ -112,7 +118,8 @@ def run_leaps(
                 move, proposal, change, excess = proposal, move, new_change, new_excess
 
         for stride in range(STRIDES * len(schedule.tails) * usable):
-            length = 3.0 * rng.standard_normal() * math.exp(0.5 * rng.standard_normal())
+            length = _STRIDE_SDS * rng.standard_normal()
+            length *= math.exp(_STRIDE_LOG_SD * rng.standard_normal())
             for j in range(size):
                 proposal[j] = move[j] + length * schedule.tails[stride // STRIDES, j]
             work = _gaussian_energy(factor, peak, proposal) - _gaussian_energy(factor, peak, move)
@@ -123,18 +130,12 @@ def run_leaps(
         for j in range(size):
             position[j] = fold.centre[j] + move[j]
         position[-1] = draw_scale(rng, prior, rows, fold.loss + change)
-        _copy(position, out[sweep])
-
-
-@leaf
-def _copy(source: Floats, target: Floats) -> None:
-    for i in range(len(source)):
-        target[i] = source[i]
+        copy_vector(position, out[sweep])
 
 
 @leaf
 def _evaluate(
-    fold: Fold, surrogate: Surrogate, prior: Prior, move: Floats, crossings: Floats
+    fold: Fold, surrogate: Surrogate, prior: QuantilePrior, move: Floats, crossings: Floats
 ) -> tuple[float, float]:
     """The exact change in loss from the centre, and the excess."""
     change = near_loss(fold, move, crossings, math.inf)[0] + far_loss(fold, move)
@@ -150,7 +151,12 @@ def _evaluate(
 
 @leaf
 def _excess_gradient(
-    fold: Fold, surrogate: Surrogate, prior: Prior, move: Floats, crossings: Floats, out: Floats
+    fold: Fold,
+    surrogate: Surrogate,
+    prior: QuantilePrior,
+    move: Floats,
+    crossings: Floats,
+    out: Floats,
 ) -> None:
     """It omits distant rows: any force that depends on the position alone leaves a leap exact."""
     change, count = near_loss(fold, move, crossings, _KICK_REACH)
@@ -166,7 +172,7 @@ def _excess_gradient(
 def _condition(
     centre: Floats,
     surrogate: Surrogate,
-    prior: Prior,
+    prior: QuantilePrior,
     prior_precision: Floats,
     factor: Floats,
     peak: Floats,
@@ -196,7 +202,8 @@ def _gaussian_energy(factor: Floats, peak: Floats, move: Floats) -> float:
 
 @inline
 def _rotate(move: Floats, velocity: Floats, peak: Floats, angle: float) -> None:
-    cosine, sine = math.cos(angle), math.sin(angle)
+    cosine = math.cos(angle)
+    sine = math.sin(angle)
     for j in range(len(move)):
         away = move[j] - peak[j]
         move[j] = peak[j] + cosine * away + sine * velocity[j]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onlinebayes.engines.quantile.problem import Groups
+from onlinebayes.engines.quantile.target import Groups
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.block_diagonal import BlockDiagonal
 from onlinebayes.numerics.jit import kernel
@@ -15,7 +15,8 @@ _CHUNK = 1024  # rows at a time, so that products stay in cache
 def weighted_gram(design: Floats, weights: Floats) -> Floats:
     """Σ weight × x x'."""
     rows, size = design.shape
-    gram, chunk = np.zeros((size, size)), np.empty((min(rows, _CHUNK), size))
+    gram = np.zeros((size, size))
+    chunk = np.empty((min(rows, _CHUNK), size))
     for start in range(0, rows, _CHUNK):
         count = min(_CHUNK, rows - start)
         for i in range(count):
@@ -46,7 +47,8 @@ def sum_by_group(groups: Groups, weights: Floats, columns: Floats) -> Floats:
     totals = np.zeros((groups.bounds[-1], columns.shape[1]))
     for block in range(len(groups.effects)):
         for i in range(len(columns)):
-            effect, weight = groups.effects[block, i], weights[i] * groups.values[block, i]
+            effect = groups.effects[block, i]
+            weight = weights[i] * groups.values[block, i]
             for j in range(columns.shape[1]):
                 totals[effect, j] += weight * columns[i, j]
     return totals

@@ -1,4 +1,4 @@
-"""What is done to the response before it is fitted: jitter on a grid, and taming wild values."""
+"""What is done to the response before it is fitted: jitter on a grid, and winsorising outliers."""
 
 import math
 from collections.abc import Callable
@@ -7,10 +7,20 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.engines.quantile.approximation import Approximation, approximate, least_squares
-from onlinebayes.engines.quantile.problem import Groups, Problem
+from onlinebayes.engines.quantile.target import Groups, QuantileTarget
 from onlinebayes.numerics.arrays import Floats
 
-_WILD = 50.0  # spreads from the median
+_OUTLYING = 50.0  # spreads from the median
+_DECILE_RANGE = 2.56  # from the first decile to the last, in sds of a normal law
+_LEAST_BULK = 1e-7  # of the spread, where most values are equal
+_MOST_GRID_VALUES = 8  # times √rows: a finer grid is small beside a standard error
+_TRIMMED = 40  # one row in so many, at each end, may be a glitch
+_ROUNDING = 1e-13  # 0.1 + 0.2 and 0.3 are one value
+_ON_GRID = 1e-3  # of a step
+_WITHIN_CELL = 0.4  # under a half, so that residuals order rows only within one value
+_SEED_COUNTS = 256  # of distinct values, whose counts seed the noise
+_CLEARANCE = 0.25  # of the limit: how far from the fit a value that is drawn in must stay
+_LIMIT_GROWTH = 10.0  # each try costs a fit, so they are few
 
 
 class Extent(NamedTuple):
@@ -25,10 +35,10 @@ class Extent(NamedTuple):
     def of(cls, ordered: Floats) -> "Extent":
         rows = len(ordered)
         centre = 0.5 * float(ordered[rows // 2] + ordered[(rows - 1) // 2])
-        bulk = float(ordered[-1 - rows // 10] - ordered[rows // 10]) / 2.56
+        bulk = float(ordered[-1 - rows // 10] - ordered[rows // 10]) / _DECILE_RANGE
         spread = bulk or float(np.abs(ordered - centre).mean()) or abs(centre) or 1.0
         reach = max(centre - ordered[0], ordered[-1] - centre, spread)
-        return cls(centre, spread, bulk or 1e-7 * spread, reach)
+        return cls(centre, spread, bulk or _LEAST_BULK * spread, reach)
 
 
 def grid_width(ordered: Floats) -> float:
@@ -37,67 +47,69 @@ def grid_width(ordered: Floats) -> float:
     It matters when it is not small beside a standard error, that is with O(√n) distinct values.
     """
     gaps = np.diff(ordered)
-    if not 0 < np.count_nonzero(gaps) < min(len(ordered) / 2, 8 * math.sqrt(len(ordered))):
+    most = min(len(ordered) / 2, _MOST_GRID_VALUES * math.sqrt(len(ordered)))
+    if not 0 < np.count_nonzero(gaps) < most:
         return 0.0
-    low, high = ordered[len(ordered) // 40], ordered[-1 - len(ordered) // 40]
-    rounding = 1e-13 * (np.abs(ordered[1:]) + high - low)  # 0.1 + 0.2 and 0.3 are one value
+    low, high = ordered[len(ordered) // _TRIMMED], ordered[-1 - len(ordered) // _TRIMMED]
+    rounding = _ROUNDING * (np.abs(ordered[1:]) + high - low)
     gaps = gaps[gaps > rounding]
     if low == high or not len(gaps):  # a few glitches in a constant show no grid
         return 0.0
     steps = gaps / gaps.min()
-    return float(gaps.min()) if np.abs(steps / np.round(steps) - 1.0).max() < 1e-3 else 0.0
+    return float(gaps.min()) if np.abs(steps / np.round(steps) - 1.0).max() < _ON_GRID else 0.0
 
 
-def jitter(problem: Problem, values: Floats, width: float) -> Floats | None:
+def jitter(target: QuantileTarget, values: Floats, width: float) -> Floats | None:
     """Uniform noise of that width for each row, or None if the design fits the response exactly.
 
     It is seeded by the counts of the `values` and dealt out in order of value and least-squares
     fit. So the same rows get the same noise whatever their order, their units and the model's seed.
     """
-    residuals = least_squares(problem)[1]
-    if np.abs(residuals).max() < 1e-3 * width:
+    residuals = least_squares(target)[1]
+    if np.abs(residuals).max() < _ON_GRID * width:
         return None
     cells = np.round((values - values.min()) / width)
-    order = np.argsort(cells + 0.4 * residuals / np.abs(residuals).max())
+    order = np.argsort(cells + _WITHIN_CELL * residuals / np.abs(residuals).max())
     firsts = np.flatnonzero(np.diff(cells[order]))
     noise = np.empty(len(values))
-    noise[order] = np.random.default_rng([len(values), *firsts[:256]]).random(len(values))
+    noise[order] = np.random.default_rng([len(values), *firsts[:_SEED_COUNTS]]).random(len(values))
     return width * (noise - 0.5)
 
 
-def weigh(problem: Problem, weights: Floats | None) -> Problem:
+def weigh(target: QuantileTarget, weights: Floats | None) -> QuantileTarget:
     if weights is None:
-        return problem
-    effects, values, bounds = problem.groups
-    return problem._replace(
-        design=problem.design * weights[:, None],
+        return target
+    effects, values, bounds = target.groups
+    return target._replace(
+        design=target.design * weights[:, None],
         groups=Groups(effects, values * weights, bounds),
-        response=problem.response * weights,
+        response=target.response * weights,
     )
 
 
-def tame(
-    problem: Problem,
-    with_prior: Callable[[Problem, Extent], Problem],
+def winsorise(
+    target: QuantileTarget,
+    with_prior: Callable[[QuantileTarget, Extent], QuantileTarget],
     extent: Extent,
     weights: Floats | None,
-) -> tuple[Problem, Approximation]:
+) -> tuple[QuantileTarget, Approximation]:
     """Draw wild responses in, as far as leaves them well clear of the fit, and approximate.
 
     A quantile does not depend on how far beyond it a value lies, but the learned scale does, and
     one code such as 1e9 for "missing" would blur the whole posterior. `with_prior` sets the
     prior that suits the extent of the result.
     """
-    unit, limit = 1.0 if weights is None else weights, _WILD * extent.bulk
+    unit = 1.0 if weights is None else weights
+    limit = _OUTLYING * extent.bulk
     while limit < extent.reach and extent.reach > extent.spread:
         low, high = (extent.centre - limit) * unit, (extent.centre + limit) * unit
-        response = np.clip(problem.response, low, high)
+        response = np.clip(target.response, low, high)
         narrowed = extent._replace(spread=min(extent.spread, limit), reach=limit)
-        tamed = with_prior(problem._replace(response=response), narrowed)
-        fit = approximate(tamed)
-        side = np.sign(problem.response - tamed.response)
-        if (side * fit.residuals >= np.abs(side) * 0.25 * limit * unit).all():
-            return tamed, fit
-        limit *= 10.0
-    problem = with_prior(problem, extent)
-    return problem, approximate(problem)
+        winsorised = with_prior(target._replace(response=response), narrowed)
+        approximation = approximate(winsorised)
+        side = np.sign(target.response - winsorised.response)
+        if (side * approximation.residuals >= np.abs(side) * _CLEARANCE * limit * unit).all():
+            return winsorised, approximation
+        limit *= _LIMIT_GROWTH
+    target = with_prior(target, extent)
+    return target, approximate(target)

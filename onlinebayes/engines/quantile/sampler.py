@@ -12,15 +12,18 @@ from onlinebayes.engines.quantile import grouped
 from onlinebayes.engines.quantile.approximation import Approximation
 from onlinebayes.engines.quantile.folding import fold
 from onlinebayes.engines.quantile.leaps import run_leaps
-from onlinebayes.engines.quantile.problem import Problem, count_coefficients
 from onlinebayes.engines.quantile.schedule import Effort, heavy_tails, plan
 from onlinebayes.engines.quantile.surrogate import surrogate_of
+from onlinebayes.engines.quantile.target import QuantileTarget, count_coefficients
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.components import Needs
 from onlinebayes.records import saved
 
 _DISPERSION = 1.5  # of starting points, in posterior sds
 _PARAMETER_SD = 0.3  # a guess at the posterior sd of a log sd
+# Sweeps in each stage of warm-up. Leaps forget their start at once, sds and Gibbs steps do not.
+_LINEAR_STAGES, _PENALISED_STAGES, _GROUPED_STAGES = (5, 20), (20, 40), (100,)
+_LEAST_MOVING = 0.3  # share of sweeps: chains that move less often fall back on Gibbs steps
 
 
 @saved("quantile_state")
@@ -35,19 +38,22 @@ class QuantileState:
 class DenseMoves:
     """Leaps and folded Gibbs steps. `radius` overrides the fold's."""
 
-    def __init__(self, problem: Problem, fit: Approximation, radius: float | None = None) -> None:
-        self._problem, self._fit = problem, fit
-        self._fold, self._surrogate = fold(problem, fit, radius), surrogate_of(problem, fit)
-        self._tails = heavy_tails(fit, self._fold, self._surrogate)
+    def __init__(
+        self, target: QuantileTarget, approximation: Approximation, radius: float | None = None
+    ) -> None:
+        self._target, self._approximation = target, approximation
+        self._fold = fold(target, approximation, radius)
+        self._surrogate = surrogate_of(target, approximation)
+        self._tails = heavy_tails(approximation, self._fold, self._surrogate)
 
     def prepare(self, effort: int) -> float:
         if effort == Effort.CAUTIOUS:
-            self._fold = fold(self._problem, self._fit, math.inf)
-        self.schedule, seconds = plan(self._fit, self._fold, self._tails, effort)
+            self._fold = fold(self._target, self._approximation, math.inf)
+        self.schedule, seconds = plan(self._approximation, self._fold, self._tails, effort)
         return seconds
 
     def run(self, rng: Generator, position: Floats, out: Floats) -> None:
-        prior = self._problem.prior
+        prior = self._target.prior
         needs = Needs.of(prior.components)
         run_leaps(rng, self._fold, self._surrogate, prior, self.schedule, position, out, *needs)
 
@@ -55,16 +61,18 @@ class DenseMoves:
 class GroupedMoves:
     """Gibbs steps on every row."""
 
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
+    def __init__(self, target: QuantileTarget) -> None:
+        self._target = target
 
     def prepare(self, effort: int) -> float:
-        (rows, dense), blocks = self._problem.design.shape, len(self._problem.groups.effects)
+        (rows, dense) = self._target.design.shape
+        blocks = len(self._target.groups.effects)
+        # Fitted to timings. It only sets how often the driver looks up from its work.
         row_seconds = 3e-8 + 1e-10 * dense**2 + blocks * (1e-8 + 2e-9 * dense)
-        return grouped.STEPS * (rows * row_seconds + 1e-7 * count_coefficients(self._problem))
+        return grouped.STEPS * (rows * row_seconds + 1e-7 * count_coefficients(self._target))
 
     def run(self, rng: Generator, position: Floats, out: Floats) -> None:
-        design, groups, response, tau, prior, _ = self._problem
+        design, groups, response, tau, prior, _ = self._target
         correlations = Needs.of(prior.components).correlations
         grouped.run_grouped(rng, design, groups, response, tau, prior, position, out, correlations)
 
@@ -74,28 +82,34 @@ class QuantileSampler:
 
     def __init__(
         self,
-        problems: Sequence[Problem],
-        fits: Sequence[Approximation],
+        targets: Sequence[QuantileTarget],
+        approximations: Sequence[Approximation],
         n_effects: tuple[int, int] = (0, 0),
     ) -> None:
         self._n_effects = n_effects
-        self.problems, self.fits, self.size = problems, fits, len(fits[0].mean)
-        self._is_sd = sd_mask(problems[0].components)
+        self.targets = targets
+        self.approximations = approximations
+        self.size = len(approximations[0].mean)
+        self._is_sd = sd_mask(targets[0].components)
         self._centres = np.array(
-            [np.concatenate([f.mean, recorded(f.parameters, self._is_sd), [f.scale]]) for f in fits]
+            [
+                np.concatenate([f.mean, recorded(f.parameters, self._is_sd), [f.scale]])
+                for f in approximations
+            ]
         )
-        self._is_grouped = len(problems[0].groups.effects) > 0
+        self._is_grouped = len(targets[0].groups.effects) > 0
         self._moves: list[DenseMoves | GroupedMoves] = []
         self.width = self._centres.size
 
     def start(self, rngs: Sequence[Generator]) -> QuantileState:
-        positions, size = np.tile(self._centres, (len(rngs), 1, 1)), self.size
-        for k, fit in enumerate(self.fits):
+        positions = np.tile(self._centres, (len(rngs), 1, 1))
+        size = self.size
+        for k, approximation in enumerate(self.approximations):
             noise = _DISPERSION * np.array(
                 [rng.standard_normal(positions.shape[2]) for rng in rngs]
             )
-            positions[:, k, :size] += fit.curvature.colour(noise[:, :size])
-            parameters = fit.parameters + _PARAMETER_SD * noise[:, size:-1]
+            positions[:, k, :size] += approximation.curvature.colour(noise[:, :size])
+            parameters = approximation.parameters + _PARAMETER_SD * noise[:, size:-1]
             positions[:, k, size:-1] = recorded(parameters, self._is_sd)
         return self._warming(positions)
 
@@ -107,45 +121,48 @@ class QuantileSampler:
         rngs: Sequence[Generator],
     ) -> QuantileState:
         """A chain that the new rows leave far behind is drawn in to the edge of the posterior."""
-        positions, size = np.tile(self._centres, (len(rngs), 1, 1)), self.size
-        moved, gamma = positions[..., :size].copy(), move(0, state.positions[..., : state.n_gamma])
+        positions = np.tile(self._centres, (len(rngs), 1, 1))
+        size = self.size
+        moved = positions[..., :size].copy()
+        gamma = move(0, state.positions[..., : state.n_gamma])
         moved[..., : gamma.shape[-1]] = gamma
-        (blocks, levels), (old_blocks, old_levels) = self._n_effects, state.n_effects
+        (blocks, levels) = self._n_effects
+        (old_blocks, old_levels) = state.n_effects
         for block in range(min(blocks, old_blocks)):
             old = state.positions[..., state.n_gamma + block * old_levels :]
             shared = min(levels, old_levels)
             moved[..., gamma.shape[-1] + block * levels :][..., :shared] = old[..., :shared]
         edge = math.sqrt(size) + 2.0
-        for k, fit in enumerate(self.fits):
-            away = moved[:, k] - fit.mean
-            lengths = np.linalg.norm(fit.curvature.whiten(away), axis=1, keepdims=True)
+        for k, approximation in enumerate(self.approximations):
+            away = moved[:, k] - approximation.mean
+            lengths = np.linalg.norm(approximation.curvature.whiten(away), axis=1, keepdims=True)
             positions[:, k, :size] += away * (edge / np.maximum(lengths, edge))
         return self._warming(positions)
 
     def _warming(self, positions: Floats) -> QuantileState:
-        efforts = np.full(len(self.fits), Effort.WARMING.value)
+        efforts = np.full(len(self.approximations), Effort.WARMING.value)
         return QuantileState(
             positions, efforts, self.size - math.prod(self._n_effects), self._n_effects
         )
 
     def warm_up(self, state: QuantileState, carried: bool) -> Sequence[int]:
         if self._is_grouped:
-            return (100,)
-        return (20, 40) if len(self.fits[0].parameters) else (5, 20)
+            return _GROUPED_STAGES
+        return _PENALISED_STAGES if len(self.approximations[0].parameters) else _LINEAR_STAGES
 
     def adapt(self, state: QuantileState, stage: int, draws: Floats) -> QuantileState:
         """After the first stage the usual sweep is tried, and it is kept if the chains moved."""
-        efforts = np.full(len(self.fits), Effort.USUAL.value)
+        efforts = np.full(len(self.approximations), Effort.USUAL.value)
         if stage > 0:
             first_coefficients = self.split(draws)[..., 0]
             moving = (first_coefficients[:, 1:] != first_coefficients[:, :-1]).mean(axis=(0, 1))
-            efforts[moving < 0.3] = Effort.CAUTIOUS
+            efforts[moving < _LEAST_MOVING] = Effort.CAUTIOUS
         return replace(state, efforts=efforts)
 
     def prepare(self, state: QuantileState) -> float:
         self._moves = self._moves or [
-            GroupedMoves(problem) if self._is_grouped else DenseMoves(problem, fit)
-            for problem, fit in zip(self.problems, self.fits, strict=True)
+            GroupedMoves(target) if self._is_grouped else DenseMoves(target, approximation)
+            for target, approximation in zip(self.targets, self.approximations, strict=True)
         ]
         return sum(m.prepare(e) for m, e in zip(self._moves, state.efforts, strict=True))
 

@@ -17,6 +17,12 @@ from onlinebayes.numerics.arrays import Floats
 
 _PROBES = 6  # directions in which tails are looked for
 _PROBE_SDS = 4.0
+_HEAVY = 2.5  # in log density over the Gaussian's, so far out: a tail twelve times as heavy
+_ROUGHNESS_COST = 0.105  # a leap is accepted with chance erfc(this × √roughness)
+_LEAST_ACCEPTANCE = 0.35  # below it, kicks are cheaper than more leaps
+_LEAPS = 0.6  # over the cube of the acceptance: so many leave successive draws independent
+_FEWEST_KICKS, _MOST_KICKS = 4, 40
+_GIBBS_SHARE, _GIBBS_SHARE_WITH_TAILS = 0.1, 0.25  # of the time: insurance against a poor Gaussian
 
 
 class Effort(enum.IntEnum):
@@ -33,16 +39,16 @@ def plan(
     leap_seconds = 3e-7 + 1e-9 * size**2 + 5e-11 * near * size
     gibbs_seconds = 2e-6 + near * (6e-8 + 1e-10 * size**2) + 1e-10 * size**3
 
-    acceptance = math.erfc(0.105 * math.sqrt(approximation.roughness))
-    leaps = math.ceil(0.6 / acceptance**3) if acceptance > 0.35 else 0
+    acceptance = math.erfc(_ROUGHNESS_COST * math.sqrt(approximation.roughness))
+    leaps = math.ceil(_LEAPS / acceptance**3) if acceptance > _LEAST_ACCEPTANCE else 0
     kicks = 0
     may_have_more_tails = len(tails) == _PROBES
     if not leaps or may_have_more_tails or effort != Effort.USUAL:
         leaps = min(leaps, 2)
-        kicks = min(4 + math.ceil(math.sqrt(approximation.roughness)), 40)
+        kicks = min(_FEWEST_KICKS + math.ceil(math.sqrt(approximation.roughness)), _MOST_KICKS)
     evaluations = leaps + 2 * kicks + 2 * len(approximation.parameters) + STRIDES * len(tails)
     seconds = leap_seconds * evaluations
-    share = (seconds + 2e-6) * (0.25 if len(tails) else 0.1)
+    share = (seconds + 2e-6) * (_GIBBS_SHARE_WITH_TAILS if len(tails) else _GIBBS_SHARE)
     chance = 1.0 if effort == Effort.CAUTIOUS else min(1.0, share / gibbs_seconds)
     return Schedule(leaps, kicks, chance, tails), seconds + chance * gibbs_seconds
 
@@ -65,4 +71,4 @@ def heavy_tails(approximation: Approximation, fold: Fold, surrogate: Surrogate) 
     excess = np.maximum(crossings, 0.0, out=crossings).sum(axis=1)
     excess = excess + moves @ (fold.slope / fold.unit + surrogate.pull)
     excess -= 0.5 * (moves @ surrogate.information * moves).sum(axis=1)
-    return moves[:_PROBES][excess.reshape(2, -1).min(axis=0) < -2.5] / _PROBE_SDS
+    return moves[:_PROBES][excess.reshape(2, -1).min(axis=0) < -_HEAVY] / _PROBE_SDS

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.engines.quantile.approximation import Approximation
-from onlinebayes.engines.quantile.problem import Prior, Problem, penalties
+from onlinebayes.engines.quantile.target import QuantilePrior, QuantileTarget, penalties
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.components import COUNT, START, WIDTH
 from onlinebayes.numerics.jit import leaf, subroutine
@@ -22,12 +22,14 @@ class Surrogate(NamedTuple):
     strengths: Floats  # along each axis, the information shared with each effect of its level
 
 
-def surrogate_of(problem: Problem, approximation: Approximation) -> Surrogate:
+def surrogate_of(target: QuantileTarget, approximation: Approximation) -> Surrogate:
     """The quadratic that, with the prior, peaks at the approximation's mean."""
-    prior, mean = problem.prior, approximation.mean
-    penalty = penalties(problem, approximation.parameters)
+    prior = target.prior
+    mean = approximation.mean
+    penalty = penalties(target, approximation.parameters)
     pull = prior.precision @ mean + penalty.times(mean) - prior.linear
-    information, spans = approximation.curvature.information, prior.components.spans
+    information = approximation.curvature.information
+    spans = prior.components.spans
     axes = np.zeros_like(information)
     strengths = np.zeros((len(mean), spans[:, WIDTH].max(initial=1)))
     for start, count, width, _ in spans:
@@ -44,7 +46,7 @@ def surrogate_of(problem: Problem, approximation: Approximation) -> Surrogate:
 
 @subroutine
 def span_likelihood(
-    centre: Floats, surrogate: Surrogate, prior: Prior, s: int, move: Floats
+    centre: Floats, surrogate: Surrogate, prior: QuantilePrior, s: int, move: Floats
 ) -> SpanLikelihood:
     """The surrogate for span s given the rest, along axes on which its levels are independent."""
     spans = prior.components.spans
@@ -52,7 +54,8 @@ def span_likelihood(
     values, gradient = np.zeros(count * width), np.zeros(count * width)
     blocks = np.zeros((count, width, width))
     for j in range(width):
-        own_values, own_gradient = values[j * count :], gradient[j * count :]
+        own_values = values[j * count :]
+        own_gradient = gradient[j * count :]
         for g in range(count):
             i = start + j * count + g
             slope = (surrogate.pull[i] - dot(surrogate.information[i], move)) * prior.stretches[i]
@@ -67,7 +70,7 @@ def span_likelihood(
 
 @leaf
 def set_span(
-    centre: Floats, surrogate: Surrogate, prior: Prior, s: int, values: Floats, move: Floats
+    centre: Floats, surrogate: Surrogate, prior: QuantilePrior, s: int, values: Floats, move: Floats
 ) -> None:
     """Give span s these `values`, which are along the axes of `span_likelihood`."""
     spans = prior.components.spans

@@ -10,7 +10,7 @@ from onlinebayes.engines.chains.checks import blocks_of, check_layouts
 from onlinebayes.engines.chains.draws import DrawBlock
 from onlinebayes.engines.chains.ensemble import Ensemble
 from onlinebayes.engines.chains.stream import Stream
-from onlinebayes.engines.sur.problem import SURChain
+from onlinebayes.engines.sur.inputs import SURChain
 from onlinebayes.engines.sur.samplers import SURState
 from onlinebayes.engines.sur.statistics import CrossProducts, check_width
 from onlinebayes.numerics.checks import expect, expect_finite, expect_positive, expect_within
@@ -37,7 +37,8 @@ def check_sums(sums: CrossProducts, stream: Stream, encoder: Encoder) -> None:
 
 
 def check_chains(ensemble: Ensemble, bases: list[Basis], errors: str) -> None:
-    state, n_rows = ensemble.run.state, ensemble.snapshot.size
+    state = ensemble.run.state
+    n_rows = ensemble.snapshot.size
     expect(isinstance(state, SURState), "chains")
     size = sum(basis.size for basis in bases)
     expect([len(each) for each in state.places] == [each.size for each in bases], "coefficients")

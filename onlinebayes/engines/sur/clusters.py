@@ -16,7 +16,7 @@ from onlinebayes.numerics.linalg import half_log_determinant, solve_lower
 from onlinebayes.numerics.variates import draw_whitener
 
 
-class Base(NamedTuple):
+class BaseMeasure(NamedTuple):
     """The present αG₀."""
 
     alpha: float
@@ -36,7 +36,7 @@ def add_row(moments: Floats, residuals: Floats, row: int) -> None:
 
 
 @leaf
-def posterior_factor(base: Base, moments: Floats, out: Floats) -> None:
+def posterior_factor(base: BaseMeasure, moments: Floats, out: Floats) -> None:
     """out ← the factor of the scale matrix of V, given the cluster's rows."""
     size = len(out)
     kappa = base.kappa + moments[size, size]
@@ -52,11 +52,17 @@ def posterior_factor(base: Base, moments: Floats, out: Floats) -> None:
 
 @leaf
 def draw_cluster(
-    rng: np.random.Generator, base: Base, moments: Floats, scratch: Floats, parameters: Floats
+    rng: np.random.Generator,
+    base: BaseMeasure,
+    moments: Floats,
+    scratch: Floats,
+    parameters: Floats,
 ) -> None:
     """Draw a cluster's parameters given its rows."""
     size = len(scratch)
-    count, whitener, mean = moments[size, size], parameters[:size], parameters[size]
+    count = moments[size, size]
+    whitener = parameters[:size]
+    mean = parameters[size]
     posterior_factor(base, moments, scratch)
     draw_whitener(rng, base.df + count, scratch, whitener)
     kappa = base.kappa + count
@@ -68,7 +74,7 @@ def draw_cluster(
 
 
 @leaf
-def log_evidence(base: Base, moments: Floats, scratch: Floats) -> float:
+def log_evidence(base: BaseMeasure, moments: Floats, scratch: Floats) -> float:
     """The log of α Γ(n) times the marginal density of a cluster's n rows, but for powers of π."""
     size = len(scratch)
     count = moments[size, size]
@@ -94,11 +100,14 @@ def sort_rows(labels: Ints, order: Ints) -> Ints:
     places = np.zeros(largest + 2, np.int64)  # one along, for the rows labelled -1
     for i in range(len(labels)):
         places[np.uint32(labels[i] + 1)] += 1
-    names, starts, used = np.zeros(largest + 2, np.int64), np.zeros(largest + 2, np.int64), 0
+    names = np.zeros(largest + 2, np.int64)
+    starts = np.zeros(largest + 2, np.int64)
+    used = 0
     for k in range(1, largest + 2):
         if places[k]:
             starts[used + 1] = starts[used] + places[k]
-            names[k], places[k] = used, starts[used]
+            names[k] = used
+            places[k] = starts[used]
             used += 1
     for i in range(len(labels)):
         old = np.uint32(labels[i] + 1)

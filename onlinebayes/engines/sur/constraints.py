@@ -9,6 +9,11 @@ from onlinebayes.engines.sur.stack import Stack
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
 
+# What rounding can leave, on rows of length one:
+_IMPLIED = 1e-10  # of a constraint that the earlier ones imply
+_AGREEMENT = 1e-9  # of a right side or a sum that should be zero
+_PINNED = 1e-14  # of the freedom of a coefficient that the constraints fix
+
 
 class Constraints(NamedTuple):
     rows: Floats  # independent rows [C | r] on the dense part of θ
@@ -20,7 +25,8 @@ def named_coefficients(stack: Stack, equations: list[str]) -> tuple[list[tuple[s
     """The reported coefficients' names, and the matrix that makes them from θ + centre."""
     pairs = list(zip(equations, stack.bases, strict=True))
     names = [(equation, name) for equation, basis in pairs for name in basis.names]
-    matrix, row = np.zeros((len(names), stack.n_dense)), 0
+    matrix = np.zeros((len(names), stack.n_dense))
+    row = 0
     for basis, places in zip(stack.bases, stack.places, strict=True):
         matrix[row : row + len(basis.names), places[: basis.n_fixed]] = basis.report
         row += len(basis.names)
@@ -40,14 +46,15 @@ def read_constraints(given: Any, stack: Stack, equations: list[str]) -> Constrai
         row = row / np.linalg.norm(row[:-1])
         overlaps = span[:, :-1] @ row[:-1]
         rest = row - overlaps @ span
-        if (length := np.linalg.norm(rest[:-1])) > 1e-10:
-            span, chosen = np.vstack([span, rest / length]), [*chosen, place]
-        elif abs(rest[-1]) > 1e-9 * (abs(row[-1]) + np.abs(span[:, -1]).max()):
+        if (length := np.linalg.norm(rest[:-1])) > _IMPLIED:
+            span = np.vstack([span, rest / length])
+            chosen = [*chosen, place]
+        elif abs(rest[-1]) > _AGREEMENT * (abs(row[-1]) + np.abs(span[:, -1]).max()):
             raise OptionError(f"The constraint {labels[place]!r} contradicts those before it.")
-    fixed = (span[:, :-1] ** 2).sum(axis=0) > 1 - 1e-14
+    fixed = (span[:, :-1] ** 2).sum(axis=0) > 1 - _PINNED
     pinned = {names[k]: float(span[:, k] @ span[:, -1] / units[k]) for k in np.flatnonzero(fixed)}
     rows = matrix[chosen] @ report
     sides = value[chosen] - rows @ stack.centre[: stack.n_dense]
     levels = (report @ stack.constants[:, : stack.n_dense].T).round(6)  # 1 for an intercept
-    on_intercepts = (np.abs(matrix @ levels) > 1e-9 * np.abs(matrix) @ levels).any()
+    on_intercepts = (np.abs(matrix @ levels) > _AGREEMENT * np.abs(matrix) @ levels).any()
     return Constraints(np.column_stack([rows, sides]), pinned, bool(on_intercepts))

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.design.basis import Basis
-from onlinebayes.design.contrasts import spell
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
-from onlinebayes.design.priors import Law, check_names, marginal_priors
+from onlinebayes.design.priors import marginal_priors
 from onlinebayes.engines.chains.driver import TARGET_ESS, Request
 from onlinebayes.engines.chains.engine import ChainEngine
 from onlinebayes.engines.chains.ensemble import Data, Ensemble
@@ -18,11 +17,13 @@ from onlinebayes.engines.chains.runner import ChainOptions
 from onlinebayes.engines.chains.sample import Sample
 from onlinebayes.engines.engine import Recipe
 from onlinebayes.engines.merger import Merger
-from onlinebayes.engines.sur import checks, doubts, priors
+from onlinebayes.engines.sur import cautions, checks, priors
 from onlinebayes.engines.sur.components import StackedComponents
 from onlinebayes.engines.sur.constraints import named_coefficients, read_constraints
 from onlinebayes.engines.sur.merger import CrossProductMerger
-from onlinebayes.engines.sur.samplers import MixtureSampler, NormalSampler, StudentSampler
+from onlinebayes.engines.sur.mixture_sampler import MixtureSampler
+from onlinebayes.engines.sur.named_priors import check_keys, own_prior
+from onlinebayes.engines.sur.samplers import NormalSampler, StudentSampler
 from onlinebayes.engines.sur.stack import Stack
 from onlinebayes.engines.sur.statistics import CrossProducts, check_width
 from onlinebayes.errors import DataError, FormulaError, OptionError, warn
@@ -41,7 +42,7 @@ _SAMPLERS: dict[str, type[NormalSampler]] = {
 }
 _ROUGH_DRAWS = 500  # of each chain: enough for a mean that only decides a warning
 _SETTLING_SECONDS = 10  # of sampling, that a question about the errors is worth unasked
-_MOST_SETTLING_SWEEPS = 50_000
+_MOST_SETTLING_SWEEPS = 50_000  # so that the draws of a small model stay small
 
 
 class SUREngine(ChainEngine):
@@ -67,9 +68,10 @@ class SUREngine(ChainEngine):
     def priors(self) -> list[Prior]:
         """Before any constraints act on them."""
         sampler = self.present()[1]
-        stack, found = sampler.stack, []
+        stack = sampler.stack
+        found = []
         for j, (equation, basis) in enumerate(zip(self.equations, stack.bases, strict=True)):
-            own = self._own_prior(j)
+            own = own_prior(self.prior, equation)
             laws = marginal_priors(basis, *priors.equation_prior(stack, j, own))
             laws |= sampler.components.by_equation[j].priors()
             found += [Prior((equation, n), own.get(n, law), n in own) for n, law in laws.items()]
@@ -110,15 +112,6 @@ class SUREngine(ChainEngine):
             )
         return rows if self.summarises else data.rows
 
-    def _own_prior(self, equation: int) -> dict[str, Law]:
-        """A name alone holds for every equation, unless the equation is given one of its own."""
-        prefix = f"{self.equations[equation]}:"
-        shared = {name: law for name, law in self.prior.items() if isinstance(name, str)}
-        spelled = {spell(name): law for name, law in self.prior.items()}
-        return shared | {
-            n[len(prefix) :]: law for n, law in spelled.items() if n.startswith(prefix)
-        }
-
     def _check_state(self, state: ChainState, encoder: Encoder) -> None:
         super()._check_state(state, encoder)
         if state.stream.statistics is not None:
@@ -128,15 +121,7 @@ class SUREngine(ChainEngine):
         checks.check_chains(ensemble, bases, self.errors)
 
     def _check_prior(self, bases: list[Basis]) -> None:
-        for name in self.prior:
-            tries = [(name, basis) for basis in bases]
-            for equation, basis in zip(self.equations, bases, strict=True):
-                if spell(name).startswith(f"{equation}:"):
-                    tries.append((spell(name)[len(equation) + 1 :], basis))
-            if not any(_could_have(basis, each) for each, basis in tries):
-                pairs = zip(self.equations, bases, strict=True)
-                known = ", ".join(f"{e}:{each}" for e, basis in pairs for each in basis.names)
-                raise OptionError(f"prior= names {name!r}, which is none of: {known:.600}.")
+        check_keys(self.prior, self.equations, bases)
 
     def absorbed(self, state: Any, rows: Floats) -> Any:
         new = super().absorbed(state, rows)
@@ -151,8 +136,8 @@ class SUREngine(ChainEngine):
     def _could_be_refused(self) -> bool:
         """Whether to try the options on the first rows. A constraint's level may be yet to come."""
         intercepts = all(each.intercept for each in self.encoder.formulas)
-        doubtful = self.prior or self._constraints or not intercepts
-        return bool(doubtful) and "[" not in "".join(map(str, self._constraints))
+        at_risk = self.prior or self._constraints or not intercepts
+        return bool(at_risk) and "[" not in "".join(map(str, self._constraints))
 
     def accumulate(self, statistics: Any, layouts: Sequence[Layout], rows: Floats) -> CrossProducts:
         check_width(layouts)
@@ -168,14 +153,15 @@ class SUREngine(ChainEngine):
         else:
             stack = Stack(data.bases, data.statistics.completed(data.layouts))
         limits = read_constraints(self._constraints, stack, self.equations)
-        own = [self._own_prior(j) for j in range(len(self.equations))]
+        own = [own_prior(self.prior, each) for each in self.equations]
         components = StackedComponents(stack, own)
         terms = priors.coefficient_terms(stack, own, limits.rows, components)
         if self.errors == "normal":
             variances = priors.error_variances(stack)
             prior = priors.covariance_prior(stack, variances, self._hyperprior, False)
             return NormalSampler(stack, components, terms, prior, variances)
-        rows, variances = stack.rows(data.rows), priors.error_variances(stack, data.rows)
+        rows = stack.rows(data.rows)
+        variances = priors.error_variances(stack, data.rows)
         if self.errors == "student-t":
             prior = priors.covariance_prior(stack, variances, self._hyperprior, self._nu is None)
             return StudentSampler(stack, components, terms, prior, variances, rows, self._nu)
@@ -234,21 +220,22 @@ class SUREngine(ChainEngine):
         mean = _rough_mean(sample)
         gammas = [mean[places] for places in stack.places]
         constrained = bool(self._constraints)
-        return doubts.worse_than_least_squares(stack, gammas, self.equations, constrained)
+        return cautions.worse_than_least_squares(stack, gammas, self.equations, constrained)
 
     def _cautions(self, sample: Sample, sampler: NormalSampler) -> Iterable[str]:
-        stack, mean = sampler.stack, _rough_mean(sample)
+        stack = sampler.stack
+        mean = _rough_mean(sample)
         gammas = [mean[places] for places in stack.places]
         sds = dict(zip(sampler.sd_names, mean[stack.size :], strict=False))
         rows = self.present()[0].rows
         found = [
             self._misfit(sample, stack),
-            doubts.exact_dependence(stack, self.equations, rows),
-            doubts.small_bases(stack, gammas, sds, self.equations),
+            cautions.exact_dependence(stack, self.equations, rows),
+            cautions.saturated_smooths(stack, gammas, sds, self.equations),
         ]
         if sample.records is not None:
-            found.append(doubts.collapsed_on_ties(stack, rows, sample.records, self.equations))
-            if any("Intercept" in self._own_prior(j) for j in range(len(gammas))):
+            found.append(cautions.collapsed_on_ties(stack, rows, sample.records, self.equations))
+            if any("Intercept" in own_prior(self.prior, each) for each in self.equations):
                 found.append(
                     "For a mixture, the prior on Intercept is for the centre about which clusters "
                     "are drawn. The errors' mean, reported as Intercept, can lie far from it."
@@ -258,11 +245,3 @@ class SUREngine(ChainEngine):
 
 def _rough_mean(sample: Sample) -> Floats:
     return sample.draws[:, :: sample.draws.shape[1] // _ROUGH_DRAWS + 1].mean(axis=(0, 1))
-
-
-def _could_have(basis: Basis, name: Any) -> bool:
-    try:
-        check_names([name], basis)
-    except OptionError:
-        return False
-    return True

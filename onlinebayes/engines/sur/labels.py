@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from onlinebayes.engines.sur.clusters import Base, add_row, draw_cluster
+from onlinebayes.engines.sur.clusters import BaseMeasure, add_row, draw_cluster
 from onlinebayes.engines.sur.matrices import copy, doubled
 from onlinebayes.engines.sur.passes import BLOCK, find_distances
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -17,19 +17,21 @@ from onlinebayes.numerics.jit import inline, leaf, subroutine
 from onlinebayes.numerics.linalg import dot, half_log_determinant, solve_lower
 
 _FARTHEST = 1200.0  # a squared distance past which a density counts as zero
+_MOST_LOG_HEIGHT = 600.0  # so that a sum of densities stays finite
 
 
 @subroutine
 def draw_labels(
     rng: np.random.Generator,
-    base: Base,
+    base: BaseMeasure,
     residuals: Floats,
     starts: Ints,
     clusters: Floats,
     labels: Ints,
 ) -> None:
     """Draw every label in turn. `clusters` holds the parameters, with at least one row to spare."""
-    size, used = len(residuals), len(starts) - 1
+    size = len(residuals)
+    used = len(starts) - 1
     table: Floats = np.zeros((len(clusters), BLOCK + 1))  # a cluster's densities, and its count
     for k in range(used):
         table[k, BLOCK] = starts[k + 1] - starts[k]
@@ -51,11 +53,14 @@ def draw_labels(
             while k < used and table[k, BLOCK] > 0.0:
                 k += 1
             if k == len(clusters):
-                larger, table = np.zeros((2 * k, size + 1, size)), doubled(table)
+                larger = np.zeros((2 * k, size + 1, size))
+                table = doubled(table)
                 for old in range(k):
                     copy(clusters[old], larger[old])
                 clusters = larger
-            used, block[i], table[k, BLOCK] = max(used, k + 1), k, 1.0
+            used = max(used, k + 1)
+            block[i] = k
+            table[k, BLOCK] = 1.0
             moments = np.zeros((size + 1, size + 1))
             add_row(moments, residuals, start + i)
             draw_cluster(rng, base, moments, scratch, clusters[k])
@@ -68,7 +73,7 @@ def _find_densities(
 ) -> None:
     whitener = parameters[: len(residuals)]
     find_distances(residuals, start, whitener, parameters[-1], scratch, out)
-    height = math.exp(min(half_log_determinant(whitener) - peak, 600.0))
+    height = math.exp(min(half_log_determinant(whitener) - peak, _MOST_LOG_HEIGHT))
     for i in range(len(out)):
         out[i] = height * _exp(-0.5 * min(out[i], _FARTHEST)) * (out[i] < _FARTHEST)
 
@@ -87,7 +92,7 @@ def _exp(x: float) -> float:
 @leaf
 def _seat(
     rng: np.random.Generator,
-    base: Base,
+    base: BaseMeasure,
     residuals: Floats,
     start: int,
     first: int,

@@ -9,7 +9,8 @@ import math
 
 import numpy as np
 
-from onlinebayes.engines.sur.clusters import Base, draw_cluster, sort_rows
+from onlinebayes.engines.sur.clusters import BaseMeasure, draw_cluster, sort_rows
+from onlinebayes.engines.sur.inputs import MixturePrior, StackedRows, StackedTerms, SURChain
 from onlinebayes.engines.sur.labels import draw_labels
 from onlinebayes.engines.sur.matrices import (
     INFLATION,
@@ -22,7 +23,6 @@ from onlinebayes.engines.sur.matrices import (
     square_of,
 )
 from onlinebayes.engines.sur.passes import BLOCK, add_level_rows, find_products, find_residuals
-from onlinebayes.engines.sur.problem import MixturePrior, Rows, SURChain, Terms
 from onlinebayes.engines.sur.split_merge import split_or_merge
 from onlinebayes.engines.sur.system import (
     add_products,
@@ -42,8 +42,8 @@ from onlinebayes.numerics.variates import draw_wishart
 @kernel
 def run_mixture(
     rng: np.random.Generator,
-    rows: Rows,
-    terms: Terms,
+    rows: StackedRows,
+    terms: StackedTerms,
     prior: MixturePrior,
     chain: SURChain,
     jumps: float,
@@ -59,13 +59,15 @@ def run_mixture(
     residuals, order = np.zeros((size, count)), np.zeros(count, np.int32)
     buffer = np.zeros((len(rows.dense) + size + 1, BLOCK))
     moments, scratch = np.zeros((size + 1, size + 1)), np.zeros((size, size))
-    components, recorded = np.zeros((4 * len(out), MEAN + size * (size + 3) // 2)), 0
+    components = np.zeros((4 * len(out), MEAN + size * (size + 3) // 2))
+    recorded = 0
     find_residuals(rows, terms.equations, chain.coefficients, residuals)
     sweep = 0
     while sweep < len(out):
         starts = sort_rows(chain.labels, order)
-        used, seated = len(starts) - 1, starts[-1] == count
-        base = Base(chain.scalars[0], chain.scalars[1], prior.df, chain.factor)
+        used = len(starts) - 1
+        seated = starts[-1] == count
+        base = BaseMeasure(chain.scalars[0], chain.scalars[1], prior.df, chain.factor)
         clusters = np.zeros((used + 2, size + 1, size))
         for k in range(used):
             members = order[starts[k] : starts[k + 1]]
@@ -75,13 +77,14 @@ def run_mixture(
             _draw_locations(rng, rows, terms, chain, order, starts, clusters, buffer)
             find_residuals(rows, terms.equations, chain.coefficients, residuals)
             _draw_hyperparameters(rng, prior, chain, count, clusters[:used])
-            base = Base(chain.scalars[0], chain.scalars[1], prior.df, chain.factor)
+            base = BaseMeasure(chain.scalars[0], chain.scalars[1], prior.df, chain.factor)
             while recorded + used + 1 > len(components):
                 components = doubled(components)
             own = components[recorded : recorded + used + 1]
             _record_components(rng, base, order, starts, clusters, own)
             _record_law(base, own, out[sweep][record_coefficients(chain, out[sweep]) :])
-            sweep, recorded = sweep + 1, recorded + used + 1
+            sweep = sweep + 1
+            recorded = recorded + used + 1
         draw_labels(rng, base, residuals, starts, clusters, chain.labels)
         for _ in range(int(jumps + rng.random()) if count > 1 else 0):
             split_or_merge(rng, base, residuals, chain.labels, order)
@@ -91,8 +94,8 @@ def run_mixture(
 @subroutine
 def _draw_locations(
     rng: np.random.Generator,
-    rows: Rows,
-    terms: Terms,
+    rows: StackedRows,
+    terms: StackedTerms,
     chain: SURChain,
     order: Ints,
     starts: Ints,
@@ -100,13 +103,18 @@ def _draw_locations(
     buffer: Floats,
 ) -> None:
     """Draw θ and every cluster's mean together, given the labels and covariances."""
-    size, dense, used = len(rows.responses), len(rows.dense), len(starts) - 1
-    system, equations = system_for(terms, chain, used * size), terms.equations
+    size = len(rows.responses)
+    dense = len(rows.dense)
+    used = len(starts) - 1
+    system = system_for(terms, chain, used * size)
+    equations = terms.equations
     products, precision = np.zeros((len(buffer), len(buffer))), np.zeros((size, size))
-    sums, unweighted = products[-1], buffer[0][:0]
+    sums = products[-1]
+    unweighted = buffer[0][:0]
     reset(system, terms, chain)
     for k in range(used):
-        members, first = order[starts[k] : starts[k + 1]], dense + k * size
+        members = order[starts[k] : starts[k + 1]]
+        first = dense + k * size
         precision_of(clusters[k][:size], precision)
         find_products(rows.dense, rows.responses, members, unweighted, buffer, products)
         add_products(system, products, precision, equations[:dense])
@@ -135,7 +143,9 @@ def _draw_hyperparameters(
 ) -> None:
     """Draw 1/τ and Ψ given the clusters, and α by the step of Escobar and West."""
     size, used = len(chain.factor), len(clusters)
-    rate, scratch, distances = np.zeros((size, size)), np.zeros((size, size)), 0.0
+    rate = np.zeros((size, size))
+    scratch = np.zeros((size, size))
+    distances = 0.0
     copy(prior.scale_rate, rate)
     for k in range(used):
         whitener = clusters[k][:size]
@@ -152,28 +162,38 @@ def _draw_hyperparameters(
     draw_wishart(rng, prior.scale_df + prior.df * used, scratch, prior.floors, chain.factor)
 
     odds = rng.standard_gamma(float(count)) / rng.standard_gamma(chain.scalars[0] + 1.0)
-    shape, decay = prior.alpha_shape + used - 1.0, prior.alpha_rate + math.log1p(odds)
+    shape = prior.alpha_shape + used - 1.0
+    decay = prior.alpha_rate + math.log1p(odds)
     shape += rng.random() * (shape + count * decay) < shape
     chain.scalars[0] = max(rng.standard_gamma(shape) / decay, 1e-300)
 
 
 @subroutine
 def _record_components(
-    rng: np.random.Generator, base: Base, order: Ints, starts: Ints, clusters: Floats, out: Floats
+    rng: np.random.Generator,
+    base: BaseMeasure,
+    order: Ints,
+    starts: Ints,
+    clusters: Floats,
+    out: Floats,
 ) -> None:
     """Write the law of a new error: the clusters with drawn weights, then G₀'s marginal t."""
-    size, used = len(base.factor), len(out) - 1
-    scale, total = np.zeros((size, size)), 0.0
+    size = len(base.factor)
+    used = len(out) - 1
+    scale = np.zeros((size, size))
+    total = 0.0
     for k in range(used + 1):
         row = out[k]
         if k < used:
             count = starts[k + 1] - starts[k]
-            row[DF], row[OWNER] = math.inf, order[starts[k]] if count == 1 else -1
+            row[DF] = math.inf
+            row[OWNER] = order[starts[k]] if count == 1 else -1
             covariance_of(clusters[k][:size], scale)
             for j in range(size):
                 row[MEAN + j] = clusters[k, size, j]
         else:
-            row[DF], row[OWNER] = base.df - size + 1.0, -1
+            row[DF] = base.df - size + 1.0
+            row[OWNER] = -1
             square_of(base.factor, scale)
             for j in range(size):
                 for i in range(size):
@@ -186,7 +206,7 @@ def _record_components(
 
 
 @leaf
-def _record_law(base: Base, components: Floats, out: Floats) -> None:
+def _record_law(base: BaseMeasure, components: Floats, out: Floats) -> None:
     """Write the errors' covariance and mean, α, 1/τ and K, and centre the components."""
     size = len(base.factor)
     triangle = size * (size + 1) // 2
@@ -196,11 +216,14 @@ def _record_law(base: Base, components: Floats, out: Floats) -> None:
         for j in range(size):
             out[triangle + j] += components[k, WEIGHT] * components[k, MEAN + j]
     for k in range(len(components)):
-        row, place = components[k], 0
+        row = components[k]
+        place = 0
         for j in range(size):
             row[MEAN + j] -= out[triangle + j]
             for i in range(j + 1):
                 within = row[MEAN + size + place] / (1.0 - 2.0 / row[DF])
                 out[place] += row[WEIGHT] * (within + row[MEAN + j] * row[MEAN + i])
                 place += 1
-    out[-3], out[-2], out[-1] = base.alpha, base.kappa, len(components) - 1
+    out[-3] = base.alpha
+    out[-2] = base.kappa
+    out[-1] = len(components) - 1

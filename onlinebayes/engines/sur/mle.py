@@ -13,9 +13,10 @@ _TOLERANCE = 1e-9  # of a step, in standard errors
 _SINGULAR = 1e-10  # an eigenvalue of the residuals' correlation that the arithmetic could make
 _EXACT = 3e-6  # a residual sd, over the response's, that the arithmetic could make
 _INVOLVED = 0.01  # a smaller weight in a singular combination is chance
+_UNIDENTIFIED = 1e-11  # a mean square of standardised regressors that only rounding makes
 
 
-class Estimate(NamedTuple):
+class GLSEstimate(NamedTuple):
     """θ has covariance `root @ root.T`. The residuals' covariance divides by n."""
 
     theta: Floats
@@ -27,14 +28,16 @@ class Estimate(NamedTuple):
 
 def iterate_gls(
     stack: Stack, constraints: Floats, rounding: Floats, names: list[str], most: int
-) -> Estimate:
+) -> GLSEstimate:
     """From least squares, at most `most` steps.
 
     `rounding` is the variance that rounding adds to each response. `names` are for messages.
     """
     from scipy.linalg import solve_triangular
 
-    products, equations, size = stack.products.dense, stack.equations, len(names)
+    products = stack.products.dense
+    equations = stack.equations
+    size = len(names)
     noise = np.array([pilot.noise for pilot in stack.pilots])
     start, free = _solutions(constraints, noise[equations])
     gram, cross = products[:-size, :-size], products[:-size, -size:]
@@ -55,12 +58,15 @@ def iterate_gls(
         return covariance
 
     _refuse_unidentified(stack, free.T @ (gram * (own @ own.T) / noise[equations] ** 2) @ free)
-    theta, iterations, converged = solve(np.diag(noise**2))[0], 0, False
+    theta = solve(np.diag(noise**2))[0]
+    iterations = 0
+    converged = False
     while iterations < most and not converged:
         new, root, normal = solve(residual_covariance(theta))
         converged = bool((new - theta) @ normal @ (new - theta) < _TOLERANCE**2)
-        theta, iterations = new, iterations + 1
-    return Estimate(theta, root, residual_covariance(theta), iterations, converged)
+        theta = new
+        iterations = iterations + 1
+    return GLSEstimate(theta, root, residual_covariance(theta), iterations, converged)
 
 
 def _solutions(constraints: Floats, units: Floats) -> tuple[Floats, Floats]:
@@ -72,7 +78,7 @@ def _solutions(constraints: Floats, units: Floats) -> tuple[Floats, Floats]:
 
 
 def _refuse_unidentified(stack: Stack, normal: Floats) -> None:
-    if np.linalg.eigvalsh(normal).min(initial=np.inf) < 1e-11 * stack.count:
+    if np.linalg.eigvalsh(normal).min(initial=np.inf) < _UNIDENTIFIED * stack.count:
         loose = [name for basis in stack.bases for name in basis.unidentified()]
         raise DataError(
             f"The rows cannot identify {', '.join(dict.fromkeys(loose)):.300}: some are constant "

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from onlinebayes.engines.sur.inputs import CovariancePrior, Products, StackedTerms, SURChain
 from onlinebayes.engines.sur.matrices import (
     INFLATION,
     copy,
@@ -10,7 +11,6 @@ from onlinebayes.engines.sur.matrices import (
     pack,
     precision_of,
 )
-from onlinebayes.engines.sur.problem import CovariancePrior, Products, SURChain, Terms
 from onlinebayes.engines.sur.system import (
     add_products,
     record_coefficients,
@@ -28,16 +28,18 @@ from onlinebayes.numerics.variates import draw_whitener
 def run_normal(
     rng: np.random.Generator,
     products: Products,
-    terms: Terms,
+    terms: StackedTerms,
     prior: CovariancePrior,
     chain: SURChain,
     out: Floats,
 ) -> None:
     """One sweep for each row of `out`, which records θ, the sds and the triangle of Ω."""
-    size, equations = len(prior.scale), terms.equations
+    size = len(prior.scale)
+    equations = terms.equations
     scratch, precision = np.zeros((size, size)), np.zeros((size, size))
     system = system_for(terms, chain, 0)
-    sds, constraints = chain.sds, terms.constraints
+    sds = chain.sds
+    constraints = terms.constraints
     any_spans, correlations = terms.needs
     for sweep in range(len(out)):
         copy(prior.scale, scratch)
@@ -61,13 +63,15 @@ def run_normal(
 @inline
 def _add_scatter(products: Products, equations: Ints, theta: Floats, scatter: Floats) -> None:
     """Add Σ r r' over the rows' residuals r."""
-    size, (levels, slots, _) = len(scatter), products.grouped.shape
+    size = len(scatter)
+    (levels, slots, _) = products.grouped.shape
     dense = len(equations) - slots
     for i in range(size):
         for j in range(size):
             scatter[i, j] += products.dense[dense + i, dense + j]
     for a in range(dense):
-        row, own = products.dense[a], equations[a]
+        row = products.dense[a]
+        own = equations[a]
         _add_pair(scatter, own, own, 0.5 * theta[a] * row[a] * theta[a])
         for b in range(a):
             _add_pair(scatter, own, equations[b], theta[a] * row[b] * theta[b])
@@ -76,7 +80,8 @@ def _add_scatter(products: Products, equations: Ints, theta: Floats, scatter: Fl
     for level in range(levels):
         effects = theta[dense + level * slots :]
         for a in range(slots):
-            row, own = products.grouped[level, a], equations[dense + a]
+            row = products.grouped[level, a]
+            own = equations[dense + a]
             for b in range(slots):
                 scatter[own, equations[dense + b]] += effects[a] * row[b] * effects[b]
             for b in range(dense):
@@ -98,7 +103,8 @@ def _fill_levels(system: System, products: Floats, precision: Floats, equations:
     _, blocks, border = system.arrow
     for level in range(levels):
         for a in range(slots):
-            source, weights = products[level, a], precision[equations[dense + a]]
+            source = products[level, a]
+            weights = precision[equations[dense + a]]
             for b in range(a + 1):
                 blocks[level, a, b] = weights[equations[dense + b]] * source[b]
             for b in range(dense):

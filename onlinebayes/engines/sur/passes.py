@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from onlinebayes.engines.sur.problem import Rows
+from onlinebayes.engines.sur.inputs import StackedRows
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.gibbs import System
 from onlinebayes.numerics.jit import leaf
@@ -14,21 +14,21 @@ BLOCK = 256  # rows handled together, so that they stay in the cache
 
 
 @leaf
-def find_residuals(rows: Rows, equations: Ints, theta: Floats, out: Floats) -> None:
+def find_residuals(rows: StackedRows, equations: Ints, theta: Floats, out: Floats) -> None:
     """out ← y − Xθ, shaped (m, n)."""
-    dense, slots = len(rows.dense), len(equations) - len(rows.dense)
+    dense = len(rows.dense)
+    slots = len(equations) - len(rows.dense)
     for start in range(0, out.shape[1], 4 * BLOCK):
         stop = start + 4 * BLOCK
         for j in range(len(out)):
-            target, source = out[j][start:stop], rows.responses[j][start:stop]
+            target = out[j][start:stop]
+            source = rows.responses[j][start:stop]
             for i in range(len(target)):
                 target[i] = source[i]
         for a in range(dense):
-            target, source, value = (
-                out[equations[a]][start:stop],
-                rows.dense[a][start:stop],
-                theta[a],
-            )
+            target = out[equations[a]][start:stop]
+            source = rows.dense[a][start:stop]
+            value = theta[a]
             for i in range(len(target)):
                 target[i] -= value * source[i]
     for a in range(slots):
@@ -49,10 +49,12 @@ def find_distances(
         for i in range(len(out)):
             scratch[i] = -centre
         for k in range(j):
-            source, weight = residuals[k][start:], whitener[j, k]
+            source = residuals[k][start:]
+            weight = whitener[j, k]
             for i in range(len(out)):
                 scratch[i] += weight * source[i]
-        source, weight = residuals[j][start:], whitener[j, j]
+        source = residuals[j][start:]
+        weight = whitener[j, j]
         for i in range(len(out)):
             out[i] += (scratch[i] + weight * source[i]) ** 2
 
@@ -75,7 +77,8 @@ def find_products(
         for i in range(len(block)):
             roots[i] = math.sqrt(weights[np.uint32(block[i])]) if len(weights) else 1.0
         for a in range(size):
-            source, target = first[a] if a < len(first) else second[a - len(first)], buffer[a]
+            source = first[a] if a < len(first) else second[a - len(first)]
+            target = buffer[a]
             for i in range(len(block)):
                 target[i] = roots[i] * source[np.uint32(block[i])]
         for a in range(size + 1):
@@ -87,7 +90,7 @@ def find_products(
 @leaf
 def add_level_rows(
     system: System,
-    rows: Rows,
+    rows: StackedRows,
     members: Ints,
     weights: Floats,
     precision: Floats,
@@ -102,7 +105,8 @@ def add_level_rows(
     levels, slots, size = border.shape
     dense = len(rows.dense)
     for a in range(slots):
-        pulls, linear = precision[equations[dense + a]], system.linear[size + a * levels :]
+        pulls = precision[equations[dense + a]]
+        linear = system.linear[size + a * levels :]
         for member in members:
             i = np.uint32(member)
             level = np.uint32(rows.levels[i])

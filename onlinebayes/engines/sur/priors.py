@@ -9,7 +9,7 @@ import numpy as np
 
 from onlinebayes.design.priors import Law, fixed_prior
 from onlinebayes.engines.sur.components import StackedComponents
-from onlinebayes.engines.sur.problem import CovariancePrior, MixturePrior, Terms
+from onlinebayes.engines.sur.inputs import CovariancePrior, MixturePrior, StackedTerms
 from onlinebayes.engines.sur.stack import Stack
 from onlinebayes.engines.sur.statistics import net_responses
 from onlinebayes.errors import OptionError
@@ -22,8 +22,10 @@ HYPERPRIORS = {
     "student-t": ("df", "scale", "nu"),
     "dp-mixture": ("alpha", "tau", "s", "q", "Q"),
 }
-_GAMMAS = {"nu": (2.0, 0.1), "alpha": (2.0, 2.0), "tau": (1.5, 0.5)}
+_GAMMAS = {"nu": (2.0, 0.1), "alpha": (2.0, 2.0), "tau": (1.5, 0.5)}  # shapes and rates
 _FLOOR = 0.1  # of the covariance's prior scale: the least pivot of Ψ
+_FEWEST_ROBUST, _MOST_ROBUST = 10, 1024  # rows, for a median absolute deviation
+_MOST_DEVIATIONS = 3  # twice a normal law's sd, so that only wild rows meet this cap
 
 
 def check_hyperprior(given: Any, errors: str, size: int) -> dict[str, Any]:
@@ -63,13 +65,13 @@ def coefficient_terms(
     priors: Sequence[Mapping[str, Law]],
     constraints: Floats,
     components: StackedComponents,
-) -> Terms:
+) -> StackedTerms:
     """`priors` holds each equation's laws by name."""
     precision, linear = np.zeros((stack.n_dense,) * 2), np.zeros(stack.n_dense)
     for j, (basis, places) in enumerate(zip(stack.bases, stack.places, strict=True)):
         fixed = places[: basis.n_fixed]
         precision[np.ix_(fixed, fixed)], linear[fixed] = equation_prior(stack, j, priors[j])
-    return Terms(
+    return StackedTerms(
         stack.equations[: stack.n_dense + len(stack.grouped)],
         precision,
         linear - precision @ stack.centre[: stack.n_dense],
@@ -88,9 +90,11 @@ def equation_prior(stack: Stack, equation: int, prior: Mapping[str, Law]) -> tup
 def error_variances(stack: Stack, rows: Floats | None = None) -> Floats:
     """Least squares' residual variances. Given the coded rows, wild ones cannot inflate them."""
     noise = np.array([pilot.noise for pilot in stack.pilots])
-    if rows is not None and len(rows) >= 10:
-        some = net_responses(stack.sums.layouts, stack.sums.slots, rows[:: len(rows) // 1024 + 1])
-        robust = 3 * np.median(np.abs(some - np.median(some, axis=1, keepdims=True)), axis=1)
+    if rows is not None and len(rows) >= _FEWEST_ROBUST:
+        thinned = rows[:: len(rows) // _MOST_ROBUST + 1]
+        some = net_responses(stack.sums.layouts, stack.sums.slots, thinned)
+        deviations = np.abs(some - np.median(some, axis=1, keepdims=True))
+        robust = _MOST_DEVIATIONS * np.median(deviations, axis=1)
         noise = np.where(robust > 0, np.minimum(noise, robust), noise)
     return noise**2
 

@@ -1,4 +1,4 @@
-"""The three samplers, as the chain driver wants them."""
+"""The samplers for normal and Student-t errors, as the chain driver wants them."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -9,9 +9,8 @@ import numpy as np
 from numpy.random import Generator
 
 from onlinebayes.engines.sur.components import StackedComponents
-from onlinebayes.engines.sur.mixture import run_mixture
+from onlinebayes.engines.sur.inputs import StackedRows, StackedTerms, SURChain
 from onlinebayes.engines.sur.normal import run_normal
-from onlinebayes.engines.sur.problem import Rows, SURChain, Terms
 from onlinebayes.engines.sur.stack import Stack
 from onlinebayes.engines.sur.student import run_student
 from onlinebayes.errors import DataError
@@ -21,14 +20,12 @@ from onlinebayes.records import saved
 Move = Callable[[int, Floats], Floats]
 Records = tuple[Ints, Floats] | None
 
-_REFRESH_SECONDS = 0.001
-_REFRESH_SWEEPS = (16, 400)
+_REFRESH_SECONDS = 0.001  # that a stream's forecast may wait for new draws
+_REFRESH_SWEEPS = (16, 400)  # the fewest that give a usable mean, and the most that improve it
 _STALE = 0.1  # a chain that has swept less than this share of the rows starts afresh
-_MANY_CLUSTERS = 12
-_FIRST_ROWS = 250
-_GROWING_SWEEPS = (150, 60, 40, 20)  # each on four times the rows of the last
-_MOST_GROWING_ROWS = 50_000
-_JUMPS = 0.25  # split–merge tries in a sweep
+_WARM = 0.5  # one that has swept this share needs only the shorter warm-up
+_DISPERSION = 3  # of starting points, in standard errors
+_FIRST_LOG_NUS = (1, 3.5)  # from heavy tails to nearly normal ones
 
 
 @saved("sur_state")
@@ -52,7 +49,7 @@ class NormalSampler:
         self,
         stack: Stack,
         components: StackedComponents,
-        terms: Terms,
+        terms: StackedTerms,
         prior: Any,
         variances: Floats,
     ) -> None:
@@ -94,7 +91,8 @@ class NormalSampler:
         return self._state(chains, swept)
 
     def _carried(self, chain: SURChain, state: SURState, kept: Ints, move: Move) -> SURChain:
-        before, theta = chain.coefficients + state.centre, np.empty(self.stack.size)
+        before = chain.coefficients + state.centre
+        theta = np.empty(self.stack.size)
         for j, (old, new) in enumerate(zip(state.places, self.stack.places, strict=True)):
             theta[new] = move(j, before[old])
         known = dict(zip(state.sd_names, chain.sds, strict=True))
@@ -106,7 +104,7 @@ class NormalSampler:
         return SURChain(theta, sds, chain.factor.copy(), chain.scalars.copy(), labels)
 
     def warm_up(self, state: SURState, carried: bool) -> Sequence[int]:
-        return [self.warm_up_sweeps[bool(state.swept.min() >= 0.5 * self.n_rows)]]
+        return [self.warm_up_sweeps[bool(state.swept.min() >= _WARM * self.n_rows)]]
 
     def adapt(self, state: SURState, stage: int, draws: Floats) -> SURState:
         return state
@@ -132,9 +130,10 @@ class NormalSampler:
         self, state: SURState, rngs: Sequence[Generator]
     ) -> tuple[SURState, Floats, Records]:
         sweeps = int(np.clip(_REFRESH_SECONDS / self.prepare(state), *_REFRESH_SWEEPS))
-        settling = sweeps // 4 if state.swept[0] >= 0.5 * self.n_rows else self.warm_up_sweeps[1]
+        settling = sweeps // 4 if state.swept[0] >= _WARM * self.n_rows else self.warm_up_sweeps[1]
         chains = [copy.deepcopy(state.chains[0]), *state.chains[1:]]
-        state, out = self._state(chains, state.swept.copy()), np.empty((sweeps, self.width))
+        state = self._state(chains, state.swept.copy())
+        out = np.empty((sweeps, self.width))
         self.run(state, 0, rngs[0], np.empty((settling, self.width)))
         return state, out, self.run(state, 0, rngs[0], out)
 
@@ -152,15 +151,17 @@ class NormalSampler:
 
     def _dispersed(self, rng: Generator, number: int) -> SURChain:
         """A few standard errors from least squares."""
-        stack, theta = self.stack, np.empty(self.stack.size)
+        stack = self.stack
+        theta = np.empty(self.stack.size)
         for places, pilot, variance in zip(stack.places, stack.pilots, self.variances, strict=True):
-            reach = 3 * np.sqrt(variance / self.n_rows)
+            reach = _DISPERSION * np.sqrt(variance / self.n_rows)
             theta[places] = pilot.gamma + reach * rng.standard_normal(len(places))
         sds = self.components.near_prior_mode(rng.standard_normal(len(self.sd_names)))
         whitener = np.diag(self.variances**-0.5)
         return SURChain(theta - stack.centre, sds, whitener, np.empty(0), np.empty(0, np.int32))
 
     def _algebra_seconds(self, core: int) -> float:
+        """Fitted to timings, as the other costs of a sweep are."""
         levels = self.stack.size - self.stack.n_dense
         blocks = sum((block.stop - block.start) * (50 + core) for _, block in self.stack.blocks)
         return 1e-6 + 4e-9 * core**2 + 4e-11 * core**3 + 1e-9 * (blocks + levels * (100 + core**2))
@@ -179,10 +180,10 @@ class StudentSampler(NormalSampler):
         self,
         stack: Stack,
         components: StackedComponents,
-        terms: Terms,
+        terms: StackedTerms,
         prior: Any,
         variances: Floats,
-        rows: Rows,
+        rows: StackedRows,
         nu: float | None = None,
     ) -> None:
         super().__init__(stack, components, terms, prior, variances)
@@ -209,68 +210,9 @@ class StudentSampler(NormalSampler):
         return np.searchsorted(kept, swept)
 
     def _dispersed(self, rng: Generator, number: int) -> SURChain:
-        nu = self.nu or np.exp(rng.uniform(1, 3.5))
+        nu = self.nu or np.exp(rng.uniform(*_FIRST_LOG_NUS))
         return super()._dispersed(rng, number)._replace(scalars=np.array([nu]))
 
     def _sweep(self, rng: Generator, chain: SURChain, out: Floats) -> Records:
         run_student(rng, self.rows, self.terms, self.prior, chain, out)
         return None
-
-
-class MixtureSampler(StudentSampler):
-    """The extras are the errors' mean, α, 1/τ and the number of clusters.
-
-    That mean is moved into each draw's intercepts, so that the recorded errors have mean zero.
-    """
-
-    warm_up_sweeps = (250, 100)
-
-    @property
-    def extras(self) -> int:
-        return self.n_equations + 3
-
-    def prepare(self, state: SURState) -> float:
-        return 2 * self._algebra_seconds(self.stack.n_dense + 5 * self.n_equations) + (
-            self._pass_seconds() + self.n_rows * 5e-9 * self.n_equations
-        )
-
-    @staticmethod
-    def law_parameters(draws: Floats) -> dict[str, Floats]:
-        return {"clusters": draws[..., -1], "alpha": draws[..., -3], "tau": 1 / draws[..., -2]}
-
-    def _dispersed(self, rng: Generator, number: int) -> SURChain:
-        """Even chains start from one cluster and odd ones from many, on a growing sample of rows.
-
-        Spare clusters that overlap take about as many sweeps to drain as they have rows. So they
-        are left to go while the rows are few, and the other rows are then seated in what remains.
-        """
-        order = rng.permutation(self.n_rows)
-        size = max(_FIRST_ROWS, 5 * self.stack.n_dense, 20 * self.stack.n_levels)
-        chain = self.scattered(rng, _MANY_CLUSTERS if number % 2 else 1, order[:size])
-        for sweeps in _GROWING_SWEEPS:
-            if size >= min(self.n_rows, _MOST_GROWING_ROWS):
-                break
-            some = order[:size]
-            rows = self.rows.take(some)
-            sample = chain._replace(labels=chain.labels[some])
-            run_mixture(
-                rng, rows, self.terms, self.prior, sample, 1.0, np.empty((sweeps, self.width))
-            )
-            chain.labels[some], size = sample.labels, 4 * size
-        return chain
-
-    def scattered(self, rng: Generator, clusters: int, seated: Ints) -> SURChain:
-        """A chain with some rows seated, each with the nearest of `clusters` random ones."""
-        chain, labels = NormalSampler._dispersed(self, rng, 0), np.full(self.n_rows, -1, np.int32)
-        points = (chain.factor @ self.rows.responses[:, seated]).T
-        centres = points[rng.integers(len(points), size=clusters)]
-        labels[seated] = (points @ centres.T - 0.5 * (centres**2).sum(axis=1)).argmax(axis=1)
-        factor = np.diag(np.sqrt(self.prior.df * self.variances / min(clusters, 4)))
-        return chain._replace(factor=factor, scalars=np.array([1.0, 0.2]), labels=labels)
-
-    def _sweep(self, rng: Generator, chain: SURChain, out: Floats) -> Records:
-        components = run_mixture(rng, self.rows, self.terms, self.prior, chain, _JUMPS, out)
-        dense = self.stack.n_dense
-        out[:, :dense] += out[:, self.covariance.stop : -3] @ self.stack.constants[:, :dense]
-        counts = out[:, -1].astype(np.int64) + 1
-        return counts, components[: counts.sum()]

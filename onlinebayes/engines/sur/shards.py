@@ -34,7 +34,8 @@ def _moved(sums: CrossProducts, codes: Codes, layouts: Sequence[Layout], origin:
     ]
     blocks.append(np.eye(len(origin)))
     transposed = block_diag([csr_array(block.T) for block in blocks], format="csr")
-    matrix, shift = transposed @ (transposed @ sums.matrix).T, sums.origin - origin
+    matrix = transposed @ (transposed @ sums.matrix).T
+    shift = sums.origin - origin
     matrix[-len(shift) :] += np.outer(shift, matrix[0])  # column 0 is the constant
     matrix[:, -len(shift) :] += np.outer(matrix[:, 0], shift)
     return (matrix + matrix.T) / 2

@@ -8,17 +8,18 @@ import math
 
 import numpy as np
 
-from onlinebayes.engines.sur.clusters import Base, add_row, log_evidence, posterior_factor
+from onlinebayes.engines.sur.clusters import BaseMeasure, add_row, log_evidence, posterior_factor
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import inline, leaf, subroutine
 from onlinebayes.numerics.linalg import half_log_determinant
 
 _STALENESS = 1.03  # a half's predictive law is refitted once it has grown by this factor
+_HEIGHT, _POWER, _SHRINKAGE, _COUNT = range(-4, 0)  # a predictive law's numbers, after its mean
 
 
 @subroutine
 def split_or_merge(
-    rng: np.random.Generator, base: Base, residuals: Floats, labels: Ints, members: Ints
+    rng: np.random.Generator, base: BaseMeasure, residuals: Floats, labels: Ints, members: Ints
 ) -> None:
     """Try one move. Every row must be seated. `members` is scratch, as long as `labels`."""
     size, count = residuals.shape
@@ -27,7 +28,10 @@ def split_or_merge(
     left, right = labels[first], labels[second]
     moments, scratch = np.zeros((5, size + 1, size + 1)), np.zeros((size, size))
     whole, present, dealt = moments[0], moments[1:3], moments[3:]
-    members[0], members[1], total, largest = first, second, 2, 0
+    members[0] = first
+    members[1] = second
+    total = 2
+    largest = 0
     for i in range(count):
         largest = max(largest, labels[i])
         if labels[i] == left or labels[i] == right:
@@ -38,7 +42,8 @@ def split_or_merge(
     for j in range(size + 1):
         for k in range(j + 1):
             whole[j, k] = present[0, j, k] + present[1, j, k]
-    merged, threshold = log_evidence(base, whole, scratch), -rng.standard_exponential()
+    merged = log_evidence(base, whole, scratch)
+    threshold = -rng.standard_exponential()
 
     if left == right:
         chance = _deal(rng, base, residuals, labels, members[:total], -math.inf, dealt)
@@ -58,7 +63,7 @@ def split_or_merge(
 @subroutine
 def _deal(
     rng: np.random.Generator,
-    base: Base,
+    base: BaseMeasure,
     residuals: Floats,
     labels: Ints,
     members: Ints,
@@ -70,10 +75,11 @@ def _deal(
     A row that goes with the second is marked -1 - row. If those two are in different clusters, the
     deal follows the labels, and ends early once its log probability is below `needed`.
     """
-    size, left = len(residuals), labels[members[0]]
+    size = len(residuals)
+    left = labels[members[0]]
     forced = labels[members[1]] != left
     factors, vector = np.zeros((2, size, size)), np.zeros(size)
-    laws = np.zeros((2, size + 4))  # mean, then height, power, shrinkage, and the count at the fit
+    laws = np.zeros((2, size + 4))
     chance = 0.0
     for place in range(len(members)):
         if chance <= needed:
@@ -92,34 +98,40 @@ def _deal(
                 side = int((rng.random() < share) == (odds > 0.0))
             chance += math.log(share) - abs(odds) * ((odds > 0.0) != (side == 1))
         add_row(moments[side], residuals, members[place])
-        if moments[side, size, size] >= _STALENESS * laws[side, size + 3]:
-            _fit(base, moments[side], laws[side], factors[side])
+        if moments[side, size, size] >= _STALENESS * laws[side, _COUNT]:
+            _set_predictive(base, moments[side], laws[side], factors[side])
         if side:
             members[place] = -1 - members[place]
     return chance
 
 
 @leaf
-def _fit(base: Base, moments: Floats, law: Floats, factor: Floats) -> None:
+def _set_predictive(base: BaseMeasure, moments: Floats, law: Floats, factor: Floats) -> None:
     """The predictive Student t of a cluster's next row, weighted by its count."""
     size = len(factor)
     count = moments[size, size]
-    kappa, power = base.kappa + count, 0.5 * (base.df + count + 1.0)
+    kappa = base.kappa + count
+    power = 0.5 * (base.df + count + 1.0)
     posterior_factor(base, moments, factor)
     for j in range(size):
         law[j] = moments[size, j] / kappa
     height = math.log(count) + math.lgamma(power) - math.lgamma(power - 0.5 * size)
-    law[size] = height + 0.5 * size * math.log(kappa / (kappa + 1.0)) - half_log_determinant(factor)
-    law[size + 1], law[size + 2], law[size + 3] = power, kappa / (kappa + 1.0), count
+    law[_HEIGHT] = (
+        height + 0.5 * size * math.log(kappa / (kappa + 1.0)) - half_log_determinant(factor)
+    )
+    law[_POWER] = power
+    law[_SHRINKAGE] = kappa / (kappa + 1.0)
+    law[_COUNT] = count
 
 
 @inline
 def _log_weight(law: Floats, factor: Floats, residuals: Floats, row: int, vector: Floats) -> float:
-    size, distance = len(vector), 0.0
+    size = len(vector)
+    distance = 0.0
     for j in range(size):
         rest = residuals[j, row] - law[j]
         for k in range(j):
             rest -= factor[j, k] * vector[k]
         vector[j] = rest / factor[j, j]
         distance += vector[j] ** 2
-    return law[size] - law[size + 1] * math.log(1.0 + law[size + 2] * distance)
+    return law[_HEIGHT] - law[_POWER] * math.log(1.0 + law[_SHRINKAGE] * distance)

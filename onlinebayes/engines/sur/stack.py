@@ -9,14 +9,19 @@ import numpy as np
 from onlinebayes.design.basis import Basis, Penalised
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.layout import CHUNK
-from onlinebayes.engines.sur.problem import Products, Rows
+from onlinebayes.engines.sur.inputs import Products, StackedRows
 from onlinebayes.engines.sur.statistics import CrossProducts, net_responses
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats, Ints
 
-MOST_VALUES = 500_000_000
+MOST_VALUES = 500_000_000  # of the dense design: 4 GB
 _ROUNDING = 1e-13  # of a response's sum of squares: what residuals' sums can lose
 _PILOT_PENALTY = 1e-3  # of a row
+_RIDGE = 1e-11  # of the rows: it lets collinear columns be solved, and is otherwise unfelt
+_CONSTANT = 1e-14  # of its mean: a response with a smaller spread has none but rounding
+_LEAST_FREEDOM = 1.5  # residual degrees of freedom, below which a residual sd says nothing
+_SAME_SUMS = 1e-8  # relative: the same rows, summed in another order
+_LEAST_MISFIT = 1e3 * _ROUNDING  # well clear of it
 
 
 class Pilot(NamedTuple):
@@ -37,7 +42,9 @@ class Stack:
     """
 
     def __init__(self, bases: Sequence[Basis], sums: CrossProducts) -> None:
-        self.bases, self.sums, self.count = list(bases), sums, float(sums.matrix[0, 0])
+        self.bases = list(bases)
+        self.sums = sums
+        self.count = float(sums.matrix[0, 0])
         blocks = [(j, block) for j, basis in enumerate(bases) for block in basis.blocks]
         sizes = {self._factor(*each): each[1].stop - each[1].start for each in blocks}
         sizes.pop(-1, None)
@@ -73,38 +80,46 @@ class Stack:
         return places
 
     def _pilot(self, equation: int) -> Pilot:
-        basis, sums, count = self.bases[equation], self.sums, self.count
-        span, last = sums.spans[equation], equation - len(self.bases)
+        basis = self.bases[equation]
+        sums = self.sums
+        count = self.count
+        span = sums.spans[equation]
+        last = equation - len(self.bases)
         gram, cross = sums.matrix[span, span], sums.matrix[span, last]
         mean = sums.origin[equation] + cross[0] / count
         shift = cross[0] / count if basis.constant.any() else -sums.origin[equation]
         squares = max(sums.matrix[last, last] - 2 * shift * cross[0] + count * shift**2, 0.0)
         spread = float(np.sqrt(squares / count))
-        spread = spread if spread > 1e-14 * abs(mean) else abs(mean) or 1.0
-        penalty = np.where(np.arange(basis.size) < basis.n_fixed, 1e-11 * count, _PILOT_PENALTY)
+        spread = spread if spread > _CONSTANT * abs(mean) else abs(mean) or 1.0
+        penalty = np.where(np.arange(basis.size) < basis.n_fixed, _RIDGE * count, _PILOT_PENALTY)
         inverse = np.linalg.inv(basis.transform.T @ gram @ basis.transform + np.diag(penalty))
         linear = basis.transform.T @ (cross - shift * gram[0])
         gamma = inverse @ linear
         left = max(squares - gamma @ (linear + penalty * gamma), _ROUNDING * squares)
         free = count - basis.size + inverse.diagonal() @ penalty
-        noise = min(float(np.sqrt(left / free)), spread) if free > 1.5 and left else spread
+        noise = (
+            min(float(np.sqrt(left / free)), spread) if free > _LEAST_FREEDOM and left else spread
+        )
         gamma[: basis.n_fixed] += mean * basis.constant
         return Pilot(mean, spread, noise, gamma)
 
     def _transforms(self, equation: int) -> tuple[Ints, Floats, Floats]:
         """An equation's dense places, and the stored coefficients for those and for `centre`."""
-        places, transform = self.places[equation], self.bases[equation].transform
+        places = self.places[equation]
+        transform = self.bases[equation].transform
         dense = places < self.n_dense
         return places[dense], transform[:, dense], transform @ self.centre[places]
 
     @functools.cached_property
     def products(self) -> Products:
         """The cross-products, for the kernels."""
-        matrix, size = self.sums.matrix, len(self.bases)
+        matrix = self.sums.matrix
+        size = len(self.bases)
         columns = np.zeros((len(matrix), self.n_dense + size))
         for j, span in enumerate(self.sums.spans):
             places, transform, centre = self._transforms(j)
-            columns[span, places], columns[span, j - size] = transform, -centre
+            columns[span, places] = transform
+            columns[span, j - size] = -centre
             columns[span.start, j - size] += self.sums.origin[j]
             columns[j - size, j - size] = 1.0
         half = matrix @ columns
@@ -123,7 +138,7 @@ class Stack:
         firsts = np.flatnonzero(mixing.any(axis=1))
         return firsts, mixing[firsts]
 
-    def rows(self, coded: Floats) -> Rows:
+    def rows(self, coded: Floats) -> StackedRows:
         """Coded rows, for the kernels."""
         if self.n_dense * len(coded) > MOST_VALUES:
             raise DataError(
@@ -143,7 +158,7 @@ class Stack:
         levels = (coded[:, self.factor] if self.grouped else np.empty(0)).astype(np.int32)
         terms = dict.fromkeys((j, block.position) for j, block in self.grouped)
         loadings = [GroupEffects(self.bases[j], place).entries(coded)[1] for j, place in terms]
-        return Rows(responses, dense, levels, np.vstack([dense[:0], *loadings]))
+        return StackedRows(responses, dense, levels, np.vstack([dense[:0], *loadings]))
 
     def sums_up(self, coded: Floats) -> bool:
         """Whether these rows have the count and the responses' sums of squares that were fitted."""
@@ -152,20 +167,20 @@ class Stack:
             axis=0
         )
         fitted = sums.matrix.diagonal()[-len(squares) :]
-        return len(coded) == self.count and np.allclose(squares, fitted, rtol=1e-8, atol=0)
+        return len(coded) == self.count and np.allclose(squares, fitted, rtol=_SAME_SUMS, atol=0)
 
     def misfit(self, equation: int, gamma: Floats) -> tuple[float, float]:
         """An equation's residual sum of squares, and that once its fixed part is refitted alone."""
-        basis, span = self.bases[equation], self.sums.spans[equation]
-        matrix, last = self.sums.matrix, equation - len(self.bases)
+        basis = self.bases[equation]
+        span = self.sums.spans[equation]
+        matrix = self.sums.matrix
+        last = equation - len(self.bases)
         stored = basis.transform @ gamma
         stored[0] -= self.sums.origin[equation]
         pull = matrix[span, last] - matrix[span, span] @ stored
         squares = matrix[last, last] - stored @ (matrix[span, last] + pull)
         fixed = basis.transform[:, : basis.n_fixed]
-        normal = fixed.T @ matrix[span, span] @ fixed + 1e-11 * self.count * np.eye(basis.n_fixed)
+        normal = fixed.T @ matrix[span, span] @ fixed + _RIDGE * self.count * np.eye(basis.n_fixed)
         gain = pull @ fixed @ np.linalg.solve(normal, pull @ fixed)
-        floor = (
-            1e3 * _ROUNDING * matrix[last, last] or self.count * self.pilots[equation].noise ** 2
-        )
+        floor = _LEAST_MISFIT * matrix[last, last] or self.count * self.pilots[equation].noise ** 2
         return max(squares, floor), max(squares - gain, floor)  # the floor hides rounding

@@ -73,7 +73,8 @@ class CrossProducts:
         moved = CrossProducts(tuple(layouts), self.slots, self.origin, matrix, rows[:0].copy())
         if not len(rows):
             return moved
-        half, starts = np.zeros(matrix.shape), [span.start for span in moved.spans]
+        half = np.zeros(matrix.shape)
+        starts = [span.start for span in moved.spans]
         last = np.arange(len(matrix) - len(layouts), len(matrix), dtype=np.uint16)
         for first in range(0, len(rows), CHUNK):
             chunk = rows[first : first + CHUNK]

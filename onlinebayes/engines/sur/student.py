@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from onlinebayes.engines.sur.inputs import CovariancePrior, StackedRows, StackedTerms, SURChain
 from onlinebayes.engines.sur.matrices import INFLATION, covariance_of, factorise, pack, precision_of
 from onlinebayes.engines.sur.passes import (
     BLOCK,
@@ -12,7 +13,6 @@ from onlinebayes.engines.sur.passes import (
     find_products,
     find_residuals,
 )
-from onlinebayes.engines.sur.problem import CovariancePrior, Rows, SURChain, Terms
 from onlinebayes.engines.sur.system import (
     add_products,
     record_coefficients,
@@ -25,22 +25,24 @@ from onlinebayes.numerics.gibbs import gibbs_step
 from onlinebayes.numerics.jit import kernel, leaf
 from onlinebayes.numerics.variates import draw_whitener
 
-LOWEST_NU = 0.5
+LOWEST_NU = 0.5  # with fewer degrees of freedom, ties could make the likelihood unbounded
 _SLICE_WIDTH = 3.0  # in log ν
+_NARROWEST = 1e-12  # a slice that shrinks this far has met rounding error
 
 
 @kernel
 def run_student(
     rng: np.random.Generator,
-    rows: Rows,
-    terms: Terms,
+    rows: StackedRows,
+    terms: StackedTerms,
     prior: CovariancePrior,
     chain: SURChain,
     out: Floats,
 ) -> None:
     """One sweep for each row of `out`, which records θ, the sds, the triangle of Ω, and ν."""
     size, count = rows.responses.shape
-    dense, equations = len(rows.dense), terms.equations
+    dense = len(rows.dense)
+    equations = terms.equations
     residuals, weights, origin = np.zeros((size, count)), np.zeros(count), np.zeros(size)
     scratch, precision = np.zeros((size, size)), np.zeros((size, size))
     width = dense + size + 1
@@ -49,7 +51,8 @@ def run_student(
     for i in range(count):
         everyone[i] = i
     system = system_for(terms, chain, 0)
-    sds, constraints = chain.sds, terms.constraints
+    sds = chain.sds
+    constraints = terms.constraints
     any_spans, correlations = terms.needs
     for sweep in range(len(out)):
         find_residuals(rows, equations, chain.coefficients, residuals)
@@ -91,7 +94,7 @@ def _draw_nu(
     level = _log_posterior(distances, size, nu, prior) - rng.standard_exponential()
     lower = -_SLICE_WIDTH * rng.random()
     upper = lower + _SLICE_WIDTH
-    while upper - lower > 1e-12:
+    while upper - lower > _NARROWEST:
         step = lower + (upper - lower) * rng.random()
         new = nu * math.exp(step)
         if new >= LOWEST_NU and _log_posterior(distances, size, new, prior) > level:
@@ -106,7 +109,8 @@ def _log_posterior(distances: Floats, size: int, nu: float, prior: CovariancePri
     for distance in distances:  # one logarithm serves many rows
         product *= 1.0 + distance / nu
         if product > 1e100:
-            logs, product = logs + math.log(product), 1.0
+            logs = logs + math.log(product)
+            product = 1.0
     half = 0.5 * (nu + size)
     constant = math.lgamma(half) - math.lgamma(0.5 * nu) - 0.5 * size * math.log(nu)
     likelihood = len(distances) * constant - half * (logs + math.log(product))

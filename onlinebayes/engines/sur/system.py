@@ -4,8 +4,8 @@ Its precision is an arrow. The core holds the d dense coefficients and, for the 
 means after them: D in all. With q effects at each of G levels, a draw costs O(G q D² + D³).
 """
 
+from onlinebayes.engines.sur.inputs import StackedTerms, SURChain
 from onlinebayes.engines.sur.matrices import copy
-from onlinebayes.engines.sur.problem import SURChain, Terms
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.components import START
 from onlinebayes.numerics.gibbs import System, new_system
@@ -13,7 +13,7 @@ from onlinebayes.numerics.jit import inline, leaf, subroutine
 
 
 @subroutine
-def system_for(terms: Terms, chain: SURChain, extra: int) -> System:
+def system_for(terms: StackedTerms, chain: SURChain, extra: int) -> System:
     """With `extra` more unknowns in the core. Call `reset` before each use."""
     dense = len(terms.linear)
     slots = len(terms.equations) - dense
@@ -26,7 +26,7 @@ def system_for(terms: Terms, chain: SURChain, extra: int) -> System:
 
 
 @inline
-def reset(system: System, terms: Terms, chain: SURChain) -> None:
+def reset(system: System, terms: StackedTerms, chain: SURChain) -> None:
     """Put in the unpenalised prior alone, and the chain's coefficients."""
     core, blocks, border = system.arrow
     levels, slots, size = border.shape
@@ -48,7 +48,8 @@ def reset(system: System, terms: Terms, chain: SURChain) -> None:
 @inline
 def add_products(system: System, products: Floats, precision: Floats, equations: Ints) -> None:
     """Add rows that share an error precision, from the products of [dense, responses]."""
-    core, linear = system.arrow.core, system.linear
+    core = system.arrow.core
+    linear = system.linear
     dense, responses = len(equations), len(precision)
     for a in range(dense):
         weights = precision[equations[a]]
@@ -59,7 +60,7 @@ def add_products(system: System, products: Floats, precision: Floats, equations:
 
 
 @inline
-def take_values(system: System, terms: Terms, chain: SURChain, definite: bool) -> None:
+def take_values(system: System, terms: StackedTerms, chain: SURChain, definite: bool) -> None:
     """Set θ after a `gibbs_step`, which says if the system was `definite`."""
     if not definite:
         raise FloatingPointError

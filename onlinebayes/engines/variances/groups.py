@@ -44,10 +44,6 @@ class GroupPrior(NamedTuple):
     def laws(self) -> list[Law]:
         return self.component.laws if self.component else []
 
-    @property
-    def log_scales(self) -> Floats:
-        return np.log(self.component.units if self.component else [])
-
     def start(self) -> Floats:
         return np.where(np.arange(len(self.names)) < len(self.laws), _FIRST_LOG_SD, 0.0)
 

@@ -67,7 +67,8 @@ def sweep(
 ) -> list[Smoothing]:
     """Update each block's sd in turn, from the posterior of gamma at `log_sds`."""
     found = []
-    mean, cov = mean.copy(), root @ root.T
+    mean = mean.copy()
+    cov = root @ root.T
     for block, log_sd in zip(blocks, log_sds, strict=True):
         own, later = slice(block.start, block.stop), slice(block.stop, None)
         variances, vectors = np.linalg.eigh(cov[own, own])

@@ -24,7 +24,8 @@ def scoring_step(
     `means` `(G, d)` and `covariances` `(G, d, d)` are each level's marginal posterior at
     `parameters`, for its standardised effects or for `transform` times them.
     """
-    width, nudges = component.width, _NUDGE * np.eye(len(parameters))
+    width = component.width
+    nudges = _NUDGE * np.eye(len(parameters))
     above = component.covariance(parameters + nudges, transform)
     below = component.covariance(parameters - nudges, transform)
     slopes = (above - below) / (2 * _NUDGE)

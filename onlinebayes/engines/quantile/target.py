@@ -20,7 +20,7 @@ from onlinebayes.numerics.block_diagonal import BlockDiagonal
 from onlinebayes.numerics.components import Components
 
 
-class Prior(NamedTuple):
+class QuantilePrior(NamedTuple):
     precision: Floats  # of the dense coefficients; zero within the penalised blocks
     linear: Floats  # precision @ mean
     stretches: Floats  # a dense coefficient's prior sd over its block's; one outside the blocks
@@ -42,32 +42,32 @@ class Groups(NamedTuple):
         return cls(np.empty((0, rows), np.int64), np.empty((0, rows)), np.zeros(1, np.int64))
 
 
-class Problem(NamedTuple):
+class QuantileTarget(NamedTuple):
     """`components` are those that the prior holds encoded."""
 
     design: Floats
     groups: Groups
     response: Floats
     tau: float
-    prior: Prior
+    prior: QuantilePrior
     components: Sequence[Component]
 
 
-def count_coefficients(problem: Problem) -> int:
-    return problem.design.shape[1] + int(problem.groups.bounds[-1])
+def count_coefficients(target: QuantileTarget) -> int:
+    return target.design.shape[1] + int(target.groups.bounds[-1])
 
 
-def prior_mode(problem: Problem) -> Floats:
+def prior_mode(target: QuantileTarget) -> Floats:
     """The variance components' likeliest parameters a priori."""
-    return np.concatenate([np.empty(0), *(each.prior_mode() for each in problem.components)])
+    return np.concatenate([np.empty(0), *(each.prior_mode() for each in target.components)])
 
 
-def penalties(problem: Problem, parameters: Floats) -> BlockDiagonal:
+def penalties(target: QuantileTarget, parameters: Floats) -> BlockDiagonal:
     """The prior precision that the variance components give the coefficients."""
-    penalty = BlockDiagonal(np.zeros(count_coefficients(problem)))
-    if not problem.components:
+    penalty = BlockDiagonal(np.zeros(count_coefficients(target)))
+    if not target.components:
         return penalty
-    for each in problem.components:
+    for each in target.components:
         own = parameters[each.parameters]
         if each.correlated:
             root = np.linalg.inv(each.root(own))
@@ -75,43 +75,44 @@ def penalties(problem: Problem, parameters: Floats) -> BlockDiagonal:
             penalty = BlockDiagonal(penalty.leading[: each.start], blocks)
         else:
             penalty.leading[each.coefficients] = np.exp(-2 * own).repeat(each.count)
-    stretches = problem.prior.stretches[: len(penalty.leading)]
+    stretches = target.prior.stretches[: len(penalty.leading)]
     penalty.leading[: len(stretches)] /= stretches**2
     return penalty
 
 
-def linear_predictor(problem: Problem, coefficients: Floats) -> Floats:
-    dense, groups = problem.design.shape[1], problem.groups
-    predictor = problem.design @ coefficients[:dense]
+def linear_predictor(target: QuantileTarget, coefficients: Floats) -> Floats:
+    dense = target.design.shape[1]
+    groups = target.groups
+    predictor = target.design @ coefficients[:dense]
     for effects, values in zip(groups.effects, groups.values, strict=True):
         predictor += values * coefficients[dense + effects]
     return predictor
 
 
-def take_rows(problem: Problem, rows: Ints) -> Problem:
-    effects, values, bounds = problem.groups
-    return Problem(
-        problem.design.take(rows, axis=0),
+def take_rows(target: QuantileTarget, rows: Ints) -> QuantileTarget:
+    effects, values, bounds = target.groups
+    return QuantileTarget(
+        target.design.take(rows, axis=0),
         Groups(effects.take(rows, axis=1), values.take(rows, axis=1), bounds),
-        problem.response.take(rows),
-        problem.tau,
-        problem.prior,
-        problem.components,
+        target.response.take(rows),
+        target.tau,
+        target.prior,
+        target.components,
     )
 
 
-def sum_rows(problem: Problem, multipliers: Floats) -> Floats:
+def sum_rows(target: QuantileTarget, multipliers: Floats) -> Floats:
     """Σ multiplier × design row, over all the coefficients."""
-    groups = problem.groups
-    total = multipliers @ problem.design
+    groups = target.groups
+    total = multipliers @ target.design
     if not len(groups.effects):
         return total
     terms = (groups.values * multipliers).ravel()
     return np.concatenate([total, np.bincount(groups.effects.ravel(), terms, groups.bounds[-1])])
 
 
-def with_scale(problem: Problem, scale: float) -> Problem:
-    return problem._replace(prior=problem.prior._replace(fixed_scale=scale))
+def with_scale(target: QuantileTarget, scale: float) -> QuantileTarget:
+    return target._replace(prior=target.prior._replace(fixed_scale=scale))
 
 
 def check_loss(residuals: Floats, tau: float) -> float:

@@ -12,7 +12,7 @@ from onlinebayes.numerics.components import Components, Needs
 from onlinebayes.records import saved
 
 
-class Rows(NamedTuple):
+class StackedRows(NamedTuple):
     """The data, with the n rows along the last axis."""
 
     responses: Floats  # (m, n)
@@ -20,8 +20,10 @@ class Rows(NamedTuple):
     levels: Ints  # (n,), or empty if q = 0
     loadings: Floats  # (q, n): one for an intercept, and a standardised variable for a slope
 
-    def take(self, chosen: Ints) -> "Rows":
-        return Rows._make(part.take(chosen, axis=-1) if part.shape[-1] else part for part in self)
+    def take(self, chosen: Ints) -> "StackedRows":
+        return StackedRows._make(
+            part.take(chosen, axis=-1) if part.shape[-1] else part for part in self
+        )
 
 
 class Products(NamedTuple):
@@ -32,7 +34,7 @@ class Products(NamedTuple):
     grouped: Floats  # (G, q, q + d + m): a level's columns, with themselves and with the above
 
 
-class Terms(NamedTuple):
+class StackedTerms(NamedTuple):
     """What θ means, and its prior."""
 
     equations: Ints  # (d + q,): of each dense column, then of each of a level's columns

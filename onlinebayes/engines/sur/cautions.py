@@ -11,6 +11,14 @@ from onlinebayes.numerics.arrays import Bools, Floats, Ints
 
 _WORSE = 1.2  # times least squares' residual sd
 _FULL = 0.9  # of a smooth's penalised coefficients, used
+_SIGNIFICANT = 1e-3  # the chance of so large a misfit, below which it is reported
+_COLLINEAR = 1e-10  # a mean square of standardised regressors that only rounding makes
+_EXACT = 1e-11  # the same, for a combination of standardised residuals
+_INVOLVED = 1e-4  # a smaller weight in such a combination is rounding too
+_MOST_TIE_ROWS, _TIE_THINNING = 4096, 10  # of rows and of draws: enough to find a heavy tie
+_FEWEST_TIED, _TIED_SHARE = 10, 0.05  # a smaller tie attracts no cluster
+_SPIKE_GAPS, _SPIKE_SDS = 0.2, 0.02  # a cluster narrower than either is a spike
+_SPIKE_WEIGHT = 0.04  # lighter spikes hardly move the slopes
 
 
 def worse_than_least_squares(
@@ -24,7 +32,10 @@ def worse_than_least_squares(
         if squares > _WORSE**2 * least and free > 0 and basis.n_fixed:
             from scipy.special import fdtrc
 
-            if fdtrc(basis.n_fixed, free, (squares / least - 1) * free / basis.n_fixed) < 1e-3:
+            if (
+                fdtrc(basis.n_fixed, free, (squares / least - 1) * free / basis.n_fixed)
+                < _SIGNIFICANT
+            ):
                 found[names[j]] = np.sqrt(squares / least)
     if not found:
         return ""
@@ -62,30 +73,33 @@ def exact_dependence(stack: Stack, names: list[str], rows: Floats) -> str:
 
 def _fitted_exactly(stack: Stack, equations: Bools, rounding: Floats) -> Bools:
     """Those of the equations that are in a combination which their fixed terms, pooled, fit."""
-    products, chosen = stack.products.dense, np.flatnonzero(equations)
+    products = stack.products.dense
+    chosen = np.flatnonzero(equations)
     columns = np.concatenate([stack.places[j][: stack.bases[j].n_fixed] for j in chosen])
     values, vectors = np.linalg.eigh(products[np.ix_(columns, columns)])
-    kept, responses = values > 1e-10 * stack.count, stack.n_dense + chosen
+    kept = values > _COLLINEAR * stack.count
+    responses = stack.n_dense + chosen
     found = np.zeros(len(equations), bool)
     if stack.count >= kept.sum() + len(chosen) + 2:
         fitted = products[np.ix_(responses, columns)] @ vectors[:, kept] / np.sqrt(values[kept])
         spreads = np.array([stack.pilots[j].spread for j in chosen]) * np.sqrt(stack.count)
         left = products[np.ix_(responses, responses)] - fitted @ fitted.T
         values, vectors = np.linalg.eigh(left / np.outer(spreads, spreads))
-        found[chosen] = np.linalg.norm(vectors[:, values < 1e-11], axis=1) > 1e-4
+        found[chosen] = np.linalg.norm(vectors[:, values < _EXACT], axis=1) > _INVOLVED
         if not found.any():
             freedom = stack.count - kept.sum()
             found[chosen] = dependent_to_rounding(left / freedom, rounding[chosen], freedom)
     return found
 
 
-def small_bases(
+def saturated_smooths(
     stack: Stack, gammas: Sequence[Floats], sds: Mapping[tuple[int, str], float], names: list[str]
 ) -> str:
     """Smooths whose effective degrees of freedom come close to their number of coefficients."""
     found = []
     for j, block in stack.blocks:
-        basis, own = stack.bases[j], stack.places[j][block.start : block.stop]
+        basis = stack.bases[j]
+        own = stack.places[j][block.start : block.stop]
         if block.kind == "smooth" and not basis.layout.curves[block.position].on_every_value:
             noise = stack.misfit(j, gammas[j])[0] / stack.count
             sizes = np.linalg.eigvalsh(stack.products.dense[np.ix_(own, own)])
@@ -103,13 +117,15 @@ def collapsed_on_ties(
 ) -> str:
     """A mixture can give each value of a coarse response a spike, and then needs no slopes."""
     found = []
-    for j, values in enumerate(rows[:: len(rows) // 4096 + 1, stack.sums.slots].T):
+    for j, values in enumerate(rows[:: len(rows) // _MOST_TIE_ROWS + 1, stack.sums.slots].T):
         distinct, counts = np.unique(values, return_counts=True)
-        if len(distinct) > 1 and counts.max() > max(10, 0.05 * len(values)):
-            law = Components.recorded(records, np.arange(0, len(records[0]), 10), len(names))
+        if len(distinct) > 1 and counts.max() > max(_FEWEST_TIED, _TIED_SHARE * len(values)):
+            law = Components.recorded(
+                records, np.arange(0, len(records[0]), _TIE_THINNING), len(names)
+            )
             gap = np.median(np.diff(distinct)) if counts.max() < 0.5 * len(values) else values.std()
-            spikes = law.scales[:, j, j] < max(0.2 * gap, 0.02 * values.std()) ** 2
-            if law.by_draw(spikes).mean() > 0.04:
+            spikes = law.scales[:, j, j] < max(_SPIKE_GAPS * gap, _SPIKE_SDS * values.std()) ** 2
+            if law.by_draw(spikes).mean() > _SPIKE_WEIGHT:
                 found.append(names[j])
     if not found:
         return ""
