@@ -20,6 +20,7 @@ _DEFAULT_PRIOR = HalfCauchy(1.0)  # of 1 / sqrt(kappa): its mass near 0 lets Poi
 _REACH = NODES // 2
 _NODE_STEPS = np.arange(NODES) - _REACH  # in log kappa, from the centre
 _POWERS_TO_LANES = np.linalg.inv(np.vander(_NODE_STEPS)) @ np.eye(NODES, LANES)
+_PLAIN_LOG = 1e6  # a smaller factor leaves the rounding of log(1 + x) harmless, and it is quicker
 _LEAST_GUESS = 0.1
 _LEAST_TOP_GUESS = 1e4  # or ten times the mean, where the counts are as good as Poisson
 
@@ -38,9 +39,10 @@ class NegativeBinomial(Family):
         # The ratio is symmetric in (y, eta) and (kappa, -eta). The smaller of y and kappa leads,
         # so that no two huge terms cancel.
         mean = math.exp(eta)
-        lead = y if y <= kappa else -kappa
-        gap = mean - y if y <= kappa else kappa * (y / mean - 1)
-        return lead * (eta - log_y) - (y + kappa) * math.log1p(gap / (y + kappa))
+        lead, factor, divisor = (y, 1.0, 1.0) if y <= kappa else (-kappa, -kappa, mean)
+        excess = (mean - y) * factor / ((y + kappa) * divisor)
+        log_mixed = math.log(1 + excess) if y + kappa < _PLAIN_LOG else math.log1p(excess)
+        return lead * (eta - log_y) - (y + kappa) * log_mixed
 
     @compiled
     def log_saturated(self, tally: Floats, kappa: float) -> float:

@@ -1,6 +1,7 @@
 """Counts up to the stated limit of 1e15, in every way that a model can learn them."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -99,6 +100,13 @@ def test_poisson_groups_keep_their_intercept_up_to_their_limit():
     intercept = streamed("y ~ x + (1 | g)", rows, 500, kappa=math.inf).summary().loc["Intercept"]
     assert intercept["sd"] == pytest.approx(effects.std() / math.sqrt(30), rel=0.1)
     assert intercept["mean"] == pytest.approx(math.log(1e9), abs=0.2 * intercept["sd"])
+
+
+def test_a_released_file_whose_kappa_was_inflated_gives_the_right_one():
+    """Version 0.1.0 streamed 6,000 such rows, froze most of them, and put kappa at 3e6."""
+    model = ob.load(Path(__file__).with_name("released") / "huge-counts.npz")
+    assert model.summary().loc["kappa", "mean"] == pytest.approx(2, rel=0.06)
+    assert_calibrated(model.update(table(2000, 5e13, 2, seed=5)), 5e13, 2)
 
 
 def test_promise_10_poisson_groups_are_refused_past_their_limit():

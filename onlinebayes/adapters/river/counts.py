@@ -20,6 +20,7 @@ class NegativeBinomialRegressor(Regressor):
         confidence_level: The probability that an interval holds.
         approximation: "gaussian", or "polya-gamma" for the algorithm of Murru and Wand (2025).
         kappa: The dispersion, or a list of its possible values. By default it is learned.
+            `math.inf` makes the counts Poisson.
         weights: The entry of `x` that holds the row's frequency weight, which `w=` may also give.
         time: The entry of `x` that holds the row's time, for `half_life` and `drift()`.
         half_life: A row's weight halves after so many rows, or such a duration as "30d".

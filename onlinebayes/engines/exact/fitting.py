@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.engines.exact.density import Scratch
-from onlinebayes.engines.exact.surrogate import Surrogate, exchange, quadratic
+from onlinebayes.engines.exact.moves import place
+from onlinebayes.engines.exact.surrogate import Surrogate, quadratic
 from onlinebayes.engines.exact.target import Target
-from onlinebayes.errors import DataError
 from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.records import saved
@@ -31,7 +30,9 @@ class Sites(NamedTuple):
     share: float = 0.0
 
     def surrogate(self, target: Target) -> Surrogate:
-        return Surrogate(quadratic(target, *self.rows), float(self.dispersion), float(self.share))
+        likelihood = quadratic(target, *self.rows)
+        prior = target.fixed_precision, target.fixed_linear, target.components.spans
+        return Surrogate(likelihood, float(self.dispersion), float(self.share), *prior)
 
 
 def fit_sites(family: Family, counts: Floats, etas: Iterable[Floats], dispersion: float) -> Sites:
@@ -49,14 +50,6 @@ def fit_sites(family: Family, counts: Floats, etas: Iterable[Floats], dispersion
     return Sites(np.array([curvatures, slopes + curvatures * centres]), dispersion, share)
 
 
-def place(target: Target, surrogate: Surrogate, position: Floats, deviates: Floats) -> Floats:
-    """Give θ these deviates, in place, and return those that it had."""
-    scratch = Scratch.of(target)
-    if not exchange(target, surrogate, position, deviates, scratch, surrogate.likelihood.blank()):
-        raise DataError("The posterior is too narrow to sample. Drop collinear terms.")
-    return scratch.gradient
-
-
 def find_mode(family: Family, target: Target, position: Floats, afresh: bool) -> Sites:
     """Move θ to its mode, in place. If `afresh`, start from the counts and guess the dispersion.
 
@@ -66,14 +59,14 @@ def find_mode(family: Family, target: Target, position: Floats, afresh: bool) ->
     counts, zeros = target.counts, np.zeros(target.size)
     if afresh:
         first = fit_sites(family, counts, [family.initial_eta(counts)], 1.0)
-        place(target, first.surrogate(target), position, zeros)
+        place(family, target, first.surrogate(target), position, zeros)
     for _ in range(_MOST_STEPS):
         eta = target.linear_predictor(position)
         if afresh and (guess := family.guess(counts, eta)) is not None:
             position[-1] = guess
         sites = fit_sites(family, counts, [eta], math.exp(position[-1]))
         newton = position.copy()
-        distance = place(target, sites.surrogate(target), newton, zeros)
+        distance = place(family, target, sites.surrogate(target), newton, zeros)
         longest = np.abs(target.linear_predictor(newton) - eta).max() + 1e-300
         position += (newton - position) * (math.log1p(longest) / longest)
         if distance @ distance < _NEAR_IN_SQUARED_SDS and longest < _NEAR_IN_ETA:

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.engines.exact.density import Scratch, log_density
-from onlinebayes.engines.exact.surrogate import Quadratic, Surrogate, colour, factorise, standardise
+from onlinebayes.engines.exact.surrogate import Quadratic, Surrogate, colour, factorise
 from onlinebayes.engines.exact.target import Target
+from onlinebayes.errors import DataError
 from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.arrow import whiten
+from onlinebayes.numerics.arrow import standardise, whiten
 from onlinebayes.numerics.components import HIGH, LOW
 from onlinebayes.numerics.jit import kernel, leaf
 from onlinebayes.numerics.linalg import copy_vector, dot
@@ -28,6 +29,8 @@ _SHORT_SHARE, _SHORTENING = 0.1, 0.3  # so that no region of high curvature can 
 # Steps adapt toward these acceptance rates, up to these lengths.
 _WALK_ACCEPTANCE, _LONGEST_WALK = 0.44, 10.0
 _HAMILTONIAN_ACCEPTANCE, _LONGEST_LEAPFROG = 0.85, 1.0
+
+_UNUSED_RNG = np.random.default_rng(0)
 
 
 class Proposals(NamedTuple):
@@ -135,14 +138,23 @@ def advance(
     work: Work,
     position: Floats,
     out: Floats,
-) -> None:
-    """Advance `position` by one sweep for each row of `out`, and record it there."""
+) -> bool:
+    """Advance `position` by one sweep for each row of `out`, and record it there.
+
+    With no rows, it serves `place`: a kernel of its own would compile the solver a second time.
+    Returns whether the surrogate could be factorised at the start.
+    """
     factor, spare, trial, scratch = work.factor, work.spare, work.trial, work.scratch
     steps, laws, atoms = proposals.steps, target.components.laws, target.atoms
     size = len(work.deviates)
     yes, no = size >= 0, size < 0  # literals would have Numba compile `log_density` again
-    log_root = factorise(target, surrogate, position, scratch, factor)
-    standardise(factor, position, work.deviates)
+    log_root = factorise(surrogate, position, scratch.level, factor)
+    standardise(factor.matrix, position, work.deviates)
+    for i in range(size):
+        work.deviates[i] -= factor.linear[i]
+    if not len(out):
+        colour(factor, work.moved, position)
+        return not math.isnan(log_root)
     height = log_density(family, target, position, scratch, yes, no)
     for sweep in range(len(out)):
         for j in range(len(laws) + proposals.hamiltonian):
@@ -161,7 +173,7 @@ def advance(
                     trial[size + j], log_ratio = _propose(rng, proposals, j, position[size + j])
                 if laws[j, LOW] <= trial[size + j] <= laws[j, HIGH]:
                     if refactorises:
-                        new_root = factorise(target, surrogate, trial, scratch, spare)
+                        new_root = factorise(surrogate, trial, scratch.level, spare)
                         colour(spare, work.deviates, trial)
                     new_height = log_density(family, target, trial, scratch, yes, no)
             log_ratio += new_height - height + log_root - new_root
@@ -177,3 +189,17 @@ def advance(
             longest = _LONGEST_LEAPFROG if is_theta else _LONGEST_WALK
             steps[j] = min(steps[j] * math.exp(proposals.rate * (chance - wanted)), longest)
         copy_vector(position, out[sweep])
+    return not math.isnan(log_root)
+
+
+def place(
+    family: Family, target: Target, surrogate: Surrogate, position: Floats, deviates: Floats
+) -> Floats:
+    """Give θ these deviates, in place, and return those that it had."""
+    work = Work.of(target, surrogate)
+    work.moved[:] = deviates
+    unused = Proposals(work.trial, work.trial, work.trial, 0.0, False)
+    no_sweeps = np.empty((0, len(position)))
+    if not advance(_UNUSED_RNG, family, target, surrogate, unused, work, position, no_sweeps):
+        raise DataError("The posterior is too narrow to sample. Drop collinear terms.")
+    return work.deviates

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from onlinebayes.engines.exact.fitting import Sites, find_mode, fit_sites, place
-from onlinebayes.engines.exact.moves import MOST_LEAPFROGS, Proposals, Work, advance
+from onlinebayes.engines.exact.fitting import Sites, find_mode, fit_sites
+from onlinebayes.engines.exact.moves import MOST_LEAPFROGS, Proposals, Work, advance, place
+from onlinebayes.engines.exact.surrogate import Surrogate
 from onlinebayes.engines.exact.target import Target
 from onlinebayes.families.family import Family
 from onlinebayes.families.polya_gamma import PolyaGamma
@@ -72,8 +73,11 @@ class ExactCountSampler:
         for position, rng in zip(positions, rngs, strict=True):
             position[self.size :] += _SCATTER * rng.standard_normal(len(self._names))
             self._confine(position)
-            place(self.target, surrogate, position, rng.standard_normal(self.size))
+            self._place(surrogate, position, rng.standard_normal(self.size))
         return self._before_warm_up(positions, self._first_steps(len(rngs)), sites)
+
+    def _place(self, surrogate: Surrogate, position: Floats, deviates: Floats) -> Floats:
+        return place(self._family, self.target, surrogate, position, deviates)
 
     def _first_guess(self) -> Floats:
         """Each hyperparameter is in the bulk of its prior, and moderate if that is vague."""
@@ -127,9 +131,9 @@ class ExactCountSampler:
         surrogate = sites.surrogate(target)
         edge = math.sqrt(self.size) + _EDGE
         for position in positions:
-            deviates = place(target, surrogate, position, np.zeros(self.size))
+            deviates = self._place(surrogate, position, np.zeros(self.size))
             deviates *= edge / max(float(np.linalg.norm(deviates)), edge)
-            place(target, surrogate, position, deviates)
+            self._place(surrogate, position, deviates)
         return self._before_warm_up(positions, steps, sites)
 
     def _before_warm_up(self, positions: Floats, steps: Floats, sites: Sites) -> ExactCountState:
@@ -181,7 +185,7 @@ class ExactCountSampler:
                 eta = target.linear_predictor(position)
                 drawn = self._gibbs.draw_sites(rng, target.counts, eta, position[-1])
                 sites = Sites(np.array(drawn))
-                place(target, sites.surrogate(target), position, rng.standard_normal(self.size))
+                self._place(sites.surrogate(target), position, rng.standard_normal(self.size))
             advance(rng, self._family, target, self._surrogate, proposals, work, position, part)
 
     def refresh(

@@ -10,13 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.design import expansion
-from onlinebayes.engines.exact.density import Scratch
 from onlinebayes.engines.exact.target import Target
 from onlinebayes.numerics import arrow
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.arrow import Arrow
 from onlinebayes.numerics.components import add_precision
-from onlinebayes.numerics.jit import kernel, leaf
+from onlinebayes.numerics.jit import leaf
 
 _LIFT = 1e-13  # of the diagonal, so that rounding cannot make collinear columns indefinite
 
@@ -32,12 +31,17 @@ class Quadratic(NamedTuple):
 
 
 class Surrogate(NamedTuple):
-    """A log-likelihood quadratic in θ at one dispersion, as whose reciprocal `share` of its
-    variance goes."""
+    """A log-likelihood quadratic in θ at one dispersion, and the target's prior for θ.
+
+    `share` is the part of the rows' variance that goes as the dispersion's reciprocal.
+    """
 
     likelihood: Quadratic
     dispersion: float
     share: float
+    fixed_precision: Floats
+    fixed_linear: Floats
+    spans: Ints
 
 
 def quadratic(target: Target, curvatures: Floats, slopes: Floats) -> Quadratic:
@@ -53,6 +57,7 @@ def quadratic(target: Target, curvatures: Floats, slopes: Floats) -> Quadratic:
     ]
     matrix = Arrow.zeros(n_gamma, groups, len(target.loadings))
     matrix.core[:] = transform.T @ (half + half.T) @ transform
+    matrix.core.flat[:: n_gamma + 1] *= 1.0 + _LIFT
     for j, loading in enumerate(target.loadings):
         weighted = curvatures * loading
         cells = members[:, None] * n_stored + columns
@@ -65,9 +70,7 @@ def quadratic(target: Target, curvatures: Floats, slopes: Floats) -> Quadratic:
 
 
 @leaf
-def factorise(
-    target: Target, surrogate: Surrogate, position: Floats, scratch: Scratch, factor: Quadratic
-) -> float:
+def factorise(surrogate: Surrogate, position: Floats, scratch: Floats, factor: Quadratic) -> float:
     """Fill in L and L⁻¹b at the position's hyperparameters. Returns log |L|, or NaN."""
     source, source_linear = surrogate.likelihood
     matrix, linear = factor
@@ -78,7 +81,6 @@ def factorise(
     for i in range(len(matrix.core)):
         for j in range(i + 1):
             matrix.core[i, j] = scale * source.core[i, j]
-        matrix.core[i, i] *= 1.0 + _LIFT
     groups, effects, n_gamma = matrix.border.shape
     for group in range(groups):
         for j in range(effects):
@@ -86,11 +88,11 @@ def factorise(
                 matrix.blocks[group, j, k] = scale * source.blocks[group, j, k]
             for i in range(n_gamma):
                 matrix.border[group, j, i] = scale * source.border[group, j, i]
-    for i in range(len(target.fixed_linear)):
-        linear[i] += target.fixed_linear[i]
+    for i in range(len(surrogate.fixed_linear)):
+        linear[i] += surrogate.fixed_linear[i]
         for j in range(i + 1):
-            matrix.core[i, j] += target.fixed_precision[i, j]
-    add_precision(matrix, target.components.spans, position[len(linear) :], scratch.level)
+            matrix.core[i, j] += surrogate.fixed_precision[i, j]
+    add_precision(matrix, surrogate.spans, position[len(linear) :], scratch)
     if not arrow.factorise(matrix):
         return math.nan
     arrow.whiten(matrix, linear)
@@ -103,28 +105,3 @@ def colour(factor: Quadratic, deviates: Floats, position: Floats) -> None:
     for i in range(len(deviates)):
         position[i] = deviates[i] + factor.linear[i]
     arrow.colour(factor.matrix, position)
-
-
-@leaf
-def standardise(factor: Quadratic, position: Floats, deviates: Floats) -> None:
-    """The inverse of `colour`."""
-    arrow.standardise(factor.matrix, position, deviates)
-    for i in range(len(deviates)):
-        deviates[i] -= factor.linear[i]
-
-
-@kernel
-def exchange(
-    target: Target,
-    surrogate: Surrogate,
-    position: Floats,
-    deviates: Floats,
-    scratch: Scratch,
-    factor: Quadratic,
-) -> bool:
-    """Set θ from `deviates`, leaving the old ones in `scratch.gradient`. False if H is singular."""
-    if math.isnan(factorise(target, surrogate, position, scratch, factor)):
-        return False
-    standardise(factor, position, scratch.gradient)
-    colour(factor, deviates, position)
-    return True

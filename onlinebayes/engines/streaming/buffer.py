@@ -143,11 +143,11 @@ class Buffer:
 
 
 @inline
-def time_of(roles: Ints, progress: Any, row: Floats, ahead: int = 0) -> float:
+def time_of(roles: Ints, progress: Any, row: Floats, ahead: float) -> float:
     """Of a row that is to come after `ahead` others."""
     if roles[coded.TIME] >= 0:
         return row[roles[coded.TIME]]
-    return float(progress.n_before + progress.n_held + ahead)
+    return progress.n_before + progress.n_held + ahead
 
 
 @inline
@@ -163,7 +163,7 @@ def refit_is_due(
     due = progress.n_held + len(rows) > room
     due |= progress.surprise > _ALARM and progress.n_held - progress.n_fitted >= progress.patience
     for i in range(0 if due else len(rows)):
-        elapsed = time_of(roles, progress, rows[i], i) - progress.refit_time
+        elapsed = time_of(roles, progress, rows[i], float(i)) - progress.refit_time
         due |= elapsed * progress.forgetting > most_half_lives
         for slot in range(len(limits)):
             due |= rows[i, slot] >= limits[slot]

@@ -71,7 +71,7 @@ def learn(
     for i in range(len(rows)):
         row = rows[i]
         y = row[roles[coded.RESPONSE]]
-        time = buffer.time_of(roles, progress, row, 0)
+        time = buffer.time_of(roles, progress, row, 0.0)
         weight = buffer.frequency_of(roles, row) * growth(progress, time)
         group, own = _project_group(numbers, roles, groups, row, work)
         offset, m, v = row_moments(plan, numbers, roles, dense, rows[i : i + 1], index, work)

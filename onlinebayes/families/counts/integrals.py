@@ -11,8 +11,22 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import leaf
 from onlinebayes.numerics.special import LOG_TWO_PI, stirling_error
 
+_NEGLIGIBLE = 1e-10  # a term's share of its sum
+
+_MOST_CONVERGENTS = 1e6  # the continued fraction takes a few times the cube root of the count
+_FRACTION_ERROR = 1e-13
+
+# The Taylor series serves while η's sd is small beside f's width, and f's slope across it is mild.
 SERIES_TERMS = 34
-_NEGLIGIBLE = 1e-10
+_SERIES_VARIANCE = 0.25
+_SERIES_SLOPE = 2.0
+_SERIES_ERROR = 1e-9
+
+_MOST_NEWTON_STEPS = 500  # they are cut to their logarithms, so far tails take many
+_NEAR_MODE = 0.1  # in squared widths: the mode only centres the trapezoid rule
+_MOST_NODES = 1000  # on each side
+_MOST_LOG_TERM = 30.0  # a guard against overflow, if the mode is poor
+_MEDIAN_SHIFT = 0.33  # T's median lies about this over κ above its mode
 
 
 @leaf
@@ -39,7 +53,7 @@ def _fraction(a: float, b: float, x: float, slope: float) -> float:
     """I_x(a, b) over xᵃ(1−x)ᵇ/B(a, b), by DiDonato and Morris; slope = a − (a + b)x."""
     before, value, weight = 0.0, 1.0, a * (slope + 1.0) / (a + 1.0)
     weight_before, last, n = 1.0, math.inf, 0.0
-    while n < 1e6:
+    while n < _MOST_CONVERGENTS:
         n += 1.0
         inverse = 1.0 / (a + 2.0 * n - 1.0)
         shared = n * (b - n) * x * inverse
@@ -48,7 +62,7 @@ def _fraction(a: float, b: float, x: float, slope: float) -> float:
         scale = 1.0 / (beside * weight + above * weight_before)
         before, value = value * scale, (beside * value + above * before) * scale
         weight_before, weight = weight * scale, 1.0
-        if not abs(value - last) > 1e-13 * value:
+        if not abs(value - last) > _FRACTION_ERROR * value:
             break
         last = value
     return value
@@ -76,11 +90,12 @@ def _series(a: float, kappa: float, mean: float, sd: float, work: Floats) -> tup
     The first is zero if the series does not serve, because η is too wide.
     """
     share = 1.0 / (kappa + mean)
-    slope, spread = sd * kappa * share * (a - mean), sd * kappa * share * mean * share
+    slope = sd * kappa * share * (a - mean)
+    spread = sd * kappa * share * mean * share
     pull = sd * (a + kappa)
     if sd == 0.0:
         return 1.0, 0.0
-    if pull * spread + 2.0 * sd * sd > 0.25 or abs(slope) > 2.0:
+    if pull * spread + 2.0 * sd * sd > _SERIES_VARIANCE or abs(slope) > _SERIES_SLOPE:
         return 0.0, 0.0
     work[0, 1], work[1, 0], work[1, 1] = spread, 1.0, slope  # of mean/(κ + mean), and of f
     moment, level, area = 1.0, 1.0, 0.0
@@ -96,22 +111,22 @@ def _series(a: float, kappa: float, mean: float, sd: float, work: Floats) -> tup
             moment *= j
             level += moment * work[1, j + 1]
             area += moment * work[1, j] * inverse
-            if j > 1 and moment * (abs(work[1, j]) + abs(work[1, j + 1])) < 1e-9:
+            if j > 1 and moment * (abs(work[1, j]) + abs(work[1, j + 1])) < _SERIES_ERROR:
                 return level, sd * area
     return 0.0, 0.0
 
 
 @leaf
-def _summit(a: float, kappa: float, m: float, v: float) -> tuple[float, float]:
+def _mode(a: float, kappa: float, m: float, v: float) -> tuple[float, float]:
     """Where f times η's density is greatest, as a distance from m, and log f's curvature there."""
     shift, curvature = 0.0, 0.0
-    for _ in range(500):
+    for _ in range(_MOST_NEWTON_STEPS):
         mean = math.exp(m + shift)
         share = 1.0 / (kappa + mean)
         curvature = (a + kappa) * share * kappa * (mean * share)
         step = (kappa * share * (a - mean) - shift / v) / (curvature + 1.0 / v)
         shift += math.copysign(math.log1p(abs(step)), step)
-        if not step * step * (curvature + 1.0 / v + 4.0) > 0.1:
+        if not step * step * (curvature + 1.0 / v + 4.0) > _NEAR_MODE:
             break
     return shift, curvature
 
@@ -120,20 +135,25 @@ def _summit(a: float, kappa: float, m: float, v: float) -> tuple[float, float]:
 def _trapezoid(
     a: float, kappa: float, m: float, v: float, peak: float, tails: bool, upper: bool
 ) -> tuple[float, float]:
-    """log E f(η) and a tail, summed outwards from the summit until the terms vanish."""
-    sd, origin = math.sqrt(v), m - math.log(a) if a > 0.0 else m
-    summit, curvature = _summit(a, kappa, m, v)
+    """log E f(η) and a tail, summed outwards from the mode until the terms vanish."""
+    sd = math.sqrt(v)
+    origin = m - math.log(a) if a > 0.0 else m
+    mode, curvature = _mode(a, kappa, m, v)
+    # The step resolves both the peak and f's steep side, whose scale is of order one.
     step = 1.0 / math.sqrt(1.0 / v + curvature + 2.5 * math.sqrt(curvature) + 6.0)
     breadth = 1.0 / a + 1.0 / kappa
+    # Sum over η if f's range, down to the negligible, is well beyond η's.
     over_eta = 24.0 * breadth + 14.0 * math.sqrt(breadth) > 40.0 * sd
-    top = _log_fall(a, kappa, origin + summit) - 0.5 * summit * summit / v
-    height, cell = 0.0, step / math.sqrt(2.0 * math.pi * v)
-    tail = 0.0
+    top = _log_fall(a, kappa, origin + mode) - 0.5 * mode * mode / v
+    cell = step / math.sqrt(2.0 * math.pi * v)
+    height = tail = 0.0
     for side in range(2):
-        for j in range(side, 1000):
-            shift = summit + (1 - 2 * side) * j * step
-            fall, normal = _log_fall(a, kappa, origin + shift), -0.5 * shift * shift / v
-            term, part = math.exp(min(fall + normal - top, 30.0)), 0.0
+        for j in range(side, _MOST_NODES):
+            shift = mode + (1 - 2 * side) * j * step
+            fall = _log_fall(a, kappa, origin + shift)
+            normal = -0.5 * shift * shift / v
+            term = math.exp(min(fall + normal - top, _MOST_LOG_TERM))
+            part = 0.0
             if tails:
                 density = math.exp(peak + fall)
                 if over_eta:
@@ -153,12 +173,14 @@ def integrate(
     a: float, kappa: float, m: float, v: float, tails: bool, work: Floats
 ) -> tuple[float, float, float]:
     """log(max(a, 1) P(count = a)) and, if `tails`, P(count < a) and P(count >= a), η ~ N(m, v)."""
-    peak, mean = _log_peak(a, kappa), math.exp(m)
+    peak = _log_peak(a, kappa)
+    mean = math.exp(m)
     distance = m - math.log(a) if a > 0.0 else m
-    upper = distance < 0.33 / kappa  # the smaller tail, or nearly
+    upper = distance < _MEDIAN_SHIFT / kappa  # the smaller tail, or nearly
     level, area = _series(a, kappa, mean, math.sqrt(v), work)
     if level > 0.0:
-        log_density, tail = peak + _log_fall(a, kappa, distance), 0.0
+        log_density = peak + _log_fall(a, kappa, distance)
+        tail = 0.0
         if tails:
             density = math.exp(log_density)
             tail = _plain_tail(a, kappa, mean, density, upper)

@@ -10,7 +10,14 @@ from onlinebayes.numerics.jit import kernel, leaf
 
 # SMOOTH_PPF is the real a at which P(count < a) = q, whose ceiling is PPF + 1.
 LOGPMF, CDF, SF, PPF, ISF, SMOOTH_PPF = range(6)
-_LARGEST = 1e150
+_LARGEST = 1e150  # a count whose square is finite
+
+_SECANT_STEPS = 12  # after so many, the search for a quantile bisects
+_MOST_STEPS = 400
+_LONGEST_STEP = 4.0  # in the log count
+_SHORTEST_STEP = 1e-7
+_WIDENING = 8.0  # of a bracket that is still open
+_MARGIN = 1e-4  # of a tail: far above its error, when the next count is taken unchecked
 
 
 @leaf
@@ -40,7 +47,7 @@ def _mix(
 def _guess(q: float, from_above: bool, m: float, v: float, atoms: Floats) -> float:
     """A rough quantile: a lognormal times Wilson and Hilferty's cube for the rest."""
     depth = -math.log(4.0 * q * (1.0 - q))
-    z = math.sqrt(depth * (2.0 - 0.43 / (1.0 + 0.05 * depth)))
+    z = math.sqrt(depth * (2.0 - 0.43 / (1.0 + 0.05 * depth)))  # nearly the normal quantile
     z = z if (q > 0.5) != from_above else -z
     own = min(1.0 / atoms[0, 0] + math.exp(-m), 4.0)
     z /= math.sqrt(own + v)
@@ -52,17 +59,20 @@ def _search(
     what: int, q: float, a: float, m: float, v: float, atoms: Floats, work: Floats
 ) -> float:
     """The least a with P(count < a) >= q, or P(count >= a) <= q: secant steps in a bracket."""
-    whole, from_above = what != SMOOTH_PPF, what == ISF
+    whole = what != SMOOTH_PPF
+    from_above = what == ISF
     target = math.log(q / (1.0 - q)) * (-1.0 if from_above else 1.0)
-    low, high, last, last_gap = 0.0, math.inf, math.nan, math.nan
-    for attempt in range(400):
+    low, high = 0.0, math.inf
+    last = last_gap = math.nan
+    for attempt in range(_MOST_STEPS):
         if whole:
             a = min(max(np.floor(a), low + 1.0), high - 1.0)
         log_density, lower, upper = _mix(a, m, v, a > 0.0, atoms, work)
-        density, missing = math.exp(log_density), upper - q if from_above else q - lower
+        density = math.exp(log_density)
+        missing = upper - q if from_above else q - lower
         if missing <= 0.0:
             high = a
-        elif whole and missing + 1e-4 * min(lower, upper) + 1e-15 * q < 0.999 * density / a:
+        elif whole and missing + _MARGIN * min(lower, upper) + 1e-15 * q < 0.999 * density / a:
             return a + 1.0
         else:
             low = a
@@ -71,13 +81,13 @@ def _search(
         gap = math.log(lower / upper) - target
         slope = (gap - last_gap) / math.log(a / last)
         step = -gap / (slope if 0.0 < slope < math.inf else density / (lower * upper))
-        if not whole and abs(step) < 1e-7:
+        if not whole and abs(step) < _SHORTEST_STEP:
             return a * math.exp(step)
         last, last_gap = a, gap
-        a *= math.exp(min(max(step, -4.0), 4.0))
-        if not (low <= a <= high and abs(step) < math.inf) or attempt > 12:
-            a = math.sqrt(low * high) if low > 0.0 else high / 8.0
-            a = a if high < math.inf else 8.0 * low
+        a *= math.exp(min(max(step, -_LONGEST_STEP), _LONGEST_STEP))
+        if not (low <= a <= high and abs(step) < math.inf) or attempt > _SECANT_STEPS:
+            a = math.sqrt(low * high) if low > 0.0 else high / _WIDENING
+            a = a if high < math.inf else _WIDENING * low
     return math.nan
 
 

@@ -10,6 +10,7 @@ from onlinebayes.errors import OptionError
 from onlinebayes.families.counts import kernels
 from onlinebayes.families.counts.atoms import ladder
 from onlinebayes.families.counts.integrals import SERIES_TERMS
+from onlinebayes.families.counts.quantile_table import FEWEST_ROWS, tabulated
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.draw_stream import DrawStream
 
@@ -76,7 +77,7 @@ class CountLaw:
     def ppf(self, q: ArrayLike) -> Floats:
         """The least k with `cdf(k) >= q`."""
         levels = _probabilities(q, "q")
-        if len(self._mean) < 300 or levels.shape[-1:] not in ((), (1,)):
+        if len(self._mean) < FEWEST_ROWS or levels.shape[-1:] not in ((), (1,)):
             return self._apply(kernels.PPF, levels)
         rows = [self._common_quantile(level) for level in levels.ravel().tolist()]
         return np.reshape(rows, (*levels.shape[:-1], len(self._mean)))
@@ -108,7 +109,8 @@ class CountLaw:
         return _poisson(rng, np.minimum(rates, _LARGEST_RATE)).reshape(*shape, len(self._mean))
 
     def _apply(self, what: int, argument: ArrayLike) -> Floats:
-        given, rows = np.asarray(argument, dtype=float), len(self._mean)
+        given = np.asarray(argument, dtype=float)
+        rows = len(self._mean)
         if rows != 1 and given.shape[-1:] not in ((), (1,), (rows,)):
             raise OptionError(
                 f"Got {given.shape[-1]:,} values for {rows:,} rows. Give one value, one for each "
@@ -121,7 +123,8 @@ class CountLaw:
 
     def _evaluate(self, what: int, values: Floats, mean: Floats, variance: Floats) -> Floats:
         """Overwrite `values`, along which the rows repeat."""
-        atoms, work = ladder(self._kappas, self._probabilities), np.empty((2, SERIES_TERMS))
+        atoms = ladder(self._kappas, self._probabilities)
+        work = np.empty((2, SERIES_TERMS))
         if len(values) <= _CHUNK:
             kernels.evaluate(what, values, mean, variance, atoms, work)
             return values
@@ -133,32 +136,11 @@ class CountLaw:
 
     def _common_quantile(self, q: float) -> Floats:
         """One quantile of many rows: from a table, but for the rows that it leaves in doubt."""
-        found = self._tabulated(q) if 1e-9 < q < 1.0 - 1e-9 else np.full(len(self._mean), np.nan)
+        kappa = np.exp(self._probabilities @ np.log(self._kappas))
+        found = tabulated(q, self._mean, self._variance, kappa, self._evaluate)
         rows = np.flatnonzero(np.isnan(found))
         levels = np.full(len(rows), q)
         found[rows] = self._evaluate(kernels.PPF, levels, self._mean[rows], self._variance[rows])
-        return found
-
-    def _tabulated(self, q: float) -> Floats:
-        """Interpolate the quantile on a grid in the mean and log variance, if that saves work."""
-        found = np.full(len(self._mean), np.nan)
-        if self._mean.min() == -np.inf:  # a row with no exposure lies on no grid
-            return found
-        # Adding the count's own least spread to the variance makes small variances one cell.
-        own = 1.0 / np.exp(self._probabilities @ np.log(self._kappas)) + np.exp(-self._mean.max())
-        floor = 0.25 * min(own, 1.0)
-        # A finer grid costs more to fill, and leaves fewer rows in doubt, as do smaller counts.
-        work = len(found) * (1.0 + np.exp(self._mean.mean()))
-        step = np.clip((300.0 / work) ** (1 / 6), 0.04, 0.5)
-        down, means = _axis(self._mean, step)
-        across, spreads = _axis(np.log1p(self._variance / floor), step, least=0.0)
-        if not 0 < 2 * len(means) * len(spreads) < len(found):
-            return found
-        grid = np.meshgrid(means, floor * np.expm1(spreads), indexing="ij")
-        table = np.full(grid[0].shape, q)
-        self._evaluate(kernels.SMOOTH_PPF, table.reshape(-1), grid[0].ravel(), grid[1].ravel())
-        table = np.log(table)
-        kernels.look_up(table, _interpolation_errors(table), down, across, found)
         return found
 
 
@@ -174,24 +156,3 @@ def _probabilities(given: ArrayLike, name: str) -> Floats:
     if not (((values >= 0.0) & (values <= 1.0)).all() if values.ndim else 0 <= float(values) <= 1):
         raise OptionError(f"{name} must lie between 0 and 1, such as 0.9; got {given!r}.")
     return values
-
-
-def _axis(values: Floats, step: float, least: float = -np.inf) -> tuple[Floats, Floats]:
-    """Each value's position on an even grid, and the grid, which starts at `least` or later."""
-    low, high = values.min(), values.max()
-    if not high - low < 1e3:
-        return values, np.empty(0)
-    step = min(step, max(high - low, 1e-4) / 1.9)
-    start = max(low - step, least)
-    positions = (values - start) / step
-    return positions, start + step * np.arange(max(int((high - start) / step) + 3, 5))
-
-
-def _interpolation_errors(table: Floats) -> Floats:
-    """A generous bound on each cell's error: ten times what the fourth differences suggest."""
-    errors = np.full(table.shape, 5e-8)
-    for axis in (0, 1):
-        padding = [(3, 3) if other == axis else (1, 1) for other in (0, 1)]
-        rough = np.pad(np.abs(np.diff(table, 4, axis=axis)), padding, mode="edge")
-        errors += 0.4 * np.lib.stride_tricks.sliding_window_view(rough, (3, 3)).max(axis=(2, 3))
-    return errors

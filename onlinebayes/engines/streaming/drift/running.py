@@ -43,7 +43,7 @@ def learn(
     for i in range(len(rows)):
         row = rows[i]
         y = row[roles[coded.RESPONSE]]
-        time = buffer.time_of(roles, progress, row, 0)
+        time = buffer.time_of(roles, progress, row, 0.0)
         advance(table, lines, clocks, row, time)
         own = project(table, lines, clocks, row, time, work[0])
         offset, m, v = row_moments(plan, numbers, roles, dense, rows[i : i + 1], index, work)
@@ -79,7 +79,7 @@ def forecast_row(
     progress = record[0]
     index = np.empty((1, roles[coded.N_ENTRIES]), np.uint16)
     work = np.empty((2, lines.shape[2]))
-    time = buffer.time_of(roles, progress, row[0], 0)
+    time = buffer.time_of(roles, progress, row[0], 0.0)
     own = project(table, lines, clocks, row[0], time, work[0])
     offset, m, v = row_moments(plan, numbers, roles, dense, row, index, work)
     m, point = temper(m, v, own, progress.top + offset)
