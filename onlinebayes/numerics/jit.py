@@ -50,6 +50,11 @@ def inline(function: Function) -> Function:
     return _internal(function, _nrt=False, forceinline=True)
 
 
+def spliced(function: Function) -> Function:
+    """For a step with one caller. Its code is copied there, so its callees are optimised once."""
+    return _internal(function, inline="always")
+
+
 def uncompiled(function: Function) -> Function:
     """The Python function behind a compiled one, to call on whole arrays or outside a kernel."""
     return cast(Function, cast(Any, function).py_func)

@@ -17,7 +17,7 @@ from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.arrow import standardise, whiten
 from onlinebayes.numerics.components import HIGH, LOW
-from onlinebayes.numerics.jit import kernel, leaf
+from onlinebayes.numerics.jit import kernel, leaf, spliced
 from onlinebayes.numerics.linalg import copy_vector, dot
 
 MOST_LEAPFROGS = 60
@@ -91,7 +91,7 @@ def _propose_atom(rng: np.random.Generator, atoms: Floats, step: float, old: flo
     return atoms[place] if 0 <= place < len(atoms) else math.inf
 
 
-@leaf
+@spliced
 def _leapfrog(
     rng: np.random.Generator,
     family: Family,
