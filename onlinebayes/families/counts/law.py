@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from onlinebayes.errors import OptionError
 from onlinebayes.families.counts import kernels
 from onlinebayes.families.counts.atoms import ladder
+from onlinebayes.families.counts.crps import crps
 from onlinebayes.families.counts.integrals import SERIES_TERMS
 from onlinebayes.families.counts.quantile_table import FEWEST_ROWS, tabulated
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -93,6 +94,13 @@ class CountLaw:
         """Bounds with equal tails. Counts are whole, so they hold at least this probability."""
         level = _probabilities(confidence, "confidence")[()]
         return self.ppf((1.0 - level) / 2.0), self.ppf((1.0 + level) / 2.0)
+
+    def crps(self, y: ArrayLike) -> Floats:
+        """The continuous ranked probability score of each row's count `y`: lower is better.
+
+        It is in the counts' own units, and for a sure forecast it is the absolute error.
+        """
+        return crps(self, y)
 
     def rvs(self, size: int | tuple[int, ...] | None = None, random_state: Any = None) -> Ints:
         """Counts of shape (size, n), or (n,). The rows of one draw share their parameters.
