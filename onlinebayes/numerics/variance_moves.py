@@ -25,6 +25,7 @@ from onlinebayes.numerics.jit import leaf, subroutine
 from onlinebayes.numerics.linalg import dot
 
 _SLICE_WIDTH = 5.0  # in log sd: about the spread of a half-Cauchy's logarithm
+_FEW_LEVELS = 40  # with no more, a second slice costs less than the mixing that it gains
 _NARROWEST = 1e-12  # a slice that shrinks this far has met rounding error, or NaN
 
 
@@ -62,8 +63,9 @@ def move_span(
         if width > 1:
             height = _covariance_evidence(likelihood, parameters, factor, scratch, deviates)
     backwards = width > 1 and rng.random() < 0.5
-    for turn in range(len(parameters)):
-        k = len(parameters) - 1 - turn if backwards else turn
+    cheap = width == 1 and count <= _FEW_LEVELS and not len(likelihood.coupling)
+    for turn in range(len(parameters) + cheap):
+        k = len(parameters) - 1 - turn if backwards else turn % len(parameters)
         old = parameters[k]
         level = height + log_law(laws[k], old) - rng.standard_exponential()
         lower = -_SLICE_WIDTH * rng.random()
