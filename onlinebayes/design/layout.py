@@ -285,7 +285,7 @@ class Layout:
         matrix = np.ascontiguousarray(matrix)
         out = np.zeros((len(rows), matrix.shape[1]))
         for part, index, value in self._chunks(rows):
-            if self._is_dense:
+            if self.is_dense:
                 np.matmul(value, matrix, out=out[part])
             else:
                 expansion.multiply(index, value, matrix, out[part])
@@ -296,14 +296,14 @@ class Layout:
         half = np.zeros((self.size, self.size))
         for part, index, value in self._chunks(rows):
             own = np.ones(len(value)) if weights is None else np.ascontiguousarray(weights[part])
-            if self._is_dense:
+            if self.is_dense:
                 half += (value if weights is None else value * own[:, None]).T @ value / 2
             else:
                 expansion.add_gram(index, value, own, half)
         return half + half.T
 
     @property
-    def _is_dense(self) -> bool:
+    def is_dense(self) -> bool:
         """Whether every row's entries are all the columns, in order."""
         return self.size == self.n_entries and not self.curves
 

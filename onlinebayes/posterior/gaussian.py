@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onlinebayes.design import roles as coded
+from onlinebayes.design.dense import suits_tiles, tiles
 from onlinebayes.design.expansion import TILE, expand, unsigned
 from onlinebayes.design.layout import Layout
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -77,10 +78,29 @@ class Gaussian:
         m, v = np.empty((2, len(rows)))
 
         def one(part: slice) -> None:
-            _points(*reading, rows[part], self.dense, groups, m[part], v[part])
+            if suits_tiles(layout, len(m[part])):
+                _tiled_points(layout, rows[part], self.dense, groups, m[part], v[part])
+            else:
+                _points(*reading, rows[part], self.dense, groups, m[part], v[part])
 
         list(ordered_map(one, parts(len(rows), _ROWS_A_THREAD)))
         return m, v
+
+
+def _tiled_points(
+    layout: Layout, rows: Floats, dense: Floats, groups: Floats, ms: Floats, vs: Floats
+) -> None:
+    p = layout.size
+    for run, columns, codes, effects in tiles(layout, rows):
+        moved = columns @ dense.T
+        ms[run] = moved[:, p]
+        vs[run] = np.vecdot(moved[:, :p], columns)
+        if effects.size:
+            own = np.einsum("ij,ijk->ik", effects, groups[np.minimum(codes, len(groups) - 1)])
+            ms[run] += own[:, -1]
+            vs[run] += 2 * np.vecdot(own[:, :p], columns) + np.vecdot(own[:, p:-1], effects)
+    ms += layout.offset(rows)
+    np.maximum(vs, 0.0, out=vs)
 
 
 @kernel

@@ -14,6 +14,7 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.gaussian import Gaussian
 
 _BOUND_STEPS = 10  # a bound's steps are short, so about so many like the last are still to come
+_LASTING_ANCHORS = np.array([0.0, -0.5])  # steps in its log: two give its slope, and no more
 
 
 class Likelihood(NamedTuple):
@@ -51,11 +52,21 @@ class Likelihood(NamedTuple):
         stand_ins = self.spec.family.moved_nodes(self.frozen.centre, centre, float(mean))
         return self.frozen.from_lanes(centre, *stand_ins)
 
+    def sums(
+        self, weights: Floats, hyper: Hyperparameters, points: Points, lasting: bool = True
+    ) -> SiteSums:
+        """Of the live rows' sites with these weights, at the nodes that suit `hyper`.
+
+        Sums that are `lasting` must also serve once the dispersion has moved.
+        """
+        centre = hyper.centre(self.frozen)
+        anchors = hyper.dispersion.centre + (_LASTING_ANCHORS if lasting else np.zeros(1))
+        return accumulate(self.spec, self.layout, self.rows, weights, points, centre, anchors)
+
     def total(self, hyper: Hyperparameters, points: Points) -> tuple[SiteSums, SiteSums | None]:
         """All the sites, and the frozen ones alone, at the nodes that suit `hyper`."""
-        centre = hyper.centre(self.frozen)
-        total = accumulate(self.spec, self.layout, self.rows, self.weights, points, centre)
-        if (frozen := self.frozen_at(centre)) is not None:
+        total = self.sums(self.weights, hyper, points, lasting=False)
+        if (frozen := self.frozen_at(total.centre)) is not None:
             total.include(frozen)
         return total, frozen
 

@@ -22,6 +22,7 @@ from onlinebayes.posterior.gaussian import Gaussian
 
 _RELEARN = 0.25  # the share of new rows after which the dispersion and the sds are learned again
 _FEW_STEPS = 12  # a fit that needs more has moved too far for rows that were frozen before it
+_MOST_FREEZINGS = 2  # a second, about the first one's fit, is far cheaper than steps on every row
 
 
 def refit(
@@ -71,12 +72,18 @@ def _take(
 def _freeze_and_fit(
     memory: Memory, whole: Likelihood, guess: Gaussian, rng: np.random.Generator
 ) -> Memory | None:
-    """Freeze the rows at the present posterior and then fit; None if it then moves too far."""
-    thinned = thin(whole, memory.hyper, whole.points(guess), rng)
-    rough = thinned.likelihood._replace(spec=replace(whole.spec, rough=True))
-    found = newton(rough, guess, memory.hyper, _FEW_STEPS, thinned.points)
-    if found.converged and _sampling_error_is_small(thinned, found.points):
-        return memory.holding(thinned.likelihood, found.solution)
+    """Freeze the rows at the present posterior and then fit; None if it keeps moving too far."""
+    hyper = memory.hyper
+    for _ in range(_MOST_FREEZINGS):
+        thinned = thin(whole, hyper, whole.points(guess), rng)
+        rough = thinned.likelihood._replace(spec=replace(whole.spec, rough=True))
+        found = newton(rough, guess, hyper, _FEW_STEPS, thinned.points)
+        if not found.converged:
+            break
+        if _sampling_error_is_small(thinned, found.points):
+            return memory.holding(thinned.likelihood, found.solution)
+        guess = found.solution.posterior
+        hyper = found.solution.hyper
     return None
 
 

@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.design import roles as coded
+from onlinebayes.design.dense import suits_tiles
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming.sites import Points
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.summing import CONSTANT, PLAIN, add_rows
+from onlinebayes.engines.streaming.tiled_summing import add_tiles
 from onlinebayes.families.family import NODES
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.lanes import LANES
@@ -109,9 +111,18 @@ class SiteSums:
 
 
 def accumulate(
-    spec: Spec, layout: Layout, rows: Floats, weights: Floats, points: Points, centre: int
+    spec: Spec,
+    layout: Layout,
+    rows: Floats,
+    weights: Floats,
+    points: Points,
+    centre: int,
+    anchors: Floats,
 ) -> SiteSums:
-    """Of rows whose sites expand about `points`. Weights may be negative."""
+    """Of rows whose sites expand about `points`, at the nodes about `centre`.
+
+    Weights may be negative. Wide rows' curvatures are exact only at the log dispersions `anchors`.
+    """
     family, reading = spec.family, spec.reading(layout)
     nodes = family.nodes(centre)
     p, d = layout.size, coded.n_effects(layout)
@@ -121,7 +132,12 @@ def accumulate(
         dense, groups, scalars = map(_aligned_zeros, shapes)
         sums = SiteSums(centre, dense, groups, scalars, family.empty_sums())
         m, v = points[0][part], points[1][part]
-        add_rows(family, *reading, rows[part], weights[part], m, v, nodes, *sums.arrays())
+        own = rows[part], weights[part]
+        if suits_tiles(layout, len(m)) and not family.lower_bound:
+            mixes = family.node_weights(anchors, centre)
+            add_tiles(spec, layout, *own, (m, v), nodes, mixes, *sums.arrays())
+        else:
+            add_rows(family, *reading, *own, m, v, nodes, *sums.arrays())
         return sums
 
     cells = sum(map(math.prod, shapes))  # which each thread must clear, and then add up

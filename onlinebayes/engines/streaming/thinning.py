@@ -17,7 +17,7 @@ from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.likelihood import Likelihood
 from onlinebayes.engines.streaming.sites import Points
-from onlinebayes.engines.streaming.sums import ROWS_A_THREAD, SiteSums, accumulate
+from onlinebayes.engines.streaming.sums import ROWS_A_THREAD, SiteSums
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.runs import parts
 from onlinebayes.numerics.threads import ordered_map
@@ -76,7 +76,7 @@ def thin(
         kept, raised, curvatures = _sample(part, hyper, own_points, rngs[place], own_share)
         rest = part.weights.copy()
         rest[kept] -= raised
-        sums = accumulate(part.spec, part.layout, part.rows, rest, own_points, centre)
+        sums = part.sums(rest, hyper, own_points)
         return sums, (kept + run.start, raised, curvatures)
 
     found = ordered_map(one, range(len(runs)))
