@@ -11,6 +11,7 @@ from onlinebayes.design.columns import BadValue, Column, Holds
 from onlinebayes.design.formula import Formula
 from onlinebayes.design.labels import Label, label
 from onlinebayes.design.levels import Levels
+from onlinebayes.design.matrices import MatrixReader, are_plain_numbers, matrix_reader
 from onlinebayes.design.rows import RowReader, row_reader
 from onlinebayes.design.variables import Kind, Variable
 from onlinebayes.design.zones import Zone, on_one_clock
@@ -61,6 +62,7 @@ class Encoder:
         self.zones: dict[str, Zone] = {}  # changed in place, for the row readers that hold it
         self._factor_columns: list[str] = []
         self._readers: dict[bool, RowReader] = {}
+        self._matrix_readers: dict[bool, MatrixReader | None] = {}
         self._found: dict[tuple[str, Kind], int] = {}
         self._features = [each for formula in formulas for each in formula.features]
         self._features += [extra.variable for extra in self.extras.values() if extra.predicts]
@@ -101,6 +103,16 @@ class Encoder:
             self._readers[learn] = self._reader(self._all if learn else self._features, learn)
         return self._readers[learn]
 
+    def matrix_reader(self, learn: bool) -> MatrixReader | None:
+        """The quick way to code a small table, if every variable is a plain number."""
+        if learn not in self._matrix_readers:
+            found = None
+            if are_plain_numbers(self.slots, self.holds):
+                needed = self._all if learn else self._features
+                found = matrix_reader(self.slots, {self.slot(each) for each in needed})
+            self._matrix_readers[learn] = found
+        return self._matrix_readers[learn]
+
     def reader_without_responses(self) -> RowReader:
         """As `reader(True)`, for a caller that writes the responses into the row itself."""
         return self._reader([each for each in self._all if each not in self.responses], True)
@@ -115,8 +127,8 @@ class Encoder:
         Those are the incomplete rows that were dropped, and the rows with no events in no
         exposure, which have a likelihood of one.
         """
-        if (row := self._read_row(batch, True)) is not None:
-            return row, 0, 0
+        if (plain := self._read_plain(batch, True)) is not None:
+            return plain, 0, 0
         rows, dropped = checked.complete_rows(
             batch, self._all, learn=True, may_drop=self.missing == "drop", has_rows=bool(self.slots)
         )
@@ -135,8 +147,8 @@ class Encoder:
 
         Nothing is learned or dropped. Each unseen level gets a code of its own past the known ones.
         """
-        if only is None and (row := self._read_row(batch, False)) is not None:
-            return row
+        if only is None and (plain := self._read_plain(batch, False)) is not None:
+            return plain
         wanted = self._features if only is None else list(only)
         rows, _ = checked.complete_rows(batch, wanted, learn=False)
         return self._code(rows, wanted, learn=False) if rows.length else np.empty((0, self.width))
@@ -184,15 +196,20 @@ class Encoder:
 
     def _clear_caches(self) -> None:
         self._readers = {}
+        self._matrix_readers = {}
         self._found = {}
 
     def _reader(self, needed: Sequence[Variable], learn: bool) -> RowReader:
         wanted = {self.slot(each) for each in needed}
         return row_reader(self.slots, wanted, self.levels, self.holds, self.zones, learn)
 
-    def _read_row(self, batch: Any, learn: bool) -> Floats | None:
-        if type(batch) is not dict or not self.slots:
+    def _read_plain(self, batch: Any, learn: bool) -> Floats | None:
+        """The quick ways, for an ordinary row dict or a small table of numbers."""
+        if not self.slots:
             return None
+        if type(batch) is not dict:
+            read = self.matrix_reader(learn)
+            return read(batch) if read else None
         row = np.empty((1, self.width))
         done = self.reader(learn)(batch, row) or self._read_new_group(batch, row, learn)
         return row if done else None

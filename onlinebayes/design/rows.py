@@ -78,6 +78,14 @@ def row_reader(
     return read
 
 
+def bounds(variable: Variable) -> tuple[float, float]:
+    """The least and the greatest of a number's ordinary values."""
+    sane = math.nextafter(LARGEST, 0)
+    if variable.kind in ("count", "amount"):
+        return 0, LARGEST_COUNT
+    return -sane, LARGEST_LOG if variable.kind == "log" else sane
+
+
 def _converter(variable: Variable, levels: Levels | None, dates: _Dates) -> Converter | None:
     """None if the value is the variable's number as it stands."""
     if levels is not None:
@@ -86,7 +94,7 @@ def _converter(variable: Variable, levels: Levels | None, dates: _Dates) -> Conv
     if variable.kind not in ("count", "amount", "log"):
         return number
     whole = variable.kind == "count"
-    low, high = (-math.inf, LARGEST_LOG) if variable.kind == "log" else (0, LARGEST_COUNT)
+    low, high = bounds(variable)
 
     def checked(value: Any, row: Row) -> float:
         if number is not None:

@@ -19,6 +19,7 @@ from onlinebayes.adapters.river.features import (
 from onlinebayes.adapters.river.weights import weighted_row, weighted_table
 from onlinebayes.design.batches import aligned, index_of, is_column, open_batch
 from onlinebayes.design.formula import parse
+from onlinebayes.design.matrices import Matrix, as_matrix
 from onlinebayes.errors import DataError, FormulaError
 from onlinebayes.models.base import from_bytes
 from onlinebayes.numerics.arrays import Floats
@@ -133,6 +134,8 @@ class Feed:
             name: np.asarray(aligned(values, index_of(X), "y", "X"))
             for name, values in responses.items()
         }
+        if w is None and self._learn_numbers(X, targets):
+            return
         frame, targets = weighted_table(frame, targets, w, weight_column)
         if not len(frame):
             return
@@ -150,6 +153,24 @@ class Feed:
                 self._learn_more(new, lambda features: features.table(X, table) | targets)
             else:
                 self.model.update(columns | targets)
+
+    def _learn_numbers(self, X: Any, targets: Mapping[str, np.ndarray]) -> bool:
+        """The quick way, for a small table of just the known features, all of them numbers."""
+        with self.model.engine.lock:
+            encoder, features = self.model.engine.encoder, self.features
+            read = encoder.matrix_reader(True)
+            if read is None or (matrix := as_matrix(X, encoder.width)) is None:
+                return False
+            if any(each.dtype.kind not in "fiu" for each in targets.values()):
+                return False
+            if features is not None and not (features.are_plain and set(matrix) == features.names):
+                return False
+            numbers = np.column_stack([matrix.numbers, *targets.values()])
+            batch = Matrix([*matrix, *targets], numbers)
+            if read(batch) is None:  # the general way names the fault by the table's own index
+                return False
+            self.model.update(batch)
+            return True
 
     def _learn_more(self, new: list[Source], batch: Callable[[Features], Any]) -> None:
         """Learn a batch that needs more columns. They are kept only if some row is learned."""
