@@ -322,4 +322,4 @@ class Encoder:
 def _plain_keys(formulas: Sequence[Formula]) -> set[str]:
     """The variables of fixed terms. A new group, by contrast, is no surprise."""
     products = {each.key for f in formulas for product in f.products for each in product}
-    return products | {smooth.by.key for f in formulas for smooth in f.smooths if smooth.by}
+    return products | {each.key for f in formulas for s in f.smooths for each in s.multipliers}

@@ -12,7 +12,8 @@ from onlinebayes.design.columns import Holds, factorize
 from onlinebayes.design.formula import Formula
 from onlinebayes.design.labels import Label, common_disguise, disguise, parsed
 from onlinebayes.design.levels import AmbiguousLevel, ByValue, Levels, warn_of_twins
-from onlinebayes.design.terms import Drift, Smooth
+from onlinebayes.design.terms import Drift
+from onlinebayes.design.terms.tensor import TensorTerm
 from onlinebayes.design.variables import Variable
 from onlinebayes.errors import warn
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -138,12 +139,13 @@ def bare_by_columns(formulas: Sequence[Formula]) -> dict[str, str]:
     """Each column that a `by=` names without `C(...)`, and what to write if it has fractions."""
     advice = {}
     for formula in formulas:
-        terms: list[Drift | Smooth] = [*formula.drifts, *formula.smooths]
+        terms: list[Drift | TensorTerm] = [*formula.drifts, *formula.smooths]
         for term in terms:
             if term.by is not None and term.by.columns == (name := term.by.name,):
                 advice[name] = f"Write by=C({name}) if its values are levels"
-                if isinstance(term, Smooth):
-                    advice[name] += f", or {name}:s({term.x.name}) for a curve that it multiplies"
+                if term.axes:
+                    along = ", ".join(axis.x.name for axis in term.axes)
+                    advice[name] += f", or {name}:s({along}) for a curve that it multiplies"
     return advice
 
 

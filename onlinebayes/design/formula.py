@@ -7,9 +7,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from onlinebayes.design.syntax import Source, colon_operands
-from onlinebayes.design.terms import KINDS, Drift, Group, Offset, Product, Smooth, Term
+from onlinebayes.design.terms import KINDS, Drift, Group, Offset, Product, Term
 from onlinebayes.design.terms.axes import Axis
 from onlinebayes.design.terms.products import INTERCEPT
+from onlinebayes.design.terms.tensor import TensorTerm
 from onlinebayes.design.variables import Variable, variable
 from onlinebayes.errors import FormulaError
 
@@ -33,8 +34,9 @@ class Formula:
         return tuple(term.members for term in self.terms if isinstance(term, Product))
 
     @functools.cached_property
-    def smooths(self) -> tuple[Smooth, ...]:
-        return tuple(term for term in self.terms if isinstance(term, Smooth))
+    def smooths(self) -> tuple[TensorTerm, ...]:
+        """The terms with splines."""
+        return tuple(term for term in self.terms if isinstance(term, TensorTerm))
 
     @functools.cached_property
     def groups(self) -> tuple[Group, ...]:
@@ -163,7 +165,7 @@ class Reader:
                     return term
         self.source.fail(
             f"{self.source.typed(node)} crosses a term that cannot be crossed. "
-            "For a curve in each group, write s(x, by=g)"
+            "Only numbers and factors multiply a smooth, as in z:s(x)"
         )
 
     def _check_size(self, count: int) -> None:

@@ -36,7 +36,7 @@ def test_terms_expand_as_in_r(terms, names):
         ("y ~ x +", "missing or out of place"),
         ("y ~ wind speed", "backticks"),
         ("y ~ x**2", r"write I\(x\*\*2\)"),
-        ("y ~ s(x):g", "by=g"),
+        ("y ~ s(x):s(z)", "multiply a smooth"),
         ("y ~ s(x, bs='cr')", "k, by, range, period"),
         ("y ~ s(x, k=2)", "from 4 to 200"),
         ("y ~ s(x, range=(3, 1))", "low, high"),

@@ -23,7 +23,7 @@ class Sheet(TensorTerm):
 
     name: str
     sides: tuple
-    by: tuple
+    by: object
 
     @classmethod
     def read(cls, reader, node):
@@ -32,16 +32,12 @@ class Sheet(TensorTerm):
             return []
         options = read_options(source, call, 2, ("k", "by", "range", "period"))
         sides = tuple(read_axis(source, call, each, options, 5) for each in call.args)
-        by = (read_factor(source, options["by"]),) if "by" in options else ()
+        by = read_factor(source, options["by"]) if "by" in options else None
         return [cls(f"sheet({sides[0].x.name}, {sides[1].x.name})", sides, by)]
 
     @property
     def axes(self):
         return self.sides
-
-    @property
-    def multipliers(self):
-        return self.by
 
     def wiggles(self, splines):
         first, second = splines
@@ -52,41 +48,12 @@ class Sheet(TensorTerm):
         }
 
 
-@dataclass(frozen=True)
-class Varying(TensorTerm):
-    """`w:f`, for any term f with splines."""
-
-    product: terms.Product
-    function: TensorTerm
-
-    @classmethod
-    def cross(cls, source, first, second):
-        if isinstance(first, terms.Product) and isinstance(second, TensorTerm):
-            return cls(first, second)
-        return None
-
-    @property
-    def name(self):
-        return f"{self.product.name}:{self.function.name}"
-
-    @property
-    def axes(self):
-        return self.function.axes
-
-    @property
-    def multipliers(self):
-        return self.product.members + self.function.multipliers
-
-    def wiggles(self, splines):
-        return {f"{self.product.name}:{k}": z for k, z in self.function.wiggles(splines).items()}
-
-
 @pytest.fixture(autouse=True)
 def registered():
     after_smooths = terms.KINDS.index(terms.Smooth) + 1
-    terms.KINDS[after_smooths:after_smooths] = [Sheet, Varying]
+    terms.KINDS[after_smooths:after_smooths] = [Sheet]
     yield
-    del terms.KINDS[after_smooths : after_smooths + 2]
+    del terms.KINDS[after_smooths]
     formula._parse.cache_clear()
 
 

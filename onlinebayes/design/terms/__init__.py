@@ -6,12 +6,14 @@ from onlinebayes.design.terms.offsets import Offset
 from onlinebayes.design.terms.products import Product
 from onlinebayes.design.terms.protocol import Term
 from onlinebayes.design.terms.smooths import Smooth
+from onlinebayes.design.terms.varying import Varying
 
 __all__ = ["KINDS", "MAX_SLOPES", "Drift", "Group", "Offset", "Product", "Smooth", "Term"]
 
 KINDS: list[type[Term]] = [
     Product,
     Smooth,
+    Varying,
     Group,
     Drift,
     Offset,

@@ -38,6 +38,10 @@ class Product(Term):
     def cross(cls, source: Source, first: Term, second: Term) -> Product | None:
         if not (isinstance(first, Product) and isinstance(second, Product)):
             return None
+        return cls.joined(source, first, second)
+
+    @classmethod
+    def joined(cls, source: Source, first: Product, second: Product) -> Product:
         members = tuple(dict.fromkeys(first.members + second.members))
         if len(members) > MAX_ORDER:
             source.fail(f"an interaction may join {MAX_ORDER} variables at most")

@@ -48,9 +48,5 @@ class Smooth(Axis, TensorTerm):
     def axes(self) -> tuple[Axis, ...]:
         return (self,)
 
-    @property
-    def multipliers(self) -> tuple[Variable, ...]:
-        return () if self.by is None else (self.by,)
-
     def wiggles(self, splines: Sequence[Spline]) -> dict[str, Floats]:
         return {self.name: splines[0].wiggles}

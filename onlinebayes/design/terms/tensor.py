@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -30,9 +29,15 @@ class TensorTerm(Term):
     numbers among them. A kind says how it is read, and gives those two and its `wiggles`.
     """
 
+    if TYPE_CHECKING:  # a field in some kinds and a property in others
+
+        @property
+        def by(self) -> Variable | None:
+            """The factor that `by=` names."""
+
     @property
     def multipliers(self) -> tuple[Variable, ...]:
-        return ()
+        return () if self.by is None else (self.by,)
 
     def wiggles(self, splines: Sequence[Spline]) -> dict[str, Floats]:
         """For each penalised part, by name, Z such that coefficients Z u cost a multiple of |u|².
@@ -41,7 +46,7 @@ class TensorTerm(Term):
         """
         raise NotImplementedError
 
-    @functools.cached_property
+    @property
     def lines(self) -> list[tuple[int, ...]]:
         """The sets of axes whose straight lines, multiplied together, go unpenalised."""
         straight = [place for place, axis in enumerate(self.axes) if axis.period is None]
