@@ -12,6 +12,7 @@ from onlinebayes.design.formula import Formula
 from onlinebayes.design.labels import Label, label
 from onlinebayes.design.levels import Levels
 from onlinebayes.design.matrices import MatrixReader, are_plain_numbers, matrix_reader
+from onlinebayes.design.prepared import Prepared
 from onlinebayes.design.rows import RowReader, row_reader
 from onlinebayes.design.variables import Kind, Variable
 from onlinebayes.design.zones import Zone, on_one_clock
@@ -150,6 +151,8 @@ class Encoder:
         if only is None and (plain := self._read_plain(batch, False)) is not None:
             return plain
         wanted = self._features if only is None else list(only)
+        if isinstance(batch, Prepared):
+            return batch.code(self, wanted)
         rows, _ = checked.complete_rows(batch, wanted, learn=False)
         return self._code(rows, wanted, learn=False) if rows.length else np.empty((0, self.width))
 

@@ -16,7 +16,9 @@ from onlinebayes.models import options as check
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior import sharing, tables
+from onlinebayes.posterior.forecaster import Forecaster
 from onlinebayes.posterior.posterior import Posterior
+from onlinebayes.posterior.reading import grouped
 from onlinebayes.posterior.results import Results
 
 if TYPE_CHECKING:
@@ -102,17 +104,18 @@ class Model(Results):
         self.engine.update(batch, metadata)
         return self
 
-    def predict(self, batch: Any) -> Floats:
+    def predict(self, batch: Any, *, groups: bool = True) -> Floats:
         """Point forecasts. For counts, the predictive mean, tempered while it is very uncertain.
 
         Args:
             batch: Rows in any form that `update` takes. They need no response.
+            groups: If False, the rows are of one new group, whose column may be absent.
 
         >>> model = ob.NegativeBinomialRegression("visits ~ age").update(patients)
         >>> model.predict({"age": [30, 80]}).round(1).tolist()
         [1.7, 4.8]
         """
-        return self.engine.predict(batch)
+        return self.engine.predict(batch if groups is True else self._grouped(batch, groups))
 
     def prior_summary(self) -> "pd.DataFrame":
         """The prior in force for each parameter. Defaults follow the scales of the rows.
@@ -175,6 +178,15 @@ class Model(Results):
     def _reading(self) -> Iterator[Posterior]:
         with self.engine.lock, one_blas_thread():
             yield self.engine.posterior()
+
+    @contextlib.contextmanager
+    def _forecasting(self) -> Iterator[Forecaster]:
+        with self.engine.lock, one_blas_thread():
+            yield self.engine.forecaster()
+
+    def _grouped(self, batch: Any, groups: bool) -> Any:
+        """Before any row, every group is new as it stands."""
+        return batch if self.engine.state is None else grouped(batch, groups)
 
 
 def from_bytes(data: bytes) -> Any:

@@ -89,18 +89,20 @@ class NegativeBinomialRegression(Model):
         spec = Spec(encoder, count_family(atoms, polya, laws), laws, life)
         self.engine = (DriftEngine if drifts else StaticEngine)(recipe, spec)
 
-    def predictive(self, batch: Any, *, reverting: bool = True) -> CountLaw:
+    def predictive(self, batch: Any, *, reverting: bool = True, groups: bool = True) -> CountLaw:
         """The law of each row's count, with the uncertainty in the coefficients and in kappa.
 
         Args:
             batch: Rows in any form that `update` takes. They need no response.
             reverting: If False, each `drift(half_life=...)` has its long-run law and not its
                 present value, so that an outage which it has followed still looks unusual.
+            groups: If False, the rows are of one new group, whose column may be absent.
 
         >>> model = ob.NegativeBinomialRegression("visits ~ age").update(patients)
         >>> [end.item() for end in model.predictive({"age": 50}).interval(0.9)]
         [0.0, 6.0]
         """
+        batch = batch if groups is True else self._grouped(batch, groups)
         return self.engine.predictive(batch, reverting)
 
     @property

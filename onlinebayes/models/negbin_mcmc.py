@@ -71,14 +71,16 @@ class NegativeBinomialMCMC(ChainModel):
             require("polyagamma", "exact")
         self.engine = ExactEngine(*parts)
 
-    def predictive(self, batch: Any) -> CountLaw:
+    def predictive(self, batch: Any, *, groups: bool = True) -> CountLaw:
         """The law of each row's count. All its calls but `rvs` take the log mean to be normal.
 
         Args:
             batch: Rows in any form that `update` takes. They need no response.
+            groups: If False, the rows are of one new group, whose column may be absent.
 
         >>> model = ob.NegativeBinomialMCMC("visits ~ age", seed=0).update(patients)
         >>> model.predictive({"age": [30, 80]}).rvs(100).shape
         (100, 2)
         """
+        batch = batch if groups is True else self._grouped(batch, groups)
         return self.engine.predictive(batch)

@@ -120,8 +120,8 @@ class QuantileRegression(ChainModel):
             response: Any = posterior.response
         return pd.Series(response.scales, pd.Index(self.quantiles, name="quantile"), name="scale")
 
-    def predictive(self, batch: Any) -> NoReturn:
-        """Refused, whatever the `batch`: the likelihood is only a working one."""
+    def predictive(self, batch: Any, *, groups: bool = True) -> NoReturn:
+        """Refused, whatever the `batch` and `groups`: the likelihood is only a working one."""
         raise OptionError(NO_LAW)
 
 

@@ -16,7 +16,8 @@ from onlinebayes.models.chain import ChainModel
 from onlinebayes.models.sur_mle import Formulas, name_equations
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
-from onlinebayes.posterior import joint_tables, scores
+from onlinebayes.posterior import joint_tables
+from onlinebayes.posterior.assessment import scores
 from onlinebayes.posterior.joint import Errors
 
 if TYPE_CHECKING:
@@ -98,42 +99,35 @@ class SUR(ChainModel):
         """The name of their law."""
         return self.engine.errors
 
-    def predict(self, batch: Any, given: str | Sequence[str] | None = None) -> Floats:
+    def predict(
+        self, batch: Any, given: str | Sequence[str] | None = None, *, groups: bool = True
+    ) -> Floats:
         """Mean forecasts `(rows, equations)`, which may lag by `refresh`.
 
         Args:
             batch: Rows in any form that `update` takes.
             given: As for `predictive`.
+            groups: If False, the rows are of one new group, whose column may be absent.
         """
+        batch = batch if groups is True else self._grouped(batch, groups)
         return self.engine.predict(batch) if given is None else self.predictive(batch, given).mean()
 
-    def predictive(self, batch: Any, given: str | Sequence[str] | None = None) -> JointPredictive:
+    def predictive(
+        self, batch: Any, given: str | Sequence[str] | None = None, *, groups: bool = True
+    ) -> JointPredictive:
         """The joint law of each row's responses.
 
         Args:
             batch: Rows in any form that `update` takes.
             given: Equations whose responses the batch holds. The law is then of the others.
+            groups: If False, the rows are of one new group, whose column may be absent.
 
         >>> model = ob.SUR(["cost ~ age", "minutes ~ age"], errors="normal").update(patients)
         >>> model.predictive({"age": 50, "cost": 120}, given="cost").names
         ['minutes']
         """
-        with self.engine.lock, one_blas_thread():
-            forecaster = self.engine.forecaster()
-            return forecaster.response.predictive(forecaster, batch, given)
-
-    def score(self, batch: Any) -> "pd.Series":
-        """How well rows are forecast: their mean joint `log_score`, and `rmse` and `leps`.
-
-        Args:
-            batch: Rows that were held out, with their responses.
-
-        >>> model = ob.SUR(["cost ~ age", "minutes ~ age"], errors="normal").update(patients[:300])
-        >>> model.score(patients[300:]).index.tolist()
-        ['log_score', 'rmse', 'leps']
-        """
-        with self.engine.lock, one_blas_thread():
-            return joint_tables.score(self.engine.forecaster(), batch)
+        with self._forecasting() as forecaster:
+            return forecaster.response.predictive(forecaster, self._grouped(batch, groups), given)
 
     def loo(self, batch: Any = None) -> "pd.Series":
         """LPML and PSIS-LOO of the fitted rows, with a mixture's labels summed out.

@@ -6,11 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onlinebayes.errors import DataError
 from onlinebayes.families.joint.components import Densities, log_densities
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.posterior import scores, tables
-from onlinebayes.posterior.forecaster import Forecaster, read_responses
+from onlinebayes.posterior import tables
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,18 +44,6 @@ def cluster_counts(errors: "Errors") -> "pd.Series":
 
     counts = pd.Series(errors.shapes["clusters"].ravel().astype(int), name="clusters")
     return counts.value_counts(normalize=True).sort_index().rename("probability")
-
-
-def score(forecaster: Forecaster, batch: Any) -> "pd.Series":
-    import pandas as pd
-
-    _, observed = read_responses(forecaster.encoder, batch, range(len(forecaster.bases)))
-    if not len(observed):
-        raise DataError("The batch has no rows to score.")
-    law = forecaster.response.predictive(forecaster, batch)
-    means = law.mean()
-    errors = {"rmse": scores.rmse(observed, means), "leps": scores.leps(observed, means)}
-    return pd.Series({"log_score": law.logpdf(observed).mean(), **errors})
 
 
 def in_sample(posterior: "Posterior", rows: Floats) -> Iterator[tuple[Floats, Floats]]:

@@ -18,6 +18,7 @@ from onlinebayes.posterior.forecaster import Forecaster, Response
 from onlinebayes.posterior.panels import Paths
 from onlinebayes.posterior.parameters import Parameter, ParameterLaw
 from onlinebayes.posterior.predictor import Coefficients
+from onlinebayes.posterior.reading import grouped
 from onlinebayes.posterior.results import Results
 
 if TYPE_CHECKING:
@@ -55,15 +56,15 @@ class Posterior(Results):
         formulas = ", ".join(repr(each.text) for each in self.encoder.formulas)
         return f"<Posterior of {formulas}, from {self.n_rows:,} rows>"
 
-    def predict(self, batch: Any, **options: Any) -> Floats:
+    def predict(self, batch: Any, *, groups: bool = True, **options: Any) -> Floats:
         """Point forecasts. `batch` and the options are as for the model's own `predict`."""
         with self._reading():
-            return self.response.predict(self.forecaster, batch, **options)
+            return self.response.predict(self.forecaster, grouped(batch, groups), **options)
 
-    def predictive(self, batch: Any, **options: Any) -> Any:
+    def predictive(self, batch: Any, *, groups: bool = True, **options: Any) -> Any:
         """The law of new responses. `batch` and the options are as for the model's own."""
         with self._reading():
-            return self.response.predictive(self.forecaster, batch, **options)
+            return self.response.predictive(self.forecaster, grouped(batch, groups), **options)
 
     def to_bytes(self) -> bytes:
         """The contents of the file that `save` writes."""
@@ -104,6 +105,11 @@ class Posterior(Results):
         """For `draws()`, which stay the same until more rows come."""
         return [self.stream.seed[0], self.n_rows]
 
+    @property
+    def has_output_axis(self) -> bool:
+        """Whether forecasts have a last axis for the quantiles or equations."""
+        return self.outer is not None and getattr(self.response, "listed", True)
+
     def index(self) -> "pd.Index":
         """Of `summary()`."""
         return self._index.copy()
@@ -140,3 +146,8 @@ class Posterior(Results):
     def _reading(self) -> Iterator["Posterior"]:
         with self.lock, one_blas_thread():
             yield self
+
+    @contextlib.contextmanager
+    def _forecasting(self) -> Iterator[Forecaster]:
+        with self._reading():
+            yield self.forecaster

@@ -1,36 +1,31 @@
 """The tables and plots of a posterior. Every model has them, and so has a `Posterior` alone."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from onlinebayes.design.basis import Basis
+import numpy as np
+
 from onlinebayes.design.contrasts import combinations, spell
 from onlinebayes.errors import OptionError, warn
 from onlinebayes.posterior import panels, tables
+from onlinebayes.posterior.assessment.calls import Assessments
+from onlinebayes.posterior.effects.calls import Effects
+from onlinebayes.posterior.reading import grouped, in_each, terms_named
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-    from onlinebayes.posterior.posterior import Posterior
 
-Found = TypeVar("Found")
-
-
-class Results(ABC):
+class Results(Assessments, Effects):
     """Where a model has quantiles or equations, those are the outer level of every table."""
 
-    @abstractmethod
-    def _reading(self) -> AbstractContextManager["Posterior"]:
-        """The posterior of every row, while no other thread may change it."""
-
-    def summary(self, level: float = 0.95) -> "pd.DataFrame":
+    def summary(self, level: float = 0.95, *, exp: bool = False) -> "pd.DataFrame":
         """Each parameter's posterior mean, sd and central interval; for chains, `ess` and `r_hat`.
 
         Args:
             level: The probability inside the interval.
+            exp: Exponentiate the coefficients: for counts, into rate ratios. `mean` is then the
+                geometric mean, as papers report it. Other parameters stay as they are.
 
         >>> model = ob.NegativeBinomialRegression("visits ~ age").update(patients)
         >>> model.summary(level=0.9).round(2).loc["age"].tolist()
@@ -43,6 +38,10 @@ class Results(ABC):
             for caution in posterior.cautions():
                 warn(caution)
             values, columns = posterior.law.summarise(level)
+            if exp:
+                logs = np.array([each.kind == "coefficient" for each in posterior.parameters])
+                summaries = values[:, : len(tables.COLUMNS)]
+                summaries[logs] = tables.exponentiated(summaries[logs])
             table = pd.DataFrame(values, posterior.index(), columns)
         table.attrs.update(posterior.attrs)
         if posterior.heading:
@@ -105,7 +104,7 @@ class Results(ABC):
             return tables.contrast_table(asked, *posterior.law.moments(), level)
 
     def linear_predictor(
-        self, batch: Any, term: str | None = None, level: float = 0.95
+        self, batch: Any, term: str | None = None, level: float = 0.95, *, groups: bool = True
     ) -> "pd.DataFrame":
         """Each row's linear predictor, offset included: for counts, the log of the mean.
 
@@ -113,6 +112,7 @@ class Results(ABC):
             batch: Rows in any form that `update` takes. They need no response.
             term: One term, such as `"s(x)"`, for its part alone. Rows then need only its columns.
             level: The probability inside the interval.
+            groups: If False, the rows are of one new group, whose column may be absent.
 
         >>> model = ob.NegativeBinomialRegression("visits ~ age").update(patients)
         >>> model.linear_predictor({"age": [30, 80]})["mean"].round(1).tolist()
@@ -123,8 +123,8 @@ class Results(ABC):
         tables.tails(level)
         index = batch.index if isinstance(batch, pd.DataFrame) else None
         with self._reading() as posterior:
-            terms = _in_each(posterior.bases, lambda basis: term and basis.term_name(term))
-            rows = posterior.read(batch, terms)
+            terms = terms_named(posterior.bases, term)
+            rows = posterior.read(grouped(batch, groups), terms)
             return posterior.stacked(
                 {
                     label: tables.table(
@@ -150,7 +150,7 @@ class Results(ABC):
         tables.tails(level)
         found = {}
         with self._reading() as posterior:
-            positions = _in_each(posterior.bases, lambda basis: basis.group_position(term))
+            positions = in_each(posterior.bases, lambda basis: basis.group_position(term))
             for formula, position in positions.items():
                 basis = posterior.bases[formula]
                 for label, each in posterior.outputs_of(formula).items():
@@ -174,17 +174,3 @@ class Results(ABC):
         with self._reading() as posterior:
             summary = posterior.summary(level)
             return panels.figure(posterior.response.panels(posterior, summary, level))
-
-
-def _in_each(bases: Sequence[Basis], find: Callable[[Basis], Found]) -> dict[int, Found]:
-    """What is found in each formula that has it. If none has, the refusals are raised."""
-    found = {}
-    refusals = []
-    for formula, basis in enumerate(bases):
-        try:
-            found[formula] = find(basis)
-        except OptionError as error:
-            refusals.append(str(error))
-    if not found:
-        raise OptionError(" Or: ".join(dict.fromkeys(refusals)))
-    return found

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Hashable, Sequence
-from numbers import Real
+from numbers import Integral, Real
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 COLUMNS = ["mean", "sd", "lower", "upper"]
+_MOST_VALUES = 5 * 10**8  # in an array of draws: 4 GB
 _PINNED = 1e-7  # a combination's sd, over that of its parts, at which it is rounding error
 _DEPENDENT = 1e-10  # an eigenvalue of the combinations' correlation that counts as zero
 
@@ -36,6 +37,28 @@ def tails(level: float) -> tuple[float, float]:
     if not (isinstance(level, Real) and 0 < level < 1):
         raise OptionError(f"level should lie between 0 and 1, such as 0.95, not {level!r}.")
     return (1 - level) / 2, (1 + level) / 2
+
+
+def check_draws(draws: Any) -> int | None:
+    if draws is not None and not (isinstance(draws, Integral) and int(draws) > 0):
+        raise OptionError(f"draws= should be a whole number from 1 up, not {draws!r:.80}.")
+    return None if draws is None else int(draws)
+
+
+def check_size(n_draws: int, n_rows: int) -> None:
+    if n_draws * n_rows > _MOST_VALUES:
+        raise OptionError(
+            f"{n_draws:,} draws of {n_rows:,} rows are more than the {_MOST_VALUES:,} values that "
+            "one call may return. Pass fewer rows, or ask for fewer with draws=."
+        )
+
+
+def exponentiated(rows: Floats) -> Floats:
+    """`COLUMNS` of logarithms as those of ratios: the geometric mean, and the delta method's sd."""
+    with np.errstate(over="ignore"):
+        ratios = np.exp(rows)
+    ratios[:, 1] = ratios[:, 0] * rows[:, 1]
+    return ratios
 
 
 def normal_rows(mean: Floats, sd: Floats, level: float) -> Floats:

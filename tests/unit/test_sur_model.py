@@ -11,7 +11,7 @@ from examples.sur_paper_table import FORMULAS, SLOPES, simulate
 from onlinebayes.families.joint.components import Components
 from onlinebayes.families.joint.law import JointPredictive, chunks, conditioned
 from onlinebayes.numerics.draw_stream import DrawStream
-from onlinebayes.posterior import scores
+from onlinebayes.posterior.assessment import scores
 
 LAWS = ["normal", "student-t", "dp-mixture"]
 pytestmark = pytest.mark.filterwarnings("ignore:The chains have not converged")

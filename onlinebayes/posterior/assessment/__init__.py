@@ -1,0 +1,1 @@
+"""Scores, comparisons and checks of a fit."""

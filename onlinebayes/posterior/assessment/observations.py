@@ -1,0 +1,79 @@
+"""Rows with their responses, as scores and checks take them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onlinebayes.design.batches import open_batch
+from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.prepared import Coded
+from onlinebayes.errors import DataError
+from onlinebayes.numerics.arrays import Bools, Floats, Ints
+
+_WEIGHT_ROLES = ("weights", "sampling_weights")
+
+
+class Observations(NamedTuple):
+    """Coded `rows`, and their `responses` with a column for each formula.
+
+    `frequencies` are the rows' own weights. In a sample that stands for more rows, `weights` are
+    larger than those. Where a count is `censored`, the real one is at least the one seen.
+    """
+
+    rows: Floats
+    responses: Floats
+    frequencies: Floats
+    weights: Floats
+    censored: Bools
+
+    @staticmethod
+    def read(encoder: Encoder, batch: Any) -> "Observations":
+        """The weights and the flags of censoring are read if the batch has their columns."""
+        wanted = [each for formula in encoder.formulas for each in formula.features]
+        wanted += encoder.responses
+        wanted += [each.variable for each in encoder.extras.values() if each.predicts]
+        names = open_batch(batch, [name for each in wanted for name in each.columns]).names
+        roles = [
+            role
+            for role in (*_WEIGHT_ROLES, "censored")
+            if role in encoder.extras and encoder.extras[role].variable.columns[0] in names
+        ]
+        wanted += [encoder.extras[role].variable for role in roles]
+        rows = encoder.read_features(batch, wanted)
+        if not len(rows):
+            raise DataError("The batch has no rows.")
+        for role in set(_WEIGHT_ROLES) & encoder.extras.keys() - set(roles):
+            rows[:, encoder.extra_slot(role)] = 1.0
+        return Observations.of(encoder, rows)
+
+    @staticmethod
+    def of(encoder: Encoder, rows: Floats, weights: Floats | None = None) -> "Observations":
+        slots = [encoder.response_slot(formula) for formula in range(len(encoder.formulas))]
+        frequencies: Floats = np.ones(len(rows))
+        for role in set(_WEIGHT_ROLES) & encoder.extras.keys():
+            frequencies = rows[:, encoder.extra_slot(role)]
+        flag = encoder.extra_slot("censored")
+        censored = np.zeros(len(rows), bool) if flag is None else rows[:, flag] != 0
+        weights = frequencies if weights is None else weights
+        return Observations(rows, rows[:, slots], frequencies, weights, censored)
+
+    @property
+    def size(self) -> int:
+        return len(self.rows)
+
+    @property
+    def y(self) -> Floats:
+        """The response of a model with one formula."""
+        return self.responses[:, 0]
+
+    @property
+    def batch(self) -> Coded:
+        """For calls that take a batch."""
+        return Coded(self.rows)
+
+    def take(self, which: slice | Ints | Bools) -> "Observations":
+        return Observations._make(each[which] for each in self)
+
+    def mean(self, values: np.ndarray) -> Any:
+        """Over the rows, which are the first axis."""
+        return np.average(values, axis=0, weights=self.weights)

@@ -1,0 +1,48 @@
+"""The calls that explain a fit through joint draws of its linear predictor."""
+
+from typing import Any
+
+import numpy as np
+
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.runs import runs
+from onlinebayes.posterior.effects.draws import predictor_draws, spaced_draws
+from onlinebayes.posterior.reading import Readable, grouped, terms_named
+from onlinebayes.posterior.tables import check_draws, check_size
+
+_VALUES_AT_ONCE = 2**23  # 64 MB
+
+
+class Effects(Readable):
+    def linear_predictor_draws(
+        self, batch: Any, term: str | None = None, *, groups: bool = True, draws: int | None = None
+    ) -> Floats:
+        """Joint draws `(draws, rows)`, with a last axis for several quantiles or equations.
+
+        They go with the rows of `draws()`, so the results of two calls may be combined. With a
+        `drift()`, put all the rows that are to be combined in one call.
+
+        Args:
+            batch: Rows in any form that `update` takes. They need no response.
+            term: One term, such as `"s(x)"`, for its part alone.
+            groups: If False, the rows are of one new group, whose column may be absent.
+            draws: At most so many, evenly spaced. By default, all.
+
+        >>> model = ob.NegativeBinomialRegression("visits ~ age", seed=0).update(patients)
+        >>> young, old = model.linear_predictor_draws({"age": [30, 80]}).T
+        >>> np.exp(old - young).mean().round(1).item()
+        2.7
+        """
+        with self._reading() as posterior:
+            terms = terms_named(posterior.bases, term)
+            rows = posterior.read(grouped(batch, groups), terms)
+            chosen = spaced_draws(posterior, check_draws(draws))
+            formulas = len(posterior.bases)
+            outputs = [k for k in range(len(posterior.labels)) if k % formulas in terms]
+            check_size(len(chosen) * len(outputs), len(rows))
+            found = np.empty((len(chosen), len(rows), len(outputs)))
+            for place, output in enumerate(outputs if len(rows) else ()):
+                at_rows = predictor_draws(posterior, output, rows, terms[output % formulas])
+                for run in runs(len(chosen), _VALUES_AT_ONCE // len(rows)):
+                    found[run, :, place] = at_rows(chosen[run]).T
+            return found if posterior.has_output_axis else found[..., 0]

@@ -1,0 +1,105 @@
+"""Joint draws of a linear predictor. Draw number d is the same one in every call and every term."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from onlinebayes.design.basis import Basis
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.keyed import keyed_normals
+from onlinebayes.posterior.normal import LEVEL_SCALE, GaussianCoefficients, covariance_root
+from onlinebayes.posterior.parameters import CHAINS, DRAWS, GaussianParameters, SampledParameters
+from onlinebayes.posterior.sampled import SampledCoefficients, SampledPredictor
+
+if TYPE_CHECKING:
+    from onlinebayes.posterior.posterior import Posterior
+
+Draws = Callable[[Ints], Floats]
+"""From the numbers of some draws to their values at fixed rows, `(rows, draws)`."""
+
+
+def shape_of_draws(posterior: "Posterior") -> tuple[int, int]:
+    """The chains of `draws()`, and the draws in each."""
+    if isinstance(posterior.law, SampledParameters):
+        chains, draws, _ = posterior.law.values.shape
+        return chains, draws
+    return CHAINS, DRAWS
+
+
+def spaced_draws(posterior: "Posterior", most: int | None = None) -> Ints:
+    """The numbers of all the draws, or of at most so many that are evenly spaced."""
+    chains, draws = shape_of_draws(posterior)
+    total = chains * draws
+    return np.linspace(0, total - 1, min(most or total, total)).round().astype(np.intp)
+
+
+def predictor_draws(
+    posterior: "Posterior", output: int, rows: Floats, term: str | None = None
+) -> Draws:
+    """Of one output's linear predictor at coded rows, or of one term in it."""
+    basis = posterior.bases[output % len(posterior.bases)]
+    coefficients = posterior.coefficients[output]
+    if isinstance(coefficients, GaussianCoefficients):
+        return _gaussian_draws(posterior, coefficients, basis, rows, term)
+
+    def generator(chosen: Ints) -> np.random.Generator:
+        return np.random.default_rng([*posterior.seed, output, chosen[0]])
+
+    if isinstance(coefficients, SampledCoefficients):
+        sampled = coefficients.predictor(basis, term).at(rows)
+        return lambda chosen: sampled.draws(generator(chosen), chosen)
+
+    # A drift's path is simulated through the rows' times, so its draws are joint within one call.
+    drifting = coefficients.predictor(basis, term).at(rows)
+    mean = drifting.moments().mean[:, None]
+    return lambda chosen: mean + drifting.deviations(generator(chosen), np.zeros(len(chosen))).T
+
+
+def _gaussian_draws(
+    posterior: "Posterior",
+    coefficients: GaussianCoefficients,
+    basis: Basis,
+    rows: Floats,
+    term: str | None,
+) -> Draws:
+    layout = basis.layout
+    gamma = coefficients.mean + _gamma_noise(posterior, coefficients) @ coefficients.root.T
+    transform = basis.transform if term is None else basis.term_transform(term)
+    stored = SampledPredictor(layout, gamma @ transform.T, None, LEVEL_SCALE, None, term is None)
+    dense = stored.at(rows)
+    unused = np.random.default_rng(0)  # only eliminated effects would draw from it
+    grouping = layout.grouping
+    if grouping is None or term not in (None, basis.formula.groups[layout.eliminated].name):
+        return lambda chosen: dense.draws(unused, chosen)
+
+    codes, places = np.unique(rows[:, grouping.factor].astype(np.intp), return_inverse=True)
+    groups = coefficients.gaussian.groups
+    lines = groups[np.minimum(codes, len(groups) - 1)]
+    gains = lines[:, :, : layout.size]
+    roots = covariance_root(lines[:, :, layout.size : -1])
+    keys = codes[:, None] * roots.shape[1] + np.arange(roots.shape[1])
+    slopes = list(grouping.slopes)
+    loadings = rows[:, slopes] - layout.origin[slopes] * grouping.intercept
+    loadings = np.hstack([np.ones((len(rows), int(grouping.intercept))), loadings])
+
+    def draws(chosen: Ints) -> Floats:
+        effects = roots @ keyed_normals(posterior.seed, keys, chosen) + lines[:, :, -1:]
+        effects -= np.tensordot(gains, basis.transform @ gamma[chosen].T, 1)
+        values = dense.draws(unused, chosen)
+        for effect, loading in enumerate(loadings.T):
+            values += loading[:, None] * effects[places, effect]
+        return values
+
+    return draws
+
+
+def _gamma_noise(posterior: "Posterior", coefficients: GaussianCoefficients) -> Floats:
+    """Standard normals `(draws, columns of the root)` that give the coefficients of `draws()`."""
+    law = posterior.law
+    assert isinstance(law, GaussianParameters)
+    size = CHAINS * DRAWS
+    reported, _ = np.linalg.qr(law.root.T)
+    shared = np.random.default_rng(posterior.seed).standard_normal((size, reported.shape[1]))
+    noise = np.random.default_rng([*posterior.seed, 1]).standard_normal((size, len(reported)))
+    return noise + (shared - noise @ reported) @ reported.T

@@ -1,0 +1,119 @@
+"""The calls after a fit, on every model."""
+
+import numpy as np
+import pytest
+from scipy.special import ndtri
+
+import onlinebayes as ob
+from tests.contract.cases import each, each_case, table
+
+pytestmark = pytest.mark.filterwarnings("ignore::onlinebayes.FitWarning")
+each_rich = each(lambda case: "rich" in case.name)
+
+
+def by_row(case, frame, column):
+    """A column of a table by output and row, as `(rows, outputs)`."""
+    return frame[column].to_numpy().reshape(max(len(case.outputs), 1), -1).T
+
+
+@each_case
+def test_joint_draws_have_the_moments_of_the_linear_predictor(case):
+    model, rows = case.fitted(), table()[:7]
+    draws = model.linear_predictor_draws(rows)
+    assert draws.shape == (len(model.draws()), *model.predict(rows).shape)
+    draws = draws.reshape(len(draws), 7, -1)
+    found = model.linear_predictor(rows)
+    sd = by_row(case, found, "sd")
+    assert (np.abs(draws.mean(axis=0) - by_row(case, found, "mean")) < 0.1 * sd).all()
+    np.testing.assert_allclose(draws.std(axis=0), sd, rtol=0.06)
+
+
+@each(lambda case: "rich" in case.name and not case.drifts)
+def test_a_draw_is_the_same_one_in_every_call(case):
+    model, rows = case.fitted(), table()[:9]
+
+    def first_output(batch, term=None):
+        draws = model.linear_predictor_draws(batch, term)
+        return draws.reshape(*draws.shape[:2], -1)[..., 0]
+
+    whole = first_output(rows)
+    np.testing.assert_allclose(first_output(rows[4:]), whole[:, 4:], atol=1e-9)
+    parts = sum(first_output(rows, term) for term in ("Intercept", "x", "g", "s(z)", "(1|site)"))
+    np.testing.assert_allclose(parts, whole, atol=1e-8)
+    slope = first_output(rows.assign(x=rows.x + 1)) - whole
+    np.testing.assert_allclose(slope[:, 0], model.draws()[case.key("x")], atol=1e-8)
+
+
+@each_rich
+def test_a_new_group_needs_no_label(case):
+    model, rows = case.fitted(), table()[:5]
+    named, bare = rows.assign(site=rows.site.max() * 2), rows.drop(columns="site")
+    for source in (model, model.posterior()):
+        np.testing.assert_allclose(source.predict(bare, groups=False), source.predict(named))
+        np.testing.assert_allclose(source.predict(rows, groups=False), source.predict(named))
+        found = source.linear_predictor(bare, groups=False)
+        np.testing.assert_allclose(found, source.linear_predictor(named))
+        if case.model != "QuantileRegression":
+            law = source.predictive(bare, groups=False)
+            np.testing.assert_allclose(law.var(), source.predictive(named).var())
+    one = bare.iloc[0].to_dict()
+    np.testing.assert_allclose(model.predict(one, groups=False), model.predict(named[:1]))
+
+
+@each_case
+def test_ratios_are_the_exponentials_of_the_coefficients_alone(case):
+    model = case.fitted()
+    plain, ratios = model.summary(), model.summary(exp=True)
+    columns = ["mean", "lower", "upper"]
+    for parameter in model.posterior().parameters:
+        expected = plain.loc[parameter.key, columns].to_numpy(float)
+        expected = np.exp(expected) if parameter.kind == "coefficient" else expected
+        np.testing.assert_allclose(ratios.loc[parameter.key, columns], expected)
+
+
+@each_case
+def test_scores_are_those_of_the_forecasts(case):
+    model, rows = case.fitted(), table()[:60]
+    found = model.score(rows)
+    if case.counts:
+        law, y = model.predictive(rows), rows[case.response].to_numpy()
+        assert found["log_score"] == pytest.approx(law.logpmf(y).mean())
+        assert found["rmse"] == pytest.approx(np.sqrt(np.mean((y - model.predict(rows)) ** 2)))
+        assert found["crps"] == pytest.approx(law.crps(y).mean())
+        lower, upper = law.interval(0.9)
+        assert found["coverage_90"] == pytest.approx(np.mean((lower <= y) & (y <= upper)))
+    elif case.model == "SUR":
+        assert found["log_score"] == pytest.approx(model.predictive(rows).logpdf(rows).mean())
+    else:
+        errors = rows[["y"]].to_numpy() - model.predict(rows).reshape(60, -1)
+        taus = found.index.to_numpy()
+        loss = np.maximum(taus * errors, (taus - 1) * errors)
+        np.testing.assert_allclose(found["pinball"], loss.mean(axis=0))
+        np.testing.assert_allclose(found["share_below"], (errors < 0).mean(axis=0))
+    with pytest.raises(ob.DataError, match="no rows"):
+        model.score(rows[:0])
+
+
+@each(lambda case: case.model == "SUR")
+def test_a_system_has_the_normal_scores_of_each_response(case):
+    model, rows = case.fitted(), table(50, seed=1)
+    np.testing.assert_allclose(
+        model.residuals(rows), ndtri(model.predictive(rows).cdf(rows)), atol=1e-3
+    )
+
+
+@each(lambda case: "rich" in case.name and case.model != "SUR")
+def test_residuals_are_standard_normal_and_repeat(case):
+    model, rows = case.fitted(), table(1000, seed=1)
+    found = model.residuals(rows)
+    error = np.sqrt(1 / model.n_rows + 1 / len(rows))  # of the mean, from the fit and the rows
+    assert np.abs(found.mean(axis=0)).max() < 3 * error
+    assert np.abs(found.std(axis=0) - 1).max() < 3 * error / np.sqrt(2)
+    np.testing.assert_array_equal(found, model.residuals(rows))
+
+
+def test_a_weight_scores_as_so_many_copies():
+    rows = table().assign(copies=lambda frame: 1 + frame.index % 3)
+    model = ob.NegativeBinomialRegression("count ~ x", weights="copies").update(rows)
+    repeated = rows.loc[rows.index.repeat(rows.copies)].drop(columns="copies")
+    np.testing.assert_allclose(model.score(rows), model.score(repeated))
