@@ -1,9 +1,15 @@
 """Fit a table that is larger than one machine, on Dask."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
+import numpy as np
+
+from onlinebayes.design.batches import Table
+from onlinebayes.design.columns import Column
+from onlinebayes.design.completion import declared_slopes
+from onlinebayes.design.dtypes import from_values
 from onlinebayes.distributed import partitions, passes
 from onlinebayes.distributed.merging import merger_of
 from onlinebayes.errors import DataError, require
@@ -46,8 +52,21 @@ def update(
         with forks_allowed():  # the model changes only after the last pass
             return graph.compute(**compute)
 
-    passes.update(model, dask_dataframe.npartitions, run, metadata)
+    outline = _outline(dask_dataframe, declared_slopes(model.engine.encoder), compute)
+    passes.update(model, dask_dataframe.npartitions, run, metadata, outline)
     return model
+
+
+def _outline(table: Any, declared: Collection[str], compute: Mapping[str, Any]) -> Table:
+    """Each column's levels, found on request. Plain numbers have none, unless `declared`."""
+
+    def fetch(name: str) -> Column:
+        if table[name].dtype.kind in "biufM" and name not in declared:
+            return from_values(np.empty(0))
+        with forks_allowed():
+            return from_values(table[name].drop_duplicates().compute(**compute))
+
+    return Table(table.npartitions, list(table.columns), fetch)
 
 
 def _graph(table: Any, plan: passes.Pass) -> Any:

@@ -83,7 +83,7 @@ class Basis:
     def patterns(self) -> list[str]:
         """The names with their levels blanked, as in `x:g[]`."""
         reported = [piece.parts for piece in self._pieces if piece.reported]
-        return [":".join(name + "[]" * factor for _, name, factor in parts) for parts in reported]
+        return [":".join(each.name + "[]" * each.is_factor for each in parts) for parts in reported]
 
     @property
     def report(self) -> Floats:
@@ -208,7 +208,7 @@ class Basis:
             f"{name}[{'T.' * (slot in piece.reduced)}{self.label(slot, levels[slot])}]"
             if is_factor
             else name
-            for slot, name, is_factor in piece.parts
+            for slot, name, is_factor, *_ in piece.parts
         ]
         return ":".join(names) or "Intercept"
 

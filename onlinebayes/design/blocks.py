@@ -13,6 +13,7 @@ class Block(NamedTuple):
 
     With `curves`, which are positions in `Layout.curves`, a cell has a column for every choice of
     one B-spline from each. The last factor, and within a cell the last curve, varies fastest.
+    A number that is listed twice is squared.
     """
 
     factors: tuple[int, ...] = ()
@@ -20,10 +21,20 @@ class Block(NamedTuple):
     curves: tuple[int, ...] = ()
 
     def margins(self) -> Iterator["Block"]:
-        """The same block with each subset of its numbers, from none to all."""
+        """The same block with each subset of its numbers, from none to all.
+
+        A power's margins repeat, as often as its binomial coefficients say.
+        """
         for size in range(len(self.numerics) + 1):
             for subset in itertools.combinations(self.numerics, size):
                 yield Block(self.factors, subset, self.curves)
+
+    def numbers_beyond(self, margin: "Block") -> list[int]:
+        """The numbers that one of its margins leaves out."""
+        left_out = list(self.numerics)
+        for slot in margin.numerics:
+            left_out.remove(slot)
+        return left_out
 
 
 @saved("grouping")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from onlinebayes.design.batches import Table, open_batch
-from onlinebayes.design.columns import Column
+from onlinebayes.design.columns import BadValue, Column
 from onlinebayes.design.labels import disguise
 from onlinebayes.design.rows import LARGEST, LARGEST_COUNT, LARGEST_LOG
 from onlinebayes.design.variables import Variable
@@ -99,12 +99,7 @@ def telling_row(column: Column) -> int:
 
 def numbers_of(variable: Variable, rows: Rows) -> Floats:
     """The variable's value in each row, within the bounds of its kind."""
-    for name in variable.columns:
-        _require_numbers(name, rows, variable.kind == "time")
-    wall_clock = variable.kind == "clock"
-    inputs = {name: rows.columns[name].numbers(wall_clock) for name in variable.columns}
-    with np.errstate(all="ignore"):
-        values = variable.arithmetic(inputs) if variable.arithmetic else inputs[variable.columns[0]]
+    values = _evaluate(variable, rows)
     low, high = values.min(), values.max()
     if not -LARGEST < low <= high < LARGEST:
         insane = ~(np.abs(values) < LARGEST)
@@ -125,6 +120,23 @@ def numbers_of(variable: Variable, rows: Rows) -> Floats:
     if variable.kind == "count" and not whole and (fractional := values != np.rint(values)).any():
         _fail(variable, rows, values, fractional, "not a whole number, as a count must be")
     return values
+
+
+def _evaluate(variable: Variable, rows: Rows) -> Floats:
+    inputs: dict[str, Any] = {}
+    for name in variable.columns:
+        if name in variable.labelled:
+            inputs[name] = rows.columns[name].levels()
+        else:
+            _require_numbers(name, rows, variable.kind == "time")
+            inputs[name] = rows.columns[name].numbers(wall_clock=variable.kind == "clock")
+    if variable.arithmetic is None:
+        return inputs[variable.columns[0]]
+    try:
+        with np.errstate(all="ignore"):
+            return variable.arithmetic(inputs)
+    except BadValue as error:
+        rows.fail(variable.labelled[0], error.row, error.reason)
 
 
 def unexposed(offset: Variable, rows: Rows, values: Floats, counts: Floats) -> Bools:

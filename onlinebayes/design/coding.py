@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,17 +10,21 @@ from onlinebayes.design.blocks import Block
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.formula import parse
 from onlinebayes.design.terms.protocol import Unpenalised
+from onlinebayes.design.terms.transforms import Member, Scaling, Transform
+from onlinebayes.design.variables import Variable
 
 _Span = tuple[tuple[int, ...], frozenset[int]]  # the slots of some numbers, and of some factors
 _Margin = dict[int, bool]  # for each factor's slot, whether its reference level is left out
 
 
 class Part(NamedTuple):
-    """One variable of a product."""
+    """One variable of a product. With a `scaling`, it is that polynomial of this `degree`."""
 
     slot: int
     name: str
     is_factor: bool
+    scaling: Scaling | None = None
+    degree: int = 1
 
 
 @dataclass(frozen=True)
@@ -74,19 +78,35 @@ def _pieces(text: str, slots: tuple[int, ...], factors: frozenset[int]) -> tuple
     wanted = []
     for term, curves in formula.curves.items():
         for variables, axes in (each for each in term.unpenalised() if each not in absorbed):
-            names = {slot_of[each]: each.name for each in variables}
-            parts = tuple(Part(slot, name, slot in factors) for slot, name in names.items())
-            block = _block(parts, curves if axes else ())
-            wanted.append(Piece(term.name, parts, block, tuple(curves[axis] for axis in axes)))
+            lines = tuple(curves[axis] for axis in axes)
+            for parts in _parts(variables, slot_of, factors):
+                wanted.append(Piece(term.name, parts, _block(parts, curves if axes else ()), lines))
     wanted.sort(key=lambda piece: (not piece.reported, len(piece.parts) + len(piece.lines)))
     curve_slots = [slot_of[axis.x] for axis in formula.axes]
     spanned: set[_Span] = set()
     return tuple(piece for whole in wanted for piece in _code(whole, curve_slots, spanned))
 
 
+def _parts(
+    members: tuple[Member, ...], slot_of: Mapping[Variable, int], factors: frozenset[int]
+) -> Iterator[tuple[Part, ...]]:
+    """A product's variables, for each choice of degrees in its polynomials, first fastest."""
+    choices: dict[int | Transform, list[Part]] = {}
+    for member in members:
+        if isinstance(member, Transform):
+            choices[member] = [
+                Part(slot_of[member.x], name, False, member.scaling, degree)
+                for degree, name in enumerate(member.column_names, 1)
+            ]
+        else:
+            slot = slot_of[member]
+            choices[slot] = [Part(slot, member.name, slot in factors)]
+    return (parts[::-1] for parts in itertools.product(*reversed(choices.values())))
+
+
 def _block(parts: tuple[Part, ...], curves: tuple[int, ...]) -> Block:
     factors = sorted(part.slot for part in parts if part.is_factor)
-    numerics = sorted(part.slot for part in parts if not part.is_factor)
+    numerics = sorted(p.slot for p in parts if not p.is_factor for _ in range(p.degree))
     return Block(tuple(factors), tuple(numerics), curves)
 
 

@@ -241,9 +241,7 @@ class Layout:
         return [
             (
                 self.columns[margin],
-                math.prod(
-                    [self.origin[s] - centre for s in block.numerics if s not in margin.numerics]
-                ),
+                math.prod([self.origin[s] - centre for s in block.numbers_beyond(margin)]),
             )
             for margin in block.margins()
         ]

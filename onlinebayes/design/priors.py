@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from onlinebayes.design.basis import Basis
+from onlinebayes.design.named_laws import keys_for, meanings
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.components import HALF_CAUCHY, LOG_NORMAL, NORMAL
@@ -133,9 +134,10 @@ def _pattern(name: str) -> str:
 def check_names(prior: Iterable[str], basis: Basis, others: Collection[str] = ()) -> None:
     """Refuse a name that no summary of this model could have. A level may be yet to come."""
     known = dict.fromkeys([*basis.names, *(block.name for block in basis.blocks), *others])
-    patterns = {*map(_pattern, known), *basis.patterns}
+    covering = {way for name in (*known, *basis.patterns) for way in keys_for(name)}
+    patterns = set(map(_pattern, covering))
     for name in prior:
-        if not isinstance(name, str) or _pattern(name) not in patterns:
+        if not isinstance(name, str) or not patterns >= set(map(_pattern, meanings(name))):
             raise OptionError(f"prior= names {name!r}, which is none of: {', '.join(known):.600}.")
 
 

@@ -13,8 +13,9 @@ from uuid import UUID
 
 import numpy as np
 
-from onlinebayes.design.columns import Holds
+from onlinebayes.design.columns import BadValue, Holds
 from onlinebayes.design.dtypes import EXACT_IN_FLOAT
+from onlinebayes.design.labels import label
 from onlinebayes.design.levels import Levels
 from onlinebayes.design.times import moment_days
 from onlinebayes.design.variables import Variable
@@ -30,7 +31,7 @@ Converter = Callable[[Any, Row], float]
 """From the value in a variable's first column, and the whole row, to the variable's number."""
 
 _Dates = Callable[[str, bool], Converter | None]  # for a column of dates, and None for others
-_UNUSUAL = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
+_UNUSUAL = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, BadValue)
 
 
 def row_reader(
@@ -129,14 +130,22 @@ def _number(variable: Variable, dates: _Dates) -> Converter | None:
     readers = [(name, dates(name, wall_clock)) for name in variable.columns]
     if arithmetic is None:
         return readers[0][1]
+    labelled = variable.labelled
+    readers = [reader for reader in readers if reader[0] not in labelled]
 
     @np.errstate(all="ignore")
     def evaluate(value: Any, row: Row) -> float:
-        inputs = {
+        inputs: dict[str, Any] = {
             name: days(row[name], row) if days else math.ldexp(row[name], 0)  # which refuses text
             for name, days in readers
         }
-        return math.nan if math.isnan(sum(inputs.values())) else arithmetic(inputs)
+        if math.isnan(sum(inputs.values())):
+            return math.nan
+        for name in labelled:
+            if type(row[name]) not in (str, int, bool) or (level := label(row[name])) == "":
+                return math.nan
+            inputs[name] = 0, [level]
+        return arithmetic(inputs)
 
     return evaluate
 

@@ -1,9 +1,12 @@
 """Formula text to a Python syntax tree, which is only ever inspected, never run."""
 
 import ast
+import itertools
 import re
+from collections.abc import Mapping
 from typing import NoReturn
 
+from onlinebayes.design import advice
 from onlinebayes.errors import FormulaError
 
 MAX_CHARACTERS = 20_000
@@ -16,14 +19,20 @@ _TOKEN = re.compile(
       | `(?P<quoted>[^`]+)`
       | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?![\w.]))
       | (?P<name>[^\W\d][\w.]*)
-      | (?P<sign>\|\||[-+*/:^|(),=\[\]~\s])""",
+      | (?P<dot>\.(?![\w.]))
+      | (?P<sign>\|\||!=|%in%|[-+*/:^|&<>(),=\[\]~\s])""",
     re.VERBOSE,
 )
 # Python has no `:` operator. This stand-in binds tighter than `*`, and no formula can spell it.
 _COLON = "**~"
 # Nor has it `||`. Its `^` binds nearly as loosely as `|`, and is free, as a formula's is a power.
 _DOUBLE_BAR = "^"
-_IN_PYTHON = {":": _COLON, "||": _DOUBLE_BAR, "^": "**"}
+_WITHIN = "**~~"  # R's %in%, which binds as `:` does
+_AND = " and "  # as in R, and unlike Python's `&`, it binds more loosely than a comparison
+_DOT = "_dot_"
+_IN_PYTHON = {"%in%": _WITHIN, ":": _COLON, "||": _DOUBLE_BAR, "&": _AND, ".": _DOT, "^": "**"}
+_BETWEEN_SIDES = "),("
+_TRUTHS = {"True": True, "TRUE": True, "False": False, "FALSE": False}
 
 
 class Source:
@@ -35,14 +44,15 @@ class Source:
         self.text = text
         self._words: list[str] = []
         self._sides: list[str] = [""]
+        self._tokens: list[tuple[str, str]] = [("(", "")]  # each in Python, and as it was typed
         position = 0
         while position < len(text):
             token = _TOKEN.match(text, position)
             if token is None:
-                self.fail(
-                    f"cannot read {text[position : position + _UNREAD_QUOTED]!r}. "
-                    "Put backticks around a column name with unusual characters"
-                )
+                hint = "Put backticks around a column name with unusual characters"
+                if text[position] in advice.FOR_CHARACTER:
+                    hint += f". {advice.FOR_CHARACTER[text[position]]}"
+                self.fail(f"cannot read {text[position : position + _UNREAD_QUOTED]!r}. {hint}")
             self._append(token)
             position = token.end()
         if len(self._sides) != 2 or not all(side.strip() for side in self._sides):
@@ -59,11 +69,14 @@ class Source:
         piece = token.group()
         if piece == "~":
             self._sides.append("")
+            self._tokens.append((_BETWEEN_SIDES, piece))
             return
         if token.lastgroup in ("text", "quoted", "name"):
             self._words.append(token.group(token.lastgroup))
             piece = f"{'_t' if token.lastgroup == 'text' else '_n'}{len(self._words) - 1}_"
-        self._sides[-1] += " " if piece.isspace() else _IN_PYTHON.get(piece, piece)
+        piece = " " if piece.isspace() else _IN_PYTHON.get(piece, piece)
+        self._sides[-1] += piece
+        self._tokens.append((piece, token.group()))
 
     def _parse(self, code: str) -> ast.expr:
         try:
@@ -77,8 +90,33 @@ class Source:
             )
 
     def name(self, node: ast.AST) -> str | None:
-        """The column or function that a node names, if it is a name."""
-        return self._word(node.id, "n") if isinstance(node, ast.Name) else None
+        """The column or function that a node names, if it is a name. patsy's `Q("a b")` is one."""
+        match node:
+            case ast.Name(placeholder):
+                return self._word(placeholder, "n")
+            case ast.Call(function, [quoted], []) if self.name(function) == "Q":
+                return self.text_of(quoted)
+        return None
+
+    def text_of(self, node: ast.AST) -> str | None:
+        """What stands between the quotes, if the node is a quoted text."""
+        quoted = self._word(node.id, "t") if isinstance(node, ast.Name) else None
+        return None if quoted is None else quoted[1:-1]
+
+    def function(self, node: ast.AST) -> str | None:
+        """The name of the function that a node calls, if it is a call."""
+        return self.name(node.func) if isinstance(node, ast.Call) else None
+
+    def items(self, node: ast.expr) -> list[ast.expr] | None:
+        """The entries of `(a, b)`, `[a, b]` or R's `c(a, b)`, if the node is one of those."""
+        if isinstance(node, ast.Call) and self.function(node) == "c" and not node.keywords:
+            return node.args
+        return node.elts if isinstance(node, ast.Tuple | ast.List) else None
+
+    def is_bracketed(self, node: ast.expr) -> bool:
+        """False only for a node that is the whole right side, and was typed with no brackets."""
+        before = self._code[: node.col_offset].rstrip()
+        return node is not self.right or not before.endswith(_BETWEEN_SIDES)
 
     def keyword(self, node: ast.keyword) -> str | None:
         """The name by which an argument is given."""
@@ -86,10 +124,10 @@ class Source:
 
     def literal(self, node: ast.expr) -> str | float | bool:
         """A quoted text, a signed number, `True` or `False`."""
-        if isinstance(node, ast.Name) and (text := self._word(node.id, "t")) is not None:
-            return text[1:-1]
-        if self.name(node) in ("True", "False"):
-            return self.name(node) == "True"
+        if (text := self.text_of(node)) is not None:
+            return text
+        if (name := self.name(node) or "") in _TRUTHS:
+            return _TRUTHS[name]
         negative = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
         number = node.operand if isinstance(node, ast.UnaryOp) and negative else node
         match number:
@@ -104,8 +142,24 @@ class Source:
     def typed(self, node: ast.expr) -> str:
         """A node as the user typed it, less the backticks."""
         code = self._code[node.col_offset : node.end_col_offset]
-        code = code.replace(_COLON, ":").replace(_DOUBLE_BAR, "||")
+        for sign in ("%in%", ":", "||", "&", "."):
+            code = code.replace(_IN_PYTHON[sign], sign)
         return re.sub(r"_[nt](\d+)_", lambda found: self._words[int(found[1])], code)
+
+    def rewritten(self, replacements: Mapping[ast.expr, str]) -> str:
+        """The formula with other text in place of some nodes, none of which holds another."""
+        starts = itertools.accumulate((len(code) for code, _ in self._tokens), initial=0)
+        pieces = dict(zip(starts, (typed for _, typed in self._tokens), strict=False))
+        for node, text in replacements.items():
+            for start in range(node.col_offset, node.end_col_offset or 0):
+                if start in pieces:
+                    pieces[start] = text if start == node.col_offset else ""
+        return "".join(pieces.values())
+
+    def refuse_foreign(self, node: ast.expr) -> None:
+        """Fail if the node is a function of other libraries, to which there is another way here."""
+        if way := advice.FOR_FUNCTION.get(self.function(node) or self.name(node) or ""):
+            self.fail(f"{self.typed(node)} is not allowed here: {way}")
 
     def fail(self, reason: str) -> NoReturn:
         shown = self.text if len(self.text) <= _MOST_QUOTED else self.text[:_MOST_QUOTED] + "..."
@@ -113,8 +167,47 @@ class Source:
 
 
 def colon_operands(node: ast.expr) -> tuple[ast.expr, ast.expr] | None:
-    """The two sides of `a:b`, if that is what the node is."""
+    """The two sides of `a:b`, if that is what the node is. Among terms, `a %in% b` is the same."""
+    if pair := within_operands(node):
+        return pair
     match node:
         case ast.BinOp(left, ast.Pow(), ast.UnaryOp(ast.Invert(), right)):
             return left, right
     return None
+
+
+def within_operands(node: ast.expr) -> tuple[ast.expr, ast.expr] | None:
+    """The two sides of `a %in% b`, if that is what the node is."""
+    match node:
+        case ast.BinOp(
+            left, ast.Pow(), ast.UnaryOp(ast.Invert(), ast.UnaryOp(ast.Invert(), right))
+        ):
+            return left, right
+    return None
+
+
+def is_dot(node: ast.AST) -> bool:
+    """Whether the node is `.`, which stands for the other columns."""
+    return isinstance(node, ast.Name) and node.id == _DOT
+
+
+def spelled(column: str) -> str:
+    """A column's name as a formula has it."""
+    return column if re.fullmatch(r"[A-Za-z_]\w*", column) else f"`{column}`"
+
+
+def signed_parts(node: ast.expr) -> list[tuple[bool, ast.expr]]:
+    """The parts of a sum from left to right, each with whether it is added or removed."""
+    parts: list[tuple[bool, ast.expr]] = []
+    while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
+        parts.append(_signed(isinstance(node.op, ast.Add), node.right))
+        node = node.left
+    parts.append(_signed(True, node))
+    return parts[::-1]
+
+
+def _signed(added: bool, node: ast.expr) -> tuple[bool, ast.expr]:
+    while isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub | ast.UAdd):
+        added ^= isinstance(node.op, ast.USub)
+        node = node.operand
+    return added, node

@@ -35,7 +35,7 @@ def transfer_matrix(target: Layout, source: Layout, codes: Mapping[int, Ints] | 
             move = _kron(move, target.curves[place].spline.transfer(source.curves[place].spline))
         for margin in block.margins():
             if margin in target.columns:
-                shifts = [shift[slot] for slot in block.numerics if slot not in margin.numerics]
+                shifts = [shift[slot] for slot in block.numbers_beyond(margin)]
                 matrix[target.columns[margin], columns] += math.prod(shifts) * move
     return matrix
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from onlinebayes.design import polynomials
 from onlinebayes.design.blocks import Block
 from onlinebayes.design.coding import Piece
 from onlinebayes.design.layout import Layout
@@ -36,7 +37,14 @@ def write_piece(
     """
     write = _write_lines if piece.lines else _write_cells
     scale, share = write(layout, gram, piece, levels, out)
-    for slot in piece.block.numerics:
+    for part in (each for each in piece.parts if not each.is_factor):
+        slot = part.slot
+        if part.scaling is not None:
+            polynomial = polynomials.of_part(layout, gram, piece.block, part)
+            scale *= polynomial.coefficients[-1]
+            if part.degree > 1:
+                scale *= polynomial.spread
+                continue
         alone = Block(piece.block.factors, (slot,), piece.block.curves)
         mean, variance = mean_and_variance(layout, gram, alone)
         low, high = layout.low[slot] - layout.origin[slot], layout.high[slot] - layout.origin[slot]
@@ -57,7 +65,9 @@ def _write_cells(
     block = piece.block
     strides = [math.prod(layout.counts[s] for s in block.factors if s > t) for t in piece.factors]
     cells = np.array([sum(map(int.__mul__, each, strides)) for each in levels], int)
-    for columns, weight in layout.about_zero(block):
+    is_plain = all(part.scaling is None for part in piece.parts)
+    margins = layout.about_zero(block) if is_plain else polynomials.margins(layout, gram, piece)
+    for columns, weight in margins:
         out[columns.start + cells, np.arange(len(cells))] = weight
     return 1.0, gram[0, layout.columns[Block(block.factors)].start + cells] / gram[0, 0]
 

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onlinebayes.design import survey as surveys
+from onlinebayes.design.batches import Table
+from onlinebayes.design.completion import completed
 from onlinebayes.design.encoder import Vocabulary
 from onlinebayes.design.survey import Survey
 from onlinebayes.design.union import Codes, warn_of_twins
@@ -38,11 +40,17 @@ def update(
     n_partitions: int,
     run: Callable[[Pass], bytes],
     metadata: Mapping[str, Any] | None = None,
+    outline: Table | None = None,
 ) -> None:
-    """Absorb the table over which `run` makes a pass: wholly, or on any error not at all."""
+    """Absorb the table over which `run` makes a pass: wholly, or on any error not at all.
+
+    `outline` has its columns' names and levels, for a formula that leaves those open.
+    """
     engine = model.engine
 
     def absorb() -> None:
+        if engine.state is None and outline and (texts := completed(engine.encoder, outline)):
+            engine.extend(texts)
         learned = Learned.by(engine)
         table = _Partitioned(model, learned.vocabulary, n_partitions, run)
         with one_blas_thread():

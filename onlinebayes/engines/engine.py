@@ -15,10 +15,10 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.batches import open_batch
 from onlinebayes.design.cautions import cautions
 from onlinebayes.design.checks import check_vocabulary
-from onlinebayes.design.contrasts import spell
+from onlinebayes.design.completion import completed
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.formula import parse
-from onlinebayes.design.priors import Law
+from onlinebayes.design.named_laws import NamedLaws
 from onlinebayes.engines.metadata import as_json
 from onlinebayes.errors import DataError, OptionError, reported_as_invalid
 from onlinebayes.numerics.arrays import Floats
@@ -57,7 +57,7 @@ class Engine(ABC):
     def __init__(self, recipe: Recipe, encoder: Encoder) -> None:
         self.recipe = recipe
         self.encoder = encoder
-        self.prior: dict[Any, Law] = recipe.options["prior"]
+        self.prior = NamedLaws(recipe.options["prior"])
         self.state: Any = None
         self.n_dropped = 0
         self.n_unexposed = 0  # rows with no events in no exposure, which `state` never sees
@@ -126,13 +126,19 @@ class Engine(ABC):
     def extend(self, formulas: Sequence[str]) -> None:
         """Take up formulas with more numeric columns, which were zero in all rows so far."""
         encoder = self.encoder.extended([parse(text) for text in formulas])
-        formula = formulas[0] if isinstance(self.recipe.formula, str) else list(formulas)
+        formula: Any = formulas[0] if isinstance(self.recipe.formula, str) else list(formulas)
+        if isinstance(self.recipe.formula, dict):
+            formula = dict(zip(self.recipe.formula, formulas, strict=True))
         state = None if self.state is None else self._widened(self.state, encoder)
         self.adopt(self.recipe._replace(formula=formula), encoder, state)
 
     def _take(self, batch: Any, formulas: Sequence[str] | None) -> None:
         if formulas is not None:
             self.extend(formulas)
+        if self.state is None:
+            batch = list(batch) if isinstance(batch, Iterator) else batch  # it is read twice
+            if texts := completed(self.encoder, batch):
+                self.extend(texts)
         rows, dropped, unexposed = self.encoder.take(batch)
         self.n_dropped += dropped
         self.n_unexposed += unexposed
@@ -202,8 +208,7 @@ class Engine(ABC):
                         f"The reference level of {name!r} changed from {earlier!r} to {level!r} "
                         f"since the last summary. To hold it, write C({name}, ref=...)."
                     )
-        spellings = {way for each in parameters for way in (spell(each.key), each.name)}
-        if idle := [spell(name) for name in self.prior if spell(name) not in spellings]:
+        if idle := self.prior.idle([each.key for each in parameters]):
             yield (
                 f"prior= names {', '.join(idle)}, which the model does not have yet: the level is "
                 "unseen, or is the reference level. Check its spelling against summary()."

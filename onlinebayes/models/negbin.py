@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from onlinebayes.design.formula import parse
+from onlinebayes.design.named_laws import NamedLaws
 from onlinebayes.engines.streaming.drift.engine import DriftEngine
 from onlinebayes.engines.streaming.engine import StreamingEngine
 from onlinebayes.engines.streaming.spec import Spec
@@ -85,7 +86,7 @@ class NegativeBinomialRegression(Model):
             extras=extras,
             response_kind="amount" if fractional else "count",
         )
-        laws = recipe.options["prior"]
+        laws = NamedLaws(recipe.options["prior"])
         spec = Spec(encoder, count_family(atoms, polya, laws), laws, life)
         self.engine = (DriftEngine if drifts else StaticEngine)(recipe, spec)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from onlinebayes.design.contrasts import spell
+from onlinebayes.design.named_laws import NamedLaws
 from onlinebayes.design.priors import Law
 from onlinebayes.engines.quantile.assembly import Settings
 from onlinebayes.engines.quantile.engine import QuantileEngine
@@ -146,14 +147,14 @@ def _check_jitter(jitter: Any) -> float | None:
     return check.positive("jitter", jitter) if jitter else 0.0
 
 
-def _priors_by_quantile(prior: dict[Any, Law], taus: list[float]) -> list[dict[str, Law]]:
+def _priors_by_quantile(prior: dict[Any, Law], taus: list[float]) -> list[NamedLaws]:
     """A bare name serves every quantile; `(0.9, "x")` or `"0.9:x"` serves one, and wins."""
     shared: dict[str, Law] = {}
     own: dict[str, dict[str, Law]] = {str(tau): {} for tau in taus}
     for key, law in prior.items():
         head, _, name = spell(key).partition(":")
-        if head in own:
-            own[head][name] = law
+        if head.strip() in own:
+            own[head.strip()][name] = law
         else:
             shared[spell(key)] = law
-    return [shared | each for each in own.values()]
+    return [NamedLaws(shared | each) for each in own.values()]

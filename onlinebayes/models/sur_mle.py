@@ -1,12 +1,13 @@
 """The classical fit of a system of equations, and the arguments that it shares with `SUR`."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from onlinebayes.design.basis import Basis
+from onlinebayes.design.completion import completed
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.formula import parse
 from onlinebayes.design.layout import Layout
@@ -113,6 +114,9 @@ def _read(texts: list[str], data: Any, missing: str) -> tuple[Stack, Floats]:
     if any(each.axes or each.groups or each.drifts for each in formulas):
         raise FormulaError("sur_mle takes no s(), (1 | g) or drift(). For the first two, use SUR.")
     encoder = Encoder(formulas, missing=check.one_of("missing", missing, "raise", "drop"))
+    data = list(data) if isinstance(data, Iterator) else data  # it is read twice
+    if whole := completed(encoder, data):
+        return _read(whole, data, missing)
     rows, _ = encoder.read(data)
     if not len(rows):
         raise DataError("The data have no complete row.")

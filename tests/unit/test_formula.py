@@ -73,7 +73,8 @@ def test_a_double_bar_makes_a_groups_effects_independent():
 
 
 WORDS = "x z g y 0 1 2.5 1e999 + - * : / ^ ** | || ( ) , [ ] ~ ` ' s( C( I( log( exp( offset( "
-WORDS += "drift( k= by= ref= range= period= half_life= '1d' 'a' (0,1) True \x00 é"
+WORDS += "drift( k= by= ref= range= period= half_life= '1d' 'a' (0,1) True \x00 é "
+WORDS += ". > == != & %in% c( Q( poly( scale( factor( Treatment( levels= raw= te( None ifelse("
 soup = st.lists(st.sampled_from(WORDS.split()), max_size=14).map(" ".join)
 atoms = st.sampled_from(
     [
@@ -84,6 +85,9 @@ atoms = st.sampled_from(
         "1",
         "C(z)",
         "I(1/x)",
+        "poly(z,3)",
+        "scale(x)",
+        "I(g=='a')",
         "s(x,k=5)",
         "s(z,by=g,period=2)",
         "(x|g)",
@@ -93,7 +97,7 @@ atoms = st.sampled_from(
 )
 trees = st.recursive(
     atoms,
-    lambda inner: st.builds("({}{}{})".format, inner, st.sampled_from("++++-*:"), inner),
+    lambda inner: st.builds("({}{}{})".format, inner, st.sampled_from("++++-*:/"), inner),
     max_leaves=6,
 )
 

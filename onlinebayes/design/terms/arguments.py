@@ -2,12 +2,16 @@
 
 import ast
 from dataclasses import replace
+from typing import NamedTuple
 
+from onlinebayes.design import advice
+from onlinebayes.design.labels import label, parsed
 from onlinebayes.design.syntax import Source, colon_operands
 from onlinebayes.design.times import DURATION_HELP, duration_days
 from onlinebayes.design.variables import Variable, column, combination
 
 _SHORTEST = 1e-100  # dividing any value by a length this short stays finite
+_FACTOR_FUNCTIONS = ("C", "factor", "as.factor", "relevel")
 _IN_WORDS = ("no variable", "one variable", "two variables", "three variables")
 
 
@@ -24,33 +28,74 @@ def read_options(
     repeated = len(given) < len(call.keywords)
     if len(call.args) != n_variables or repeated or not given.keys() <= set(allowed):
         options = f", and by name: {', '.join(allowed)}" if allowed else ""
-        source.fail(f"{source.typed(call)} takes {_IN_WORDS[n_variables]}{options}")
+        foreign = [name for name in given if name in advice.FOR_OPTION and name not in allowed]
+        ways = "".join(f". In place of {name}=, {advice.FOR_OPTION[name]}" for name in foreign)
+        source.fail(f"{source.typed(call)} takes {_IN_WORDS[n_variables]}{options}{ways}")
     return given
 
 
 def read_factor(source: Source, node: ast.expr) -> Variable:
     """A column, `C(column)` or `a:b`, where only levels make sense."""
-    if call := call_of(source, node, "C"):
-        return read_declared_factor(source, call)[0]
-    names: list[str | None] = []
-    rest = node
-    while pair := colon_operands(rest):
-        first, rest = pair
-        names.append(source.name(first))
-    names.append(source.name(rest))
-    if None in names:
-        source.fail(f"{source.typed(node)} should be the name of a column")
-    return combination(tuple(map(str, names)))
-
-
-def read_declared_factor(source: Source, call: ast.Call) -> tuple[Variable, str | float | None]:
-    """`C(g, ref=...)` and its reference level."""
-    options = read_options(source, call, 1, ("ref",))
-    name = source.name(call.args[0])
+    if declared := read_declared_factor(source, node):
+        return declared.variable
+    if pair := colon_operands(node):
+        return combination(tuple(c for each in pair for c in read_factor(source, each).columns))
+    name = source.name(node)
     if name is None:
-        source.fail(f"{source.typed(call)} should hold the name of a column")
-    reference = source.literal(options["ref"]) if "ref" in options else None
-    return replace(column(name, "factor"), name=f"C({name})"), reference
+        source.refuse_foreign(node)
+        source.fail(f"{source.typed(node)} should be the name of a column")
+    return combination((name,))
+
+
+class DeclaredFactor(NamedTuple):
+    """`levels` are those that the formula lists, if any. The first is the default `reference`."""
+
+    variable: Variable
+    reference: str | float | None
+    levels: tuple[str | float, ...]
+
+
+def read_declared_factor(source: Source, node: ast.expr) -> DeclaredFactor | None:
+    """`C(g, ref=..., levels=...)`, or its spelling in R or patsy, if that is what the node is."""
+    function = source.function(node)
+    if not isinstance(node, ast.Call) or function not in _FACTOR_FUNCTIONS:
+        return None
+    if len(node.args) == 2:  # the second is a coding, a list of levels or a reference level
+        read_options(source, node, 2, ("levels",))
+        options = {source.keyword(each) or "": each.value for each in node.keywords}
+        options |= _second_argument(source, node.args[1])
+    else:
+        options = read_options(source, node, 1, ("ref", "levels"))
+    inner = read_declared_factor(source, node.args[0])
+    name = inner.variable.columns[0] if inner else source.name(node.args[0])
+    if name is None:
+        source.fail(
+            f"{source.typed(node)} should hold the name of a column. "
+            "A comparison needs no C(): write I(x > 0)"
+        )
+    levels = _read_levels(source, options["levels"]) if "levels" in options else ()
+    reference = source.literal(options["ref"]) if "ref" in options else next(iter(levels), None)
+    shown = f"{'C' if function == 'relevel' else function}({name})"
+    return DeclaredFactor(replace(column(name, "factor"), name=shown), reference, levels)
+
+
+def _second_argument(source: Source, node: ast.expr) -> dict[str, ast.expr]:
+    source.refuse_foreign(node)
+    if source.items(node) is not None:
+        return {"levels": node}
+    if (source.function(node) or source.name(node)) not in ("Treatment", "contr.treatment"):
+        return {"ref": node}
+    given = [*node.args, *(k.value for k in node.keywords)] if isinstance(node, ast.Call) else []
+    if len(given) > 1:
+        source.fail(f"{source.typed(node)} takes one level, as in Treatment('b')")
+    return {"ref": given[0]} if given else {}
+
+
+def _read_levels(source: Source, node: ast.expr) -> tuple[str | float, ...]:
+    levels = tuple(map(source.literal, source.items(node) or ()))
+    if not levels or len({parsed(label(each)) for each in levels}) < len(levels):
+        source.fail(f"levels={source.typed(node)} should list each level once, as in ['a', 'b']")
+    return levels
 
 
 def read_length(source: Source, node: ast.expr | None) -> tuple[float | None, bool]:

@@ -11,7 +11,7 @@ from onlinebayes.design.terms.protocol import Term
 from onlinebayes.design.variables import Variable
 
 if TYPE_CHECKING:
-    from onlinebayes.design.formula import Reader
+    from onlinebayes.design.reader import Reader
 
 
 @dataclass(frozen=True)

@@ -4,25 +4,34 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from onlinebayes.design.blocks import Block, Grouping
 from onlinebayes.design.penalties import Penalty
-from onlinebayes.design.syntax import Source
-from onlinebayes.design.terms.arguments import read_factor
-from onlinebayes.design.terms.products import INTERCEPT, Product
+from onlinebayes.design.syntax import Source, signed_parts
+from onlinebayes.design.terms.arguments import read_declared_factor, read_factor
+from onlinebayes.design.terms.products import DOT, INTERCEPT, Product
 from onlinebayes.design.terms.protocol import Stored, Term
-from onlinebayes.design.variables import Variable, combination
+from onlinebayes.design.terms.transforms import Transform
+from onlinebayes.design.variables import Variable, combination, indicator
 
 if TYPE_CHECKING:
     from onlinebayes.design.basis import Basis
     from onlinebayes.design.encoder import Encoder
-    from onlinebayes.design.formula import Reader
+    from onlinebayes.design.reader import Reader
 
 MAX_SLOPES = 3
+
+
+class OpenSlope(NamedTuple):
+    """A column left of a bar that is `declared` a factor with no list of levels, or may be one."""
+
+    column: str
+    declared: bool
+    reference: str | float | None
 
 
 @dataclass(frozen=True)
@@ -36,25 +45,38 @@ class Group(Term):
     intercept: bool
     slopes: tuple[Variable, ...]
     correlated: bool = True
+    left_of_bar: str = field(default="", compare=False)
 
     @classmethod
     def read(cls, reader: Reader, node: ast.expr) -> list[Group]:
         source = reader.source
         if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr | ast.BitXor)):
             return []
-        if node is source.right and not source.text.rstrip().endswith(")"):
+        if not source.is_bracketed(node):
             source.fail("a group term needs brackets, as in (1 | g)")
+        references = dict(reader.references)
         effects = reader.terms(node.left)
+        reader.references = references  # one named left of the bar holds there alone
         intercept = INTERCEPT in effects
-        numbers = [each.variables[0] for each in effects if _is_slope(each)]
-        slopes = tuple(replace(each, kind="number") for each in numbers)
-        if intercept + len(slopes) != len(effects) or not 0 < len(effects) <= MAX_SLOPES + 1:
+        varying = [each for each in effects if each != INTERCEPT]
+        if not effects or not all(_is_slope(each, intercept) for each in varying):
             source.fail(
-                f"the left of the bar in ({source.typed(node)}) takes an intercept and up "
-                f"to {MAX_SLOPES} numeric variables, as in (1 + x | g)"
+                f"the left of the bar in ({source.typed(node)}) takes an intercept, numbers and "
+                "factors, as in (1 + x | g). Write a product as I(x * z), a square as I(x**2), "
+                "and a curve for each group as s(x, by=g)"
             )
-        correlated = isinstance(node.op, ast.BitOr) or len(effects) == 1
-        return [cls(each, intercept, slopes, correlated) for each in _factors(source, node.right)]
+        slopes = _slopes(reader, node.left, [each.variables[0] for each in varying], intercept)
+        if intercept + len(slopes) > MAX_SLOPES + 1:
+            source.fail(
+                f"({source.typed(node):.200}) may have {MAX_SLOPES + 1} effects at most, counting "
+                "one for each level of a factor. For a larger factor f, write (1 | g) + (1 | g:f)"
+            )
+        correlated = isinstance(node.op, ast.BitOr) or intercept + len(slopes) == 1
+        plain = [each.variables[0] for each in varying]
+        left = " + ".join(each.name if each.arithmetic else each.columns[0] for each in plain)
+        return [
+            cls(each, intercept, slopes, correlated, left) for each in _factors(source, node.right)
+        ]
 
     @property
     def effects(self) -> list[str]:
@@ -70,7 +92,9 @@ class Group(Term):
 
     @property
     def spellings(self) -> tuple[str, ...]:
-        return (self.name[1:-1],)
+        starts = ("1 + ", "") if self.intercept else ("0 + ",)
+        typed = [f"{start}{self.left_of_bar}|{self.factor.name}" for start in starts if self.slopes]
+        return self.name[1:-1], *typed, *(f"({each})" for each in typed)
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -98,14 +122,50 @@ class Group(Term):
             yield Penalty(name, "group", position, block, levels / unit, centre=centre)
 
 
-def _is_slope(term: Term) -> bool:
-    return isinstance(term, Product) and len(term.members) == 1 and term.members[0].kind != "factor"
+def _is_slope(term: Term, intercept: bool) -> bool:
+    """Beside an intercept, `scale(x)` gives the model that `x` does, and is read as `x`."""
+    if not isinstance(term, Product) or len(term.members) != 1 or DOT in term.members:
+        return False
+    (member,) = term.members
+    return not isinstance(member, Transform) or (intercept and member.degree == 1)
+
+
+def _slopes(
+    reader: Reader, left: ast.expr, variables: list[Variable], intercept: bool
+) -> tuple[Variable, ...]:
+    """A factor with listed levels has a slope for each, less its reference beside an intercept.
+
+    The reader is told of any other bare column or factor, whose levels the first batch may list.
+    """
+    source = reader.source
+    indicators: dict[str, list[Variable]] = {}
+    for node in (part for added, part in signed_parts(left) if added):
+        declared = read_declared_factor(source, node)
+        if declared is None:
+            if name := source.name(node):
+                reader.open_slopes[node] = OpenSlope(name, False, None)
+            continue
+        factor, reference, levels = declared
+        name = factor.columns[0]
+        if not levels:
+            reader.open_slopes[node] = OpenSlope(name, True, reference)
+            continue
+        if reference not in levels or len(levels) < 2:
+            source.fail(f"{source.typed(node)} should list two levels or more, with its reference")
+        reduced = intercept or bool(indicators)
+        indicators[factor.key] = [
+            indicator(name, level, levels, f"{name}[{'T.' * reduced}{level}]")
+            for level in levels
+            if not (reduced and level == reference)
+        ]
+    each_own = (indicators.get(each.key, [replace(each, kind="number")]) for each in variables)
+    return tuple(slope for own in each_own for slope in own)
 
 
 def _factors(source: Source, node: ast.expr) -> list[Variable]:
     """The right of a bar: `g`, `a:b`, or `a/b` for b nested in a."""
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
-        outer = read_factor(source, node.left)
+        outer = _factors(source, node.left)
         inner = read_factor(source, node.right)
-        return [outer, combination(outer.columns + inner.columns)]
+        return [*outer, combination(outer[-1].columns + inner.columns)]
     return [read_factor(source, node)]

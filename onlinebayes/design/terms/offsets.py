@@ -12,7 +12,7 @@ from onlinebayes.design.variables import Variable, variable
 
 if TYPE_CHECKING:
     from onlinebayes.design.encoder import Encoder
-    from onlinebayes.design.formula import Reader
+    from onlinebayes.design.reader import Reader
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,14 @@ from onlinebayes.design.blocks import Block, Grouping
 from onlinebayes.design.penalties import Penalty
 from onlinebayes.design.syntax import Source
 from onlinebayes.design.terms.axes import Axis
+from onlinebayes.design.terms.transforms import Member
 from onlinebayes.design.variables import Variable
 from onlinebayes.numerics.arrays import Floats
 
 if TYPE_CHECKING:
     from onlinebayes.design.basis import Basis
     from onlinebayes.design.encoder import Encoder
-    from onlinebayes.design.formula import Reader
+    from onlinebayes.design.reader import Reader
 
 
 class Stored(NamedTuple):
@@ -35,7 +36,7 @@ class Unpenalised(NamedTuple):
     Without `lines` it gets stored columns of its own, and its coefficients are reported.
     """
 
-    variables: tuple[Variable, ...]
+    variables: tuple[Member, ...]
     lines: tuple[int, ...] = ()
 
 

@@ -15,7 +15,7 @@ from onlinebayes.design.variables import Variable
 from onlinebayes.numerics.arrays import Floats
 
 if TYPE_CHECKING:
-    from onlinebayes.design.formula import Reader
+    from onlinebayes.design.reader import Reader
 
 DEFAULT_K = 26  # 24 knots: one for each hour of a day
 

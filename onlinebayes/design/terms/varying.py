@@ -33,6 +33,8 @@ class Varying(TensorTerm):
         if isinstance(function, Varying):
             pair = (product, function.product) if product is first else (function.product, product)
             product, function = Product.joined(source, *pair), function.function
+        if product.members != product.variables:
+            source.fail(f"{product.name} cannot multiply a smooth. Write its variable as it stands")
         return cls(product, function) if product.members else None
 
     @property

@@ -46,9 +46,11 @@ class QuantileEngine(ChainEngine):
         found = []
         fixed_scale = ["(scale)"] if self.settings.scale else []
         for k, tau in enumerate(self.settings.taus):
-            given = [*self.settings.priors[k], *fixed_scale]
+            given = self.settings.priors[k]
             laws = assembly.priors(k)
-            found += [Prior((tau, name), law, name in given) for name, law in laws.items()]
+            found += [
+                Prior((tau, n), law, n in given or n in fixed_scale) for n, law in laws.items()
+            ]
         return found
 
     def _uninformed(self, n: int) -> Floats:

@@ -5,18 +5,19 @@ from typing import Any
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.contrasts import spell
+from onlinebayes.design.named_laws import NamedLaws, tidy
 from onlinebayes.design.priors import Law, check_names
 from onlinebayes.errors import OptionError
 
 
-def own_prior(prior: Mapping[Any, Law], equation: str) -> dict[str, Law]:
+def own_prior(prior: Mapping[Any, Law], equation: str) -> NamedLaws:
     """A name alone holds for every equation, unless the equation is given one of its own."""
-    prefix = f"{equation}:"
+    prefix = tidy(f"{equation}:")
     laws = {name: law for name, law in prior.items() if isinstance(name, str)}
     for key, law in prior.items():
-        if spell(key).startswith(prefix):
-            laws[spell(key).removeprefix(prefix)] = law
-    return laws
+        if (name := tidy(spell(key))).startswith(prefix):
+            laws[name.removeprefix(prefix)] = law
+    return NamedLaws(laws)
 
 
 def check_keys(prior: Mapping[Any, Law], equations: Sequence[str], bases: Sequence[Basis]) -> None:
