@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from onlinebayes.design import fixed
+from onlinebayes.design.absorbed import AbsorbedFactor, without_factor
 from onlinebayes.design.blocks import Block
 from onlinebayes.design.coding import Piece, pieces
 from onlinebayes.design.effects import Loading, loadings
@@ -21,6 +22,7 @@ __all__ = ["Basis", "Penalised"]
 
 _NO_INFORMATION = 1e-11  # what rounding leaves in a direction of gamma that no row informs
 _INVOLVED = 1e-3  # a coefficient with this cosine to such a direction is moved by it
+_TINY = 1e-300  # stands in for the scale of a stored column that the model does not use
 
 
 class Basis:
@@ -29,19 +31,33 @@ class Basis:
     The first `n_fixed` of gamma have the default prior N(0, I), times a width that the model
     chooses; see `fixed`. They add one to every row at `constant`, which is zero if they cannot.
     The penalised `blocks` follow. `gram` is `layout.gram` of the rows.
+
+    An `absorbed` factor has no part in gamma or in `names`. Its prior needs the `level_sums` of
+    the stored columns.
     """
 
-    def __init__(self, layout: Layout, gram: Floats, encoder: Encoder, equation: int = 0) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        gram: Floats,
+        encoder: Encoder,
+        equation: int = 0,
+        level_sums: Floats | None = None,
+    ) -> None:
         self.layout = layout
         self.gram = gram
         self.encoder = encoder
         self.formula = encoder.formulas[equation]
-        self._pieces = pieces(encoder, equation)
+        self._all_pieces = self._pieces = pieces(encoder, equation)
+        self._level_sums = level_sums
         self._orders = {
             slot: encoder.levels[slot].order(layout.counts[slot], self._reference(slot))
             for slot in layout.term_factors
         }
-        self._fixed = fixed.whiten(layout, gram, self._pieces, self._orders)
+        if layout.absorbed >= 0:
+            self._pieces, position = without_factor(self._pieces, layout.absorbed)
+        self._fixed = fixed.whiten(layout, gram, self._pieces, self._orders, level_sums)
+        self.absorbed = self._absorbed_factor(position) if layout.absorbed >= 0 else None
         self.constant = self._fixed.constant
         self.n_fixed = len(self.constant)
 
@@ -53,6 +69,12 @@ class Basis:
         self.blocks: list[Penalised] = []
         for term, penalty in stated:
             self._append(term.name, penalty)
+
+    def _absorbed_factor(self, position: int) -> AbsorbedFactor:
+        starts = [0, *(span.stop for span in self._fixed.spans)]
+        constant = [piece.block for piece in self._pieces].index(Block())
+        order = np.array(self._orders[self.layout.absorbed])
+        return AbsorbedFactor(self._all_pieces[position], order, starts[constant], starts[position])
 
     def _append(self, term: str, penalty: Penalty) -> None:
         """Give a penalised block the next coefficients of gamma."""
@@ -71,10 +93,18 @@ class Basis:
 
     @functools.cached_property
     def names(self) -> list[str]:
-        """Of the reported coefficients."""
+        """Of the rows of `report`."""
+        return self._names(self._pieces)
+
+    @property
+    def all_names(self) -> list[str]:
+        """Of the coefficients in a summary, which lists those of an absorbed factor too."""
+        return self.names if self.absorbed is None else self._names(self._all_pieces)
+
+    def _names(self, coded: tuple[Piece, ...]) -> list[str]:
         return [
             self._name(piece, dict(zip(piece.factors, cell, strict=True)))
-            for piece in self._pieces
+            for piece in coded
             if piece.reported
             for cell in fixed.cells(piece, self._orders)
         ]
@@ -82,7 +112,7 @@ class Basis:
     @property
     def patterns(self) -> list[str]:
         """The names with their levels blanked, as in `x:g[]`."""
-        reported = [piece.parts for piece in self._pieces if piece.reported]
+        reported = [piece.parts for piece in self._all_pieces if piece.reported]
         return [":".join(each.name + "[]" * each.is_factor for each in parts) for parts in reported]
 
     @property
@@ -92,7 +122,7 @@ class Basis:
     @property
     def references(self) -> dict[str, str]:
         """The reference level of each factor that has one."""
-        reduced = {slot for piece in self._pieces for slot in piece.reduced}
+        reduced = {slot for piece in self._all_pieces for slot in piece.reduced}
         return {self.layout.factor_names[s]: self.label(s, self._orders[s][0]) for s in reduced}
 
     def absent_references(self) -> list[str]:
@@ -126,16 +156,39 @@ class Basis:
     def unidentified(self) -> list[str]:
         """The coefficients and smooths about which the rows leave some direction to the prior."""
         transform = self._fixed.transform
-        values, vectors = np.linalg.eigh(transform.T @ self.gram @ transform / self.gram[0, 0])
-        own = self._fixed.own / np.linalg.norm(self._fixed.own, axis=1, keepdims=True)
-        free = np.linalg.norm(own @ vectors[:, values < _NO_INFORMATION], axis=1) > _INVOLVED
+        gram = fixed.within_levels(self.gram, self._level_sums) / self.gram[0, 0]
+        values, vectors = np.linalg.eigh(transform.T @ gram @ transform)
+        directions = vectors[:, values < _NO_INFORMATION]
+        moves = self._fixed.own @ directions
+        least = _INVOLVED * np.linalg.norm(self._fixed.own, axis=1)
+        free = np.linalg.norm(moves, axis=1) > least
         lines = [
             piece.term
             for piece, span in zip(self._pieces, self._fixed.spans, strict=True)
             if not piece.reported and free[span].any()
         ]
-        named = [name for name, is_free in zip(self.names, free, strict=False) if is_free]
-        return named + list(dict.fromkeys(lines))
+        if self.absorbed is not None and self._level_sums is not None:
+            effects = -fixed.level_means(self._level_sums) @ (transform @ directions)
+            least = self.absorbed.inserted(least, np.full(len(self.absorbed.listed), _INVOLVED))
+            free = np.linalg.norm(self.absorbed.reported(moves, effects), axis=1) > least
+        named = itertools.compress(self.all_names, free) if free.any() else ()
+        return [*named, *dict.fromkeys(lines)]
+
+    def slope_means(self) -> Floats:
+        """From stored coefficients to what the slopes add, on average, in each absorbed level."""
+        assert self._level_sums is not None
+        slopes = slice(self._fixed.n_levels, self.n_fixed)
+        scales = np.linalg.norm(self.transform, axis=1).clip(_TINY)
+        to_gamma = np.linalg.pinv(self.transform / scales[:, None]) * (scales > _TINY) / scales
+        return fixed.level_means(self._level_sums) @ (self.transform[:, slopes] @ to_gamma[slopes])
+
+    @property
+    def eliminated_term(self) -> str | None:
+        """The name of the group term or the factor whose effects have no stored columns."""
+        if self.absorbed is not None:
+            return self.absorbed.piece.term
+        position = self.layout.eliminated
+        return self.formula.groups[position].name if position >= 0 else None
 
     @property
     def terms(self) -> dict[str, list[Variable]]:

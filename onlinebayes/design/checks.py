@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from onlinebayes.design.absorbed import absorbable
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.knots import FIRST_ROWS, OUTLIERS_TO_MOVE, Curve
 from onlinebayes.design.layout import CHUNK, Layout
@@ -60,6 +61,8 @@ def check_columns(layout: Layout, encoder: Encoder, equation: int, eliminate: bo
     expect(len(layout.origin) == encoder.width, "layout's slots")
     expect(layout.counts.keys() == first.counts.keys(), "layout's factors")
     expect(all(n <= len(encoder.levels[s]) for s, n in layout.counts.items()), "counts of levels")
+    if layout.absorbable:
+        expect(eliminate and {*layout.absorbable} <= {*absorbable(first, encoder)}, "factors")
     _check_eliminated(layout, first)
     for curve, first_curve in zip(layout.curves, first.curves, strict=True):
         _check_knots(curve, first_curve)
@@ -94,7 +97,9 @@ def _check_eliminated(layout: Layout, first: Layout) -> None:
     """Any grouping may be the eliminated one, unless another has slopes."""
     sloped = [place for place, each in enumerate(layout.groupings) if each.slopes]
     allowed = (sloped if layout.n_seen else []) or range(len(layout.groupings))
-    expect(layout.eliminated in (allowed if first.eliminated >= 0 else [-1]), "group terms")
+    eliminates = first.eliminated >= 0 and layout.absorbed < 0
+    expect(layout.eliminated in (allowed if eliminates else [-1]), "group terms")
+    expect(layout.absorbed in (-1, *([] if sloped else layout.absorbable)), "absorbed factors")
 
 
 def _check_knots(curve: Curve, first: Curve) -> None:

@@ -36,7 +36,7 @@ class Fixed(NamedTuple):
     """`own` takes gamma to the pieces' own coefficients, and `natural` those to stored ones.
 
     `transform` is the two in turn. `spans` has each piece's place among its own coefficients, and
-    gamma at `constant` adds one to every row.
+    gamma at `constant` adds one to every row. Slopes follow the first `n_levels` of gamma.
     """
 
     transform: Floats
@@ -44,6 +44,7 @@ class Fixed(NamedTuple):
     own: Floats
     spans: list[slice]
     constant: Floats
+    n_levels: int
 
 
 def cells(piece: Piece, orders: Orders) -> list[tuple[int, ...]]:
@@ -52,8 +53,17 @@ def cells(piece: Piece, orders: Orders) -> list[tuple[int, ...]]:
     return [cell[::-1] for cell in itertools.product(*levels[::-1])]
 
 
-def whiten(layout: Layout, gram: Floats, pieces: tuple[Piece, ...], orders: Orders) -> Fixed:
-    """Find the gamma whose default prior is N(0, I), one degree of the numbers at a time."""
+def whiten(
+    layout: Layout,
+    gram: Floats,
+    pieces: tuple[Piece, ...],
+    orders: Orders,
+    level_sums: Floats | None = None,
+) -> Fixed:
+    """Find the gamma whose default prior is N(0, I), one degree of the numbers at a time.
+
+    `level_sums` are the stored columns' sums in each level of an absorbed factor.
+    """
     levels = [cells(piece, orders) for piece in pieces]
     ends = list(itertools.accumulate(map(len, levels)))
     spans = list(map(slice, [0, *ends], ends))
@@ -68,21 +78,38 @@ def whiten(layout: Layout, gram: Floats, pieces: tuple[Piece, ...], orders: Orde
     n_stored = layout.size
     n_rows = gram[0, 0]
     moments = gram / n_rows
+    within = within_levels(gram, level_sums) / n_rows
+    regressed = within_levels(gram, level_sums, _RIDGE * n_rows) / n_rows
+    n_named = count if level_sums is None else count + len(level_sums) - 1
     both = np.concatenate([natural, np.eye(count)])  # stored above own, so that they move as one
     done = both[:, :0]
     constant = np.zeros(count)
     for degree in sorted(set(degrees.tolist())):
         chosen = degrees == degree
-        columns = _residual(both[:, chosen], done, moments)
+        columns = _residual(both[:, chosen], done, regressed)
         if degree:
-            ridge = np.exp(-n_rows * share[chosen] / (2 * count))
-            root = _slope_root(columns[:n_stored], moments, scale[chosen], share[chosen], ridge)
+            ridge = np.exp(-n_rows * share[chosen] / (2 * n_named))
+            root = _slope_root(columns[:n_stored], within, scale[chosen], share[chosen], ridge)
         else:
             mean = moments[0] @ columns[:n_stored]
             root = _level_root(mean, [piece for piece in pieces if not piece.degree], orders)
             constant[: len(mean)] = mean @ root
         done = np.concatenate([done, columns @ root], axis=1)
-    return Fixed(done[:n_stored], natural, done[n_stored:], spans, constant)
+    n_levels = int((degrees == 0).sum())
+    return Fixed(done[:n_stored], natural, done[n_stored:], spans, constant, n_levels)
+
+
+def within_levels(gram: Floats, level_sums: Floats | None, ridge: float = 0.0) -> Floats:
+    """The cross-products of the columns less their regression on an absorbed factor's levels."""
+    if level_sums is None:
+        return gram
+    return gram - level_sums.T @ level_means(level_sums, ridge)
+
+
+def level_means(level_sums: Floats, ridge: float = 0.0) -> Floats:
+    """Zero for a level with no rows. The first column is the constant, so it counts them."""
+    rows = level_sums[:, :1]
+    return level_sums / np.where(rows > 0, rows + ridge, np.inf)
 
 
 def _residual(columns: Floats, done: Floats, moments: Floats) -> Floats:

@@ -34,6 +34,7 @@ MAX_COLUMNS = 2000  # a dense solve of more takes seconds
 CHUNK = 8192
 _ROWS_WORTH_THREADS = 16 * CHUNK  # with fewer, knots grow sooner than threads start
 _FEWEST_TO_OVERTAKE = 200  # a grouping with fewer levels is cheap enough in stored columns
+_FEWEST_TO_ABSORB = 128  # with fewer, stored columns take a batch as quickly
 _ENTRIES_AT_ONCE = 32_768  # design rows of this size stay in cache
 _FEWEST_ROWS_AT_ONCE = 256  # however wide they are, so that calls cost little
 
@@ -54,7 +55,8 @@ class Layout:
     `terms` are the blocks that the formula asks for, and `counts` each factor's levels. `origin`,
     `low` and `high` have each slot's first, least and greatest value in the `n_seen` rows.
     `eliminated` is the position in `groupings` of the one whose effects get no stored columns,
-    because the model treats them apart at a cost linear in groups; or -1.
+    because the model treats them apart at a cost linear in groups; or -1. Instead, one
+    of the `absorbable` plain factors may be treated so: its slot is `absorbed`, or else that is -1.
     """
 
     terms: tuple[Block, ...]
@@ -68,6 +70,8 @@ class Layout:
     low: Floats
     high: Floats
     n_seen: int = 0
+    absorbable: tuple[int, ...] = ()
+    absorbed: int = -1
 
     @staticmethod
     def start(encoder: Encoder, equation: int = 0, eliminate: bool = False) -> "Layout":
@@ -112,7 +116,7 @@ class Layout:
             low=low,
             high=high,
             n_seen=self.n_seen + len(rows),
-        )
+        ).absorbing()
         if not self.same_columns(grown):
             grown.check_limits()
         elif "plan" in self.__dict__:
@@ -146,10 +150,33 @@ class Layout:
             return levels.index(max(levels))
         return chosen
 
+    def absorbing(self) -> "Layout":
+        """With the largest absorbable factor absorbed, if it has many levels and no grouping more.
+
+        Sizes are compared by powers of two, so that factors of one size seldom change places.
+        """
+        if not self.absorbable:
+            return self
+
+        def rank(slot: int) -> tuple[bool, int]:
+            return self.counts[slot] > MAX_LEVELS, self.counts[slot].bit_length()
+
+        factor = max(self.absorbable, key=rank)
+        rivals = [(len(each.slopes), rank(each.factor)) for each in self.groupings]
+        is_largest = (0, rank(factor)) >= max(rivals, default=())
+        if is_largest and self.counts[factor] >= _FEWEST_TO_ABSORB:
+            return replace(self, absorbed=factor, eliminated=-1)
+        if self.absorbed < 0:
+            return self
+        return replace(self, absorbed=-1, eliminated=rivals.index(max(rivals)) if rivals else -1)
+
+    def eliminating_as(self, other: "Layout") -> "Layout":
+        return replace(self, eliminated=other.eliminated, absorbed=other.absorbed)
+
     def check_limits(self) -> None:
         """Refuse more levels or columns than dense algebra can take."""
         for slot in self.term_factors:
-            if self.counts[slot] > MAX_LEVELS:
+            if self.counts[slot] > MAX_LEVELS and slot != self.absorbed:
                 name = self.factor_names[slot]
                 raise DataError(
                     f"Column {name!r} has {self.counts[slot]:,} levels, and a factor may have "
@@ -177,7 +204,7 @@ class Layout:
         """Whether design rows are the same in both, so that statistics need no transfer."""
         return (
             self.terms == other.terms
-            and self.eliminated == other.eliminated
+            and self.grouping == other.grouping
             and bool(self.n_seen) == bool(other.n_seen)
             and np.array_equal(self.origin, other.origin)
             and all(self.counts[s] == other.counts[s] for b in self.blocks for s in b.factors)
@@ -197,7 +224,9 @@ class Layout:
 
     @property
     def grouping(self) -> Grouping | None:
-        """The eliminated grouping."""
+        """The eliminated grouping, or the absorbed factor as one."""
+        if self.absorbed >= 0:
+            return Grouping(self.absorbed, True, ())
         return self.groupings[self.eliminated] if self.eliminated >= 0 else None
 
     @property
@@ -208,7 +237,7 @@ class Layout:
     @property
     def blocks(self) -> list[Block]:
         """The terms' blocks, then the levels and slopes of each grouping that is not eliminated."""
-        blocks = list(self.terms)
+        blocks = [block for block in self.terms if self.absorbed not in block.factors]
         for place, (factor, _, slopes) in enumerate(self.groupings):
             if place != self.eliminated:
                 blocks += [Block((factor,)), *(Block((factor,), (slot,)) for slot in slopes)]

@@ -9,7 +9,7 @@ from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import inline
 
 # The entries of `roles`: slots of a coded row, or -1, and a few sizes. Offsets' slots come last.
-RESPONSE, WEIGHT, TIME, GROUP, N_ENTRIES, N_EFFECTS, EFFECTS = range(7)
+RESPONSE, WEIGHT, TIME, GROUP, N_ENTRIES, N_EFFECTS, ABSORBS, EFFECTS = range(8)
 OFFSETS = EFFECTS + MAX_SLOPES + 1
 
 
@@ -24,6 +24,7 @@ def reading(layout: Layout, encoder: Encoder | None = None) -> tuple[Ints, Float
         roles[:GROUP] = [-1 if slot is None else slot for slot in slots]
     roles[N_ENTRIES] = layout.n_entries
     roles[N_EFFECTS] = n_effects(layout)
+    roles[ABSORBS] = layout.absorbed >= 0
     roles[OFFSETS:] = layout.offsets
     if (grouping := layout.grouping) is not None:
         roles[GROUP] = grouping.factor

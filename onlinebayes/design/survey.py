@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.design import expansion
-from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.union import Codes, recoded, spanning, unite_layouts
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -28,9 +27,9 @@ class Survey(NamedTuple):
     stands_for: Floats
 
     @staticmethod
-    def of_rows(encoder: Encoder, rows: Floats, eliminate: bool, sampled: Ints) -> "Survey":
+    def of_rows(starts: Sequence[Layout], rows: Floats, sampled: Ints) -> "Survey":
         """Of one part, keeping the rows at the positions `sampled`."""
-        layouts = outline(encoder, rows, eliminate)
+        layouts = outline(starts, rows)
         slots = {curve.slot for each in layouts for curve in each.curves if not curve.fixed}
         stands_for = np.full(len(sampled), len(rows) / max(len(sampled), 1))
         values = {slot: rows[:, slot].copy() for slot in slots}
@@ -48,12 +47,11 @@ class Survey(NamedTuple):
         return self._replace(layouts=layouts, values={})
 
 
-def outline(encoder: Encoder, rows: Floats, eliminate: bool) -> tuple[Layout, ...]:
-    """Each formula's layout for these rows, except that no knot moves."""
-    low = np.full(encoder.width, np.inf)
-    high = np.full(encoder.width, -np.inf)
+def outline(starts: Sequence[Layout], rows: Floats) -> tuple[Layout, ...]:
+    """Each formula's first layout grown by these rows, except that no knot moves."""
+    low = np.full(rows.shape[1], np.inf)
+    high = np.full(rows.shape[1], -np.inf)
     expansion.widen_range(rows, low, high)
-    starts = (Layout.start(encoder, place, eliminate) for place in range(len(encoder.formulas)))
     return tuple(
         spanning(replace(each, origin=rows[0].copy()), low, high, len(rows)) for each in starts
     )

@@ -143,6 +143,7 @@ def spanning(layout: Layout, low: Floats, high: Floats, n_seen: int) -> Layout:
     sizes = [(len(each.slopes), counts[each.factor]) for each in layout.groupings]
     eliminated = sizes.index(max(sizes)) if layout.eliminated >= 0 else -1
     wider = replace(layout, counts=counts, eliminated=eliminated, low=low, high=high, n_seen=n_seen)
+    wider = wider.absorbing()
     wider.check_limits()
     return wider
 

@@ -73,7 +73,7 @@ class _Surveying(Statistic):
         rng = np.random.default_rng([_SAMPLING, chunk.start, 3, chunk.partition])
         size = min(math.ceil(self.quota * chunk.share), len(chunk.rows))
         sampled = rng.choice(len(chunk.rows), size, replace=False)
-        found = Survey.of_rows(engine.encoder, chunk.rows, engine.eliminates, sampled)
+        found = Survey.of_rows(engine.first_layouts(), chunk.rows, sampled)
         engine.merger().check_limits(found.layouts)
         return found
 

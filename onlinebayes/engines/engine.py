@@ -18,6 +18,7 @@ from onlinebayes.design.checks import check_vocabulary
 from onlinebayes.design.completion import completed
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.formula import parse
+from onlinebayes.design.layout import Layout
 from onlinebayes.design.named_laws import NamedLaws
 from onlinebayes.engines.metadata import as_json
 from onlinebayes.errors import DataError, OptionError, reported_as_invalid
@@ -261,6 +262,11 @@ class Engine(ABC):
         trusted.remember(parts[-1])
 
     # Merging
+
+    def first_layouts(self) -> list[Layout]:
+        """Each formula's layout of no rows, once the encoder has read some."""
+        places = range(len(self.encoder.formulas))
+        return [Layout.start(self.encoder, place, self.eliminates) for place in places]
 
     def merger(self) -> "Merger":
         """How its states add up. An engine whose states do not says what to do instead."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onlinebayes.design.absorbed import AbsorbedFactor
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.unseen import unseen_factors, widen
@@ -17,9 +18,11 @@ from onlinebayes.records import saved
 LEVEL_SCALE = 1.0
 """A guess at the sd between a factor's levels, on the log scale, while there are few of them."""
 
+_ROWS_A_LISTED_GROUP = 4  # with so many rows, listing every group is quicker than finding theirs
+
 
 class GaussianAtRows(NamedTuple):
-    """`gaussian` has every level of the `rows`, and just their groups, in the codes they have here.
+    """`gaussian` has every level of the `rows`, and their groups, in the codes they have here.
 
     `inflation` multiplies the variance that comes from theta.
     """
@@ -32,7 +35,7 @@ class GaussianAtRows(NamedTuple):
     def moments(self) -> Moments:
         mean, variance = self.gaussian.points(self.layout, self.rows)
         own = np.zeros_like(variance)
-        if self.layout.grouping is not None:
+        if self.layout.eliminated >= 0:
             groups = self.gaussian.groups.copy()
             groups[:, :, : self.layout.size] = 0
             _, own = Gaussian(np.zeros_like(self.gaussian.dense), groups).points(
@@ -90,8 +93,10 @@ class GaussianPredictor(NamedTuple):
         if (grouping := self.layout.grouping) is None:
             return np.full(1, -1), rows
         codes = rows[:, grouping.factor].astype(np.intp)
-        if any(grouping.factor in block.factors for block in self.layout.columns):
-            listed = np.arange(codes.max(initial=0) + 1)  # stored columns need the codes to stay
+        is_stored = any(grouping.factor in block.factors for block in self.layout.columns)
+        last = codes.max(initial=0)
+        if is_stored or last * _ROWS_A_LISTED_GROUP < len(rows):
+            listed = np.arange(last + 1)
         else:
             rows = rows.copy()
             listed, rows[:, grouping.factor] = np.unique(codes, return_inverse=True)
@@ -111,13 +116,29 @@ class GaussianCoefficients:
         layout = basis.layout
         if term is None:
             return GaussianPredictor(layout, self.gaussian)
+        if basis.absorbed is not None and any(basis.absorbed.shares(term)):
+            return self._by_level(basis, basis.absorbed, term)
         transform = basis.term_transform(term)
         root = transform @ self.root
         groups = np.zeros_like(self.gaussian.groups)
-        if layout.grouping is not None and term == basis.formula.groups[layout.eliminated].name:
+        if term == basis.eliminated_term:
             groups[:, :, layout.size :] = self.gaussian.marginal_groups()[:, :, layout.size :]
         dense = np.vstack([root @ root.T, transform @ self.mean])
         return GaussianPredictor(layout, Gaussian(dense, groups))
+
+    def _by_level(self, basis: Basis, factor: AbsorbedFactor, term: str) -> GaussianPredictor:
+        """Of the intercept or the factor itself, which are constant within each of its levels."""
+        own, shared = factor.shares(term)
+        reference = factor.order[0]
+        lines = self.gaussian.groups[:, 0]
+        mixed = own * lines + shared * lines[reference]
+        variances = own**2 * lines[:, -2] + shared**2 * lines[reference, -2]
+        variances[reference] = (own + shared) ** 2 * lines[reference, -2]
+        gains = mixed[:, :-2] @ basis.transform - basis.term_transform(term)[0]
+        groups = np.zeros_like(self.gaussian.groups)
+        groups[:, 0, -2] = variances + np.sum((gains @ self.root) ** 2, axis=1)
+        groups[:, 0, -1] = mixed[:, -1] - gains @ self.mean
+        return GaussianPredictor(basis.layout, Gaussian(np.zeros_like(self.gaussian.dense), groups))
 
     def group_effects(self, basis: Basis, position: int, level: float) -> Floats:
         layout = basis.layout

@@ -7,8 +7,10 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.errors import OptionError
+from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.grids import Grid
+from onlinebayes.numerics.keyed import keyed_normals
 from onlinebayes.posterior.diagnostics import Diagnostics, diagnose
 from onlinebayes.posterior.tables import COLUMNS, draw_rows, normal_rows, tails
 from onlinebayes.records import saved
@@ -17,6 +19,9 @@ Kind = Literal["coefficient", "sd", "correlation", "dispersion", "shape"]
 
 CHAINS, DRAWS = 4, 1000
 """Draws from an approximation are set out as ArviZ and Stan would by default."""
+
+MOST_JOINT = 5000
+"""The covariance of so many parameters takes 200 MB, and their draws nearly as much."""
 
 # Where counts look Poisson, kappa's posterior has no mean. So its far tail counts as lying at a
 # fence, this many times its 97.5% point. A law with a light tail has no mass out there.
@@ -42,6 +47,24 @@ class Parameter(NamedTuple):
         return self.kind in ("sd", "dispersion")
 
 
+@saved("own_noise")
+class OwnNoise(NamedTuple):
+    """Each coefficient adds `weights` times a few standard normals, which are known by `keys`.
+
+    A coefficient's keys differ, unless a weight is zero.
+    """
+
+    keys: Ints
+    weights: Floats
+
+    def root(self, chosen: Ints) -> Floats:
+        """Of the chosen coefficients, with a column for each key that they have."""
+        keys, columns = np.unique(self.keys[chosen], return_inverse=True)
+        root = np.zeros((len(chosen), len(keys)))
+        np.add.at(root, (np.arange(len(chosen))[:, None], columns), self.weights[chosen])
+        return root
+
+
 class ParameterLaw(Protocol):
     @property
     def parameters(self) -> tuple[Parameter, ...]: ...
@@ -52,8 +75,8 @@ class ParameterLaw(Protocol):
     def draws(self, seed: list[int]) -> Floats:
         """`(chains, draws, parameters)`, in an array of its own."""
 
-    def moments(self) -> tuple[Floats, Floats]:
-        """The mean and the covariance."""
+    def moments(self, chosen: Ints) -> tuple[Floats, Floats]:
+        """The mean and the covariance of the parameters at these ascending places."""
 
 
 @saved("gaussian_parameters")
@@ -63,7 +86,8 @@ class GaussianParameters:
 
     The coefficients are normal, with this `mean` and the covariance `root @ root.T`. The dispersion
     and each lone sd have one of the `grids`. The sds and correlations of a group term with several
-    effects are known by `joint` draws `(draws, parameters)`.
+    effects are known by `joint` draws `(draws, parameters)`. The levels of an absorbed factor are
+    too many for `root`, and add their `own` noise.
     """
 
     parameters: tuple[Parameter, ...]
@@ -71,33 +95,46 @@ class GaussianParameters:
     root: Floats
     grids: tuple[Grid, ...]
     joint: Floats
+    own: OwnNoise | None = None
 
     def summarise(self, level: float) -> tuple[Floats, list[str]]:
         ends = np.array(tails(level))
         intervals = [grid.quantiles(ends) for grid in self.grids]
+        root = self.root if self.own is None else np.hstack([self.root, self.own.weights])
         rows = [
-            normal_rows(self.mean, np.linalg.norm(self.root, axis=1), level),
+            normal_rows(self.mean, np.linalg.norm(root, axis=1), level),
             np.hstack([self._grid_moments, np.reshape(intervals, (-1, 2))]),
             draw_rows(self.joint.T, level),
         ]
         return np.concatenate(rows), COLUMNS
 
     def draws(self, seed: list[int]) -> Floats:
+        _check_size(len(self.parameters), "draws")
         rng = np.random.default_rng(seed)
         size = CHAINS * DRAWS
         triangle = np.asarray(np.linalg.qr(self.root.T, mode="r"))
         coefficients = self.mean + rng.standard_normal((size, len(triangle))) @ triangle
+        for keys, weights in zip(*(each.T for each in self.own or ()), strict=True):
+            distinct, places = np.unique(keys, return_inverse=True)
+            coefficients += keyed_normals(seed, distinct, np.arange(size))[places].T * weights
         positive = [grid.quantiles(rng.random(size)) for grid in self.grids]
         joint = self.joint[rng.permutation(size) % len(self.joint)]
         return np.column_stack([coefficients, *positive, joint]).reshape(CHAINS, DRAWS, -1)
 
-    def moments(self) -> tuple[Floats, Floats]:
+    def moments(self, chosen: Ints) -> tuple[Floats, Floats]:
         from scipy.linalg import block_diag
 
+        _check_size(len(chosen), "covariance")
+        coefficients = chosen[chosen < len(self.mean)]
+        root = self.root[coefficients]
+        if self.own is not None:
+            root = np.hstack([root, self.own.root(coefficients)])
         means, sds = self._grid_moments.T
         joint_mean, joint_cov = _sample_moments(self.joint)
-        cov = block_diag(self.root @ self.root.T, np.diag(sds**2), joint_cov)
-        return np.concatenate([self.mean, means, joint_mean]), cov
+        others = chosen[len(coefficients) :] - len(self.mean)
+        other_cov = block_diag(np.diag(sds**2), joint_cov)[np.ix_(others, others)]
+        mean = np.concatenate([self.mean, means, joint_mean])[chosen]
+        return mean, block_diag(root @ root.T, other_cov)
 
     @functools.cached_property
     def _grid_moments(self) -> Floats:
@@ -142,17 +179,25 @@ class SampledParameters:
     def draws(self, seed: list[int]) -> Floats:
         return self.values.copy()
 
-    def moments(self) -> tuple[Floats, Floats]:
+    def moments(self, chosen: Ints) -> tuple[Floats, Floats]:
         values = self._flat().copy()
         for place in self._dispersions():
             values[:, place] = _fenced(values[:, place])
-        return _sample_moments(values)
+        return _sample_moments(values[:, chosen])
 
     def _flat(self) -> Floats:
         return self.values.reshape(-1, len(self.parameters))
 
     def _dispersions(self) -> list[int]:
         return [place for place, each in enumerate(self.parameters) if each.kind == "dispersion"]
+
+
+def _check_size(count: int, what: str) -> None:
+    if count > MOST_JOINT:
+        raise OptionError(
+            f"The {what} of {count:,} parameters would not fit in memory; the limit is "
+            f"{MOST_JOINT:,}. summary(), contrast() and linear_predictor() have none."
+        )
 
 
 def _fenced(draws: Floats) -> Floats:

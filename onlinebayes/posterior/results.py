@@ -78,7 +78,8 @@ class Results(Assessments, Effects):
         import pandas as pd
 
         with self._reading() as posterior:
-            return pd.DataFrame(posterior.law.moments()[1], posterior.index(), posterior.index())
+            _, cov = posterior.law.moments(np.arange(len(posterior.parameters)))
+            return pd.DataFrame(cov, posterior.index(), posterior.index())
 
     def contrast(self, combination: Any, level: float = 0.95) -> "pd.DataFrame":
         """Summarise and test linear combinations of coefficients, by Wald's method.
@@ -101,7 +102,9 @@ class Results(Assessments, Effects):
                         "Wald test of it would be false. Read its interval in summary(), or "
                         "combine the columns of draws()."
                     )
-            return tables.contrast_table(asked, *posterior.law.moments(), level)
+            used = np.flatnonzero(asked.matrix.any(axis=0))
+            asked = asked._replace(matrix=asked.matrix[:, used])
+            return tables.contrast_table(asked, *posterior.law.moments(used), level)
 
     def linear_predictor(
         self, batch: Any, term: str | None = None, level: float = 0.95, *, groups: bool = True

@@ -39,7 +39,8 @@ def check_design(tree: Mapping[str, Any], encoder: Encoder) -> None:
     expect(min(tree["seed"]) >= 0, "seeds")
     expect(len(tree["layouts"]) == len(encoder.formulas), "equations")
     for equation, (layout, gram) in enumerate(zip(tree["layouts"], tree["grams"], strict=True)):
-        check_columns(layout, encoder, equation, eliminate=layout.eliminated >= 0)
+        eliminate = layout.eliminated >= 0 or bool(layout.absorbable)
+        check_columns(layout, encoder, equation, eliminate)
         expect(layout.n_seen and all(layout.counts.values()), "counts of rows")
         for values in (layout.origin, layout.low, layout.high):
             expect_within("layout's ranges", values, -LARGEST, LARGEST)
@@ -104,7 +105,10 @@ def _check_normal(coefficients: GaussianCoefficients, basis: Basis) -> None:
 
 def _check_parameters(law: Any) -> None:
     match law:
-        case GaussianParameters(parameters, mean, root, grids, joint):
+        case GaussianParameters(parameters, mean, root, grids, joint, own):
+            if own is not None:
+                expect(len(own.keys) == len(mean) and own.keys.min() >= 0, "coefficients")
+                expect_finite("parameters", own.weights)
             expect(len(parameters) == len(mean) + len(grids) + joint.shape[1], "parameters")
             expect(len(joint), "counts of draws")
             for grid in grids:

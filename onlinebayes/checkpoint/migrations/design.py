@@ -15,7 +15,7 @@ FROM_VERSION_1: dict[str, Step] = {
     "Curve": becomes("curve", renamed={"strays": "outliers", "stray_rows": "outlier_rows"}),
     "Block": becomes("column_block", dropped=["curve"], added={"curves": _curves}),
     "Grouping": becomes("grouping"),
-    "Layout": becomes("layout"),
+    "Layout": becomes("layout", added={"absorbable": (), "absorbed": -1}),
     "Normal": becomes("normal"),
     "HalfCauchy": becomes("half_cauchy"),
     "LogNormal": becomes("log_normal"),

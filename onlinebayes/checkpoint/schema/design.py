@@ -44,6 +44,8 @@ RECORDS = {
         "low": "float64[slots]",
         "high": "float64[slots]",
         "n_seen": "count",
+        "absorbable": "tuple[count, ...]",
+        "absorbed": "int",
     },
     "normal": {"mean": "float", "sd": "float"},
     "half_cauchy": {"scale": "float"},

@@ -49,7 +49,9 @@ RECORDS = {
         "root": "float64[coefficients, _]",
         "grids": "tuple[grid, ...]",
         "joint": "float64[_, _]",
+        "own": "own_noise | None",
     },
+    "own_noise": {"keys": "int64[coefficients, w]", "weights": "float64[coefficients, w]"},
     "sampled_parameters": {
         "parameters": "tuple[parameter, ...]",
         "values": "float64[_, _, _]",

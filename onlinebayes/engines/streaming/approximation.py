@@ -6,9 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from onlinebayes.design.components import VarianceComponents
-from onlinebayes.design.priors import Law, marginal_priors
+from onlinebayes.design.priors import Law, Normal, marginal_priors
 from onlinebayes.engines.streaming import priors
+from onlinebayes.engines.streaming.absorbing import named_law
 from onlinebayes.engines.streaming.solver import Solution, Solver
+from onlinebayes.numerics import elimination
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
 from onlinebayes.posterior.counts import Counts
@@ -41,20 +43,18 @@ class Approximation:
     def law(self) -> GaussianParameters:
         basis, groups, sds = self.basis, self.solver.group_prior, self._sds()
         dispersions = dict.fromkeys(self.solver.spec.family.describe_prior(), self.response.kappa)
-        parameters = [Parameter(name, "coefficient") for name in basis.names]
+        parameters = [Parameter(name, "coefficient") for name in basis.all_names]
         parameters += [Parameter(name, "dispersion") for name in dispersions]
         parameters += [Parameter(name, "sd") for name in sds]
         if (n_effects := len(groups.laws)) > 1:
             parameters += [Parameter(name, "sd") for name in groups.names[:n_effects]]
             parameters += [Parameter(name, "correlation") for name in groups.names[n_effects:]]
-        fixed = slice(basis.n_fixed)
-        return GaussianParameters(
-            tuple(parameters),
-            basis.report @ self.solution.mean[fixed],
-            basis.report @ self.solution.root[fixed],
-            (*dispersions.values(), *sds.values()),
-            self.joint_draws(CHAINS * DRAWS),
-        )
+        solution = self.solution
+        known = solution.posterior.groups[:-1]
+        mean, root, own = named_law(basis, solution.mean, solution.root, known)
+        grids = *dispersions.values(), *sds.values()
+        joint = self.joint_draws(CHAINS * DRAWS)
+        return GaussianParameters(tuple(parameters), mean, root, grids, joint, own)
 
     def joint_draws(self, size: int) -> Floats:
         """Of the sds and correlations of a group term with several effects, if there is one."""
@@ -68,7 +68,7 @@ class Approximation:
 
     def priors(self) -> dict[str, Law | str]:
         spec = self.solver.spec
-        laws: dict[str, Law | str] = {**marginal_priors(self.basis, *self.solver.fixed_prior)}
+        laws: dict[str, Law | str] = {**self._coefficient_priors()}
         laws |= spec.family.describe_prior()
         laws |= VarianceComponents(self.basis, spec.prior, priors.SD_PRIOR.scale).priors()
         laws |= {name: law for name, law in spec.prior.items() if name in laws}
@@ -86,6 +86,16 @@ class Approximation:
         }
         for term, k in saturated.items():
             yield f"{term} uses nearly all its coefficients. Try k={2 * k} for a closer fit."
+
+    def _coefficient_priors(self) -> dict[str, Law]:
+        precision, linear = self.solver.fixed_prior
+        if (lines := self.solver.level_prior) is None:
+            return marginal_priors(self.basis, precision, linear)
+        gamma = elimination.solve(precision, linear)
+        means, root, own = named_law(self.basis, *gamma, lines[:, None])
+        assert own is not None
+        sds = np.linalg.norm(np.hstack([root, own.weights]), axis=1)
+        return dict(zip(self.basis.all_names, map(Normal, means, sds), strict=True))
 
     def _gaussian(self) -> GaussianCoefficients:
         return GaussianCoefficients(self.solution.posterior, self.solution.mean, self.solution.root)

@@ -56,8 +56,8 @@ def check_hyperparameters(hyper: Hyperparameters, layout: Layout, formula: Formu
     check_grid(hyper.dispersion)
     expect(all(abs(log_sd) <= LARGEST_LOG for log_sd in hyper.log_sds.values()), "sds")
     if hyper.group is not None:
-        terms = [] if layout.grouping is None else [formula.groups[layout.eliminated]]
-        effects = n_effects(layout)
+        terms = [] if layout.eliminated < 0 else [formula.groups[layout.eliminated]]
+        effects = n_effects(layout) if terms else 0
         correlations = sum(effects * (effects - 1) // 2 for term in terms if term.correlated)
         expect(len(hyper.group) == effects + correlations, "groups' sds")
         expect_finite("groups' sds", hyper.group)

@@ -28,7 +28,7 @@ class Likelihood(NamedTuple):
 
     def checked(self) -> "Likelihood":
         """Itself, unless it is past the family's limits. The live rows stand for all."""
-        if self.layout.groupings:
+        if self.layout.groupings or self.layout.grouping:
             self.spec.family.check_grouped(self.spec.response(self.rows), self.weights)
         return self
 

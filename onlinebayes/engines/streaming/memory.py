@@ -43,7 +43,7 @@ class Memory:
 
     @staticmethod
     def start(spec: Spec) -> "Memory":
-        layout = Layout.start(spec.encoder, eliminate=True)
+        layout = spec.first_layout()
         rows = np.empty((0, spec.encoder.width))
         return Memory(layout, None, rows, np.empty(0), None, Hyperparameters.start(spec.family))
 
@@ -76,11 +76,11 @@ def prepare(
         memory = _aged(spec, memory, float(spec.times(rows, positions).max()))
     weights = spec.weights(rows, positions, memory.now)
     memory = replace(memory, layout=layout, top=max(memory.top, spec.top(layout, rows)))
-    if guess is None or memory.posterior is None or layout.eliminated != before.eliminated:
+    if guess is None or memory.posterior is None or layout.grouping != before.grouping:
         frozen = memory.frozen
         if frozen is not None:
-            swapped = replace(before, eliminated=layout.eliminated)
-            if layout.eliminated != before.eliminated:
+            swapped = before.eliminating_as(layout)
+            if layout.grouping != before.grouping:
                 frozen = regrouped(frozen, before, swapped)
             frozen = frozen.transferred(swapped.transfer(layout))
         hyper = Hyperparameters(memory.hyper.dispersion)
@@ -107,11 +107,12 @@ def most_groups(layout: Layout) -> int:
 
 def check_groups(layout: Layout) -> None:
     if layout.grouping is not None and coded.n_groups(layout) > most_groups(layout):
+        kind = "levels" if layout.absorbed >= 0 else "groups"
         raise DataError(
             f"Column {layout.factor_names[layout.grouping.factor]!r} has "
-            f"{coded.n_groups(layout):,} groups, and beside the other terms it may have "
+            f"{coded.n_groups(layout):,} {kind}, and beside the other terms it may have "
             f"{most_groups(layout):,}. Use fewer terms or knots, or keep one model for each part "
-            "of the groups."
+            f"of the {kind}."
         )
 
 

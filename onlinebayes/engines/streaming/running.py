@@ -102,5 +102,7 @@ def forecast_row(
     _, own = _project_group(numbers, roles, groups, row[0], work)
     offset, m, v = row_moments(plan, numbers, roles, dense, row, index, work)
     v *= growth(progress, progress.now)
+    if roles[coded.ABSORBS]:  # a plain level's variance is doubt, as any coefficient's is
+        v, own = v + own * growth(progress, progress.now), 0.0
     m, point = temper(m, v, own, progress.top + offset)
     return point, m, v + own

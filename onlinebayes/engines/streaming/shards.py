@@ -115,8 +115,8 @@ def moved(memory: Memory, layout: Layout, codes: Codes, factor: float) -> Summan
     kept = (weights >= LEAST_WEIGHT) | (factor == 1)
     frozen, own = memory.frozen if kept.any() else None, memory.layout
     if frozen is not None:
-        if own.eliminated != layout.eliminated:
-            own = replace(own, eliminated=layout.eliminated)
+        if own.grouping != layout.grouping:
+            own = own.eliminating_as(layout)
             frozen = regrouped(frozen, memory.layout, own)
         frozen = frozen.transferred(own.transfer(layout, codes))
         frozen = replace(frozen, groups=_moved_groups(frozen, own, layout, codes)).scaled(factor)

@@ -7,7 +7,7 @@ import numpy as np
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming import priors
+from onlinebayes.engines.streaming import absorbing, priors
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.sums import PlainSums
@@ -43,7 +43,9 @@ class Solver:
 
     def __init__(self, spec: Spec, layout: Layout, sums: PlainSums) -> None:
         self.spec = spec
-        self.basis = Basis(layout, sums.gram, spec.encoder)
+        level_sums = sums.groups if layout.absorbed >= 0 else None
+        self.basis = Basis(layout, sums.gram, spec.encoder, level_sums=level_sums)
+        self.level_prior = None if level_sums is None else absorbing.prior_lines(self.basis)
         self.fixed_prior = priors.coefficient_prior(
             self.basis, spec.prior, sums.response, sums.offset
         )
@@ -57,6 +59,8 @@ class Solver:
         log_sds = np.array([hyper.log_sds.get(block.name, 0.0) for block in blocks])
         group = self.group_prior.start() if hyper.group is None else hyper.group
         before = np.concatenate([group, log_sds])
+        if self.level_prior is not None:
+            sites = absorbing.with_prior_gains(*sites, self.level_prior)
         reduced = self._reduce(*sites, group)
         mean, root = self._gamma(reduced, log_sds)
         settled = True
@@ -84,6 +88,8 @@ class Solver:
         named = dict(zip((block.name for block in blocks), log_sds.tolist(), strict=True))
         hyper = Hyperparameters(hyper.dispersion, named, group)
         posterior = self._stored(mean, root, reduced)
+        if self.level_prior is not None:
+            posterior = absorbing.with_unseen_level(posterior)
         return Solution(posterior, hyper, mean, root, smoothings, information, bool(settled))
 
     def _damp_oscillation(self, step: Floats) -> None:

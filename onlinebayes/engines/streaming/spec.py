@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onlinebayes.design import roles
+from onlinebayes.design.absorbed import absorbable
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.priors import Law
@@ -33,6 +34,13 @@ class Spec:
 
     def without_bound(self) -> "Spec":
         return replace(self, family=self.family.without_bound())
+
+    def first_layout(self) -> Layout:
+        """Of a static model with no rows, once the encoder has read some."""
+        layout = Layout.start(self.encoder, eliminate=True)
+        if self.family.lower_bound:
+            return layout
+        return replace(layout, absorbable=absorbable(layout, self.encoder, self.prior))
 
     def reading(self, layout: Layout) -> tuple[Ints, Floats, Ints]:
         """The plan, its numbers and the roles, as kernels that take coded rows want them."""

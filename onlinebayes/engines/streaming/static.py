@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming import running, stream
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.checks import check_stream
@@ -23,6 +24,9 @@ class StaticEngine(StreamingEngine):
     """Its state is a `StaticStream`."""
 
     eliminates = True
+
+    def first_layouts(self) -> list[Layout]:
+        return [self.spec.first_layout()]
 
     def merger(self) -> SiteMerger:
         return SiteMerger(self)
@@ -52,13 +56,17 @@ class StaticEngine(StreamingEngine):
             return self._converged_predictor()
         progress = state.buffer.progress
         inflation = uncompiled(running.growth)(progress, progress.now)
-        return GaussianPredictor(state.memory.layout, state.current, inflation)
+        layout, current = state.memory.layout, state.current
+        if layout.absorbed >= 0:  # the places kept for new levels do not forecast unseen ones
+            current = current.with_groups(len(self.encoder.levels[layout.absorbed]))
+        return GaussianPredictor(layout, current, inflation)
 
     def _response(self, state: StaticStream) -> Counts:
         return Counts(state.memory.hyper.dispersion, state.buffer.progress.top)
 
     def _points(self, state: StaticStream, rows: Floats) -> Floats:
-        if len(rows) == 1 and state.buffer.knows(rows):  # as for a new group
+        absorbs = state.memory.layout.absorbed >= 0
+        if len(rows) == 1 and not absorbs and state.buffer.knows(rows):  # as for a new group
             arguments: Any = *state.arguments(self.spec), state.buffer.progress.record, rows
             return np.array(running.forecast_row(*arguments)[:1])
         return super()._points(state, rows)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.design import roles as coded
-from onlinebayes.engines.streaming import running
+from onlinebayes.engines.streaming import absorbing, running
 from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.fit import StaticFit, converge
 from onlinebayes.engines.streaming.memory import Memory, carry, check_groups, most_groups, prepare
@@ -65,7 +65,8 @@ class StaticStream:
             top=memory.top,
             most_patience=_MOST_PATIENCE,
         )
-        return StaticStream(memory, memory.posterior.with_groups(groups), buffer)
+        with_room = absorbing.with_room if layout.absorbed >= 0 else Gaussian.with_groups
+        return StaticStream(memory, with_room(memory.posterior, groups), buffer)
 
     @property
     def n_rows(self) -> int:

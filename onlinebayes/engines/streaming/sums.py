@@ -30,11 +30,15 @@ ROWS_A_THREAD = 16_384
 
 
 class PlainSums(NamedTuple):
-    """Over weighted rows: the stored columns' cross-products, the responses and the offsets."""
+    """Over weighted rows: the stored columns' cross-products, the responses and the offsets.
+
+    `groups` has the stored columns' sums in each eliminated group, if those have an intercept.
+    """
 
     gram: Floats
     response: float
     offset: float
+    groups: Floats | None = None
 
 
 @saved("frozen_sites")
@@ -65,7 +69,8 @@ class SiteSums:
     def plain_sums(self) -> PlainSums:
         half = self.dense[:, :-1, PLAIN]
         responses = self.dense[:, -1, PLAIN]
-        return PlainSums(half + half.T, responses[0], self.scalars[CONSTANT, PLAIN])
+        groups = self.groups[:, 0, : len(half), PLAIN].copy() if self.groups.size else None
+        return PlainSums(half + half.T, responses[0], self.scalars[CONSTANT, PLAIN], groups)
 
     def expected(self, posterior: Gaussian) -> Floats:
         """The mean of the summed sites in each lane. Zero if they expand about this posterior."""

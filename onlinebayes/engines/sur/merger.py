@@ -25,7 +25,7 @@ class _Sums(Statistic):
 
     def measure(self, engine: Any, chunk: Chunk) -> Stream:
         rows = chunk.rows
-        layouts = self.layouts or survey.outline(engine.encoder, rows, engine.eliminates)
+        layouts = self.layouts or survey.outline(engine.first_layouts(), rows)
         unsettled = np.logical_or.reduce([layout.unsettled(rows) for layout in layouts])
         ready = rows[~unsettled] if unsettled.any() else rows
         sums = engine.accumulate(None, layouts, ready) if len(ready) else None

@@ -8,7 +8,8 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.components import Component, VarianceComponents
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.priors import Law
-from onlinebayes.engines.streaming.priors import LOG_SD_BOUNDS, SD_PRIOR
+from onlinebayes.design.roles import n_effects
+from onlinebayes.engines.streaming.priors import LOG_SD_BOUNDS, SD_PRIOR, WIDTH
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.variances.marginal import block_smoothing
 from onlinebayes.engines.variances.steps import scoring_step
@@ -21,7 +22,10 @@ _MOST_EXACT = 300  # groups whose joint covariance is formed, for the law of the
 
 
 class GroupPrior(NamedTuple):
-    """`to_stored` and `to_reported` take standardised effects to those two forms."""
+    """`to_stored` and `to_reported` take standardised effects to those two forms.
+
+    An absorbed factor has no `component`: its levels have the fixed width of any coefficient.
+    """
 
     component: Component | None
     to_stored: Floats
@@ -29,8 +33,9 @@ class GroupPrior(NamedTuple):
 
     @staticmethod
     def build(spec: Spec, basis: Basis) -> "GroupPrior":
-        if basis.layout.grouping is None:
-            return GroupPrior(None, np.eye(0), np.eye(0))
+        if basis.layout.eliminated < 0:
+            root = WIDTH * np.eye(n_effects(basis.layout))
+            return GroupPrior(None, root, root)
         component = VarianceComponents(basis, spec.prior, SD_PRIOR.scale).eliminated
         effects = GroupEffects(basis)
         to_stored = effects.unstandardise(basis.layout.origin)
@@ -50,7 +55,7 @@ class GroupPrior(NamedTuple):
     def covariance(self, parameters: Floats) -> Floats:
         """Of one group's stored effects, for parameters with any leading axes."""
         if self.component is None:
-            return self.to_stored
+            return self.to_stored @ self.to_stored.T
         return self.component.covariance(parameters, self.to_stored)
 
     def report(self, parameters: Floats) -> Floats:

@@ -70,10 +70,14 @@ def _gaussian_draws(
     dense = stored.at(rows)
     unused = np.random.default_rng(0)  # only eliminated effects would draw from it
     grouping = layout.grouping
-    if grouping is None or term not in (None, basis.formula.groups[layout.eliminated].name):
+    factor = basis.absorbed
+    own, shared = factor.shares(term) if factor else (term in (None, basis.eliminated_term), 0)
+    if grouping is None or not (own or shared):
         return lambda chosen: dense.draws(unused, chosen)
 
-    codes, places = np.unique(rows[:, grouping.factor].astype(np.intp), return_inverse=True)
+    reference = factor.order[0] if factor else 0  # it is listed after the rows' own levels
+    levels = np.append(rows[:, grouping.factor], reference).astype(np.intp)
+    codes, places = np.unique(levels, return_inverse=True)
     groups = coefficients.gaussian.groups
     lines = groups[np.minimum(codes, len(groups) - 1)]
     gains = lines[:, :, : layout.size]
@@ -88,8 +92,8 @@ def _gaussian_draws(
         effects -= np.tensordot(gains, basis.transform @ gamma[chosen].T, 1)
         values = dense.draws(unused, chosen)
         for effect, loading in enumerate(loadings.T):
-            values += loading[:, None] * effects[places, effect]
-        return values
+            values += own * loading[:, None] * effects[places[:-1], effect]
+        return values + shared * effects[places[-1], 0] if shared else values
 
     return draws
 
