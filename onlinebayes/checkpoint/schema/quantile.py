@@ -6,5 +6,6 @@ RECORDS = {
         "efforts": "int64[quantiles]",
         "n_gamma": "count",
         "n_effects": "tuple[count, count]",
+        "local_scales": "bool",
     },
 }

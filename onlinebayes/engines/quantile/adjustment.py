@@ -9,14 +9,15 @@ The map is built from the approximations and not from the draws, so it adds no M
 """
 
 from collections.abc import Sequence
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from onlinebayes.engines.quantile.approximation import Approximation, approximate, smooth_loss
 from onlinebayes.engines.quantile.curvature import Curvature
-from onlinebayes.engines.quantile.products import group_gram, weighted_gram
+from onlinebayes.engines.quantile.densities import kernel_densities, pooled_density, pooled_share
+from onlinebayes.engines.quantile.fitting import QuantileFit
+from onlinebayes.engines.quantile.products import group_gram, squared_norms, weighted_gram
 from onlinebayes.engines.quantile.target import (
     QuantileTarget,
     check_loss,
@@ -28,13 +29,9 @@ from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.block_diagonal import BlockDiagonal
 from onlinebayes.numerics.elimination import factorise
 
-# Both were chosen by simulation, for coverage near 95% over a range of error laws and designs.
-_WIDENING = 0.76
-_FREEDOM = 2.5  # t degrees of freedom for each √(rows on the thin side of the quantile)
-
+_FREEDOM = 2.5  # t degrees of freedom for each √(rows on the thin side), chosen by simulation
+_SMOOTHING_ROUNDS = 5  # of Brown and Wang's (2005) induced smoothing, which has then settled
 _CHUNK = 4096  # rows at a time, so that the designs are never all copied
-_MOST_WIDENING = 3.0  # at an extreme quantile, a wider kernel would reach into the bulk
-_RESIDUAL_SIZE = 1.5  # in scales: the spread at which a bandwidth needs no more widening
 
 
 class SamplingDesign(NamedTuple):
@@ -44,21 +41,14 @@ class SamplingDesign(NamedTuple):
     clusters: Ints | None = None  # numbered from zero, with no gaps
 
 
-def adjust(
-    targets: Sequence[QuantileTarget],
-    approximations: Sequence[Approximation],
-    survey: SamplingDesign,
-    draws: Floats,
-) -> Floats:
+def adjust(fits: Sequence[QuantileFit], survey: SamplingDesign, draws: Floats) -> Floats:
     """Map draws of the coefficients, `(draws, quantiles, coefficients)`, about their mean."""
+    targets, approximations = zip(*(fit.estimate for fit in fits), strict=True)
     dense = targets[0].design.shape[1]
     mean = draws.mean(axis=0)
-    breads = list(map(_bread, targets, approximations))
+    breads = list(map(_bread, fits))
     meat = factorise(_meat(targets, approximations, breads, survey))[0]
-    noise = [
-        approximation.curvature.whiten(draws[:, k] - mean[k])
-        for k, approximation in enumerate(approximations)
-    ]
+    noise = [fit.approximation.curvature.whiten(draws[:, k] - mean[k]) for k, fit in enumerate(fits)]
     gradients = np.hstack([part[:, :dense] for part in noise]) @ meat.T
     adjusted = np.empty_like(draws)
     for k, (target, bread) in enumerate(zip(targets, breads, strict=True)):
@@ -70,36 +60,57 @@ def adjust(
     return adjusted
 
 
-def _bread(target: QuantileTarget, approximation: Approximation) -> Curvature:
+def _bread(fit: QuantileFit) -> Curvature:
     """The curvature again, from better estimates of the densities."""
-    scale = approximation.scale
-    penalty = penalties(target, approximation.parameters)
-    usual = check_loss(approximation.residuals, target.tau) / len(approximation.residuals)
-    if target.prior.fixed_scale and scale < 0.5 * usual:  # too few rows would be in the kernel
-        approximation = approximate(with_scale(target, usual))
-    rows, densities = densities_at(target, approximation)
-    return Curvature(take_rows(target, rows), densities / scale, penalty)
+    target, estimate = fit.estimate
+    penalty = penalties(target, estimate.parameters)
+    sampled = fit.approximation
+    usual = check_loss(sampled.residuals, target.tau) / len(sampled.residuals)
+    if fit.target.prior.fixed_scale and sampled.scale < 0.5 * usual:  # the kernel would be empty
+        sampled = approximate(with_scale(fit.target, usual))
+    units = np.full(len(target.response), 1.0 / estimate.scale)  # of curvature, for each density
+    if fit.plain and fit.local is not None:
+        sampled = sampled._replace(residuals=estimate.residuals * fit.local)
+        units *= fit.local
+
+    rows, densities = kernel_densities(fit.target, sampled)
+    nearby = take_rows(target, rows)
+    curvatures = densities * units[rows]
+    bread = Curvature(nearby, curvatures, penalty)
+    share = pooled_share(curvatures * bread.spreads(nearby) ** 2)
+    if not share or (pooled := _pooled_densities(fit)) is None:
+        return bread
+    mixed = share * pooled * units
+    mixed[rows] += (1.0 - share) * curvatures
+    if fit.plain:
+        return _smoothed(fit, mixed, pooled * units * estimate.scale, penalty)
+    return Curvature(target, mixed, penalty)
 
 
-def densities_at(target: QuantileTarget, approximation: Approximation) -> tuple[Ints, Floats]:
-    """The rows near the fit, and for each a kernel estimate of its density there.
+def _smoothed(fit: QuantileFit, curvatures: Floats, densities: Floats, penalty: BlockDiagonal) -> Curvature:
+    """The plain estimate's own error may exceed a quiet row's scale, which flattens its density.
 
-    The posterior's own spreads are a bandwidth of order n^(−1/2), which is noisy. It is widened
-    towards n^(−1/3), the best order for intervals (Hall and Sheather, 1988), but not for a row
-    whose large spread shows that few others bear on it.
+    That error is its sampling variance, or its gap from the chains' better fit if that is larger.
     """
-    tau = target.tau
-    normal = NormalDist()
-    overconfidence = tau * (1.0 - tau) / normal.pdf(normal.inv_cdf(tau)) ** 2  # for normal errors
-    factor = min(_WIDENING * overconfidence**0.5, _MOST_WIDENING)
-    information = len(approximation.residuals) * tau * (1.0 - tau) / len(approximation.mean)
-    widest = max(1.0, factor * information ** (1 / 6))
-    rows = smooth_loss(approximation.residuals, widest * approximation.spreads, tau)[2]
-    spreads = approximation.curvature.spreads(take_rows(target, rows))
-    widening = factor * np.cbrt(_RESIDUAL_SIZE * approximation.scale / (spreads + 1e-300))
-    spreads *= np.clip(widening, 1.0, widest)
-    near, densities = smooth_loss(approximation.residuals[rows], spreads, tau)[2:]
-    return rows[near], densities
+    target, estimate = fit.estimate
+    gaps = (target.design @ (estimate.mean - fit.approximation.mean)) ** 2
+    gradient_root = factorise(target.design.T @ target.design + target.prior.precision * estimate.scale**2)[0]
+    gradient_root *= (target.tau * (1.0 - target.tau)) ** 0.5 / estimate.scale
+    bread = Curvature(target, curvatures, penalty)
+    for _ in range(_SMOOTHING_ROUNDS):
+        variances = squared_norms(target.design, gradient_root.T @ bread.root.T @ bread.root)
+        flattening = np.sqrt(1.0 + 2.0 * np.pi * np.maximum(variances, gaps) * densities**2)
+        bread = Curvature(target, curvatures / flattening, penalty)
+    return bread
+
+
+def _pooled_densities(fit: QuantileFit) -> Floats | None:
+    """Of the residuals of the chains' target."""
+    scales = fit.scales * fit.multipliers
+    weights = np.ones(len(scales)) if fit.weights is None else fit.weights
+    errors = fit.errors / scales
+    density = pooled_density(errors, weights, fit.target.tau)
+    return None if density is None else density / scales
 
 
 def _meat(

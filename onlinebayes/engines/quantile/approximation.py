@@ -54,15 +54,23 @@ class Approximation(NamedTuple):
     roughness: float  # grows with the variance of log(posterior / Gaussian)
 
 
+class Start(NamedTuple):
+    """A guess at an approximation. Spreads that are too wide cost only a few steps."""
+
+    mean: Floats
+    parameters: Floats
+    spreads: Floats
+
+
 def approximate(
-    target: QuantileTarget, tolerance: float = _TOLERANCE, start: Approximation | None = None
+    target: QuantileTarget, tolerance: float = _TOLERANCE, start: Start | None = None
 ) -> Approximation:
     """Iterate until the spreads change by less than `tolerance`, and the mean as little."""
     if start is None:
         mean, parameters, residuals, spreads = _starting_point(target)
-    else:  # the same rows under another prior
-        mean, parameters, residuals = start.mean, start.parameters, start.residuals
-        spreads = start.spreads * math.sqrt(target.prior.fixed_scale / start.scale)
+    else:
+        mean, parameters, spreads = start.mean, start.parameters, start.spreads.copy()
+        residuals = target.response - linear_predictor(target, mean)
     prior = target.prior
     rows = len(residuals)
     next_parameters = parameters
@@ -187,6 +195,16 @@ def _parameter_steps(
                 each, own, squares[coefficients], shrinkage[coefficients]
             )
     return steps
+
+
+def held_out_residuals(approximation: Approximation, tau: float) -> Floats:
+    """Each row's residual, to first order, had the fit not been drawn towards it."""
+    residuals, spreads = approximation.residuals, approximation.spreads
+    _, scores, near, _ = smooth_loss(residuals, spreads, tau)
+    pulls = scores[near] * spreads[near] ** 2 / approximation.scale
+    found = residuals.copy()
+    found[near] += pulls
+    return found
 
 
 @kernel

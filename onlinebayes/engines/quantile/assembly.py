@@ -7,6 +7,7 @@ Those of smooths come before those of groups, so the dense ones always come firs
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,11 +17,13 @@ from onlinebayes.design.components import Component, VarianceComponents, encode
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.priors import Law, fixed_prior, marginal_priors
 from onlinebayes.engines.quantile.adjustment import SamplingDesign
-from onlinebayes.engines.quantile.approximation import Approximation, approximate
+from onlinebayes.engines.quantile.approximation import approximate
+from onlinebayes.engines.quantile.fitting import QuantileFit, with_local_scales
+from onlinebayes.engines.quantile.local_scale import Covariates
 from onlinebayes.engines.quantile.calibration import calibrate
-from onlinebayes.engines.quantile.responses import Extent, grid_width, jitter, weigh, winsorise
+from onlinebayes.engines.quantile.responses import Extent, grid_width, jitter, winsorise
 from onlinebayes.engines.quantile.sampler import QuantileSampler
-from onlinebayes.engines.quantile.target import Groups, QuantilePrior, QuantileTarget
+from onlinebayes.engines.quantile.target import Groups, QuantilePrior, QuantileTarget, weigh
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
 
@@ -42,6 +45,7 @@ class Settings(NamedTuple):
     scale: float | None
     adjusts: bool
     jitter: float | None  # None to find the response's grid
+    local_scales: bool = True  # whether rows of very different spread get scales of their own
 
 
 class Columns:
@@ -94,31 +98,41 @@ class Assembly(QuantileSampler):
         if noise is not None:
             bare = bare._replace(response=response + noise)
         bare = weigh(bare, self.survey.weights)
-        targets, approximations = zip(
-            *(
-                self._approximated(bare._replace(tau=tau), functools.partial(prior, k), settings)
-                for k, tau in enumerate(settings.taus)
-            ),
-            strict=True,
+        self._covariates = Covariates.of(basis, rows)
+        self.fits = [
+            self._fitted(bare._replace(tau=tau), functools.partial(prior, k), settings)
+            for k, tau in enumerate(settings.taus)
+        ]
+        super().__init__(
+            [fit.target for fit in self.fits],
+            [fit.approximation for fit in self.fits],
+            columns.n_effects,
+            np.array([fit.estimate[1].mean - fit.approximation.mean for fit in self.fits]),
         )
-        super().__init__(targets, approximations, columns.n_effects)
 
-    def _approximated(
+    def _fitted(
         self, bare: QuantileTarget, prior: Callable[[Extent], Priors], settings: Settings
-    ) -> tuple[QuantileTarget, Approximation]:
+    ) -> QuantileFit:
         """Without the adjustment, the working posterior is left exactly as it is."""
 
         def with_prior(target: QuantileTarget, extent: Extent) -> QuantileTarget:
             encoded, components = prior(extent)
             return target._replace(prior=encoded, components=components)
 
+        weights = self.survey.weights
         if not (settings.adjusts or settings.scale):
             target = with_prior(bare, self.extent)
-            return target, approximate(target)
-        target, approximation = winsorise(bare, with_prior, self.extent, self.survey.weights)
-        if target.components and not settings.scale:
-            return calibrate(target, approximation, self.survey.weights, self.columns.n_smooths)
-        return target, approximation
+            return QuantileFit(target, approximate(target), self._covariates, weights)
+        pilot = winsorise(bare, with_prior, self.extent, weights)
+        fit = QuantileFit(*pilot, self._covariates, weights)
+        if settings.scale:
+            return fit
+        if settings.local_scales:
+            fit = with_local_scales(fit)
+        if not fit.target.components:
+            return fit
+        target, approximation = calibrate(*fit.estimate, weights, self.columns.n_smooths)
+        return replace(fit, target=target, approximation=approximation)
 
     def report(self, positions: Floats) -> Floats:
         """The named coefficients, then the variance components. Any leading axes are kept."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from onlinebayes.engines.quantile.adjustment import densities_at
-from onlinebayes.engines.quantile.approximation import Approximation, approximate
+from onlinebayes.engines.quantile.densities import kernel_densities
+from onlinebayes.engines.quantile.approximation import Approximation, Start, approximate
 from onlinebayes.engines.quantile.target import QuantileTarget, penalties
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.elimination import factorise
@@ -24,7 +24,8 @@ def calibrate(
     parameters = pilot.parameters.copy()
     for each in target.components[:smooths]:
         parameters[each.first] -= 0.5 * np.log(np.mean(stretches[each.coefficients] ** 2))
-    return target, approximate(target, start=pilot._replace(parameters=parameters))
+    spreads = pilot.spreads * np.sqrt(scale / pilot.scale)
+    return target, approximate(target, start=Start(pilot.mean, parameters, spreads))
 
 
 def _matched_scale(target: QuantileTarget, pilot: Approximation, weights: Floats | None) -> float:
@@ -34,7 +35,7 @@ def _matched_scale(target: QuantileTarget, pilot: Approximation, weights: Floats
     sandwich mends that for coefficients, but smooths and groups would follow the noise.
     """
     squares = np.ones(len(pilot.residuals)) if weights is None else weights**2
-    rows, densities = densities_at(target, pilot)
+    rows, densities = kernel_densities(target, pilot)
     density = densities @ squares[rows] / squares.sum()
     matched = target.tau * (1.0 - target.tau) / (density + 1e-300)
     return float(np.clip(matched, pilot.scale, _MOST_RAISED * pilot.scale))

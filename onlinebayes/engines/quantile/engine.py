@@ -57,7 +57,10 @@ class QuantileEngine(ChainEngine):
         return super()._uninformed(n) if self._listed else np.zeros(n)
 
     def _sampler(self, data: Data) -> Assembly:
-        return Assembly(data.bases[0], data.rows, self.settings)
+        """Chains that are on these rows already keep the target that they began with."""
+        current = self.state.current
+        local_scales = current is None or current.run.state.local_scales
+        return Assembly(data.bases[0], data.rows, self.settings._replace(local_scales=local_scales))
 
     def _parameters(self, sample: Sample, sampler: Assembly) -> SampledParameters:
         values = sampler.report(_positions(sample))
@@ -71,9 +74,7 @@ class QuantileEngine(ChainEngine):
             return sample
         sample = sample._replace(draws=np.array(sample.draws, order="C"))
         coefficients = _positions(sample)[..., : sampler.size]
-        coefficients[:] = adjust(
-            sampler.targets, sampler.approximations, sampler.survey, coefficients
-        )
+        coefficients[:] = adjust(sampler.fits, sampler.survey, coefficients)
         return sample
 
     def _coefficients(self, sample: Sample) -> Sequence[SampledCoefficients]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.engines.quantile.approximation import Approximation, approximate, least_squares
-from onlinebayes.engines.quantile.target import Groups, QuantileTarget
+from onlinebayes.engines.quantile.target import QuantileTarget
 from onlinebayes.numerics.arrays import Floats
 
 _OUTLYING = 50.0  # spreads from the median
@@ -74,17 +74,6 @@ def jitter(target: QuantileTarget, values: Floats, width: float) -> Floats | Non
     noise = np.empty(len(values))
     noise[order] = np.random.default_rng([len(values), *firsts[:_SEED_COUNTS]]).random(len(values))
     return width * (noise - 0.5)
-
-
-def weigh(target: QuantileTarget, weights: Floats | None) -> QuantileTarget:
-    if weights is None:
-        return target
-    effects, values, bounds = target.groups
-    return target._replace(
-        design=target.design * weights[:, None],
-        groups=Groups(effects, values * weights, bounds),
-        response=target.response * weights,
-    )
 
 
 def winsorise(

@@ -33,6 +33,7 @@ class QuantileState:
     efforts: Ints  # an `Effort` for each quantile
     n_gamma: int
     n_effects: tuple[int, int]  # blocks and levels of the eliminated grouping, which follow gamma
+    local_scales: bool = True  # as in `Settings`
 
 
 class DenseMoves:
@@ -78,13 +79,14 @@ class GroupedMoves:
 
 
 class QuantileSampler:
-    """A draw holds each quantile's position in turn."""
+    """A draw holds each quantile's position in turn, with its coefficients moved by `shifts`."""
 
     def __init__(
         self,
         targets: Sequence[QuantileTarget],
         approximations: Sequence[Approximation],
         n_effects: tuple[int, int] = (0, 0),
+        shifts: Floats | None = None,
     ) -> None:
         self._n_effects = n_effects
         self.targets = targets
@@ -97,6 +99,8 @@ class QuantileSampler:
                 for f in approximations
             ]
         )
+        self._shifts = np.zeros_like(self._centres)
+        self._shifts[:, : self.size] = 0.0 if shifts is None else shifts
         self._is_grouped = len(targets[0].groups.effects) > 0
         self._moves: list[DenseMoves | GroupedMoves] = []
         self.width = self._centres.size
@@ -170,13 +174,13 @@ class QuantileSampler:
         records = np.empty((len(out), self._centres.shape[1]))
         for k, moves in enumerate(self._moves):
             moves.run(rng, state.positions[chain, k], records)
-            self.split(out)[:, k] = records
+            np.add(records, self._shifts[k], out=self.split(out)[:, k])
 
     def refresh(
         self, state: QuantileState, rngs: Sequence[Generator]
     ) -> tuple[QuantileState, Floats, None]:
         """Forecasts need only the posterior mean, which the approximation has without noise."""
-        return state, self._centres.reshape(1, -1), None
+        return state, (self._centres + self._shifts).reshape(1, -1), None
 
     def split(self, draws: Floats) -> Floats:
         """View draws `(..., width)` as `(..., quantiles, position)`."""

@@ -111,6 +111,17 @@ def sum_rows(target: QuantileTarget, multipliers: Floats) -> Floats:
     return np.concatenate([total, np.bincount(groups.effects.ravel(), terms, groups.bounds[-1])])
 
 
+def weigh(target: QuantileTarget, weights: Floats | None) -> QuantileTarget:
+    if weights is None:
+        return target
+    effects, values, bounds = target.groups
+    return target._replace(
+        design=target.design * weights[:, None],
+        groups=Groups(effects, values * weights, bounds),
+        response=target.response * weights,
+    )
+
+
 def with_scale(target: QuantileTarget, scale: float) -> QuantileTarget:
     return target._replace(prior=target.prior._replace(fixed_scale=scale))
 

@@ -1,0 +1,100 @@
+"""One quantile's fit: the posterior that the chains sample, and the estimate that is reported.
+
+They are one thing unless the residuals' spread differs widely between rows. One scale is then too
+wide for the quiet rows, whose posterior slides towards its longer tail, and too narrow for the loud
+ones. So the chains give each row a scale of its own. Where the formula has no smooth or group,
+their draws are then moved to the minimiser of the plain check loss, so that a misspecified model
+estimates the same thing whatever its spreads.
+"""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from onlinebayes.engines.quantile.approximation import Approximation, Start, approximate, held_out_residuals
+from onlinebayes.engines.quantile.local_scale import Covariates, local_scale
+from onlinebayes.engines.quantile.target import QuantileTarget, weigh, with_scale
+from onlinebayes.numerics.arrays import Floats
+
+_QUIET, _LOUD = 3.0, 4.0  # times under or over the mean scale: a milder difference does no harm
+_BIASED = 0.3  # a quiet row's bias in standard errors is about half this measure of it
+_SPARSE = 0.1  # a loud row's spread, in mean residuals, at which few rows hold its fit
+_MOST_ROUNDS = 4  # each can narrow the quiet rows' scale about as many times as they have rows
+_SETTLED = 3.0  # the ratio within which the scales of two rounds agree
+
+
+@dataclass(frozen=True, eq=False)
+class QuantileFit:
+    """The chains' `target` has its rows multiplied by `weights`, and then by `local` ones.
+
+    `plain` is the target without the local weights, and its fit, where that is the estimate.
+    """
+
+    target: QuantileTarget
+    approximation: Approximation
+    covariates: Covariates
+    weights: Floats | None
+    local: Floats | None = None
+    plain: tuple[QuantileTarget, Approximation] | None = None
+
+    @property
+    def estimate(self) -> tuple[QuantileTarget, Approximation]:
+        return self.plain or (self.target, self.approximation)
+
+    @functools.cached_property
+    def multipliers(self) -> Floats | float:
+        """What takes a residual in the response's units to one of `target`."""
+        weights = 1.0 if self.weights is None else self.weights
+        return weights if self.local is None else weights * self.local
+
+    @functools.cached_property
+    def errors(self) -> Floats:
+        """The residuals of `target`, each as if its row had been left out."""
+        return held_out_residuals(self.approximation, self.target.tau)
+
+    @functools.cached_property
+    def sizes(self) -> Floats:
+        """Of the errors, in the response's units. A row that the fit passes through has one too."""
+        found = np.square(self.errors)
+        found += np.square(self.approximation.spreads)
+        return np.sqrt(found, out=found) / self.multipliers + 1e-300
+
+    @functools.cached_property
+    def scales(self) -> Floats:
+        """Each row's relative scale."""
+        fitted = (self.target.response - self.approximation.residuals) / self.multipliers
+        return local_scale(self.covariates, self.sizes, self.weights, fitted).relative
+
+
+def with_local_scales(pilot: QuantileFit) -> QuantileFit:
+    """The `pilot` itself, unless its one scale harms some rows."""
+    if not _is_harmed(pilot):
+        return pilot
+    fit = pilot
+    for _ in range(_MOST_ROUNDS):
+        local = 1.0 / fit.scales
+        target = weigh(pilot.target, local)
+        fit = QuantileFit(target, approximate(target), pilot.covariates, pilot.weights, local)
+        changes = fit.scales * local
+        if changes.max() < _SETTLED * changes.min():
+            break
+    if pilot.target.components:
+        return fit
+    sharp = with_scale(pilot.target, fit.approximation.scale / local.max())
+    widest = np.maximum(pilot.approximation.spreads, fit.approximation.spreads / local)
+    start = Start(fit.approximation.mean, fit.approximation.parameters, widest)
+    plain = sharp, approximate(sharp, start=start)
+    return QuantileFit(target, fit.approximation, pilot.covariates, pilot.weights, local, plain)
+
+
+def _is_harmed(fit: QuantileFit) -> bool:
+    scales = fit.scales / np.average(fit.scales, weights=fit.weights)
+    unusual = np.flatnonzero((scales < 1.0 / _QUIET) | (scales > _LOUD))
+    if not len(unusual):
+        return False
+    scales = scales[unusual]
+    spreads = fit.approximation.spreads / fit.multipliers
+    is_near = np.abs(fit.approximation.residuals[unusual]) < 4 * fit.approximation.spreads[unusual]
+    spreads = spreads[unusual] * is_near / np.average(fit.sizes, weights=fit.weights)
+    return bool(np.where(scales < 1, spreads > _BIASED * scales**1.5, spreads > _SPARSE).any())
