@@ -1,6 +1,6 @@
 """The posterior mean of sampled linear predictors: for a batch, or in microseconds for one row."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -63,11 +63,15 @@ class Means:
             self._offsets += [(out, slot) for slot in layout.offsets]
             self._effects += [] if effects is None else [(out, effects)]
 
-    def at(self, batch: Any) -> Floats:
-        """`(rows, outputs)`."""
+    def at(self, batch: Any, amend: Callable[[Floats, Floats], None] | None = None) -> Floats:
+        """`(rows, outputs)`. `amend` is given the coded rows, and may change their means."""
         row = self._row
         if type(batch) is not dict or not self._encoder.reader(False)(batch, row):
-            return self._at_rows(self._encoder.read_features(batch))
+            rows = self._encoder.read_features(batch)
+            means = self._at_rows(rows)
+            if amend is not None:
+                amend(rows, means)
+            return means
         for slot, count in self._counts:
             if row[slot] > count:
                 row[slot] = count
@@ -77,6 +81,8 @@ class Means:
             out += row[slot]
         for out, effects in self._effects:
             out += effects.at(row[None])[0]
+        if amend is not None:
+            amend(row[None], self._out)
         return self._out.copy()
 
     def _at_rows(self, rows: Floats) -> Floats:

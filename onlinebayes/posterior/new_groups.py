@@ -1,13 +1,96 @@
-"""A quantile for a group that the model has not seen: that of its effect and the error together."""
+"""A quantile for a group that the model has not seen: that of its effect and the error together.
 
+Let a row's unseen effects have the sd v, and its error the scale h. The quantile of their sum lies
+(v + h) × shift(v / (v + h)) above that of the average group, where the shift is read from a table.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from onlinebayes.design.layout import Layout
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.checks import expect, expect_finite, expect_positive
+from onlinebayes.records import saved
+
+MIXES = np.linspace(0.0, 1.0, 17)  # the values of v / (v + h) in a table; the shift bends gently
 
 
+@saved("scale_curve")
 class ScaleCurve(NamedTuple):
     """What one variable adds to the logarithm of the errors' scale. It is linear between knots."""
 
     slot: int
     knots: Floats
     logs: Floats
+
+
+@saved("new_group_term")
+class NewGroupTerm(NamedTuple):
+    """Its `factor` has `n_levels` known levels.
+
+    A level's effects multiply one, and the `slopes` less their `centres`.
+    """
+
+    factor: int
+    n_levels: int
+    slopes: list[int]
+    centres: Floats
+    covariance: Floats
+    shifts: Floats  # at each of `MIXES`
+
+    def variances(self, rows: Floats) -> Floats:
+        """Of what a new level adds to each row."""
+        loadings = np.ones((len(rows), 1 + len(self.slopes)))
+        loadings[:, 1:] = rows[:, self.slopes] - self.centres
+        return np.maximum((loadings @ self.covariance * loadings).sum(axis=1), 0.0)
+
+
+@saved("new_groups")
+class NewGroups(NamedTuple):
+    """For one quantile. The errors have the `scale` where the `curves` add up to zero."""
+
+    terms: list[NewGroupTerm]
+    scale: float
+    curves: list[ScaleCurve]
+
+    def error_scales(self, rows: Floats) -> Floats:
+        logs = (np.interp(rows[:, slot], knots, logs) for slot, knots, logs in self.curves)
+        return self.scale * np.exp(sum(logs, np.zeros(len(rows))))
+
+    def shifts(self, rows: Floats) -> Floats:
+        """Zero for a row whose groups are all known. Several new ones count by their variances."""
+        are_new = [rows[:, term.factor] >= term.n_levels for term in self.terms]
+        parts = [term.variances(rows) * new for term, new in zip(self.terms, are_new, strict=True)]
+        variances = np.sum(parts, axis=0)
+        sds = np.sqrt(variances)
+        totals = sds + self.error_scales(rows)
+        pairs = zip(self.terms, parts, strict=True)
+        shifts = sum(part * np.interp(sds / totals, MIXES, term.shifts) for term, part in pairs)
+        return totals * shifts / (variances + 1e-300)
+
+
+def check_new_groups(by_quantile: Sequence[NewGroups], layout: Layout, n_quantiles: int) -> None:
+    """Of a file."""
+    expect(len(by_quantile) in (0, n_quantiles), "new groups")
+    wanted = [(g.factor, layout.counts[g.factor], list(g.slopes)) for g in layout.groupings]
+    for terms, scale, curves in by_quantile:
+        expect(terms and [term[:3] for term in terms] == wanted, "new groups")
+        expect_positive("new groups", np.array([scale]))
+        for _, _, slopes, centres, covariance, shifts in terms:
+            sizes = len(centres), len(covariance) - 1, len(shifts)
+            expect(sizes == (len(slopes), len(slopes), len(MIXES)), "new groups")
+            expect_finite("new groups", np.concatenate([centres, covariance.ravel(), shifts]))
+        for slot, knots, logs in curves:
+            expect(slot < len(layout.origin) and len(knots), "new groups")
+            expect_finite("new groups", np.concatenate([knots, np.exp(np.abs(logs))]))
+
+
+def add_shifts(by_quantile: Sequence[NewGroups], rows: Floats, means: Floats) -> None:
+    """To the `means` of those coded rows that have a new group."""
+    for term in by_quantile[0].terms:
+        codes = rows[:, term.factor]
+        if codes[0] >= term.n_levels if len(rows) == 1 else (codes >= term.n_levels).any():
+            means += np.column_stack([each.shifts(rows) for each in by_quantile])
+            return

@@ -1,6 +1,7 @@
 """Forecasts of quantiles."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -10,6 +11,7 @@ from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.posterior import panels, plots
 from onlinebayes.posterior.forecaster import Forecaster, Panel
+from onlinebayes.posterior.new_groups import NewGroups, add_shifts
 from onlinebayes.records import saved
 
 if TYPE_CHECKING:
@@ -26,12 +28,18 @@ NO_LAW = (
 class Quantiles:
     """The `taus` are in the order of the forecasts' columns. A single one may come with no list.
 
-    `scales` are the posterior means of the working likelihood's scale.
+    `scales` are the posterior means of the working likelihood's scale. `new_groups` has an entry
+    for each quantile, if the formula has groups.
     """
 
     taus: list[float]
     listed: bool
     scales: Floats
+    new_groups: list[NewGroups]
+
+    @functools.cached_property
+    def _amend(self) -> Callable[[Floats, Floats], None] | None:
+        return functools.partial(add_shifts, self.new_groups) if self.new_groups else None
 
     @functools.cached_property
     def _ranks(self) -> Ints | None:
@@ -39,7 +47,7 @@ class Quantiles:
 
     def predict(self, forecaster: Forecaster, batch: Any) -> Floats:
         """Sorted across the quantiles, so that they never cross."""
-        means = forecaster.means.at(batch)
+        means = forecaster.means.at(batch, self._amend)
         if not self.listed:
             return means[:, 0]
         means.sort()

@@ -22,6 +22,7 @@ from onlinebayes.posterior import checks
 from onlinebayes.posterior.counts import Counts
 from onlinebayes.posterior.drifting import DriftCoefficients
 from onlinebayes.posterior.joint import Errors
+from onlinebayes.posterior.new_groups import check_new_groups
 from onlinebayes.posterior.normal import GaussianCoefficients
 from onlinebayes.posterior.parameters import GaussianParameters, SampledParameters
 from onlinebayes.posterior.posterior import Posterior
@@ -65,7 +66,8 @@ def check_posterior(posterior: Posterior) -> None:
         case Counts() as counts:
             expect(len(coefficients) == 1, "outputs")
             _check_counts(counts, n_draws)
-        case Quantiles(taus, listed, scales):
+        case Quantiles(taus, listed, scales, new_groups):
+            check_new_groups(new_groups, bases[0].layout, len(taus))
             expect(taus == posterior.labels and len(scales) == len(taus), "quantiles")
             expect(len(bases) == 1 and n_draws and (listed or len(taus) == 1), "outputs")
         case Errors() as errors:

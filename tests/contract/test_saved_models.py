@@ -46,7 +46,10 @@ def assert_same_posterior(model, then):
     now = saved_models.quartiles(model, DRAWS)
     assert (now["n_rows"], now["names"]) == (then["n_rows"], then["names"])
     quartiles, old = np.array(now["quartiles"]), np.array(then["quartiles"])
-    errors = abs(quartiles - old).max(axis=1) / (old[:, 1] - old[:, 0] + 1e-9)
+    gaps = quartiles - old
+    if isinstance(model, ob.QuantileRegression) and model.engine.settings.adjusts:
+        gaps = gaps.mean(axis=1, keepdims=True)  # new rows bring widths from pooled densities
+    errors = abs(gaps).max(axis=1) / (old[:, 1] - old[:, 0] + 1e-9)
     if then["ess"] is None:
         np.testing.assert_array_less(errors, 0.05)
     else:

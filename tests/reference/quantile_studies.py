@@ -93,6 +93,21 @@ def band_coverage(replicates, seed=0):
     return np.mean(hits, axis=(0, 2))
 
 
+def tail_study(x, replicates, tau=0.05, seed=0):
+    """For spread ∝ x: whether the intercept's and the slope's intervals cover, and their sds."""
+    rng, covered, sds = np.random.default_rng(seed), [], []
+    truth = [100, 0.55 + 0.1 * stats.norm.ppf(tau)]
+    for replicate in range(replicates):
+        y = 100 + 0.55 * x + 0.1 * x * rng.standard_normal(len(x))
+        model = ob.QuantileRegression("y ~ x", quantiles=tau, chains=1, seed=replicate)
+        with warnings.catch_warnings(action="ignore"):
+            draws = model.update({"x": x, "y": y}).sample(1000).draws().to_numpy()
+        lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)
+        covered.append((lower < truth) & (truth < upper))
+        sds.append(draws.std(axis=0))
+    return np.array(covered), np.array(sds)
+
+
 def classical_fit(design, response, tau):
     """The minimiser of the check loss, from the dual linear programme."""
     balance = (1 - tau) * design.sum(axis=0)

@@ -7,7 +7,7 @@ from onlinebayes.checkpoint.plain import Record
 from onlinebayes.design.formula import parse
 
 FROM_VERSION_1: dict[str, Step] = {
-    "QuantileState": becomes("quantile_state", added={"local_scales": False}),
+    "QuantileState": becomes("quantile_state", added={"local_scales": False, "new_groups": []}),
 }
 
 

@@ -59,7 +59,26 @@ RECORDS = {
     },
     "diagnostics": {"ess": "float64[parameters]", "r_hat": "float64[parameters]"},
     "count_response": {"kappa": "grid", "top": "float", "log_kappas": "float64[_] | None"},
-    "quantile_response": {"taus": "list[float]", "listed": "bool", "scales": "float64[_]"},
+    "quantile_response": {
+        "taus": "list[float]",
+        "listed": "bool",
+        "scales": "float64[_]",
+        "new_groups": "list[new_groups]",
+    },
+    "new_groups": {
+        "terms": "list[new_group_term]",
+        "scale": "float",
+        "curves": "list[scale_curve]",
+    },
+    "new_group_term": {
+        "factor": "count",
+        "n_levels": "count",
+        "slopes": "list[count]",
+        "centres": "float64[_]",
+        "covariance": "float64[d, d]",
+        "shifts": "float64[_]",
+    },
+    "scale_curve": {"slot": "count", "knots": "float64[knots]", "logs": "float64[knots]"},
     "joint_response": {
         "equations": "list[str]",
         "law": "'normal' | 'student-t' | 'dp-mixture'",

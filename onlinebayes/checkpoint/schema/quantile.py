@@ -7,5 +7,6 @@ RECORDS = {
         "n_gamma": "count",
         "n_effects": "tuple[count, count]",
         "local_scales": "bool",
+        "new_groups": "list[new_groups]",
     },
 }

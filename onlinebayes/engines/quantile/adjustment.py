@@ -41,14 +41,21 @@ class SamplingDesign(NamedTuple):
     clusters: Ints | None = None  # numbered from zero, with no gaps
 
 
-def adjust(fits: Sequence[QuantileFit], survey: SamplingDesign, draws: Floats) -> Floats:
-    """Map draws of the coefficients, `(draws, quantiles, coefficients)`, about their mean."""
+def adjust(
+    fits: Sequence[QuantileFit], survey: SamplingDesign, draws: Floats, pools: bool = True
+) -> Floats:
+    """Map draws of the coefficients, `(draws, quantiles, coefficients)`, about their mean.
+
+    Without `pools`, densities come from the kernel alone.
+    """
     targets, approximations = zip(*(fit.estimate for fit in fits), strict=True)
     dense = targets[0].design.shape[1]
     mean = draws.mean(axis=0)
-    breads = list(map(_bread, fits))
+    breads = [_bread(fit, pools) for fit in fits]
     meat = factorise(_meat(targets, approximations, breads, survey))[0]
-    noise = [fit.approximation.curvature.whiten(draws[:, k] - mean[k]) for k, fit in enumerate(fits)]
+    noise = [
+        fit.approximation.curvature.whiten(draws[:, k] - mean[k]) for k, fit in enumerate(fits)
+    ]
     gradients = np.hstack([part[:, :dense] for part in noise]) @ meat.T
     adjusted = np.empty_like(draws)
     for k, (target, bread) in enumerate(zip(targets, breads, strict=True)):
@@ -60,7 +67,7 @@ def adjust(fits: Sequence[QuantileFit], survey: SamplingDesign, draws: Floats) -
     return adjusted
 
 
-def _bread(fit: QuantileFit) -> Curvature:
+def _bread(fit: QuantileFit, pools: bool) -> Curvature:
     """The curvature again, from better estimates of the densities."""
     target, estimate = fit.estimate
     penalty = penalties(target, estimate.parameters)
@@ -78,7 +85,7 @@ def _bread(fit: QuantileFit) -> Curvature:
     curvatures = densities * units[rows]
     bread = Curvature(nearby, curvatures, penalty)
     share = pooled_share(curvatures * bread.spreads(nearby) ** 2)
-    if not share or (pooled := _pooled_densities(fit)) is None:
+    if not (pools and share) or (pooled := _pooled_densities(fit)) is None:
         return bread
     mixed = share * pooled * units
     mixed[rows] += (1.0 - share) * curvatures
@@ -87,14 +94,18 @@ def _bread(fit: QuantileFit) -> Curvature:
     return Curvature(target, mixed, penalty)
 
 
-def _smoothed(fit: QuantileFit, curvatures: Floats, densities: Floats, penalty: BlockDiagonal) -> Curvature:
+def _smoothed(
+    fit: QuantileFit, curvatures: Floats, densities: Floats, penalty: BlockDiagonal
+) -> Curvature:
     """The plain estimate's own error may exceed a quiet row's scale, which flattens its density.
 
     That error is its sampling variance, or its gap from the chains' better fit if that is larger.
     """
     target, estimate = fit.estimate
     gaps = (target.design @ (estimate.mean - fit.approximation.mean)) ** 2
-    gradient_root = factorise(target.design.T @ target.design + target.prior.precision * estimate.scale**2)[0]
+    gradient_root = factorise(
+        target.design.T @ target.design + target.prior.precision * estimate.scale**2
+    )[0]
     gradient_root *= (target.tau * (1.0 - target.tau)) ** 0.5 / estimate.scale
     bread = Curvature(target, curvatures, penalty)
     for _ in range(_SMOOTHING_ROUNDS):

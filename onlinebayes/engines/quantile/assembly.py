@@ -18,14 +18,16 @@ from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.priors import Law, fixed_prior, marginal_priors
 from onlinebayes.engines.quantile.adjustment import SamplingDesign
 from onlinebayes.engines.quantile.approximation import approximate
+from onlinebayes.engines.quantile.between_groups import new_groups
+from onlinebayes.engines.quantile.calibration import calibrate
 from onlinebayes.engines.quantile.fitting import QuantileFit, with_local_scales
 from onlinebayes.engines.quantile.local_scale import Covariates
-from onlinebayes.engines.quantile.calibration import calibrate
 from onlinebayes.engines.quantile.responses import Extent, grid_width, jitter, winsorise
 from onlinebayes.engines.quantile.sampler import QuantileSampler
 from onlinebayes.engines.quantile.target import Groups, QuantilePrior, QuantileTarget, weigh
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.posterior.new_groups import NewGroups
 
 # Up to these sizes, group effects are dense columns, and so take part in leaps.
 _DENSE_EFFECTS = 128
@@ -45,7 +47,7 @@ class Settings(NamedTuple):
     scale: float | None
     adjusts: bool
     jitter: float | None  # None to find the response's grid
-    local_scales: bool = True  # whether rows of very different spread get scales of their own
+    local_scales: bool = True  # whether the fit and its intervals allow for unequal spreads
 
 
 class Columns:
@@ -84,6 +86,7 @@ class Assembly(QuantileSampler):
         _check_limits(basis, len(rows), settings)
         columns = self.columns = Columns(basis, rows)
         self._basis = basis
+        self.pools_densities = settings.local_scales
         self.components = VarianceComponents(basis)
         self.values = np.ascontiguousarray(rows[:, basis.encoder.response_slot()])
         response = self.values - basis.layout.offset(rows)
@@ -133,6 +136,9 @@ class Assembly(QuantileSampler):
             return fit
         target, approximation = calibrate(*fit.estimate, weights, self.columns.n_smooths)
         return replace(fit, target=target, approximation=approximation)
+
+    def new_groups(self) -> list[NewGroups]:
+        return [new_groups(fit, self._basis) for fit in self.fits if self._basis.layout.groupings]
 
     def report(self, positions: Floats) -> Floats:
         """The named coefficients, then the variance components. Any leading axes are kept."""

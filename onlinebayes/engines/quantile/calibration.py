@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from onlinebayes.engines.quantile.densities import kernel_densities
 from onlinebayes.engines.quantile.approximation import Approximation, Start, approximate
+from onlinebayes.engines.quantile.densities import kernel_densities
 from onlinebayes.engines.quantile.target import QuantileTarget, penalties
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.elimination import factorise

@@ -8,6 +8,7 @@ from onlinebayes.engines.chains.ensemble import Ensemble
 from onlinebayes.engines.quantile.sampler import QuantileState
 from onlinebayes.engines.quantile.schedule import Effort
 from onlinebayes.numerics.checks import expect, expect_finite, expect_positive
+from onlinebayes.posterior.new_groups import check_new_groups
 
 
 def check_chains(ensemble: Ensemble, bases: list[Basis], n_quantiles: int) -> None:
@@ -25,5 +26,6 @@ def check_chains(ensemble: Ensemble, bases: list[Basis], n_quantiles: int) -> No
     expect_finite("chains", state.positions)
     expect_positive("chains' sds", state.positions[..., size:][..., is_positive])
     expect(set(state.efforts.tolist()) <= set(Effort), "kinds of sweep")
+    check_new_groups(state.new_groups, basis.layout, n_quantiles)
     for block in blocks_of(ensemble):
         expect(block.values.shape[2] == n_quantiles * width and not block.records, "draws")

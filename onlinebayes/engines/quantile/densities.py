@@ -18,7 +18,7 @@ from onlinebayes.numerics.arrays import Floats, Ints
 _WIDENING = 0.76  # chosen by simulation, for coverage near 95% over a range of errors and designs
 _MOST_WIDENING = 3.0  # at an extreme quantile, a wider kernel would reach into the bulk
 _RESIDUAL_SIZE = 1.5  # in scales: the spread at which a bandwidth needs no more widening
-_ROWS_ENOUGH = 60.0  # under the kernel, for each coefficient: an sd is then good to 13% without help
+_ROWS_ENOUGH = 60.0  # under the kernel, for each coefficient: an sd is then good to 13%
 _WINDOW = 1.5  # the sd of the spacings' window in normal scores, times rows^(1/5)
 _MOST_SPACINGS = 200  # beyond so many, neighbours are taken together
 _FEWEST_SPACINGS = 4  # with fewer there is no shape to fit

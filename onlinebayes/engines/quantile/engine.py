@@ -74,7 +74,9 @@ class QuantileEngine(ChainEngine):
             return sample
         sample = sample._replace(draws=np.array(sample.draws, order="C"))
         coefficients = _positions(sample)[..., : sampler.size]
-        coefficients[:] = adjust(sampler.fits, sampler.survey, coefficients)
+        coefficients[:] = adjust(
+            sampler.fits, sampler.survey, coefficients, sampler.pools_densities
+        )
         return sample
 
     def _coefficients(self, sample: Sample) -> Sequence[SampledCoefficients]:
@@ -85,7 +87,7 @@ class QuantileEngine(ChainEngine):
 
     def _response(self, sample: Sample) -> Quantiles:
         scales = _positions(sample)[..., -1].mean(axis=0)
-        return Quantiles(list(self.settings.taus), self._listed, scales)
+        return Quantiles(list(self.settings.taus), self._listed, scales, sample.state.new_groups)
 
     def _cautions(self, sample: Sample, sampler: Assembly) -> Iterable[str]:
         return cautions(sampler, sample.bases[0])

@@ -12,12 +12,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onlinebayes.engines.quantile.approximation import Approximation, Start, approximate, held_out_residuals
+from onlinebayes.engines.quantile.approximation import (
+    Approximation,
+    Start,
+    approximate,
+    held_out_residuals,
+)
 from onlinebayes.engines.quantile.local_scale import Covariates, local_scale
 from onlinebayes.engines.quantile.target import QuantileTarget, weigh, with_scale
 from onlinebayes.numerics.arrays import Floats
 
-_QUIET, _LOUD = 3.0, 4.0  # times under or over the mean scale: a milder difference does no harm
+_QUIET, _LOUD = 5.0, 4.0  # times under or over the mean scale: a milder difference does no harm
 _BIASED = 0.3  # a quiet row's bias in standard errors is about half this measure of it
 _SPARSE = 0.1  # a loud row's spread, in mean residuals, at which few rows hold its fit
 _MOST_ROUNDS = 4  # each can narrow the quiet rows' scale about as many times as they have rows

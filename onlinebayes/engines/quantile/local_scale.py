@@ -91,7 +91,9 @@ def _candidates(
         products = np.append(products, abs(weighted @ fitted))
         sds = np.append(sds, fitted[thinned].std())
     by_chance = math.sqrt(4.0 + 2.0 * math.log(max(len(numbers), 1)))  # standard errors
-    for place in np.flatnonzero((products > by_chance * noise * sds * len(rows) ** 0.5) & (sds > 0)):
+    for place in np.flatnonzero(
+        (products > by_chance * noise * sds * len(rows) ** 0.5) & (sds > 0)
+    ):
         slot = numbers[place]
         columns[slot] = fitted if fitted is not None and slot == FITTED else rows[:, slot]
     return columns

@@ -17,6 +17,7 @@ from onlinebayes.engines.quantile.surrogate import surrogate_of
 from onlinebayes.engines.quantile.target import QuantileTarget, count_coefficients
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.components import Needs
+from onlinebayes.posterior.new_groups import NewGroups
 from onlinebayes.records import saved
 
 _DISPERSION = 1.5  # of starting points, in posterior sds
@@ -33,6 +34,7 @@ class QuantileState:
     efforts: Ints  # an `Effort` for each quantile
     n_gamma: int
     n_effects: tuple[int, int]  # blocks and levels of the eliminated grouping, which follow gamma
+    new_groups: list[NewGroups]
     local_scales: bool = True  # as in `Settings`
 
 
@@ -145,9 +147,12 @@ class QuantileSampler:
 
     def _warming(self, positions: Floats) -> QuantileState:
         efforts = np.full(len(self.approximations), Effort.WARMING.value)
-        return QuantileState(
-            positions, efforts, self.size - math.prod(self._n_effects), self._n_effects
-        )
+        n_gamma = self.size - math.prod(self._n_effects)
+        return QuantileState(positions, efforts, n_gamma, self._n_effects, self.new_groups())
+
+    def new_groups(self) -> list[NewGroups]:
+        """For the state, as forecasts have no sampler at hand."""
+        return []
 
     def warm_up(self, state: QuantileState, carried: bool) -> Sequence[int]:
         if self._is_grouped:

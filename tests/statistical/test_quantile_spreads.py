@@ -1,0 +1,120 @@
+"""Quantiles where spreads differ widely, in the tails of small tables, and for new groups."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import onlinebayes as ob
+from tests.reference import quantile_studies as studies
+
+pytestmark = pytest.mark.filterwarnings("ignore:The chains have not converged")
+TAILS = [0.1, 0.9]
+
+
+@pytest.mark.parametrize(("ratio", "quiet"), [(1e3, 500), (1e6, 500), (1e3, 60), (1e3, 940)])
+def test_each_level_gets_its_own_quantiles_and_sds(ratio, quiet):
+    is_quiet = np.arange(1000) < quiet
+    units = np.where(is_quiet, 1, ratio)
+    y = np.random.default_rng(0).lognormal(0, 0.5, 1000) * units
+    model = ob.QuantileRegression("y ~ 0 + g", quantiles=TAILS, seed=0)
+    table = model.update({"g": np.where(is_quiet, "a", "b"), "y": y}).summary()
+    law = stats.lognorm(0.5)
+    for level, rows, unit in ("a", is_quiet, 1), ("b", ~is_quiet, ratio):
+        own = table.xs(f"g[{level}]", level=1)
+        errors = unit * 0.3 / law.pdf(law.ppf(TAILS)) / np.sqrt(rows.sum())
+        assert (abs(own["mean"] - np.quantile(y[rows], TAILS)) < 0.5 * errors).all()
+        assert (abs(np.log(own["sd"] / errors)) < np.log(1.8)).all()
+        np.testing.assert_allclose(model.predict({"g": level})[0], own["mean"])
+
+
+def test_a_cost_in_proportion_to_size_agrees_with_the_check_loss_in_a_stream_too():
+    rng = np.random.default_rng(0)
+    size = rng.lognormal(0, 1.5, 2000)
+    table = pd.DataFrame({"size": size, "cost": (0.2 + size) * rng.lognormal(0, 0.5, 2000)})
+    model = ob.QuantileRegression("cost ~ size", quantiles=0.1, seed=0).update(table[:1000])
+    model.predict(table[:1])
+    refreshed = model.update(table[1000:]).predict({"size": [0, 1]})
+    classical = studies.classical_fit(np.c_[np.ones(2000), size], table.cost.to_numpy(), 0.1)
+    summary = model.summary()
+    for found in summary["mean"], [refreshed[0], refreshed[1] - refreshed[0]]:
+        assert (abs(found - classical) < 0.3 * summary["sd"]).all()
+    assert (model.predict(table) > 0).all()
+
+
+@pytest.mark.parametrize("terms", ["s(x)", "(1 | g)"])
+def test_curves_and_groups_serve_their_quiet_rows(terms):
+    rng = np.random.default_rng(0)
+    x = rng.random(3000)
+    g = (10 * x).astype(int)
+    spread = 1000.0 ** (x if terms == "s(x)" else g % 2)
+    table = pd.DataFrame({"x": x, "g": g, "y": 5 + spread * rng.standard_normal(3000)})
+    model = ob.QuantileRegression(f"y ~ {terms}", quantiles=TAILS, seed=0).update(table)
+    quiet = table[spread < 4]
+    below = (quiet[["y"]].to_numpy() < model.sample(200).predict(quiet)).mean(axis=0)
+    np.testing.assert_allclose(below, TAILS, atol=0.04)
+
+
+def test_tail_sds_are_steady_and_cover_on_engels_incomes(data):
+    covered, sds = studies.tail_study(data("engel.csv").income.to_numpy(), 300)
+    low, high = np.quantile(sds, [0.025, 0.975], axis=0)
+    assert covered.mean() >= 0.92 and (high < 2.5 * low).all()
+
+
+def grouped_rows(rng, groups, each, kind):
+    g = np.arange(groups * each) // each
+    x = rng.uniform(0, 2, len(g))
+    effects = rng.exponential(3, groups) if kind == "skewed" else rng.normal(0, 3, groups)
+    y = x + effects[g] + rng.standard_normal(len(g)) * (0.2 + 5 * x if kind == "spread" else 1)
+    y += (kind == "slopes") * rng.normal(0, 5, groups)[g] * x
+    h = rng.integers(groups, size=len(g))
+    y += (kind == "crossed") * rng.normal(0, 3, groups)[h]
+    return pd.DataFrame({"x": x, "g": g, "h": h, "y": y})
+
+
+@pytest.mark.parametrize(
+    ("kind", "terms", "each"),
+    [
+        ("normal", "(1 | g)", 2),
+        ("skewed", "(1 | g)", 8),
+        ("spread", "(1 | g)", 8),
+        ("slopes", "(1 + x | g)", 8),
+        ("crossed", "(1 | g) + (1 | h)", 8),
+    ],
+)
+def test_a_new_groups_quantiles_hold_at_each_x(kind, terms, each):
+    rng = np.random.default_rng(0)
+    table = grouped_rows(rng, 500, each, kind)
+    model = ob.QuantileRegression(f"y ~ x + {terms}", quantiles=TAILS, chains=1, seed=0)
+    new = grouped_rows(rng, 20_000, 1, kind)
+    forecasts = model.update(table).sample(30).predict(new[["x"]], groups=False)
+    below = new[["y"]].to_numpy() < forecasts
+    for half in new.x < 1, new.x >= 1:
+        np.testing.assert_allclose(below[half].mean(axis=0), TAILS, atol=0.035)
+
+
+def test_a_band_for_a_new_boy(data):
+    boys, inside = data("oxboys.csv"), []
+    for fold in range(13):
+        new = boys.boy.factorize()[0] % 13 == fold
+        model = ob.QuantileRegression("height ~ age + (1 | boy)", quantiles=[0.05, 0.95], seed=1)
+        band = model.update(boys[~new]).sample(100).predict(boys[new])
+        inside.extend(boys.height[new].between(*band.T))
+    assert 0.84 < np.mean(inside) < 0.96
+
+
+def test_a_new_group_is_forecast_alike_by_every_route():
+    table = grouped_rows(np.random.default_rng(0), 20, 10, "normal")
+    model = ob.QuantileRegression("y ~ x + (1 | g)", quantiles=TAILS, seed=0).update(table)
+    rows = {"x": [1.0, 1.0], "g": [99, 3]}
+    with warnings.catch_warnings(action="ignore"):
+        expected = model.predict(rows)
+    assert np.ptp(expected[0]) > 2 * np.ptp(expected[1])
+    posterior = ob.from_bytes(model.posterior().to_bytes())
+    for each in model, ob.from_bytes(model.to_bytes()), posterior:
+        np.testing.assert_allclose(each.predict(rows), expected)
+        np.testing.assert_allclose(each.predict({"x": 1.0, "g": 99}), expected[:1])
+        np.testing.assert_allclose(each.predict({"x": 1.0, "g": 3}), expected[1:])
+        np.testing.assert_allclose(each.predict({"x": 1.0}, groups=False), expected[:1])
