@@ -8,10 +8,17 @@ from onlinebayes.design.encoder import Vocabulary
 from onlinebayes.engines.engine import Engine
 from onlinebayes.engines.merger import Merger, Shard, united_layouts
 from onlinebayes.engines.metadata import as_json
+from onlinebayes.engines.screening.screen import Screen
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.threads import one_blas_thread
 
-_MAY_DIFFER = "seed", "missing", "chains", "refresh"  # these leave the statistics' meaning alone
+_MAY_DIFFER = (
+    "seed",
+    "missing",
+    "screen",
+    "chains",
+    "refresh",
+)  # none changes what sums mean
 
 
 class Learned(NamedTuple):
@@ -22,6 +29,8 @@ class Learned(NamedTuple):
     n_dropped: int
     n_unexposed: int
     metadata: dict[str, Any]
+    screen: Screen
+    n_taken: int
 
     @staticmethod
     def by(engine: Engine) -> "Learned":
@@ -29,7 +38,8 @@ class Learned(NamedTuple):
             shard = None if engine.state is None else engine.merger().shard()
             vocabulary = engine.encoder.vocabulary()
             metadata = as_json(engine.metadata)
-            return Learned(vocabulary, shard, engine.n_dropped, engine.n_unexposed, metadata)
+            left_out = engine.n_dropped, engine.n_unexposed
+            return Learned(vocabulary, shard, *left_out, metadata, engine.screen, engine.n_taken)
 
 
 def merge(models: Iterable[Any]) -> Any:
@@ -57,6 +67,10 @@ def merge(models: Iterable[Any]) -> Any:
     engine.n_dropped = sum(each.n_dropped for each in learned)
     engine.n_unexposed = sum(each.n_unexposed for each in learned)
     engine.metadata = _undisputed([each.metadata for each in learned])
+    if named:
+        screens, sizes = zip(*((each.screen, each.n_taken) for each in named.values()), strict=True)
+        engine.screen = Screen.united(screens, sizes)
+        engine.judge_again()
     return merged
 
 

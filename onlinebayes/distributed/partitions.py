@@ -13,6 +13,7 @@ import numpy as np
 from onlinebayes.design.encoder import Vocabulary
 from onlinebayes.design.union import Codes, unite_vocabularies
 from onlinebayes.engines.merger import Chunk, Statistic
+from onlinebayes.engines.screening.screen import Screen
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.threads import one_blas_thread, one_core
 
@@ -43,6 +44,12 @@ class Tally(NamedTuple):
     name: str = ""
     leads: bool = False  # whether it begins at the model's first row
     n_unexposed: int = 0
+    screen: Screen | None = None  # with the rows that look wild in their own chunk
+
+    @property
+    def n_taken(self) -> int:
+        waiting = len(self.screen.waiting) if self.screen else 0
+        return sum(self.sizes.values()) + self.n_unexposed + waiting
 
 
 def summarise(message: bytes, number: int, partition: Any) -> bytes:
@@ -72,6 +79,8 @@ def join(job: Job, tallies: Sequence[Tally]) -> Tally:
     blank = sum(t.n_blank for t in tallies)
     unexposed = sum(t.n_unexposed for t in tallies)
     total = Tally(sizes, dropped, blank, leads=tallies[0].leads, n_unexposed=unexposed)
+    if screened := [(each.screen, each.n_taken) for each in tallies if each.screen]:
+        total = total._replace(screen=Screen.united(*zip(*screened, strict=True)))
     if not (filled := [each for each in tallies if each.found is not None]):
         return total
     found = [each.found for each in filled]
@@ -111,7 +120,9 @@ def _tallies(job: Job, number: int, partition: Any) -> Iterator[Tally]:
         blank = len(part) - len(rows) - dropped - unexposed
         tally = Tally({}, dropped, blank, n_unexposed=unexposed)
         if len(rows):
+            screen, rows = job.model.engine.screened_alone(rows)
             tally = tally._replace(
+                screen=screen,
                 sizes={number: len(rows)},
                 vocabulary=None if job.closed else encoder.vocabulary(),
                 found=job.statistic.measure(

@@ -17,6 +17,7 @@ from onlinebayes.design.union import Codes, warn_of_twins
 from onlinebayes.distributed.merging import Learned
 from onlinebayes.distributed.partitions import CHANGED, Job, Tally
 from onlinebayes.engines.merger import Chunk, Shard, Statistic
+from onlinebayes.engines.screening.screen import Screen
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.threads import one_blas_thread
 
@@ -58,7 +59,11 @@ def update(
         engine.n_dropped += table.n_dropped
         engine.n_unexposed += table.n_unexposed
         if state is not None:
+            screens = [learned.screen] if learned.shard else []
+            screens += [table.screen] if table.screen else []
+            engine.screen = Screen.united(screens or [Screen.start()], [learned.n_taken])
             engine.adopt(engine.recipe, table.engine.encoder, state)
+            engine.judge_again()
 
     engine.atomically(absorb, metadata)
 
@@ -100,6 +105,7 @@ class _Partitioned:
         self.sizes: dict[int, int] = {}
         self.n_dropped = 0
         self.n_unexposed = 0
+        self.screen: Screen | None = None
         encoder = self.engine.encoder
         learned = [*encoder.responses, *(extra.variable for extra in encoder.extras.values())]
         names = [*self.engine.feature_columns(), *(n for each in learned for n in each.columns)]
@@ -119,6 +125,7 @@ class _Partitioned:
         self.sizes = tally.sizes
         self.n_dropped = tally.n_dropped
         self.n_unexposed = tally.n_unexposed
+        self.screen = tally.screen
         if not tally.sizes or tally.vocabulary is None:
             return None
         warn_of_twins(tally.vocabulary, self._vocabulary)

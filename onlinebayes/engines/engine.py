@@ -21,7 +21,13 @@ from onlinebayes.design.formula import parse
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.named_laws import NamedLaws
 from onlinebayes.engines.metadata import as_json
-from onlinebayes.errors import DataError, OptionError, reported_as_invalid
+from onlinebayes.engines.screening.checks import check_screen
+from onlinebayes.engines.screening.fence import encloses
+from onlinebayes.engines.screening.rules import GAP, Clock, Rules
+from onlinebayes.engines.screening.screen import Believed, Screen
+from onlinebayes.engines.screening.sifting import Sifted, sift
+from onlinebayes.engines.screening.waiting import announcement
+from onlinebayes.errors import DataError, OptionError, reported_as_invalid, warn
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.checks import expect
 from onlinebayes.numerics.draw_stream import DrawStream
@@ -54,6 +60,7 @@ class Engine(ABC):
     labels: Sequence[Hashable] = (None,)
     outer: str | None = None
     eliminates = False  # whether it treats the largest grouping apart; see `Layout`
+    response_gap = GAP  # how far from the others a wild response lies
 
     def __init__(self, recipe: Recipe, encoder: Encoder) -> None:
         self.recipe = recipe
@@ -62,6 +69,9 @@ class Engine(ABC):
         self.state: Any = None
         self.n_dropped = 0
         self.n_unexposed = 0  # rows with no events in no exposure, which `state` never sees
+        self.screens: bool = recipe.options["screen"]
+        self.screen = Screen.start()
+        self._fenced: tuple[Screen, Rules, Floats] | None = None
         self.metadata: dict[str, Any] = {}
         self.lock = model_lock()
         seed = recipe.options["seed"]
@@ -81,6 +91,11 @@ class Engine(ABC):
         state = self.state
         return 0 if state is None else state.n_rows
 
+    @property
+    def n_taken(self) -> int:
+        """The rows as the user counts them, which `state` need not all have."""
+        return self.n_rows + self.n_unexposed + len(self.screen.waiting)
+
     # Taking rows
 
     def update(
@@ -93,7 +108,7 @@ class Engine(ABC):
         self.atomically(self._take, metadata, batch, formulas)
 
     def atomically(self, change: Callable[..., Any], metadata: Any, *arguments: Any) -> None:
-        """The one way to roll back: unless `change` ends with more rows learned, it is undone.
+        """The one way to roll back: if `change` fails before it has learned rows, it is undone.
 
         `change` sets `state` last. The `metadata`, and any rows that it counts as dropped, are
         kept whenever it returns.
@@ -102,7 +117,8 @@ class Engine(ABC):
         with self.lock:
             recipe, encoder, state = self.recipe, self.encoder, self.state
             n_rows, n_dropped, known = self.n_rows, self.n_dropped, self.metadata
-            n_unexposed = self.n_unexposed
+            n_unexposed, screen = self.n_unexposed, self.screen
+            n_held = n_rows + len(screen.waiting)
             mark = encoder.mark()
             try:
                 if added:
@@ -111,16 +127,19 @@ class Engine(ABC):
             except BaseException:
                 if self.n_rows == n_rows:  # or else Ctrl-C came just after the last step
                     self.n_dropped, self.metadata = n_dropped, known
-                    self.n_unexposed = n_unexposed
+                    self.n_unexposed, self.screen = n_unexposed, screen
                     encoder.undo(mark)
+                    if self.encoder is not encoder or self.state is not state:
+                        self.adopt(recipe, encoder, state)
                 raise
-            finally:
-                if self.encoder is not encoder and self.n_rows == n_rows:
-                    self.adopt(recipe, encoder, state)
+            if self.encoder is not encoder and self.n_rows + len(self.screen.waiting) == n_held:
+                self.screen = screen  # as no row needs the new columns
+                self.adopt(recipe, encoder, state)
 
     def adopt(self, recipe: Recipe, encoder: Encoder, state: Any) -> None:
         """Take up another encoder, and a state in its codes."""
         self.recipe, self.encoder = recipe, encoder
+        self._fenced = None
         self._forget()
         self.state = state
 
@@ -131,6 +150,8 @@ class Engine(ABC):
         if isinstance(self.recipe.formula, dict):
             formula = dict(zip(self.recipe.formula, formulas, strict=True))
         state = None if self.state is None else self._widened(self.state, encoder)
+        if state is not None and self.screens:
+            self.screen = self.screen.widened(self.encoder.width, encoder.width)
         self.adopt(self.recipe._replace(formula=formula), encoder, state)
 
     def _take(self, batch: Any, formulas: Sequence[str] | None) -> None:
@@ -143,7 +164,11 @@ class Engine(ABC):
         rows, dropped, unexposed = self.encoder.take(batch)
         self.n_dropped += dropped
         self.n_unexposed += unexposed
-        if len(rows):
+        if not len(rows):
+            return
+        if self.state is None or self._needs_judging(rows):
+            self.judge(rows)
+        else:
             self.state = self.absorbed(self.state, rows)
 
     @abstractmethod
@@ -160,6 +185,66 @@ class Engine(ABC):
     @abstractmethod
     def _forget(self) -> None:
         """Drop all that was worked out from the state."""
+
+    # Screening
+
+    def judge(self, rows: Floats) -> None:
+        """Learn those of these rows, and of the ones set aside, that can now be believed."""
+        rules, start = self.rules(), self.n_taken
+        learned = Believed.nothing(self.encoder.width) if self.state is None else self._believed()
+        sifted = sift(rules, self.screen, learned, rows, start)
+        sifted, state = self._judged_by_forecast(rules, sifted)
+        self.screen, news = sifted.screen.announced(start + len(rows) - sifted.n_dropped)
+        self.n_dropped += sifted.n_dropped
+        if state is None:
+            state = None if sifted.afresh else self.state
+            state = self.absorbed(state, sifted.rows) if len(sifted.rows) else state
+        if sifted.afresh:
+            self._forget()
+        if state is self.state and self.screen.first is None:
+            state = copy.copy(state)  # so that calls bound to it and the old fence are bound again
+        self.state = state
+        if news:
+            warn(announcement(self.encoder, news))
+
+    def judge_again(self) -> None:
+        """The rows set aside, once the state has had others added to it."""
+        if self.screen.waiting:
+            self.judge(np.empty((0, self.encoder.width)))
+
+    def screened_alone(self, rows: Floats) -> tuple[Screen, Floats]:
+        """Part of a table as if it were all: a screen with its doubtful rows, and the others."""
+        nothing = Believed.nothing(self.encoder.width)
+        return sift(self.rules(), Screen.start(), nothing, rows, 0)[:2]
+
+    def rules(self) -> Rules:
+        return Rules.of(self.encoder, self.response_gap, self._clock(), self.screens)
+
+    def fenced(self) -> tuple[Rules, Floats]:
+        """The rules, and the fence within which a row needs no judging."""
+        if self._fenced is None or self._fenced[0] is not self.screen:
+            rules = self.rules()
+            self._fenced = self.screen, rules, self.screen.fence(rules, self._believed())
+        return self._fenced[1:]
+
+    def _needs_judging(self, rows: Floats) -> bool:
+        return not encloses(self.fenced()[1], rows, self._now())
+
+    def _judged_by_forecast(self, rules: Rules, sifted: Sifted) -> tuple[Sifted, Any]:
+        """Less any rows that only a fit shows to be wild; and their state, if that was built."""
+        return sifted, None
+
+    @abstractmethod
+    def _clock(self) -> Clock | None:
+        """If the time column moves anything."""
+
+    @abstractmethod
+    def _now(self) -> float:
+        """The latest time learned, where there is a clock."""
+
+    @abstractmethod
+    def _believed(self) -> Believed:
+        """Of the state."""
 
     # Giving a posterior
 
@@ -225,6 +310,7 @@ class Engine(ABC):
             "draws_made": self.stream.made,
             "n_dropped": self.n_dropped,
             "n_unexposed": self.n_unexposed,
+            "screen": self.screen,
             "metadata": as_json(self.metadata),
             "vocabulary": self.encoder.vocabulary(),
             "state": self.state,
@@ -242,6 +328,7 @@ class Engine(ABC):
                 check_vocabulary(encoder)
             if tree["state"] is not None:
                 self._check_state(tree["state"], encoder)
+            check_screen(tree["screen"], encoder, tree["state"].n_rows if tree["state"] else 0)
 
     @abstractmethod
     def _check_state(self, state: Any, encoder: Encoder) -> None:
@@ -251,6 +338,7 @@ class Engine(ABC):
         self.stream = DrawStream(tree["seed"], made=tree["draws_made"])
         self.n_dropped = tree["n_dropped"]
         self.n_unexposed = tree["n_unexposed"]
+        self.screen = tree["screen"]
         self.metadata = tree["metadata"]
         self.encoder.restore(tree["vocabulary"])
         self.state = tree["state"]

@@ -11,6 +11,7 @@ from onlinebayes.design.formula import parse
 from onlinebayes.design.priors import check_laws
 from onlinebayes.design.variables import Kind
 from onlinebayes.engines.engine import Engine, Recipe
+from onlinebayes.engines.screening import waiting
 from onlinebayes.errors import reported_as_invalid
 from onlinebayes.models import options as check
 from onlinebayes.numerics.arrays import Floats
@@ -46,6 +47,7 @@ class Model(Results):
         prior: Any,
         seed: int | None,
         missing: str,
+        screen: bool = True,
         extras: Mapping[str, Extra] | None = None,
         response_kind: Kind = "number",
     ) -> tuple[Recipe, Encoder]:
@@ -54,6 +56,7 @@ class Model(Results):
             "prior": check_laws(prior),
             "seed": None if seed is None else check.whole("seed", seed, 0),
             "missing": check.one_of("missing", missing, "raise", "drop"),
+            "screen": check.one_of("screen", screen, True, False),
         }
         # A user's subclass is saved as the model that it extends, so its file opens anywhere.
         ours = next(c for c in type(self).__mro__ if c.__module__.startswith("onlinebayes."))
@@ -71,13 +74,22 @@ class Model(Results):
 
     @property
     def n_rows(self) -> int:
-        """The rows absorbed so far."""
-        return self.engine.n_rows + self.engine.n_unexposed
+        """The rows taken so far, those in `set_aside` among them."""
+        return self.engine.n_taken
 
     @property
     def n_dropped(self) -> int:
-        """The incomplete rows that `missing="drop"` has skipped."""
+        """The rows skipped: incomplete ones with `missing="drop"`, and any too late to count."""
         return self.engine.n_dropped
+
+    @property
+    def set_aside(self) -> "pd.DataFrame":
+        """The rows that are held but not believed yet, by their place in the stream.
+
+        It has a column for each variable, and `reason`. Times with a zone are in UTC.
+        """
+        with self.engine.lock:
+            return waiting.table(self.engine.encoder, self.engine.screen.waiting)
 
     @property
     def metadata(self) -> dict[str, Any]:

@@ -36,6 +36,7 @@ class NegativeBinomialRegression(Model):
         prior: Laws by the names in `summary()`, as in `{"price": ob.Normal(0, 1)}`.
         seed: For `draws` and `rvs`. Learning does not depend on it.
         missing: `"raise"` refuses an incomplete row. `"drop"` skips it, and counts it.
+        screen: Whether a lone wild value, or a lone leap in `time`, waits in `set_aside`.
         fractional: Whether to accept any response from zero up, and not only whole numbers.
 
     >>> model = ob.NegativeBinomialRegression("visits ~ age + (1 | clinic)").update(patients)
@@ -57,6 +58,7 @@ class NegativeBinomialRegression(Model):
         prior: Mapping[str, Any] | None = None,
         seed: int | None = None,
         missing: str = "raise",
+        screen: bool = True,
         fractional: bool = False,
     ) -> None:
         check.one_of("approximation", approximation, "gaussian", "polya-gamma")
@@ -83,6 +85,7 @@ class NegativeBinomialRegression(Model):
             prior=prior,
             seed=seed,
             missing=missing,
+            screen=screen,
             extras=extras,
             response_kind="amount" if fractional else "count",
         )

@@ -29,6 +29,7 @@ class NegativeBinomialMCMC(ChainModel):
         prior: Laws by the names in `summary()`, as in `{"kappa": ob.LogNormal(1, 1)}`.
         seed: The same seed and calls give the same bits.
         missing: `"raise"` refuses an incomplete row. `"drop"` skips it, and counts it.
+        screen: Whether a lone wild value, or a lone leap in `time`, waits in `set_aside`.
 
     >>> model = ob.NegativeBinomialMCMC("visits ~ age", seed=0).update(patients)
     >>> model.summary().columns.tolist()
@@ -50,6 +51,7 @@ class NegativeBinomialMCMC(ChainModel):
         prior: Mapping[str, Any] | None = None,
         seed: int | None = None,
         missing: str = "raise",
+        screen: bool = True,
     ) -> None:
         parts = self._prepare_chains(
             formula,
@@ -65,6 +67,7 @@ class NegativeBinomialMCMC(ChainModel):
             prior=prior,
             seed=seed,
             missing=missing,
+            screen=screen,
             response_kind="count",
         )
         if method == "polya-gamma":

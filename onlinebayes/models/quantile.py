@@ -45,6 +45,7 @@ class QuantileRegression(ChainModel):
         prior: Laws by the names in `summary()`. `"km"` serves every quantile, and `"0.9:km"` one.
         seed: The same seed and calls give the same bits.
         missing: `"raise"` refuses an incomplete row. `"drop"` skips it, and counts it.
+        screen: Whether a lone wild value, or a lone leap in `time`, waits in `set_aside`.
 
     >>> model = ob.QuantileRegression("cost ~ age", quantiles=[0.1, 0.9], seed=0).update(patients)
     >>> model.predict({"age": [30, 50, 80]}).shape
@@ -70,6 +71,7 @@ class QuantileRegression(ChainModel):
         prior: Any = None,
         seed: int | None = None,
         missing: str = "raise",
+        screen: bool = True,
     ) -> None:
         is_single = isinstance(quantiles, Real)
         taus = _check_quantiles([quantiles] if is_single else quantiles)
@@ -98,6 +100,7 @@ class QuantileRegression(ChainModel):
             prior=prior,
             seed=seed,
             missing=missing,
+            screen=screen,
             extras=extras | check.extra("cluster", cluster, "factor"),
         )
         priors = _priors_by_quantile(recipe.options["prior"], taus)

@@ -41,6 +41,7 @@ class SUR(ChainModel):
         prior: Laws by the names in `summary()`. `"price"` serves every equation, `"a:price"` one.
         seed: The same seed and calls give the same bits.
         missing: `"raise"` refuses an incomplete row. `"drop"` skips it, and counts it.
+        screen: Whether a lone wild value, or a lone leap in `time`, waits in `set_aside`.
 
     >>> model = ob.SUR(["cost ~ age", "minutes ~ visits"], seed=0).update(patients)
     >>> model.summary().loc["minutes"].index.tolist()
@@ -64,6 +65,7 @@ class SUR(ChainModel):
         prior: Mapping[Any, Law] | None = None,
         seed: int | None = None,
         missing: str = "raise",
+        screen: bool = True,
     ) -> None:
         named = name_equations(formulas)
         check.one_of("errors", errors, *reversed(priors.HYPERPRIORS))
@@ -86,6 +88,7 @@ class SUR(ChainModel):
             prior=prior,
             seed=seed,
             missing=missing,
+            screen=screen,
         )
         self.engine = SUREngine(recipe, encoder, shared, list(named))
 

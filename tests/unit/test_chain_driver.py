@@ -291,7 +291,10 @@ def test_promise_8_a_window_holds_its_rows_and_no_others(time):
     inside = rows[-20:] if time is None else rows[rows.t > rows.t.max() - 20]
     held = ob.from_bytes(model.to_bytes()).engine.state.stream.rows
     assert np.array_equal(held.values[:, model.engine.encoder.response_slot()], inside.y)
-    assert np.array_equal(held.positions, inside.index) and model.n_rows == 1500
+    on_time = rows.index if time is None else rows.index[rows.t > rows.t.cummax() - 20]
+    assert np.array_equal(on_time[held.positions - model.n_rows], inside.index)
+    late = rows.index.difference(on_time)  # the clock is in doubt among the first rows
+    assert (late >= 32).sum() <= model.n_dropped == 1500 - model.n_rows <= len(late)
 
 
 def test_forecasts_lag_by_a_share_of_the_rows_and_no_more():
@@ -309,7 +312,7 @@ def test_a_leap_in_event_time_refreshes_forecasts():
     rows = pd.DataFrame({"y": 0.0, "ts": pd.date_range("2020", periods=200, freq="h")})
     model = Toy("y ~ 1", time="ts", window=pd.Timedelta(days=30)).update(rows)
     model.predict(rows)
-    model = ob.from_bytes(model.to_bytes()).update({"y": 9.0, "ts": pd.Timestamp("2021")})
+    model = ob.from_bytes(model.to_bytes()).update([{"y": 9.0, "ts": pd.Timestamp("2021")}] * 3)
     assert model.predict(rows)[0] == pytest.approx(9, abs=0.01)
 
 

@@ -41,7 +41,7 @@ def test_one_wild_value_leaves_a_smooth_alone(wild, place, size):
     x = np.random.default_rng(0).uniform(0, 9, 6000)
     rows = simulate(x, 1 + np.sin(x))
     spoiled = rows.assign(x=rows.x.mask(rows.index == place, wild))
-    assert error(streamed("y ~ s(x)", spoiled, size), rows) < 1.6
+    assert error(streamed("y ~ s(x)", spoiled, size, screen=False), rows) < 1.6
 
 
 @pytest.mark.parametrize("column", ["x", "y"])
@@ -50,7 +50,8 @@ def test_one_wild_value_gives_a_stream_the_batch_fit(column, place):
     x = np.random.default_rng(0).normal(size=6000)
     rows = simulate(x, 1 + 0.3 * x)
     rows.loc[place, column] = 10**7
-    assert gap(streamed("y ~ x", rows, 1), whole("y ~ x", rows), rows.drop(place)) < 0.5
+    models = streamed("y ~ x", rows, 1, screen=False), whole("y ~ x", rows, screen=False)
+    assert gap(*models, rows.drop(place)) < 0.5
 
 
 def test_a_constant_column_warns_and_spoils_nothing():
@@ -72,7 +73,7 @@ def test_a_quadratic_in_the_year(order):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_the_first_forecasts_are_sane(seed):
-    warnings.filterwarnings("ignore", "Column .* has had no row with")
+    warnings.filterwarnings("ignore", "Column .* has had no row with|Set aside")
     rng = np.random.default_rng(seed)
     rows = paper_design(60, seed).assign(a=rng.lognormal(0, 3, 60), g=rng.choice(list("pqrs"), 60))
     model, largest = ob.NegativeBinomialRegression(PAPER + " + a * g + (1 | x1)"), 0
@@ -189,6 +190,7 @@ def test_promise_9_rare_events_in_small_groups_converge(seed):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_kappa_survives_a_leap_from_zero_to_thousands(seed):
+    warnings.filterwarnings("ignore", "Set aside")
     rng = np.random.default_rng(seed)
     x = np.sort(rng.random(30_000))
     rows = pd.DataFrame({"x": x, "y": rng.poisson(1500 * np.exp(x)) * (x > 0.34)})

@@ -196,7 +196,7 @@ def test_promise_9_constant_counts_give_finite_answers(y):
 
 def test_promise_9_a_time_in_the_far_future_is_pointed_out():
     rows = ROWS[:300].assign(t=np.where(ROWS.t[:300] == 7, 10**6, ROWS.t[:300]))
-    with pytest.warns(UserWarning, match="'t' has a time far beyond"):
+    with pytest.warns(UserWarning, match="t = 1000000 is far ahead"):
         new(time="t").update(rows)
 
 

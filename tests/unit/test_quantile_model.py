@@ -180,7 +180,8 @@ def test_promise_9_a_cramped_smooth_and_few_clusters_warn():
 @pytest.mark.parametrize("wild", [1e6, 1e30])
 def test_a_wild_response_counts_as_any_large_one(wild):
     tables = [
-        fitted(np.r_[first, (X + ERRORS)[1:]], quantiles=0.8).summary() for first in (wild, 9)
+        fitted(np.r_[first, (X + ERRORS)[1:]], quantiles=0.8, screen=False).summary()
+        for first in (wild, 9)
     ]
     assert_close(*tables)
 

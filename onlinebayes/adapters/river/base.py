@@ -28,6 +28,7 @@ class Regressor(base.Regressor):
     """One response, fed to a model by `_feed`."""
 
     _feed: Feed
+    screen = True  # in a pickle from before the option
 
     @property
     def model(self) -> Any:

@@ -27,6 +27,7 @@ class NegativeBinomialRegressor(Regressor):
         prior: Laws by the names in `model.summary()`. The defaults follow the rows' own scales.
         seed: Makes every draw repeat.
         missing: "raise" refuses a row with a missing value, and "drop" skips it.
+        screen: Whether a lone wild value, or a lone leap in `time`, waits in `set_aside`.
 
     >>> regressor = NegativeBinomialRegressor("weather")
     >>> for _ in range(100):
@@ -49,6 +50,7 @@ class NegativeBinomialRegressor(Regressor):
         prior: Mapping[str, Any] | None = None,
         seed: int | None = None,
         missing: str = "raise",
+        screen: bool = True,
     ) -> None:
         options = keep_arguments(self, locals(), "terms", "confidence_level")
         self.confidence_level = probability("confidence_level", confidence_level)

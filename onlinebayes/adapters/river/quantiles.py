@@ -34,6 +34,7 @@ class QuantileRegressor(Regressor):
         prior: Laws by the names in `model.summary()`. The defaults follow the rows' own scales.
         seed: Makes every draw repeat.
         missing: "raise" refuses a row with a missing value, and "drop" skips it.
+        screen: Whether a lone wild value, or a lone leap in `time`, waits in `set_aside`.
 
     >>> median = QuantileRegressor("x", seed=0)
     >>> for i in range(200):
@@ -60,6 +61,7 @@ class QuantileRegressor(Regressor):
         prior: Mapping[Any, Any] | None = None,
         seed: int | None = None,
         missing: str = "raise",
+        screen: bool = True,
     ) -> None:
         options = keep_arguments(self, locals(), "terms", "quantile", "confidence_level")
         wanted = [probability("quantile", quantile)]

@@ -33,6 +33,7 @@ class SURRegressor(base.MultiTargetRegressor):
         prior: Laws by the names in `model.summary()`. The defaults follow the rows' own scales.
         seed: Makes every draw repeat.
         missing: "raise" refuses a row with a missing value, and "drop" skips it.
+        screen: Whether a lone wild value, or a lone leap in `time`, waits in `set_aside`.
 
     >>> regressor = SURRegressor(["a ~ x", "b ~ x"], errors="normal", seed=0)
     >>> for i in range(200):
@@ -41,6 +42,8 @@ class SURRegressor(base.MultiTargetRegressor):
     >>> {target: round(mean) for target, mean in regressor.predict_one({"x": 4}).items()}
     {'a': 4, 'b': -4}
     """
+
+    screen = True  # in a pickle from before the option
 
     def __init__(
         self,
@@ -58,6 +61,7 @@ class SURRegressor(base.MultiTargetRegressor):
         prior: Mapping[Any, Any] | None = None,
         seed: int | None = None,
         missing: str = "raise",
+        screen: bool = True,
     ) -> None:
         self._options = keep_arguments(self, locals(), "formulas", "confidence_level")
         self.confidence_level = probability("confidence_level", confidence_level)

@@ -1,4 +1,4 @@
-"""The top of a model's file. It is a dict, and no class stands for it."""
+"""The top of a model's file. It is a dict, and no class stands for it. It holds the screen."""
 
 RECORDS = {
     "model": {
@@ -9,8 +9,22 @@ RECORDS = {
         "draws_made": "count",
         "n_dropped": "count",
         "n_unexposed": "count",
+        "screen": "screen",
         "metadata": "dict[str, any]",
         "vocabulary": "vocabulary",
         "state": "record | None",
+    },
+    "screen": {
+        "waiting": "tuple[waiting_row, ...]",
+        "first": "float64[_, _] | None",
+        "sparse": "dict[count, tuple[float, count]]",
+        "step": "float",
+    },
+    "waiting_row": {
+        "values": "list[str | bool | bigint | float]",
+        "position": "count",
+        "slot": "count",
+        "reason": "'time' | 'range' | 'forecast'",
+        "announced": "bool",
     },
 }

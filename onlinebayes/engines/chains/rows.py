@@ -58,7 +58,10 @@ class HeldRows(NamedTuple):
         return np.concatenate([early, latest]) if len(early) else latest
 
     def latest(self, count: int) -> Floats:
-        return (self.buffer[: self.filled] if count <= self.filled else self.values)[-count:]
+        if count <= self.filled:
+            return self.buffer[self.filled - count : self.filled]
+        earlier = self.head[self.filled - count :]
+        return np.concatenate([earlier, self.buffer[: self.filled]]) if self.filled else earlier
 
     def appended(self, rows: Floats) -> "HeldRows":
         """`rows` may be kept, so they must not change afterwards."""

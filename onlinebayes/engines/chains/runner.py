@@ -23,12 +23,15 @@ from onlinebayes.engines.chains.sampler import Sampler
 from onlinebayes.engines.chains.saver import Saver
 from onlinebayes.engines.chains.stream import Keeper
 from onlinebayes.engines.engine import Engine, Recipe
+from onlinebayes.engines.screening.rules import Clock
+from onlinebayes.engines.screening.screen import Believed
 from onlinebayes.errors import CheckpointError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.diagnostics import Diagnostics
 
 DUE_NOW = (-math.inf, -math.inf)
+_RECENT_ROWS = 1024  # enough to show how the clock usually moves
 
 
 class ChainOptions(NamedTuple):
@@ -96,6 +99,18 @@ class ChainRunner(Engine):
             with one_blas_thread():
                 self._check_prior(self._describe(state).bases)
         return state
+
+    def _clock(self) -> Clock | None:
+        slot = self.encoder.extra_slot("time")
+        return None if slot is None else Clock(slot, self.options.window, is_window=True)
+
+    def _now(self) -> float:
+        return self.state.stream.latest
+
+    def _believed(self) -> Believed:
+        held, layout = self.state.stream.rows, self.state.stream.layouts[0]
+        recent = held.latest(max(held.seen - layout.n_seen, _RECENT_ROWS))
+        return Believed.of(held.seen, layout, recent)
 
     def _widened(self, state: ChainState, encoder: Encoder) -> ChainState:
         """The chains stay as they are, and forecasts ignore the new columns until a refresh."""

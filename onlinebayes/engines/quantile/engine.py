@@ -19,6 +19,7 @@ from onlinebayes.engines.quantile import checks
 from onlinebayes.engines.quantile.adjustment import adjust
 from onlinebayes.engines.quantile.assembly import Assembly, Settings
 from onlinebayes.engines.quantile.cautions import cautions
+from onlinebayes.engines.screening.rules import ROBUST_GAP
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.parameters import Parameter, SampledParameters
 from onlinebayes.posterior.quantiles import Quantiles
@@ -31,6 +32,7 @@ class QuantileEngine(ChainEngine):
 
     outer = "quantile"
     eliminates = True
+    response_gap = ROBUST_GAP
 
     def __init__(
         self, recipe: Recipe, encoder: Encoder, options: ChainOptions, settings: Settings

@@ -1,5 +1,6 @@
 """The rows that have come since a stream last froze any, and the rule that calls for a refit."""
 
+import functools
 import math
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.design import roles as coded
+from onlinebayes.engines.screening.fence import crosses, highs, open_fence
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import inline
@@ -128,7 +130,22 @@ class Buffer:
 
     def arguments(self) -> tuple[np.ndarray, Floats, Floats]:
         """For a kernel that learns rows."""
-        return self.progress.record, self.limits, self.rows
+        return self.progress.record, self.fence, self.rows
+
+    @functools.cached_property
+    def fence(self) -> Floats:
+        """The limits, as kernels check them. They must not change after this is read."""
+        return self._with_limits(open_fence(len(self.limits)))
+
+    def within(self, fence: Floats) -> "Buffer":
+        """The same rows and progress, for kernels that must also decline a row past this fence."""
+        view = Buffer(self.rows, self.limits, self.progress)
+        vars(view)["fence"] = self._with_limits(fence.copy())
+        return view
+
+    def _with_limits(self, fence: Floats) -> Floats:
+        np.minimum(highs(fence), np.nextafter(self.limits, -np.inf), out=highs(fence))
+        return fence
 
     def branched(self, **changes: Any) -> "Buffer":
         """With its own limits and progress. It shares `rows`, where it only ever appends."""
@@ -157,17 +174,15 @@ def frequency_of(roles: Ints, row: Floats) -> float:
 
 @inline
 def refit_is_due(
-    roles: Ints, progress: Any, limits: Floats, room: int, rows: Floats, most_half_lives: float
+    roles: Ints, progress: Any, fence: Floats, room: int, rows: Floats, most_half_lives: float
 ) -> bool:
-    """When there is no room, after a run of large residuals, for a new level, or with time."""
+    """When there is no room, after a run of large residuals, past the fence, or with time."""
     due = progress.n_held + len(rows) > room
     due |= progress.surprise > _ALARM and progress.n_held - progress.n_fitted >= progress.patience
     for i in range(0 if due else len(rows)):
         elapsed = time_of(roles, progress, rows[i], float(i)) - progress.refit_time
         due |= elapsed * progress.forgetting > most_half_lives
-        for slot in range(len(limits)):
-            due |= rows[i, slot] >= limits[slot]
-    return due
+    return due or crosses(fence, rows, progress.now)
 
 
 @inline

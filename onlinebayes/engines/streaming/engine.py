@@ -1,6 +1,7 @@
 """What the static and the drifting count engines share: the path of one row, and the posterior."""
 
 import itertools
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,9 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.layout import Layout
 from onlinebayes.design.priors import check_names
 from onlinebayes.design.rows import RowReader
 from onlinebayes.engines.engine import Engine, Recipe
+from onlinebayes.engines.screening import fence as fences
+from onlinebayes.engines.screening.forecasts import has_suspect, sift_counts
+from onlinebayes.engines.screening.rules import Clock, Rules
+from onlinebayes.engines.screening.screen import Believed
+from onlinebayes.engines.screening.sifting import Sifted
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.errors import warn
@@ -23,6 +30,8 @@ from onlinebayes.posterior.forecaster import Forecaster
 from onlinebayes.posterior.posterior import Posterior
 from onlinebayes.posterior.predictor import Predictor
 from onlinebayes.posterior.tables import Prior
+
+_FARTHEST_UPDATE = 1000  # ranges of a column: a row further out would ruin a rank-one update
 
 
 class RowCalls(NamedTuple):
@@ -56,6 +65,7 @@ class StreamingEngine(Engine):
         super().__init__(recipe, spec.encoder)
         self.spec = spec
         self._path: RowPath | None = None
+        self._safe: tuple[Layout, Floats] | None = None
         self._latest: tuple[int, Approximation] | None = None
         self._posterior: Posterior | None = None
 
@@ -78,6 +88,10 @@ class StreamingEngine(Engine):
     def _converge(self, state: Any) -> Approximation:
         """The fit to every row. The state is left as it is."""
 
+    @abstractmethod
+    def _fitted(self, state: Any) -> tuple[Layout, Floats]:
+        """The last refit's layout; and its live rows, if forecasts of them are fitted values."""
+
     def update(
         self, batch: Any, metadata: Any = None, formulas: Sequence[str] | None = None
     ) -> None:
@@ -94,10 +108,15 @@ class StreamingEngine(Engine):
         if state is not None and (path is None or path.state is not state):
             row = np.zeros((1, self.encoder.width))
             read, read_features = self.encoder.reader(True), self.encoder.reader(False)
-            path = self._path = RowPath(state, row, read, read_features, *self._bind(state, row))
+            fence = fences.narrowed(self.fenced()[1], self._safe_fence(state))
+            calls = self._bind(replace(state, buffer=state.buffer.within(fence)), row)
+            path = self._path = RowPath(state, row, read, read_features, *calls)
         return path
 
     def absorbed(self, state: Any, rows: Floats) -> Any:
+        may_update = state is not None and len(rows) <= len(state.buffer.rows)
+        if may_update and not fences.encloses(self._safe_fence(state), rows, 0.0):
+            state = replace(state, buffer=state.buffer.branched(surprise=math.inf, patience=0))
         grown = self._after(state, rows)
         if state is None and self.prior:
             with one_blas_thread():
@@ -105,6 +124,54 @@ class StreamingEngine(Engine):
                 names = [each.name for each in found.law.parameters if each.kind != "correlation"]
             check_names(self.prior, found.basis, names)
         return grown
+
+    def _safe_fence(self, state: Any) -> Floats:
+        """A covariate past it brings a refit. One that has not varied goes by its own size."""
+        layout = self._fitted(state)[0]
+        if self._safe is None or self._safe[0] is not layout:
+            fence = fences.open_fence(len(layout.low))
+            for slot in self.rules().gaps.keys() - {self.encoder.response_slot()}:
+                low, high = layout.low[slot].item(), layout.high[slot].item()
+                reach = _FARTHEST_UPDATE * (high - low or abs(high) or 1.0)
+                fences.lows(fence)[slot], fences.highs(fence)[slot] = low - reach, high + reach
+            self._safe = layout, fence
+        return self._safe[1]
+
+    def _clock(self) -> Clock | None:
+        slot = self.encoder.extra_slot("time")
+        drifts = bool(self.encoder.formulas[0].drifts)
+        if slot is None or not (drifts or self.spec.half_life):
+            return None
+        return Clock(slot, self.spec.half_life, drifts=drifts)
+
+    def _now(self) -> float:
+        return self.state.buffer.progress.now
+
+    def _believed(self) -> Believed:
+        return Believed.of(self.n_rows, self._fitted(self.state)[0], self.state.buffer.held)
+
+    def _needs_judging(self, rows: Floats) -> bool:
+        if not self.screens:
+            return False
+        if len(rows) > self.n_rows or super()._needs_judging(rows):
+            return True
+        return has_suspect(self.fenced()[0], lambda: self._predictor(self.state), rows)
+
+    def _judged_by_forecast(self, rules: Rules, sifted: Sifted) -> tuple[Sifted, Any]:
+        """Rows are judged by the fit before them; or, if they outnumber its rows, by their own."""
+        state, rows = None if sifted.afresh else self.state, sifted.rows
+        if not self.screens or sifted.screen.first is not None or not len(rows):
+            return sifted, None
+        if state is not None and len(rows) <= state.n_rows:
+            if has_suspect(rules, lambda: self._predictor(state), rows):
+                believed = np.concatenate([self._fitted(state)[1], state.buffer.held])
+                sifted = sift_counts(rules, sifted, self._predictor(state), believed)
+            return sifted, None
+        trial = self.absorbed(state, rows)  # by a refit, which leaves `state` as it is
+        if not has_suspect(rules, lambda: self._predictor(trial), self._fitted(trial)[1]):
+            return sifted, trial
+        judged = sift_counts(rules, sifted, self._predictor(trial), rows[:0])
+        return judged, trial if judged.screen.waiting == sifted.screen.waiting else None
 
     def _widened(self, state: Any, encoder: Encoder) -> Any:
         return state.extended(replace(self.spec, encoder=encoder))

@@ -92,8 +92,10 @@ def _freeze_and_update(
 ) -> Memory | None:
     """The same for a small share of new rows, with the older ones and `hyper` left alone."""
     frozen, posterior, hyper = memory.frozen, memory.posterior, memory.hyper
+    if frozen is None or posterior is None:
+        return None
     share = weights.sum() / memory.weights.sum()
-    if frozen is None or posterior is None or memory.unlearned + share > _RELEARN:
+    if memory.unlearned + share > _RELEARN:
         return None
     if memory.layout.grouping or spec.half_life or hyper.centre(frozen) != frozen.centre:
         return None

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.design import roles as coded
+from onlinebayes.engines.screening.fence import is_far_above
 from onlinebayes.engines.streaming import buffer
 from onlinebayes.engines.streaming.rank_one import condition
 from onlinebayes.engines.streaming.sites import settled_site
@@ -58,13 +59,13 @@ def learn(
     dense: Floats,
     groups: Floats,
     record: np.ndarray,
-    limits: Floats,
+    fence: Floats,
     held: Floats,
     rows: Floats,
 ) -> bool:
     """Learn the rows in place and hold them; or, if a refit is due, change nothing."""
     progress = record[0]
-    if buffer.refit_is_due(roles, progress, limits, len(held), rows, _MOST_HALF_LIVES):
+    if buffer.refit_is_due(roles, progress, fence, len(held), rows, _MOST_HALF_LIVES):
         return False
     index = np.empty((1, roles[coded.N_ENTRIES]), np.uint16)
     work = np.empty((2, groups.shape[2]))
@@ -75,6 +76,8 @@ def learn(
         weight = buffer.frequency_of(roles, row) * growth(progress, time)
         group, own = _project_group(numbers, roles, groups, row, work)
         offset, m, v = row_moments(plan, numbers, roles, dense, rows[i : i + 1], index, work)
+        if is_far_above(fence, y, m):  # only a lone row has such a fence
+            return False
         site = settled_site(family, y, progress.dispersion, m, v + own, weight)
         if weight:
             mean = math.exp(min(m, LARGEST_ETA))

@@ -37,6 +37,9 @@ class StaticEngine(StreamingEngine):
     def _after(self, state: StaticStream | None, rows: Floats) -> StaticStream:
         return stream.absorb(self.spec, state, rows)
 
+    def _fitted(self, state: StaticStream) -> tuple[Layout, Floats]:
+        return state.memory.layout, state.memory.rows
+
     def _bind(self, state: StaticStream, row: Floats) -> RowCalls:
         shared = state.arguments(self.spec)
         learn = bound(running.learn, self.spec.family, *shared, *state.buffer.arguments(), row)

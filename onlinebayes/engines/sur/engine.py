@@ -17,6 +17,7 @@ from onlinebayes.engines.chains.runner import ChainOptions
 from onlinebayes.engines.chains.sample import Sample
 from onlinebayes.engines.engine import Recipe
 from onlinebayes.engines.merger import Merger
+from onlinebayes.engines.screening.rules import GAP, ROBUST_GAP
 from onlinebayes.engines.sur import cautions, checks, priors
 from onlinebayes.engines.sur.components import StackedComponents
 from onlinebayes.engines.sur.constraints import named_coefficients, read_constraints
@@ -56,6 +57,7 @@ class SUREngine(ChainEngine):
         self.labels = self.equations = equations
         self.errors = recipe.options["errors"]
         self.summarises = self.errors == "normal" and options.window is None
+        self.response_gap = GAP if self.errors == "normal" else ROBUST_GAP
         self._nu = recipe.options["nu"]
         self._hyperprior = recipe.options["hyperprior"]
         self._constraints = recipe.options["constraints"]

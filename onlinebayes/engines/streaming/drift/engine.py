@@ -5,6 +5,7 @@ from typing import NoReturn
 import numpy as np
 
 from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.layout import Layout
 from onlinebayes.design.priors import Law
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.drift import running, stream
@@ -42,6 +43,9 @@ class DriftEngine(StreamingEngine):
 
     def _after(self, state: DriftStream | None, rows: Floats) -> DriftStream:
         return stream.absorb(self.spec, state, rows)
+
+    def _fitted(self, state: DriftStream) -> tuple[Layout, Floats]:
+        return state.layout, state.buffer.rows[:0]
 
     def _bind(self, state: DriftStream, row: Floats) -> RowCalls:
         shared, steady = state.arguments(self.spec), state.arguments(self.spec, reverting=False)

@@ -16,7 +16,7 @@ from onlinebayes.engines.streaming.drift.scales import Scales
 from onlinebayes.engines.streaming.drift.sweep import TIME
 from onlinebayes.engines.streaming.drift.window import DriftSums, Window
 from onlinebayes.engines.streaming.spec import Spec
-from onlinebayes.errors import DataError, warn
+from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.elimination import Indefinite
 from onlinebayes.posterior.levels import Levels
@@ -28,11 +28,6 @@ _ROWS_A_LEVEL = 8
 _MOST_LAG_CELLS = 2**21  # those rows' design is dense
 
 _TRIMMED = 10  # one in so many times, at each end, is left out of the usual time between rows
-
-# A time is far if it is past all but a few others by many times their span, and they are many.
-_FEW = 8
-_MANY_SPANS = 10
-_MANY_ROWS = 100
 
 
 @saved("drift_past")
@@ -101,7 +96,6 @@ class Past:
         return Window(spec, self.layout, self.levels, self.sums, rows, times, self.now)
 
     def fit(self, spec: Spec, guess: Estimate | None, tolerance: float) -> DriftFit:
-        self._warn_of_far_times(spec)
         window = self.window(spec, len(self.rows))
         scales = Scales(spec, window.levels, self._steps(spec, window))
         try:
@@ -126,17 +120,6 @@ class Past:
         gaps = np.diff(times)
         least = gaps[gaps > 0].min() if gaps.any() else 1.0
         return np.maximum(counts * np.ptp(bulk) / len(bulk), least)
-
-    def _warn_of_far_times(self, spec: Spec) -> None:
-        if (slot := spec.encoder.extra_slot("time")) is None or len(self.rows) < _MANY_ROWS:
-            return
-        usual = self.rows[-1 - _FEW, slot]
-        if self.now - usual > _MANY_SPANS * (usual - self.layout.low[slot]) > 0:
-            warn(
-                f"Column {spec.encoder.slots[slot].name!r} has a time far beyond all the others. "
-                "The drifts now stand there, and every earlier row counts as late. If it is a "
-                "mistake, go back to a model saved before it."
-            )
 
     def frozen(self, spec: Spec, found: DriftFit) -> "Past":
         """With only the latest rows live."""

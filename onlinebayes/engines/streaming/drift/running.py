@@ -3,6 +3,7 @@
 import numpy as np
 
 from onlinebayes.design import roles as coded
+from onlinebayes.engines.screening.fence import is_far_above
 from onlinebayes.engines.streaming import buffer
 from onlinebayes.engines.streaming.drift.sweep import laplace_step
 from onlinebayes.engines.streaming.rank_one import condition
@@ -29,14 +30,14 @@ def learn(
     clocks: Floats,
     table: Floats,
     record: np.ndarray,
-    limits: Floats,
+    fence: Floats,
     held: Floats,
     rows: Floats,
 ) -> bool:
     """Learn the rows in place and hold them; or, if a refit is due, change nothing."""
     progress = record[0]
     half_lives = _HALF_LIVES_OF_FEW if progress.n_held - progress.n_fitted < _FEW_ROWS else 1.0
-    if buffer.refit_is_due(roles, progress, limits, len(held), rows, half_lives):
+    if buffer.refit_is_due(roles, progress, fence, len(held), rows, half_lives):
         return False
     index = np.empty((1, roles[coded.N_ENTRIES]), np.uint16)
     work = np.empty((2, lines.shape[2]))
@@ -47,6 +48,8 @@ def learn(
         advance(table, lines, clocks, row, time)
         own = project(table, lines, clocks, row, time, work[0])
         offset, m, v = row_moments(plan, numbers, roles, dense, rows[i : i + 1], index, work)
+        if is_far_above(fence, y, m):  # only a lone row has such a fence
+            return False
         ahead = 2.0 ** ((time - progress.now) * progress.forgetting) if progress.forgetting else 1.0
         inflation, share = max(ahead, 1.0), min(ahead, 1.0)  # a late row is old on arrival
         variance = v * inflation + own

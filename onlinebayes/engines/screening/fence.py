@@ -1,0 +1,67 @@
+"""Bounds within which a row needs no judging, in the form that kernels check.
+
+A fence is one vector: each slot's least value, each slot's greatest, and then the four below.
+"""
+
+import numpy as np
+
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.jit import inline, kernel
+
+TIME_SLOT, MOST_AHEAD, MOST_BEHIND, MOST_RATIO = range(-4, 0)
+
+LEAST_WILD_COUNT = 100
+"""A smaller count cannot move a fit far, whatever its forecast."""
+
+
+def open_fence(width: int) -> Floats:
+    """Around every row."""
+    fence = np.full(2 * width + 4, np.inf)
+    fence[:width] = -np.inf
+    fence[TIME_SLOT] = -1
+    return fence
+
+
+def lows(fence: Floats) -> Floats:
+    """A view."""
+    return fence[: len(fence) // 2 - 2]
+
+
+def highs(fence: Floats) -> Floats:
+    """A view."""
+    return fence[len(fence) // 2 - 2 : TIME_SLOT]
+
+
+def narrowed(fence: Floats, other: Floats) -> Floats:
+    """A copy, within the other's bounds on each slot too."""
+    fence = fence.copy()
+    np.maximum(lows(fence), lows(other), out=lows(fence))
+    np.minimum(highs(fence), highs(other), out=highs(fence))
+    return fence
+
+
+@inline
+def crosses(fence: Floats, rows: Floats, now: float) -> bool:
+    """Whether any row is outside. Each moves the clock on from `now` for those after it."""
+    width = rows.shape[1]
+    slot = int(fence[TIME_SLOT])
+    outside = False
+    for i in range(len(rows)):
+        for j in range(width):
+            outside |= (rows[i, j] < fence[j]) | (rows[i, j] > fence[width + j])
+        if slot >= 0:
+            ahead = rows[i, slot] - now
+            outside |= (ahead > fence[MOST_AHEAD]) | (-ahead >= fence[MOST_BEHIND])
+            now = max(now, rows[i, slot])
+    return outside
+
+
+@kernel
+def encloses(fence: Floats, rows: Floats, now: float) -> bool:
+    return not crosses(fence, rows, now)
+
+
+@inline
+def is_far_above(fence: Floats, count: float, log_forecast: float) -> bool:
+    """Whether a count must be judged against its forecast."""
+    return count >= LEAST_WILD_COUNT and np.log(count / fence[MOST_RATIO]) > log_forecast

@@ -1,0 +1,49 @@
+"""Which slots of a model's coded rows are screened, and how strictly."""
+
+from typing import NamedTuple
+
+from onlinebayes.design.encoder import Encoder
+
+GAP = 10.0
+"""A value is wild if it lies so many times the range of the others beyond them."""
+
+ROBUST_GAP = 100.0
+"""The same for a response that is modelled with heavy tails, where one row moves the fit less."""
+
+
+class Clock(NamedTuple):
+    """The time column, where it moves something. `memory` is the half-life or the window."""
+
+    slot: int
+    memory: float | None
+    is_window: bool = False
+    drifts: bool = False
+
+
+class Rules(NamedTuple):
+    """`gaps` has each screened slot's gap. `count_slot` is a response that is a whole number.
+
+    Unless it `screens`, all that a model leaves out is the rows that are too late for a window.
+    """
+
+    encoder: Encoder
+    gaps: dict[int, float]
+    count_slot: int | None
+    log_offsets: list[int]
+    weight: int | None
+    clock: Clock | None
+    screens: bool
+
+    @staticmethod
+    def of(encoder: Encoder, response_gap: float, clock: Clock | None, screens: bool) -> "Rules":
+        """Periodic variables cannot be far away, and weights and flags are the user's own word."""
+        features = {encoder.slot(each) for f in encoder.formulas for each in f.features}
+        gaps = {slot: GAP for slot in features if encoder.slots[slot].kind in ("number", "log")}
+        gaps |= {encoder.slot(each): response_gap for each in encoder.responses}
+        if clock is not None:
+            gaps.pop(clock.slot, None)
+        count = encoder.response_slot() if encoder.responses[0].kind == "count" else None
+        log_offsets = [slot for slot in gaps if encoder.slots[slot].kind == "log"]
+        weight = encoder.extra_slot("weights")
+        gaps = dict(sorted(gaps.items()))
+        return Rules(encoder, gaps, count, log_offsets, weight, clock, screens)
