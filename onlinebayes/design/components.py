@@ -74,6 +74,8 @@ class Component:
     def root(self, parameters: Floats) -> Floats:
         """The lower-triangular root of the covariance of a level's standardised effects."""
         width = self.width
+        if width == 1:
+            return np.exp(parameters)[..., None]
         root = np.zeros((*parameters.shape[:-1], width, width)) + np.eye(width)
         if self.correlated:
             root[..., *np.tril_indices(width, -1)] = parameters[..., width:]

@@ -36,7 +36,7 @@ class Grid:
         """The mean of the logarithm."""
         return float(self.probabilities @ self.logs)
 
-    @property
+    @functools.cached_property
     def spread(self) -> float:
         """The sd of the logarithm."""
         return float(np.sqrt(self.probabilities @ (self.logs - self.centre) ** 2))

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.design.basis import Basis
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming import absorbing, priors
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
@@ -44,7 +43,7 @@ class Solver:
     def __init__(self, spec: Spec, layout: Layout, sums: PlainSums) -> None:
         self.spec = spec
         level_sums = sums.groups if layout.absorbed >= 0 else None
-        self.basis = Basis(layout, sums.gram, spec.encoder, level_sums=level_sums)
+        self.basis = spec.bases.of(layout, sums.gram, spec.encoder, level_sums)
         self.level_prior = None if level_sums is None else absorbing.prior_lines(self.basis)
         self.fixed_prior = priors.coefficient_prior(
             self.basis, spec.prior, sums.response, sums.offset

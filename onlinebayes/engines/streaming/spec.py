@@ -1,13 +1,14 @@
 """A streamed model's fixed choices."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from onlinebayes.design import roles
 from onlinebayes.design.absorbed import absorbable
 from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.latest_basis import LatestBasis
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.priors import Law
 from onlinebayes.families.family import Family
@@ -26,6 +27,7 @@ class Spec:
     prior: Mapping[str, Law]
     half_life: float | None
     rough: bool = False
+    bases: LatestBasis = field(default_factory=LatestBasis, compare=False)
 
     @property
     def tolerance(self) -> float:

@@ -26,12 +26,13 @@ def scoring_step(
     """
     width = component.width
     nudges = _NUDGE * np.eye(len(parameters))
-    above = component.covariance(parameters + nudges, transform)
-    below = component.covariance(parameters - nudges, transform)
-    slopes = (above - below) / (2 * _NUDGE)
-    precision = np.linalg.inv(component.covariance(parameters, transform))
+    nudged = np.concatenate([parameters + nudges, parameters - nudges, parameters[None]])
+    priors = component.covariance(nudged, transform)
+    slopes = (priors[: len(nudges)] - priors[len(nudges) : -1]) / (2 * _NUDGE)
+    precision = np.linalg.inv(priors[-1])
     pulls = means @ precision
-    informed = precision.ravel() - covariances.reshape(-1, width**2) @ np.kron(precision, precision)
+    both_sides = np.einsum("ij,kl->ikjl", precision, precision).reshape(width**2, -1)
+    informed = precision.ravel() - covariances.reshape(-1, width**2) @ both_sides
     excess = (pulls.T @ pulls).ravel() - informed.sum(axis=0)
     gradient = slopes.reshape(len(slopes), -1) @ excess / 2
     fourth = (informed.T @ informed).reshape((width,) * 4)
