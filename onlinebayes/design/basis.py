@@ -147,7 +147,8 @@ class Basis:
 
     def loadings(self, position: int) -> list[Loading]:
         """What multiplies each effect of the group term at this position."""
-        return loadings(self.layout, self.gram, self.layout.groupings[position])
+        centred = self.formula.groups[position].centred
+        return loadings(self.layout, self.gram, self.layout.groupings[position], centred)
 
     def matrix(self, rows: Floats) -> Floats:
         """The dense design matrix for gamma. The offset is `layout.offset(rows)`."""
@@ -194,6 +195,10 @@ class Basis:
     def terms(self) -> dict[str, list[Variable]]:
         """Each term's name, and the variables that it reads."""
         return {term.name: list(term.variables) for term in self.formula.estimated}
+
+    def larger_k(self, term: str) -> str:
+        """The `k=` to suggest for the smooth of this name."""
+        return next(each.larger_k for each in self.formula.smooths if each.name == term)
 
     def term_name(self, typed: str) -> str:
         """A term's name from any usual spelling: as in the formula, or `s(x)` for short."""

@@ -124,7 +124,7 @@ class VarianceComponents:
         self.kinds: list[Kind] = ["sd" if sd else "correlation" for sd in sd_mask(self.components)]
 
     def _add_group(self, basis: Basis, position: int) -> None:
-        """Independent effects are so at the slopes' means, where their intercept is reported."""
+        """Independent effects report their intercept at the point where they are so."""
         group = basis.formula.groups[position]
         effects = GroupEffects(basis, position)
         names = effects.names

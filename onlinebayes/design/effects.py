@@ -1,6 +1,7 @@
 """A group term's effects on standardised variables, which is how every model holds them."""
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -23,13 +24,15 @@ class Loading(NamedTuple):
     unit: float = 1.0
 
 
-def loadings(layout: Layout, gram: Floats, grouping: Grouping) -> list[Loading]:
-    """Slopes are standardised, and centred beside an intercept, so that units do not matter."""
+def loadings(
+    layout: Layout, gram: Floats, grouping: Grouping, centred: Sequence[bool]
+) -> list[Loading]:
+    """Slopes are scaled, so that units do not matter. The `centred` ones lose their mean."""
     found = [Loading()] * grouping.intercept
-    for slot in grouping.slopes:
+    for slot, is_centred in zip(grouping.slopes, centred, strict=True):
         mean, variance = mean_and_variance(layout, gram, Block(numerics=(slot,)))
         mean += layout.origin[slot]
-        centre = mean * grouping.intercept
+        centre = mean * is_centred
         unit = math.sqrt(variance + (mean - centre) ** 2) or abs(mean) or 1.0
         found.append(Loading(slot, centre, unit))
     return found

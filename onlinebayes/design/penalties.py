@@ -42,8 +42,8 @@ class Penalised(NamedTuple):
     """Coefficients `start:stop` of gamma are N(0, sd² I), and `name` is that sd's in summaries.
 
     They move only the `stored` columns. A smooth's sd is the prior root mean square of what they
-    add to a row. `position` is a group term's place among the formula's groups, or the place of a
-    smooth's first curve in the layout: for `s(x)`, that is its place among the formula's smooths.
+    add to a row. `position` is a group term's place among the formula's groups, or the place in
+    the layout of a curve along which a smooth bends: one that could take more knots, if any can.
     """
 
     name: str

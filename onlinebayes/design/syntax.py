@@ -148,13 +148,22 @@ class Source:
 
     def rewritten(self, replacements: Mapping[ast.expr, str]) -> str:
         """The formula with other text in place of some nodes, none of which holds another."""
-        starts = itertools.accumulate((len(code) for code, _ in self._tokens), initial=0)
-        pieces = dict(zip(starts, (typed for _, typed in self._tokens), strict=False))
+        pieces = self._typed_tokens()
         for node, text in replacements.items():
             for start in range(node.col_offset, node.end_col_offset or 0):
                 if start in pieces:
                     pieces[start] = text if start == node.col_offset else ""
         return "".join(pieces.values())
+
+    def verbatim(self, node: ast.expr) -> str:
+        """A node exactly as the user typed it."""
+        span = range(node.col_offset, node.end_col_offset or 0)
+        return "".join(typed for start, typed in self._typed_tokens().items() if start in span)
+
+    def _typed_tokens(self) -> dict[int, str]:
+        """By where each starts in the code."""
+        starts = itertools.accumulate((len(code) for code, _ in self._tokens), initial=0)
+        return dict(zip(starts, (typed for _, typed in self._tokens), strict=False))
 
     def refuse_foreign(self, node: ast.expr) -> None:
         """Fail if the node is a function of other libraries, to which there is another way here."""

@@ -10,6 +10,7 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior import plots, tables
 from onlinebayes.posterior.forecaster import Panel
 from onlinebayes.posterior.predictor import Predictor
+from onlinebayes.posterior.surfaces import contour_panels
 
 if TYPE_CHECKING:
     from onlinebayes.posterior.posterior import Posterior
@@ -40,7 +41,10 @@ def smooths(posterior: "Posterior", level: float, effect: str = "") -> list[Pane
         outputs = posterior.outputs_of(formula)
         for smooth in basis.formula.terms:
             grid = smooth.grid(basis)
-            if grid is None or len(grid.points) > 1:
+            if grid is None:
+                continue
+            if len(grid.points) > 1:
+                found += contour_panels(posterior, formula, smooth, grid, level, effect)
                 continue
             (x,), (variable,), grids = grid
             terms = {label: each.predictor(basis, smooth.name) for label, each in outputs.items()}

@@ -64,9 +64,9 @@ def test_correlated_slopes_are_recovered_in_the_datas_units(kind, groups, other)
 
 
 @pytest.mark.parametrize("kind", MODELS)
-def test_a_double_bar_gives_effects_that_are_independent_at_the_slopes_mean(kind):
+def test_a_double_bar_on_a_centred_slope_gives_effects_independent_at_its_mean(kind):
     rows, effects = panel(40)
-    table = first_output(fitted(kind, "x + (1 + x || g)", rows).summary())
+    table = first_output(fitted(kind, "x + (1 + center(x) || g)", rows).summary())
     assert NAMES[2] not in table.index
     truth = [(effects @ [1, rows["x"].mean()]).std(), 0.05]
     assert (abs(table.loc[NAMES[:2], "mean"] - truth) < table.loc[NAMES[:2], "sd"]).all()

@@ -163,6 +163,19 @@ def test_two_spellings_forecast_alike_for_tables_and_single_rows(typed, meant, r
     assert np.array_equal(ob.from_bytes(model.to_bytes()).predict(rows), found)
 
 
+def test_a_double_bar_is_two_group_terms_as_in_lme4(rows):
+    doubled, apart = (
+        Counts(f"y ~ x + {terms}").update(rows).predict(rows)
+        for terms in ("(1 + x || g)", "(1 | g) + (0 + x | g)")
+    )
+    np.testing.assert_allclose(doubled, apart, rtol=0.005)
+    centred = Counts("y ~ x + (1 + center(x) || g)")
+    moved = rows.assign(x=rows.x + 100)
+    np.testing.assert_allclose(
+        centred.blank().update(moved).predict(moved), centred.update(rows).predict(rows), rtol=1e-4
+    )
+
+
 def test_promise_1_poly_and_scale_are_those_of_all_the_rows(rows):
     text = "y ~ poly(x, 3) + scale(z) * b"
     rows = rows.assign(x=2000 + 20 * rows.x).sort_values("x")

@@ -170,7 +170,7 @@ def test_promise_9_more_columns_than_rows_stay_uncertain():
 
 
 def test_promise_9_a_cramped_smooth_and_few_clusters_warn():
-    with pytest.warns(ob.FitWarning, match="k=16 in place of 8"):
+    with pytest.warns(ob.FitWarning, match="Try k=16"):
         fitted(np.sin(3 * X) + 0.05 * ERRORS, "y ~ s(x, k=8)").summary()
     for count in (1, 3):
         with pytest.warns(ob.FitWarning, match=f"only {count} cluster"):

@@ -25,7 +25,7 @@ def described(bar):
     columns = {"x": 50 + 20 * rng.normal(size=200), "z": rng.normal(size=200)}
     columns |= {"g": rng.integers(6, size=200), "h": rng.integers(4, size=200)}
     columns |= {"w": rng.random(200), "y": rng.random(200)}
-    encoder = Encoder([parse(f"y ~ s(w, k=6) + (1 + x + z {bar} g) + (1 | h)")])
+    encoder = Encoder([parse(f"y ~ s(w, k=6) + (1 + center(x) + z {bar} g) + (1 | h)")])
     rows = encoder.read(columns)[0]
     layout = Layout.start(encoder, eliminate=True).grow(rows)
     basis = Basis(layout, layout.gram(rows), encoder)

@@ -30,7 +30,7 @@ _COLUMN_OPTIONS = ("time", "weights", "sampling_weights", "cluster")
 
 
 class Feed:
-    """With `features`, each of the `responses` is regressed on them all, and then on `rest`.
+    """With `features`, each of the `responses` is regressed on them all, and on any other terms.
 
     The model's lock guards the feed too.
     """
@@ -40,17 +40,15 @@ class Feed:
         model: Any,
         responses: Sequence[str],
         features: Features | None = None,
-        rest: str = "",
     ) -> None:
         self.model = model
         self.responses = responses
         self.features = features
-        self.rest = rest
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self.model.engine.lock:
             saved = self.model.to_bytes()
-            return _restored, (type(self), saved, self.responses, self.features, self.rest)
+            return _restored, (type(self), saved, self.responses, self.features)
 
     @classmethod
     def on_terms(
@@ -77,7 +75,7 @@ class Feed:
             responses.append(free_name(target, [*passed, *responses]))
         model = build(*(f"{spelled([each])} ~ {right}" for each in responses), **options)
         features = Features(tuple(dict.fromkeys(passed)), responses) if dot else None
-        return cls(model, responses, features, rest)
+        return cls(model, responses, features)
 
     def row(self, x: Mapping[Any, Any]) -> Any:
         """A batch of one row, for a forecast. Hold the lock."""
@@ -176,7 +174,7 @@ class Feed:
         """Learn a batch that needs more columns. They are kept only if some row is learned."""
         assert self.features is not None
         features = self.features.grown(new)
-        right = spelled(features.columns.values()) + self.rest
+        right = spelled(features.columns.values()) + self._other_terms()
         formulas = [f"{spelled([each])} ~ {right}" for each in self.responses]
         engine = self.model.engine
         encoder = engine.encoder
@@ -185,6 +183,13 @@ class Feed:
         finally:
             if engine.encoder is not encoder:
                 self.features = features
+
+    def _other_terms(self) -> str:
+        """What follows the features in the model's formula, as the model now spells it."""
+        assert self.features is not None
+        features = spelled(self.features.columns.values()) or "1"
+        start = f"{spelled(self.responses[:1])} ~ {features}"
+        return self.model.engine.encoder.formulas[0].text.removeprefix(start)
 
     def _drops(self) -> bool:
         return self.model.engine.encoder.missing == "drop"
@@ -195,11 +200,8 @@ class Feed:
 
 
 def _restored(kind: type[Feed], saved: bytes, *parts: Any) -> Feed:
-    feed = kind(from_bytes(saved), *parts)
-    formula = feed.model.formula
-    if "||" in formula and not formula.endswith(feed.rest):  # a migration has doubled its bar
-        feed.rest = formula[-len(feed.rest) - 1 :]
-    return feed
+    """Older pickles also hold the formula's text, which the model has."""
+    return kind(from_bytes(saved), *parts[:2])
 
 
 def _words(text: str) -> list[str]:

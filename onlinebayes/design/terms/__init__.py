@@ -6,6 +6,7 @@ from onlinebayes.design.terms.offsets import Offset
 from onlinebayes.design.terms.products import Product
 from onlinebayes.design.terms.protocol import Term
 from onlinebayes.design.terms.smooths import Smooth
+from onlinebayes.design.terms.surfaces import IsotropicSurface, TensorSurface
 from onlinebayes.design.terms.varying import Varying
 
 __all__ = ["KINDS", "MAX_SLOPES", "Drift", "Group", "Offset", "Product", "Smooth", "Term"]
@@ -13,6 +14,8 @@ __all__ = ["KINDS", "MAX_SLOPES", "Drift", "Group", "Offset", "Product", "Smooth
 KINDS: list[type[Term]] = [
     Product,
     Smooth,
+    TensorSurface,
+    IsotropicSurface,
     Varying,
     Group,
     Drift,

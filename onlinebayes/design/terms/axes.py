@@ -120,7 +120,7 @@ def read_axis(
 
 def _read_span(source: Source, node: ast.expr) -> tuple[tuple[float, float], bool]:
     """`(low, high)`, and whether they were ISO dates."""
-    ends = [source.literal(end) for end in getattr(node, "elts", [])]
+    ends = [source.literal(end) for end in source.items(node) or ()]
     try:
         low, high = (
             moment_days(datetime.datetime.fromisoformat(end)) if isinstance(end, str) else end

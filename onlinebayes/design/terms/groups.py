@@ -38,14 +38,17 @@ class OpenSlope(NamedTuple):
 class Group(Term):
     """`(1 + x | g)`: normal effects for each level of `factor`.
 
-    A level's effects are `correlated`, unless there are several and the bar is doubled.
+    A level's effects are `correlated`, unless there are several and the bar is doubled. They are
+    then independent at zero, as in lme4, or at the mean of a slope that is `centred`. Correlated
+    effects are the same model about any centre, so beside an intercept all theirs are centred.
     """
 
     factor: Variable
     intercept: bool
     slopes: tuple[Variable, ...]
-    correlated: bool = True
-    left_of_bar: str = field(default="", compare=False)
+    correlated: bool
+    centred: tuple[bool, ...]
+    left_of_bar: str = field(compare=False)
 
     @classmethod
     def read(cls, reader: Reader, node: ast.expr) -> list[Group]:
@@ -65,17 +68,20 @@ class Group(Term):
                 "factors, as in (1 + x | g). Write a product as I(x * z), a square as I(x**2), "
                 "and a curve for each group as s(x, by=g)"
             )
-        slopes = _slopes(reader, node.left, [each.variables[0] for each in varying], intercept)
+        plain = [each.variables[0] for each in varying]
+        slopes = _slopes(reader, node.left, plain, intercept)
         if intercept + len(slopes) > MAX_SLOPES + 1:
             source.fail(
                 f"({source.typed(node):.200}) may have {MAX_SLOPES + 1} effects at most, counting "
                 "one for each level of a factor. For a larger factor f, write (1 | g) + (1 | g:f)"
             )
         correlated = isinstance(node.op, ast.BitOr) or intercept + len(slopes) == 1
-        plain = [each.variables[0] for each in varying]
+        moved = [each.variables[0] for each in varying if _is_centred(each)]
+        centred = tuple(intercept and (correlated or each in moved) for each in slopes)
         left = " + ".join(each.name if each.arithmetic else each.columns[0] for each in plain)
         return [
-            cls(each, intercept, slopes, correlated, left) for each in _factors(source, node.right)
+            cls(each, intercept, slopes, correlated, centred, left)
+            for each in _factors(source, node.right)
         ]
 
     @property
@@ -123,11 +129,16 @@ class Group(Term):
 
 
 def _is_slope(term: Term, intercept: bool) -> bool:
-    """Beside an intercept, `scale(x)` gives the model that `x` does, and is read as `x`."""
+    """Beside an intercept, `scale(x)` is read as `x` about its mean."""
     if not isinstance(term, Product) or len(term.members) != 1 or DOT in term.members:
         return False
     (member,) = term.members
     return not isinstance(member, Transform) or (intercept and member.degree == 1)
+
+
+def _is_centred(term: Term) -> bool:
+    members = term.members if isinstance(term, Product) else ()
+    return any(isinstance(each, Transform) and each.scaling != "raw" for each in members)
 
 
 def _slopes(

@@ -47,6 +47,16 @@ class TensorTerm(Term):
         raise NotImplementedError
 
     @property
+    def bending_axes(self) -> list[tuple[int, ...]]:
+        """The axes along which each of `wiggles` bends. A single entry serves them all."""
+        return [tuple(range(len(self.axes)))]
+
+    @property
+    def larger_k(self) -> str:
+        """The `k=` to try if the term uses nearly all its coefficients."""
+        return str(2 * self.axes[0].k)
+
+    @property
     def lines(self) -> list[tuple[int, ...]]:
         """The sets of axes whose straight lines, multiplied together, go unpenalised."""
         straight = [place for place, axis in enumerate(self.axes) if axis.period is None]
@@ -70,7 +80,11 @@ class TensorTerm(Term):
         block = self._block(basis.encoder, basis.formula.curves[self])
         splines = basis.layout.splines(block)
         free = line_products(splines, ((), *self.lines))
-        return spline_penalties(basis, block, free, self.wiggles(splines))
+        penalties = spline_penalties(basis, block, free, self.wiggles(splines))
+        for penalty, axes in zip(penalties, itertools.cycle(self.bending_axes)):
+            places = [block.curves[axis] for axis in axes]
+            coarsest = min(places, key=lambda place: basis.layout.curves[place].on_every_value)
+            yield penalty._replace(position=coarsest)
 
     def cautions(self, basis: Basis) -> Iterator[str]:
         for axis, place in zip(self.axes, basis.formula.curves[self], strict=True):

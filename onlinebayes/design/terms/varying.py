@@ -60,6 +60,14 @@ class Varying(TensorTerm):
         return self.function.by
 
     @property
+    def bending_axes(self) -> list[tuple[int, ...]]:
+        return self.function.bending_axes
+
+    @property
+    def larger_k(self) -> str:
+        return self.function.larger_k
+
+    @property
     def lines(self) -> list[tuple[int, ...]]:
         return self.function.lines
 

@@ -83,8 +83,7 @@ def _saturated_smooths(assembly: Assembly, basis: Basis) -> Iterator[str]:
             for target, approximation in zip(assembly.targets, assembly.approximations, strict=True)
         )
         if 1.0 - shrinkage > _FULL:
-            k = basis.layout.curves[block.position].k
             yield (
                 f"{block.term} uses nearly all its freedom, so it may miss detail. "
-                f"Try k={2 * k} in place of {k}."
+                f"Try k={basis.larger_k(block.term)}."
             )

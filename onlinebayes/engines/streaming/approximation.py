@@ -78,14 +78,14 @@ class Approximation:
         """Of smooths that use nearly all their coefficients, and could use more."""
         curves = self.basis.layout.curves
         saturated = {
-            block.term: curves[block.position].k
+            block.term: self.basis.larger_k(block.term)
             for block, each in zip(self.basis.blocks, self.solution.blocks, strict=True)
             if block.kind == "smooth"
             and each.freedom > _SATURATED * (block.stop - block.start)
             and not curves[block.position].on_every_value
         }
         for term, k in saturated.items():
-            yield f"{term} uses nearly all its coefficients. Try k={2 * k} for a closer fit."
+            yield f"{term} uses nearly all its coefficients. Try k={k} for a closer fit."
 
     def _coefficient_priors(self) -> dict[str, Law]:
         precision, linear = self.solver.fixed_prior

@@ -11,7 +11,7 @@ from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.sums import PlainSums
 from onlinebayes.engines.variances import marginal as smoothing
-from onlinebayes.engines.variances.groups import GroupPrior
+from onlinebayes.engines.variances.groups import GroupPrior, terms_on_eliminated
 from onlinebayes.numerics import elimination
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.elimination import Reduced
@@ -76,7 +76,15 @@ class Solver:
         smoothings = []
         if blocks:
             mean_field = self.spec.family.lower_bound
-            smoothings = smoothing.sweep(blocks, mean, root, log_sds, self.spec.prior, mean_field)
+            smoothings = smoothing.sweep(
+                blocks,
+                mean,
+                root,
+                log_sds,
+                self.spec.prior,
+                mean_field,
+                terms_on_eliminated(self.basis),
+            )
             for place, each in enumerate(smoothings):
                 change = each.log_sd - log_sds[place]
                 settled &= abs(change) < tolerance * each.law.spread

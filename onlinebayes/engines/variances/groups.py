@@ -86,3 +86,15 @@ class GroupPrior(NamedTuple):
             variances * unit**2, means * unit, parameters[0], self.laws[0], mean_field, unit
         ).law
         return Grid(law.logs - np.log(unit), law.probabilities)
+
+
+def terms_on_eliminated(basis: Basis) -> list[str]:
+    """The group terms on the eliminated grouping's factor.
+
+    Its sds are fitted at their mode. Theirs must be too, or `(1 | g) + (0 + x | g)` and
+    `(1 + x || g)`, which are one model, would give two fits.
+    """
+    groups, eliminated = basis.formula.groups, basis.layout.eliminated
+    if eliminated < 0:
+        return []
+    return [each.name for each in groups if each.factor == groups[eliminated].factor]

@@ -7,7 +7,7 @@ vectors. At precision L the evidence changes by half the sum of
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -64,8 +64,12 @@ def sweep(
     log_sds: Floats,
     prior: Mapping[str, Law],
     mean_field: bool,
+    at_mode: Collection[str] = (),
 ) -> list[Smoothing]:
-    """Update each block's sd in turn, from the posterior of gamma at `log_sds`."""
+    """Update each block's sd in turn, from the posterior of gamma at `log_sds`.
+
+    The terms in `at_mode` are fitted at the mode of their log sd, and not at its mean.
+    """
     found = []
     mean = mean.copy()
     cov = root @ root.T
@@ -75,6 +79,8 @@ def sweep(
         means = mean[own] @ vectors
         law = prior.get(block.name, SD_PRIOR)
         found.append(block_smoothing(variances, means, log_sd, law, mean_field))
+        if block.term in at_mode and not mean_field:
+            found[-1] = found[-1]._replace(log_sd=found[-1].law.peak)
         before, after = np.exp(-2 * log_sd), np.exp(-2 * found[-1].log_sd)
         informed = (1 - before * variances).clip(_UNINFORMED)
         gain = (after - before) / (informed + after * variances.clip(0))
