@@ -31,6 +31,7 @@ class Learned(NamedTuple):
     metadata: dict[str, Any]
     screen: Screen
     n_taken: int
+    row_offset: int
 
     @staticmethod
     def by(engine: Engine) -> "Learned":
@@ -39,7 +40,8 @@ class Learned(NamedTuple):
             vocabulary = engine.encoder.vocabulary()
             metadata = as_json(engine.metadata)
             left_out = engine.n_dropped, engine.n_unexposed
-            return Learned(vocabulary, shard, *left_out, metadata, engine.screen, engine.n_taken)
+            counts = engine.n_taken, engine.row_offset
+            return Learned(vocabulary, shard, *left_out, metadata, engine.screen, *counts)
 
 
 def merge(models: Iterable[Any]) -> Any:
@@ -66,6 +68,7 @@ def merge(models: Iterable[Any]) -> Any:
             _fill(engine, named)
     engine.n_dropped = sum(each.n_dropped for each in learned)
     engine.n_unexposed = sum(each.n_unexposed for each in learned)
+    engine.row_offset = sum(each.row_offset for each in learned)
     engine.metadata = _undisputed([each.metadata for each in learned])
     if named:
         screens, sizes = zip(*((each.screen, each.n_taken) for each in named.values()), strict=True)

@@ -69,6 +69,7 @@ class Engine(ABC):
         self.state: Any = None
         self.n_dropped = 0
         self.n_unexposed = 0  # rows with no events in no exposure, which `state` never sees
+        self.row_offset = 0  # the rows that count, less those that `state` has seen
         self.screens: bool = recipe.options["screen"]
         self.screen = Screen.start()
         self._fenced: tuple[Screen, Rules, Floats] | None = None
@@ -94,7 +95,7 @@ class Engine(ABC):
     @property
     def n_taken(self) -> int:
         """The rows as the user counts them, which `state` need not all have."""
-        return self.n_rows + self.n_unexposed + len(self.screen.waiting)
+        return self.n_rows + self.row_offset + self.n_unexposed + len(self.screen.waiting)
 
     # Taking rows
 
@@ -117,7 +118,7 @@ class Engine(ABC):
         with self.lock:
             recipe, encoder, state = self.recipe, self.encoder, self.state
             n_rows, n_dropped, known = self.n_rows, self.n_dropped, self.metadata
-            n_unexposed, screen = self.n_unexposed, self.screen
+            n_unexposed, screen, row_offset = self.n_unexposed, self.screen, self.row_offset
             n_held = n_rows + len(screen.waiting)
             mark = encoder.mark()
             try:
@@ -128,6 +129,7 @@ class Engine(ABC):
                 if self.n_rows == n_rows:  # or else Ctrl-C came just after the last step
                     self.n_dropped, self.metadata = n_dropped, known
                     self.n_unexposed, self.screen = n_unexposed, screen
+                    self.row_offset = row_offset
                     encoder.undo(mark)
                     if self.encoder is not encoder or self.state is not state:
                         self.adopt(recipe, encoder, state)
@@ -188,7 +190,7 @@ class Engine(ABC):
 
     # Screening
 
-    def judge(self, rows: Floats) -> None:
+    def judge(self, rows: Floats, quietly: bool = False) -> None:
         """Learn those of these rows, and of the ones set aside, that can now be believed."""
         rules, start = self.rules(), self.n_taken
         learned = Believed.nothing(self.encoder.width) if self.state is None else self._believed()
@@ -200,11 +202,11 @@ class Engine(ABC):
             state = None if sifted.afresh else self.state
             state = self.absorbed(state, sifted.rows) if len(sifted.rows) else state
         if sifted.afresh:
-            self._forget()
+            self.start_over()
         if state is self.state and self.screen.first is None:
             state = copy.copy(state)  # so that calls bound to it and the old fence are bound again
         self.state = state
-        if news:
+        if news and not quietly:
             warn(announcement(self.encoder, news))
 
     def judge_again(self) -> None:
@@ -245,6 +247,25 @@ class Engine(ABC):
     @abstractmethod
     def _believed(self) -> Believed:
         """Of the state."""
+
+    # Retracting
+
+    def every_row(self) -> Floats | None:
+        """All that still count, in order, if the state holds them as they came."""
+        return None
+
+    def have_left(self, rows: Floats) -> bool:
+        """Whether rows that are not among `every_row` may be ones that no longer count."""
+        return False
+
+    def without(self, state: Any, rows: Floats) -> Any:
+        """The state less some rows, where it does not hold every row. `state` stays as it is."""
+        raise OptionError(f"This {self.recipe.model} cannot retract rows that it no longer holds.")
+
+    def start_over(self) -> None:
+        """Drop all that rests on the state's rows only ever being added to."""
+        self._fenced = None
+        self._forget()
 
     # Giving a posterior
 
@@ -310,6 +331,7 @@ class Engine(ABC):
             "draws_made": self.stream.made,
             "n_dropped": self.n_dropped,
             "n_unexposed": self.n_unexposed,
+            "row_offset": self.row_offset,
             "screen": self.screen,
             "metadata": as_json(self.metadata),
             "vocabulary": self.encoder.vocabulary(),
@@ -328,7 +350,9 @@ class Engine(ABC):
                 check_vocabulary(encoder)
             if tree["state"] is not None:
                 self._check_state(tree["state"], encoder)
-            check_screen(tree["screen"], encoder, tree["state"].n_rows if tree["state"] else 0)
+            n_rows = tree["state"].n_rows if tree["state"] else 0
+            expect(n_rows + tree["row_offset"] >= 0, "counts of rows")
+            check_screen(tree["screen"], encoder, n_rows)
 
     @abstractmethod
     def _check_state(self, state: Any, encoder: Encoder) -> None:
@@ -338,6 +362,7 @@ class Engine(ABC):
         self.stream = DrawStream(tree["seed"], made=tree["draws_made"])
         self.n_dropped = tree["n_dropped"]
         self.n_unexposed = tree["n_unexposed"]
+        self.row_offset = tree["row_offset"]
         self.screen = tree["screen"]
         self.metadata = tree["metadata"]
         self.encoder.restore(tree["vocabulary"])

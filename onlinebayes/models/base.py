@@ -10,6 +10,7 @@ from onlinebayes.design.encoder import Encoder, Extra
 from onlinebayes.design.formula import parse
 from onlinebayes.design.priors import check_laws
 from onlinebayes.design.variables import Kind
+from onlinebayes.engines import retraction
 from onlinebayes.engines.engine import Engine, Recipe
 from onlinebayes.engines.screening import waiting
 from onlinebayes.errors import reported_as_invalid
@@ -114,6 +115,22 @@ class Model(Results):
         {'offset': 7}
         """
         self.engine.update(batch, metadata)
+        return self
+
+    def retract(self, batch: Any, metadata: Mapping[str, Any] | None = None) -> Self:
+        """Take back rows that were learned or set aside, and return the model.
+
+        It is exact where rows are held or summed exactly. On any error nothing changes.
+
+        Args:
+            batch: The rows, with the values that they came with, in any form that `update` takes.
+            metadata: JSON values to merge into `metadata` in the same step.
+
+        >>> model = ob.NegativeBinomialRegression("visits ~ age").update(patients)
+        >>> model.retract(patients[:10]).n_rows
+        390
+        """
+        retraction.retract(self.engine, batch, metadata)
         return self
 
     def predict(self, batch: Any, *, groups: bool = True) -> Floats:

@@ -47,6 +47,10 @@ class Regressor(base.Regressor):
         """
         self._feed.learn(x, {self._feed.responses[0]: y}, w, self._weight_column)
 
+    def retract_one(self, x: dict[Any, Any], y: Any, w: float | None = None) -> None:
+        """Take back a row, given the `x`, `y` and `w` that it was learned with."""
+        self._feed.retract(x, {self._feed.responses[0]: y}, w, self._weight_column)
+
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
         """Learn a pandas, Polars or Arrow table `X` as one batch.
 

@@ -114,6 +114,19 @@ class Feed:
                 return
             self._learn_more(new, lambda features: _batch({**features.row(x), **responses}, copies))
 
+    def retract(
+        self,
+        x: Mapping[Any, Any],
+        responses: Mapping[str, Any],
+        w: Any = None,
+        weight_column: str | None = None,
+    ) -> None:
+        """Undo `learn`."""
+        x, copies = weighted_row(x, w, weight_column)
+        with self.model.engine.lock:
+            row = x if self.features is None else self.features.row(x)
+            self.model.retract(_batch({**row, **responses}, copies))
+
     def predict_many(self, X: Any) -> Floats:
         with self.model.engine.lock:
             table = open_batch(as_frame(X).to_native(), ())

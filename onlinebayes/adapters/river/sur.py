@@ -88,6 +88,10 @@ class SURRegressor(base.MultiTargetRegressor):
             raise DataError(f"y should be a dict from targets to values, not {y!r:.80}.")
         self._learn(Feed.learn, x, y, w)
 
+    def retract_one(self, x: dict[Any, Any], y: dict[Any, Any], w: float | None = None) -> None:
+        """Take back a row, given the `x`, `y` and `w` that it was learned with."""
+        self._learn(Feed.retract, x, y, w)
+
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
         """Learn tables of features and of targets as one batch. `w` is as in `learn_one`.
 

@@ -12,4 +12,4 @@ def from_version_1(tree: Tree, old_tree: Tree) -> dict[str, Any]:
     if tree["model"] == "QuantileRegression":
         tree = {**tree, "formula": with_independent_slopes(tree["formula"])}
     screen = Record("screen", {"waiting": (), "first": None, "sparse": {}, "step": 0.0})
-    return {**tree, "draws_made": 0, "n_unexposed": 0, "screen": screen}
+    return {**tree, "draws_made": 0, "n_unexposed": 0, "row_offset": 0, "screen": screen}

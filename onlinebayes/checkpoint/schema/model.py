@@ -9,6 +9,7 @@ RECORDS = {
         "draws_made": "count",
         "n_dropped": "count",
         "n_unexposed": "count",
+        "row_offset": "int",
         "screen": "screen",
         "metadata": "dict[str, any]",
         "vocabulary": "vocabulary",

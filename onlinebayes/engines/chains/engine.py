@@ -167,7 +167,7 @@ class ChainEngine(ChainRunner):
             self._coefficients(sample),
             law,
             self._response(sample),
-            self.n_rows,
+            self.n_rows + self.row_offset,
             self.stream,
             self.lock,
             self.labels,

@@ -96,6 +96,12 @@ class HeldRows(NamedTuple):
             dropped_until=max(self.dropped_until, int(positions[dropped[-1]]) + 1),
         )
 
+    def rehashed(self, retracted: Floats) -> "HeldRows":
+        """So that no checkpoint from before these rows were retracted passes for the same data."""
+        hashes = self.dropped_hashes.copy()
+        hashes[:1] -= HeldRows.empty(retracted.shape[1]).appended(retracted).hash(len(retracted))
+        return self._replace(dropped_hashes=hashes)
+
     def widened(self, width: int) -> "HeldRows":
         """With zeros in some more slots."""
         return self._holding(np.pad(self.values, ((0, 0), (0, width - self.head.shape[1]))))

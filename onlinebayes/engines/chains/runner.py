@@ -100,6 +100,22 @@ class ChainRunner(Engine):
                 self._check_prior(self._describe(state).bases)
         return state
 
+    def every_row(self) -> Floats | None:
+        stream = self.keeper.settled(self.state.stream)
+        return stream.rows.values if stream.statistics is None else None
+
+    def have_left(self, rows: Floats) -> bool:
+        window, stream = self.options.window, self.keeper.settled(self.state.stream)
+        if window is None or len(rows) > self.n_rows + self.row_offset - stream.rows.held:
+            return False
+        slot = self.encoder.extra_slot("time")
+        return slot is None or bool(rows[:, slot].max() < stream.rows.values[:, slot].min())
+
+    def start_over(self) -> None:
+        super().start_over()
+        self._known = {}
+        self._skipped = None
+
     def _clock(self) -> Clock | None:
         slot = self.encoder.extra_slot("time")
         return None if slot is None else Clock(slot, self.options.window, is_window=True)

@@ -54,7 +54,7 @@ def confirmed_time(times: Floats, positions: Ints, n_new: int, now: float, step:
 
 
 def _is_confirmed(beyond: np.ndarray, positions: Ints, n_new: int) -> bool:
-    arrivals = positions[beyond]
+    arrivals = np.sort(positions[beyond])
     runs = arrivals[CONFIRMING_ROWS - 1 :] - arrivals[: 1 - CONFIRMING_ROWS]
     in_batch = beyond[len(beyond) - n_new :].sum()
     is_share = in_batch >= max(_CONFIRMING_SHARE * n_new, _FEWEST_IN_SHARE)

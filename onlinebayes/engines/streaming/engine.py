@@ -248,7 +248,7 @@ class StreamingEngine(Engine):
             [found.coefficients()],
             found.law,
             found.response,
-            self.n_rows,
+            self.n_rows + self.row_offset,
             self.stream,
             self.lock,
             cautions=cautions,

@@ -6,7 +6,7 @@ import numpy as np
 
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming import running, stream
+from onlinebayes.engines.streaming import retraction, running, stream
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.checks import check_stream
 from onlinebayes.engines.streaming.engine import RowCalls, StreamingEngine
@@ -39,6 +39,14 @@ class StaticEngine(StreamingEngine):
 
     def _fitted(self, state: StaticStream) -> tuple[Layout, Floats]:
         return state.memory.layout, state.memory.rows
+
+    def every_row(self) -> Floats | None:
+        memory = self.state.memory
+        is_whole = memory.frozen is None and len(memory.rows) == memory.layout.n_seen
+        return np.concatenate([memory.rows, self.state.buffer.held]) if is_whole else None
+
+    def without(self, state: StaticStream, rows: Floats) -> StaticStream:
+        return retraction.without(self.spec, state, rows)
 
     def _bind(self, state: StaticStream, row: Floats) -> RowCalls:
         shared = state.arguments(self.spec)

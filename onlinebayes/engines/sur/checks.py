@@ -21,7 +21,7 @@ _N_SCALARS = {"normal": 0, "student-t": 1, "dp-mixture": 2}
 
 
 def check_sums(sums: CrossProducts, stream: Stream, encoder: Encoder) -> None:
-    """Every row of the stream is in the sums, or waits there or in the stream."""
+    """Every row that was not retracted is in the sums, or waits there or in the stream."""
     check_layouts(sums.layouts, encoder, eliminate=False)
     check_width(sums.layouts)
     equations = range(len(sums.layouts))
@@ -29,7 +29,7 @@ def check_sums(sums: CrossProducts, stream: Stream, encoder: Encoder) -> None:
     expect(len(sums.matrix) == sum(each.size + 1 for each in sums.layouts), "cross-products")
     expect_finite("cross-products", sums.matrix, sums.origin)
     n_rows = sums.matrix[0, 0] + len(sums.waiting) + stream.rows.held
-    expect(round(n_rows) == stream.rows.seen, "counts of rows")
+    expect(0 < round(n_rows) <= stream.rows.seen, "counts of rows")
     for summed, layout in zip(sums.layouts, stream.layouts, strict=True):
         expect(summed.n_seen, "counts of rows")
         expect(all(n <= layout.counts[s] for s, n in summed.counts.items()), "counts of levels")

@@ -18,7 +18,7 @@ from onlinebayes.engines.chains.sample import Sample
 from onlinebayes.engines.engine import Recipe
 from onlinebayes.engines.merger import Merger
 from onlinebayes.engines.screening.rules import GAP, ROBUST_GAP
-from onlinebayes.engines.sur import cautions, checks, priors
+from onlinebayes.engines.sur import cautions, checks, priors, retraction
 from onlinebayes.engines.sur.components import StackedComponents
 from onlinebayes.engines.sur.constraints import named_coefficients, read_constraints
 from onlinebayes.engines.sur.merger import CrossProductMerger
@@ -134,6 +134,10 @@ class SUREngine(ChainEngine):
             with one_blas_thread():
                 self._sampler(self._describe(new))
         return new
+
+    def without(self, state: ChainState, rows: Floats) -> ChainState:
+        stream = retraction.without(self.keeper.settled(state.stream), rows)
+        return ChainState(state.n_rows, stream, None, {})
 
     def _could_be_refused(self) -> bool:
         """Whether to try the options on the first rows. A constraint's level may be yet to come."""

@@ -47,6 +47,12 @@ class DriftEngine(StreamingEngine):
     def _fitted(self, state: DriftStream) -> tuple[Layout, Floats]:
         return state.layout, state.buffer.rows[:0]
 
+    def every_row(self) -> Floats | None:
+        return None if self.state.past.layout.n_seen else self.state.buffer.held
+
+    def without(self, state: DriftStream, rows: Floats) -> DriftStream:
+        return state.without(self.spec, rows)
+
     def _bind(self, state: DriftStream, row: Floats) -> RowCalls:
         shared, steady = state.arguments(self.spec), state.arguments(self.spec, reverting=False)
         record = state.buffer.progress.record

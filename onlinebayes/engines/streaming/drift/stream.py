@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.design.layout import Layout
+from onlinebayes.engines.matching import matched
 from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.drift import running
 from onlinebayes.engines.streaming.drift.fit import FINE, ROUGH, DriftFit, Estimate
@@ -14,6 +15,7 @@ from onlinebayes.engines.streaming.drift.limits import count_levels
 from onlinebayes.engines.streaming.drift.past import Past, in_order
 from onlinebayes.engines.streaming.drift.scales import dispersion_of
 from onlinebayes.engines.streaming.spec import Spec
+from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior import levels as columns
@@ -106,6 +108,19 @@ class DriftStream:
             past = replace(past, rows=np.pad(past.rows, more))
         with one_blas_thread():
             return _refit(spec, past, self.buffer.widened(spec.encoder.width).held, None)
+
+    def without(self, spec: Spec, rows: Floats) -> "DriftStream":
+        """Less these rows, which must be live."""
+        past, recent = self.past, self.buffer.held
+        gone, found = matched(np.concatenate([past.rows, recent]), rows)
+        if not found.all() or gone.all():
+            raise DataError(
+                f"With drift(), only some of the latest {len(gone):,} rows can be retracted, and "
+                f"{(~found).sum():,} of these rows are not among them."
+            )
+        older, newer = np.split(~gone, [len(past.rows)])
+        past = replace(past, rows=past.rows[older])
+        return _refit(spec, past, in_order(spec, recent[newer]), None)
 
     def view(self, spec: Spec) -> tuple[Past, DriftFit]:
         """The converged fit to every row. The stream itself is left as it is."""

@@ -1,0 +1,53 @@
+"""Finding rows that are to be retracted among those that a model holds."""
+
+import numpy as np
+
+from onlinebayes.errors import DataError
+from onlinebayes.numerics.arrays import Bools, Floats, Ints
+
+_ROUNDING = 1e-7  # of cross-products, relative to their size before any were taken away
+
+
+def identities(held: Floats, rows: Floats) -> tuple[Ints, Ints]:
+    """The distinct `rows` are numbered from zero. A held row has its equal's number, or -1."""
+    held_bits, bits = ((each + 0.0).view(np.uint64) for each in (held, rows))  # -0.0 becomes 0.0
+    candidates = np.flatnonzero(np.isin(held_bits.sum(axis=1), bits.sum(axis=1)))
+    both = np.concatenate([held_bits[candidates], bits])
+    numbers = np.unique(both, axis=0, return_inverse=True)[1].ravel()
+    wanted = np.unique(numbers[len(candidates) :])
+    numbers = np.where(np.isin(numbers, wanted), np.searchsorted(wanted, numbers), -1)
+    of_held = np.full(len(held), -1)
+    of_held[candidates] = numbers[: len(candidates)]
+    return of_held, numbers[len(candidates) :]
+
+
+def matched(held: Floats, rows: Floats) -> tuple[Bools, Bools]:
+    """Which of each are paired with one of the other. Of equal rows, the latest go first."""
+    of_held, of_rows = identities(held, rows)
+    return _paired(of_held, of_rows), _paired(of_rows, of_held)
+
+
+def _paired(ours: Ints, theirs: Ints) -> Bools:
+    order = np.argsort(ours, kind="stable")
+    ordered = ours[order]
+    later_copies = np.searchsorted(ordered, ordered, "right") - 1 - np.arange(len(ours))
+    theirs = np.sort(theirs)
+    wanted = np.searchsorted(theirs, ordered, "right") - np.searchsorted(theirs, ordered)
+    found = np.zeros(len(ours), bool)
+    found[order] = later_copies < wanted
+    return found
+
+
+def never_learned(count: int | None = None) -> DataError:
+    some = "Some" if count is None else f"{count:,}"
+    return DataError(
+        f"{some} of the rows to retract were never learned, or have been retracted already. "
+        "Give each with the values that it was learned with."
+    )
+
+
+def check_subtraction(before: Floats, after: Floats) -> None:
+    """Refuse cross-products that no rows could have, as what is left of sound ones."""
+    scales = np.sqrt(np.maximum(before.diagonal(), np.finfo(float).tiny))
+    if np.linalg.eigvalsh(after / scales / scales[:, None])[0] < -_ROUNDING:
+        raise never_learned()

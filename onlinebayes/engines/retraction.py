@@ -1,0 +1,96 @@
+"""Taking rows back. A model that holds all its rows starts over from the others."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from onlinebayes.engines.engine import Engine
+from onlinebayes.engines.matching import matched, never_learned
+from onlinebayes.engines.metadata import as_json
+from onlinebayes.engines.screening.screen import Screen
+from onlinebayes.engines.screening.waiting import coded
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.threads import one_blas_thread
+
+
+def retract(engine: Engine, batch: Any, metadata: Any) -> None:
+    """Wholly or not at all: a copy of the engine is changed, and is taken up in one step."""
+    added = {} if metadata is None else as_json(metadata)
+    with engine.lock, one_blas_thread():
+        draft = copy.copy(engine)
+        draft.metadata = engine.metadata | added
+        rows = _read(draft, batch)
+        if len(rows):
+            _take_back(draft, rows)
+        vars(engine).update(vars(draft))
+
+
+def _read(engine: Engine, batch: Any) -> Floats:
+    """Rows that `update` only counted are counted off."""
+    mark = engine.encoder.mark()
+    try:
+        rows, dropped, unexposed = engine.encoder.take(batch)
+    finally:
+        engine.encoder.undo(mark)
+    if unexposed > engine.n_unexposed or (len(rows) and not engine.n_taken):
+        raise never_learned()
+    engine.n_unexposed -= unexposed
+    engine.n_dropped -= min(dropped, engine.n_dropped)
+    return rows
+
+
+def _take_back(engine: Engine, rows: Floats) -> None:
+    engine.require_rows()
+    screen = engine.screen
+    n_left = engine.n_taken - len(rows)
+    if screen.first is not None:
+        _start_from(engine, _less(screen.first, rows))
+    else:
+        gone, found = matched(coded(engine.encoder, screen.waiting), rows)
+        waiting = tuple(each for each, goes in zip(screen.waiting, gone, strict=True) if not goes)
+        engine.screen = screen._replace(waiting=waiting)
+        _unlearn(engine, rows[~found])
+    engine.row_offset += n_left - engine.n_taken
+
+
+def _unlearn(engine: Engine, rows: Floats) -> None:
+    if not len(rows):
+        engine.state = copy.copy(engine.state)  # to be bound again, with the new screen's fence
+    elif (held := engine.every_row()) is not None:
+        gone, found = matched(held, rows)
+        if not (found.all() or engine.have_left(rows[~found])):
+            raise never_learned((~found).sum())
+        if gone.any():
+            _start_from(engine, _with_waiting(engine, held[~gone]))
+    elif len(rows) > engine.n_rows + engine.row_offset:
+        raise never_learned()
+    elif len(rows) == engine.n_rows + engine.row_offset:
+        _start_from(engine, _with_waiting(engine, rows[:0]))
+    else:
+        state = engine.without(engine.state, rows)
+        engine.start_over()
+        engine.state = state
+
+
+def _less(held: Floats, rows: Floats) -> Floats:
+    gone, found = matched(held, rows)
+    if not found.all():
+        raise never_learned((~found).sum())
+    return held[~gone]
+
+
+def _with_waiting(engine: Engine, rows: Floats) -> Floats:
+    """Each at about its place in the stream."""
+    waiting = engine.screen.waiting
+    places = [min(each.position - before, len(rows)) for before, each in enumerate(waiting)]
+    return np.insert(rows, np.array(places, int), coded(engine.encoder, waiting), axis=0)
+
+
+def _start_from(engine: Engine, rows: Floats) -> None:
+    """They are screened anew, since the retracted rows may have been all that confirmed one."""
+    engine.state = None
+    engine.screen = Screen.start()
+    engine.start_over()
+    if len(rows):
+        engine.judge(rows, quietly=True)

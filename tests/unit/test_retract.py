@@ -1,0 +1,151 @@
+"""Rows that are taken back leave the fit of a model that never saw them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import onlinebayes as ob
+from tests.reference.hourly import MODELS, Counts, changed, feed, hours, normal_sur
+
+pytestmark = pytest.mark.filterwarnings("ignore::onlinebayes.FitWarning")
+
+
+def reloaded(model):
+    return ob.from_bytes(model.to_bytes())
+
+
+def distance(model, twin, rows):
+    """The largest, over the parameters and some rows' linear predictors, in posterior sds."""
+    ours, theirs = (pd.concat([m.summary(), m.linear_predictor(rows)]) for m in (model, twin))
+    return (abs(ours["mean"] - theirs["mean"]) / theirs["sd"]).max()
+
+
+@pytest.mark.parametrize("n", [20, 300])
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "normal"])
+def test_a_model_that_holds_its_rows_is_as_if_it_never_saw_them(name, n):
+    rows = hours(n)
+    model = feed(MODELS[name](), rows, 7)
+    assert model.retract(rows[10:15]).retract(rows.iloc[9].to_dict(), {"undone": 6}) is model
+    twin = MODELS[name]().update(rows.drop(range(9, 15)), {"undone": 6})
+    twin.engine.seed = model.engine.seed
+    assert model.to_bytes() == twin.to_bytes()
+
+
+@pytest.mark.parametrize("terms", ["x + g", "s(x) + (1 | g)"])
+def test_normal_sur_is_exact_and_goes_on(terms):
+    rows = hours(3000)
+    gone = rows[1100:].sample(200, random_state=0)
+    model, twin = (ob.SUR([f"y ~ {terms}", "w ~ z"], errors="normal", seed=0) for _ in range(2))
+    feed(model.update(rows[:2990]), rows[2990:], 1).predict(rows[:1])
+    model = reloaded(model.retract(gone)).update(hours(50, 1))
+    twin.update(rows.drop(gone.index)).update(hours(50, 1))
+    ours, theirs = (each.engine.present()[1].stack.sums.matrix for each in (model, twin))
+    np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-7)
+    assert model.n_rows == twin.n_rows == model.posterior().n_rows == 2850
+    assert ob.merge([model, model]).n_rows == 5700
+
+
+SPOILERS = {
+    "ordinary": lambda rows: rows,
+    "tripled": lambda rows: rows.assign(y=3 * rows.y),
+    "zeros": lambda rows: rows.assign(y=0),
+    "a level": lambda rows: rows.assign(g="mistake", y=2 * rows.y),
+}
+
+
+@pytest.mark.parametrize("spoil", SPOILERS)
+@pytest.mark.parametrize(
+    ("terms", "options", "is_run"),
+    [
+        ("s(x) + (1 | g)", {}, False),
+        ("x + z + (1 | g)", {"kappa": np.inf}, True),
+        ("half + (1 | g)", {}, False),
+        ("s(x) + (1 | g)", {"time": "ts", "half_life": "1y"}, True),
+    ],
+)
+def test_a_twentieth_of_frozen_counts(terms, options, is_run, spoil):
+    rows = hours(30_000).assign(half=lambda table: (table.x > 0.5) * 1.0)
+    places = rows.index[12_000:13_500] if is_run else rows.index[7::20]
+    rows.loc[places] = SPOILERS[spoil](rows.loc[places])
+    model = feed(Counts(f"y ~ {terms}", **options), rows, 1000).retract(rows.loc[places])
+    twin = Counts(f"y ~ {terms}", **options).update(rows.drop(places))
+    assert reloaded(model).n_rows == 28_500
+    assert distance(model, twin, rows[:7]) < 0.5
+
+
+def test_promise_9_rows_that_ruined_the_frozen_sites_leave_a_sane_fit_and_a_warning():
+    rows = hours(12_000)
+    rows.loc[7::20, "y"] *= 1000
+    model = feed(Counts("y ~ x + g"), rows, 1000)
+    with pytest.warns(ob.FitWarning, match="several sds off"):
+        model.retract(rows[7::20])
+    twin = Counts("y ~ x + g").update(rows.drop(rows.index[7::20]))
+    np.testing.assert_allclose(model.predict(rows[:50]), twin.predict(rows[:50]), rtol=0.15)
+
+
+@pytest.mark.parametrize(
+    ("screen", "column", "value"), [(True, "y", 999_999), (True, "x", -999.0), (False, "x", -999.0)]
+)
+def test_a_wild_row_is_taken_back(screen, column, value):
+    rows = changed(hours(12_000), 3000, column, value)
+    model = feed(Counts("y ~ x + g", screen=screen), rows, 500).retract(rows[3000:3001])
+    assert model.set_aside.empty and model.n_rows == 11_999
+    assert distance(model, Counts("y ~ x + g").update(rows.drop(3000)), rows[:9]) < 0.5
+
+
+def test_a_drift_takes_back_recent_rows_and_refuses_old_ones():
+    rows = hours(3000)
+    rows.loc[[1900, 2990], "y"] = 90
+    model = Counts("y ~ x + drift()", time="ts").update(rows)
+    with pytest.raises(ob.DataError, match="only some of the latest"):
+        model.retract(rows[:1])
+    twin = Counts("y ~ x + drift()", time="ts").update(rows.drop([1900, 2990]))
+    assert distance(reloaded(model.retract(rows.loc[[1900, 2990]])), twin, rows[-3:]) < 0.5
+
+
+@pytest.mark.parametrize("options", [{"window": 100}, {"window": "100h", "time": "ts"}])
+def test_a_row_that_has_left_the_window_is_only_counted_off(options):
+    rows = hours(400)
+    model = reloaded(MODELS["quantile"](**options).update(rows).retract(rows.loc[[5, 350]]))
+    assert model.n_rows == 398
+    assert model.engine.present()[0].rows[:, 0].tolist() == rows.x[300:].drop(350).tolist()
+
+
+@pytest.mark.parametrize(("name", "n"), [*((name, 100) for name in MODELS), ("counts", 9000)])
+def test_promise_4_rows_that_were_never_learned_are_refused(name, n):
+    rows = hours(n)
+    model = MODELS[name]().update(rows)
+    before = model.to_bytes()
+    for batch in changed(rows[:3], 2, "x", 7.0), pd.concat([rows, rows[:1]]):
+        with pytest.raises(ob.DataError, match="never learned"):
+            model.retract(batch, {"undone": True})
+        assert model.to_bytes() == before
+    assert reloaded(model.retract(rows)).n_rows == 0 and model.update(rows).n_rows == n
+
+
+def test_rows_that_rounding_would_leave_nothing_of_are_refused():
+    rows = changed(hours(100), 50, "w", 1e12)
+    with pytest.raises(ob.DataError, match="rounding"):
+        normal_sur(screen=False).update(rows).retract(rows[50:51])
+
+
+def test_a_checkpoint_from_before_is_not_resumed(tmp_path):
+    rows = hours(100)
+    model = normal_sur().update(rows).sample(10, checkpoint=tmp_path / "run")
+    with pytest.raises(ob.CheckpointError, match="other data"):
+        model.retract(rows[:5]).sample(10, checkpoint=tmp_path / "run")
+
+
+@pytest.mark.parametrize("name", ["NegativeBinomialRegressor", "QuantileRegressor", "SURRegressor"])
+def test_river(name):
+    estimator = getattr(pytest.importorskip("onlinebayes.adapters.river"), name)(seed=0)
+    twin = estimator.clone()
+    for place, row in enumerate(hours(60).to_dict("records")):
+        x, y = {"x": row["x"]}, {"y": row["y"]} if name == "SURRegressor" else row["y"]
+        estimator.learn_one(x, y)
+        if place == 59:
+            estimator.retract_one(x, y)
+        else:
+            twin.learn_one(x, y)
+    assert estimator.model.n_rows == 59
+    assert estimator.predict_one(x) == pytest.approx(twin.predict_one(x), rel=0.02)
