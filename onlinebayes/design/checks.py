@@ -4,11 +4,13 @@ import numpy as np
 
 from onlinebayes.design.absorbed import absorbable
 from onlinebayes.design.encoder import Encoder
-from onlinebayes.design.knots import FIRST_ROWS, OUTLIERS_TO_MOVE, Curve
+from onlinebayes.design.knots import FIRST_ROWS, STRIDE, Curve
 from onlinebayes.design.layout import CHUNK, Layout
+from onlinebayes.design.placement import OUTLIERS_TO_MOVE
 from onlinebayes.design.rows import LARGEST, LARGEST_COUNT, LARGEST_LOG
+from onlinebayes.design.tally import Tally
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.checks import expect, expect_covariance, expect_within
+from onlinebayes.numerics.checks import expect, expect_covariance, expect_finite, expect_within
 
 MOST_ROWS = 2**47  # years of the fastest stream, and within the positions that are hashed
 
@@ -104,9 +106,11 @@ def _check_eliminated(layout: Layout, first: Layout) -> None:
 
 def _check_knots(curve: Curve, first: Curve) -> None:
     knots = curve.spline.knots
+    finest = first.response.finest if first.response else first.k
+    expect(curve.response in (None, first.response) and curve.resolution <= finest, "smooths")
     expect((curve.slot, curve.k) == (first.slot, first.k), "smooths")
     expect(curve.spline.periodic == first.spline.periodic, "smooths")
-    expect(2 <= len(knots) <= 2 * curve.k and (knots[1:] > knots[:-1]).all(), "knots")
+    expect(2 <= len(knots) <= 2 * finest and (knots[1:] > knots[:-1]).all(), "knots")
     if first.fixed:  # another machine may round them otherwise
         declared = first.spline.knots
         expect(np.allclose(knots, declared, rtol=1e-12, atol=1e-9 * np.ptp(declared)), "knots")
@@ -115,10 +119,21 @@ def _check_knots(curve: Curve, first: Curve) -> None:
 
 
 def _check_moving_knots(curve: Curve, n_seen: int) -> None:
-    for values in (curve.first, curve.outliers):
+    for values in (curve.first[0], curve.outliers):
         expect_within("values that place knots", values, -LARGEST, LARGEST)
-    expect(len(curve.first) < FIRST_ROWS, "values that place knots")
+    expect_finite("values that place knots", curve.first)
+    expect(len(curve.first) == 2 and curve.first.shape[1] < FIRST_ROWS, "values that place knots")
     expect(len(curve.outliers) == len(curve.outlier_rows) < OUTLIERS_TO_MOVE, "knots' outliers")
-    gaps = len(curve.spline.knots) - 1
-    expect(n_seen < FIRST_ROWS or len(curve.mass) == gaps, "counts between knots")
-    expect_within("counts between knots", curve.mass, 0, MOST_ROWS)
+    expect_within("knots' outliers", np.diff(curve.outlier_rows, prepend=0), 0, MOST_ROWS)
+    expect(0 < curve.stride <= STRIDE and curve.next_review < 4 * MOST_ROWS, "counters")
+    if (tally := curve.tally) is None:
+        expect(n_seen < FIRST_ROWS and not len(curve.shares), "counts between knots")
+        return
+    knots = curve.spline.knots
+    expect(np.array_equal(tally.edges, Tally.empty(knots).edges), "counts between knots")
+    expect(len(curve.shares) == len(knots) - 1, "counts between knots")
+    expect(tally.places.shape == (3, 2 * len(curve.shares)), "counts between knots")
+    expect(tally.responses.shape == (4, 2 * len(curve.shares)), "counts between knots")
+    for counts in (tally.places, curve.shares):
+        expect_within("counts between knots", counts, 0, MOST_ROWS)
+    expect_finite("sums between knots", tally.responses, np.array(tally.centre))

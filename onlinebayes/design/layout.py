@@ -87,12 +87,13 @@ class Layout:
             for each in formula.features
             if (slot := encoder.slot(each)) in encoder.levels
         }
+        offsets = tuple(slot for each in stored for slot in each.offsets)
         return Layout(
             terms=tuple(dict.fromkeys(margin for block in blocks for margin in block.margins())),
-            curves=tuple(axis.first_curve(encoder) for axis in formula.axes),
+            curves=tuple(axis.first_curve(encoder, equation, offsets) for axis in formula.axes),
             groupings=groupings,
             eliminated=0 if eliminate and groupings else -1,
-            offsets=tuple(slot for each in stored for slot in each.offsets),
+            offsets=offsets,
             factor_names=factor_names,
             counts=dict.fromkeys(factor_names, 0),
             origin=np.zeros(encoder.width),
@@ -109,7 +110,7 @@ class Layout:
         map_curves: Any = ordered_map if len(rows) > _ROWS_WORTH_THREADS else map
         grown = replace(
             self,
-            curves=tuple(map_curves(lambda c: c.grow(rows[:, c.slot], self.n_seen), self.curves)),
+            curves=tuple(map_curves(lambda c: c.grow(rows, self.n_seen), self.curves)),
             eliminated=self._largest_grouping(rows, high),
             counts={slot: int(high[slot]) + 1 for slot in self.counts},
             origin=self.origin if self.n_seen else rows[0].copy(),
@@ -218,7 +219,7 @@ class Layout:
         moving = [curve for curve in self.curves if not curve.fixed]
         found = np.full(len(rows), bool(moving) and self.n_seen < FIRST_ROWS)
         for curve in (each for each in moving if len(each.outliers)):
-            outside = np.flatnonzero(curve.outside(rows[:, curve.slot]))
+            outside = np.flatnonzero(curve.is_outlier(rows[:, curve.slot]))
             found[outside] |= (rows[outside, curve.slot, None] == curve.outliers).any(axis=1)
         return found
 

@@ -11,6 +11,8 @@ from onlinebayes.records import saved
 REACH = 0.5
 """Past its end knots a curve runs straight for this share of their span, and then flat."""
 
+_UNSEEN = 1e-6  # of the largest singular value: the points say nothing of such a direction
+
 # A cubic is known by its values at four points, and this matrix turns those into its powers.
 _POINTS = np.linspace(0, 1, 4)
 _TO_POWERS = np.linalg.inv(np.vander(_POINTS, increasing=True))
@@ -78,6 +80,14 @@ class Spline:
             return np.eye(self.size)
         points = self.knots[0] + self.line * (self.knots[-1] - self.knots[0])
         return np.linalg.solve(self._matrix(points), source._matrix(points))
+
+    def projection(self, source: "Spline", x: Floats, weights: Floats) -> Floats:
+        """As `transfer`, by least squares at weighted points, and by interpolation elsewhere."""
+        interpolated = self.transfer(source)
+        roots = np.sqrt(weights)[:, None]
+        ours = roots * self._matrix(x)
+        misfit = roots * source._matrix(x) - ours @ interpolated
+        return interpolated + np.linalg.lstsq(ours, misfit, rcond=_UNSEEN)[0]
 
     def _matrix(self, x: Floats) -> Floats:
         """Each B-spline's value at each point."""

@@ -30,7 +30,7 @@ class Survey(NamedTuple):
     def of_rows(starts: Sequence[Layout], rows: Floats, sampled: Ints) -> "Survey":
         """Of one part, keeping the rows at the positions `sampled`."""
         layouts = outline(starts, rows)
-        slots = {curve.slot for each in layouts for curve in each.curves if not curve.fixed}
+        slots = {slot for each in layouts for curve in each.curves for slot in curve.slots}
         stands_for = np.full(len(sampled), len(rows) / max(len(sampled), 1))
         values = {slot: rows[:, slot].copy() for slot in slots}
         return Survey(layouts, values, rows[sampled], sampled, stands_for)
@@ -78,6 +78,9 @@ def join(surveys: Sequence[Survey], codes: Sequence[Codes]) -> Survey:
 
 def _with_knots(layout: Layout, values: dict[int, Floats], n_seen: int) -> Layout:
     """With its knots grown by these values, which follow `n_seen` rows."""
-    none = np.empty(0)
-    curves = tuple(curve.grow(values.get(curve.slot, none), n_seen) for curve in layout.curves)
-    return replace(layout, curves=curves)
+    if not values:
+        return layout
+    rows = np.zeros((len(next(iter(values.values()))), len(layout.origin)))
+    for slot, column in values.items():
+        rows[:, slot] = column
+    return replace(layout, curves=tuple(curve.grow(rows, n_seen) for curve in layout.curves))

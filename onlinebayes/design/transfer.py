@@ -32,7 +32,7 @@ def transfer_matrix(target: Layout, source: Layout, codes: Mapping[int, Ints] | 
             levels = np.arange(target.counts[slot]) if codes is None else codes[slot]
             move = _kron(move, _level_transfer(levels, source.counts[slot]))
         for place in block.curves:
-            move = _kron(move, target.curves[place].spline.transfer(source.curves[place].spline))
+            move = _kron(move, target.curves[place].transfer(source.curves[place]))
         for margin in block.margins():
             if margin in target.columns:
                 shifts = [shift[slot] for slot in block.numbers_beyond(margin)]

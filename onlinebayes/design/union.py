@@ -8,7 +8,7 @@ import numpy as np
 from onlinebayes.design import levels as factor_levels
 from onlinebayes.design.columns import Holds
 from onlinebayes.design.encoder import Vocabulary
-from onlinebayes.design.knots import FIRST_ROWS, Curve
+from onlinebayes.design.knots import Curve
 from onlinebayes.design.labels import Label
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.levels import AmbiguousLevel, Levels
@@ -166,9 +166,7 @@ def common_curves(layouts: Sequence[Layout], texts: Sequence[str]) -> tuple[Curv
             )
         n_seen = largest.n_seen
         for other in others:
-            theirs = other.curves[place]
-            kept = theirs.first if other.n_seen < FIRST_ROWS else theirs.outliers
-            curve = curve.grow(kept, n_seen)
+            curve = curve.joined(other.curves[place], n_seen)
             n_seen += other.n_seen
         curves.append(curve)
     return tuple(curves)

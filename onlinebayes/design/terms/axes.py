@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from onlinebayes.design.knots import Curve
+from onlinebayes.design.knots import Curve, KnotResponse
 from onlinebayes.design.splines import Spline
 from onlinebayes.design.syntax import Source
 from onlinebayes.design.terms.arguments import read_length
@@ -54,13 +54,19 @@ class Axis:
     k: int = field(compare=False)
     span: tuple[float, float] | None = field(compare=False)
     needs_dates: bool = field(compare=False)
+    k_given: bool = field(compare=False)
 
     @property
     def follows_rows(self) -> bool:
         return self.period is None and self.span is None
 
-    def first_curve(self, encoder: Encoder) -> Curve:
-        """Its knots before any row."""
+    @property
+    def finest(self) -> int | None:
+        """How far the response may raise `k`; or None if it has no say in the knots."""
+        return None
+
+    def first_curve(self, encoder: Encoder, equation: int, offsets: tuple[int, ...]) -> Curve:
+        """Its knots before any row. `offsets` are the slots of that equation's."""
         if self.needs_dates and all(encoder.holds[name] != "dates" for name in self.x.columns):
             raise DataError(
                 f"{self.text} is stated in time, but {self.x.name!r} holds plain numbers. "
@@ -71,7 +77,11 @@ class Axis:
         else:
             low, high = self.span or (0.0, 1.0)
             spline = Spline(np.linspace(low, high, self.k - 2))
-        return Curve(encoder.slot(self.x), self.k, spline, fixed=not self.follows_rows)
+        response = None
+        if self.follows_rows and self.finest is not None:
+            is_count = encoder.responses[equation].kind == "count"
+            response = KnotResponse(encoder.response_slot(equation), is_count, offsets, self.finest)
+        return Curve(encoder.slot(self.x), self.k, spline, not self.follows_rows, response=response)
 
     def range_cautions(self, layout: Layout, curve: Curve) -> Iterator[str]:
         low, high = layout.low[curve.slot], layout.high[curve.slot]
@@ -115,7 +125,7 @@ def read_axis(
     period, is_duration = read_length(source, options.get("period"))
     span, is_dates = _read_span(source, options["range"]) if "range" in options else (None, False)
     along = variable(source, x, "clock" if period else "number")
-    return Axis(text, along, period, k, span, is_duration or is_dates)
+    return Axis(text, along, period, k, span, is_duration or is_dates, "k" in options)
 
 
 def _read_span(source: Source, node: ast.expr) -> tuple[tuple[float, float], bool]:

@@ -45,6 +45,13 @@ class Smooth(Axis, TensorTerm):
         return self.text, f"s({self.x.name})"
 
     @property
+    def finest(self) -> int | None:
+        """Twice `k` for a single curve. With `by`, each knot costs a column for every level."""
+        if self.k_given:
+            return None
+        return 2 * self.k if self.by is None else self.k
+
+    @property
     def axes(self) -> tuple[Axis, ...]:
         return (self,)
 

@@ -11,6 +11,7 @@ import numpy as np
 from onlinebayes.design.blocks import Block
 from onlinebayes.design.penalties import Penalty, spline_penalties
 from onlinebayes.design.splines import Spline, line_products
+from onlinebayes.design.terms.axes import MAX_K
 from onlinebayes.design.terms.protocol import PlotGrid, Stored, Term, Unpenalised
 from onlinebayes.design.variables import Variable
 from onlinebayes.numerics.arrays import Floats
@@ -54,7 +55,9 @@ class TensorTerm(Term):
     @property
     def larger_k(self) -> str:
         """The `k=` to try if the term uses nearly all its coefficients."""
-        return str(2 * self.axes[0].k)
+        axis = self.axes[0]
+        grown = axis.finest if axis.follows_rows else None
+        return str(min(2 * axis.k if grown is None else 4 * grown, MAX_K))
 
     @property
     def lines(self) -> list[tuple[int, ...]]:

@@ -72,7 +72,7 @@ def _rests_on_a_tie(assembly: Assembly, approximation: Approximation) -> bool:
 
 def _saturated_smooths(assembly: Assembly, basis: Basis) -> Iterator[str]:
     for block in basis.blocks:
-        if block.kind != "smooth" or basis.layout.curves[block.position].on_every_value:
+        if block.kind != "smooth" or not basis.layout.curves[block.position].is_limited_by_k:
             continue
         own = slice(block.start, block.stop)
         shrinkage = min(

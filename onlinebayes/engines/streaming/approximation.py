@@ -82,7 +82,7 @@ class Approximation:
             for block, each in zip(self.basis.blocks, self.solution.blocks, strict=True)
             if block.kind == "smooth"
             and each.freedom > _SATURATED * (block.stop - block.start)
-            and not curves[block.position].on_every_value
+            and curves[block.position].is_limited_by_k
         }
         for term, k in saturated.items():
             yield f"{term} uses nearly all its coefficients. Try k={k} for a closer fit."

@@ -100,7 +100,7 @@ def saturated_smooths(
     for j, block in stack.blocks:
         basis = stack.bases[j]
         own = stack.places[j][block.start : block.stop]
-        if block.kind == "smooth" and not basis.layout.curves[block.position].on_every_value:
+        if block.kind == "smooth" and basis.layout.curves[block.position].is_limited_by_k:
             noise = stack.misfit(j, gammas[j])[0] / stack.count
             sizes = np.linalg.eigvalsh(stack.products.dense[np.ix_(own, own)])
             strengths = sizes * sds[j, block.name] ** 2 / noise
