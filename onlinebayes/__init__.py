@@ -18,6 +18,7 @@ from onlinebayes.models.negbin_mcmc import NegativeBinomialMCMC
 from onlinebayes.models.quantile import QuantileRegression
 from onlinebayes.models.sur import SUR
 from onlinebayes.models.sur_mle import sur_mle
+from onlinebayes.posterior.assessment.comparison import compare
 from onlinebayes.posterior.posterior import Posterior
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "Posterior",
     "QuantileRegression",
     "accuracy",
+    "compare",
     "from_bytes",
     "load",
     "merge",

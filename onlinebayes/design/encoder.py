@@ -143,17 +143,19 @@ class Encoder:
             self.undo(before)
         return coded, dropped, rows.length - len(coded)
 
-    def read_features(self, batch: Any, only: Collection[Variable] | None = None) -> Floats:
+    def read_features(
+        self, batch: Any, only: Collection[Variable] | None = None, may_drop: bool = False
+    ) -> Floats:
         """Coded rows for forecasts, with zeros in the slots that are not needed.
 
-        Nothing is learned or dropped. Each unseen level gets a code of its own past the known ones.
+        Nothing is learned. Each unseen level gets a code of its own past the known ones.
         """
         if only is None and (plain := self._read_plain(batch, False)) is not None:
             return plain
         wanted = self._features if only is None else list(only)
         if isinstance(batch, Prepared):
             return batch.code(self, wanted)
-        rows, _ = checked.complete_rows(batch, wanted, learn=False)
+        rows, _ = checked.complete_rows(batch, wanted, learn=False, may_drop=may_drop)
         return self._code(rows, wanted, learn=False) if rows.length else np.empty((0, self.width))
 
     def mark(self) -> Any:

@@ -32,6 +32,7 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.checks import expect
 from onlinebayes.numerics.draw_stream import DrawStream
 from onlinebayes.numerics.forks import model_lock
+from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.forecaster import Forecaster
 from onlinebayes.posterior.parameters import Parameter
 from onlinebayes.posterior.posterior import Posterior
@@ -284,6 +285,10 @@ class Engine(ABC):
     @abstractmethod
     def predict(self, batch: Any) -> Floats:
         """Point forecasts, which a loop may ask for before its first row."""
+
+    def history(self, in_order: bool) -> History:
+        """What it knows of the fitted rows. With `in_order`, it offers to replay them if it can."""
+        return History(self.n_rows)
 
     def require_rows(self) -> Any:
         """The state."""

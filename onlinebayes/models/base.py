@@ -18,6 +18,7 @@ from onlinebayes.models import options as check
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior import sharing, tables
+from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.forecaster import Forecaster
 from onlinebayes.posterior.posterior import Posterior
 from onlinebayes.posterior.reading import grouped
@@ -212,6 +213,9 @@ class Model(Results):
     def _forecasting(self) -> Iterator[Forecaster]:
         with self.engine.lock, one_blas_thread():
             yield self.engine.forecaster()
+
+    def _history(self, in_order: bool = False) -> History:
+        return self.engine.history(in_order)
 
     def _grouped(self, batch: Any, groups: bool) -> Any:
         """Before any row, every group is new as it stands."""

@@ -17,7 +17,7 @@ from onlinebayes.models.sur_mle import Formulas, name_equations
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior import joint_tables
-from onlinebayes.posterior.assessment import scores
+from onlinebayes.posterior.assessment.loo import draws_to_score
 from onlinebayes.posterior.joint import Errors
 
 if TYPE_CHECKING:
@@ -132,20 +132,6 @@ class SUR(ChainModel):
         with self._forecasting() as forecaster:
             return forecaster.response.predictive(forecaster, self._grouped(batch, groups), given)
 
-    def loo(self, batch: Any = None) -> "pd.Series":
-        """LPML and PSIS-LOO of the fitted rows, with a mixture's labels summed out.
-
-        Args:
-            batch: All the fitted rows again. Only normal errors, which keep none, need them.
-
-        >>> model = ob.SUR(["cost ~ age", "minutes ~ age"], errors="normal").update(patients)
-        >>> model.loo(patients).index.tolist()
-        ['lpml', 'elpd_loo', 'se', 'p_loo', 'pareto_k']
-        """
-        with self._reading() as posterior:
-            runs = joint_tables.in_sample(posterior, self.engine.fitted_rows(batch))
-            return scores.leave_one_out(logs for logs, _ in runs)
-
     def fitted_with_own_cluster(self) -> Floats:
         """For a mixture, the held rows' fits, each with the mean of its own cluster added.
 
@@ -153,7 +139,8 @@ class SUR(ChainModel):
         """
         self._require_mixture()
         with self._reading() as posterior:
-            runs = joint_tables.in_sample(posterior, self.engine.fitted_rows(None))
+            rows = self.engine.present()[0].rows
+            runs = joint_tables.in_sample(posterior, rows, draws_to_score(len(rows)))
             return np.concatenate([fitted for _, fitted in runs])
 
     def error_summary(self, level: float = 0.95) -> "pd.DataFrame":

@@ -16,9 +16,6 @@ if TYPE_CHECKING:
     from onlinebayes.posterior.joint import Errors
     from onlinebayes.posterior.posterior import Posterior
 
-_SCORED_VALUES = 2 * 10**7  # rows times draws: about a second's work
-_SCORED_DRAWS = (500, 8000)  # fewer make Pareto's k unreliable, and more gain nothing
-
 
 def summary_table(errors: "Errors", level: float) -> "pd.DataFrame":
     import pandas as pd
@@ -46,10 +43,9 @@ def cluster_counts(errors: "Errors") -> "pd.Series":
     return counts.value_counts(normalize=True).sort_index().rename("probability")
 
 
-def in_sample(posterior: "Posterior", rows: Floats) -> Iterator[tuple[Floats, Floats]]:
-    """For runs of the fitted rows: log-likelihoods `(rows, draws)`, and own-cluster fits."""
+def in_sample(posterior: "Posterior", rows: Floats, most: int) -> Iterator[tuple[Floats, Floats]]:
+    """For runs of the fitted rows: log-likelihoods at `most` draws, and own-cluster fits."""
     errors: Any = posterior.response
-    most = int(np.clip(_SCORED_VALUES // len(rows), *_SCORED_DRAWS))
     slots = [posterior.encoder.response_slot(j) for j in range(len(posterior.bases))]
     densities = None
     for run, locations, components in errors.parts(posterior, rows, most)():

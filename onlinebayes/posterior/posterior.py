@@ -10,10 +10,12 @@ from onlinebayes.checkpoint import atomic
 from onlinebayes.checkpoint.format import dumps
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.encoder import Encoder
+from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.draw_stream import DrawStream
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior import tables
+from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.forecaster import Forecaster, Response
 from onlinebayes.posterior.panels import Paths
 from onlinebayes.posterior.parameters import Parameter, ParameterLaw
@@ -151,3 +153,14 @@ class Posterior(Results):
     def _forecasting(self) -> Iterator[Forecaster]:
         with self._reading():
             yield self.forecaster
+
+    def _history(self, in_order: bool = False) -> History:
+        if self.bases[0].formula.drifts:
+            return History(self.n_rows, replay=_cannot_replay)
+        return History(self.n_rows)
+
+
+def _cannot_replay(rows: Floats) -> None:
+    raise OptionError(
+        "A drift's past levels are not in its posterior. Give the fitted rows to the model itself."
+    )

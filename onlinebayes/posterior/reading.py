@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.prepared import InNewGroup
 from onlinebayes.errors import OptionError
+from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.forecaster import Forecaster
 
 if TYPE_CHECKING:
@@ -24,6 +25,10 @@ class Readable(ABC):
     @abstractmethod
     def _forecasting(self) -> AbstractContextManager[Forecaster]:
         """What `predict` uses, while no other thread may change it."""
+
+    @abstractmethod
+    def _history(self, in_order: bool = False) -> History:
+        """What is known of the fitted rows, within `_reading`; see `Engine.history`."""
 
 
 def grouped(batch: Any, groups: bool) -> Any:

@@ -8,6 +8,8 @@ from onlinebayes.design.contrasts import combinations, spell
 from onlinebayes.errors import OptionError, warn
 from onlinebayes.posterior import panels, tables
 from onlinebayes.posterior.assessment.calls import Assessments
+from onlinebayes.posterior.assessment.exports import data_tree
+from onlinebayes.posterior.assessment.observations import Observations
 from onlinebayes.posterior.effects.calls import Effects
 from onlinebayes.posterior.reading import grouped, in_each, terms_named
 
@@ -59,13 +61,20 @@ class Results(Assessments, Effects):
         with self._reading() as posterior:
             return tables.draws_table(posterior.law.draws(posterior.seed), posterior.index())
 
-    def to_arviz(self) -> "xr.Dataset":
+    def to_arviz(self, batch: Any = None) -> "xr.Dataset | xr.DataTree":
         """The draws as ArviZ takes them, with a variable for each row of `summary()`.
+
+        Args:
+            batch: Rows with their responses. The result is then a tree, with `posterior`,
+                `observed_data` and, but for quantiles, `log_likelihood` and `posterior_predictive`.
+                There a slash in a name becomes an underscore.
 
         >>> list(ob.NegativeBinomialRegression("visits ~ age").update(patients).to_arviz())
         ['Intercept', 'age', 'kappa']
         """
         with self._reading() as posterior:
+            if batch is not None:
+                return data_tree(posterior, Observations.read(posterior.encoder, batch))
             return tables.draws_dataset(posterior.law.draws(posterior.seed), posterior.keys)
 
     def cov(self) -> "pd.DataFrame":

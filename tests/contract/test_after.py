@@ -5,7 +5,7 @@ import pytest
 from scipy.special import ndtri
 
 import onlinebayes as ob
-from tests.contract.cases import each, each_case, table
+from tests.contract.cases import advanced, each, each_case, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::onlinebayes.FitWarning")
 each_rich = each(lambda case: "rich" in case.name)
@@ -117,3 +117,63 @@ def test_a_weight_scores_as_so_many_copies():
     model = ob.NegativeBinomialRegression("count ~ x", weights="copies").update(rows)
     repeated = rows.loc[rows.index.repeat(rows.copies)].drop(columns="copies")
     np.testing.assert_allclose(model.score(rows), model.score(repeated))
+
+
+@each_case
+def test_left_out_rows_score_worse_than_fitted_ones_by_about_the_parameters(case):
+    model, rows = case.fitted(), table()
+    found = model.loo(rows)
+    assert np.isfinite(found[["elpd_loo", "se"]]).all()
+    if case.keeps_rows:
+        np.testing.assert_allclose(model.loo(), found)
+    else:
+        with pytest.raises(ob.OptionError, match="keep no rows"):
+            model.loo()
+    for other in (rows[:200], table(seed=1), rows.assign(**{case.response: rows.z.rank()})):
+        with pytest.raises(ob.DataError, match="not they"):
+            model.loo(other)
+    if not case.drifts:
+        most = len(model.summary()) + 20 * ("rich" in case.name) + 15
+        assert 0 < found["p_loo"] < most
+        np.testing.assert_allclose(model.posterior().loo(rows), found, rtol=1e-4)
+
+
+@each_case
+def test_a_comparison_pairs_the_rows(case):
+    rows, later = table(), table(seed=1)
+    models = {"flat": advanced(case.with_terms("1").update(rows), 200), "full": case.fitted()}
+    for found in (ob.compare(models, rows), ob.compare(models, later, held_out=True)):
+        assert found.index.tolist() == ["full", "flat"]
+        assert found.loc["full", ["difference", "difference_se"]].tolist() == [0, 0]
+        assert found.loc["flat", "difference"] < -2 * found.loc["flat", "difference_se"] < 0
+    found = ob.compare(models, rows)
+    assert found.loc["full", "elpd"] == pytest.approx(models["full"].loo(rows)["elpd_loo"])
+    if not case.drifts:
+        np.testing.assert_allclose(ob.compare(models, rows[::-1]), found, rtol=1e-6)
+
+
+@each(lambda case: case.model != "QuantileRegression" and not case.drifts and "rich" in case.name)
+def test_arviz_finds_the_same_loo(case):
+    arviz = pytest.importorskip("arviz_stats")
+    model, rows = case.fitted(), table()
+    tree = model.to_arviz(rows)
+    groups = {"posterior", "log_likelihood", "posterior_predictive", "observed_data"}
+    assert set(tree.children) == groups
+    assert arviz.loo(tree).elpd == pytest.approx(model.loo(rows)["elpd_loo"], abs=1.5)
+    replicated = tree["posterior_predictive"][case.response].mean(("chain", "draw"))
+    assert np.corrcoef(replicated, model.predict(rows).reshape(len(rows), -1)[:, 0])[0, 1] > 0.99
+
+
+@each_case
+def test_every_model_checks_itself(case):
+    pytest.importorskip("matplotlib").use("agg")
+    model = case.fitted()
+    batches = [table(), table(seed=1)] + [None] * ("sur-normal" not in case.name)
+    for batch in batches:
+        found = model.check(batch)
+        assert found.columns.tolist() == ["observed", "expected", "p_value"]
+        assert np.isfinite(found).all(axis=None) and found.p_value.between(0, 1).all()
+    titles = [axis.get_title() for axis in model.plot_check(batches[-1]).axes]
+    pytest.importorskip("matplotlib.pyplot").close("all")
+    assert any(title.endswith("by x") for title in titles)
+    assert ("Rootogram" in titles) == case.counts

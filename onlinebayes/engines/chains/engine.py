@@ -22,6 +22,7 @@ from onlinebayes.engines.chains.signals import held_signals
 from onlinebayes.errors import warn
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
+from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.diagnostics import Diagnostics
 from onlinebayes.posterior.forecaster import Forecaster, Response
 from onlinebayes.posterior.parameters import SampledParameters
@@ -176,6 +177,10 @@ class ChainEngine(ChainRunner):
             **self._notes(sampler),
         )
         return drawn.posterior
+
+    def history(self, in_order: bool) -> History:
+        rows = self.present()[0].rows
+        return History(len(rows), rows, complete=True)
 
     def _level_scale(self, basis: Basis, formula: int) -> float:
         """A guess at the sd between a factor's levels: a real response's range is about 4 sds."""

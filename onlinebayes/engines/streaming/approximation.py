@@ -9,6 +9,7 @@ from onlinebayes.design.components import VarianceComponents
 from onlinebayes.design.priors import Law, Normal, marginal_priors
 from onlinebayes.engines.streaming import priors
 from onlinebayes.engines.streaming.absorbing import named_law
+from onlinebayes.engines.streaming.likelihood import Likelihood
 from onlinebayes.engines.streaming.solver import Solution, Solver
 from onlinebayes.numerics import elimination
 from onlinebayes.numerics.arrays import Floats
@@ -23,9 +24,17 @@ _SATURATED = 0.92  # of a smooth's coefficients in effective use: past it, a lar
 
 
 class Approximation:
-    """`top` is the largest log(y + 1) less its offset."""
+    """`top` is the largest log(y + 1) less its offset. `live` has the rows that the fit holds."""
 
-    def __init__(self, solver: Solver, solution: Solution, converged: bool, top: float) -> None:
+    def __init__(
+        self,
+        solver: Solver,
+        solution: Solution,
+        converged: bool,
+        top: float,
+        live: Likelihood | None = None,
+    ) -> None:
+        self.live = live
         self.solver = solver
         self.solution = solution
         self.converged = converged

@@ -1,5 +1,6 @@
 """The engine of a count model with no `drift()`."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.checks import check_stream
 from onlinebayes.engines.streaming.engine import RowCalls, StreamingEngine
 from onlinebayes.engines.streaming.merger import SiteMerger
+from onlinebayes.engines.streaming.replay import replay
 from onlinebayes.engines.streaming.stream import StaticStream
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import bound, uncompiled
+from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.counts import Counts
 from onlinebayes.posterior.gaussian import overflowed
 from onlinebayes.posterior.normal import GaussianPredictor
@@ -30,6 +33,12 @@ class StaticEngine(StreamingEngine):
 
     def merger(self) -> SiteMerger:
         return SiteMerger(self)
+
+    def history(self, in_order: bool) -> History:
+        live = self.approximation().live
+        assert live is not None
+        replayed = functools.partial(replay, self) if in_order or self.spec.half_life else None
+        return History(self.n_rows, live.rows, weights=live.weights, replay=replayed)
 
     def _check_state(self, state: StaticStream, encoder: Encoder) -> None:
         check_stream(state, encoder, self.spec.family)
@@ -84,4 +93,5 @@ class StaticEngine(StreamingEngine):
 
     def _converge(self, state: StaticStream) -> Approximation:
         fit = state.view(self.spec)
-        return Approximation(fit.solver, fit.solution, fit.converged, state.buffer.progress.top)
+        top = state.buffer.progress.top
+        return Approximation(fit.solver, fit.solution, fit.converged, top, fit.likelihood)

@@ -27,11 +27,11 @@ from onlinebayes.engines.sur.named_priors import check_keys, own_prior
 from onlinebayes.engines.sur.samplers import NormalSampler, StudentSampler
 from onlinebayes.engines.sur.stack import Stack
 from onlinebayes.engines.sur.statistics import CrossProducts, check_width
-from onlinebayes.errors import DataError, FormulaError, OptionError, warn
+from onlinebayes.errors import FormulaError, OptionError, warn
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior import joint
-from onlinebayes.posterior.forecaster import read_responses
+from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.parameters import Parameter, SampledParameters
 from onlinebayes.posterior.sampled import SampledCoefficients
 from onlinebayes.posterior.tables import Prior
@@ -99,20 +99,11 @@ class SUREngine(ChainEngine):
             self._warn_unless_converged(errors().parameters)
         return errors()
 
-    def fitted_rows(self, batch: Any) -> Floats:
-        """The coded rows behind the posterior. With only their sums kept, `batch` must be those."""
-        data, sampler = self.present()
-        if batch is None and not self.summarises:
-            return data.rows
-        if batch is None:
-            raise OptionError("Normal errors keep no rows, so pass the fitted rows to loo() again.")
-        rows, _ = read_responses(self.encoder, batch, range(len(self.equations)))
-        if not sampler.stack.sums_up(rows):
-            raise DataError(
-                f"loo() is for the {sampler.stack.count:,.0f} rows that were fitted, and these are "
-                "not they. For other rows, use score()."
-            )
-        return rows if self.summarises else data.rows
+    def history(self, in_order: bool) -> History:
+        if not self.summarises:
+            return super().history(in_order)
+        stack = self.present()[1].stack
+        return History(round(stack.count), sums_up=stack.sums_up)
 
     def _check_state(self, state: ChainState, encoder: Encoder) -> None:
         super()._check_state(state, encoder)

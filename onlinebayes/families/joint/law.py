@@ -200,7 +200,7 @@ class JointPredictive:
             step = max(1, _CHUNK_VALUES // (locations.shape[1] * len(locations) ** 2))
             for start in range(0, len(draws), step):
                 some = draws[start : start + step]
-                errors = _draw_errors(rng, law, factors, some, locations.shape[1])
+                errors = draw_errors(rng, law, factors, some, locations.shape[1])
                 out[start : start + step, rows] = locations[:, :, some].T + errors
         return out.reshape(*shape, *self.shape)
 
@@ -246,7 +246,7 @@ def positions(asked: Any, names: Sequence[str], option: str) -> list[int]:
     return [names.index(name) for name in wanted]
 
 
-def _draw_errors(
+def draw_errors(
     rng: np.random.Generator, law: Components, factors: Floats, draws: Ints, rows: int
 ) -> Floats:
     shape = len(draws), rows

@@ -3,13 +3,20 @@
 from typing import TYPE_CHECKING, Any
 
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.posterior import panels, tables
+from onlinebayes.posterior.assessment.discrepancies import Verdict
+from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.assessment.kinds import kind_of
 from onlinebayes.posterior.assessment.observations import Observations
-from onlinebayes.posterior.assessment.residuals import normal_scores, residual_generator
+from onlinebayes.posterior.assessment.residuals import residual_generator
 from onlinebayes.posterior.reading import Readable
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from onlinebayes.posterior.posterior import Posterior
+
+_MOST_DRAWN = 20_000  # rows: a sample of so many shows all that a figure can
 
 
 class Assessments(Readable):
@@ -30,6 +37,28 @@ class Assessments(Readable):
             seen = Observations.read(forecaster.encoder, batch)
             return kind_of(forecaster.response).score(forecaster, seen)
 
+    def loo(self, batch: Any = None) -> "pd.Series":
+        """How well each fitted row is forecast from the others.
+
+        `elpd_loo` sums the log scores, or for quantiles minus the pinball losses, and `se` is its
+        standard error. `p_loo` is how much better the rows score when fitted. `pareto_k` is the
+        worst row's: over 0.7, importance sampling cannot be trusted. Variational and quantile
+        models need no such sampling, and report the largest leverage. A system has `lpml` too.
+        A model that drifts or forgets forecasts each row from those before it, with no `p_loo`.
+
+        Args:
+            batch: All the fitted rows again. A model that keeps them all needs none.
+
+        >>> model = ob.NegativeBinomialRegression("visits ~ age").update(patients)
+        >>> model.loo(patients).round()["p_loo"].item()
+        3.0
+        """
+        with self._reading() as posterior:
+            history = self._history()
+            seen = history.fitted(posterior, batch, "loo")
+            found = kind_of(posterior.response).leave_one_out(posterior, seen, history)
+            return found.totals(seen.weights)
+
     def residuals(self, batch: Any) -> Floats:
         """Randomised quantile residuals, which are standard normal if the model is right.
 
@@ -37,13 +66,70 @@ class Assessments(Readable):
         quantiles a response lies, so its residuals say more the more quantiles it has.
 
         Args:
-            batch: Rows with their responses.
+            batch: Rows with their responses. If they are all the fitted counts or quantiles, each
+                is judged by the fit that leaves it out.
 
         >>> model = ob.NegativeBinomialRegression("visits ~ age", seed=0).update(patients)
         >>> model.residuals(patients).std().round(1).item()
         1.0
         """
-        with self._forecasting() as forecaster:
-            seen = Observations.read(forecaster.encoder, batch)
-            below, above = kind_of(forecaster.response).sides(forecaster, seen)
-            return normal_scores(below, above, residual_generator(forecaster.stream, seen.size))
+        with self._reading() as posterior:
+            seen = Observations.read(posterior.encoder, batch, every_row=True)
+            history = self._history()
+            fitted = history if history.are_fitted(posterior, seen) else None
+            rng = residual_generator(posterior.stream, seen.size)
+            return kind_of(posterior.response).residuals(posterior, seen, fitted, rng)
+
+    def check(self, batch: Any = None) -> "pd.DataFrame":
+        """Tests of the model, each with what is `observed`, what is `expected`, and a `p_value`.
+
+        Counts have the number of `zeros`, Pearson's `dispersion`, and in `tails` the number of
+        rows above their own 99% point. Each quantile has its `share_below`, and the `curvature`
+        of that share along the fit. Each equation's residuals have their `skewness`, in `tails`
+        their excess kurtosis, and in `dispersion` how their squares correlate with the fit.
+
+        Args:
+            batch: The fitted rows, or others, with their responses. By default those that the
+                model holds, which for a stream are a weighted sample.
+
+        >>> ob.NegativeBinomialRegression("visits ~ age").update(patients).check().index.tolist()
+        ['zeros', 'dispersion', 'tails']
+        """
+        import pandas as pd
+
+        with self._reading() as posterior:
+            seen, fitted = self._checked_rows(posterior, batch, "check")
+            rng = residual_generator(posterior.stream, seen.size)
+            found = kind_of(posterior.response).check(posterior, seen, fitted, rng)
+            index = tables.index_of(list(found), posterior.outer)
+            return pd.DataFrame(list(found.values()), index, list(Verdict._fields), dtype=float)
+
+    def plot_check(self, batch: Any = None) -> Any:
+        """A matplotlib figure of the PIT, and of the residuals against order and each variable.
+
+        Counts have a rootogram first. The bars and the band cover about 95% if the model is right.
+
+        Args:
+            batch: As for `check`.
+
+        >>> figure = ob.NegativeBinomialRegression("visits ~ age").update(patients).plot_check()
+        >>> [axis.get_title() for axis in figure.axes]
+        ['Rootogram', 'PIT', 'by order', 'by age']
+        """
+        with self._reading() as posterior:
+            seen, fitted = self._checked_rows(posterior, batch, "plot_check")
+            rng = residual_generator(posterior.stream, seen.size)
+            if fitted is None or fitted.replay is None:
+                seen = seen.thinned(_MOST_DRAWN, rng)
+            return panels.figure(kind_of(posterior.response).panels(posterior, seen, fitted, rng))
+
+    def _checked_rows(
+        self, posterior: "Posterior", batch: Any, call: str
+    ) -> tuple[Observations, History | None]:
+        """The rows that have some exposure, and the history if they were fitted."""
+        history = self._history()
+        if batch is None:  # a weighted sample stands for the fit as it is, and cannot be replayed
+            fitted = history if history.weights is None else history._replace(replay=None)
+            return history.sample(posterior, call), fitted
+        seen = Observations.read(posterior.encoder, batch).exposed(posterior.bases[0].layout)
+        return seen, history if history.are_fitted(posterior, seen) else None

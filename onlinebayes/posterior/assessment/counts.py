@@ -1,17 +1,35 @@
 """How forecasts of counts are judged. It asks a law only for SciPy's calls, and `crps`."""
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.runs import runs
+from onlinebayes.posterior.assessment import check_panels, count_checks, count_laws
+from onlinebayes.posterior.assessment.discrepancies import Verdict
+from onlinebayes.posterior.assessment.history import History
+from onlinebayes.posterior.assessment.loo import Pointwise, draws_to_score, importance_sampled
 from onlinebayes.posterior.assessment.observations import Observations
-from onlinebayes.posterior.forecaster import Forecaster
+from onlinebayes.posterior.assessment.residuals import normal_scores
+from onlinebayes.posterior.effects.draws import VALUES_AT_ONCE, spaced_draws
+from onlinebayes.posterior.forecaster import Forecaster, Panel, Response
+from onlinebayes.posterior.parameters import SampledParameters
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from onlinebayes.posterior.posterior import Posterior
+
 _COVERAGE = 0.9
+_ROWS_AT_ONCE = 2**16
+_MOST_SAMPLED_ROWS = 20_000  # among more, the cavity is as good as importance sampling, and quicker
+_BURN_IN = 0.1  # of replayed rows, whose laws are still mostly the prior's
+
+
+def measure(response: Response) -> str:
+    return "the log score of counts"
 
 
 def score(forecaster: Forecaster, seen: Observations) -> "pd.Series":
@@ -23,7 +41,7 @@ def score(forecaster: Forecaster, seen: Observations) -> "pd.Series":
     lower, upper = law.interval(_COVERAGE)
     found = pd.Series(
         {
-            "log_score": seen.mean(log_likelihoods(law, seen)),
+            "log_score": seen.mean(seen.log_likelihoods(law)),
             "crps": seen.mean(law.crps(seen.y)),
             "rmse": np.sqrt(seen.mean(errors**2)),
             "coverage_90": seen.mean((lower <= seen.y) & (seen.y <= upper)),
@@ -36,21 +54,84 @@ def score(forecaster: Forecaster, seen: Observations) -> "pd.Series":
 
 def held_out(forecaster: Forecaster, seen: Observations) -> Floats:
     """Each row's log score."""
-    return log_likelihoods(forecaster.response.predictive(forecaster, seen.batch), seen)
+    return seen.log_likelihoods(forecaster.response.predictive(forecaster, seen.batch))
 
 
-def sides(forecaster: Forecaster, seen: Observations) -> tuple[Floats, Floats]:
-    """The probabilities below and above each response."""
-    return sides_under(forecaster.response.predictive(forecaster, seen.batch), seen)
+def leave_one_out(posterior: "Posterior", seen: Observations, history: History) -> Pointwise:
+    if history.replay is not None:
+        scores = seen.log_likelihoods(history.replay(seen.rows))
+        undefined = np.full(seen.size, np.nan)
+        return Pointwise(scores, undefined, undefined)
+    if isinstance(posterior.law, SampledParameters) and seen.size <= _MOST_SAMPLED_ROWS:
+        chosen = spaced_draws(posterior, draws_to_score(seen.size))
+        parts = map(seen.take, runs(seen.size, VALUES_AT_ONCE // len(chosen)))
+        blocks = (_log_likelihoods(posterior, part, chosen).T for part in parts)
+        return importance_sampled(blocks, seen.size)._replace(ordinates=None)
+    found = np.empty((3, seen.size))
+    for run in runs(seen.size, _ROWS_AT_ONCE):
+        part = seen.take(run)
+        law, within, leverages, optimism = count_laws.left_out(posterior, part)
+        found[:, run] = (
+            part.log_likelihoods(law) - optimism,
+            part.log_likelihoods(within),
+            leverages,
+        )
+    return Pointwise(*found)
 
 
-def sides_under(law: Any, seen: Observations) -> tuple[Floats, Floats]:
-    return law.cdf(np.ceil(seen.y) - 1), np.where(seen.censored, 0.0, law.sf(seen.y))
+def replicate(posterior: "Posterior", seen: Observations) -> tuple[Floats, np.ndarray]:
+    """For every draw: the log-likelihoods `(draws, rows)`, and new counts `(draws, rows, 1)`."""
+    chosen = spaced_draws(posterior)
+    rng = np.random.default_rng([*posterior.seed, seen.size])
+    logs = np.empty((len(chosen), seen.size))
+    counts = np.empty(logs.shape, np.int64)
+    for draw, law in enumerate(count_laws.given_draws(posterior, seen.rows, chosen)):
+        logs[draw] = seen.log_likelihoods(law)
+        counts[draw] = law.rvs(random_state=rng)
+    return logs, counts[..., None]
 
 
-def log_likelihoods(law: Any, seen: Observations) -> Floats:
-    found = law.logpmf(seen.y)
-    if seen.censored.any():
-        with np.errstate(divide="ignore"):
-            found = np.where(seen.censored, np.log(law.sf(seen.y - 1)), found)
-    return found
+def residuals(
+    posterior: "Posterior", seen: Observations, fitted: History | None, rng: np.random.Generator
+) -> Floats:
+    """`fitted` is None for rows that were held out."""
+    return _residuals(_law_without(posterior, seen, fitted), seen, rng)
+
+
+def check(
+    posterior: "Posterior", seen: Observations, fitted: History | None, rng: np.random.Generator
+) -> dict[str, Verdict]:
+    if fitted is not None and fitted.replay is None:
+        return count_checks.check_fitted(posterior, seen, rng)
+    law = _law_without(posterior, seen, fitted)
+    if fitted is not None:
+        settled = np.arange(seen.size) >= _BURN_IN * seen.size
+        seen = seen._replace(weights=seen.weights * settled)
+    return count_checks.check_forecasts(law, seen, rng)
+
+
+def panels(
+    posterior: "Posterior", seen: Observations, fitted: History | None, rng: np.random.Generator
+) -> list[Panel]:
+    law = _law_without(posterior, seen, fitted)
+    others = check_panels.of_residuals(posterior, seen, _residuals(law, seen, rng))
+    return [functools.partial(check_panels.rootogram, law, seen), *others]
+
+
+def _law_without(posterior: "Posterior", seen: Observations, fitted: History | None) -> Any:
+    """Each row's law from a fit that has not had it."""
+    if fitted is None:
+        return posterior.response.predictive(posterior.forecaster, seen.batch)
+    if fitted.replay is not None:
+        return fitted.replay(seen.rows)
+    return count_laws.left_out(posterior, seen).law
+
+
+def _residuals(law: Any, seen: Observations, rng: np.random.Generator) -> Floats:
+    above = np.where(seen.censored, 0.0, law.sf(seen.y))
+    return normal_scores(law.cdf(np.ceil(seen.y) - 1), above, rng)
+
+
+def _log_likelihoods(posterior: "Posterior", seen: Observations, chosen: np.ndarray) -> Floats:
+    laws = count_laws.given_draws(posterior, seen.rows, chosen)
+    return np.array([seen.log_likelihoods(law) for law in laws])

@@ -6,6 +6,7 @@ import numpy as np
 
 from onlinebayes.design.batches import open_batch
 from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.layout import Layout
 from onlinebayes.design.prepared import Coded
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
@@ -27,8 +28,11 @@ class Observations(NamedTuple):
     censored: Bools
 
     @staticmethod
-    def read(encoder: Encoder, batch: Any) -> "Observations":
-        """The weights and the flags of censoring are read if the batch has their columns."""
+    def read(encoder: Encoder, batch: Any, every_row: bool = False) -> "Observations":
+        """The weights and the flags of censoring are read if the batch has their columns.
+
+        Unless `every_row` is needed, a model that drops incomplete rows does so here too.
+        """
         wanted = [each for formula in encoder.formulas for each in formula.features]
         wanted += encoder.responses
         wanted += [each.variable for each in encoder.extras.values() if each.predicts]
@@ -39,7 +43,7 @@ class Observations(NamedTuple):
             if role in encoder.extras and encoder.extras[role].variable.columns[0] in names
         ]
         wanted += [encoder.extras[role].variable for role in roles]
-        rows = encoder.read_features(batch, wanted)
+        rows = encoder.read_features(batch, wanted, encoder.missing == "drop" and not every_row)
         if not len(rows):
             raise DataError("The batch has no rows.")
         for role in set(_WEIGHT_ROLES) & encoder.extras.keys() - set(roles):
@@ -73,6 +77,29 @@ class Observations(NamedTuple):
 
     def take(self, which: slice | Ints | Bools) -> "Observations":
         return Observations._make(each[which] for each in self)
+
+    def exposed(self, layout: Layout) -> "Observations":
+        """Less the rows with no exposure, which say nothing."""
+        has_exposure = layout.offset(self.rows) > -np.inf
+        return self if has_exposure.all() else self.take(has_exposure)
+
+    def thinned(
+        self, size: int, rng: np.random.Generator, importance: Floats | float = 1.0
+    ) -> "Observations":
+        """About so many rows, weighted to stand for all. Chances follow weight and `importance`."""
+        if self.size <= size:
+            return self
+        shares = self.weights * importance
+        chances = np.minimum(size * shares / shares.sum(), 1.0)
+        kept = rng.random(self.size) < chances
+        return self.take(kept)._replace(weights=self.weights[kept] / chances[kept])
+
+    def log_likelihoods(self, law: Any) -> Floats:
+        """Of counts, under a law that has a row for each."""
+        found = law.logpmf(self.y)
+        if self.censored.any():
+            found = np.where(self.censored, np.log(law.sf(self.y - 1).clip(1e-300)), found)
+        return found
 
     def mean(self, values: np.ndarray) -> Any:
         """Over the rows, which are the first axis."""

@@ -1,15 +1,28 @@
 """How forecasts of quantiles are judged: by the pinball loss, since they have no law."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.posterior.assessment import check_panels
+from onlinebayes.posterior.assessment.discrepancies import Verdict, normal_test
+from onlinebayes.posterior.assessment.history import History
+from onlinebayes.posterior.assessment.loo import Pointwise
 from onlinebayes.posterior.assessment.observations import Observations
-from onlinebayes.posterior.forecaster import Forecaster
+from onlinebayes.posterior.assessment.residuals import normal_scores
+from onlinebayes.posterior.forecaster import Forecaster, Panel
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from onlinebayes.posterior.posterior import Posterior
+
+_MOST_LEVERAGE = 0.9  # past it a row holds up the fit alone, and the cavity has no width to go by
+
+
+def measure(response: Any) -> str:
+    return f"the pinball loss at {sorted(response.taus)}"
 
 
 def score(forecaster: Forecaster, seen: Observations) -> "pd.DataFrame":
@@ -26,11 +39,44 @@ def held_out(forecaster: Forecaster, seen: Observations) -> Floats:
     return -pinball(_errors(forecaster, seen), forecaster.response.taus).mean(axis=1)
 
 
-def sides(forecaster: Forecaster, seen: Observations) -> tuple[Floats, Floats]:
-    """The probabilities below and above the span between fitted quantiles that holds each row."""
-    edges = np.array([0, *sorted(forecaster.response.taus), 1])
-    passed = (_errors(forecaster, seen) > 0).sum(axis=1)
-    return edges[passed], 1 - edges[passed + 1]
+def leave_one_out(posterior: "Posterior", seen: Observations, history: History) -> Pointwise:
+    taus = posterior.response.taus  # type: ignore[attr-defined]
+    errors, leverages = _left_out_errors(posterior, seen)
+    within = held_out(posterior.forecaster, seen)
+    return Pointwise(-pinball(errors, taus).mean(axis=1), within, leverages.max(axis=1))
+
+
+def residuals(
+    posterior: "Posterior", seen: Observations, fitted: History | None, rng: np.random.Generator
+) -> Floats:
+    """All that is known of a response is between which of the quantiles it lies."""
+    edges = np.array([0, *sorted(posterior.response.taus), 1])  # type: ignore[attr-defined]
+    passed = (_errors_without(posterior, seen, fitted) > 0).sum(axis=1)
+    return normal_scores(edges[passed], 1 - edges[passed + 1], rng)
+
+
+def check(
+    posterior: "Posterior", seen: Observations, fitted: History | None, rng: np.random.Generator
+) -> dict[Any, Verdict]:
+    """`curvature` is how the share below moves with the square of the fitted quantile."""
+    forecasts = seen.responses - _errors(posterior.forecaster, seen)
+    shares = seen.weights / seen.weights.sum()
+    estimation = 1.0 if fitted else 1 + 1 / (shares @ shares * posterior.n_rows)
+    found = {}
+    for tau, forecast in zip(posterior.labels, forecasts.T, strict=True):
+        assert isinstance(tau, float)
+        below = seen.y < forecast
+        variance = tau * (1 - tau) * estimation
+        found[tau, "share_below"] = normal_test(shares @ below, tau, variance * shares @ shares)
+        bend = shares * _bend(forecast, shares)
+        found[tau, "curvature"] = normal_test(bend @ (below - tau), 0.0, variance * bend @ bend)
+    return found
+
+
+def panels(
+    posterior: "Posterior", seen: Observations, fitted: History | None, rng: np.random.Generator
+) -> list[Panel]:
+    return check_panels.of_residuals(posterior, seen, residuals(posterior, seen, fitted, rng))
 
 
 def pinball(errors: Floats, taus: list[float]) -> Floats:
@@ -41,3 +87,57 @@ def pinball(errors: Floats, taus: list[float]) -> Floats:
 def _errors(forecaster: Forecaster, seen: Observations) -> Floats:
     forecasts = forecaster.response.predict(forecaster, seen.batch)
     return seen.responses - forecasts.reshape(seen.size, -1)
+
+
+def _errors_without(posterior: "Posterior", seen: Observations, fitted: History | None) -> Floats:
+    if fitted is None:
+        return _errors(posterior.forecaster, seen)
+    return _left_out_errors(posterior, seen)[0]
+
+
+def _left_out_errors(posterior: "Posterior", seen: Observations) -> tuple[Floats, Floats]:
+    """The errors and the leverages, `(rows, quantiles)`, by the cavity as for counts.
+
+    Under the posterior a row's check loss is smooth. Its slope and curvature make the row's site.
+    """
+    from scipy.stats import norm
+
+    response: Any = posterior.response
+    weights = seen.frequencies / seen.mean(seen.frequencies)
+    errors, leverages = np.empty((2, seen.size, len(response.taus)))
+    for k, (tau, predictor) in enumerate(
+        zip(response.taus, posterior.forecaster.predictors, strict=True)
+    ):
+        mean, variance, _ = predictor.at(seen.rows).moments()
+        error = seen.y - mean
+        sd = np.sqrt(variance).clip(1e-300)
+        step = weights * variance / _scale(posterior, k, error)
+        leverages[:, k] = np.minimum(step * norm.pdf(error / sd) / sd, _MOST_LEVERAGE)
+        errors[:, k] = error + step * (tau - norm.cdf(-error / sd)) / (1 - leverages[:, k])
+    return errors, leverages
+
+
+def _scale(posterior: "Posterior", output: int, errors: Floats) -> float:
+    """That of the working likelihood which would give the posterior its variances.
+
+    Adjusted draws of a model with no penalty have those of tau (1 - tau) over the errors' density
+    at the quantile. Smooths and groups are fitted at that scale to begin with.
+    """
+    response: Any = posterior.response
+    scale = float(response.scales[output])
+    is_adjusted = getattr(posterior.law, "judged", None) is not None
+    if not is_adjusted or any(each.kind == "sd" for each in posterior.parameters):
+        return scale
+    tau = response.taus[output]
+    reach = min(len(errors) ** (-1 / 3), tau, 1 - tau)  # the order of Hall and Sheather's bandwidth
+    low, high = np.quantile(errors, [tau - reach, tau + reach])
+    return max(tau * (1 - tau) * (high - low) / (2 * reach), scale)
+
+
+def _bend(forecast: Floats, shares: Floats) -> Floats:
+    """The standardised forecast's square, less its regression on a straight line."""
+    centred = forecast - shares @ forecast
+    if len(np.unique(centred)) <= 2:
+        return np.zeros(len(forecast))
+    standard = centred / np.sqrt(shares @ centred**2)
+    return standard**2 - 1 - (shares @ standard**3) * standard

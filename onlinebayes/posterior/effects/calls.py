@@ -6,11 +6,9 @@ import numpy as np
 
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.runs import runs
-from onlinebayes.posterior.effects.draws import predictor_draws, spaced_draws
+from onlinebayes.posterior.effects.draws import VALUES_AT_ONCE, predictor_draws, spaced_draws
 from onlinebayes.posterior.reading import Readable, grouped, terms_named
 from onlinebayes.posterior.tables import check_draws, check_size
-
-_VALUES_AT_ONCE = 2**23  # 64 MB
 
 
 class Effects(Readable):
@@ -43,6 +41,6 @@ class Effects(Readable):
             found = np.empty((len(chosen), len(rows), len(outputs)))
             for place, output in enumerate(outputs if len(rows) else ()):
                 at_rows = predictor_draws(posterior, output, rows, terms[output % formulas])
-                for run in runs(len(chosen), _VALUES_AT_ONCE // len(rows)):
+                for run in runs(len(chosen), VALUES_AT_ONCE // len(rows)):
                     found[run, :, place] = at_rows(chosen[run]).T
             return found if posterior.has_output_axis else found[..., 0]

@@ -15,6 +15,9 @@ from onlinebayes.posterior.sampled import SampledCoefficients, SampledPredictor
 if TYPE_CHECKING:
     from onlinebayes.posterior.posterior import Posterior
 
+VALUES_AT_ONCE = 2**22
+"""Rows times draws: 32 MB."""
+
 Draws = Callable[[Ints], Floats]
 """From the numbers of some draws to their values at fixed rows, `(rows, draws)`."""
 

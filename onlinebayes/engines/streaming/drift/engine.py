@@ -1,5 +1,6 @@
 """The engine of a count model with `drift()` terms."""
 
+import functools
 from typing import NoReturn
 
 import numpy as np
@@ -13,11 +14,13 @@ from onlinebayes.engines.streaming.drift.checks import check_stream
 from onlinebayes.engines.streaming.drift.stream import DriftStream
 from onlinebayes.engines.streaming.drift.sweep import LEVELS, TIME
 from onlinebayes.engines.streaming.engine import RowCalls, StreamingEngine
+from onlinebayes.engines.streaming.replay import replay
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
 from onlinebayes.numerics.jit import bound
+from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.counts import Counts
 from onlinebayes.posterior.drifting import DriftCoefficients, DriftPredictor
 from onlinebayes.posterior.gaussian import Gaussian, overflowed
@@ -37,6 +40,11 @@ class DriftEngine(StreamingEngine):
             "drift() follows the rows in order, so it cannot be fitted in parts. Update one model "
             "with each part in turn, or use time= and half_life= instead."
         )
+
+    def history(self, in_order: bool) -> History:
+        state = self.require_rows()
+        latest = np.concatenate([state.past.rows, state.buffer.held])
+        return History(self.n_rows, latest, replay=functools.partial(replay, self))
 
     def _check_state(self, state: DriftStream, encoder: Encoder) -> None:
         check_stream(state, encoder)

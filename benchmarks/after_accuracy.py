@@ -1,0 +1,40 @@
+"""How often the tests after a fit reject a model that is right."""
+
+import math
+import warnings
+
+import numpy as np
+import pandas as pd
+
+import onlinebayes as ob
+
+LEVEL = 0.05
+
+
+def counts(rng, n, mean, kappa, n_groups=0):
+    """`x` and any groups matter. `noise`, `arm` and `idle` do not."""
+    x = rng.normal(size=n)
+    group = np.arange(n) % max(n_groups, 1)
+    eta = math.log(mean) + 0.4 * x + bool(n_groups) * rng.normal(0, 0.5, n_groups + 1)[group]
+    rate = np.exp(eta) * (1 if kappa == math.inf else rng.gamma(kappa, 1 / kappa, n))
+    nulls = {
+        "noise": rng.random(n),
+        "arm": rng.choice(list("abcd"), n),
+        "idle": rng.integers(15, size=n),
+    }
+    return pd.DataFrame({"y": rng.poisson(rate), "x": x, "group": group, **nulls})
+
+
+def check_sizes(replicates, n, mean, kappa, n_groups=0, held_out=False):
+    """The share of each of `check()`'s p-values that is below the level."""
+    found = []
+    for seed in range(replicates):
+        rng = np.random.default_rng(seed)
+        rows = counts(rng, n * (1 + held_out), mean, kappa, n_groups)
+        formula = "y ~ x" + " + (1 | group)" * bool(n_groups)
+        model = ob.NegativeBinomialRegression(
+            formula, kappa=None if kappa < math.inf else kappa, seed=seed
+        )
+        with warnings.catch_warnings(action="ignore", category=ob.FitWarning):
+            found.append(model.update(rows[:n]).check(rows[n:] if held_out else None).p_value)
+    return (pd.DataFrame(found) < LEVEL).mean()
