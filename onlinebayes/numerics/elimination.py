@@ -42,7 +42,11 @@ def reduce(precision: Floats, linear: Floats, levels: Floats, covariance: Floats
     if not effects:
         return Reduced(precision, linear, conditional)
     levels = np.ascontiguousarray(levels)
-    if not _condition(levels, np.ascontiguousarray(np.linalg.inv(covariance)), conditional):
+    try:
+        prior_precision = np.ascontiguousarray(np.linalg.inv(covariance))
+    except np.linalg.LinAlgError:
+        raise Indefinite("The groups' covariance is singular.") from None
+    if not _condition(levels, prior_precision, conditional):
         raise Indefinite
     conditional[-1] = 0.0
     conditional[-1, :, size:-1] = covariance

@@ -25,6 +25,7 @@ from river import (
 from onlinebayes.adapters.river import (
     NegativeBinomialRegressor,
     QuantileRegressor,
+    ShiftDetector,
     SURRegressor,
     TailProbabilityScorer,
 )
@@ -52,7 +53,14 @@ def error(model):
 
 
 @pytest.mark.parametrize(
-    "kind", [NegativeBinomialRegressor, QuantileRegressor, SURRegressor, TailProbabilityScorer]
+    "kind",
+    [
+        NegativeBinomialRegressor,
+        QuantileRegressor,
+        SURRegressor,
+        TailProbabilityScorer,
+        ShiftDetector,
+    ],
 )
 def test_check_estimator(kind):
     random.seed(0)

@@ -54,7 +54,7 @@ def any_chain(rng):
             return ob.SUR([f"y ~ {terms}", "w ~ z"], errors=errors, **options)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", [*range(20), 349])
 @pytest.mark.parametrize("build", [any_counts, any_chain])
 def test_promise_5_a_model_opens_after_any_rows(build, seed):
     rng = random.Random(seed)
