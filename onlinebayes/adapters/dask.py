@@ -31,7 +31,7 @@ def update(
     The work runs on the current `distributed` client, or else on local threads.
 
     Args:
-        model: A count model, or SUR with normal errors. It may have rows already.
+        model: Counts, quantiles with `max_rows`, or SUR with normal errors. It may have rows.
         dask_dataframe: The rows, in partitions of any size and order.
         metadata: JSON values to merge into the model's, as in `model.update`.
         **compute: For Dask's `compute`, such as `scheduler=` and `retries=`.

@@ -319,6 +319,17 @@ class Layout:
                 expansion.multiply(index, value, matrix, out[part])
         return out
 
+    def sums(self, rows: Floats, weights: Floats) -> Floats:
+        """The sum of the design rows under each row of `weights`."""
+        out = np.zeros((len(weights), self.size))
+        for part, index, value in self._chunks(rows):
+            if self.is_dense:
+                out += weights[:, part] @ value
+                continue
+            for total, own in zip(out, weights[:, part], strict=True):
+                total += np.bincount(index.ravel(), (value * own[:, None]).ravel(), self.size)
+        return out
+
     def gram(self, rows: Floats, weights: Floats | None = None) -> Floats:
         """The weighted cross-products of the stored columns."""
         half = np.zeros((self.size, self.size))

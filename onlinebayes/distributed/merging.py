@@ -48,9 +48,9 @@ def merge(models: Iterable[Any]) -> Any:
     """A new model that has seen the rows of all these, which are left as they are.
 
     Args:
-        models: Count models, or SUR with normal errors, with one formula and the same options.
-            Their levels and groups may differ. A smooth needs the same knots in each, which
-            `range=` ensures.
+        models: Count models, quantiles with `max_rows`, or SUR with normal errors, with one formula
+            and the same options. Their levels and groups may differ. A smooth needs the same
+            knots in each, which `range=` ensures.
 
     >>> parts = [rows for _, rows in patients.groupby("clinic")]
     >>> shards = [ob.NegativeBinomialRegression("visits ~ age").update(rows) for rows in parts]

@@ -10,7 +10,9 @@ from onlinebayes.design.contrasts import spell
 from onlinebayes.design.named_laws import NamedLaws
 from onlinebayes.design.priors import Law
 from onlinebayes.engines.quantile.assembly import Settings
+from onlinebayes.engines.quantile.bound import FEWEST_ROWS, MaxRows
 from onlinebayes.engines.quantile.engine import QuantileEngine
+from onlinebayes.engines.quantile.weighting import HALF_LIVES_HELD
 from onlinebayes.errors import OptionError
 from onlinebayes.models import options as check
 from onlinebayes.models.chain import ChainModel
@@ -39,8 +41,11 @@ class QuantileRegression(ChainModel):
         sampling_weights: A column of inverse inclusion probabilities.
         cluster: A column whose levels were sampled as units.
         chains: How many to run.
-        time: The column by which `window` moves. Without it, the window counts rows.
+        time: The column by which `window` and `half_life` move. Without it, they count rows.
         window: Hold only the latest so many rows, or those within a duration such as `"30d"`.
+        half_life: A row's weight halves after so many more rows, or after such a duration.
+        max_rows: Hold at most so many rows, and still answer for all. `"auto"` is 32,000, or 200
+            for each coefficient if that is more. None keeps every row.
         refresh: The share of the rows held by which forecasts may lag.
         prior: Laws by the names in `summary()`. `"km"` serves every quantile, and `"0.9:km"` one.
         seed: The same seed and calls give the same bits.
@@ -67,6 +72,8 @@ class QuantileRegression(ChainModel):
         chains: int = 4,
         time: str | None = None,
         window: Any = None,
+        half_life: Any = None,
+        max_rows: int | str | None = None,
         refresh: float = 0.05,
         prior: Any = None,
         seed: int | None = None,
@@ -80,6 +87,8 @@ class QuantileRegression(ChainModel):
             raise OptionError("cluster= acts only through the adjustment, so it needs adjust=True.")
         scale = None if scale is None else check.positive("scale", scale)
         width = _check_jitter(jitter)
+        halving, clock = check.length("half_life", half_life, time)
+        bound = _check_max_rows(max_rows, window, cluster)
         options = {
             "quantiles": taus[0] if is_single else taus,
             "adjust": adjust,
@@ -87,8 +96,14 @@ class QuantileRegression(ChainModel):
             "jitter": "auto" if width is None else width,
             "sampling_weights": sampling_weights,
             "cluster": cluster,
+            "half_life": check.plain_length(half_life, halving),
+            "max_rows": bound,
         }
         extras = check.extra("sampling_weights", sampling_weights, "amount")
+        if halving:
+            if window is not None:
+                raise OptionError("Give half_life= or window=, not both: each says what to forget.")
+            extras |= check.extra("time", time, clock)
         recipe, encoder, shared = self._prepare_chains(
             formula,
             [formula],
@@ -104,8 +119,10 @@ class QuantileRegression(ChainModel):
             extras=extras | check.extra("cluster", cluster, "factor"),
         )
         priors = _priors_by_quantile(recipe.options["prior"], taus)
-        settings = Settings(taus, priors, scale, adjust, width if adjust else width or 0.0)
-        self.engine = QuantileEngine(recipe, encoder, shared, settings)
+        settings = Settings(taus, priors, scale, adjust, width if adjust else width or 0.0, halving)
+        if halving:
+            shared = shared._replace(window=max(HALF_LIVES_HELD * halving, 0.0 if time else 1.0))
+        self.engine = QuantileEngine(recipe, encoder, shared, settings, bound)
 
     @property
     def quantiles(self) -> list[float]:
@@ -140,6 +157,17 @@ def _check_quantiles(quantiles: Any) -> list[float]:
     if len(set(taus)) < len(taus) or len(taus) > MOST_QUANTILES:
         raise OptionError(f"quantiles= may list {MOST_QUANTILES} at most, and each only once.")
     return taus
+
+
+def _check_max_rows(max_rows: Any, window: Any, cluster: str | None) -> MaxRows | None:
+    """Frozen rows can neither leave a window nor be told apart by cluster."""
+    needs_rows = "window" if window is not None else "cluster" if cluster is not None else None
+    if max_rows is None or isinstance(max_rows, str):
+        check.one_of("max_rows", max_rows, "auto", None)
+        return None if needs_rows or max_rows is None else "auto"
+    if needs_rows:
+        raise OptionError(f"{needs_rows}= needs every row of its own, so it cannot take max_rows=.")
+    return check.whole("max_rows", max_rows, FEWEST_ROWS)
 
 
 def _check_jitter(jitter: Any) -> float | None:

@@ -28,8 +28,11 @@ class QuantileRegressor(Regressor):
             give.
         cluster: The entry of `x` that names a set of rows that were sampled together.
         chains: The number of Markov chains.
-        time: The entry of `x` that holds the row's time, for a `window` that is a duration.
-        window: Keep only so many rows, or such a duration as "30d". Without it, every row is kept.
+        time: The entry of `x` that holds the row's time, for `window` and `half_life`.
+        window: Keep only so many rows, or such a duration as "30d".
+        half_life: A row's weight halves after so many more rows, or after such a duration.
+        max_rows: Hold at most so many rows, and still answer for all. "auto" is 32,000, or 200 for
+            each coefficient if that is more. None, or a `cluster`, keeps every row.
         refresh: The draws are renewed once this share of the rows held is new.
         prior: Laws by the names in `model.summary()`. The defaults follow the rows' own scales.
         seed: Makes every draw repeat.
@@ -42,6 +45,9 @@ class QuantileRegressor(Regressor):
     >>> round(median.predict_one({"x": 4}))
     8
     """
+
+    half_life: Any = None  # as in a pickle that has neither
+    max_rows: int | str | None = None
 
     def __init__(
         self,
@@ -57,6 +63,8 @@ class QuantileRegressor(Regressor):
         chains: int = 4,
         time: str | None = None,
         window: Any = None,
+        half_life: Any = None,
+        max_rows: int | str | None = "auto",
         refresh: float = 0.05,
         prior: Mapping[Any, Any] | None = None,
         seed: int | None = None,

@@ -5,7 +5,7 @@ from onlinebayes.checkpoint.migrations.steps import Step, becomes
 
 FROM_VERSION_1: dict[str, Step] = {
     "HeldRows": becomes("held_rows"),
-    "Stream": becomes("chain_stream"),
+    "Stream": becomes("chain_stream", added={"frozen": None}),
     "DrawBlock": becomes("draw_block"),
     "Draws": becomes("draws"),
     "Run": becomes("run"),

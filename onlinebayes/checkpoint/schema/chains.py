@@ -17,6 +17,7 @@ RECORDS = {
         "latest": "float",
         "trim_at": "count",
         "levels": "int",
+        "frozen": "frozen_rows | None",
     },
     "draw_block": {
         "values": "float64[_, draws, _]",

@@ -1,6 +1,20 @@
-"""The chains of a quantile model."""
+"""The chains of a quantile model, and what stands for the rows that it has let go."""
 
 RECORDS = {
+    "live_rows": {
+        "positions": "int64[rows]",
+        "counts": "float64[rows]",
+        "above": "float64[_, rows]",
+        "noise": "float64[rows]",
+    },
+    "frozen_rows": {
+        "layout": "layout",
+        "gram": "float64[columns, columns]",
+        "slopes": "float64[_, columns]",
+        "group_slopes": "list[float64[_, _, _]]",
+        "now": "float",
+        "live": "live_rows",
+    },
     "quantile_state": {
         "positions": "float64[_, quantiles, _]",
         "efforts": "int64[quantiles]",

@@ -38,8 +38,9 @@ def check_state(
     expect(stream.latest < math.inf, "times")
     _check_held(stream.rows, encoder, stream.layouts)
     expect(stream.statistics is None or keeper.accumulate, "cross-products")
+    expect(stream.frozen is None or keeper.thins, "frozen rows")
     if stream.statistics is None:
-        expect(stream.rows.held >= (1 if keeper.window else state.n_rows), "counts of rows")
+        expect(stream.rows.held >= (1 if keeper.drops_rows else state.n_rows), "counts of rows")
     if state.current:
         expect(keeper.settled(stream).rows.held == stream.rows.held, "rows in the window")
     if state.ensemble is not None:

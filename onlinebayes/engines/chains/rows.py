@@ -4,10 +4,13 @@ The hash is a sum over rows of a mix of each row's values with its position in t
 ignores batch cuts, and a row need not be hashed until it is dropped or a checkpoint asks.
 """
 
+import hashlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from onlinebayes.design.union import Codes, recoded
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.jit import kernel
 from onlinebayes.records import saved
@@ -127,6 +130,39 @@ class HeldRows(NamedTuple):
         hashes = self.dropped_hashes.copy()
         _add_hashes(self.values.view(np.uint64), positions, which, hashes)
         return hashes
+
+
+def joined_rows(parts: Sequence[HeldRows], codes: Sequence[Codes]) -> HeldRows:
+    """Of several streams one after another, in the codes of their union."""
+    starts = np.cumsum([0, *(each.seen for each in parts)]).tolist()
+    hashes = parts[0].dropped_hashes.copy()
+    for each, own, start in zip(parts[1:], codes[1:], starts[1:], strict=False):
+        hashes[start.bit_length() :][:1] += _fingerprint(each, own, start)
+    values = [recoded(each.values, own) for each, own in zip(parts, codes, strict=True)]
+    positions = [each.positions + start for each, start in zip(parts, starts, strict=False)]
+    return HeldRows.empty(values[0].shape[1])._replace(
+        head=np.concatenate(values),
+        seen=starts[-1],
+        early_positions=np.concatenate(positions),
+        dropped_hashes=hashes,
+        dropped_until=starts[-1],
+    )
+
+
+def _fingerprint(rows: HeldRows, codes: Codes, start: int) -> np.uint64:
+    """Stands for a later shard's rows in the hash by which a checkpoint knows its data."""
+    digest = hashlib.sha256(np.uint64(start).tobytes() + rows.dropped_hashes.tobytes())
+    for each in codes.values():
+        digest.update(each.tobytes())
+    return np.frombuffer(digest.digest(), np.uint64)[0]
+
+
+def scrambled(positions: Ints) -> Ints:
+    """Sixty-four random bits for each position, the same at every call."""
+    mixed = (positions + 1).astype(np.uint64) * _SPLITMIX[0]
+    for shift, multiplier in zip(_SHIFTS, _SPLITMIX[1:], strict=False):
+        mixed = (mixed ^ (mixed >> shift)) * multiplier
+    return mixed ^ (mixed >> _SHIFTS[2])
 
 
 @kernel

@@ -21,7 +21,7 @@ from onlinebayes.engines.chains.resume import ChainState, Marks, check_file, is_
 from onlinebayes.engines.chains.run import Run
 from onlinebayes.engines.chains.sampler import Sampler
 from onlinebayes.engines.chains.saver import Saver
-from onlinebayes.engines.chains.stream import Keeper
+from onlinebayes.engines.chains.stream import Keeper, Stream
 from onlinebayes.engines.engine import Engine, Recipe
 from onlinebayes.engines.screening.rules import Clock
 from onlinebayes.engines.screening.screen import Believed
@@ -46,6 +46,7 @@ class ChainRunner(Engine):
     """Its state is a `ChainState`."""
 
     summarises = False  # whether rows become statistics, and are not kept
+    thins = False  # whether it lets rows go by a rule of its own
 
     keeper: Keeper
     _built: tuple[Data, Any] | None
@@ -87,6 +88,11 @@ class ChainRunner(Engine):
         """Each layout's `gram`, taken from the statistics."""
         raise NotImplementedError
 
+    def _row_grams(self, stream: Stream, ensemble: Ensemble | None) -> list[Floats]:
+        """The same, where there are no statistics."""
+        earlier = None if self.keeper.drops_rows else ensemble
+        return ensembles.grams(stream.layouts, stream.rows.values, earlier)
+
     # Rows
 
     def absorbed(self, state: ChainState | None, rows: Floats) -> ChainState:
@@ -102,7 +108,7 @@ class ChainRunner(Engine):
 
     def every_row(self) -> Floats | None:
         stream = self.keeper.settled(self.state.stream)
-        return stream.rows.values if stream.statistics is None else None
+        return stream.rows.values if stream.statistics is None and not stream.frozen else None
 
     def have_left(self, rows: Floats) -> bool:
         window, stream = self.options.window, self.keeper.settled(self.state.stream)
@@ -134,7 +140,7 @@ class ChainRunner(Engine):
 
     def _forget(self) -> None:
         accumulate = self.accumulate if self.summarises else None
-        self.keeper = Keeper(self.encoder, self.options.window, accumulate)
+        self.keeper = Keeper(self.encoder, self.options.window, accumulate, self.thins)
         self._built = None
         self._due = DUE_NOW
 
@@ -146,8 +152,7 @@ class ChainRunner(Engine):
         if current := state.current:
             snapshot = current.snapshot
         elif statistics is None:
-            earlier = None if self.keeper.drops_rows else state.ensemble
-            snapshot = Snapshot.of(stream, ensembles.grams(layouts, rows, earlier), self.encoder)
+            snapshot = Snapshot.of(stream, self._row_grams(stream, state.ensemble), self.encoder)
         else:
             snapshot = Snapshot.of(stream, self._grams(statistics, layouts), self.encoder)
         bases = snapshot.bases(self.encoder)

@@ -30,6 +30,7 @@ class Stream(NamedTuple):
     latest: float = -math.inf  # event time
     trim_at: int = _FEWEST_TRIMMED
     levels: int = -1  # a lone row need not grow the layouts while the encoder has this many
+    frozen: Any = None  # what an engine that thins its rows keeps of those that are gone
 
 
 @dataclass
@@ -42,9 +43,10 @@ class Keeper:
     encoder: Encoder
     window: float | None
     accumulate: Accumulate | None
+    thins: bool = False  # whether the engine lets rows go by a rule of its own
 
     def __post_init__(self) -> None:
-        self.drops_rows = self.window is not None or self.accumulate is not None
+        self.drops_rows = self.window is not None or self.accumulate is not None or self.thins
         self.timed = self.window is not None and "time" in self.encoder.extras
 
     def start(self, eliminate: bool) -> Stream:
@@ -55,12 +57,12 @@ class Keeper:
 
     def absorb(self, stream: Stream, rows: Floats) -> Stream:
         """At an amortised cost proportional to the new rows."""
-        held, layouts, statistics, latest, trim_at, levels = stream
+        held, layouts, statistics, latest, trim_at, levels, frozen = stream
         if self.timed:
             times = rows[:, self.encoder.extra_slot("time")]
             latest = max(latest, float(times[0] if len(rows) == 1 else times.max()))
         held = held.appended(rows)
-        stream = Stream(held, layouts, statistics, latest, trim_at, levels)
+        stream = Stream(held, layouts, statistics, latest, trim_at, levels, frozen)
         may_wait = len(rows) == 1 and levels == self._levels()
         if self.accumulate is not None and not (may_wait and held.seen % _ROWS_A_SUM):
             return self._summarised(stream, self.accumulate)

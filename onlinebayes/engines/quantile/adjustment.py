@@ -9,7 +9,6 @@ The map is built from the approximations and not from the draws, so it adds no M
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,14 +16,17 @@ from onlinebayes.engines.quantile.approximation import Approximation, approximat
 from onlinebayes.engines.quantile.curvature import Curvature
 from onlinebayes.engines.quantile.densities import kernel_densities, pooled_density, pooled_share
 from onlinebayes.engines.quantile.fitting import QuantileFit
+from onlinebayes.engines.quantile.frozen import LiveRows
 from onlinebayes.engines.quantile.products import group_gram, squared_norms, weighted_gram
 from onlinebayes.engines.quantile.target import (
     QuantileTarget,
     check_loss,
+    count_rows,
     penalties,
     take_rows,
     with_scale,
 )
+from onlinebayes.engines.quantile.weighting import SamplingDesign
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.block_diagonal import BlockDiagonal
 from onlinebayes.numerics.elimination import factorise
@@ -32,13 +34,6 @@ from onlinebayes.numerics.elimination import factorise
 _FREEDOM = 2.5  # t degrees of freedom for each √(rows on the thin side), chosen by simulation
 _SMOOTHING_ROUNDS = 5  # of Brown and Wang's (2005) induced smoothing, which has then settled
 _CHUNK = 4096  # rows at a time, so that the designs are never all copied
-
-
-class SamplingDesign(NamedTuple):
-    """How the rows were sampled. The default is independently, with equal probabilities."""
-
-    weights: Floats | None = None  # with mean one
-    clusters: Ints | None = None  # numbered from zero, with no gaps
 
 
 def adjust(
@@ -51,7 +46,7 @@ def adjust(
     targets, approximations = zip(*(fit.estimate for fit in fits), strict=True)
     dense = targets[0].design.shape[1]
     mean = draws.mean(axis=0)
-    breads = [_bread(fit, pools) for fit in fits]
+    breads = [_bread(fit, survey, pools) for fit in fits]
     meat = factorise(_meat(targets, approximations, breads, survey))[0]
     noise = [
         fit.approximation.curvature.whiten(draws[:, k] - mean[k]) for k, fit in enumerate(fits)
@@ -61,18 +56,19 @@ def adjust(
     for k, (target, bread) in enumerate(zip(targets, breads, strict=True)):
         noise[k][:, :dense] = gradients[:, k * dense : (k + 1) * dense] @ bread.root.T
         if len(target.groups.effects):
-            own = _group_meat(target, approximations[k]).factors()[0].times(noise[k][:, dense:])
-            noise[k][:, dense:] = bread.group_root.times(own)
+            own = _group_meat(target, approximations[k], survey, k).factors()[0]
+            own_noise = own.times(noise[k][:, dense:])
+            noise[k][:, dense:] = bread.group_root.times(own_noise)
         adjusted[:, k] = mean[k] + bread.colour(noise[k])
     return adjusted
 
 
-def _bread(fit: QuantileFit, pools: bool) -> Curvature:
+def _bread(fit: QuantileFit, survey: SamplingDesign, pools: bool) -> Curvature:
     """The curvature again, from better estimates of the densities."""
     target, estimate = fit.estimate
     penalty = penalties(target, estimate.parameters)
     sampled = fit.approximation
-    usual = check_loss(sampled.residuals, target.tau) / len(sampled.residuals)
+    usual = check_loss(sampled.residuals, target.tau) / count_rows(fit.target)
     if fit.target.prior.fixed_scale and sampled.scale < 0.5 * usual:  # the kernel would be empty
         sampled = approximate(with_scale(fit.target, usual))
     units = np.full(len(target.response), 1.0 / estimate.scale)  # of curvature, for each density
@@ -90,12 +86,16 @@ def _bread(fit: QuantileFit, pools: bool) -> Curvature:
     mixed = share * pooled * units
     mixed[rows] += (1.0 - share) * curvatures
     if fit.plain:
-        return _smoothed(fit, mixed, pooled * units * estimate.scale, penalty)
+        return _smoothed(fit, survey, mixed, pooled * units * estimate.scale, penalty)
     return Curvature(target, mixed, penalty)
 
 
 def _smoothed(
-    fit: QuantileFit, curvatures: Floats, densities: Floats, penalty: BlockDiagonal
+    fit: QuantileFit,
+    survey: SamplingDesign,
+    curvatures: Floats,
+    densities: Floats,
+    penalty: BlockDiagonal,
 ) -> Curvature:
     """The plain estimate's own error may exceed a quiet row's scale, which flattens its density.
 
@@ -103,9 +103,8 @@ def _smoothed(
     """
     target, estimate = fit.estimate
     gaps = (target.design @ (estimate.mean - fit.approximation.mean)) ** 2
-    gradient_root = factorise(
-        target.design.T @ target.design + target.prior.precision * estimate.scale**2
-    )[0]
+    gram = weighted_gram(target.design, np.ones(len(gaps)) / survey.counts)
+    gradient_root = factorise(gram + target.prior.precision * estimate.scale**2)[0]
     gradient_root *= (target.tau * (1.0 - target.tau)) ** 0.5 / estimate.scale
     bread = Curvature(target, curvatures, penalty)
     for _ in range(_SMOOTHING_ROUNDS):
@@ -134,7 +133,9 @@ def _meat(
     taus = np.array([target.tau for target in targets])
     dense = targets[0].design.shape[1]
     designs = [bread.within_groups(target) for bread, target in zip(breads, targets, strict=True)]
-    if survey.weights is None and survey.clusters is None:
+    if survey.live is not None:  # a variance counts as often as its row, not as the square
+        designs = [design / np.sqrt(survey.live.counts)[:, None] for design in designs]
+    if survey.is_equal and survey.clusters is None:
         meat = _exchangeable_scores(designs, taus)
     else:
         meat = _observed_scores(designs, taus, approximations, survey.clusters)
@@ -144,9 +145,22 @@ def _meat(
     for k, (target, bread) in enumerate(zip(targets, breads, strict=True)):
         dense_penalty, group_penalty = penalties(target, approximations[k].parameters).split(dense)
         part = slice(k * dense, (k + 1) * dense)
+        if survey.live is not None:
+            variances = _sampling_variances(target, approximations[k], survey.live, k)
+            meat[part, part] += weighted_gram(designs[k], variances) / scales[k] ** 2
         meat[part, part] += dense_penalty.added_to(target.prior.precision)
         meat[part, part] += group_penalty.times(bread.coupling.T) @ bread.coupling
     return meat
+
+
+def _sampling_variances(
+    target: QuantileTarget, approximation: Approximation, live: LiveRows, k: int
+) -> Floats:
+    """For each count of a live row: its error as an estimate of how many changed sign when gone."""
+    scores = smooth_loss(approximation.residuals, approximation.spreads, target.tau)[1]
+    below = target.tau - scores
+    above = live.above[k]
+    return np.maximum(below * above + (1.0 - below) * (live.counts - 1.0 - above), 0.0)
 
 
 def _exchangeable_scores(designs: Sequence[Floats], taus: Floats) -> Floats:
@@ -199,22 +213,24 @@ def _joint_gram(designs: Sequence[Floats], multipliers: Floats) -> Floats:
     return gram
 
 
-def _t_multipliers(taus: Floats, rows: float, survey: SamplingDesign) -> Floats:
+def _t_multipliers(taus: Floats, held: int, survey: SamplingDesign) -> Floats:
     """Student's 97.5% point over the normal's, for the noise in the sandwich itself."""
     from scipy.special import ndtri, stdtrit
 
-    if survey.weights is not None:
-        rows = rows**2 / float(survey.weights @ survey.weights)
+    rows = survey.effective_rows(held)
     noise = 1.0 / np.maximum(_FREEDOM * np.sqrt(rows * np.minimum(taus, 1.0 - taus)), 2.0)
     if survey.clusters is not None:
         noise += 1.0 / survey.clusters.max()
     return stdtrit(1.0 / noise, 0.975) / ndtri(0.975)
 
 
-def _group_meat(target: QuantileTarget, approximation: Approximation) -> BlockDiagonal:
+def _group_meat(
+    target: QuantileTarget, approximation: Approximation, survey: SamplingDesign, k: int
+) -> BlockDiagonal:
     """J for each level's sparse effects, given the dense coefficients."""
     penalty = penalties(target, approximation.parameters).split(target.design.shape[1])[1]
-    variances = np.full(
-        len(approximation.residuals), target.tau * (1.0 - target.tau) / approximation.scale**2
-    )
+    variances = np.full(len(approximation.residuals), target.tau * (1.0 - target.tau))
+    if survey.live is not None:
+        variances += _sampling_variances(target, approximation, survey.live, k)
+    variances /= survey.counts * approximation.scale**2
     return group_gram(target.groups, variances, penalty.blocks.shape[1]).plus(penalty)

@@ -18,6 +18,7 @@ from onlinebayes.engines.quantile.curvature import Curvature
 from onlinebayes.engines.quantile.target import (
     QuantileTarget,
     count_coefficients,
+    count_rows,
     linear_predictor,
     penalties,
     prior_mode,
@@ -72,7 +73,7 @@ def approximate(
         mean, parameters, spreads = start.mean, start.parameters, start.spreads.copy()
         residuals = target.response - linear_predictor(target, mean)
     prior = target.prior
-    rows = len(residuals)
+    rows = count_rows(target)
     next_parameters = parameters
     for step in range(_MAX_STEPS):
         parameters = next_parameters
@@ -82,6 +83,8 @@ def approximate(
         penalty = penalties(target, parameters)
         curvature = Curvature(nearby, densities / scale, penalty)
         pull = _prior_pull(target, penalty, mean)
+        if target.tilt is not None:
+            pull += target.tilt / scale
         gradient = sum_rows(target, scores) / scale + pull
         direction = curvature.solve(gradient)
         mean, residuals = _search_line(
@@ -108,8 +111,10 @@ def approximate(
 def _starting_point(target: QuantileTarget) -> tuple[Floats, Floats, Floats, Floats]:
     """Mean, parameters, residuals and spreads: from a subsample's fit, or from least squares."""
     rows, dense = target.design.shape
-    if rows >= _THINNING * max(_FEWEST_THINNED, _THINNED_A_COLUMN * dense) and not len(
-        target.groups.effects
+    if (
+        rows >= _THINNING * max(_FEWEST_THINNED, _THINNED_A_COLUMN * dense)
+        and not len(target.groups.effects)
+        and target.row_sizes is None
     ):
         offsets = np.random.default_rng(0).integers(_THINNING, size=rows // _THINNING)
         chosen = _THINNING * np.arange(len(offsets)) + offsets
@@ -120,17 +125,19 @@ def _starting_point(target: QuantileTarget) -> tuple[Floats, Floats, Floats, Flo
         return rough.mean, rough.parameters, residuals, spreads
 
     mean, errors = least_squares(target)
-    spread = _FIRST_SPREAD * (np.abs(errors).sum() + target.prior.rate) / rows
-    return mean, prior_mode(target), errors, np.full(rows, spread)
+    spread = _FIRST_SPREAD * (np.abs(errors).sum() + target.prior.rate) / count_rows(target)
+    sizes = np.ones(rows) if target.row_sizes is None else target.row_sizes
+    return mean, prior_mode(target), errors, spread * sizes
 
 
 def least_squares(target: QuantileTarget) -> tuple[Floats, Floats]:
     """Coefficients and residuals under normal errors as wide as the response, and the prior."""
     zero = np.zeros(count_coefficients(target))
     penalty = penalties(target, prior_mode(target))
-    weight = 1.0 / (target.response.var() + target.prior.rate**2)
-    gradient = weight * sum_rows(target, target.response) + _prior_pull(target, penalty, zero)
-    mean = Curvature(target, np.full(len(target.response), weight), penalty).solve(gradient)
+    sizes = np.ones(len(target.response)) if target.row_sizes is None else target.row_sizes
+    weights = 1.0 / (sizes * ((target.response / sizes).var() + target.prior.rate**2))
+    gradient = sum_rows(target, weights * target.response) + _prior_pull(target, penalty, zero)
+    mean = Curvature(target, weights, penalty).solve(gradient)
     return mean, target.response - linear_predictor(target, mean)
 
 

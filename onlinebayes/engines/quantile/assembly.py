@@ -8,7 +8,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,15 +16,15 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.components import Component, VarianceComponents, encode
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.priors import Law, fixed_prior, marginal_priors
-from onlinebayes.engines.quantile.adjustment import SamplingDesign
 from onlinebayes.engines.quantile.approximation import approximate
 from onlinebayes.engines.quantile.between_groups import new_groups
 from onlinebayes.engines.quantile.calibration import calibrate
 from onlinebayes.engines.quantile.fitting import QuantileFit, with_local_scales
 from onlinebayes.engines.quantile.local_scale import Covariates
-from onlinebayes.engines.quantile.responses import Extent, grid_width, jitter, winsorise
+from onlinebayes.engines.quantile.responses import Extent, grid_width, in_order, jitter, winsorise
 from onlinebayes.engines.quantile.sampler import QuantileSampler
 from onlinebayes.engines.quantile.target import Groups, QuantilePrior, QuantileTarget, weigh
+from onlinebayes.engines.quantile.weighting import Past, decay, surveyed
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.new_groups import NewGroups
@@ -47,6 +47,7 @@ class Settings(NamedTuple):
     scale: float | None
     adjusts: bool
     jitter: float | None  # None to find the response's grid
+    half_life: float | None = None
     local_scales: bool = True  # whether the fit and its intervals allow for unequal spreads
 
 
@@ -63,6 +64,7 @@ class Columns:
         sizes += [effects.count] * len(effects.names)
         edges = np.cumsum([basis.n_fixed, *sizes])
         self.size, first = int(edges[-1]), int(edges[len(smooths)])
+        self.n_shared = first  # the coefficients that are not group effects
 
         self.design = basis.layout.multiply(rows, basis.transform[:, :first])
         self.groups = Groups.none(len(rows))
@@ -81,29 +83,46 @@ class Columns:
 class Assembly(QuantileSampler):
     """The sampler of some rows, and how it was made. `jitter` is the noise's width, or zero."""
 
-    def __init__(self, basis: Basis, rows: Floats, settings: Settings) -> None:
-        rows, self.survey = _surveyed(basis, rows)
+    def __init__(self, basis: Basis, rows: Floats, settings: Settings, past: Past) -> None:
+        rows, self.survey = surveyed(basis.encoder, rows, past, settings.half_life)
+        live, weights = self.survey.live, self.survey.weights
         _check_limits(basis, len(rows), settings)
         columns = self.columns = Columns(basis, rows)
         self._basis = basis
+        self.rows = rows
         self.pools_densities = settings.local_scales
         self.components = VarianceComponents(basis)
         self.values = np.ascontiguousarray(rows[:, basis.encoder.response_slot()])
         response = self.values - basis.layout.offset(rows)
         ordered = np.sort(self.values)
-        extent = self.extent = Extent.of(np.sort(response) if basis.layout.offsets else ordered)
+        if basis.layout.offsets or live is not None:
+            extent = self.extent = Extent.of(in_order(response, live and live.counts))
+        else:
+            extent = self.extent = Extent.of(ordered)
         prior = functools.cache(functools.partial(_prior, basis, columns, settings))
         bare = QuantileTarget(columns.design, columns.groups, response, 0.5, *prior(0, extent))
 
-        width = grid_width(ordered) if settings.jitter is None else settings.jitter
-        noise = jitter(bare, self.values, width) if width else None
+        width = settings.jitter
+        if width is None:
+            width = grid_width(ordered, is_sample=live is not None)
+        noise = None
+        if width:
+            noise = jitter(bare, self.values, width) if live is None else width * live.noise
         self.jitter = 0.0 if noise is None else width
         if noise is not None:
             bare = bare._replace(response=response + noise)
-        bare = weigh(bare, self.survey.weights)
+        bare = weigh(bare, weights)
+        if live is not None or settings.half_life:
+            bare = bare._replace(row_sizes=weights)
+        tilts: Any = [None] * len(settings.taus)
+        if (frozen := past.frozen) is not None:
+            left = decay(past.now - frozen.now, settings.half_life)
+            tilts = frozen.tilts(basis, columns.size) * (left / self.survey.unit)
         self._covariates = Covariates.of(basis, rows)
         self.fits = [
-            self._fitted(bare._replace(tau=tau), functools.partial(prior, k), settings)
+            self._fitted(
+                bare._replace(tau=tau, tilt=tilts[k]), functools.partial(prior, k), settings
+            )
             for k, tau in enumerate(settings.taus)
         ]
         super().__init__(
@@ -134,7 +153,7 @@ class Assembly(QuantileSampler):
             fit = with_local_scales(fit)
         if not fit.target.components:
             return fit
-        target, approximation = calibrate(*fit.estimate, weights, self.columns.n_smooths)
+        target, approximation = calibrate(*fit.estimate, self.survey, self.columns.n_smooths)
         return replace(fit, target=target, approximation=approximation)
 
     def new_groups(self) -> list[NewGroups]:
@@ -150,7 +169,7 @@ class Assembly(QuantileSampler):
 
     def priors(self, k: int) -> dict[str, Law | str]:
         """Quantile k's prior for each value of `report`, and for its scale."""
-        prior = self.targets[k].prior
+        prior = self.fits[k].target.prior
         fixed = slice(self._basis.n_fixed)
         laws: dict[str, Law | str] = {}
         laws |= marginal_priors(self._basis, prior.precision[fixed, fixed], prior.linear[fixed])
@@ -165,7 +184,7 @@ def _check_limits(basis: Basis, rows: int, settings: Settings) -> None:
     if rows * columns > MOST_ENTRIES:
         raise DataError(
             f"{rows:,} rows by {columns:,} columns is past the limit of {MOST_ENTRIES:,} entries. "
-            "Write a factor of many levels as (1 | g), or hold fewer rows with window=."
+            "Write a factor of many levels as (1 | g), or hold fewer rows with max_rows=."
         )
     if settings.adjusts and len(settings.taus) * columns > MOST_COUPLED:
         raise DataError(
@@ -181,21 +200,6 @@ def _with_groups(design: Floats, groups: Groups) -> Floats:
     wider[:, :dense] = design
     wider[every, dense + groups.effects] = groups.values
     return wider
-
-
-def _surveyed(basis: Basis, rows: Floats) -> tuple[Floats, SamplingDesign]:
-    """The rows that have any weight, and how they were sampled."""
-    weights = clusters = None
-    if (slot := basis.encoder.extra_slot("sampling_weights")) is not None:
-        if not rows[:, slot].all():
-            rows = rows[rows[:, slot] > 0]
-        if not len(rows):
-            raise DataError("Every row held has a sampling weight of zero. Add rows that count.")
-        weights = rows[:, slot] / rows[:, slot].mean()
-    if (slot := basis.encoder.extra_slot("cluster")) is not None:
-        codes = rows[:, slot].astype(np.int64)
-        clusters = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
-    return rows, SamplingDesign(weights, clusters if clusters is None or clusters.any() else None)
 
 
 def _prior(basis: Basis, columns: Columns, settings: Settings, k: int, extent: Extent) -> Priors:

@@ -5,6 +5,7 @@ import numpy as np
 from onlinebayes.engines.quantile.approximation import Approximation, Start, approximate
 from onlinebayes.engines.quantile.densities import kernel_densities
 from onlinebayes.engines.quantile.target import QuantileTarget, penalties
+from onlinebayes.engines.quantile.weighting import SamplingDesign
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.elimination import factorise
 
@@ -15,10 +16,10 @@ _ROUNDS = 4  # more would serve uneven curves better, and even ones worse
 
 
 def calibrate(
-    target: QuantileTarget, pilot: Approximation, weights: Floats | None, smooths: int
+    target: QuantileTarget, pilot: Approximation, survey: SamplingDesign, smooths: int
 ) -> tuple[QuantileTarget, Approximation]:
     """Fix the scale, and shape the priors of the first `smooths` components."""
-    scale = _matched_scale(target, pilot, weights)
+    scale = _matched_scale(target, pilot, survey)
     stretches = _stretches(target, pilot, pilot.scale / scale, smooths)
     target = target._replace(prior=target.prior._replace(fixed_scale=scale, stretches=stretches))
     parameters = pilot.parameters.copy()
@@ -28,15 +29,15 @@ def calibrate(
     return target, approximate(target, start=Start(pilot.mean, parameters, spreads))
 
 
-def _matched_scale(target: QuantileTarget, pilot: Approximation, weights: Floats | None) -> float:
+def _matched_scale(target: QuantileTarget, pilot: Approximation, survey: SamplingDesign) -> float:
     """The scale at which the likelihood's curvature matches the variance of its gradient.
 
     The learned scale overstates what the rows know, threefold at τ = 0.1 with normal errors. The
     sandwich mends that for coefficients, but smooths and groups would follow the noise.
     """
-    squares = np.ones(len(pilot.residuals)) if weights is None else weights**2
+    squares = np.ones(len(pilot.residuals)) if survey.weights is None else survey.weights**2
     rows, densities = kernel_densities(target, pilot)
-    density = densities @ squares[rows] / squares.sum()
+    density = densities @ squares[rows] / (squares / survey.counts).sum()
     matched = target.tau * (1.0 - target.tau) / (density + 1e-300)
     return float(np.clip(matched, pilot.scale, _MOST_RAISED * pilot.scale))
 

@@ -7,7 +7,7 @@ import numpy as np
 from onlinebayes.design.basis import Basis
 from onlinebayes.engines.quantile.approximation import Approximation
 from onlinebayes.engines.quantile.assembly import Assembly
-from onlinebayes.engines.quantile.target import penalties
+from onlinebayes.engines.quantile.target import count_rows, penalties
 
 _FEWEST_CLUSTERS = 10  # with fewer, the sandwich is too noisy
 _FULL = 0.85  # of a smooth's coefficients in use
@@ -18,7 +18,7 @@ _FEWEST_TIED, _TIED_SHARE = 10, 0.02  # rows, and of all rows: a smaller tie hol
 
 
 def cautions(assembly: Assembly, basis: Basis) -> Iterator[str]:
-    rows = len(assembly.values)
+    rows = round(count_rows(assembly.targets[0]))
     approximations = {
         target.tau: approximation
         for target, approximation in zip(assembly.targets, assembly.approximations, strict=True)

@@ -1,14 +1,46 @@
 """Whether a file's quantile chains suit its design."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from onlinebayes.design.basis import Basis
+from onlinebayes.design.checks import check_layout
 from onlinebayes.design.components import VarianceComponents, sd_mask
 from onlinebayes.design.effects import GroupEffects
+from onlinebayes.design.encoder import Encoder
 from onlinebayes.engines.chains.checks import blocks_of
 from onlinebayes.engines.chains.ensemble import Ensemble
+from onlinebayes.engines.chains.stream import Stream
 from onlinebayes.engines.quantile.sampler import QuantileState
 from onlinebayes.engines.quantile.schedule import Effort
-from onlinebayes.numerics.checks import expect, expect_finite, expect_positive
+from onlinebayes.numerics.checks import expect, expect_covariance, expect_finite, expect_positive
 from onlinebayes.posterior.new_groups import check_new_groups
+
+
+def check_frozen(stream: Stream, encoder: Encoder, n_quantiles: int) -> None:
+    """They come from an earlier moment of the stream, and have an entry for its older rows."""
+    layout, gram, slopes, group_slopes, now, live = stream.frozen
+    present = stream.layouts[0]
+    width = len(layout.origin)
+    expect(width <= encoder.width and set(layout.terms) <= set(present.terms), "frozen rows' terms")
+    expect(layout.counts.keys() == present.counts.keys(), "frozen rows' terms")
+    expect(all(0 < n <= present.counts[s] for s, n in layout.counts.items()), "counts of levels")
+    padded = layout.extended(encoder)
+    check_layout(
+        replace(padded, counts=present.counts, high=present.high, low=present.low), encoder, 0, True
+    )
+    expect(slopes.shape == (n_quantiles, layout.size) and len(live.above) == n_quantiles, "slopes")
+    shapes = [(n_quantiles, 1 + len(g.slopes), layout.counts[g.factor]) for g in layout.groupings]
+    expect([each.shape for each in group_slopes] == shapes, "slopes")
+    for values in (gram, slopes, *group_slopes, np.array([now]), live.above, live.noise):
+        expect_finite("frozen rows", values)
+    expect_covariance("cross-products", gram)
+    expect(now <= (stream.latest if "time" in encoder.extras else stream.rows.seen), "times")
+    expect_positive("live rows' counts", live.counts)
+    held = stream.rows.positions
+    expect(len(live.positions) and (np.diff(live.positions) > 0).all(), "rows' positions")
+    expect(np.isin(held[held <= live.positions[-1]], live.positions).all(), "rows' positions")
 
 
 def check_chains(ensemble: Ensemble, bases: list[Basis], n_quantiles: int) -> None:

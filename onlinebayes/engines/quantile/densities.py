@@ -12,7 +12,7 @@ from statistics import NormalDist
 import numpy as np
 
 from onlinebayes.engines.quantile.approximation import Approximation, smooth_loss
-from onlinebayes.engines.quantile.target import QuantileTarget, take_rows
+from onlinebayes.engines.quantile.target import QuantileTarget, count_rows, take_rows
 from onlinebayes.numerics.arrays import Floats, Ints
 
 _WIDENING = 0.76  # chosen by simulation, for coverage near 95% over a range of errors and designs
@@ -37,11 +37,12 @@ def kernel_densities(target: QuantileTarget, approximation: Approximation) -> tu
     normal = NormalDist()
     overconfidence = tau * (1.0 - tau) / normal.pdf(normal.inv_cdf(tau)) ** 2  # for normal errors
     factor = min(_WIDENING * overconfidence**0.5, _MOST_WIDENING)
-    information = len(approximation.residuals) * tau * (1.0 - tau) / len(approximation.mean)
+    information = count_rows(target) * tau * (1.0 - tau) / len(approximation.mean)
     widest = max(1.0, factor * information ** (1 / 6))
     rows = smooth_loss(approximation.residuals, widest * approximation.spreads, tau)[2]
     spreads = approximation.curvature.spreads(take_rows(target, rows))
-    widening = factor * np.cbrt(_RESIDUAL_SIZE * approximation.scale / (spreads + 1e-300))
+    sizes = _RESIDUAL_SIZE * (1.0 if target.row_sizes is None else target.row_sizes[rows])
+    widening = factor * np.cbrt(sizes * approximation.scale / (spreads + 1e-300))
     spreads *= np.clip(widening, 1.0, widest)
     near, densities = smooth_loss(approximation.residuals[rows], spreads, tau)[2:]
     return rows[near], densities

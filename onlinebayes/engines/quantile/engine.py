@@ -12,19 +12,29 @@ from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.priors import check_names, fixed_prior
 from onlinebayes.engines.chains.engine import ChainEngine
 from onlinebayes.engines.chains.ensemble import Data, Ensemble
+from onlinebayes.engines.chains.resume import ChainState
 from onlinebayes.engines.chains.runner import ChainOptions
 from onlinebayes.engines.chains.sample import Sample
+from onlinebayes.engines.chains.stream import Stream
 from onlinebayes.engines.engine import Recipe
-from onlinebayes.engines.quantile import checks
+from onlinebayes.engines.merger import Merger
+from onlinebayes.engines.quantile import bound, checks
 from onlinebayes.engines.quantile.adjustment import adjust
 from onlinebayes.engines.quantile.assembly import Assembly, Settings
 from onlinebayes.engines.quantile.cautions import cautions
+from onlinebayes.engines.quantile.merger import QuantileMerger
 from onlinebayes.engines.screening.rules import ROBUST_GAP
+from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.runs import runs
+from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.parameters import Parameter, SampledParameters
 from onlinebayes.posterior.quantiles import Quantiles
 from onlinebayes.posterior.sampled import SampledCoefficients
 from onlinebayes.posterior.tables import Prior
+
+_MOST_AT_ONCE = 2**20  # rows of a batch that are fitted together when the bound is passed
+_HALF_LIVES_COUNTED = 3  # the rows of so many hold as much information as all, by their weights
 
 
 class QuantileEngine(ChainEngine):
@@ -35,8 +45,16 @@ class QuantileEngine(ChainEngine):
     response_gap = ROBUST_GAP
 
     def __init__(
-        self, recipe: Recipe, encoder: Encoder, options: ChainOptions, settings: Settings
+        self,
+        recipe: Recipe,
+        encoder: Encoder,
+        options: ChainOptions,
+        settings: Settings,
+        max_rows: bound.MaxRows | None,
     ) -> None:
+        self.max_rows = max_rows
+        self.thins = max_rows is not None
+        self._least_bound = bound.AUTO_ROWS if max_rows == "auto" else max_rows or math.inf
         super().__init__(recipe, encoder, options)
         self.settings = settings
         self.labels = settings.taus
@@ -55,6 +73,57 @@ class QuantileEngine(ChainEngine):
             ]
         return found
 
+    def merger(self) -> Merger:
+        if self.options.window:
+            return super().merger()
+        if not self.thins:
+            raise OptionError(
+                "This QuantileRegression keeps its rows, so it has no statistics to combine. "
+                'Instead, give it max_rows="auto" or a number, and it can be fitted in parts.'
+            )
+        return QuantileMerger(self)
+
+    def absorbed(self, state: ChainState | None, rows: Floats) -> ChainState:
+        if self.thins and len(rows) > _MOST_AT_ONCE:
+            for run in runs(len(rows), _MOST_AT_ONCE):
+                state = self.absorbed(state, rows[run])
+            assert state is not None
+            return state
+        state = super().absorbed(state, rows)
+        if state.stream.rows.held <= self._least_bound:
+            return state
+        return state._replace(stream=self.within_bound(state.stream))
+
+    def within_bound(self, stream: Stream) -> Stream:
+        """Thinned, if it holds too many rows."""
+        assert self.max_rows is not None
+        if stream.rows.held <= self._least_bound:
+            return stream
+        most = bound.most_rows(self.max_rows, stream.layouts[0])
+        if stream.rows.held <= most or (stream := self.keeper.settled(stream)).rows.held <= most:
+            return stream
+        with one_blas_thread():
+            return bound.thinned(stream, self.encoder, self.settings, most)
+
+    def _row_grams(self, stream: Stream, ensemble: Ensemble | None) -> list[Floats]:
+        return [bound.gram_of(stream)] if stream.frozen else super()._row_grams(stream, ensemble)
+
+    def _lag(self, ensemble: Ensemble) -> tuple[float, float]:
+        """With a half-life, the window is far longer than the rows that count."""
+        rows, latest = super()._lag(ensemble)
+        if not (half_life := self.settings.half_life):
+            return rows, latest
+        snapshot = ensemble.snapshot
+        lag = self.options.refresh * _HALF_LIVES_COUNTED * half_life
+        if self.keeper.timed:
+            return rows, min(latest, snapshot.latest + lag)
+        return min(rows, snapshot.n_rows + lag), latest
+
+    def _check_state(self, state: ChainState, encoder: Encoder) -> None:
+        super()._check_state(state, encoder)
+        if state.stream.frozen is not None:
+            checks.check_frozen(state.stream, encoder, len(self.labels))
+
     def _uninformed(self, n: int) -> Floats:
         return super()._uninformed(n) if self._listed else np.zeros(n)
 
@@ -62,7 +131,9 @@ class QuantileEngine(ChainEngine):
         """Chains that are on these rows already keep the target that they began with."""
         current = self.state.current
         local_scales = current is None or current.run.state.local_scales
-        return Assembly(data.bases[0], data.rows, self.settings._replace(local_scales=local_scales))
+        settings = self.settings._replace(local_scales=local_scales)
+        past = bound.past_of(self.state.stream, self.encoder)
+        return Assembly(data.bases[0], data.rows, settings, past)
 
     def _parameters(self, sample: Sample, sampler: Assembly) -> SampledParameters:
         values = sampler.report(_positions(sample))

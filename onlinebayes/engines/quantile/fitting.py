@@ -8,7 +8,7 @@ estimates the same thing whatever its spreads.
 """
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,9 +17,10 @@ from onlinebayes.engines.quantile.approximation import (
     Start,
     approximate,
     held_out_residuals,
+    smooth_loss,
 )
 from onlinebayes.engines.quantile.local_scale import Covariates, local_scale
-from onlinebayes.engines.quantile.target import QuantileTarget, weigh, with_scale
+from onlinebayes.engines.quantile.target import QuantileTarget, sum_rows, weigh, with_scale
 from onlinebayes.numerics.arrays import Floats
 
 _QUIET, _LOUD = 5.0, 4.0  # times under or over the mean scale: a milder difference does no harm
@@ -77,20 +78,36 @@ def with_local_scales(pilot: QuantileFit) -> QuantileFit:
     if not _is_harmed(pilot):
         return pilot
     fit = pilot
+    is_frozen = pilot.target.tilt is not None
     for _ in range(_MOST_ROUNDS):
         local = 1.0 / fit.scales
         target = weigh(pilot.target, local)
+        plain = None
+        if is_frozen:  # frozen rows cannot be weighted anew, so the plain fit says where they pull
+            plain = _sharpened(
+                pilot, fit, fit.scales.min() / np.average(fit.scales, weights=fit.weights)
+            )
+            scores = smooth_loss(plain[1].residuals, plain[1].spreads, target.tau)[1]
+            target = target._replace(tilt=-sum_rows(target, scores))
         fit = QuantileFit(target, approximate(target), pilot.covariates, pilot.weights, local)
         changes = fit.scales * local
         if changes.max() < _SETTLED * changes.min():
             break
     if pilot.target.components:
         return fit
-    sharp = with_scale(pilot.target, fit.approximation.scale / local.max())
-    widest = np.maximum(pilot.approximation.spreads, fit.approximation.spreads / local)
-    start = Start(fit.approximation.mean, fit.approximation.parameters, widest)
-    plain = sharp, approximate(sharp, start=start)
-    return QuantileFit(target, fit.approximation, pilot.covariates, pilot.weights, local, plain)
+    quietest = fit.approximation.scale / local.max() / pilot.approximation.scale
+    return replace(fit, plain=plain or _sharpened(pilot, fit, quietest))
+
+
+def _sharpened(
+    pilot: QuantileFit, guess: QuantileFit, share: float
+) -> tuple[QuantileTarget, Approximation]:
+    """The pilot's target at this `share` of its scale, and its fit."""
+    target = with_scale(pilot.target, share * pilot.approximation.scale)
+    mean, _, parameters, _, _, spreads, _ = guess.approximation
+    spreads = spreads if guess.local is None else spreads / guess.local
+    widest = np.maximum(pilot.approximation.spreads, spreads)
+    return target, approximate(target, start=Start(mean, parameters, widest))
 
 
 def _is_harmed(fit: QuantileFit) -> bool:

@@ -27,13 +27,14 @@ def run_grouped(
     response: Floats,
     tau: float,
     prior: QuantilePrior,
+    tilt: Floats,
     position: Floats,
     out: Floats,
     correlations: bool | None,
 ) -> None:
     """Advance `position` by one sweep for each row of `out`, and record it there.
 
-    `correlations` is as in `Needs`.
+    `tilt` is the target's, and zero for θ. `correlations` is as in `Needs`.
     """
     rows, dense = design.shape
     spans, laws = prior.components
@@ -68,6 +69,8 @@ def run_grouped(
                     groups.bounds[block:],
                 )
                 _fill(system, design, own, prior, gram, precisions, skew, position, residuals)
+                for k in range(count * width):
+                    system.linear[dense + k] += tilt[dense + own.bounds[0] + k] / position[-1]
                 gibbs_step(rng, system, sds, None, _RELAXATION, 1.0, True, correlations)
                 _read(system, design, own, prior, position, residuals)
                 block += width

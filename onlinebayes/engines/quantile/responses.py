@@ -41,13 +41,24 @@ class Extent(NamedTuple):
         return cls(centre, spread, bulk or _LEAST_BULK * spread, reach)
 
 
-def grid_width(ordered: Floats) -> float:
+def in_order(values: Floats, weights: Floats | None) -> Floats:
+    """Sorted. With weights, as many values at even steps of weight, and the least and greatest."""
+    if weights is None:
+        return np.sort(values)
+    order = np.argsort(values)
+    totals = weights[order].cumsum()
+    places = np.searchsorted(totals, np.linspace(0.0, totals[-1], len(order)))
+    return values[order[np.minimum(places, len(order) - 1)]]
+
+
+def grid_width(ordered: Floats, is_sample: bool = False) -> float:
     """The step of the grid that sorted values lie on, or zero if none is coarse enough to matter.
 
     It matters when it is not small beside a standard error, that is with O(√n) distinct values.
+    A sample of a stream takes any grid, as the standard error will yet shrink.
     """
     gaps = np.diff(ordered)
-    most = min(len(ordered) / 2, _MOST_GRID_VALUES * math.sqrt(len(ordered)))
+    most = min(len(ordered) / 2, math.inf if is_sample else _MOST_GRID_VALUES * len(ordered) ** 0.5)
     if not 0 < np.count_nonzero(gaps) < most:
         return 0.0
     low, high = ordered[len(ordered) // _TRIMMED], ordered[-1 - len(ordered) // _TRIMMED]

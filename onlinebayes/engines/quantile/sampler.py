@@ -14,7 +14,7 @@ from onlinebayes.engines.quantile.folding import fold
 from onlinebayes.engines.quantile.leaps import run_leaps
 from onlinebayes.engines.quantile.schedule import Effort, heavy_tails, plan
 from onlinebayes.engines.quantile.surrogate import surrogate_of
-from onlinebayes.engines.quantile.target import QuantileTarget, count_coefficients
+from onlinebayes.engines.quantile.target import QuantileTarget, count_coefficients, for_sampling
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.components import Needs
 from onlinebayes.posterior.new_groups import NewGroups
@@ -66,6 +66,7 @@ class GroupedMoves:
 
     def __init__(self, target: QuantileTarget) -> None:
         self._target = target
+        self._tilt = np.zeros(count_coefficients(target)) if target.tilt is None else target.tilt
 
     def prepare(self, effort: int) -> float:
         (rows, dense) = self._target.design.shape
@@ -75,9 +76,11 @@ class GroupedMoves:
         return grouped.STEPS * (rows * row_seconds + 1e-7 * count_coefficients(self._target))
 
     def run(self, rng: Generator, position: Floats, out: Floats) -> None:
-        design, groups, response, tau, prior, _ = self._target
+        design, groups, response, tau, prior = self._target[:5]
         correlations = Needs.of(prior.components).correlations
-        grouped.run_grouped(rng, design, groups, response, tau, prior, position, out, correlations)
+        grouped.run_grouped(
+            rng, design, groups, response, tau, prior, self._tilt, position, out, correlations
+        )
 
 
 class QuantileSampler:
@@ -91,7 +94,8 @@ class QuantileSampler:
         shifts: Floats | None = None,
     ) -> None:
         self._n_effects = n_effects
-        self.targets = targets
+        pairs = zip(targets, approximations, strict=True)
+        self.targets = [for_sampling(target, each.scale) for target, each in pairs]
         self.approximations = approximations
         self.size = len(approximations[0].mean)
         self._is_sd = sd_mask(targets[0].components)

@@ -43,7 +43,11 @@ class Groups(NamedTuple):
 
 
 class QuantileTarget(NamedTuple):
-    """`components` are those that the prior holds encoded."""
+    """`components` are those that the prior holds encoded.
+
+    The loss of rows that are gone falls by `tilt` for a unit of each coefficient. A row counts as
+    one, or else as `row_sizes`, by which it has been multiplied.
+    """
 
     design: Floats
     groups: Groups
@@ -51,10 +55,16 @@ class QuantileTarget(NamedTuple):
     tau: float
     prior: QuantilePrior
     components: Sequence[Component]
+    tilt: Floats | None = None
+    row_sizes: Floats | None = None
 
 
 def count_coefficients(target: QuantileTarget) -> int:
     return target.design.shape[1] + int(target.groups.bounds[-1])
+
+
+def count_rows(target: QuantileTarget) -> float:
+    return len(target.response) if target.row_sizes is None else float(target.row_sizes.sum())
 
 
 def prior_mode(target: QuantileTarget) -> Floats:
@@ -124,6 +134,18 @@ def weigh(target: QuantileTarget, weights: Floats | None) -> QuantileTarget:
 
 def with_scale(target: QuantileTarget, scale: float) -> QuantileTarget:
     return target._replace(prior=target.prior._replace(fixed_scale=scale))
+
+
+def for_sampling(target: QuantileTarget, scale: float) -> QuantileTarget:
+    """Kernels know of no tilt. At a fixed scale, that of dense coefficients is a prior's."""
+    if target.tilt is None and target.row_sizes is None:
+        return target
+    tilt = np.zeros(count_coefficients(target)) if target.tilt is None else target.tilt / scale
+    dense = target.design.shape[1]
+    prior = target.prior._replace(fixed_scale=scale, linear=target.prior.linear + tilt[:dense])
+    return target._replace(
+        prior=prior, tilt=np.concatenate([np.zeros(dense), scale * tilt[dense:]])
+    )
 
 
 def check_loss(residuals: Floats, tau: float) -> float:

@@ -101,7 +101,7 @@ def _sample(
     risk = variances / variances.sum()
     for measure in variances * curvatures, variances * np.abs(slopes):
         risk += measure / (measure.sum() + 1e-300)
-    chances = _chances(risk, share * capacity(part.layout))
+    chances = inclusion_chances(risk, share * capacity(part.layout))
     chances[part.layout.unsettled(part.rows)] = 1
     kept = np.flatnonzero(rng.random(len(risk)) < chances)
     raised: Floats = weights[kept] / chances[kept]
@@ -113,7 +113,7 @@ def _sample(
     return kept, raised, curvatures[kept]
 
 
-def _chances(risk: Floats, count: float) -> Floats:
+def inclusion_chances(risk: Floats, count: float) -> Floats:
     """Proportional to risk, at most one, and adding up to about `count`."""
     threshold = risk.sum() / count
     for _ in range(_MOST_ROUNDS):

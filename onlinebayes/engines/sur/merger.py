@@ -1,17 +1,16 @@
 """How systems with normal errors add up: by their cross-products, exactly."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from onlinebayes.design import survey, union
+from onlinebayes.design import survey
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.union import Codes
 from onlinebayes.engines.chains.resume import ChainState
-from onlinebayes.engines.chains.rows import HeldRows
+from onlinebayes.engines.chains.rows import HeldRows, joined_rows
 from onlinebayes.engines.chains.stream import Stream
 from onlinebayes.engines.merger import Chunk, Merger, Shard, Statistic, Table, united_layouts
 from onlinebayes.engines.sur import shards
@@ -72,24 +71,5 @@ def _joined(
     """Of these streams, one after another."""
     pairs = list(zip(streams, codes, strict=True))
     sums = [(each.statistics, own) for each, own in pairs if each.statistics is not None]
-    starts = np.cumsum([0, *(each.rows.seen for each in streams)]).tolist()
-    hashes = streams[0].rows.dropped_hashes.copy()
-    for (each, own), start in zip(pairs[1:], starts[1:], strict=False):
-        hashes[start.bit_length() :][:1] += _fingerprint(each.rows, own, start)
-    positions = [each.rows.positions + start for each, start in zip(streams, starts, strict=False)]
-    rows = HeldRows.empty(len(layouts[0].origin))._replace(
-        head=np.concatenate([union.recoded(each.rows.values, own) for each, own in pairs]),
-        seen=starts[-1],
-        early_positions=np.concatenate(positions),
-        dropped_hashes=hashes,
-        dropped_until=starts[-1],
-    )
+    rows = joined_rows([each.rows for each in streams], codes)
     return Stream(rows, layouts, shards.merge(layouts, sums) if sums else None)
-
-
-def _fingerprint(rows: HeldRows, codes: Codes, start: int) -> np.uint64:
-    """Stands for a later shard's rows in the hash by which a checkpoint knows its data."""
-    digest = hashlib.sha256(np.uint64(start).tobytes() + rows.dropped_hashes.tobytes())
-    for each in codes.values():
-        digest.update(each.tobytes())
-    return np.frombuffer(digest.digest(), np.uint64)[0]

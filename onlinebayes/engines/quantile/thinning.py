@@ -1,0 +1,116 @@
+"""Which rows stay live, and the freezing of the rest; see `frozen.py`.
+
+A row's chance is an even mix of three measures, for each quantile. With r its residual and s the sd
+of its fit, they are 1/(1 + (r/4s)²), for rows that small moves carry across the fit; s/(|r| + 4s),
+for those that large moves do; and its leverage, so that rare levels and young groups keep rows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.effects import GroupEffects
+from onlinebayes.design.layout import Layout
+from onlinebayes.engines.quantile.assembly import Assembly
+from onlinebayes.engines.quantile.frozen import FrozenRows, LiveRows
+from onlinebayes.numerics.arrays import Bools, Floats
+from onlinebayes.numerics.elimination import factorise
+
+_REACH = 4.0  # sds of the fit, within which a row is as likely as not to change sign some day
+_RIDGE = 1e-9  # so that a direction which no row informs has a leverage
+
+
+class Pilot(NamedTuple):
+    """The fit about which rows are frozen, in a form that can be sent to other machines.
+
+    `stored` has a column for each quantile, and `roots` a root of its covariance. Each of `groups`
+    has its effects' means and variances, `(quantiles, effects, levels)`, and its levels' sizes.
+    `whitener` is a root of the inverse of the other terms' cross-products.
+    """
+
+    layout: Layout
+    response_slot: int
+    taus: Floats
+    jitter: float
+    stored: Floats
+    roots: list[Floats]
+    groups: list[tuple[GroupEffects, Floats, Floats, Floats]]
+    whitener: Floats
+
+    @classmethod
+    def of(cls, assembly: Assembly, basis: Basis) -> "Pilot":
+        shared = assembly.columns.n_shared
+        transform = basis.transform[:, :shared]
+        means = np.array([fit.estimate[1].mean for fit in assembly.fits])
+        curvatures = [fit.approximation.curvature for fit in assembly.fits]
+        variances = np.array([each.variances() for each in curvatures])
+        roots = [np.linalg.qr(each.root[:, :shared], mode="r") for each in curvatures]
+        groups = []
+        for position in range(len(basis.layout.groupings)):
+            effects = GroupEffects(basis, position)
+            blocks = effects.start + effects.count * np.arange(len(effects.names))
+            own = blocks[:, None] + np.arange(effects.count)
+            levels = effects.entries(assembly.rows)[0]
+            sizes = np.bincount(levels, assembly.survey.weights, effects.count) + 1.0
+            groups.append((effects, means[:, own], variances[:, own], sizes))
+        gram = transform.T @ basis.gram @ transform
+        gram += _RIDGE * np.diag(gram.diagonal() + 1.0)
+        return cls(
+            basis.layout,
+            basis.encoder.response_slot(),
+            np.array([target.tau for target in assembly.targets]),
+            assembly.jitter,
+            transform @ means[:, :shared].T,
+            [transform @ np.transpose(root) for root in roots],
+            groups,
+            transform @ factorise(gram)[1].T,
+        )
+
+    def measured(
+        self, rows: Floats, live: LiveRows, widening: float = 1.0
+    ) -> tuple[Floats, Floats]:
+        """The residuals `(quantiles, rows)`, and the measures, with sds times `widening`."""
+        layout = self.layout
+        response = rows[:, self.response_slot] - layout.offset(rows) + self.jitter * live.noise
+        residuals = response - layout.multiply(rows, self.stored).T
+        whitened = (layout.multiply(rows, root) for root in (*self.roots, self.whitener))
+        squares = np.array([np.einsum("ij,ij->i", each, each) for each in whitened])
+        variances, leverages = squares[:-1], squares[-1]
+        for effects, own_means, own_variances, sizes in self.groups:
+            levels, values = effects.entries(rows)
+            residuals -= (own_means[..., levels] * values).sum(axis=1)
+            variances += (own_variances[..., levels] * values**2).sum(axis=1)
+            leverages += (values**2).sum(axis=0) / sizes[levels]
+        distances = np.abs(residuals) / (_REACH * widening * np.sqrt(variances) + 1e-100)
+        measures = 1.0 / (1.0 + distances**2), 1.0 / (1.0 + distances), [leverages] * len(self.taus)
+        return residuals, np.vstack(measures)
+
+
+def sampled(chances: Floats, rng: np.random.Generator) -> Bools:
+    """Systematically, so that the sample's size is fixed and it spreads over the stream."""
+    return (np.diff(np.floor(chances.cumsum() + rng.random()), prepend=0.0) > 0) | (chances == 1)
+
+
+def frozen_about(
+    pilot: Pilot,
+    rows: Floats,
+    residuals: Floats,
+    weights: Floats | None,
+    live: LiveRows,
+    chances: Floats,
+    keep: Bools,
+    now: float,
+) -> FrozenRows:
+    """What leaves the loss unchanged when only the rows to `keep` stay, and count for more."""
+    kept = np.flatnonzero(keep)
+    staying = live.taken(kept)
+    raised = staying.counts / chances[kept]
+    rest = live.counts.copy()
+    rest[kept] -= raised
+    scores = (pilot.taus[:, None] - (residuals < 0.0)) * (
+        rest if weights is None else rest * weights
+    )
+    above = staying.above + (raised - staying.counts) * (residuals[:, kept] >= 0.0)
+    staying = staying._replace(counts=raised, above=above)
+    return FrozenRows.of(pilot.layout, rows, scores, rows.compress(~keep, axis=0), now, staying)

@@ -1,0 +1,147 @@
+"""A quantile model with `max_rows` or `half_life` answers as the fit of all its rows would."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import onlinebayes as ob
+
+pytestmark = pytest.mark.filterwarnings("ignore:The chains have not converged")
+ROWS, HELD = 40_000, 5000
+LINEAR = "y ~ x + z + f"
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng = np.random.default_rng(0)
+    x, z, errors = rng.standard_normal((3, ROWS))
+    f = rng.choice(["a", "b", "rare"], ROWS, p=[0.5, 0.495, 0.005])
+    g = rng.integers(140, size=ROWS)
+    y = x + (f == "b") + (1 + 0.3 * abs(z)) * errors
+    return pd.DataFrame({"x": x, "z": z, "f": f, "g": g, "y": y, "w": rng.uniform(0, 2, ROWS)})
+
+
+def model_of(formula=LINEAR, **options):
+    return ob.QuantileRegression(formula, **{"quantiles": [0.5, 0.9], "seed": 0} | options)
+
+
+def streamed(model, table, step=4000):
+    for start in range(0, len(table), step):
+        model.update(table[start : start + step])
+        assert model.engine.state.stream.rows.held <= HELD
+    return model
+
+
+def assert_agree(model, batch, gap=0.15, ratio=1.2):
+    ours, theirs = model.sample(1000).summary(), batch.sample(1000).summary()
+    assert model.n_rows == batch.n_rows
+    assert np.sqrt((((ours["mean"] - theirs["mean"]) / theirs["sd"]) ** 2).mean()) < gap
+    assert (abs(np.log(ours["sd"] / theirs["sd"])) < np.log(ratio)).all()
+
+
+@pytest.mark.parametrize("order", [None, "x", "f"])
+def test_promise_1_a_bounded_stream_ends_at_the_batch_fit(table, order):
+    rows = table.sort_values(order) if order else table
+    assert_agree(streamed(model_of(max_rows=HELD), rows), model_of().update(table))
+
+
+@pytest.mark.parametrize("options", [{"sampling_weights": "w"}, {"half_life": 5000}])
+def test_weights_and_ages_survive_thinning(table, options):
+    bounded = streamed(model_of(max_rows=HELD, **options), table)
+    assert_agree(bounded, model_of(**options).update(table))
+
+
+def test_quiet_rows_survive_thinning(table):
+    rows = table.assign(y=table.y * np.where(table.f == "b", 1000, 1))
+    bounded = streamed(model_of("y ~ f", max_rows=HELD), rows)
+    assert_agree(bounded, model_of("y ~ f").update(rows), gap=0.25, ratio=1.4)
+
+
+def test_curves_and_many_groups_survive_thinning(table):
+    effects = np.random.default_rng(1).standard_normal(140)
+    rows = table.assign(y=table.y + np.sin(2 * table.x) + effects[table.g])
+    formula = "y ~ f + s(x, k=8) + (1 | g)"
+    model = model_of(formula, quantiles=0.8, max_rows=20_000, chains=1)
+    for start in range(0, ROWS, 10_000):
+        model.update(rows[start : start + 10_000])
+    ours = model.sample(300).linear_predictor(rows[:300])
+    batch = model_of(formula, quantiles=0.8).update(rows[:5])
+    batch.predict(rows[:1])  # so that the next forecast needs no chains
+    gaps = (ours["mean"] - batch.update(rows[5:]).predict(rows[:300])) / ours["sd"]
+    assert np.sqrt((gaps**2).mean()) < 0.25
+
+
+def test_after_a_shift_the_intervals_carry_the_samples_error(table):
+    rows = table.assign(y=table.y + 2.0 * (np.arange(ROWS) > ROWS / 2))
+    ours = streamed(model_of(max_rows=2000), rows, 1000).summary()
+    theirs = model_of().update(rows).summary()
+    extra = np.sqrt(np.maximum(ours["sd"] ** 2 - theirs["sd"] ** 2, 0.25 * theirs["sd"] ** 2))
+    assert (ours["sd"] / theirs["sd"]).median() > 1.3
+    assert (abs(ours["mean"] - theirs["mean"]) < 3 * extra).all()
+
+
+def test_a_rounded_response_is_jittered_throughout(table):
+    rows = table.assign(y=table.y.round())
+    model = streamed(model_of(max_rows=HELD), rows)
+    assert_agree(model, model_of().update(rows), gap=1.0)  # each has its own noise
+    assert model.summary().attrs["jitter"] == 1
+
+
+def test_promises_5_and_8_a_file_is_bounded_and_changes_no_bit(table):
+    first = streamed(model_of(max_rows=HELD), table[:20_000]).sample(50)
+    second = ob.from_bytes(first.to_bytes())
+    for each in first, second:
+        streamed(each, table[20_000:]).sample(50)
+    assert first.draws().equals(second.draws())
+    assert len(first.to_bytes()) < 130 * HELD
+
+
+def test_shards_merge(table):
+    parts = [table[start::4].sort_values("f", ascending=start < 2) for start in range(4)]
+    shards = [model_of(max_rows=HELD).update(part) for part in [*parts[:3], parts[3][:-99]]]
+    merged = ob.merge([*shards, model_of(max_rows=HELD).update(parts[3][-99:])])
+    assert merged.engine.state.stream.rows.held <= HELD
+    assert_agree(ob.from_bytes(merged.to_bytes()), model_of().update(table))
+
+
+@pytest.mark.parametrize(("order", "earlier"), [("y", 0), ("f", 9000), ("x", 50)])
+def test_partitions_in_any_order_give_the_batch_fit(table, order, earlier):
+    dd = pytest.importorskip("dask.dataframe")
+    from onlinebayes.adapters.dask import update
+
+    model = model_of(max_rows=2500).update(table[:earlier])
+    partitions = dd.from_pandas(table[earlier:].sort_values(order), npartitions=5, sort=False)
+    update(model, partitions, scheduler="synchronous")
+    assert model.engine.state.stream.rows.held <= 2500
+    assert_agree(ob.from_bytes(model.to_bytes()), model_of().update(table), ratio=1.3)
+
+
+@pytest.mark.parametrize("clock", [{}, {"time": "t"}])
+def test_a_half_life_weighs_rows_by_their_age(table, clock):
+    rows = table[:3000].assign(t=np.arange(3000.0), y=table.y[:3000] + np.linspace(0, 3, 3000))
+    weighted = model_of("y ~ x", sampling_weights="w").update(rows.assign(w=2 ** (rows.t / 200)))
+    model = streamed(model_of("y ~ x", half_life=200, **clock), rows, 500)
+    assert_agree(ob.from_bytes(model.to_bytes()), weighted, gap=0.3, ratio=1.3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_rows": 10}, "from 2000 up"),
+        ({"max_rows": "all"}, "should be 'auto' or None"),
+        ({"max_rows": HELD, "window": 100}, "window= needs every row"),
+        ({"max_rows": HELD, "cluster": "g"}, "cluster= needs every row"),
+        ({"half_life": 10, "window": 100}, "not both"),
+        ({"half_life": "7d"}, "needs time="),
+    ],
+)
+def test_options_that_cannot_be_met_are_refused(options, message):
+    with pytest.raises(ob.OptionError, match=message):
+        model_of(**options)
+
+
+def test_promise_10_too_few_rows_for_the_groups_are_refused(table):
+    model = model_of("y ~ (1 | g)", max_rows=2000).update(table[:1000])
+    with pytest.raises(ob.DataError, match="too few for the model's 141 coefficients"):
+        model.update(table[1000:3000])
+    assert model.n_rows == 1000
