@@ -29,6 +29,12 @@ def positive(name: str, value: Any) -> float:
     return float(value)
 
 
+def probability(name: str, value: Any) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise OptionError(f"{name}= should be a number strictly between 0 and 1, not {value!r}.")
+    return float(value)
+
+
 def extra(name: str, value: Any, kind: Kind, predicts: bool = False) -> dict[str, Extra]:
     """The encoder's entry for an option that names a column; empty if the option is None."""
     if value is not None and not isinstance(value, str):

@@ -4,6 +4,7 @@ import doctest
 import importlib
 import inspect
 import pkgutil
+import re
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ import onlinebayes as ob
 
 pytest.importorskip("river")
 pytest.importorskip("dask")
+pytest.importorskip("sklearn")
 pytest.importorskip("matplotlib").use("agg")
 
 MODULES = [
@@ -34,9 +36,9 @@ def patients():
 
 
 def public_calls():
-    from onlinebayes.adapters import dask, river
+    from onlinebayes.adapters import dask, river, sklearn
 
-    found = [dask.update, *(getattr(m, name) for m in (ob, river) for name in m.__all__)]
+    found = [dask.update, *(getattr(m, name) for m in (ob, river, sklearn) for name in m.__all__)]
     classes = [each for each in found if isinstance(each, type)]
     methods = [
         method
@@ -65,4 +67,6 @@ def test_examples_run(module, tmp_path):
 def test_every_argument_is_explained(call):
     text = inspect.getdoc(call) or ""
     arguments = inspect.signature(call).parameters.keys() - {"self"}
+    if inner := re.search(r"options: Those of `(\w+)`", text):  # an estimator hands these on
+        arguments -= inspect.signature(getattr(ob, inner[1])).parameters.keys()
     assert text and [name for name in arguments if name not in text] == []

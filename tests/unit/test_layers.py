@@ -40,6 +40,7 @@ def test_imports_point_down():
 
 def test_importing_the_package_loads_no_heavy_library():
     heavy = {"pandas", "xarray", "arviz_stats", "matplotlib", "river", "dask", "scipy.stats"}
+    heavy |= {"sklearn"}
     code = f"import sys, onlinebayes; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 

@@ -1,14 +1,12 @@
 """What the regressors share."""
 
-from numbers import Real
 from typing import Any
 
 import narwhals as nw
 from river import base
 
-from onlinebayes.adapters.river.feed import Feed
+from onlinebayes.adapters.feed import Feed
 from onlinebayes.adapters.river.releases import series_like
-from onlinebayes.errors import OptionError
 
 
 def keep_arguments(estimator: base.Estimator, given: dict[str, Any], *own: str) -> dict[str, Any]:
@@ -16,12 +14,6 @@ def keep_arguments(estimator: base.Estimator, given: dict[str, Any], *own: str) 
     arguments = {name: value for name, value in given.items() if name != "self"}
     vars(estimator).update(arguments)
     return {name: value for name, value in arguments.items() if name not in own}
-
-
-def probability(name: str, value: Any) -> float:
-    if not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise OptionError(f"{name}= should be a number strictly between 0 and 1, not {value!r}.")
-    return float(value)
 
 
 class Regressor(base.Regressor):

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from onlinebayes.adapters.river.features import Features, Source
-from onlinebayes.adapters.river.feed import Feed
+from onlinebayes.adapters.features import Features, Source
+from onlinebayes.adapters.feed import Feed
 from onlinebayes.design.rows import LARGEST_COUNT, RowReader
 from onlinebayes.errors import DataError
 

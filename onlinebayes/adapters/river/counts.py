@@ -5,10 +5,11 @@ from typing import Any
 
 from river import conf
 
-from onlinebayes.adapters.river.base import Regressor, keep_arguments, probability
+from onlinebayes.adapters.river.base import Regressor, keep_arguments
 from onlinebayes.adapters.river.count_feed import CountFeed
 from onlinebayes.adapters.river.distributions import CountDistribution
 from onlinebayes.models.negbin import NegativeBinomialRegression
+from onlinebayes.models.options import probability
 
 
 class NegativeBinomialRegressor(Regressor):

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from river import conf
 
-from onlinebayes.adapters.river.base import Regressor, keep_arguments, probability
-from onlinebayes.adapters.river.feed import Feed
+from onlinebayes.adapters.feed import Feed
+from onlinebayes.adapters.intervals import fitted_quantiles
+from onlinebayes.adapters.river.base import Regressor, keep_arguments
 from onlinebayes.errors import OptionError
 from onlinebayes.models.quantile import QuantileRegression
 
@@ -72,13 +73,7 @@ class QuantileRegressor(Regressor):
         screen: bool = True,
     ) -> None:
         options = keep_arguments(self, locals(), "terms", "quantile", "confidence_level")
-        wanted = [probability("quantile", quantile)]
-        if confidence_level is not None:
-            half = probability("confidence_level", confidence_level) / 2
-            wanted += [0.5 - half, 0.5 + half]
-        fitted = sorted({round(each, 10) for each in wanted})
-        self._places = [fitted.index(round(each, 10)) for each in wanted]
-        options["quantiles"] = fitted if len(fitted) > 1 else fitted[0]
+        options["quantiles"], self._places = fitted_quantiles(quantile, confidence_level)
         self._feed = Feed.on_terms(QuantileRegression, terms, options)
 
     @property

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from river import base, conf
 
-from onlinebayes.adapters.river.base import keep_arguments, probability
+from onlinebayes.adapters.feed import Feed, as_frame
+from onlinebayes.adapters.river.base import keep_arguments
 from onlinebayes.adapters.river.distributions import JointDistribution
-from onlinebayes.adapters.river.feed import Feed, as_frame
 from onlinebayes.adapters.river.releases import frame_like
 from onlinebayes.errors import DataError
+from onlinebayes.models.options import probability
 from onlinebayes.models.sur import SUR
 from onlinebayes.models.sur_mle import Formulas
 

@@ -1,4 +1,4 @@
-"""A model, and how river's `x` and `y` become its rows."""
+"""A model, and how an estimator's features and targets become its rows."""
 
 import datetime
 import re
@@ -8,7 +8,7 @@ from typing import Any, Self
 import narwhals as nw
 import numpy as np
 
-from onlinebayes.adapters.river.features import (
+from onlinebayes.adapters.features import (
     Features,
     MissingValue,
     Source,
@@ -16,7 +16,7 @@ from onlinebayes.adapters.river.features import (
     is_missing,
     spelled,
 )
-from onlinebayes.adapters.river.weights import weighted_row, weighted_table
+from onlinebayes.adapters.weights import weighted_row, weighted_table
 from onlinebayes.design.batches import aligned, index_of, is_column, open_batch
 from onlinebayes.design.formula import parse
 from onlinebayes.design.matrices import Matrix, as_matrix
@@ -129,10 +129,14 @@ class Feed:
 
     def predict_many(self, X: Any) -> Floats:
         with self.model.engine.lock:
-            table = open_batch(as_frame(X).to_native(), ())
-            if self.features is None or not self.features.columns:
-                return self.model.predict(X)
-            return self.model.predict(self.features.table(X, table))
+            return self.model.predict(self.batch(X))
+
+    def batch(self, X: Any) -> Any:
+        """As `row`, for a table."""
+        table = open_batch(as_frame(X).to_native(), ())
+        if self.features is None or not self.features.columns:
+            return X
+        return self.features.table(X, table)
 
     def learn_many(
         self, X: Any, responses: Mapping[str, Any], w: Any = None, weight_column: str | None = None

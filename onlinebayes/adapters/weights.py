@@ -1,4 +1,4 @@
-"""River's `w=`. It fills the model's column of weights, or if there is none, repeats the row."""
+"""A row's weight. It fills the model's column of weights, or if there is none, repeats the row."""
 
 from collections.abc import Mapping
 from numbers import Real
@@ -49,7 +49,7 @@ def _copies(weights: np.ndarray) -> np.ndarray:
     usable = (weights >= 0) & (weights <= MOST_COPIES) & (weights == np.rint(weights))
     if not usable.all():
         raise DataError(
-            f"w={weights[usable.argmin()]:g} cannot be used. Here w stands for so many copies of "
+            f"w={weights[usable.argmin()]:g} cannot be used. Here a weight is so many copies of "
             f"the row, a whole number from 0 to {MOST_COPIES:,}. For other weights, build "
             'NegativeBinomialRegressor(weights="w") or QuantileRegressor(sampling_weights="w").'
         )
