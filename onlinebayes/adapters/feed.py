@@ -57,8 +57,12 @@ class Feed:
         terms: str | None,
         options: Mapping[str, Any],
         targets: Sequence[Any] = ("target",),
+        factors: Sequence[str] = (),
     ) -> Self:
-        """`build(*formulas, **options)` makes the model. A leading `.` is every other feature."""
+        """`build(*formulas, **options)` makes the model. A leading `.` is every other feature.
+
+        Features known to be `factors` become terms, and not a column for each level.
+        """
         if terms is not None and not isinstance(terms, str):
             raise FormulaError(f"terms= is text such as 's(x) + z', not {type(terms).__name__}.")
         if terms is not None and "~" in re.sub("`.*?`", "", terms):
@@ -70,6 +74,9 @@ class Feed:
         named = parse(f"{spelled([free_name('y', _words(right))])} ~ {right}").features
         passed = [name for each in named for name in each.columns]
         passed += [options[role] for role in _COLUMN_OPTIONS if isinstance(options.get(role), str)]
+        if dot and (others := [name for name in factors if name not in passed]):
+            right = f"1 + {spelled(others)}{rest}"
+            passed += others
         responses: list[str] = []
         for target in targets:
             responses.append(free_name(target, [*passed, *responses]))

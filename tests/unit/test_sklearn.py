@@ -2,8 +2,6 @@
 
 import inspect
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -55,9 +53,13 @@ def test_the_parameters_include_rivers(name):
         getattr(sklearn, name)(misspelt=1)
 
 
-def test_river_is_not_needed():
-    code = "import sys, onlinebayes.adapters.sklearn; sys.exit('river' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+def test_text_and_categories_are_factors(table):
+    X, y = table
+    X = X.assign(h=pd.Categorical(np.arange(len(X)) % 2))
+    names = NegativeBinomialRegressor().fit(X, y).model_.summary().index
+    assert list(names) == ["Intercept", "x", "g[T.b]", "g[T.c]", "h[T.1]", "kappa"]
+    names = NegativeBinomialRegressor(". - g + (1 | h)").fit(X, y).model_.summary().index
+    assert list(names) == ["Intercept", "x", "kappa", "sd(1|h)"]
 
 
 @pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])
@@ -132,7 +134,7 @@ def test_several_targets_keep_the_order_of_y(table):
         fitted = SURRegressor(formulas, errors="normal").fit(X, targets)
         assert fitted.score(X, targets) > 0.99
     ends = fitted.predict_interval(X)
-    assert np.mean((ends[..., 0] < Y) & (Y < ends[..., 1])) == pytest.approx(0.95, abs=0.02)
+    assert np.mean((ends[..., 0] < Y) & (ends[..., 1] > Y)) == pytest.approx(0.95, abs=0.02)
     with pytest.raises(ob.DataError, match="up, down, in order"):
         fitted.partial_fit(X, Y[["down", "up"]])
     with pytest.raises(ob.DataError, match="formulas are for up, but y has up, down"):

@@ -7,8 +7,6 @@ import numpy as np
 
 from onlinebayes.adapters.river.counts import NegativeBinomialRegressor
 from onlinebayes.adapters.river.monitor import PATIENCE, CountMonitor, Tails
-from onlinebayes.adapters.river.releases import SupervisedAnomalyDetector
-from onlinebayes.errors import DataError, OptionError
 from onlinebayes.models.options import probability
 
 _BINS_A_UNIT = 64  # of sqrt(-log tail), so that a bin is 7% wide at a tail of 0.01

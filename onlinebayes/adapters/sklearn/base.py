@@ -57,7 +57,7 @@ class Regressor(RegressorMixin, BaseEstimator):
             self._began_weighted = weights is not None
             options = self._options(as_frame(table).columns)
             self._weight_column = options.get(self._weights_option or "")
-            feed = self._new_feed(options, y, targets)
+            feed = self._new_feed(options, inputs.factor_columns(table), y, targets)
         else:
             feed = self._feed
         if weights is None and self._began_weighted:
@@ -87,7 +87,9 @@ class Regressor(RegressorMixin, BaseEstimator):
             options[self._weights_option] = free_name("sample_weight", columns)
         return options
 
-    def _new_feed(self, options: dict[str, Any], y: Any, targets: Floats) -> Feed:
+    def _new_feed(
+        self, options: dict[str, Any], factors: list[str], y: Any, targets: Floats
+    ) -> Feed:
         """`y` is as it was given, and `targets` are its values."""
         raise NotImplementedError
 

@@ -50,10 +50,12 @@ class NegativeBinomialRegressor(Regressor):
         """The ends `(rows, 2)` of a central interval for a new count at each row of `X`."""
         return np.stack(self._predictive(X).interval(self.confidence_level), axis=-1)
 
-    def _new_feed(self, options: dict[str, Any], y: Any, targets: Floats) -> Feed:
+    def _new_feed(
+        self, options: dict[str, Any], factors: list[str], y: Any, targets: Floats
+    ) -> Feed:
         probability("confidence_level", self.confidence_level)
         options["fractional"] = options.get("hurdle") is None  # a hurdle is at one whole count
-        return Feed.on_terms(NegativeBinomialRegression, self.terms, options)
+        return Feed.on_terms(NegativeBinomialRegression, self.terms, options, factors=factors)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -41,6 +41,13 @@ def named_features(estimator: Any, X: Any, reset: bool) -> Any:
     return pd.DataFrame(X, columns=names, copy=False)
 
 
+def factor_columns(table: Any) -> list[str]:
+    """Those of text or categories, if a formula can spell their names."""
+    kinds = nw.String, nw.Categorical, nw.Enum
+    schema = nw.from_native(table, eager_only=True).schema
+    return [name for name, kind in schema.items() if kind in kinds and name and "`" not in name]
+
+
 def checked_targets(estimator: Any, X: Any, y: Any) -> Floats:
     """By position, as everywhere in scikit-learn. A gap is left for the model to refuse or drop."""
     if y is None:

@@ -68,6 +68,8 @@ class QuantileRegressor(Regressor):
         found = self.predict(X)
         return float(d2_pinball_score(y, found, sample_weight=sample_weight, alpha=self.quantile))
 
-    def _new_feed(self, options: dict[str, Any], y: Any, targets: Floats) -> Feed:
+    def _new_feed(
+        self, options: dict[str, Any], factors: list[str], y: Any, targets: Floats
+    ) -> Feed:
         options["quantiles"], self._places = fitted_quantiles(self.quantile, self.confidence_level)
-        return Feed.on_terms(QuantileRegression, self.terms, options)
+        return Feed.on_terms(QuantileRegression, self.terms, options, factors=factors)

@@ -54,14 +54,16 @@ class SURRegressor(Regressor):
         ends = self._predictive(X).interval(self.confidence_level)
         return np.stack([np.asarray(each)[:, self._equations] for each in ends], axis=-1)
 
-    def _new_feed(self, options: dict[str, Any], y: Any, targets: Floats) -> Feed:
+    def _new_feed(
+        self, options: dict[str, Any], factors: list[str], y: Any, targets: Floats
+    ) -> Feed:
         probability("confidence_level", self.confidence_level)
         count = targets.size // len(targets)
         given = _column_names(y)
         if self.formulas is None:
             self._targets = given or [f"y{place}" for place in range(count)]
             feed = Feed.on_terms(
-                lambda *texts, **more: SUR(texts, **more), None, options, self._targets
+                lambda *texts, **more: SUR(texts, **more), None, options, self._targets, factors
             )
             equations = list(range(count))
         else:
