@@ -9,6 +9,7 @@ import pandas as pd
 import onlinebayes as ob
 
 LEVEL = 0.05
+SHORT_RUN = 400  # draws: enough for a Wald statistic of three coefficients
 
 
 def counts(rng, n, mean, kappa, n_groups=0):
@@ -38,3 +39,33 @@ def check_sizes(replicates, n, mean, kappa, n_groups=0, held_out=False):
         with warnings.catch_warnings(action="ignore", category=ob.FitWarning):
             found.append(model.update(rows[:n]).check(rows[n:] if held_out else None).p_value)
     return (pd.DataFrame(found) < LEVEL).mean()
+
+
+def term_sizes(replicates, build, n, mean, kappa):
+    """The share of p-values below the level, for a smooth, a factor and groups that do nothing."""
+    found = []
+    for seed in range(replicates):
+        rng = np.random.default_rng(seed)
+        rows = counts(rng, n, mean, kappa)
+        rows["real"] = rows.x + rng.standard_t(5, n)
+        model = build("x + s(noise, k=10) + arm + (1 | idle)", seed).update(rows)
+        with warnings.catch_warnings(action="ignore", category=ob.FitWarning):
+            model = model.sample(SHORT_RUN) if hasattr(model, "sample") else model
+            found.append(model.term_summary().p_value.to_numpy()[1:])
+    return dict(
+        zip(["factor", "smooth", "groups"], np.mean(np.array(found) < LEVEL, axis=0), strict=True)
+    )
+
+
+MODELS = {
+    "counts": lambda terms, seed: ob.NegativeBinomialRegression(f"y ~ {terms}", seed=seed),
+    "exact counts": lambda terms, seed: ob.NegativeBinomialMCMC(
+        f"y ~ {terms}", seed=seed, chains=1
+    ),
+    "quantiles": lambda terms, seed: ob.QuantileRegression(
+        f"real ~ {terms}", quantiles=0.75, seed=seed, chains=1
+    ),
+    "normal system": lambda terms, seed: ob.SUR(
+        f"real ~ {terms}", errors="normal", seed=seed, chains=1
+    ),
+}

@@ -101,6 +101,16 @@ class Basis:
         """Of the coefficients in a summary, which lists those of an absorbed factor too."""
         return self.names if self.absorbed is None else self._names(self._all_pieces)
 
+    def names_of(self, term: str) -> list[str]:
+        """Those among `all_names` that belong to one term."""
+        return self._names(tuple(piece for piece in self._all_pieces if piece.term == term))
+
+    def unpenalised_part(self, term: str) -> Floats:
+        """The matrix that takes the first `n_fixed` of gamma to a term's own coefficients."""
+        spans = zip(self._pieces, self._fixed.spans, strict=True)
+        own = [self._fixed.own[span] for piece, span in spans if piece.term == term]
+        return np.concatenate([self._fixed.own[:0], *own])
+
     def _names(self, coded: tuple[Piece, ...]) -> list[str]:
         return [
             self._name(piece, dict(zip(piece.factors, cell, strict=True)))

@@ -90,6 +90,8 @@ def open_batch(batch: Any, used: Sequence[str]) -> Table:
         telling = [name for name in batch if name in used] or list(batch)
         columns = [name for name in telling if is_column(batch[name])]
         return _from_columns(batch, columns) if columns else _from_rows([batch])
+    if isinstance(batch, Table):
+        return batch
     if isinstance(batch, list | tuple | Iterator):
         return _from_rows(list(batch))
     return _from_frame(batch)

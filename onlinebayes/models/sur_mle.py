@@ -24,7 +24,7 @@ from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior import tables
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from onlinebayes.models.sur_estimates import SUREstimates
 
 MOST_EQUATIONS = 100  # each draw records their covariance
 _MOST_ITERATIONS = 10_000  # a fit with a maximum takes tens, so this only ends one without
@@ -58,11 +58,12 @@ def sur_mle(
     level: float = 0.95,
     max_iterations: int | None = None,
     missing: str = "raise",
-) -> "pd.DataFrame":
+) -> "SUREstimates":
     """Maximum likelihood under normal errors, by iterated feasible GLS.
 
     In the table, `mean` is the estimate and `sd` its asymptotic standard error. Its `attrs` hold
-    `iterations`, `log_likelihood`, `n_rows` and `residual_covariance`, which divides by n.
+    `iterations`, `log_likelihood`, `n_rows` and `residual_covariance`, which divides by n. It also
+    has the calls `cov()`, `contrast(combination)` and `predict(batch)`.
 
     Args:
         formulas: A list, or a dict that names the equations. They take no smooths or groups.
@@ -76,6 +77,8 @@ def sur_mle(
     >>> table.loc[("minutes", "visits"), "mean"].round().item()
     2.0
     """
+    from onlinebayes.models.sur_estimates import Estimated, SUREstimates
+
     named = name_equations(formulas)
     tables.tails(level)
     most = check.whole(
@@ -92,12 +95,23 @@ def sur_mle(
             warn(caution)
         names, report = named_coefficients(stack, equations)
         means = report @ theta
-        sds = np.linalg.norm(report @ estimate.root, axis=1)
+        root = report @ estimate.root
     if not estimate.converged and most > 1:
         warn(f"The estimates were still moving after {most:,} steps. Raise max_iterations=.")
     for name, value in limits.pinned.items():
-        means[names.index(name)], sds[names.index(name)] = value, 0.0
-    table = tables.table(tables.normal_rows(means, sds, level), tables.index_of(names, "equation"))
+        means[names.index(name)] = value
+        root[names.index(name)] = 0.0
+    rows = tables.normal_rows(means, np.linalg.norm(root, axis=1), level)
+    table = SUREstimates(rows, tables.index_of(names, "equation"), tables.COLUMNS)
+    table._estimated = Estimated(
+        names,
+        means,
+        root @ root.T,
+        list(named.values()),
+        stack.bases[0].encoder.vocabulary(),
+        [basis.layout for basis in stack.bases],
+        [basis.transform @ gamma for basis, gamma in zip(stack.bases, gammas, strict=True)],
+    )
     volume = np.linalg.slogdet(math.tau * math.e * estimate.residual_covariance)[1]
     table.attrs.update(
         iterations=estimate.iterations,

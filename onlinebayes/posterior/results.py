@@ -10,7 +10,9 @@ from onlinebayes.posterior import panels, tables
 from onlinebayes.posterior.assessment.calls import Assessments
 from onlinebayes.posterior.assessment.exports import data_tree
 from onlinebayes.posterior.assessment.observations import Observations
+from onlinebayes.posterior.effects import bands
 from onlinebayes.posterior.effects.calls import Effects
+from onlinebayes.posterior.effects.draws import affordable_draws, predictor_draws
 from onlinebayes.posterior.reading import grouped, in_each, terms_named
 
 if TYPE_CHECKING:
@@ -116,7 +118,13 @@ class Results(Assessments, Effects):
             return tables.contrast_table(asked, *posterior.law.moments(used), level)
 
     def linear_predictor(
-        self, batch: Any, term: str | None = None, level: float = 0.95, *, groups: bool = True
+        self,
+        batch: Any,
+        term: str | None = None,
+        level: float = 0.95,
+        *,
+        groups: bool = True,
+        simultaneous: bool = False,
     ) -> "pd.DataFrame":
         """Each row's linear predictor, offset included: for counts, the log of the mean.
 
@@ -125,6 +133,7 @@ class Results(Assessments, Effects):
             term: One term, such as `"s(x)"`, for its part alone. Rows then need only its columns.
             level: The probability inside the interval.
             groups: If False, the rows are of one new group, whose column may be absent.
+            simultaneous: If True, the intervals are a band that holds all the rows at once.
 
         >>> model = ob.NegativeBinomialRegression("visits ~ age").update(patients)
         >>> model.linear_predictor({"age": [30, 80]})["mean"].round(1).tolist()
@@ -137,16 +146,18 @@ class Results(Assessments, Effects):
         with self._reading() as posterior:
             terms = terms_named(posterior.bases, term)
             rows = posterior.read(grouped(batch, groups), terms)
-            return posterior.stacked(
-                {
-                    label: tables.table(
-                        each.predictor(posterior.bases[formula], name).at(rows).summarise(level),
-                        index,
-                    )
-                    for formula, name in terms.items()
-                    for label, each in posterior.outputs_of(formula).items()
-                }
-            )
+            found = {}
+            for output, label in enumerate(posterior.labels):
+                if (formula := output % len(posterior.bases)) not in terms:
+                    continue
+                name = terms[formula]
+                predictor = posterior.coefficients[output].predictor(posterior.bases[formula], name)
+                values = predictor.at(rows).summarise(level)
+                if simultaneous and len(rows):
+                    draws = predictor_draws(posterior, output, rows, name)
+                    values = bands.widened(values, draws, affordable_draws(posterior, rows), level)
+                found[label] = tables.table(values, index)
+            return posterior.stacked(found)
 
     def group_effects(self, term: str | None = None, level: float = 0.95) -> "pd.DataFrame":
         """Each group's effect. With slopes, the effect's name is an index level too.

@@ -1,6 +1,7 @@
 """The calls after a fit, on every model."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import ndtri
 
@@ -177,3 +178,44 @@ def test_every_model_checks_itself(case):
     pytest.importorskip("matplotlib.pyplot").close("all")
     assert any(title.endswith("by x") for title in titles)
     assert ("Rootogram" in titles) == case.counts
+
+
+@each_case
+def test_every_term_has_a_test(case):
+    model = case.fitted()
+    found = model.term_summary()
+    assert found.loc[case.key("g"), "edf"] == 2
+    joint = model.contrast([{case.key(f"g[T.{level}]"): 1} for level in "bc"])
+    assert found.loc[case.key("g"), "statistic"] == pytest.approx(joint["joint_chi2"].iloc[0])
+    if "rich" in case.name:
+        assert 1 < found.loc[case.key("s(z)"), "edf"] < 7
+        assert found.loc[case.key("s(z)"), "p_value"] < 0.01
+        assert case.drifts or found.loc[case.key("(1|site)"), "p_value"] < 0.01
+
+
+@each_rich
+def test_averages_are_those_of_the_draws(case):
+    model, rows = case.fitted(), table()[:40]
+    link = np.exp if case.counts else np.asarray
+    both = pd.concat([rows.assign(x=0.0), rows.assign(x=1.0)])
+    draws = link(model.linear_predictor_draws(both))
+    low, high = np.split(draws.reshape(*draws.shape[:2], -1)[..., 0], 2, axis=1)
+    own = (rows.g == "b").to_numpy()
+    low, high = low[:, own].mean(axis=1), high[:, own].mean(axis=1)
+    for compare, expected in {None: high, "difference": high - low, "ratio": high / low}.items():
+        found = model.average_prediction(rows, vary={"x": [0, 1]}, by="g", compare=compare)
+        found = found.loc[(*case.outputs[:1], "b", 1)]
+        np.testing.assert_allclose(found[:2], [expected.mean(), expected.std(ddof=1)], rtol=1e-6)
+    slope = model.average_slope(rows, "x")["mean"].iloc[0]
+    level = model.average_prediction(rows)["mean"].iloc[0] if case.counts else 1
+    assert slope == pytest.approx(level * model.summary().loc[case.key("x"), "mean"], rel=0.02)
+
+
+@each_rich
+def test_a_simultaneous_band_holds_whole_curves(case):
+    model, grid = case.fitted(), {"z": np.linspace(0, 1, 30)}
+    band = model.linear_predictor(grid, "s(z)", 0.9, simultaneous=True)[:30]
+    draws = model.linear_predictor_draws(grid, "s(z)")
+    draws = draws.reshape(len(draws), 30, -1)[..., 0]
+    inside = (band.lower.to_numpy() <= draws) & (draws <= band.upper.to_numpy())
+    assert inside.all(axis=1).mean() == pytest.approx(0.9, abs=0.02)

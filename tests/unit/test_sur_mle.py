@@ -1,6 +1,7 @@
 """`sur_mle` against R's systemfit."""
 
 import json
+import pickle
 import shutil
 import subprocess
 
@@ -101,3 +102,20 @@ def test_a_constraint_can_identify_collinear_columns():
 def test_bad_arguments_are_named(formulas, options, message):
     with pytest.raises(ob.Error, match=message):
         ob.sur_mle(formulas, simulate(30), **options)
+
+
+def test_the_table_tests_and_forecasts_as_least_squares_does_with_shared_regressors():
+    rng = np.random.default_rng(0)
+    x, g = rng.normal(size=80), rng.choice(["a", "b"], 80)
+    y = (3 + x)[:, None] + rng.normal(size=(80, 2)) @ [[1, 0.5], [0, 1]]
+    rows = {"x": x, "g": g, "u": y[:, 0], "v": y[:, 1]}
+    fit = pickle.loads(pickle.dumps(ob.sur_mle(["u ~ g + x", "v ~ g + x"], rows)))
+    design = np.column_stack([np.ones(80), g == "b", x])
+    beta = np.linalg.lstsq(design, y)[0]
+    errors = y - design @ beta
+    cov = np.kron(errors.T @ errors / 80, np.linalg.inv(design.T @ design))
+    np.testing.assert_allclose(fit.predict(rows), design @ beta)
+    np.testing.assert_allclose(fit.cov(), cov, atol=1e-10)
+    found = fit.contrast("u:x = v:x").iloc[0]
+    assert found["mean"] == pytest.approx(beta[2, 0] - beta[2, 1])
+    assert found["sd"] ** 2 == pytest.approx(cov[2, 2] + cov[5, 5] - 2 * cov[2, 5])

@@ -14,6 +14,7 @@ from onlinebayes.engines.streaming.solver import Solution, Solver
 from onlinebayes.numerics import elimination
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
+from onlinebayes.posterior.assessment.working import WorkingFit
 from onlinebayes.posterior.counts import Counts
 from onlinebayes.posterior.normal import GaussianCoefficients
 from onlinebayes.posterior.panels import Paths
@@ -95,6 +96,21 @@ class Approximation:
         }
         for term, k in saturated.items():
             yield f"{term} uses nearly all its coefficients. Try k={k} for a closer fit."
+
+    def working_fit(self, output: int = 0) -> WorkingFit:
+        """The solution itself, at the sds that it settled on. There is only one `output`."""
+        solution, groups = self.solution, self.solver.group_prior
+        sds = np.exp([solution.hyper.log_sds[block.name] for block in self.basis.blocks])
+        if groups.component is None:
+            return WorkingFit(solution.mean, solution.root, sds, np.empty((0, 0, 0)), np.eye(0))
+        assert solution.hyper.group is not None
+        size = self.basis.layout.size
+        to_standard = np.linalg.inv(groups.to_stored)
+        stored = to_standard @ solution.posterior.groups[:-1]
+        parts = stored[..., :size] @ self.basis.transform, stored[..., size:-1] @ to_standard.T
+        lines = np.concatenate([*parts, stored[..., -1:]], axis=2)
+        prior = groups.component.covariance(solution.hyper.group)
+        return WorkingFit(solution.mean, solution.root, sds, lines, prior)
 
     def _coefficient_priors(self) -> dict[str, Law]:
         precision, linear = self.solver.fixed_prior

@@ -38,7 +38,13 @@ class StaticEngine(StreamingEngine):
         live = self.approximation().live
         assert live is not None
         replayed = functools.partial(replay, self) if in_order or self.spec.half_life else None
-        return History(self.n_rows, live.rows, weights=live.weights, replay=replayed)
+        return History(
+            self.n_rows,
+            live.rows,
+            weights=live.weights,
+            replay=replayed,
+            working_fit=self.approximation().working_fit,
+        )
 
     def _check_state(self, state: StaticStream, encoder: Encoder) -> None:
         check_stream(state, encoder, self.spec.family)

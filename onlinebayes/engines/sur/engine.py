@@ -32,6 +32,7 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior import joint
 from onlinebayes.posterior.assessment.history import History
+from onlinebayes.posterior.assessment.working import Sites, WorkingFit
 from onlinebayes.posterior.parameters import Parameter, SampledParameters
 from onlinebayes.posterior.sampled import SampledCoefficients
 from onlinebayes.posterior.tables import Prior
@@ -103,7 +104,21 @@ class SUREngine(ChainEngine):
         if not self.summarises:
             return super().history(in_order)
         stack = self.present()[1].stack
-        return History(round(stack.count), sums_up=stack.sums_up)
+        return History(round(stack.count), sums_up=stack.sums_up, working_fit=self._working_fit)
+
+    def _working_fit(self, equation: int) -> WorkingFit:
+        """By least squares on the one equation, from the cross-products."""
+        posterior: Any = self.posterior_as_drawn()
+        sums = self.present()[1].stack.sums
+        basis = posterior.bases[equation]
+        gram = sums.matrix[sums.spans[equation], sums.spans[equation]]
+        linear = sums.matrix[sums.spans[equation], equation - len(self.equations)]
+        linear = linear + sums.origin[equation] * gram[0]
+        variance = np.mean(posterior.response.correlations()[0][..., equation] ** 2)
+        transform = basis.transform / np.sqrt(variance)
+        linear = linear @ transform / np.sqrt(variance)
+        sites = Sites(transform.T @ gram @ transform, linear, np.empty((0, 0, basis.size + 1)))
+        return sites.fit(basis, posterior.coefficients[equation])
 
     def _check_state(self, state: ChainState, encoder: Encoder) -> None:
         super()._check_state(state, encoder)

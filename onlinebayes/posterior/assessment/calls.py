@@ -1,7 +1,9 @@
 """The calls that score and check a fit."""
 
+import functools
 from typing import TYPE_CHECKING, Any
 
+from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior import panels, tables
 from onlinebayes.posterior.assessment.discrepancies import Verdict
@@ -9,6 +11,8 @@ from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.assessment.kinds import kind_of
 from onlinebayes.posterior.assessment.observations import Observations
 from onlinebayes.posterior.assessment.residuals import residual_generator
+from onlinebayes.posterior.assessment.terms import TermTest, term_tests
+from onlinebayes.posterior.assessment.working import WorkingFit
 from onlinebayes.posterior.reading import Readable
 
 if TYPE_CHECKING:
@@ -122,6 +126,38 @@ class Assessments(Readable):
             if fitted is None or fitted.replay is None:
                 seen = seen.thinned(_MOST_DRAWN, rng)
             return panels.figure(kind_of(posterior.response).panels(posterior, seen, fitted, rng))
+
+    def term_summary(self) -> "pd.DataFrame":
+        """A test that each whole term is zero, with the others in the model.
+
+        `edf` is the number of coefficients that the term effectively uses. A factor or an
+        interaction has Wald's chi-square as its `statistic`, and a smooth or a group term a
+        restricted likelihood ratio. A `drift()` has no test: use `ob.compare`.
+
+        >>> model = ob.NegativeBinomialRegression("visits ~ s(age) + clinic").update(patients)
+        >>> (model.term_summary()["p_value"] < 0.001).to_dict()
+        {'clinic': False, 's(age)': True}
+        """
+        import pandas as pd
+
+        with self._reading() as posterior:
+            found = term_tests(posterior, functools.partial(self._working_fit, posterior))
+            index = tables.index_of(list(found), posterior.outer)
+            return pd.DataFrame(list(found.values()), index, list(TermTest._fields), dtype=float)
+
+    def _working_fit(self, posterior: "Posterior", output: int) -> WorkingFit:
+        history = self._history()
+        if history.working_fit is not None:
+            return history.working_fit(output)
+        if not history.complete:
+            raise OptionError(
+                "The test of a smooth or a group term needs the likelihood, which a posterior on "
+                "its own does not keep. Call term_summary() on the model."
+            )
+        seen = history.sample(posterior, "term_summary")
+        sites = kind_of(posterior.response).sites(posterior, output, seen)
+        basis = posterior.bases[output % len(posterior.bases)]
+        return sites.fit(basis, posterior.coefficients[output])
 
     def _checked_rows(
         self, posterior: "Posterior", batch: Any, call: str

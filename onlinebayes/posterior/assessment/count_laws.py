@@ -57,11 +57,10 @@ def given_draws(posterior: "Posterior", rows: Floats, chosen: Ints) -> Iterator[
             yield independent_law(log_mean, 0.0, _atom(log_kappas[draw]))
 
 
-def left_out(posterior: "Posterior", seen: Observations) -> LeftOut:
-    """By the cavity: each row's Gaussian site is divided out of the law of its log mean.
+def sites(posterior: "Posterior", seen: Observations) -> tuple[Floats, Floats, Floats, Floats]:
+    """Each row's log mean as N(m, v); and for its site's precision w and slope g, wv and vg.
 
-    With a site's precision w and slope g, N(m, v) becomes N(m - v' g, v'), where v' = v/(1 - wv).
-    Stein's lemma gives wv and vg from the log-likelihood alone, whatever the law.
+    Stein's lemma gives those from the log-likelihood alone, whatever the law.
     """
     kappa = posterior.response.kappa  # type: ignore[attr-defined]
     mean, variance, _ = posterior.forecaster.predictors[0].at(seen.rows).moments()
@@ -76,6 +75,16 @@ def left_out(posterior: "Posterior", seen: Observations) -> LeftOut:
             logs = share * part.log_likelihoods(law)
             leverages[own] += logs * (1 - point**2)
             pulls[own] += logs * sd * point
+    return mean, variance, leverages, pulls
+
+
+def left_out(posterior: "Posterior", seen: Observations) -> LeftOut:
+    """By the cavity: each row's Gaussian site is divided out of the law of its log mean.
+
+    N(m, v) becomes N(m - v' g, v'), where v' = v / (1 - wv).
+    """
+    kappa = posterior.response.kappa  # type: ignore[attr-defined]
+    mean, variance, leverages, pulls = sites(posterior, seen)
     leverages = leverages.clip(None, _MOST_LEVERAGE)
     widening = np.minimum(1 / (1 - leverages), WIDEST_LAW / variance.clip(1e-300))
     cavity = mean - widening * pulls, widening * variance

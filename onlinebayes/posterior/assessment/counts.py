@@ -13,7 +13,8 @@ from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.assessment.loo import Pointwise, draws_to_score, importance_sampled
 from onlinebayes.posterior.assessment.observations import Observations
 from onlinebayes.posterior.assessment.residuals import normal_scores
-from onlinebayes.posterior.effects.draws import VALUES_AT_ONCE, spaced_draws
+from onlinebayes.posterior.assessment.working import Sites
+from onlinebayes.posterior.effects.draws import VALUES_AT_ONCE, Draws, predictor_draws, spaced_draws
 from onlinebayes.posterior.forecaster import Forecaster, Panel, Response
 from onlinebayes.posterior.parameters import SampledParameters
 
@@ -116,6 +117,19 @@ def panels(
     law = _law_without(posterior, seen, fitted)
     others = check_panels.of_residuals(posterior, seen, _residuals(law, seen, rng))
     return [functools.partial(check_panels.rootogram, law, seen), *others]
+
+
+def forecast_draws(posterior: "Posterior", output: int, rows: Floats) -> Draws:
+    """Of each row's expected count."""
+    log_means = predictor_draws(posterior, output, rows)
+    return lambda chosen: np.exp(log_means(chosen))
+
+
+def sites(posterior: "Posterior", output: int, seen: Observations) -> Sites:
+    mean, variance, leverages, pulls = count_laws.sites(posterior, seen)
+    variance = variance.clip(1e-300)
+    weights = leverages.clip(0) / variance
+    return Sites.of_rows(posterior.bases[0], seen.rows, mean, pulls / variance, weights)
 
 
 def _law_without(posterior: "Posterior", seen: Observations, fitted: History | None) -> Any:

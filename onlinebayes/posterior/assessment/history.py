@@ -8,6 +8,7 @@ import numpy as np
 from onlinebayes.errors import DataError, OptionError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.assessment.observations import Observations
+from onlinebayes.posterior.assessment.working import WorkingFit
 
 if TYPE_CHECKING:
     from onlinebayes.posterior.posterior import Posterior
@@ -22,6 +23,7 @@ class History(NamedTuple):
     `held` are coded rows, in their order. They are `complete`, or else have `weights` by which
     they stand for all. With none held, `sums_up` may tell the fitted rows by their statistics.
     If the order of the rows matters, `replay` gives each row's law given only those before it.
+    Where the rows are not complete, `working_fit` gives each output's from their sums.
     """
 
     n_rows: int
@@ -30,6 +32,7 @@ class History(NamedTuple):
     weights: Floats | None = None
     sums_up: Callable[[Floats], bool] | None = None
     replay: Callable[[Floats], Any] | None = None
+    working_fit: Callable[[int], WorkingFit] | None = None
 
     def sample(self, posterior: "Posterior", call: str) -> Observations:
         """The rows that are held."""

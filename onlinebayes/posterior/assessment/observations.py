@@ -11,7 +11,7 @@ from onlinebayes.design.prepared import Coded
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
 
-_WEIGHT_ROLES = ("weights", "sampling_weights")
+WEIGHT_ROLES = ("weights", "sampling_weights")
 
 
 class Observations(NamedTuple):
@@ -39,14 +39,14 @@ class Observations(NamedTuple):
         names = open_batch(batch, [name for each in wanted for name in each.columns]).names
         roles = [
             role
-            for role in (*_WEIGHT_ROLES, "censored")
+            for role in (*WEIGHT_ROLES, "censored")
             if role in encoder.extras and encoder.extras[role].variable.columns[0] in names
         ]
         wanted += [encoder.extras[role].variable for role in roles]
         rows = encoder.read_features(batch, wanted, encoder.missing == "drop" and not every_row)
         if not len(rows):
             raise DataError("The batch has no rows.")
-        for role in set(_WEIGHT_ROLES) & encoder.extras.keys() - set(roles):
+        for role in set(WEIGHT_ROLES) & encoder.extras.keys() - set(roles):
             rows[:, encoder.extra_slot(role)] = 1.0
         return Observations.of(encoder, rows)
 
@@ -54,7 +54,7 @@ class Observations(NamedTuple):
     def of(encoder: Encoder, rows: Floats, weights: Floats | None = None) -> "Observations":
         slots = [encoder.response_slot(formula) for formula in range(len(encoder.formulas))]
         frequencies: Floats = np.ones(len(rows))
-        for role in set(_WEIGHT_ROLES) & encoder.extras.keys():
+        for role in set(WEIGHT_ROLES) & encoder.extras.keys():
             frequencies = rows[:, encoder.extra_slot(role)]
         flag = encoder.extra_slot("censored")
         censored = np.zeros(len(rows), bool) if flag is None else rows[:, flag] != 0

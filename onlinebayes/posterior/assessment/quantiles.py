@@ -1,9 +1,11 @@
 """How forecasts of quantiles are judged: by the pinball loss, since they have no law."""
 
+from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.assessment import check_panels
 from onlinebayes.posterior.assessment.discrepancies import Verdict, normal_test
@@ -11,6 +13,8 @@ from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.assessment.loo import Pointwise
 from onlinebayes.posterior.assessment.observations import Observations
 from onlinebayes.posterior.assessment.residuals import normal_scores
+from onlinebayes.posterior.assessment.working import Sites
+from onlinebayes.posterior.effects.draws import predictor_draws
 from onlinebayes.posterior.forecaster import Forecaster, Panel
 
 if TYPE_CHECKING:
@@ -18,7 +22,12 @@ if TYPE_CHECKING:
 
     from onlinebayes.posterior.posterior import Posterior
 
+_HALL_SHEATHER = 1.5 * 1.96**2  # the constant of their bandwidth, for 95% intervals
+_LEAST_SPACING = 1e-6  # of the errors' size, where many are tied at the quantile
 _MOST_LEVERAGE = 0.9  # past it a row holds up the fit alone, and the cavity has no width to go by
+
+forecast_draws = predictor_draws
+"""A forecast is the linear predictor itself."""
 
 
 def measure(response: Any) -> str:
@@ -79,6 +88,25 @@ def panels(
     return check_panels.of_residuals(posterior, seen, residuals(posterior, seen, fitted, rng))
 
 
+def sites(posterior: "Posterior", output: int, seen: Observations) -> Sites:
+    """Those of a normal likelihood with the information and the slope of the check loss.
+
+    The slope is that of the row left out, so that the fit has not shrunk it.
+    """
+    if "cluster" in posterior.encoder.extras:
+        raise OptionError(
+            "Smooths and groups are tested as if rows were independent, which cluster= denies. "
+            "Use linear_predictor(batch, term, simultaneous=True), whose band allows for it."
+        )
+    tau = posterior.response.taus[output]  # type: ignore[attr-defined]
+    errors = _left_out_errors(posterior, seen)[0][:, output]
+    density = _density(errors, tau)
+    weights = seen.weights * seen.weights.sum() / (seen.weights @ seen.weights)
+    weights *= density / (tau * (1 - tau))
+    slopes = weights * (tau - (errors < 0))
+    return Sites.of_rows(posterior.bases[0], seen.rows, seen.y - errors, slopes, weights * density)
+
+
 def pinball(errors: Floats, taus: list[float]) -> Floats:
     """The last axis has the quantiles."""
     return errors * (np.array(taus) - (errors < 0))
@@ -129,9 +157,17 @@ def _scale(posterior: "Posterior", output: int, errors: Floats) -> float:
     if not is_adjusted or any(each.kind == "sd" for each in posterior.parameters):
         return scale
     tau = response.taus[output]
-    reach = min(len(errors) ** (-1 / 3), tau, 1 - tau)  # the order of Hall and Sheather's bandwidth
+    return max(tau * (1 - tau) / _density(errors, tau), scale)
+
+
+def _density(errors: Floats, tau: float) -> float:
+    """At the quantile, from the spacing of those about it. The bandwidth is Hall and Sheather's."""
+    normal = NormalDist()
+    z = normal.inv_cdf(tau)
+    reach = np.cbrt(_HALL_SHEATHER * normal.pdf(z) ** 2 / (2 * z**2 + 1) / len(errors))
+    reach = min(reach, tau, 1 - tau)
     low, high = np.quantile(errors, [tau - reach, tau + reach])
-    return max(tau * (1 - tau) * (high - low) / (2 * reach), scale)
+    return 2 * reach / max(high - low, _LEAST_SPACING * np.abs(errors).mean(), 1e-150)
 
 
 def _bend(forecast: Floats, shares: Floats) -> Floats:

@@ -14,7 +14,8 @@ from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.assessment.loo import Pointwise, draws_to_score, importance_sampled
 from onlinebayes.posterior.assessment.observations import Observations
 from onlinebayes.posterior.assessment.residuals import normal_scores
-from onlinebayes.posterior.effects.draws import spaced_draws
+from onlinebayes.posterior.assessment.working import Sites
+from onlinebayes.posterior.effects.draws import predictor_draws, spaced_draws
 from onlinebayes.posterior.forecaster import Forecaster, Panel
 
 if TYPE_CHECKING:
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from onlinebayes.posterior.posterior import Posterior
 
 _FEWEST_ROWS = 20  # SciPy's tests of skewness and kurtosis need so many
+
+forecast_draws = predictor_draws
+"""A forecast is the linear predictor itself."""
 
 
 def measure(response: Any) -> str:
@@ -98,6 +102,14 @@ def check(
         found[name, "tails"] = Verdict(stats.kurtosis(own), 0.0, stats.kurtosistest(own).pvalue)
         found[name, "dispersion"] = Verdict(spread[0], 0.0, spread[1])
     return found
+
+
+def sites(posterior: "Posterior", output: int, seen: Observations) -> Sites:
+    """Those of least squares on the one equation, which hold under any law of the errors."""
+    eta = posterior.forecaster.predictors[output].at(seen.rows).moments()
+    errors = seen.responses[:, output] - eta.mean
+    weights = np.full(seen.size, 1 / np.mean(errors**2 + eta.variance))
+    return Sites.of_rows(posterior.bases[output], seen.rows, eta.mean, weights * errors, weights)
 
 
 def panels(

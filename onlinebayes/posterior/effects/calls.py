@@ -1,14 +1,18 @@
 """The calls that explain a fit through joint draws of its linear predictor."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.runs import runs
+from onlinebayes.posterior.effects import averages
 from onlinebayes.posterior.effects.draws import VALUES_AT_ONCE, predictor_draws, spaced_draws
 from onlinebayes.posterior.reading import Readable, grouped, terms_named
-from onlinebayes.posterior.tables import check_draws, check_size
+from onlinebayes.posterior.tables import check_draws, check_size, tails
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Effects(Readable):
@@ -44,3 +48,53 @@ class Effects(Readable):
                 for run in runs(len(chosen), VALUES_AT_ONCE // len(rows)):
                     found[run, :, place] = at_rows(chosen[run]).T
             return found if posterior.has_output_axis else found[..., 0]
+
+    def average_prediction(
+        self,
+        batch: Any,
+        vary: Any = None,
+        by: Any = None,
+        compare: str | None = None,
+        *,
+        level: float = 0.95,
+        groups: bool = True,
+    ) -> "pd.DataFrame":
+        """The forecast averaged over the rows, with its posterior sd and interval.
+
+        Args:
+            batch: Rows, which need no response. If the model's weights are there, they count.
+            vary: Values to give a column in every row, in turn: `{"mined": ["no", "yes"]}`. With
+                several columns, every combination is tried.
+            by: A column or a list of them, within whose values the rows are averaged.
+            compare: `"difference"` or `"ratio"` holds the later values of `vary` against the first.
+            level: The probability inside the interval.
+            groups: If False, the rows are of a new group, whose column may be absent.
+
+        >>> model = ob.NegativeBinomialRegression("visits ~ age", seed=0).update(patients)
+        >>> found = model.average_prediction(patients, vary={"age": [30, 80]}, compare="ratio")
+        >>> found["mean"].round(1).to_dict()
+        {80: 2.7}
+        """
+        tails(level)
+        with self._reading() as posterior:
+            return averages.prediction(posterior, batch, vary, by, compare, level, groups)
+
+    def average_slope(
+        self, batch: Any, column: str, by: Any = None, *, level: float = 0.95, groups: bool = True
+    ) -> "pd.DataFrame":
+        """The forecast's derivative in one column, averaged over the rows.
+
+        Args:
+            batch: As for `average_prediction`.
+            column: A numeric one. It moves in every term that reads it, offsets included.
+            by: A column or a list of them, within whose values the rows are averaged.
+            level: The probability inside the interval.
+            groups: If False, the rows are of a new group, whose column may be absent.
+
+        >>> model = ob.NegativeBinomialRegression("visits ~ age", seed=0).update(patients)
+        >>> model.average_slope(patients, "age")["mean"].round(2).to_dict()
+        {'age': 0.07}
+        """
+        tails(level)
+        with self._reading() as posterior:
+            return averages.slope(posterior, batch, column, by, level, groups)

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 VALUES_AT_ONCE = 2**22
 """Rows times draws: 32 MB."""
 
+_MOST_VALUES = 10**8  # rows times draws: a second or two
+_FEWEST_DRAWS = 200  # they give an sd to 5%
+
 Draws = Callable[[Ints], Floats]
 """From the numbers of some draws to their values at fixed rows, `(rows, draws)`."""
 
@@ -35,6 +38,11 @@ def spaced_draws(posterior: "Posterior", most: int | None = None) -> Ints:
     chains, draws = shape_of_draws(posterior)
     total = chains * draws
     return np.linspace(0, total - 1, min(most or total, total)).round().astype(np.intp)
+
+
+def affordable_draws(posterior: "Posterior", rows: Floats) -> Ints:
+    """The numbers of all the draws, or of fewer where the rows are many."""
+    return spaced_draws(posterior, max(_MOST_VALUES // len(rows), _FEWEST_DRAWS))
 
 
 def predictor_draws(

@@ -44,7 +44,12 @@ class DriftEngine(StreamingEngine):
     def history(self, in_order: bool) -> History:
         state = self.require_rows()
         latest = np.concatenate([state.past.rows, state.buffer.held])
-        return History(self.n_rows, latest, replay=functools.partial(replay, self))
+        return History(
+            self.n_rows,
+            latest,
+            replay=functools.partial(replay, self),
+            working_fit=self.approximation().working_fit,
+        )
 
     def _check_state(self, state: DriftStream, encoder: Encoder) -> None:
         check_stream(state, encoder)

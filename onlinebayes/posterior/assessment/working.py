@@ -1,0 +1,75 @@
+"""A Gaussian posterior at fixed sds, from which the likelihood can be read back."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.effects import GroupEffects
+from onlinebayes.numerics import elimination
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.posterior.sampled import SampledCoefficients
+
+_FLAT = 1e-10  # of its information: a prior that only keeps collinear columns solvable
+
+
+class WorkingFit(NamedTuple):
+    """Gamma is N(`mean`, `root @ root.T`), and each block has its entry of `sds` for a prior.
+
+    Given gamma, the standardised effects of an eliminated group are N(a - K gamma, V), where its
+    entry of `lines` is [K | V | a]. A priori they have the covariance `group_prior`.
+    """
+
+    mean: Floats
+    root: Floats
+    sds: Floats
+    lines: Floats
+    group_prior: Floats
+
+
+class Sites(NamedTuple):
+    """The log-likelihood as a quadratic in gamma and the effects; see `elimination.reduce`."""
+
+    precision: Floats
+    linear: Floats
+    levels: Floats
+
+    @staticmethod
+    def of_rows(
+        basis: Basis, rows: Floats, eta: Floats, slopes: Floats, weights: Floats
+    ) -> "Sites":
+        """From each row's slope and curvature at `eta`."""
+        from scipy.sparse import csr_array, diags_array
+
+        layout = basis.layout
+        columns, values, offsets = layout.expand(rows)
+        starts = np.arange(0, values.size + 1, values.shape[1])
+        design = csr_array((values.ravel(), columns.ravel(), starts), (len(rows), layout.size))
+        linear = slopes + weights * (eta - offsets)
+        effects = GroupEffects(basis)
+        groups, loadings = effects.entries(rows)
+        levels = np.zeros((effects.count, len(loadings), basis.size + len(loadings) + 1))
+        for effect, loading in enumerate(loadings):
+            members = csr_array(
+                (loading, (groups, np.arange(len(rows)))), (effects.count, len(rows))
+            )
+            weighted = members @ diags_array(weights)
+            border = weighted @ design @ basis.transform
+            levels[:, effect] = np.column_stack([border, weighted @ loadings.T, members @ linear])
+        precision = basis.transform.T @ layout.gram(rows, weights) @ basis.transform
+        return Sites(precision, linear @ design @ basis.transform, levels)
+
+    def fit(self, basis: Basis, coefficients: SampledCoefficients) -> WorkingFit:
+        """With the sds that the draws of the coefficients show."""
+        draws = coefficients.draws
+        sds = np.sqrt([np.mean(draws[:, each.start : each.stop] ** 2) for each in basis.blocks])
+        count, width, _ = self.levels.shape
+        effects = draws[:, basis.size :][:, : width * count].reshape(len(draws), width, count)
+        group_prior = np.einsum("dig,djg->ij", effects, effects) / max(len(draws) * count, 1)
+        reduced = elimination.reduce(*self, group_prior)
+        diagonal = self.precision.diagonal()
+        penalty = _FLAT * (diagonal + diagonal.mean())
+        for block, sd in zip(basis.blocks, sds, strict=True):
+            penalty[block.start : block.stop] = sd**-2
+        mean, root = elimination.solve(reduced.precision + np.diag(penalty), reduced.linear)
+        return WorkingFit(mean, root, sds, reduced.levels[:-1], group_prior)
