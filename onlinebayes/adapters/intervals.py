@@ -1,15 +1,17 @@
 """Which quantiles an estimator fits, to give one of them and perhaps an interval."""
 
+from collections.abc import Sequence
+
 from onlinebayes.models.options import probability
 
 _DIGITS = 10  # so that an end of the interval which is the quantile too is fitted once
 
 
 def fitted_quantiles(
-    quantile: float, confidence_level: float | None
+    quantile: float, confidence_level: float | None, others: Sequence[float] = ()
 ) -> tuple[float | list[float], list[int]]:
-    """The model's `quantiles=`, and the places among those of the quantile and of any two ends."""
-    wanted = [probability("quantile", quantile)]
+    """The model's `quantiles=`, and the places in it of the quantile, `others` and any two ends."""
+    wanted = [probability("quantile", quantile), *others]
     if confidence_level is not None:
         half = probability("confidence_level", confidence_level) / 2
         wanted += [0.5 - half, 0.5 + half]

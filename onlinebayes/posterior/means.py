@@ -65,13 +65,21 @@ class Means:
 
     def at(self, batch: Any, amend: Callable[[Floats, Floats], None] | None = None) -> Floats:
         """`(rows, outputs)`. `amend` is given the coded rows, and may change their means."""
+        if type(batch) is dict and (found := self.at_row(batch, amend)) is not None:
+            return found.copy()
+        rows = self._encoder.read_features(batch)
+        means = self._at_rows(rows)
+        if amend is not None:
+            amend(rows, means)
+        return means
+
+    def at_row(
+        self, x: dict[Any, Any], amend: Callable[[Floats, Floats], None] | None
+    ) -> Floats | None:
+        """As `at`, in a buffer that the next call overwrites. None for an unusual row."""
         row = self._row
-        if type(batch) is not dict or not self._encoder.reader(False)(batch, row):
-            rows = self._encoder.read_features(batch)
-            means = self._at_rows(rows)
-            if amend is not None:
-                amend(rows, means)
-            return means
+        if not self._encoder.reader(False)(x, row):
+            return None
         for slot, count in self._counts:
             if row[slot] > count:
                 row[slot] = count
@@ -83,7 +91,7 @@ class Means:
             out += effects.at(row[None])[0]
         if amend is not None:
             amend(row[None], self._out)
-        return self._out.copy()
+        return self._out
 
     def _at_rows(self, rows: Floats) -> Floats:
         for slot, count in self._counts:

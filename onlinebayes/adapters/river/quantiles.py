@@ -1,24 +1,27 @@
 """Quantile regression as a river regressor."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from river import conf
 
-from onlinebayes.adapters.feed import Feed
-from onlinebayes.adapters.intervals import fitted_quantiles
+from onlinebayes.adapters.feed import as_frame
+from onlinebayes.adapters.intervals import fitted_quantiles, probability
 from onlinebayes.adapters.river.base import Regressor, keep_arguments
+from onlinebayes.adapters.river.quantile_feed import QuantileFeed
+from onlinebayes.adapters.river.releases import frame_like
 from onlinebayes.errors import OptionError
 from onlinebayes.models.quantile import QuantileRegression
 
 
 class QuantileRegressor(Regressor):
-    """Predicts one conditional quantile of the target. Before any row, it predicts zero.
+    """Predicts conditional quantiles of the target. Before any row, it predicts zero.
 
     Args:
         terms: The right side of a formula, as for `NegativeBinomialRegressor`.
-        quantile: The probability that the target lies below the forecast.
+        quantile: The probability that the target lies below the forecast. With a list of them, a
+            forecast is a dict by quantile, and its values never cross.
         confidence_level: If given, the two quantiles that bound such an interval are fitted too.
         adjust: Whether to correct the posterior's spread for the likelihood being only a working
             one.
@@ -49,11 +52,12 @@ class QuantileRegressor(Regressor):
 
     half_life: Any = None  # as in a pickle that has neither
     max_rows: int | str | None = None
+    _listed: list[float] | None = None
 
     def __init__(
         self,
         terms: str | None = None,
-        quantile: float = 0.5,
+        quantile: float | Iterable[float] = 0.5,
         *,
         confidence_level: float | None = None,
         adjust: bool = True,
@@ -73,34 +77,54 @@ class QuantileRegressor(Regressor):
         screen: bool = True,
     ) -> None:
         options = keep_arguments(self, locals(), "terms", "quantile", "confidence_level")
-        options["quantiles"], self._places = fitted_quantiles(quantile, confidence_level)
-        self._feed = Feed.on_terms(QuantileRegression, terms, options)
+        is_listed = np.iterable(quantile) and not isinstance(quantile, str)
+        given: Any = quantile if is_listed else [quantile]
+        taus = [probability("quantile", each) for each in given]
+        if len(set(taus)) < len(taus) or not taus:
+            raise OptionError("quantile= should list one or more quantiles, each only once.")
+        self._listed = taus if is_listed else None
+        fitted, self._places = fitted_quantiles(taus[0], confidence_level, taus[1:])
+        options["quantiles"] = np.atleast_1d(fitted).tolist() if is_listed else fitted
+        self._feed = QuantileFeed.on_terms(QuantileRegression, terms, options)
 
     @property
     def _weight_column(self) -> str | None:
         return vars(self)["sampling_weights"]
 
     def predict_one(self, x: dict[Any, Any], with_interval: bool = False) -> Any:
-        """The quantile; or a `conf.Interval` for a new target, given a `confidence_level`."""
-        places = self._places  # of the quantile and an interval's ends, among those fitted
-        feed = self._feed
-        if len(places) == 1:
+        """The quantile, or a dict of them.
+
+        With `with_interval` and a `confidence_level`, it is a `conf.Interval` for a new target.
+        """
+        places = self._places  # of the quantiles and an interval's ends, among those fitted
+        listed, feed = self._listed, self._feed
+        if with_interval and vars(self)["confidence_level"] is None:
+            raise OptionError(
+                "An interval needs two more quantiles to be fitted. Ask for them with "
+                "QuantileRegressor(confidence_level=0.9)."
+            )
+        if feed.model.engine.state is None:
             if with_interval:
-                raise OptionError(
-                    "An interval needs two more quantiles to be fitted. Ask for them with "
-                    "QuantileRegressor(confidence_level=0.9)."
-                )
-            return feed.predict(x) if feed.model.n_rows else 0.0
-        if not feed.model.n_rows:
-            return conf.Interval(-np.inf, np.inf) if with_interval else 0.0
+                return conf.Interval(-np.inf, np.inf)
+            return dict.fromkeys(listed, 0.0) if listed else 0.0
         found = feed.predict(x)
-        if found is None:
-            return None
-        point, lower, upper = (found[place] for place in places)
-        return conf.Interval(lower, upper) if with_interval else point
+        if type(found) is not list:
+            return found
+        if with_interval:
+            return conf.Interval(found[places[-2]], found[places[-1]])
+        if listed:
+            return {tau: found[place] for tau, place in zip(listed, places, strict=False)}
+        return found[places[0]]
+
+    def predict_many(self, X: Any) -> Any:
+        """A series from the same library as `X`; or for a list, a table with a column for each."""
+        if not self._listed:
+            return super().predict_many(X)
+        return frame_like(as_frame(X), self._forecasts(X), self._listed)
 
     def _forecasts(self, X: Any) -> Any:
+        places: Any = self._places[: len(self._listed)] if self._listed else self._places[0]
         if not self.model.n_rows:
-            return np.zeros(len(X))
+            return np.zeros((len(X), *np.shape(places)))
         found = self._feed.predict_many(X)
-        return found if len(self._places) == 1 else found[:, self._places[0]]
+        return found if found.ndim == 1 else found[:, places]

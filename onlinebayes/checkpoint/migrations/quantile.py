@@ -9,7 +9,9 @@ from onlinebayes.design.formula import parse
 from onlinebayes.design.syntax import Source
 
 FROM_VERSION_1: dict[str, Step] = {
-    "QuantileState": becomes("quantile_state", added={"local_scales": False, "new_groups": []}),
+    "QuantileState": becomes(
+        "quantile_state", added={"local_scales": False, "new_groups": [], "steps": None}
+    ),
 }
 
 

@@ -15,6 +15,11 @@ RECORDS = {
         "now": "float",
         "live": "live_rows",
     },
+    "newton_steps": {
+        "curvatures": "float64[quantiles, columns, columns]",
+        "densities": "float64[quantiles]",
+        "jitter": "float",
+    },
     "quantile_state": {
         "positions": "float64[_, quantiles, _]",
         "efforts": "int64[quantiles]",
@@ -22,5 +27,6 @@ RECORDS = {
         "n_effects": "tuple[count, count]",
         "local_scales": "bool",
         "new_groups": "list[new_groups]",
+        "steps": "newton_steps | None",
     },
 }

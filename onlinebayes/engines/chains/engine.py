@@ -210,11 +210,13 @@ class ChainEngine(ChainRunner):
             with one_blas_thread():
                 ensemble = self._refreshed()
                 bases = ensemble.snapshot.bases(self.encoder)
-                sample = Sample.of(bases, ensemble.run.state, ensemble.draws())
-                parts = self._coefficients(sample), self._response(sample), self.stream
-                self._forecaster = Forecaster.of(self.encoder, bases, *parts)
+                self._forecast_from(Sample.of(bases, ensemble.run.state, ensemble.draws()))
                 self._due = self._lag(ensemble)
         return self._forecaster
+
+    def _forecast_from(self, sample: Sample) -> None:
+        parts = self._coefficients(sample), self._response(sample), self.stream
+        self._forecaster = Forecaster.of(self.encoder, sample.bases, *parts)
 
     def _refreshed(self) -> Ensemble:
         self.require_rows()

@@ -19,6 +19,7 @@ from onlinebayes.design.priors import Law, fixed_prior, marginal_priors
 from onlinebayes.engines.quantile.approximation import approximate
 from onlinebayes.engines.quantile.between_groups import new_groups
 from onlinebayes.engines.quantile.calibration import calibrate
+from onlinebayes.engines.quantile.catching_up import NewtonSteps
 from onlinebayes.engines.quantile.fitting import QuantileFit, with_local_scales
 from onlinebayes.engines.quantile.local_scale import Covariates
 from onlinebayes.engines.quantile.responses import Extent, grid_width, in_order, jitter, winsorise
@@ -156,8 +157,11 @@ class Assembly(QuantileSampler):
         target, approximation = calibrate(*fit.estimate, self.survey, self.columns.n_smooths)
         return replace(fit, target=target, approximation=approximation)
 
-    def new_groups(self) -> list[NewGroups]:
-        return [new_groups(fit, self._basis) for fit in self.fits if self._basis.layout.groupings]
+    def for_forecasts(self) -> tuple[list[NewGroups], NewtonSteps | None]:
+        basis = self._basis
+        if basis.layout.groupings:
+            return [new_groups(fit, basis) for fit in self.fits], None
+        return [], NewtonSteps.of(self.fits, basis, self.jitter) if self.survey.is_equal else None
 
     def report(self, positions: Floats) -> Floats:
         """The named coefficients, then the variance components. Any leading axes are kept."""

@@ -59,5 +59,9 @@ def check_chains(ensemble: Ensemble, bases: list[Basis], n_quantiles: int) -> No
     expect_positive("chains' sds", state.positions[..., size:][..., is_positive])
     expect(set(state.efforts.tolist()) <= set(Effort), "kinds of sweep")
     check_new_groups(state.new_groups, basis.layout, n_quantiles)
+    if (steps := state.steps) is not None:
+        expect(steps.curvatures.shape == (n_quantiles, size, size), "curvatures")
+        expect(not basis.blocks and size == basis.size and 0 <= steps.jitter < np.inf, "curvatures")
+        expect_finite("curvatures", np.append(steps.curvatures, steps.densities))
     for block in blocks_of(ensemble):
         expect(block.values.shape[2] == n_quantiles * width and not block.records, "draws")

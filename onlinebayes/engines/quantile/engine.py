@@ -21,13 +21,17 @@ from onlinebayes.engines.merger import Merger
 from onlinebayes.engines.quantile import bound, checks
 from onlinebayes.engines.quantile.adjustment import adjust
 from onlinebayes.engines.quantile.assembly import Assembly, Settings
+from onlinebayes.engines.quantile.catching_up import MOST_GROWTH
 from onlinebayes.engines.quantile.cautions import cautions
 from onlinebayes.engines.quantile.merger import QuantileMerger
+from onlinebayes.engines.screening.fence import encloses
 from onlinebayes.engines.screening.rules import ROBUST_GAP
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.runs import runs
 from onlinebayes.numerics.threads import one_blas_thread
+from onlinebayes.posterior.assessment.history import History
+from onlinebayes.posterior.forecaster import Forecaster
 from onlinebayes.posterior.parameters import Parameter, SampledParameters
 from onlinebayes.posterior.quantiles import Quantiles
 from onlinebayes.posterior.sampled import SampledCoefficients
@@ -104,6 +108,76 @@ class QuantileEngine(ChainEngine):
             return stream
         with one_blas_thread():
             return bound.thinned(stream, self.encoder, self.settings, most)
+
+    def take_coded(self, row: Floats) -> None:
+        """Learn one row whose levels are all known. `row` may be overwritten afterwards."""
+        state = self.state
+        stream = state.stream
+        if not encloses(self.fenced()[1], row, stream.latest):
+            self.atomically(self.judge, None, row.copy())
+        elif stream.rows.held < self._least_bound and (later := self.keeper.with_row(stream, row)):
+            self.state = ChainState(state.n_rows + 1, later, state.ensemble, state.marks)
+        else:
+            self.state = self.absorbed(state, row.copy())
+
+    def predict_row(self, x: dict[Any, Any]) -> Any:
+        """Plain floats; None unless `x` is an ordinary row."""
+        forecaster = self.forecaster() if self._is_past(self._due) else self._forecaster
+        return forecaster.response.predict_row(forecaster, x)
+
+    def renew_forecasts(self) -> None:
+        """Once the model has forecast, do now any work that the next forecast would wait for."""
+        ensemble = self.state and self.state.ensemble
+        if ensemble and self._is_past(self._due) and ensemble.can_forecast:
+            _ = self.forecaster().means
+
+    def forecaster(self) -> Forecaster:
+        if self._is_past(self._due):
+            with one_blas_thread():
+                self._catch_up()
+        return super().forecaster()
+
+    def _catch_up(self) -> None:
+        """Renew the forecasts by a Newton step, if one will do. It is a function of the state."""
+        state = self.require_rows()
+        ensemble = state.ensemble
+        if not (ensemble and ensemble.can_forecast and self._may_step(ensemble)):
+            return
+        fitted = ensemble.snapshot.n_rows
+        stride = math.floor(self.options.refresh * fitted) + 1
+        count = (state.n_rows - fitted) // stride * stride
+        if not count:
+            return
+        bases = ensemble.snapshot.bases(self.encoder)
+        sample = Sample.of(bases, ensemble.run.state, ensemble.draws())
+        centres = _positions(sample).mean(axis=0)
+        rows = state.stream.rows.latest(state.n_rows - fitted)[:count]
+        means = sample.state.steps.taken(bases[0], np.array(self.labels), centres[:, :-1], rows)
+        if means is not None:
+            centres[:, :-1] = means
+            self._forecast_from(sample._replace(draws=centres.reshape(1, 1, -1)))
+            self._due = fitted + count + stride - 1, math.inf
+
+    def _may_step(self, ensemble: Ensemble) -> bool:
+        """Whether every row since its fit is held, and has the same columns."""
+        state, snapshot = self.state, ensemble.snapshot
+        then, now = snapshot.layouts[0], state.stream.layouts[0]
+        return bool(
+            ensemble.run.state.steps
+            and self.options.refresh
+            and not self.options.window
+            and not self._skipped
+            and state.stream.rows.dropped_until <= snapshot.n_rows
+            and state.n_rows <= MOST_GROWTH * snapshot.n_rows
+            and (then.terms, then.counts) == (now.terms, now.counts)
+        )
+
+    def history(self, in_order: bool) -> History:
+        if self.state.stream.frozen is None:
+            return super().history(in_order)
+        data = self.present()[0]
+        counts = self.state.stream.frozen.live.at(data.positions).counts
+        return History(data.snapshot.size, data.rows, weights=counts)
 
     def _row_grams(self, stream: Stream, ensemble: Ensemble | None) -> list[Floats]:
         return [bound.gram_of(stream)] if stream.frozen else super()._row_grams(stream, ensemble)

@@ -10,6 +10,7 @@ from numpy.random import Generator
 from onlinebayes.design.components import recorded, sd_mask
 from onlinebayes.engines.quantile import grouped
 from onlinebayes.engines.quantile.approximation import Approximation
+from onlinebayes.engines.quantile.catching_up import NewtonSteps
 from onlinebayes.engines.quantile.folding import fold
 from onlinebayes.engines.quantile.leaps import run_leaps
 from onlinebayes.engines.quantile.schedule import Effort, heavy_tails, plan
@@ -35,6 +36,7 @@ class QuantileState:
     n_gamma: int
     n_effects: tuple[int, int]  # blocks and levels of the eliminated grouping, which follow gamma
     new_groups: list[NewGroups]
+    steps: NewtonSteps | None
     local_scales: bool = True  # as in `Settings`
 
 
@@ -152,11 +154,11 @@ class QuantileSampler:
     def _warming(self, positions: Floats) -> QuantileState:
         efforts = np.full(len(self.approximations), Effort.WARMING.value)
         n_gamma = self.size - math.prod(self._n_effects)
-        return QuantileState(positions, efforts, n_gamma, self._n_effects, self.new_groups())
+        return QuantileState(positions, efforts, n_gamma, self._n_effects, *self.for_forecasts())
 
-    def new_groups(self) -> list[NewGroups]:
-        """For the state, as forecasts have no sampler at hand."""
-        return []
+    def for_forecasts(self) -> tuple[list[NewGroups], NewtonSteps | None]:
+        """What the state holds because forecasts have no sampler at hand."""
+        return [], None
 
     def warm_up(self, state: QuantileState, carried: bool) -> Sequence[int]:
         if self._is_grouped:

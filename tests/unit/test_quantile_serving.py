@@ -1,0 +1,90 @@
+"""The quantile adapter in a predict-then-learn loop."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import onlinebayes as ob
+from onlinebayes.adapters.river import QuantileRegressor
+from onlinebayes.engines.quantile.engine import QuantileEngine
+
+LISTED = [0.9, 0.5, 0.99]
+
+
+def events(n, shift_at=None):
+    x, z, errors = np.random.default_rng(0).standard_normal((3, n))
+    y = x + errors + 5.0 * (np.arange(n) >= (shift_at or n))
+    return pd.DataFrame({"x": x, "z": z}), y
+
+
+def served(model, X, y):
+    forecasts = []
+    for x, target in zip(X.to_dict("records"), y.tolist(), strict=True):
+        forecasts.append(model.predict_one(x))
+        model.learn_one(x, target)
+    return forecasts
+
+
+def test_a_list_gives_a_dict_that_never_crosses():
+    X, y = events(300)
+    model = QuantileRegressor(quantile=LISTED, confidence_level=0.8, seed=0)
+    forecasts = served(model, X, y)
+    assert all(list(f) == LISTED and f[0.5] <= f[0.9] <= f[0.99] for f in forecasts)
+    far = {"x": -40.0, "z": 40.0}
+    table = model.predict_many(pd.DataFrame([far], index=[7]))
+    assert table.loc[7].to_dict() == pytest.approx(model.predict_one(far))
+    assert model.predict_one(far, with_interval=True).upper == model.predict_one(far)[0.9]
+    assert model.clone().predict_many(X).shape == (300, 3)
+
+
+@pytest.mark.parametrize("bad", [[], [0.5, 0.5], [0.5, 1], "0.5"])
+def test_a_bad_list_is_refused(bad):
+    with pytest.raises(ob.OptionError, match="quantile="):
+        QuantileRegressor(quantile=bad)
+
+
+def test_forecasts_never_wait_for_a_fit(monkeypatch):
+    X, y = events(1500)
+    model = QuantileRegressor(quantile=0.9, seed=0)
+    served(model, X[:5], y[:5])
+    for x, target in zip(X[5:].to_dict("records"), y[5:].tolist(), strict=True):
+        model.learn_one(x, target)
+        with monkeypatch.context() as patch:
+            patch.setattr(QuantileEngine, "forecaster", None)
+            assert np.isfinite(model.predict_one(x))
+
+
+@pytest.mark.parametrize("shift_at", [None, 2000])
+def test_steps_between_refits_stay_near_the_batch_fit(shift_at):
+    X, y = events(3000, shift_at)
+    model = QuantileRegressor(quantile=0.8, refresh=0.002, seed=0)
+    served(model, X[:5], y[:5])
+    model.learn_many(X[5:1800], y[5:1800])
+    served(model, X[1800:], y[1800:])
+    assert (model.model.engine.state.ensemble.snapshot.n_rows == 1800) == (shift_at is None)
+    batch = ob.QuantileRegression("y ~ x + z", quantiles=0.8, seed=0).update(X.assign(y=y))
+    fit = batch.linear_predictor(X[:50])
+    gaps = (model.predict_many(X[:50]).to_numpy() - fit["mean"]) / fit["sd"]
+    assert np.sqrt((gaps**2).mean()) < 0.5
+
+
+def test_promise_5_a_pickle_between_refits_changes_no_bit():
+    X, y = events(2600)
+    model = QuantileRegressor(quantile=0.7, max_rows=2000, seed=0)
+    for part in np.array_split(np.arange(2600), 7):
+        twin = pickle.loads(pickle.dumps(model))
+        assert served(model, X.iloc[part], y[part]) == served(twin, X.iloc[part], y[part])
+    assert model.model.engine.state.stream.rows.held <= 2000
+
+
+def test_the_adapter_is_bounded_by_default():
+    X, y = events(40_000)
+    model = QuantileRegressor(seed=0)
+    model.learn_many(X, y)
+    assert model.model.engine.state.stream.rows.held <= 32_000 < model.model.n_rows
+    with pytest.raises(ob.OptionError, match="no longer holds"):
+        model.retract_one(X.iloc[0].to_dict(), y[0])
+    checked = model.model.check()
+    assert (checked["p_value"] > 0.001).all()
