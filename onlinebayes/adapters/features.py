@@ -2,7 +2,6 @@
 
 import datetime
 import numbers
-import re
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from uuid import UUID
 
 import numpy as np
 
+from onlinebayes.design import syntax
 from onlinebayes.design.batches import Table
 from onlinebayes.design.checked import mixture_fault
 from onlinebayes.design.columns import Holds
@@ -167,7 +167,7 @@ def free_name(wish: Hashable, taken: Collection[str]) -> str:
 
 def spelled(columns: Iterable[str]) -> str:
     """The sum of the columns, in a formula."""
-    return " + ".join(c if re.fullmatch(r"[A-Za-z_]\w*", c) else f"`{c}`" for c in columns)
+    return " + ".join(map(syntax.spelled, columns))
 
 
 def _with_gaps(values: np.ndarray, missing: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 
 from onlinebayes.design.columns import BadValue
 from onlinebayes.design.labels import Label, label, parsed
-from onlinebayes.design.syntax import Source, within_operands
+from onlinebayes.design.syntax import TRUTHS, Source, within_operands
 
 Arithmetic = Callable[[Mapping[str, Any]], Any]
 """From each column's numbers; or, for a column read as levels, from its codes and their labels."""
@@ -165,8 +165,7 @@ class Compiler:
         return Compiled(key, is_among)
 
     def _is_level(self, node: ast.expr) -> bool:
-        is_truth = self.source.name(node) in ("True", "TRUE", "False", "FALSE")
-        return is_truth or self.source.text_of(node) is not None
+        return self.source.name(node) in TRUTHS or self.source.text_of(node) is not None
 
 
 def membership(
@@ -200,9 +199,12 @@ def _constant(number: float) -> Compiled:
 
 
 def _applied(function: Callable[..., Any], operands: Sequence[Arithmetic]) -> Arithmetic:
-    if len(operands) == 1:  # the usual case, which a single row should not pay a loop for
-        (only,) = operands
-        return lambda values: function(only(values))
+    """The usual cases are spelled out, so that a single row pays for no loop."""
+    match operands:
+        case [only]:
+            return lambda values: function(only(values))
+        case [left, right]:
+            return lambda values: function(left(values), right(values))
     return lambda values: function(*[each(values) for each in operands])
 
 

@@ -32,7 +32,7 @@ _AND = " and "  # as in R, and unlike Python's `&`, it binds more loosely than a
 _DOT = "_dot_"
 _IN_PYTHON = {"%in%": _WITHIN, ":": _COLON, "||": _DOUBLE_BAR, "&": _AND, ".": _DOT, "^": "**"}
 _BETWEEN_SIDES = "),("
-_TRUTHS = {"True": True, "TRUE": True, "False": False, "FALSE": False}
+TRUTHS = {"True": True, "TRUE": True, "False": False, "FALSE": False}
 
 
 class Source:
@@ -126,8 +126,8 @@ class Source:
         """A quoted text, a signed number, `True` or `False`."""
         if (text := self.text_of(node)) is not None:
             return text
-        if (name := self.name(node) or "") in _TRUTHS:
-            return _TRUTHS[name]
+        if (name := self.name(node) or "") in TRUTHS:
+            return TRUTHS[name]
         negative = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
         number = node.operand if isinstance(node, ast.UnaryOp) and negative else node
         match number:
