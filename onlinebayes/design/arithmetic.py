@@ -142,7 +142,8 @@ class Compiler:
         source = self.source
         negated = False
         if pair := within_operands(node):
-            column, levels = pair[0], source.items(pair[1]) or [pair[1]]
+            column, listed = pair
+            levels = source.items(listed) or [listed]
         elif isinstance(node, ast.Compare) and len(node.ops) == 1:
             column, level = sorted([node.left, *node.comparators], key=self._is_level)
             if not self._is_level(level):

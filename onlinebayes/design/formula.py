@@ -99,9 +99,7 @@ def _parse(text: str) -> Formula:
     if not formula.estimated:
         source.fail("it has no term to estimate")
     if sum(bool(group.slopes) for group in formula.groups) > 1:
-        source.fail(
-            "only one group term may have slopes. On one factor, join them, as in (1 + x + z || g)"
-        )
+        source.fail("only one group term may have slopes. Join them, as in (1 + x + z || g)")
     if response.key in {each.key for each in formula.features}:
         source.fail(f"the response {response.name} is also on the right side")
     return formula

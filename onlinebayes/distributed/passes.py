@@ -10,7 +10,6 @@ import numpy as np
 
 from onlinebayes.design import survey as surveys
 from onlinebayes.design.batches import Table
-from onlinebayes.design.completion import completed
 from onlinebayes.design.encoder import Vocabulary
 from onlinebayes.design.survey import Survey
 from onlinebayes.design.union import Codes, warn_of_twins
@@ -50,8 +49,8 @@ def update(
     engine = model.engine
 
     def absorb() -> None:
-        if engine.state is None and outline and (texts := completed(engine.encoder, outline)):
-            engine.extend(texts)
+        if engine.state is None and outline:
+            engine.complete(outline)
         learned = Learned.by(engine)
         table = _Partitioned(model, learned.vocabulary, n_partitions, run)
         with one_blas_thread():

@@ -27,7 +27,7 @@ from onlinebayes.engines.screening.rules import GAP, Clock, Rules
 from onlinebayes.engines.screening.screen import Believed, Screen
 from onlinebayes.engines.screening.sifting import Sifted, sift
 from onlinebayes.engines.screening.waiting import announcement
-from onlinebayes.errors import DataError, OptionError, reported_as_invalid, warn
+from onlinebayes.errors import DataError, FormulaError, OptionError, reported_as_invalid, warn
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.checks import expect
 from onlinebayes.numerics.draw_stream import DrawStream
@@ -157,13 +157,25 @@ class Engine(ABC):
             self.screen = self.screen.widened(self.encoder.width, encoder.width)
         self.adopt(self.recipe._replace(formula=formula), encoder, state)
 
+    def complete(self, batch: Any) -> None:
+        """Write out what the formulas leave to their first batch, such as the columns of `.`."""
+        if not (texts := completed(self.encoder, batch)):
+            return
+        count = 1 if isinstance(self.recipe.formula, str) else len(self.recipe.formula)
+        for text, formula in zip(texts[count:], self.encoder.formulas[count:], strict=True):
+            if text != formula.text:
+                raise FormulaError(
+                    "An option's terms cannot leave '.' or a factor's levels to the first batch. "
+                    f"Write them out: '~{text.partition('~')[2]:.300}'."
+                )
+        self.extend(texts[:count])
+
     def _take(self, batch: Any, formulas: Sequence[str] | None) -> None:
         if formulas is not None:
             self.extend(formulas)
         if self.state is None:
             batch = list(batch) if isinstance(batch, Iterator) else batch  # it is read twice
-            if texts := completed(self.encoder, batch):
-                self.extend(texts)
+            self.complete(batch)
         rows, dropped, unexposed = self.encoder.take(batch)
         self.n_dropped += dropped
         self.n_unexposed += unexposed

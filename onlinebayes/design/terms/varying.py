@@ -32,7 +32,8 @@ class Varying(TensorTerm):
             return None
         if isinstance(function, Varying):
             pair = (product, function.product) if product is first else (function.product, product)
-            product, function = Product.joined(source, *pair), function.function
+            product = Product.joined(source, *pair)
+            function = function.function
         if product.members != product.variables:
             source.fail(f"{product.name} cannot multiply a smooth. Write its variable as it stands")
         return cls(product, function) if product.members else None
