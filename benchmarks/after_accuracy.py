@@ -69,3 +69,31 @@ MODELS = {
         f"real ~ {terms}", errors="normal", seed=seed, chains=1
     ),
 }
+
+
+def width_cases():
+    """Formulas and rows for which an sd is poorly known."""
+    rng = np.random.default_rng(0)
+    rare = counts(rng, 600, 0.06, 2)
+    rare["y"] = rng.poisson(0.05 * np.exp(np.sin(6 * rare.noise)))
+    return {
+        "few events, a smooth": ("y ~ x + s(noise)", rare),
+        "few events, 20 groups": ("y ~ x + (1 | group)", counts(rng, 600, 0.06, 2, 20)),
+        "5 groups": ("y ~ x + (1 | group)", counts(rng, 300, 3, 3, 5)),
+        "8 groups, with slopes": ("y ~ x + (1 + x | group)", counts(rng, 400, 3, 3, 8)),
+        "200 groups of 2": ("y ~ x + (1 | group)", counts(rng, 400, 5, 3, 200)),
+    }
+
+
+def width_ratios(formula, rows):
+    """The variational sds over the exact sampler's. Kappa's is that of its logarithm."""
+    found = []
+    for build in (ob.NegativeBinomialRegression, ob.NegativeBinomialMCMC):
+        with warnings.catch_warnings(action="ignore", category=ob.FitWarning):
+            model = build(formula, seed=0).update(rows)
+            sds = model.summary()["sd"][["Intercept", "x"]]
+            sds["log kappa"] = np.log(model.draws()["kappa"]).std()
+            found.append((sds, model.linear_predictor(rows)["sd"]))
+    (ours, our_rows), (exact, exact_rows) = found
+    by_row = (our_rows / exact_rows).quantile([0.05, 0.5, 0.95])
+    return pd.concat([ours / exact, by_row.rename("rows, {:.0%} point".format)])

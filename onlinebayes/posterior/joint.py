@@ -116,7 +116,11 @@ class Errors:
         return sds, (covariances / (sds[..., None] * sds[..., None, :])).clip(-1, 1)
 
     def panels(self, posterior: "Posterior", summary: Any, level: float) -> list[Panel]:
-        return [*joint_panels.errors(self, level), *panels.smooths(posterior, level)]
+        return [
+            *joint_panels.errors(self, level),
+            *panels.smooths(posterior, level),
+            *joint_panels.densities(self),
+        ]
 
 
 @dataclass(frozen=True, eq=False)

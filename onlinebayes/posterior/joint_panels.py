@@ -13,7 +13,6 @@ from onlinebayes.posterior.forecaster import Panel
 if TYPE_CHECKING:
     from onlinebayes.posterior.joint import Errors
 
-_MOST_DENSITIES = 3  # one row of the figure
 _MOST_ANNOTATED = 4  # with more equations, a cell is too small for its numbers
 _MOST_SMALL_LABELS = 14
 _SHOWN_SHARE = 0.995  # of each error's law, between the ends of its axis
@@ -30,9 +29,12 @@ def errors(law: "Errors", level: float) -> list[Panel]:
         found.append(functools.partial(_contours, law, ends))
     if law.shapes:
         found.append(functools.partial(_degrees if "nu" in law.shapes else _clusters, law))
-    for j, name in enumerate(law.equations[:_MOST_DENSITIES]):
-        found.append(functools.partial(_density, law, name, ends[:, j]))
     return found
+
+
+def densities(law: "Errors") -> list[Panel]:
+    """Of each equation's errors."""
+    return [functools.partial(_density, law, name) for name in law.equations]
 
 
 def _correlation(law: "Errors", level: float, axis: Any) -> None:
@@ -65,7 +67,8 @@ def _contours(law: "Errors", ends: Floats, axis: Any) -> None:
     axis.set(title="Error density, log contours", xlabel=first, ylabel=second)
 
 
-def _density(law: "Errors", name: str, ends: Floats, axis: Any) -> None:
+def _density(law: "Errors", name: str, axis: Any) -> None:
+    ends = np.ravel(law.alone(1, _NO_DRAWS).marginal(name).interval(_SHOWN_SHARE))
     points = np.linspace(ends[0], ends[1], _LINE)
     axis.plot(points, law.alone(len(points), _NO_DRAWS).marginal(name).pdf(points))
     axis.set(title=plots.plain(f"Error density of {name}"), xlabel="error", ylim=(0, None))

@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.terms import Term
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.posterior import plots, tables
+from onlinebayes.posterior import plots, quantile_panels, tables
 from onlinebayes.posterior.forecaster import Panel
 from onlinebayes.posterior.predictor import Predictor
 from onlinebayes.posterior.surfaces import contour_panels
@@ -18,12 +20,56 @@ if TYPE_CHECKING:
 Paths = Mapping[str | None, tuple[np.ndarray, Floats]]
 """A drift's times and levels, for each of its groups."""
 
+_PANELS_AN_EQUATION = 2  # its errors, and a smooth
 _MOST_PATHS = 8  # more lines than this cannot be told apart
 _MOST_COEFFICIENTS = 15  # more labels than this do not fit a panel's height
 
 
-def figure(panels: Sequence[Panel]) -> Any:
-    result, axes = plots.panels(min(len(panels), plots.MOST_PANELS))
+class Axis(NamedTuple):
+    """A smooth's one variable: its `points` as they are shown, and as they are `coded` in a slot.
+
+    `rows` are a sample of the data, whose levels of the `factors` say which curve each belongs to.
+    """
+
+    label: str
+    points: np.ndarray
+    coded: Floats
+    slot: int
+    period: float | None
+    factors: list[int]
+    rows: Floats
+
+    @staticmethod
+    def of(posterior: "Posterior", basis: Basis, smooth: Term) -> "Axis":
+        grid = smooth.grid(basis)
+        assert grid is not None
+        encoder = basis.encoder
+        slot = encoder.slot(smooth.axes[0].x)
+        factors = [
+            own for each in smooth.variables if (own := encoder.slot(each)) in encoder.levels
+        ]
+        coded = next(iter(grid.rows.values()))[:, slot]
+        rows = (
+            np.empty((0, encoder.width)) if posterior.shown_rows is None else posterior.shown_rows
+        )
+        period = smooth.axes[0].period
+        return Axis(grid.labels[0], grid.points[0], coded, slot, period, factors, rows)
+
+    def rows_like(self, grid: Floats) -> Floats:
+        """Those with the levels of one curve's grid."""
+        return self.rows[(self.rows[:, self.factors] == grid[0, self.factors]).all(axis=1)]
+
+    def shown_at(self, rows: Floats) -> np.ndarray:
+        x = rows[:, self.slot]
+        if self.period is not None:
+            x = self.coded[0] + (x - self.coded[0]) % self.period
+        return np.interp(x, self.coded, self.points.astype(float)).astype(self.points.dtype)
+
+
+def figure(panels: Sequence[Panel], n_formulas: int = 1) -> Any:
+    """A system has room for more, so that each equation is shown."""
+    most = plots.MOST_PANELS + _PANELS_AN_EQUATION * (n_formulas - 1)
+    result, axes = plots.panels(min(len(panels), most))
     for axis, draw in zip(axes, panels, strict=False):
         draw(axis)
     if len(panels) > len(axes):
@@ -34,7 +80,7 @@ def figure(panels: Sequence[Panel]) -> Any:
 def smooths(posterior: "Posterior", level: float, effect: str = "") -> list[Panel]:
     """One for each term that is drawn along one axis, with a curve for each level of its `by`.
 
-    Where several outputs share the formula, each level has a panel, with a curve for each output.
+    With quantiles each level has a panel, with a curve for each quantile.
     """
     found: list[Panel] = []
     for formula, basis in enumerate(posterior.bases):
@@ -46,36 +92,33 @@ def smooths(posterior: "Posterior", level: float, effect: str = "") -> list[Pane
             if len(grid.points) > 1:
                 found += contour_panels(posterior, formula, smooth, grid, level, effect)
                 continue
-            (x,), (variable,), grids = grid
-            terms = {label: each.predictor(basis, smooth.name) for label, each in outputs.items()}
-            draw = functools.partial(_curves, x, variable, effect, level)
-            if len(outputs) == 1:
-                ((label, term),) = terms.items()
-                title = smooth.name if len(posterior.bases) == 1 else (label, smooth.name)
-                curves = {group: (term, rows) for group, rows in grids.items()}
-                found.append(functools.partial(draw, title, curves))
+            along = Axis.of(posterior, basis, smooth)
+            if posterior.outer == "quantile":
+                for group, rows in grid.rows.items():
+                    name = smooth.name if group is None else f"{smooth.name}[{group}]"
+                    found.append(
+                        quantile_panels.curves(posterior, smooth, along, name, rows, level)
+                    )
                 continue
-            for group, rows in grids.items():
-                title = smooth.name if group is None else f"{smooth.name}[{group}]"
-                by_output = {label: (term, rows) for label, term in terms.items()}
-                found.append(functools.partial(draw, title, by_output))
+            ((label, coefficients),) = outputs.items()
+            term = coefficients.predictor(basis, smooth.name)
+            title = smooth.name if len(posterior.bases) == 1 else (label, smooth.name)
+            found.append(functools.partial(_curves, along, effect, level, title, term, grid.rows))
     return found
 
 
 def _curves(
-    x: Any,
-    variable: str,
+    along: Axis,
     effect: str,
     level: float,
     title: Any,
-    curves: Mapping[Any, tuple[Predictor, Floats]],
+    term: Predictor,
+    grids: Mapping[Any, Floats],
     axis: Any,
 ) -> None:
-    bands = {
-        label: tables.table(term.at(rows).summarise(level))
-        for label, (term, rows) in curves.items()
-    }
-    plots.curve(axis, x, bands, title, variable)
+    bands = {label: tables.table(term.at(rows).summarise(level)) for label, rows in grids.items()}
+    plots.curve(axis, along.points, bands, title, along.label)
+    plots.rug(axis, along.shown_at(along.rows))
     axis.set_ylabel(effect)
 
 

@@ -12,6 +12,7 @@ from onlinebayes.numerics.arrays import Floats
 
 MOST_PANELS = 24  # a taller figure is slow to draw, and nobody scrolls through it
 _MOST_POINTS = 1000  # of a trace: more than a panel has pixels
+_RUG_HEIGHT = 0.03  # of the panel's
 _TITLE_WIDTH = 30  # characters that fit above a panel
 _MOST_IN_A_LEGEND = 10  # matplotlib's colours then repeat
 
@@ -53,6 +54,12 @@ def curve(axis: Any, x: Any, tables: dict[Any, Any], title: Any, variable: Any) 
         date_ticks(axis)
     if 1 < len(tables) <= _MOST_IN_A_LEGEND:
         axis.legend(frameon=False, fontsize="small")
+
+
+def rug(axis: Any, x: Any) -> None:
+    """A tick for each row, along the foot of the panel."""
+    foot = axis.get_xaxis_transform()
+    axis.vlines(x, 0, _RUG_HEIGHT, transform=foot, color="0.3", linewidth=0.5, alpha=0.5)
 
 
 def date_ticks(axis: Any) -> None:

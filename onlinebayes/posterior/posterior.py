@@ -53,6 +53,7 @@ class Posterior(Results):
     heading: str | None = None  # above the summary
     attrs: Mapping[str, Any] = field(default_factory=dict)  # of the summary
     paths: Callable[[], Mapping[str, Paths]] | None = None  # of the drifts
+    shown_rows: Floats | None = None  # a sample of the coded rows, only while a figure is drawn
 
     def __repr__(self) -> str:
         formulas = ", ".join(repr(each.text) for each in self.encoder.formulas)

@@ -1,5 +1,6 @@
 """The tables and plots of a posterior. Every model has them, and so has a `Posterior` alone."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
+    from onlinebayes.posterior.posterior import Posterior
+
+_ROWS_SHOWN = 1500  # in a rug or as dots: more would hide each other
+
 
 class Results(Assessments, Effects):
     """Where a model has quantiles or equations, those are the outer level of every table."""
@@ -35,7 +40,7 @@ class Results(Assessments, Effects):
         >>> model.summary(level=0.9).round(2).loc["age"].tolist()
         [0.02, 0.0, 0.02, 0.02]
         """
-        import pandas as pd
+        from onlinebayes.posterior.summary_table import Summary
 
         tables.tails(level)
         with self._reading() as posterior:
@@ -46,7 +51,8 @@ class Results(Assessments, Effects):
                 logs = np.array([each.kind == "coefficient" for each in posterior.parameters])
                 summaries = values[:, : len(tables.COLUMNS)]
                 summaries[logs] = tables.exponentiated(summaries[logs])
-            table = pd.DataFrame(values, posterior.index(), columns)
+            table = Summary(values, posterior.index(), columns)
+            table._caption = _caption(posterior, exp)
         table.attrs.update(posterior.attrs)
         if posterior.heading:
             table.columns.name = posterior.heading
@@ -196,4 +202,22 @@ class Results(Assessments, Effects):
         """
         with self._reading() as posterior:
             summary = posterior.summary(level)
-            return panels.figure(posterior.response.panels(posterior, summary, level))
+            history = self._history()
+            if history.held is not None:
+                sample = history.sample(posterior, "plot")
+                rows = sample.thinned(_ROWS_SHOWN, np.random.default_rng(0)).rows
+                posterior = replace(posterior, shown_rows=rows)
+            found = posterior.response.panels(posterior, summary, level)
+            return panels.figure(found, len(posterior.bases))
+
+
+def _caption(posterior: "Posterior", exp: bool) -> str:
+    """The formulas, and how many rows and groups they were fitted to."""
+    sizes = {"rows": posterior.n_rows}
+    for basis in posterior.bases:
+        for group in basis.formula.groups:
+            slot = posterior.encoder.slot(group.factor)
+            sizes[f"groups of {group.factor.name}"] = basis.layout.counts[slot]
+    counts = ", ".join(f"{size:,} {name}" for name, size in sizes.items())
+    formulas = [basis.formula.text for basis in posterior.bases]
+    return "\n".join([*formulas, counts + "; coefficients are exponentiated" * exp])

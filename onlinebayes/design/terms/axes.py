@@ -93,12 +93,10 @@ class Axis:
             )
 
     def points(self, encoder: Encoder, layout: Layout, curve: Curve, count: int) -> Points:
-        """Evenly over one period, or over the part of the knots where there are rows."""
-        knots, name = curve.spline.knots, self.x.name
+        """Evenly over one period, or over the range of the rows."""
+        name = self.x.name
         if self.period is None:
-            low = max(knots[0], layout.low[curve.slot])
-            high = min(knots[-1], layout.high[curve.slot])
-            x = np.linspace(low, high, count)
+            x = np.linspace(layout.low[curve.slot], layout.high[curve.slot], count)
         else:
             x = np.linspace(0, self.period, count)
         if self.x.arithmetic is not None or encoder.holds[self.x.columns[0]] != "dates":

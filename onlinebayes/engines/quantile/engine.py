@@ -25,6 +25,7 @@ from onlinebayes.engines.quantile.catching_up import MOST_GROWTH
 from onlinebayes.engines.quantile.cautions import cautions
 from onlinebayes.engines.quantile.merger import QuantileMerger
 from onlinebayes.engines.screening.fence import encloses
+from onlinebayes.engines.quantile.weighting import own_weights
 from onlinebayes.engines.screening.rules import ROBUST_GAP
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
@@ -97,6 +98,17 @@ class QuantileEngine(ChainEngine):
         if state.stream.rows.held <= self._least_bound:
             return state
         return state._replace(stream=self.within_bound(state.stream))
+
+    def history(self, in_order: bool) -> History:
+        rows = self.present()[0].rows
+        half_life = self.settings.half_life
+        past = bound.past_of(self.state.stream, self.encoder)
+        weights = own_weights(self.encoder, rows, past, half_life)
+        if past.frozen is None:
+            return History(len(rows), rows, complete=True, weights=weights, forgets=bool(half_life))
+        counts = past.frozen.live.at(past.positions).counts
+        weights = counts if weights is None else counts * weights
+        return History(self.n_rows, rows, weights=weights, forgets=bool(half_life))
 
     def within_bound(self, stream: Stream) -> Stream:
         """Thinned, if it holds too many rows."""

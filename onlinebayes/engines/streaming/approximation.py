@@ -11,6 +11,8 @@ from onlinebayes.engines.streaming import priors
 from onlinebayes.engines.streaming.absorbing import named_law
 from onlinebayes.engines.streaming.likelihood import Likelihood
 from onlinebayes.engines.streaming.solver import Solution, Solver
+from onlinebayes.engines.variances.coupling import widened_dispersion
+from onlinebayes.engines.variances.mixing import Candidates, mixed
 from onlinebayes.numerics import elimination
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
@@ -21,11 +23,16 @@ from onlinebayes.posterior.panels import Paths
 from onlinebayes.posterior.parameters import CHAINS, DRAWS, GaussianParameters, Parameter
 from onlinebayes.posterior.predictor import Coefficients
 
+_SURE_SD = 0.12  # a log sd that is known so well widens no interval by more than about 1%
+_MOST_MIXED = 2 * 10**6  # candidates times group effects times columns: about 0.1 s
 _SATURATED = 0.92  # of a smooth's coefficients in effective use: past it, a larger k fits better
 
 
 class Approximation:
-    """`top` is the largest log(y + 1) less its offset. `live` has the rows that the fit holds."""
+    """`top` is the largest log(y + 1) less its offset. `live` has the rows that the fit holds.
+
+    If it `widens`, it allows for the uncertainty in the sds. The paper's algorithm never does.
+    """
 
     def __init__(
         self,
@@ -34,13 +41,22 @@ class Approximation:
         converged: bool,
         top: float,
         live: Likelihood | None = None,
+        widens: bool = False,
     ) -> None:
+        self.widens = widens and not solver.spec.family.lower_bound
         self.live = live
         self.solver = solver
         self.solution = solution
         self.converged = converged
         self.basis = solver.basis
-        self.response = Counts(solution.hyper.dispersion, top)
+        self.top = top
+
+    @functools.cached_property
+    def response(self) -> Counts:
+        solver, solution = self.solver, self.solution
+        if self.live is None or not self.widens or not solver.group_prior.names:
+            return Counts(solution.hyper.dispersion, self.top)
+        return Counts(widened_dispersion(self.live, solution, self._lone_law), self.top)
 
     def coefficients(self) -> Coefficients:
         return self._gaussian()
@@ -59,9 +75,8 @@ class Approximation:
         if (n_effects := len(groups.laws)) > 1:
             parameters += [Parameter(name, "sd") for name in groups.names[:n_effects]]
             parameters += [Parameter(name, "correlation") for name in groups.names[n_effects:]]
-        solution = self.solution
-        known = solution.posterior.groups[:-1]
-        mean, root, own = named_law(basis, solution.mean, solution.root, known)
+        fit = self._widened
+        mean, root, own = named_law(basis, fit.mean, fit.root, fit.gaussian.groups[:-1])
         grids = *dispersions.values(), *sds.values()
         joint = self.joint_draws(CHAINS * DRAWS)
         return GaussianParameters(tuple(parameters), mean, root, grids, joint, own)
@@ -123,18 +138,51 @@ class Approximation:
         return dict(zip(self.basis.all_names, map(Normal, means, sds), strict=True))
 
     def _gaussian(self) -> GaussianCoefficients:
-        return GaussianCoefficients(self.solution.posterior, self.solution.mean, self.solution.root)
+        return self._widened
+
+    @functools.cached_property
+    def _widened(self) -> GaussianCoefficients:
+        basis, solution = self.basis, self.solution
+        fit = GaussianCoefficients(solution.posterior, solution.mean, solution.root)
+        if not self.widens:
+            return fit
+        candidates = self._candidates()
+        if candidates is None and not basis.blocks:
+            return fit
+        log_sds = [solution.hyper.log_sds[block.name] for block in basis.blocks]
+        return mixed(basis, fit, log_sds, [each.law for each in solution.blocks], candidates)
+
+    def _candidates(self) -> Candidates | None:
+        """For the eliminated groups' covariance, unless it is well known or they are very many."""
+        groups, solution = self.solver.group_prior, self.solution
+        if not groups.names:
+            return None
+        assert solution.hyper.group is not None
+        if (law := self._lone_law) is not None:
+            spread = law.spread
+            found = groups.lone_candidates(law)
+        else:
+            spread = np.sqrt(np.linalg.inv(solution.group_information).diagonal().max())
+            found = groups.joint_candidates(solution.hyper.group, solution.group_information)
+        cost = len(found.covariances) * solution.posterior.groups.size
+        return found if spread > _SURE_SD and cost <= _MOST_MIXED else None
+
+    @functools.cached_property
+    def _lone_law(self) -> Grid | None:
+        """Of the eliminated groups' sd, where each has one effect."""
+        groups, solution = self.solver.group_prior, self.solution
+        if len(groups.names) != 1:
+            return None
+        assert solution.hyper.group is not None
+        mean_field = self.solver.spec.family.lower_bound
+        return groups.lone_law(solution.hyper.group, solution.posterior, mean_field)
 
     def _sds(self) -> dict[str, Grid]:
         """The law of each sd that has one of its own."""
         basis, groups, solution = self.basis, self.solver.group_prior, self.solution
         found = {b.name: each.law for b, each in zip(basis.blocks, solution.blocks, strict=True)}
-        if len(groups.names) == 1:
-            assert solution.hyper.group is not None
-            mean_field = self.solver.spec.family.lower_bound
-            found[groups.names[0]] = groups.lone_law(
-                solution.hyper.group, solution.posterior, mean_field
-            )
+        if self._lone_law is not None:
+            found[groups.names[0]] = self._lone_law
             for group in basis.formula.groups[basis.layout.eliminated + 1 :]:
                 found[f"sd{group.name}"] = found.pop(f"sd{group.name}")  # in the formula's order
         return found

@@ -100,4 +100,6 @@ class StaticEngine(StreamingEngine):
     def _converge(self, state: StaticStream) -> Approximation:
         fit = state.view(self.spec)
         top = state.buffer.progress.top
-        return Approximation(fit.solver, fit.solution, fit.converged, top, fit.likelihood)
+        return Approximation(
+            fit.solver, fit.solution, fit.converged, top, fit.likelihood, widens=True
+        )

@@ -125,7 +125,8 @@ class Assessments(Readable):
             rng = residual_generator(posterior.stream, seen.size)
             if fitted is None or fitted.replay is None:
                 seen = seen.thinned(_MOST_DRAWN, rng)
-            return panels.figure(kind_of(posterior.response).panels(posterior, seen, fitted, rng))
+            found = kind_of(posterior.response).panels(posterior, seen, fitted, rng)
+            return panels.figure(found, len(posterior.bases))
 
     def term_summary(self) -> "pd.DataFrame":
         """A test that each whole term is zero, with the others in the model.
@@ -151,8 +152,9 @@ class Assessments(Readable):
             return history.working_fit(output)
         if not history.complete:
             raise OptionError(
-                "The test of a smooth or a group term needs the likelihood, which a posterior on "
-                "its own does not keep. Call term_summary() on the model."
+                "The test of a smooth or a group term needs the likelihood, which neither a "
+                "posterior on its own nor a model past its max_rows= keeps. Ask the model itself, "
+                "or use linear_predictor(batch, term, simultaneous=True)."
             )
         seen = history.sample(posterior, "term_summary")
         sites = kind_of(posterior.response).sites(posterior, output, seen)

@@ -23,6 +23,7 @@ class History(NamedTuple):
     `held` are coded rows, in their order. They are `complete`, or else have `weights` by which
     they stand for all. With none held, `sums_up` may tell the fitted rows by their statistics.
     If the order of the rows matters, `replay` gives each row's law given only those before it.
+    A model that `forgets` and has no replay cannot leave rows out.
     Where the rows are not complete, `working_fit` gives each output's from their sums.
     """
 
@@ -32,6 +33,7 @@ class History(NamedTuple):
     weights: Floats | None = None
     sums_up: Callable[[Floats], bool] | None = None
     replay: Callable[[Floats], Any] | None = None
+    forgets: bool = False
     working_fit: Callable[[int], WorkingFit] | None = None
 
     def sample(self, posterior: "Posterior", call: str) -> Observations:
@@ -42,6 +44,11 @@ class History(NamedTuple):
 
     def fitted(self, posterior: "Posterior", batch: Any, call: str) -> Observations:
         """All the fitted rows: those that are held, or the batch if it is they."""
+        if self.forgets:
+            raise OptionError(
+                f"With half_life= the fit is of the latest rows, so {call}() would judge it on "
+                "rows that it has forgotten. Use score() on later rows, or ob.backtest()."
+            )
         if batch is None and not self.complete:
             raise OptionError(_keeps_no_rows(call))
         if batch is None:

@@ -91,7 +91,7 @@ class DriftEngine(StreamingEngine):
 class DriftApproximation(Approximation):
     def __init__(self, spec: Spec, state: DriftStream) -> None:
         self._past, self._fit = past, fit = state.view(spec)
-        super().__init__(fit.solver, fit.solution, fit.converged, past.top)
+        super().__init__(fit.solver, fit.solution, fit.converged, past.top, widens=True)
         converged = DriftStream.after(spec, state.past, state.buffer.held, past, fit)
         self._drifts = converged.drifts(spec)
 
