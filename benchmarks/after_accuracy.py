@@ -1,4 +1,4 @@
-"""How often the tests after a fit reject a model that is right."""
+"""How often the tests after a fit reject a true model, and how wide count intervals are."""
 
 import math
 import warnings
@@ -9,6 +9,16 @@ import pandas as pd
 import onlinebayes as ob
 
 LEVEL = 0.05
+CHECK_REPLICATES = 100
+TERM_REPLICATES = 300
+CHECK_CASES = [
+    (300, 2, 2),
+    (300, 0.5, 1),
+    (240, 5, 5, 60),
+    (300, 2, math.inf),
+    (240, 3, 3, 60, True),
+    (20_000, 2, 2),
+]
 SHORT_RUN = 400  # draws: enough for a Wald statistic of three coefficients
 
 
@@ -97,3 +107,20 @@ def width_ratios(formula, rows):
     (ours, our_rows), (exact, exact_rows) = found
     by_row = (our_rows / exact_rows).quantile([0.05, 0.5, 0.95])
     return pd.concat([ours / exact, by_row.rename("rows, {:.0%} point".format)])
+
+
+def main():
+    print("\n## Sizes of check(): rows, mean, kappa, groups, held out\n")
+    for case in CHECK_CASES:
+        print(case, check_sizes(CHECK_REPLICATES, *case).round(3).to_dict(), flush=True)
+    print("\n## Sizes of term_summary()\n")
+    for name, build in MODELS.items():
+        print(name, pd.Series(term_sizes(TERM_REPLICATES, build, 300, 2, 2)).round(3).to_dict())
+    print("\n## Variational sds over exact ones\n")
+    print(
+        pd.DataFrame({name: width_ratios(*case) for name, case in width_cases().items()}).round(2)
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -24,8 +24,8 @@ from onlinebayes.engines.quantile.assembly import Assembly, Settings
 from onlinebayes.engines.quantile.catching_up import MOST_GROWTH
 from onlinebayes.engines.quantile.cautions import cautions
 from onlinebayes.engines.quantile.merger import QuantileMerger
-from onlinebayes.engines.screening.fence import encloses
 from onlinebayes.engines.quantile.weighting import own_weights
+from onlinebayes.engines.screening.fence import encloses
 from onlinebayes.engines.screening.rules import ROBUST_GAP
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
@@ -108,7 +108,8 @@ class QuantileEngine(ChainEngine):
             return History(len(rows), rows, complete=True, weights=weights, forgets=bool(half_life))
         counts = past.frozen.live.at(past.positions).counts
         weights = counts if weights is None else counts * weights
-        return History(self.n_rows, rows, weights=weights, forgets=bool(half_life))
+        size = self.present()[0].snapshot.size
+        return History(size, rows, weights=weights, forgets=bool(half_life))
 
     def within_bound(self, stream: Stream) -> Stream:
         """Thinned, if it holds too many rows."""
@@ -183,13 +184,6 @@ class QuantileEngine(ChainEngine):
             and state.n_rows <= MOST_GROWTH * snapshot.n_rows
             and (then.terms, then.counts) == (now.terms, now.counts)
         )
-
-    def history(self, in_order: bool) -> History:
-        if self.state.stream.frozen is None:
-            return super().history(in_order)
-        data = self.present()[0]
-        counts = self.state.stream.frozen.live.at(data.positions).counts
-        return History(data.snapshot.size, data.rows, weights=counts)
 
     def _row_grams(self, stream: Stream, ensemble: Ensemble | None) -> list[Floats]:
         return [bound.gram_of(stream)] if stream.frozen else super()._row_grams(stream, ensemble)
