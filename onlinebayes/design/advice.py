@@ -39,7 +39,7 @@ _BY_FUNCTION = {
 FOR_FUNCTION = {name: advice for names, advice in _BY_FUNCTION.items() for name in names}
 
 FOR_OPTION = {
-    "bs": "smooths are cubic splines; for bs='cc' write period=24, and for bs='re' write (1 | g)",
+    "bs": "write period=24 for 'cc', (1 | g) for 're', and nothing for the other bases",
     "df": "write k= for the number of coefficients; how many are used is learned",
     "sp": "to hold the smoothness, give its sd a narrow law in prior=",
     "fx": "for an unpenalised curve, write poly(x, 3)",
@@ -49,6 +49,7 @@ FOR_OPTION = {
 
 FOR_CHARACTER = {
     "{": "For arithmetic, write I(...)",
+    "!": "For the opposite of a test, write I(x <= 0) or I(done == False)",
     "$": "Name a column alone, without its table",
     "%": "Of R's %operators% only %in% is read; for a cycle, write s(x, period=7)",
 }

@@ -149,7 +149,10 @@ class Compiler:
             if not self._is_level(level):
                 return None
             if not isinstance(node.ops[0], ast.Eq | ast.NotEq):
-                source.fail(f"in {source.typed(node)}, a text can be compared only by == or !=")
+                source.fail(
+                    f"in {source.typed(node)}, a text can be compared only by == or !=. "
+                    "For the rows after a date, add a boolean column"
+                )
             levels = [level]
             negated = isinstance(node.ops[0], ast.NotEq)
         else:
