@@ -17,6 +17,7 @@ import pandas as pd
 from river import forest, linear_model, optim, preprocessing, tree
 
 from onlinebayes.adapters.river import QuantileRegressor
+from tests.reference.quantile_studies import FLIGHT_TERMS, delayed_pinball
 
 QUANTILES = (0.1, 0.5, 0.9)
 UNSCORED = 200
@@ -83,7 +84,7 @@ def pinball(study, forecasts, quantile):
 
 def ours(study, quantile):
     forward, back = study.scales[-1]
-    model = QuantileRegressor(study.terms, quantile, window=study.window, seed=0)
+    model = QuantileRegressor(f"{study.terms} + drift()", quantile, window=study.window, seed=0)
     forecasts = back(progressive(model, study.X.to_dict("records"), forward(study.y)))
     return pinball(study, forecasts, quantile), np.mean((study.y <= forecasts)[UNSCORED:])
 
@@ -123,9 +124,17 @@ def best_shifted(study, model):
     return np.min(losses, axis=0)
 
 
+def flights():
+    """Each delay is learned when it becomes known, which is after later flights are forecast."""
+    table = pd.read_csv(DATA / "flight_delays.csv.gz", parse_dates=["planned", "known"])
+    for terms in (FLIGHT_TERMS, f"{FLIGHT_TERMS} + drift()"):
+        print(f"Flights, {terms}: {delayed_pinball(table, terms):.2f}", flush=True)
+
+
 def main():
     if not DATA.exists():
         return skip("../shared/data")
+    flights()
     print("| Data | Quantile | Ours | Share below | Linear | Tree | Forest | Ours / best |")
     print("|---|---|---|---|---|---|---|---|")
     for study in studies():

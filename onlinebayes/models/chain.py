@@ -21,6 +21,7 @@ class ChainModel(Model):
     """A model whose posterior is sampled, by chains that can be saved, resumed and given rows."""
 
     engine: ChainEngine
+    _takes_drift = False
 
     def _prepare_chains(
         self,
@@ -48,8 +49,10 @@ class ChainModel(Model):
         own = {"chains": chains, "time": time, "window": window, "refresh": refresh}
         extras = {**(extras or {}), **(clock if length else {})}
         recipe, encoder = self._prepare(formula, texts, {**options, **own}, extras=extras, **shared)
-        if any(each.drifts for each in encoder.formulas):
-            raise FormulaError("drift() is for NegativeBinomialRegression. Here, use window=.")
+        if not self._takes_drift and any(each.drifts for each in encoder.formulas):
+            raise FormulaError(
+                "drift() is for NegativeBinomialRegression and quantiles. Here, use window=."
+            )
         return recipe, encoder, ChainOptions(chains, length, refresh)
 
     def sample(

@@ -1,6 +1,6 @@
 """Bayesian quantile regression."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -9,11 +9,12 @@ import numpy as np
 from onlinebayes.design.contrasts import spell
 from onlinebayes.design.named_laws import NamedLaws
 from onlinebayes.design.priors import Law
+from onlinebayes.design.terms import Drift
 from onlinebayes.engines.quantile.assembly import Settings
-from onlinebayes.engines.quantile.bound import FEWEST_ROWS, MaxRows
-from onlinebayes.engines.quantile.engine import QuantileEngine
+from onlinebayes.engines.quantile.bound import AUTO_ROWS, FEWEST_ROWS, MaxRows
+from onlinebayes.engines.quantile.serving import ServingEngine
 from onlinebayes.engines.quantile.weighting import HALF_LIVES_HELD
-from onlinebayes.errors import OptionError
+from onlinebayes.errors import FormulaError, OptionError
 from onlinebayes.models import options as check
 from onlinebayes.models.chain import ChainModel
 from onlinebayes.posterior.quantiles import NO_LAW
@@ -32,7 +33,7 @@ class QuantileRegression(ChainModel):
     After an O(n) start, a draw costs O(√n); with more than 128 group effects, O(n).
 
     Args:
-        formula: Such as `"minutes ~ km + s(hour) + (1 | depot)"`.
+        formula: Such as `"minutes ~ km + s(hour) + (1 | depot) + drift()"`.
         quantiles: A number, or a list, in which case `predict` has a column for each.
         adjust: Whether the draws get the estimator's sampling covariance, across quantiles too.
         scale: The likelihood's scale, in the response's units. None learns it.
@@ -57,7 +58,8 @@ class QuantileRegression(ChainModel):
     (3, 2)
     """
 
-    engine: QuantileEngine
+    engine: ServingEngine
+    _takes_drift = True
 
     def __init__(
         self,
@@ -122,7 +124,12 @@ class QuantileRegression(ChainModel):
         settings = Settings(taus, priors, scale, adjust, width if adjust else width or 0.0, halving)
         if halving:
             shared = shared._replace(window=max(HALF_LIVES_HELD * halving, 0.0 if time else 1.0))
-        self.engine = QuantileEngine(recipe, encoder, shared, settings, bound)
+        if drifts := encoder.formulas[0].drifts:
+            _check_drifts(drifts, bound)
+            settings = settings._replace(drifts=True)
+            shared = shared._replace(window=shared.window or (AUTO_ROWS if bound else None))
+            bound = None
+        self.engine = ServingEngine(recipe, encoder, shared, settings, bound)
 
     @property
     def quantiles(self) -> list[float]:
@@ -140,6 +147,21 @@ class QuantileRegression(ChainModel):
         with self._reading() as posterior:
             response: Any = posterior.response
         return pd.Series(response.scales, pd.Index(self.quantiles, name="quantile"), name="scale")
+
+    def drift(self) -> "pd.DataFrame":
+        """Where `drift()` stands: a forecast is `level` plus `scale` times the other terms.
+
+        >>> model = ob.QuantileRegression("cost ~ age + drift()", seed=0).update(patients)
+        >>> model.drift().columns.tolist()
+        ['level', 'scale']
+        """
+        import pandas as pd
+
+        with self._forecasting() as forecaster:
+            found = forecaster.response.drift
+        if found is None:
+            raise OptionError("The formula has no drift().")
+        return pd.DataFrame(found, pd.Index(self.quantiles, name="quantile"), ["level", "scale"])
 
     def predictive(self, batch: Any, *, groups: bool = True) -> NoReturn:
         """Refused, whatever the `batch` and `groups`: the likelihood is only a working one."""
@@ -168,6 +190,15 @@ def _check_max_rows(max_rows: Any, window: Any, cluster: str | None) -> MaxRows 
     if needs_rows:
         raise OptionError(f"{needs_rows}= needs every row of its own, so it cannot take max_rows=.")
     return check.whole("max_rows", max_rows, FEWEST_ROWS)
+
+
+def _check_drifts(drifts: Sequence[Drift], max_rows: MaxRows | None) -> None:
+    if len(drifts) > 1 or drifts[0].by is not None or drifts[0].half_life is not None:
+        raise FormulaError(
+            "A quantile model takes one plain drift(), and learns how fast it moves and reverts."
+        )
+    if max_rows not in (None, "auto"):
+        raise OptionError("drift() follows the latest rows, so bound it by window=, not max_rows=.")
 
 
 def _check_jitter(jitter: Any) -> float | None:

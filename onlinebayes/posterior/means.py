@@ -68,7 +68,7 @@ class Means:
         if type(batch) is dict and (found := self.at_row(batch, amend)) is not None:
             return found.copy()
         rows = self._encoder.read_features(batch)
-        means = self._at_rows(rows)
+        means = self.at_rows(rows)
         if amend is not None:
             amend(rows, means)
         return means
@@ -93,7 +93,8 @@ class Means:
             amend(row[None], self._out)
         return self._out
 
-    def _at_rows(self, rows: Floats) -> Floats:
+    def at_rows(self, rows: Floats) -> Floats:
+        """Of coded rows, whose unseen levels are overwritten."""
         for slot, count in self._counts:
             rows[:, slot] = np.minimum(rows[:, slot], count)
         parts = [formula.at(rows) for formula in self._formulas]

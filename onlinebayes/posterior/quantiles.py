@@ -29,17 +29,27 @@ class Quantiles:
     """The `taus` are in the order of the forecasts' columns. A single one may come with no list.
 
     `scales` are the posterior means of the working likelihood's scale. `new_groups` has an entry
-    for each quantile, if the formula has groups.
+    for each quantile, if the formula has groups. With a `drift`, a forecast is that quantile's
+    first entry, plus its second times the other terms.
     """
 
     taus: list[float]
     listed: bool
     scales: Floats
     new_groups: list[NewGroups]
+    drift: Floats | None
 
     @functools.cached_property
     def _amend(self) -> Callable[[Floats, Floats], None] | None:
-        return functools.partial(add_shifts, self.new_groups) if self.new_groups else None
+        return self._add_rest if self.new_groups or self.drift is not None else None
+
+    def _add_rest(self, rows: Floats, means: Floats) -> None:
+        """What a forecast has beyond the linear predictor."""
+        if self.new_groups:
+            add_shifts(self.new_groups, rows, means)
+        if self.drift is not None:
+            means *= self.drift[:, 1]
+            means += self.drift[:, 0]
 
     @functools.cached_property
     def _ranks(self) -> Ints | None:

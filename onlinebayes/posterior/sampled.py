@@ -10,6 +10,7 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.effects import EffectDraws, GroupEffects
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.unseen import unseen_factors, widen
+from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.runs import runs
 from onlinebayes.posterior.normal import covariance_root
@@ -171,6 +172,8 @@ class SampledCoefficients:
     group_covariance: Floats | None = None
 
     def predictor(self, basis: Basis, term: str | None = None) -> SampledPredictor:
+        if any(term == each.name for each in basis.formula.drifts):
+            raise OptionError("A quantile's drift is no part of its linear predictor. See drift().")
         transform = basis.transform if term is None else basis.term_transform(term)
         grouping = GroupEffects(basis)
         has_effects = grouping.count and term in (None, grouping.term)

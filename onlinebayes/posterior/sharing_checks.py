@@ -66,7 +66,11 @@ def check_posterior(posterior: Posterior) -> None:
         case Counts() as counts:
             expect(len(coefficients) == 1, "outputs")
             _check_counts(counts, n_draws)
-        case Quantiles(taus, listed, scales, new_groups):
+        case Quantiles(taus, listed, scales, new_groups, drift):
+            expect((drift is not None) == bool(bases[0].formula.drifts), "drift terms")
+            if drift is not None:
+                expect(len(drift) == len(taus), "drift terms")
+                expect_finite("drifts' levels", drift)
             check_new_groups(new_groups, bases[0].layout, len(taus))
             expect(taus == posterior.labels and len(scales) == len(taus), "quantiles")
             expect(len(bases) == 1 and n_draws and (listed or len(taus) == 1), "outputs")
@@ -77,7 +81,9 @@ def check_posterior(posterior: Posterior) -> None:
 
 
 def _check_coefficients(coefficients: Any, basis: Basis) -> None:
-    expect(isinstance(coefficients, DriftCoefficients) == bool(basis.formula.drifts), "drift terms")
+    if not isinstance(coefficients, SampledCoefficients):  # a quantile's drift is in its response
+        has_drifts = isinstance(coefficients, DriftCoefficients)
+        expect(has_drifts == bool(basis.formula.drifts), "drift terms")
     match coefficients:
         case DriftCoefficients(static, drifts):
             clock = basis.encoder.extra_slot("time")

@@ -11,6 +11,7 @@ import onlinebayes as ob
 TAUS = [0.1, 0.5, 0.9]
 NORMAL = stats.norm.ppf(TAUS)
 ROWS = 500
+FLIGHT_TERMS = "s(hour, k=8) + origin + carrier"
 
 # Each study returns its columns, the model's options, and the true intercepts and slopes of y ~ x.
 
@@ -119,6 +120,22 @@ def classical_fit(design, response, tau):
 
 def pinball(residuals, taus):
     return (residuals * (np.asarray(taus) - (residuals < 0))).mean(axis=0)
+
+
+def delayed_pinball(flights, terms, tau=0.9, unscored=2000):
+    """Each flight is forecast at its `planned` time, from the delays that are `known` by then."""
+    from onlinebayes.adapters.river import QuantileRegressor
+
+    order = np.argsort(flights.known.to_numpy(), kind="stable")
+    known = np.searchsorted(flights.known.to_numpy()[order], flights.planned.to_numpy(), "right")
+    rows, delays = flights[["hour", "origin", "carrier"]].to_dict("records"), flights.delay.tolist()
+    model, forecasts = QuantileRegressor(terms, tau, seed=0), []
+    with warnings.catch_warnings(action="ignore"):
+        for x, start, stop in zip(rows, [0, *known], known, strict=False):
+            for earlier in order[start:stop]:
+                model.learn_one(rows[earlier], delays[earlier])
+            forecasts.append(model.predict_one(x))
+    return pinball(np.subtract(delays, forecasts)[unscored:], tau)
 
 
 def five_folds(rows, seed):

@@ -10,7 +10,8 @@ from onlinebayes.design.syntax import Source
 
 FROM_VERSION_1: dict[str, Step] = {
     "QuantileState": becomes(
-        "quantile_state", added={"local_scales": False, "new_groups": [], "steps": None}
+        "quantile_state",
+        added={"local_scales": False, "new_groups": [], "steps": None, "trackers": []},
     ),
 }
 

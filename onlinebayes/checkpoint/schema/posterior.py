@@ -64,6 +64,7 @@ RECORDS = {
         "listed": "bool",
         "scales": "float64[_]",
         "new_groups": "list[new_groups]",
+        "drift": "float64[_, 2] | None",
     },
     "new_groups": {
         "terms": "list[new_group_term]",

@@ -20,6 +20,12 @@ RECORDS = {
         "densities": "float64[quantiles]",
         "jitter": "float",
     },
+    "trackers": {
+        "unit": "float",
+        "anchors": "float64[2]",
+        "reaches": "float64[2]",
+        "moves": "float64[4, _]",
+    },
     "quantile_state": {
         "positions": "float64[_, quantiles, _]",
         "efforts": "int64[quantiles]",
@@ -28,5 +34,6 @@ RECORDS = {
         "local_scales": "bool",
         "new_groups": "list[new_groups]",
         "steps": "newton_steps | None",
+        "trackers": "list[trackers]",
     },
 }

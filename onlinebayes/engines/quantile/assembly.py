@@ -25,6 +25,7 @@ from onlinebayes.engines.quantile.local_scale import Covariates
 from onlinebayes.engines.quantile.responses import Extent, grid_width, in_order, jitter, winsorise
 from onlinebayes.engines.quantile.sampler import QuantileSampler
 from onlinebayes.engines.quantile.target import Groups, QuantilePrior, QuantileTarget, weigh
+from onlinebayes.engines.quantile.tracking import Trackers
 from onlinebayes.engines.quantile.weighting import Past, decay, surveyed
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
@@ -49,6 +50,7 @@ class Settings(NamedTuple):
     adjusts: bool
     jitter: float | None  # None to find the response's grid
     half_life: float | None = None
+    drifts: bool = False
     local_scales: bool = True  # whether the fit and its intervals allow for unequal spreads
 
 
@@ -157,11 +159,14 @@ class Assembly(QuantileSampler):
         target, approximation = calibrate(*fit.estimate, self.survey, self.columns.n_smooths)
         return replace(fit, target=target, approximation=approximation)
 
-    def for_forecasts(self) -> tuple[list[NewGroups], NewtonSteps | None]:
+    def for_forecasts(self) -> tuple[list[NewGroups], NewtonSteps | None, list[Trackers]]:
         basis = self._basis
-        if basis.layout.groupings:
-            return [new_groups(fit, basis) for fit in self.fits], None
-        return [], NewtonSteps.of(self.fits, basis, self.jitter) if self.survey.is_equal else None
+        groups = [new_groups(fit, basis) for fit in self.fits if basis.layout.groupings]
+        if basis.formula.drifts:
+            offsets = basis.layout.offset(self.rows)
+            return groups, None, [Trackers.of(fit, self.values, offsets) for fit in self.fits]
+        steps = NewtonSteps.of(self.fits, basis, self.jitter) if self.survey.is_equal else None
+        return groups, steps, []
 
     def report(self, positions: Floats) -> Floats:
         """The named coefficients, then the variance components. Any leading axes are kept."""

@@ -21,25 +21,22 @@ from onlinebayes.engines.merger import Merger
 from onlinebayes.engines.quantile import bound, checks
 from onlinebayes.engines.quantile.adjustment import adjust
 from onlinebayes.engines.quantile.assembly import Assembly, Settings
-from onlinebayes.engines.quantile.catching_up import MOST_GROWTH
 from onlinebayes.engines.quantile.cautions import cautions
 from onlinebayes.engines.quantile.merger import QuantileMerger
+from onlinebayes.engines.quantile.tracking import Trackers
 from onlinebayes.engines.quantile.weighting import own_weights
-from onlinebayes.engines.screening.fence import encloses
 from onlinebayes.engines.screening.rules import ROBUST_GAP
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.runs import runs
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.assessment.history import History
-from onlinebayes.posterior.forecaster import Forecaster
 from onlinebayes.posterior.parameters import Parameter, SampledParameters
 from onlinebayes.posterior.quantiles import Quantiles
 from onlinebayes.posterior.sampled import SampledCoefficients
 from onlinebayes.posterior.tables import Prior
 
 _MOST_AT_ONCE = 2**20  # rows of a batch that are fitted together when the bound is passed
-_HALF_LIVES_COUNTED = 3  # the rows of so many hold as much information as all, by their weights
 
 
 class QuantileEngine(ChainEngine):
@@ -79,7 +76,7 @@ class QuantileEngine(ChainEngine):
         return found
 
     def merger(self) -> Merger:
-        if self.options.window:
+        if self.options.window or self.settings.drifts:
             return super().merger()
         if not self.thins:
             raise OptionError(
@@ -122,82 +119,8 @@ class QuantileEngine(ChainEngine):
         with one_blas_thread():
             return bound.thinned(stream, self.encoder, self.settings, most)
 
-    def take_coded(self, row: Floats) -> None:
-        """Learn one row whose levels are all known. `row` may be overwritten afterwards."""
-        state = self.state
-        stream = state.stream
-        if not encloses(self.fenced()[1], row, stream.latest):
-            self.atomically(self.judge, None, row.copy())
-        elif stream.rows.held < self._least_bound and (later := self.keeper.with_row(stream, row)):
-            self.state = ChainState(state.n_rows + 1, later, state.ensemble, state.marks)
-        else:
-            self.state = self.absorbed(state, row.copy())
-
-    def predict_row(self, x: dict[Any, Any]) -> Any:
-        """Plain floats; None unless `x` is an ordinary row."""
-        forecaster = self.forecaster() if self._is_past(self._due) else self._forecaster
-        return forecaster.response.predict_row(forecaster, x)
-
-    def renew_forecasts(self) -> None:
-        """Once the model has forecast, do now any work that the next forecast would wait for."""
-        ensemble = self.state and self.state.ensemble
-        if ensemble and self._is_past(self._due) and ensemble.can_forecast:
-            _ = self.forecaster().means
-
-    def forecaster(self) -> Forecaster:
-        if self._is_past(self._due):
-            with one_blas_thread():
-                self._catch_up()
-        return super().forecaster()
-
-    def _catch_up(self) -> None:
-        """Renew the forecasts by a Newton step, if one will do. It is a function of the state."""
-        state = self.require_rows()
-        ensemble = state.ensemble
-        if not (ensemble and ensemble.can_forecast and self._may_step(ensemble)):
-            return
-        fitted = ensemble.snapshot.n_rows
-        stride = math.floor(self.options.refresh * fitted) + 1
-        count = (state.n_rows - fitted) // stride * stride
-        if not count:
-            return
-        bases = ensemble.snapshot.bases(self.encoder)
-        sample = Sample.of(bases, ensemble.run.state, ensemble.draws())
-        centres = _positions(sample).mean(axis=0)
-        rows = state.stream.rows.latest(state.n_rows - fitted)[:count]
-        means = sample.state.steps.taken(bases[0], np.array(self.labels), centres[:, :-1], rows)
-        if means is not None:
-            centres[:, :-1] = means
-            self._forecast_from(sample._replace(draws=centres.reshape(1, 1, -1)))
-            self._due = fitted + count + stride - 1, math.inf
-
-    def _may_step(self, ensemble: Ensemble) -> bool:
-        """Whether every row since its fit is held, and has the same columns."""
-        state, snapshot = self.state, ensemble.snapshot
-        then, now = snapshot.layouts[0], state.stream.layouts[0]
-        return bool(
-            ensemble.run.state.steps
-            and self.options.refresh
-            and not self.options.window
-            and not self._skipped
-            and state.stream.rows.dropped_until <= snapshot.n_rows
-            and state.n_rows <= MOST_GROWTH * snapshot.n_rows
-            and (then.terms, then.counts) == (now.terms, now.counts)
-        )
-
     def _row_grams(self, stream: Stream, ensemble: Ensemble | None) -> list[Floats]:
         return [bound.gram_of(stream)] if stream.frozen else super()._row_grams(stream, ensemble)
-
-    def _lag(self, ensemble: Ensemble) -> tuple[float, float]:
-        """With a half-life, the window is far longer than the rows that count."""
-        rows, latest = super()._lag(ensemble)
-        if not (half_life := self.settings.half_life):
-            return rows, latest
-        snapshot = ensemble.snapshot
-        lag = self.options.refresh * _HALF_LIVES_COUNTED * half_life
-        if self.keeper.timed:
-            return rows, min(latest, snapshot.latest + lag)
-        return min(rows, snapshot.n_rows + lag), latest
 
     def _check_state(self, state: ChainState, encoder: Encoder) -> None:
         super()._check_state(state, encoder)
@@ -216,7 +139,7 @@ class QuantileEngine(ChainEngine):
         return Assembly(data.bases[0], data.rows, settings, past)
 
     def _parameters(self, sample: Sample, sampler: Assembly) -> SampledParameters:
-        values = sampler.report(_positions(sample))
+        values = sampler.report(positions_of(sample))
         own = [Parameter(name, "coefficient") for name in sample.bases[0].names]
         own += map(Parameter, sampler.components.names, sampler.components.kinds)
         parameters = tuple(each._replace(output=tau) for tau in self.labels for each in own)
@@ -226,7 +149,7 @@ class QuantileEngine(ChainEngine):
         if not self.settings.adjusts:
             return sample
         sample = sample._replace(draws=np.array(sample.draws, order="C"))
-        coefficients = _positions(sample)[..., : sampler.size]
+        coefficients = positions_of(sample)[..., : sampler.size]
         coefficients[:] = adjust(
             sampler.fits, sampler.survey, coefficients, sampler.pools_densities
         )
@@ -235,12 +158,18 @@ class QuantileEngine(ChainEngine):
     def _coefficients(self, sample: Sample) -> Sequence[SampledCoefficients]:
         size = sample.state.n_gamma + math.prod(sample.state.n_effects)
         scale = self._level_scale(sample.bases[0], 0)
-        by_quantile = _positions(sample)[..., :size].swapaxes(0, 1)
+        by_quantile = positions_of(sample)[..., :size].swapaxes(0, 1)
         return [SampledCoefficients(draws, scale) for draws in by_quantile]
 
     def _response(self, sample: Sample) -> Quantiles:
-        scales = _positions(sample)[..., -1].mean(axis=0)
-        return Quantiles(list(self.settings.taus), self._listed, scales, sample.state.new_groups)
+        scales = positions_of(sample)[..., -1].mean(axis=0)
+        return Quantiles(
+            list(self.settings.taus),
+            self._listed,
+            scales,
+            sample.state.new_groups,
+            drift_of(sample.state.trackers),
+        )
 
     def _cautions(self, sample: Sample, sampler: Assembly) -> Iterable[str]:
         return cautions(sampler, sample.bases[0])
@@ -260,6 +189,11 @@ class QuantileEngine(ChainEngine):
             fixed_prior(basis, laws, 1.0, 0.0)
 
 
-def _positions(sample: Sample) -> Floats:
+def drift_of(trackers: Sequence[Trackers]) -> Floats | None:
+    """Each quantile's level and scale, if the formula has a drift."""
+    return np.array([each.drift() for each in trackers]) if trackers else None
+
+
+def positions_of(sample: Sample) -> Floats:
     """A view `(draws, quantiles, position)`."""
     return sample.draws.reshape(-1, *sample.state.positions.shape[1:])

@@ -16,6 +16,7 @@ from onlinebayes.engines.quantile.leaps import run_leaps
 from onlinebayes.engines.quantile.schedule import Effort, heavy_tails, plan
 from onlinebayes.engines.quantile.surrogate import surrogate_of
 from onlinebayes.engines.quantile.target import QuantileTarget, count_coefficients, for_sampling
+from onlinebayes.engines.quantile.tracking import Trackers
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.components import Needs
 from onlinebayes.posterior.new_groups import NewGroups
@@ -37,6 +38,7 @@ class QuantileState:
     n_effects: tuple[int, int]  # blocks and levels of the eliminated grouping, which follow gamma
     new_groups: list[NewGroups]
     steps: NewtonSteps | None
+    trackers: list[Trackers]
     local_scales: bool = True  # as in `Settings`
 
 
@@ -156,9 +158,9 @@ class QuantileSampler:
         n_gamma = self.size - math.prod(self._n_effects)
         return QuantileState(positions, efforts, n_gamma, self._n_effects, *self.for_forecasts())
 
-    def for_forecasts(self) -> tuple[list[NewGroups], NewtonSteps | None]:
+    def for_forecasts(self) -> tuple[list[NewGroups], NewtonSteps | None, list[Trackers]]:
         """What the state holds because forecasts have no sampler at hand."""
-        return [], None
+        return [], None, []
 
     def warm_up(self, state: QuantileState, carried: bool) -> Sequence[int]:
         if self._is_grouped:

@@ -11,6 +11,7 @@ from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats, Ints
 
 HALF_LIVES_HELD = 12  # older rows carry a 4,000th of the weight
+_FEWEST_RUNS = 12  # with fewer, the sandwich is too noisy
 
 
 class Past(NamedTuple):
@@ -81,8 +82,12 @@ def surveyed(
 
 
 def _clusters(encoder: Encoder, rows: Floats) -> Ints | None:
+    """With a drift, rows that come close together share it, so runs of them stand as clusters."""
     if (slot := encoder.extra_slot("cluster")) is None:
-        return None
+        if not encoder.formulas[0].drifts or len(rows) < _FEWEST_RUNS:
+            return None
+        runs = max(_FEWEST_RUNS, round(len(rows) ** (1 / 3)))
+        return np.arange(len(rows)) * runs // len(rows)
     codes = rows[:, slot].astype(np.int64)
     clusters = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
     return clusters if clusters.any() else None

@@ -68,6 +68,8 @@ def check(
     posterior: "Posterior", seen: Observations, fitted: History | None, rng: np.random.Generator
 ) -> dict[Any, Verdict]:
     """`curvature` is how the share below moves with the square of the fitted quantile."""
+    if fitted is not None:
+        _refuse_drift(posterior)
     forecasts = seen.responses - _errors(posterior.forecaster, seen)
     shares = seen.weights / seen.weights.sum()
     estimation = 1.0 if fitted else 1 + 1 / (shares @ shares * posterior.n_rows)
@@ -112,6 +114,14 @@ def pinball(errors: Floats, taus: list[float]) -> Floats:
     return errors * (np.array(taus) - (errors < 0))
 
 
+def _refuse_drift(posterior: "Posterior") -> None:
+    if posterior.bases[0].formula.drifts:
+        raise OptionError(
+            "A quantile model keeps only its drift's present value, so it cannot judge the rows "
+            "that it fitted. Call score() on later rows before learning them."
+        )
+
+
 def _errors(forecaster: Forecaster, seen: Observations) -> Floats:
     forecasts = forecaster.response.predict(forecaster, seen.batch)
     return seen.responses - forecasts.reshape(seen.size, -1)
@@ -130,6 +140,7 @@ def _left_out_errors(posterior: "Posterior", seen: Observations) -> tuple[Floats
     """
     from scipy.stats import norm
 
+    _refuse_drift(posterior)
     response: Any = posterior.response
     weights = seen.frequencies / seen.mean(seen.frequencies)
     errors, leverages = np.empty((2, seen.size, len(response.taus)))
