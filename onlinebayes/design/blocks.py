@@ -44,3 +44,4 @@ class Grouping(NamedTuple):
     factor: int
     intercept: bool
     slopes: tuple[int, ...]
+    filtered: bool = False  # held with the drifts' levels, and so in no stored column

@@ -60,12 +60,14 @@ def pieces(encoder: Encoder, equation: int) -> tuple[Piece, ...]:
     """The unpenalised part of a formula, with nothing spanned twice. Reported pieces come first."""
     formula = encoder.formulas[equation]
     slots = tuple(map(encoder.slot, formula.features))
-    return _pieces(formula.text, slots, frozenset(encoder.levels))
+    return _pieces(formula.text, encoder.time, slots, frozenset(encoder.levels))
 
 
 @functools.lru_cache(maxsize=256)
-def _pieces(text: str, slots: tuple[int, ...], factors: frozenset[int]) -> tuple[Piece, ...]:
-    formula = parse(text)
+def _pieces(
+    text: str, time: str | None, slots: tuple[int, ...], factors: frozenset[int]
+) -> tuple[Piece, ...]:
+    formula = parse(text).filtered(time)
     slot_of = dict(zip(formula.features, slots, strict=True))
     splined = [each for term in formula.terms if term.axes for each in term.variables]
     grouping_keys = {each.key for each in splined if each.kind == "factor"}

@@ -103,6 +103,7 @@ class VarianceComponents:
 
     An sd that `prior` does not name is half-Cauchy with this `scale`, on standardised variables.
     `names` and `kinds` have an entry for each parameter. `eliminated` is that component, or None.
+    `filtered` are those of the group terms beside drifts.
     """
 
     def __init__(
@@ -117,6 +118,11 @@ class VarianceComponents:
                 self._add(block.term, [block.name], block.start, block.stop - block.start)
             elif all(each.term != block.term for each in self.components):
                 self._add_group(basis, block.position)
+        n_stored = len(self.components)
+        for position, group in enumerate(basis.formula.groups):
+            if group.filtered:
+                self._add_group(basis, position)
+        self.filtered = self.components[n_stored:]
         self.eliminated: Component | None = None
         if basis.layout.eliminated >= 0:
             self._add_group(basis, basis.layout.eliminated)

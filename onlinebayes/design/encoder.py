@@ -53,8 +53,9 @@ class Encoder:
         missing: str = "raise",
         response_kind: Kind = "number",
     ) -> None:
-        self.formulas = list(formulas)
         self.extras = dict(extras or {})
+        self.time = self.extras["time"].variable.columns[0] if "time" in self.extras else None
+        self.formulas = formulas = [each.filtered(self.time) for each in formulas]
         self.missing = missing
         self.responses = [replace(each.response, kind=response_kind) for each in formulas]
         self.slots: list[Variable] = []

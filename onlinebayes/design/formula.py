@@ -3,12 +3,13 @@
 import ast
 import functools
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from onlinebayes.design.reader import MAX_TERMS, Reader
 from onlinebayes.design.syntax import Source
 from onlinebayes.design.terms import KINDS, Drift, Group, Offset, Product, Term
 from onlinebayes.design.terms.axes import Axis
+from onlinebayes.design.terms.drifts import beside_drifts
 from onlinebayes.design.terms.tensor import TensorTerm
 from onlinebayes.design.variables import Variable, variable
 from onlinebayes.errors import FormulaError
@@ -66,6 +67,10 @@ class Formula:
         """The positions of each term's axes among them."""
         places = itertools.count()
         return {term: tuple(next(places) for _ in term.axes) for term in self.terms}
+
+    def filtered(self, time: str | None) -> "Formula":
+        """With its group terms as they stand beside any drifts, which follow the column `time`."""
+        return replace(self, terms=beside_drifts(self.terms, time)) if self.drifts else self
 
     @property
     def intercept(self) -> bool:

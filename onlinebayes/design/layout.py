@@ -239,8 +239,8 @@ class Layout:
     def blocks(self) -> list[Block]:
         """The terms' blocks, then the levels and slopes of each grouping that is not eliminated."""
         blocks = [block for block in self.terms if self.absorbed not in block.factors]
-        for place, (factor, _, slopes) in enumerate(self.groupings):
-            if place != self.eliminated:
+        for place, (factor, _, slopes, filtered) in enumerate(self.groupings):
+            if place != self.eliminated and not filtered:
                 blocks += [Block((factor,)), *(Block((factor,), (slot,)) for slot in slopes)]
         return list(dict.fromkeys(blocks))
 

@@ -20,8 +20,8 @@ def check_drifts(formula: Formula, polya: bool, time: str | None) -> tuple[Drift
     """The formula's drift terms, if the rest of the model suits them."""
     if formula.drifts and polya:
         raise OptionError('drift() needs approximation="gaussian".')
-    if formula.drifts and any(group.slopes for group in formula.groups):
-        raise FormulaError("Beside drift(), a group term takes no slopes. Write (1 | g) + x:g.")
+    if any(term.version_1 for term in formula.drifts) and any(g.slopes for g in formula.groups):
+        raise FormulaError("Beside drift(version=1), a group term takes no slopes. Leave that out.")
     for term in formula.drifts:
         if term.timed and time is None:
             raise OptionError(f"{term.name} needs time=, the column that holds each row's time.")

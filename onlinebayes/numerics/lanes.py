@@ -80,6 +80,17 @@ def load(_: Any, array: Any, cell: Any) -> Any:
     return _lanes(array, types.int64), generate
 
 
+@_intrinsic(lambda array, cell, value: np.copyto(_cells(array)[cell], value))
+def store(_: Any, array: Any, cell: Any, value: Any) -> Any:
+    """Overwrite one cell."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=8)
+        return context.get_dummy_value()
+
+    return types.void(array, types.int64, _lanes), generate
+
+
 @_intrinsic(lambda array, cell, value: operator.iadd(_cells(array)[cell], value))
 def add_to(_: Any, array: Any, cell: Any, value: Any) -> Any:
     """Add to one cell in place."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
+from onlinebayes.design.parts import part_slots, slope_slots
 from onlinebayes.design.roles import n_effects
 from onlinebayes.families.joint.components import DF, MEAN, OWNER, WEIGHT
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -19,7 +20,7 @@ from onlinebayes.numerics.checks import (
 )
 from onlinebayes.numerics.grids import Grid
 from onlinebayes.posterior.gaussian import Gaussian, overflowed
-from onlinebayes.posterior.levels import RATE, START, Levels, shape
+from onlinebayes.posterior.levels import LOADINGS, RATE, SLOPES, WIDTH, Levels, are_linked, shape
 
 
 def check_grid(grid: Grid, largest_log: float = LARGEST_LOG) -> None:
@@ -41,21 +42,26 @@ def check_gaussian(gaussian: Gaussian, layout: Layout, running: bool = False) ->
 
 
 def check_drift_levels(levels: Levels, layout: Layout, encoder: Encoder) -> None:
-    terms = encoder.formulas[0].drifts
-    slots = tuple(-1 if term.by is None else encoder.slot(term.by) for term in terms)
+    slots = part_slots(encoder)
     expect(levels.slots == slots, "drift terms")
     for slot, count in zip(slots, levels.counts, strict=True):
         least, most = (1, 1) if slot < 0 else (layout.counts[slot], len(encoder.levels[slot]))
         expect(least <= count <= most, "drifts' levels")
-    blocks, size = shape(slots, levels.counts)
+    expect(len(set(zip(slots, levels.counts, strict=True))) == len(set(slots)), "drifts' levels")
+    expect(levels.linked or not are_linked(slots, levels.counts), "drifts' levels")
+    expect(levels.loadings.shape == (len(slots), WIDTH - LOADINGS), "drifts' loadings")
+    expect_finite("drifts' loadings", levels.loadings)
+    blocks, size = shape(slots, levels.counts, levels.linked)
     expect(levels.lines.shape == (blocks, size, layout.size + size + 1), "drifts' levels")
     expect((levels.clocks < np.inf).all(), "drifts' times")
 
 
-def check_drift_table(table: Floats, levels: Levels) -> None:
-    expect(table.shape[1] == START + 1, "drift terms")
+def check_drift_table(table: Floats, levels: Levels, encoder: Encoder) -> None:
+    expect(table.shape[1] == WIDTH, "drift terms")
     expect(np.array_equal(table[:, :RATE], levels.places()), "drifts' levels")
-    expect_within("drifts' rates and variances", table[:, RATE:], 0, np.finfo(float).max)
+    expect_within("drifts' rates and variances", table[:, RATE:SLOPES], 0, np.finfo(float).max)
+    expect(np.array_equal(table[:, SLOPES:LOADINGS], slope_slots(encoder)), "drifts' loadings")
+    expect(np.array_equal(table[:, LOADINGS:], levels.loadings), "drifts' loadings")
 
 
 def check_error_variances(triangles: Floats, n_equations: int) -> None:

@@ -9,16 +9,19 @@ from onlinebayes.design import expansion
 from onlinebayes.design import roles as coded
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.layout import Layout
+from onlinebayes.design.parts import places_of
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import kernel, leaf
 from onlinebayes.posterior import levels as columns
-from onlinebayes.posterior.levels import Levels, members, project
+from onlinebayes.posterior.filtering import add, project, workspace
+from onlinebayes.posterior.levels import Levels
 from onlinebayes.posterior.normal import (
     GaussianAtRows,
     GaussianCoefficients,
     GaussianPredictor,
     conditional_deviations,
 )
+from onlinebayes.posterior.paths import add_paths
 from onlinebayes.posterior.predictor import Moments, Predictor
 from onlinebayes.posterior.tables import normal_rows
 from onlinebayes.records import saved
@@ -42,10 +45,32 @@ class Drifts(NamedTuple):
         return np.ascontiguousarray(rows[:, self.clock])
 
     def steady(self) -> "Drifts":
-        """Every reverting level counts as one that no row has touched."""
+        """Every level that reverts, unless slowly, counts as one that no row has touched."""
         table = self.table.copy()
-        table[table[:, columns.RATE] > 0, columns.COUNT] = 0
+        passing = (table[:, columns.RATE] > 0) & (table[:, columns.PACE] != columns.SLOW)
+        table[passing, columns.COUNT] = 0
         return self._replace(table=table)
+
+    def of_rows(self, rows: Floats) -> tuple["Drifts", Floats]:
+        """A copy of just the blocks that the rows touch, and the rows in its codes."""
+        table = self.table.copy()
+        kept = [np.zeros(1, np.intp)]
+        if not self.levels.linked:
+            rows = rows.copy()
+            for slot in np.unique(table[:, columns.BY]).astype(np.intp):
+                own = table[:, columns.BY] == slot
+                codes = np.zeros(1, np.intp)
+                if slot >= 0:
+                    codes, rows[:, slot] = np.unique(rows[:, slot].astype(np.intp), False, True)
+                counts = np.searchsorted(codes, table[own, columns.COUNT])
+                blocks = int(table[own, columns.BASE][0]) + codes[: counts.max()]
+                table[own, columns.COUNT] = counts
+                table[own, columns.BASE] = sum(map(len, kept))
+                kept.append(blocks)
+        blocks = np.concatenate(kept)
+        levels = self.levels
+        levels = replace(levels, lines=levels.lines[blocks], clocks=levels.clocks[blocks])
+        return self._replace(levels=levels, table=table), rows
 
 
 class DriftAtRows(NamedTuple):
@@ -68,7 +93,9 @@ class DriftAtRows(NamedTuple):
         levels, table = self.drifts.levels, self.drifts.table
         found = np.empty((3, len(rows)))
         state = gaussian.dense, levels.lines, levels.clocks, table
-        _moments(plan, numbers, roles, *state, rows, self.coded, self.drifts.times(rows), found)
+        _moments(
+            plan, numbers, roles, *state, rows, self.coded, self.drifts.times(self.coded), found
+        )
         return Moments(*found)
 
     def summarise(self, level: float) -> Floats:
@@ -77,24 +104,11 @@ class DriftAtRows(NamedTuple):
 
     def deviations(self, rng: np.random.Generator, picks: Floats) -> Floats:
         levels = self.drifts.levels
-        rows = self.coded
         theta = self.static.theta(rng, len(picks))
         present = conditional_deviations(rng, levels.lines, theta)
         found = self.static.layout.multiply(self.static.rows, theta) * (not self.alone)
-        times = self.drifts.times(rows)
-        for term in self.drifts.table:
-            by = int(max(term[columns.BLOCK], term[columns.SLOT]))
-            codes = rows[:, by] if by >= 0 else np.zeros(len(rows))
-            for own in members(codes):
-                code = int(codes[own[0]])
-                block, code = (code, 0) if term[columns.BLOCK] >= 0 else (0, code)
-                start = np.zeros(len(picks))
-                clock = -np.inf
-                if code < term[columns.COUNT]:
-                    level = int(term[columns.FIRST]) + code
-                    start = present[block, level]
-                    clock = levels.clocks[block, level]
-                found[own] += columns.path(rng, term, start, clock, times[own])
+        times = self.drifts.times(self.coded)
+        add_paths(rng, self.drifts.table, present, levels.clocks, self.coded, times, found)
         return found.T
 
 
@@ -109,16 +123,11 @@ class DriftPredictor(NamedTuple):
 
     def at(self, rows: Floats) -> DriftAtRows:
         static = self.static.at(rows)
-        levels = self.drifts.levels
-        coded_rows = rows
-        blocks = np.zeros(1, np.intp)
-        if (slot := int(self.drifts.table[0, columns.BLOCK])) >= 0:
-            coded_rows = rows.copy()
-            blocks, coded_rows[:, slot] = np.unique(rows[:, slot].astype(np.intp), False, True)
-        levels = levels.of_blocks(blocks)
+        drifts, coded_rows = self.drifts.of_rows(rows)
+        levels = drifts.levels
         if (layout := self.static.layout) is not static.layout:
             levels = levels.about(np.zeros(layout.size), layout.transfer(static.layout))
-        return DriftAtRows(static, self.drifts._replace(levels=levels), coded_rows, self.alone)
+        return DriftAtRows(static, drifts._replace(levels=levels), coded_rows, self.alone)
 
     def steady(self) -> "DriftPredictor":
         return self._replace(drifts=self.drifts.steady())
@@ -133,10 +142,9 @@ class DriftCoefficients:
     def predictor(self, basis: Basis, term: str | None = None) -> Predictor:
         if term is None:
             return DriftPredictor(self.static.predictor(basis), self.drifts)
-        names = [each.name for each in basis.formula.drifts]
-        if term not in names:
+        if not (places := places_of(basis.formula, term)):
             return self.static.predictor(basis, term)
-        only = self.drifts._replace(table=self.drifts.table[[names.index(term)]])
+        only = self.drifts._replace(table=self.drifts.table[places])
         return DriftPredictor(self.static.predictor(basis), only, alone=True)
 
     def group_effects(self, basis: Basis, position: int, level: float) -> Floats:
@@ -175,7 +183,7 @@ def row_moments(
         spread[k] = 0.0
     for j in range(p):
         if pull[j]:
-            columns.add(spread, pull[j], dense[j], p)
+            add(spread, pull[j], dense[j], p)
     for j in range(p):
         m -= pull[j] * dense[p, j]
         v += pull[j] * spread[j]
@@ -197,9 +205,9 @@ def _moments(
     out: Floats,
 ) -> None:
     index = np.empty((1, roles[coded.N_ENTRIES]), np.uint16)
-    work = np.empty((2, lines.shape[2]))
+    work, pulls = workspace(table, lines)
     for i in range(len(rows)):
-        own = project(table, lines, clocks, level_rows[i], times[i], work[0])
+        own = project(table, lines, clocks, level_rows[i], times[i], pulls)
         _, m, v = row_moments(plan, numbers, roles, dense, rows[i : i + 1], index, work)
         out[0, i] = m
         out[1, i] = v + own

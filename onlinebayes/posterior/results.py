@@ -14,6 +14,9 @@ from onlinebayes.posterior.assessment.observations import Observations
 from onlinebayes.posterior.effects import bands
 from onlinebayes.posterior.effects.calls import Effects
 from onlinebayes.posterior.effects.draws import affordable_draws, predictor_draws
+from onlinebayes.posterior.drifting import DriftCoefficients
+from onlinebayes.posterior.effects.calls import Effects
+from onlinebayes.posterior.present import present_levels
 from onlinebayes.posterior.reading import grouped, in_each, terms_named
 
 if TYPE_CHECKING:
@@ -168,6 +171,9 @@ class Results(Assessments, Effects):
     def group_effects(self, term: str | None = None, level: float = 0.95) -> "pd.DataFrame":
         """Each group's effect. With slopes, the effect's name is an index level too.
 
+        With drifts, naming a factor gives each group's present level: its intercept and its
+        drifts at the latest time.
+
         Args:
             term: Such as `"(1 | g)"` or just `"g"`. It is needed if there are several group terms.
             level: The probability inside the interval.
@@ -179,6 +185,8 @@ class Results(Assessments, Effects):
         tables.tails(level)
         found = {}
         with self._reading() as posterior:
+            if isinstance(first := posterior.coefficients[0], DriftCoefficients):
+                return present_levels(posterior.bases[0], first, term, level)
             positions = in_each(posterior.bases, lambda basis: basis.group_position(term))
             for formula, position in positions.items():
                 basis = posterior.bases[formula]

@@ -89,7 +89,7 @@ def _check_coefficients(coefficients: Any, basis: Basis) -> None:
             clock = basis.encoder.extra_slot("time")
             expect(drifts.clock == (-1 if clock is None else clock), "drifts' times")
             checks.check_drift_levels(drifts.levels, basis.layout, basis.encoder)
-            checks.check_drift_table(drifts.table, drifts.levels)
+            checks.check_drift_table(drifts.table, drifts.levels, basis.encoder)
             expect_finite("drifts' levels", drifts.levels.lines)
             _check_normal(static, basis)
         case GaussianCoefficients():

@@ -11,6 +11,7 @@ import numpy as np
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.contrasts import Combinations, spell
 from onlinebayes.design.priors import Law
+from onlinebayes.design.variables import Variable
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
 
@@ -158,15 +159,22 @@ def contrast_table(asked: Combinations, mean: Floats, cov: Floats, level: float)
 
 def group_table(values: Floats, basis: Basis, position: int) -> "pd.DataFrame":
     """From `COLUMNS` of shape (groups, effects, 4), for one of the formula's group terms."""
+    group = basis.formula.groups[position]
+    return effects_table(values, basis, group.factor, group.effects)
+
+
+def effects_table(
+    values: Floats, basis: Basis, factor: Variable, effects: Sequence[str]
+) -> "pd.DataFrame":
+    """The same, for some effects of each level of a factor."""
     import pandas as pd
 
-    group = basis.formula.groups[position]
-    levels = basis.encoder.levels[basis.encoder.slot(group.factor)]
+    levels = basis.encoder.levels[basis.encoder.slot(factor)]
     order = levels.order(len(values))
     names = levels.names(len(order))
-    index = pd.Index([names[code] for code in order], name=group.factor.name)
-    if len(group.effects) > 1:
-        index = pd.MultiIndex.from_product([pd.Index(group.effects, name="effect"), index])
+    index = pd.Index([names[code] for code in order], name=factor.name)
+    if len(effects) > 1:
+        index = pd.MultiIndex.from_product([pd.Index(effects, name="effect"), index])
     return table(values[order].swapaxes(0, 1).reshape(-1, len(COLUMNS)), index)
 
 

@@ -25,6 +25,29 @@ def panel(n_groups, n_times, seed=0):
     return pd.DataFrame({"y": counts(rng, eta, 10.0), "g": g, "t": t, "eta": eta})
 
 
+def reverting(rng, shape, sd, half_life):
+    """Stationary levels, with time along the first axis."""
+    keep = 2 ** (-1 / half_life)
+    shocks = sd * rng.normal(size=shape)
+    shocks[1:] *= np.sqrt(1 - keep**2)
+    return lfilter([1], [1, -keep], shocks, axis=0)
+
+
+def stores(n_stores, n_items, n_days, seed=0, base=1.5, kappa=8.0, weekly=0.0, idle_until=0):
+    """Each store has `n_items` series, numbered throughout. A series has an intercept, a slope
+    and a slow level with steps of sd 0.05; each store and the whole have a fast level."""
+    rng, n = np.random.default_rng(seed), n_stores * n_items
+    days = np.arange(n_days)
+    x = rng.normal(size=(n_days, n)) * (days >= idle_until)[:, None]
+    eta = base + 0.6 * rng.normal(size=n) + x * rng.normal(0.3, 0.2, n)
+    eta += reverting(rng, (n_days, n), 0.27, 40) + reverting(rng, (n_days, 1), 0.15, 1)
+    eta += reverting(rng, (n_days, n_stores), 0.1, 2).repeat(n_items, axis=1)
+    eta += weekly * rng.normal(size=(7, n))[days % 7]
+    t, item = np.divmod(np.arange(eta.size, dtype=np.int32), n)
+    columns = {"x": x.ravel(), "t": t, "item": item, "store": item // n_items, "eta": eta.ravel()}
+    return pd.DataFrame({"y": counts(rng, eta.ravel(), kappa), **columns}, copy=False)
+
+
 def counts(rng, eta, kappa):
     return rng.poisson(np.exp(eta) * rng.gamma(kappa, 1 / kappa, len(eta)))
 

@@ -6,6 +6,8 @@ import pytest
 import onlinebayes as ob
 from tests.reference.drift_process import TERMS, drifting, panel
 
+WALK_TERMS = "y ~ x + drift(half_life=inf) + drift(half_life=5)"
+
 
 def progressive(model, rows, response="y"):
     """Each row's forecast and randomised PIT, from the rows before it."""
@@ -19,25 +21,27 @@ def progressive(model, rows, response="y"):
 
 @pytest.mark.parametrize(("n", "base"), [(1000, 3.0), (10_000, 3.0), (10_000, 0.0)])
 def test_intervals_cover_the_truth(n, base):
-    truth = {"x": 0.5, "kappa": 10, "sd(drift())": 0.01, "sd(drift(half_life=5))": 0.3}
+    truth = {"x": 0.5, "kappa": 10, "sd(drift(half_life=inf))": 0.01, "sd(drift(half_life=5))": 0.3}
     values, covered = list(truth.values()), []
     for seed in range(40):
-        model = ob.NegativeBinomialRegression(TERMS).update(drifting(n, seed, base))
+        model = ob.NegativeBinomialRegression(WALK_TERMS).update(drifting(n, seed, base))
         table = model.summary().loc[list(truth)]
         covered.append((table["lower"] < values) & (table["upper"] > values))
     assert np.mean(covered, axis=0).min() >= 0.8 and np.mean(covered) >= 0.88
 
 
 def test_absent_drifts_are_found_small():
-    model = ob.NegativeBinomialRegression(TERMS).update(drifting(30_000, walk=0, fast=0))
+    model = ob.NegativeBinomialRegression(WALK_TERMS).update(drifting(30_000, walk=0, fast=0))
     upper = model.summary()["upper"]
-    assert upper["sd(drift())"] < 0.001 and upper["sd(drift(half_life=5))"] < 0.06
+    assert upper["sd(drift(half_life=inf))"] < 0.001 and upper["sd(drift(half_life=5))"] < 0.06
 
 
 def test_many_groups_share_their_spreads():
-    model = ob.NegativeBinomialRegression("y ~ drift(by=g)", time="t").update(panel(2000, 40))
-    table = model.summary()
-    assert list(table.index) == ["Intercept", "kappa", "sd(drift(by=g))", "sd(drift(by=g)[start])"]
+    walks = "drift(by=g, half_life=inf)"
+    table = (
+        ob.NegativeBinomialRegression(f"y ~ {walks}", time="t").update(panel(2000, 40)).summary()
+    )
+    assert list(table.index) == ["Intercept", "kappa", f"sd({walks})", f"sd({walks}[start])"]
     assert np.abs((table["mean"] - [2, 10, 0.05, 0.7]) / table["sd"]).max() < 3
 
 

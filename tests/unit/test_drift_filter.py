@@ -43,13 +43,16 @@ def test_nearly_normal_counts_match_a_gaussian_process(shared, by_rows):
     rng, n, kappa = np.random.default_rng(0), 2300, 400.0
     t, g = np.cumsum(rng.exponential(size=n)), rng.integers(3, size=n)
     t, g = np.r_[t, t[-1] + [0.5, 3, 3, 40, 40, 41]], np.r_[g, 0, 0, 1, 1, 7, 7]
-    x, known = rng.normal(size=n + 6), {"drift(by=g)": 0.01, "drift(by=g, half_life=8)": 0.1}
+    x, known = (
+        rng.normal(size=n + 6),
+        {"drift(by=g, half_life=inf)": 0.01, "drift(by=g, half_life=8)": 0.1},
+    )
     cov = covariance(t, g, 0.01, start=0.3) + covariance(t, g, 0.1, 8)
     if shared:
-        known["drift()"], cov = 0.02, cov + covariance(t, 0 * g, 0.02)
+        known["drift(half_life=inf)"], cov = 0.02, cov + covariance(t, 0 * g, 0.02)
     eta = 15 + 0.5 * x + np.linalg.cholesky(cov + 1e-10 * np.eye(n + 6)) @ rng.normal(size=n + 6)
     rows = pd.DataFrame({"y": counts(rng, eta, kappa), "x": x, "g": g, "t": t})
-    sds = known | {"drift(by=g)[start]": 0.3}
+    sds = known | {"drift(by=g, half_life=inf)[start]": 0.3}
     prior = {f"sd({name})": ob.LogNormal(np.log(sd), 1e-4) for name, sd in sds.items()}
     prior |= {"Intercept": ob.Normal(15, 1), "x": ob.Normal(0, 1)}
     formula = f"y ~ x + {' + '.join(known)}"

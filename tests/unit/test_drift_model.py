@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import onlinebayes as ob
-from onlinebayes.engines.streaming.drift import past
+from onlinebayes.engines.streaming.drift import limits, past
 from tests.reference.drift_process import TERMS, drifting, panel
 
 ROWS = drifting(5000)
@@ -109,26 +109,25 @@ def test_promise_8_memory_is_bounded():
     assert sizes[-1] < 1.01 * sizes[1] < 120_000
 
 
-def test_promise_10_too_many_linked_levels_are_refused():
+def test_promise_10_too_many_levels_are_refused(monkeypatch):
+    monkeypatch.setattr(limits, "MOST_CELLS", 10_000)
     rows = panel(1200, 2)
     model = new("y ~ drift() + drift(by=g)", time="t")
-    with pytest.raises(ob.DataError, match="same by="):
+    with pytest.raises(ob.DataError, match=r"1,200 of them in drift\(by=g\)"):
         model.update(rows)
-    with pytest.raises(ob.DataError, match="a level of its own"):
-        new("y ~ (1 | g) + drift(by=g)").update(rows)
     assert model.update(rows[:50]).n_rows == 50
-    assert new("y ~ drift(by=g) + drift(by=g, half_life=3)", time="t").update(rows).n_rows == 2400
 
 
 def test_forecasts_revert_and_grow_less_certain():
-    model = new(time="t").update(ROWS)
+    model = new("y ~ x + drift(half_life=inf) + drift(half_life=5)", time="t").update(ROWS)
     future = pd.DataFrame({"x": 0.0, "t": 4999 + np.array([0, 5, 10, 1000, 4000])})
     fast = model.linear_predictor(future[["t"]], term="drift(half_life=5)")
     np.testing.assert_allclose(fast["mean"] / fast["mean"][0], [1, 0.5, 0.25, 0, 0], atol=1e-9)
-    whole, walk = model.linear_predictor(future), model.linear_predictor(future, term="drift()")
+    whole = model.linear_predictor(future)
+    walk = model.linear_predictor(future, term="drift(half_life=inf)")
     assert whole["sd"].is_monotonic_increasing and np.ptp(walk["mean"]) < 1e-9
     step = np.sqrt((whole["sd"][4] ** 2 - whole["sd"][3] ** 2) / 3000)
-    assert step == pytest.approx(model.summary()["mean"]["sd(drift())"], rel=0.1)
+    assert step == pytest.approx(model.summary()["mean"]["sd(drift(half_life=inf))"], rel=0.1)
     with pytest.raises(ob.DataError, match="'t'"):
         model.predict({"x": 0.0})
 
@@ -228,7 +227,7 @@ def test_choices_that_cannot_work_are_named():
     with pytest.raises(ob.OptionError, match="gaussian"):
         new(approximation="polya-gamma")
     with pytest.raises(ob.FormulaError, match="no slopes"):
-        new("y ~ drift() + (1 + x | g)")
+        new("y ~ drift(version=1) + (1 + x | g)")
     with pytest.raises(ob.DataError, match="dates are needed"):
         new("y ~ drift(half_life='2h')", time="t").update(ROWS[:5])
 

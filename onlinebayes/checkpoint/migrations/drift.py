@@ -1,20 +1,69 @@
 """Version 1's records, as those of `schema/drift.py`."""
 
-from onlinebayes.checkpoint.migrations.steps import Step, becomes
+import re
+
+import numpy as np
+
+from onlinebayes.checkpoint.migrations.steps import Step, Tree, becomes
 from onlinebayes.checkpoint.migrations.streaming import buffer_from
+from onlinebayes.checkpoint.plain import Record
 
 _DIALS = (
     *("dispersion", "n_before", "n_held", "n_fitted", "refit_time", "now", "forgetting", "top"),
     *("surprise", "patience"),
 )
 
+_QUOTED_OR_CALL = re.compile(
+    r"""(?<![\w.])(?P<call>(?:drift|`drift`)\s*\()(?P<empty>\))?|"[^"]*"|'[^']*'|`[^`]*`"""
+)
+_NO_SLOPES = [-1, -1, -1]
+_PLAIN_LOADINGS = [1.0, 0.0, 0.0, 0.0]
+
+
+def with_old_drifts(formula: str) -> str:
+    """Each drift gains `version=1`, so that it keeps its meaning and its name."""
+
+    def marked(found: re.Match[str]) -> str:
+        if not found["call"]:
+            return found.group()
+        return f"{found['call']}version=1{found['empty'] or ', '}"
+
+    return _QUOTED_OR_CALL.sub(marked, formula)
+
+
+def _linked(levels: Record, old_tree: Tree) -> bool:
+    return len(set(levels["slots"])) > 1
+
+
+def _loadings(levels: Record, old_tree: Tree) -> np.ndarray:
+    return np.tile(_PLAIN_LOADINGS, (len(levels["slots"]), 1))
+
+
+def _table(stream: Record, old_tree: Tree) -> np.ndarray:
+    """All levels were in one tier. The old columns were the slots that picked a block and a level,
+    the first level, the count of levels in a block, and three of how they moved."""
+    levels = stream["levels"]
+    size = levels["lines"].shape[1]
+    apart = not levels["linked"]
+    lines = []
+    for old, count in zip(stream["table"], levels["counts"], strict=True):
+        block, slot, first, _, *motion = old
+        places = [max(block, slot), count, 0, 0, apart, first, size]
+        lines.append([*places, *motion, 0, *_NO_SLOPES, *_PLAIN_LOADINGS])
+    return np.array(lines, float)
+
+
 FROM_VERSION_1: dict[str, Step] = {
-    "Estimate": becomes("drift_estimate", renamed={"tuning": "hyper"}),
-    "Levels": becomes("drift_levels"),
+    "Estimate": becomes(
+        "drift_estimate", renamed={"tuning": "hyper"}, added={"groups": np.empty(0)}
+    ),
+    "Levels": becomes("drift_levels", added={"linked": _linked, "loadings": _loadings}),
     "Quadratic": becomes("drift_scale_evidence"),
     "Sums": becomes("drift_sums", renamed={"spreads": "scales"}),
     "Past": becomes("drift_past"),
     "DriftStream": becomes(
-        "drift_stream", added={"buffer": buffer_from("recent", _DIALS)}, dropped=("dials", "recent")
+        "drift_stream",
+        added={"buffer": buffer_from("recent", _DIALS), "table": _table},
+        dropped=("dials", "recent"),
     ),
 }

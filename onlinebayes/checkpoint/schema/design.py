@@ -49,6 +49,7 @@ RECORDS = {
         "factor": "count",
         "intercept": "bool",
         "slopes": "tuple[count, ...]",
+        "filtered": "bool",
     },
     "layout": {
         "terms": "tuple[column_block, ...]",

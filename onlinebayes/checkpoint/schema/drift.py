@@ -6,12 +6,15 @@ RECORDS = {
         "probes": "float64[p, _]",
         "hyper": "hyperparameters",
         "logs": "float64[_]",
+        "groups": "float64[_]",
     },
     "drift_levels": {
         "slots": "tuple[int, ...]",
         "counts": "tuple[count, ...]",
+        "linked": "bool",
         "lines": "float64[blocks, levels, _]",
         "clocks": "float64[blocks, levels]",
+        "loadings": "float64[_, _]",
     },
     "drift_scale_evidence": {
         "logs": "float64[scales]",

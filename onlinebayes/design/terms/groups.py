@@ -41,6 +41,7 @@ class Group(Term):
     A level's effects are `correlated`, unless there are several and the bar is doubled. They are
     then independent at zero, as in lme4, or at the mean of a slope that is `centred`. Correlated
     effects are the same model about any centre, so beside an intercept all theirs are centred.
+    Beside a drift they are `filtered` with its levels.
     """
 
     factor: Variable
@@ -49,6 +50,7 @@ class Group(Term):
     correlated: bool
     centred: tuple[bool, ...]
     left_of_bar: str = field(compare=False)
+    filtered: bool = False
 
     @classmethod
     def read(cls, reader: Reader, node: ast.expr) -> list[Group]:
@@ -114,12 +116,12 @@ class Group(Term):
         slopes = tuple(map(encoder.slot, self.slopes))
         return Stored(
             blocks=tuple(Block(numerics=(slot,)) for slot in slopes),
-            groupings=(Grouping(encoder.slot(self.factor), self.intercept, slopes),),
+            groupings=(Grouping(encoder.slot(self.factor), self.intercept, slopes, self.filtered),),
         )
 
     def penalties(self, basis: Basis) -> Iterator[Penalty]:
         position = basis.formula.groups.index(self)
-        if position == basis.layout.eliminated:
+        if position == basis.layout.eliminated or self.filtered:
             return
         grouping = basis.layout.groupings[position]
         levels = np.eye(basis.layout.counts[grouping.factor])

@@ -87,9 +87,7 @@ class Approximation:
         if len(groups.names) <= 1:
             return np.empty((size, 0))
         assert self.solution.hyper.group is not None
-        root = np.linalg.cholesky(np.linalg.inv(self.solution.group_information))
-        noise = np.random.default_rng(0).standard_normal((size, len(root))) @ root.T
-        return groups.report(self.solution.hyper.group + noise)
+        return groups.draws(self.solution.hyper.group, self.solution.group_information, size)
 
     def priors(self) -> dict[str, Law | str]:
         spec = self.solver.spec

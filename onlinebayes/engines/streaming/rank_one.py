@@ -6,7 +6,7 @@ is the sum of its lines, each times the row's value for that effect, less the de
 
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import inline
-from onlinebayes.posterior.levels import add, correct
+from onlinebayes.posterior.filtering import add, correct
 
 
 @inline
@@ -18,12 +18,13 @@ def condition(
     moments: tuple[float, float, float],
     inflation: float,
     share: float,
-) -> None:
+) -> tuple[float, float]:
     """Multiply by a site, given as its slope at the row's prior mean and its curvature.
 
     `work` is as `row_moments` leaves it. `moments` are the part of eta's mean that comes from
     theta, eta's variance from theta, and that from the block. To forget, theta's covariance is
     first multiplied by `inflation`, and only `share` of the site counts for theta.
+    Returns the slope and the curvature with which the block was corrected.
     """
     pull, spread = work[0], work[1]
     p = dense.shape[1]
@@ -37,3 +38,4 @@ def condition(
         scale = gain * inflation * curvature * spread[j]
         for k in range(p):
             dense[j, k] = inflation * dense[j, k] - scale * spread[k]
+    return slope + curvature * from_theta, curvature

@@ -19,7 +19,7 @@ from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import inline, kernel, leaf
 from onlinebayes.posterior.counts import temper
 from onlinebayes.posterior.drifting import row_moments
-from onlinebayes.posterior.levels import add
+from onlinebayes.posterior.filtering import add
 
 _MOST_HALF_LIVES = 2.0  # between refits: the prior is forgotten too until the next
 

@@ -66,6 +66,12 @@ class GroupPrior(NamedTuple):
         """The values that `names` names, in the data's own units."""
         return self.component.report(parameters) if self.component else parameters
 
+    def draws(self, parameters: Floats, information: Floats, size: int) -> Floats:
+        """Of the values that `names` names, from a normal law about these parameters."""
+        root = np.linalg.cholesky(np.linalg.inv(information))
+        noise = np.random.default_rng(0).standard_normal((size, len(root))) @ root.T
+        return self.report(parameters + noise)
+
     def score(self, parameters: Floats, posterior: Gaussian) -> tuple[Floats, Floats]:
         """The parameters after a step of Fisher scoring, and the information."""
         assert self.component is not None

@@ -8,6 +8,7 @@ from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming.checks import check_buffer, check_hyperparameters
 from onlinebayes.engines.streaming.drift.fit import Estimate
 from onlinebayes.engines.streaming.drift.past import Past
+from onlinebayes.engines.streaming.drift.scales import drift_scales
 from onlinebayes.engines.streaming.drift.stream import DriftStream
 from onlinebayes.numerics.checks import (
     LARGEST_LOG,
@@ -30,7 +31,7 @@ def check_stream(stream: DriftStream, encoder: Encoder) -> None:
     if not overflowed(stream.dense):
         expect_finite("posterior's moments", stream.levels.lines)
         expect_covariance("posterior's moments", stream.dense[:-1])
-    check_drift_table(stream.table, stream.levels)
+    check_drift_table(stream.table, stream.levels, encoder)
 
     check_buffer(buffer, layout, encoder)
     expect(buffer.progress.n_before == stream.past.layout.n_seen, "counts of rows")
@@ -63,11 +64,13 @@ def _check_past(past: Past, encoder: Encoder) -> None:
 
 
 def _check_estimate(estimate: Estimate, layout: Layout, encoder: Encoder) -> None:
-    """The logs are kappa's, each term's, and one more for the start of each walk with groups."""
-    terms = encoder.formulas[0].drifts
-    starts = sum(term.half_life is None and term.by is not None for term in terms)
-    expect(len(estimate.logs) == 1 + len(terms) + starts, "drifts' sds")
+    formula = encoder.formulas[0]
+    expect(len(estimate.logs) == 1 + len(drift_scales(formula)), "drifts' sds")
+    widths = [(len(each.effects), each.correlated) for each in formula.groups if each.filtered]
+    count = sum(width * (width + 1) // 2 if correlated else width for width, correlated in widths)
+    expect(len(estimate.groups) == count, "groups' sds")
+    expect_within("groups' sds", estimate.groups, -LARGEST_LOG, LARGEST_LOG)
     expect_within("drifts' sds", estimate.logs, -LARGEST_LOG, LARGEST_LOG)
     expect(len(estimate.mean) == layout.size and estimate.probes.size, "posterior's columns")
     expect_finite("posterior's moments", estimate.mean, estimate.probes)
-    check_hyperparameters(estimate.hyper, layout, encoder.formulas[0])
+    check_hyperparameters(estimate.hyper, layout, formula)

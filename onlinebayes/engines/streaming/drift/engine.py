@@ -1,12 +1,14 @@
 """The engine of a count model with `drift()` terms."""
 
 import functools
+from dataclasses import replace
 from typing import NoReturn
 
 import numpy as np
 
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
+from onlinebayes.design.parts import places_of
 from onlinebayes.design.priors import Law
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.drift import running, stream
@@ -27,6 +29,7 @@ from onlinebayes.posterior.gaussian import Gaussian, overflowed
 from onlinebayes.posterior.levels import members
 from onlinebayes.posterior.normal import GaussianPredictor
 from onlinebayes.posterior.panels import Paths
+from onlinebayes.posterior.parameters import GaussianParameters, Parameter
 from onlinebayes.posterior.predictor import Predictor
 
 _MILLISECONDS_A_DAY = 86_400e3
@@ -100,20 +103,26 @@ class DriftApproximation(Approximation):
 
     def priors(self) -> dict[str, Law | str]:
         scales = self._fit.scales
-        return super().priors() | dict(zip(scales.names, scales.laws, strict=True))
+        names = [each.name for each in scales.drifts]
+        return super().priors() | dict(zip(names, scales.laws, strict=True))
 
     def paths(self) -> dict[str, Paths]:
         """For each term and group, the live rows' times and the level just after each of them."""
         spec, estimate = self.solver.spec, self._fit.estimate
         window = self._past.window(spec, len(self._past.rows))
-        levels = window.filter(self._fit.table, estimate.logs, estimate.mean).found[LEVELS:]
+        window = window.under(self._fit.groups, estimate.groups)
+        levels = window.filter(self._fit.table, estimate.logs, estimate.mean, paths=True).found[
+            LEVELS:
+        ]
         times = window.given[TIME]
         clock = spec.encoder.extras.get("time")
         if clock and spec.encoder.holds[clock.variable.columns[0]] == "dates":
             times = (times * _MILLISECONDS_A_DAY).astype("M8[ms]")
         found: dict[str, Paths] = {}
-        terms = self.basis.formula.drifts
-        for term, slot, path in zip(terms, window.levels.slots, levels, strict=True):
+        for term in self.basis.formula.drifts:
+            parts = places_of(self.basis.formula, term.name)
+            slot = window.levels.slots[parts[0]]
+            path = levels[parts].sum(axis=0)
             codes = window.rows[:, slot] if term.by else np.zeros(len(path))
             found[term.name] = {
                 self.basis.label(slot, int(codes[own[0]])) if term.by else None: (
@@ -124,5 +133,30 @@ class DriftApproximation(Approximation):
             }
         return found
 
+    @functools.cached_property
+    def law(self) -> GaussianParameters:
+        """With the sds and correlations of a group term that has several effects."""
+        law = super().law
+        for term in self._fit.groups.terms:
+            names, width = term.prior.names, len(term.prior.laws)
+            if width > 1:
+                parameters = [Parameter(name, "sd") for name in names[:width]]
+                parameters += [Parameter(name, "correlation") for name in names[width:]]
+                information = self._fit.group_information[term.span, term.span]
+                draws = term.prior.draws(
+                    self._fit.estimate.groups[term.span], information, len(law.joint)
+                )
+                law = replace(law, parameters=(*law.parameters, *parameters), joint=draws)
+        return law
+
     def _sds(self) -> dict[str, Grid]:
-        return super()._sds() | self._fit.scales.grids(self._fit.evidence)
+        fit = self._fit
+        found = super()._sds()
+        for term in fit.groups.terms:
+            if len(term.parts) == 1:
+                parameters = fit.estimate.groups
+                effects = term.posterior(parameters, fit.levels, fit.solution.posterior.dense)
+                found[term.prior.names[0]] = term.prior.lone_law(
+                    parameters[term.span], effects, False
+                )
+        return found | fit.scales.grids(fit.evidence)

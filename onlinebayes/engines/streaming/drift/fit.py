@@ -1,6 +1,5 @@
 """Iterate theta, its smoothing and the scales to a joint mode on the live rows."""
 
-import functools
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -8,8 +7,9 @@ import numpy as np
 
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming.drift import sweep
+from onlinebayes.engines.streaming.drift.groups import FilteredGroups
 from onlinebayes.engines.streaming.drift.scales import ScaleEvidence, Scales
-from onlinebayes.engines.streaming.drift.window import WIDEST, DriftSums, Window, row_squares
+from onlinebayes.engines.streaming.drift.window import WIDEST, DriftSums, Window, mixer, row_squares
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.solver import Solution, Solver
 from onlinebayes.engines.streaming.sums import PlainSums
@@ -29,12 +29,14 @@ _LEAST_SD = 0.25  # of a log scale, when judging a step: forecasts hardly feel a
 @saved("drift_estimate")
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """Theta's mean, a thin root of its covariance, its smoothing, and the log scales."""
+    """Theta's mean, a thin root of its covariance, its smoothing, the log scales, and the
+    parameters of the filtered group terms."""
 
     mean: Floats
     probes: Floats
     hyper: Hyperparameters
     logs: Floats
+    groups: Floats
 
     def carried(self, layout: Layout, before: Layout) -> "Estimate":
         if layout.same_columns(before):
@@ -54,26 +56,32 @@ class DriftFit(NamedTuple):
     evidence: ScaleEvidence
     scored_logs: Floats
     scores: Floats
+    groups: FilteredGroups
+    group_information: Floats
     converged: bool
 
     @property
     def table(self) -> Floats:
-        return self.scales.table(self.estimate.logs)
+        return self.scales.table(self.estimate.logs, self.levels)
 
 
-def fit(window: Window, scales: Scales, guess: Estimate | None, tolerance: float) -> DriftFit:
+def fit(live: Window, scales: Scales, guess: Estimate | None, tolerance: float) -> DriftFit:
     """Newton steps, until one ends within `tolerance` of where the next would."""
-    solver = Solver(window.spec, window.layout, PlainSums(window.sums.gram, *window.sums.totals))
-    start = guess or _prior_estimate(scales, solver)
+    solver = Solver(live.spec, live.layout, PlainSums(live.sums.gram, *live.sums.totals))
+    groups = FilteredGroups(live.spec, solver.basis)
+    start = guess or _prior_estimate(scales, solver, groups)
+    spreads = start.groups
+    group_gains = _StepGains(len(spreads))
     mean, probes, hyper = start.mean, start.probes, start.hyper
     logs = start.logs.clip(scales.low, scales.high)
     gains = _StepGains(len(logs))
     for count in range(1, _MOST_STEPS + 1):
-        filtered = window.filter(scales.table(logs), logs, mean)
+        window = live.under(groups, spreads)
+        filtered = window.filter(scales.table(logs, window.levels), logs, mean)
         variances = row_squares(filtered.innovations @ probes)
         solution = solver.solve(window.summed(filtered, variances).as_sites(), hyper)
         hyper = solution.hyper
-        probes = solver.basis.transform @ (solution.root @ _mixer(len(solution.root)))
+        probes = solver.basis.transform @ (solution.root @ mixer(len(solution.root), _PROBES))
         move = solution.posterior.mean - mean
         moved = filtered.innovations @ np.column_stack([move, probes])
         length = min(1.0, _LONGEST_MOVE / (np.abs(moved[:, 0]).max() + 1e-300))
@@ -91,23 +99,31 @@ def fit(window: Window, scales: Scales, guess: Estimate | None, tolerance: float
         scores = window.scores(scales, logs, mean, probes)
         evidence = window.evidence(logs, scores)
         step, precision = scales.step(evidence)
-        far = np.abs(step) > tolerance * np.maximum(precision.diagonal() ** -0.5, _LEAST_SD)
+        group_step, group_information = groups.step(
+            spreads, filtered.levels, solution.posterior.dense
+        )
+        far = _is_far(step, precision, tolerance) or _is_far(
+            group_step, group_information, tolerance
+        )
         smoothed = solution.settled or tolerance >= ROUGH
-        converged = bool(error < (tolerance / 2) ** 2 and not far.any() and smoothed)
+        converged = bool(error < (tolerance / 2) ** 2 and not far and smoothed)
         logs = (logs + gains.adjusted(step)).clip(scales.low, scales.high)
-        if converged:
+        if converged or count == _MOST_STEPS:
             break
+        spreads = spreads + group_gains.adjusted(group_step)
     evidence = evidence.moved(logs)
     hyper = replace(hyper, dispersion=scales.dispersion(evidence))
     return DriftFit(
         solver,
         solution._replace(hyper=hyper),
-        Estimate(mean, probes, hyper, logs),
+        Estimate(mean, probes, hyper, logs, spreads),
         filtered.levels,
         scales,
         evidence,
         scored_logs,
         scores,
+        groups,
+        group_information,
         converged,
     )
 
@@ -115,26 +131,24 @@ def fit(window: Window, scales: Scales, guess: Estimate | None, tolerance: float
 def freeze(window: Window, found: DriftFit) -> tuple[Levels, DriftSums]:
     """What the first of a fit's rows leave behind, with their sites where it has put them."""
     estimate = found.estimate
+    window = window.under(found.groups, estimate.groups)
     filtered = window.filter(found.table, estimate.logs, estimate.mean)
     sums = window.summed(filtered, row_squares(filtered.innovations @ estimate.probes))
     evidence = window.evidence(found.scored_logs, found.scores[:, : len(window.rows)])
     return filtered.levels, replace(sums, scales=evidence)
 
 
-def _prior_estimate(scales: Scales, solver: Solver) -> Estimate:
+def _is_far(step: Floats, precision: Floats, tolerance: float) -> bool:
+    sds = np.maximum(precision.diagonal() ** -0.5, _LEAST_SD)
+    return bool((np.abs(step) > tolerance * sds).any())
+
+
+def _prior_estimate(scales: Scales, solver: Solver, groups: FilteredGroups) -> Estimate:
     """The prior's mean, which is the log of the mean count."""
     fixed = solver.basis.transform[:, : solver.basis.n_fixed]
     mean = fixed @ np.linalg.solve(*solver.fixed_prior)
     hyper = Hyperparameters.start(solver.spec.family)
-    return Estimate(mean, np.zeros((len(mean), 1)), hyper, scales.first)
-
-
-@functools.lru_cache(8)
-def _mixer(size: int) -> Floats:
-    """A thin matrix M with E[MM'] = I: the identity, or fixed random signs."""
-    if size <= _PROBES:
-        return np.eye(size, max(size, 1))
-    return np.random.default_rng(0).choice([-1.0, 1.0], (size, _PROBES)) / np.sqrt(_PROBES)
+    return Estimate(mean, np.zeros((len(mean), 1)), hyper, scales.first, groups.start())
 
 
 class _StepGains:

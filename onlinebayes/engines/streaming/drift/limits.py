@@ -1,43 +1,37 @@
-"""How many levels the drift terms have, and may have."""
+"""How many levels the filter has, and may have."""
 
 from onlinebayes.design.layout import MAX_LEVELS, Layout
+from onlinebayes.design.parts import part_slots, parts_of
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.posterior.levels import shape
+from onlinebayes.posterior.levels import are_linked, shape
 
-MOST_LINKED_LEVELS = 1000  # in one block, whose cost a row is their square
-MOST_CELLS = 10_000_000  # 80 MB, of which a fit makes several copies
+MOST_CELLS = 30_000_000  # 240 MB, of which a fit makes several copies
 
 
 def count_levels(
     spec: Spec, layout: Layout, rows: Floats
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """Each term's `by` slot and its number of levels after these rows, if that is not too many."""
-    for slot in (each.factor for each in layout.groupings):
+    """Each part's `by` slot and its number of groups after these rows, if that is not too many."""
+    for slot in (each.factor for each in layout.groupings if not each.filtered):
         if rows[:, slot].max(initial=0) >= MAX_LEVELS:
-            name = layout.factor_names[slot]
             raise DataError(
-                f"Beside drift(), (1 | {name}) may have {MAX_LEVELS:,} groups. Leave it out: "
-                f"drift(by={name}) gives each group a level of its own."
+                f"Beside drift(version=1), (1 | {layout.factor_names[slot]}) may have "
+                f"{MAX_LEVELS:,} groups. Fit a new model without version=1."
             )
-    terms = spec.encoder.formulas[0].drifts
-    slots = tuple(-1 if term.by is None else spec.encoder.slot(term.by) for term in terms)
-    counts = tuple(
-        1 if slot < 0 else max(layout.counts[slot], int(rows[:, slot].max(initial=0)) + 1)
-        for slot in slots
-    )
-    blocks, size = shape(slots, counts)
-    widest = terms[counts.index(max(counts))].name
-    if size > MOST_LINKED_LEVELS:
+    slots = part_slots(spec.encoder)
+    by_slot = {
+        slot: 1 if slot < 0 else max(layout.counts[slot], int(rows[:, slot].max(initial=0)) + 1)
+        for slot in set(slots)
+    }
+    counts = tuple(by_slot[slot] for slot in slots)
+    blocks, size = shape(slots, counts, are_linked(slots, counts))
+    if blocks > (most := MOST_CELLS // (size * (layout.size + size + 1))):
+        widest = parts_of(spec.encoder.formulas[0])[counts.index(max(counts))].term.name
         raise DataError(
-            f"The drift terms have {size:,} levels, {max(counts):,} of them in {widest}. They may "
-            f"have {MOST_LINKED_LEVELS:,}, or many more if all of them have the same by=."
-        )
-    if blocks * size * (layout.size + size + 1) > MOST_CELLS:
-        most = MOST_CELLS // (size * (layout.size + size + 1))
-        raise DataError(
-            f"{widest} has {blocks:,} groups, and beside the other terms it may have {most:,}. "
-            "Use fewer terms or knots, or keep one model for each part of the groups."
+            f"The drifts and group terms have {blocks:,} groups, {max(counts):,} of them in "
+            f"{widest}, and beside the other terms they may have {most:,}. Use fewer terms or "
+            "knots, or keep one model for each part of the groups."
         )
     return slots, counts

@@ -24,7 +24,8 @@ from onlinebayes.records import saved
 
 # The rows that stay live: enough to learn the scales, and more for each level of the largest `by`.
 _LEAST_LAG = 1024
-_ROWS_A_LEVEL = 8
+_ROWS_A_LEVEL = 24
+_ROWS_A_LEVEL_IN_VERSION_1 = 8
 _MOST_LAG_CELLS = 2**21  # those rows' design is dense
 
 _TRIMMED = 10  # one in so many times, at each end, is left out of the usual time between rows
@@ -51,12 +52,13 @@ class Past:
         layout = Layout.start(spec.encoder)
         return Past(layout, None, None, np.empty((0, spec.encoder.width)))
 
-    @property
-    def stride(self) -> int:
+    def stride(self, spec: Spec) -> int:
         """The new rows that bring the next freezing. Half as many stay live after it."""
         if self.levels is None:
             return 2 * _LEAST_LAG
-        more = min(_ROWS_A_LEVEL * max(self.levels.counts), _MOST_LAG_CELLS // self.layout.size)
+        is_old = spec.encoder.formulas[0].drifts[0].version_1
+        each = _ROWS_A_LEVEL_IN_VERSION_1 if is_old else _ROWS_A_LEVEL
+        more = min(each * max(self.levels.counts), _MOST_LAG_CELLS // self.layout.size)
         return 2 * (_LEAST_LAG + more)
 
     def with_rows(self, spec: Spec, rows: Floats) -> "Past":
@@ -72,7 +74,12 @@ class Past:
         assert past.sums is not None
         if spec.half_life is not None:
             past = replace(past, sums=past.sums.scaled(spec.decay(now, self.now)))
-        live = in_order(spec, np.concatenate([self.rows, rows]))
+        live = np.concatenate([self.rows, rows])
+        assert past.levels is not None
+        if not past.levels.is_exact and spec.encoder.extra_slot("time") is not None:
+            # A block credits a shock to the groups that it sees first, so a time's rows are mixed.
+            live = live[np.random.default_rng(0).permutation(len(live))]
+        live = in_order(spec, live)
         return replace(past, rows=live, now=now, top=max(self.top, spec.top(layout, rows)))
 
     def in_layout(self, layout: Layout) -> "Past":
@@ -110,7 +117,7 @@ class Past:
             ) from None
 
     def _steps(self, spec: Spec, window: Window) -> Floats:
-        """Each term's usual time from one row of a level to its next."""
+        """Each part's usual time from one row of a level to its next."""
         counts = np.array(window.levels.counts, float)
         if spec.encoder.extra_slot("time") is None:
             return counts
@@ -123,7 +130,7 @@ class Past:
 
     def frozen(self, spec: Spec, found: DriftFit) -> "Past":
         """With only the latest rows live."""
-        count = len(self.rows) - self.stride // 2
+        count = len(self.rows) - self.stride(spec) // 2
         if count <= 0:
             return replace(self, estimate=found.estimate)
         levels, sums = freeze(self.window(spec, count), found)

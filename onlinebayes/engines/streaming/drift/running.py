@@ -12,7 +12,7 @@ from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import kernel
 from onlinebayes.posterior.counts import temper
 from onlinebayes.posterior.drifting import row_moments
-from onlinebayes.posterior.levels import advance, block_of, project
+from onlinebayes.posterior.filtering import advance, correct_tiers, project, workspace
 
 # A refit comes once in each half-life. If that holds very few rows, it waits for several.
 _FEW_ROWS = 16
@@ -40,13 +40,13 @@ def learn(
     if buffer.refit_is_due(roles, progress, fence, len(held), rows, half_lives):
         return False
     index = np.empty((1, roles[coded.N_ENTRIES]), np.uint16)
-    work = np.empty((2, lines.shape[2]))
+    work, pulls = workspace(table, lines)
     for i in range(len(rows)):
         row = rows[i]
         y = row[roles[coded.RESPONSE]]
         time = buffer.time_of(roles, progress, row, 0.0)
         advance(table, lines, clocks, row, time)
-        own = project(table, lines, clocks, row, time, work[0])
+        own = project(table, lines, clocks, row, time, pulls)
         offset, m, v = row_moments(plan, numbers, roles, dense, rows[i : i + 1], index, work)
         if is_far_above(fence, y, m):  # only a lone row has such a fence
             return False
@@ -61,7 +61,8 @@ def learn(
             buffer.note_residual(progress, score * score * (1 / curvature + variance), y, offset)
         site = score * (1 + curvature * variance), curvature
         moments = m - offset - work[0, -1], v, own
-        condition(dense, lines[block_of(table, row)], work, site, moments, inflation, share)
+        given_theta = condition(dense, lines[0, :0], work, site, moments, inflation, share)
+        correct_tiers(table, lines, row, pulls, given_theta[0], given_theta[1])
         buffer.append(progress, held, row, time)
     return True
 
@@ -81,9 +82,9 @@ def forecast_row(
     """The point forecast, and eta's tempered mean and variance. Stored levels must be known."""
     progress = record[0]
     index = np.empty((1, roles[coded.N_ENTRIES]), np.uint16)
-    work = np.empty((2, lines.shape[2]))
+    work, pulls = workspace(table, lines)
     time = buffer.time_of(roles, progress, row[0], 0.0)
-    own = project(table, lines, clocks, row[0], time, work[0])
+    own = project(table, lines, clocks, row[0], time, pulls)
     offset, m, v = row_moments(plan, numbers, roles, dense, row, index, work)
     m, point = temper(m, v, own, progress.top + offset)
     return point, m, v + own

@@ -1,7 +1,8 @@
-"""The scales that the rows' one-step evidence teaches: 1 / sqrt(dispersion), then the drifts' sds.
+"""The scales that the rows' one-step evidence teaches: 1 / sqrt(dispersion), then the drifts'.
 
-They are held as logarithms. A walk's sd is for one unit of time and a reverting level's is
-stationary. A walk with `by` has a second: the sd at which each group's level starts.
+They are held as logarithms. The sd of a walk or a slow part is for one unit of time, and the others
+are stationary. With `by` there may be one more: the sd at which each group's level starts. A
+learned half-life has the scale 1 / sqrt(half-life), whose square is in proportion to its rate.
 """
 
 import math
@@ -10,7 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.design.priors import HalfCauchy, Law
+from onlinebayes.design.formula import Formula
+from onlinebayes.design.parts import needs_start, parts_of, slope_slots
+from onlinebayes.design.priors import HalfCauchy, Law, LogNormal
+from onlinebayes.design.terms import Drift
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid, locate
@@ -25,6 +29,13 @@ _FREE_START = 25.0  # the first variance of a walk that stands in for the interc
 # could draw it up again.
 _BELOW = 8.0
 _ABOVE = 4.0
+
+# The least, the prior's median and the most of a learned half-life, in a level's usual steps. Until
+# the rows say otherwise, a move is either gone in days or lasts for a season.
+_HALF_LIVES = {"fast": (0.05, 2.0, 8.0), "slow": (8.0, 100.0, 1e6)}
+_HALF_LIFE_SPREAD = 1.5  # of its log
+
+_SHOCK_RATE = 1e300  # reverts wholly across any gap, and stays finite
 
 _PRIOR_NUDGE = 1e-3  # in a log scale, for its prior's derivatives
 _LEAST_CURVATURE = 0.5  # a heavy tail has none, and a step must still be finite
@@ -62,48 +73,103 @@ class ScaleEvidence(NamedTuple):
         return ScaleEvidence(self.logs, self.gradient + gradient, self.information + information)
 
 
-class Scales:
-    """`steps` is each term's usual time between a level's rows, which scales its default prior.
+class Scale(NamedTuple):
+    """A drift's parameter. It is the scale to the `power`, and sets a `column` of the table."""
 
-    `names` and `laws` are the sds'. The logs start at `first`, and stay from `low` to `high`.
+    name: str
+    part: int
+    column: int
+
+    @property
+    def power(self) -> int:
+        return -2 if self.column == columns.RATE else 1
+
+
+def drift_scales(formula: Formula) -> list[Scale]:
+    """Each term's sd, then each start's, and then what else a learned drift has."""
+    sds, starts, learned = [], [], []
+    for j, (term, by, kind) in enumerate(parts_of(formula)):
+        if not isinstance(term, Drift):
+            continue
+        if kind in ("walk", "slow", "reverting"):
+            name = f"sd{term.name}" if term.is_shock else f"sd({term.name})"
+            sds.append(Scale(name, j, columns.VARIANCE))
+        if kind in ("walk", "start") and by is not None and needs_start(formula, term):
+            starts.append(Scale(f"sd({term.name}[start])", j, columns.START))
+        if kind == "slow":
+            learned.append(Scale(f"half_life({term.name})", j, columns.RATE))
+        if kind == "fast":
+            learned.append(Scale(f"sd({term.name}[fast])", j, columns.VARIANCE))
+            learned.append(Scale(f"half_life({term.name}[fast])", j, columns.RATE))
+    return sds + starts + learned
+
+
+def _fixed_table(spec: Spec, levels: Levels) -> Floats:
+    """All of the table that is not learned."""
+    formula = spec.encoder.formulas[0]
+    table = np.zeros((len(levels.slots), columns.WIDTH))
+    table[:, : columns.RATE] = levels.places()
+    table[:, columns.SLOPES : columns.LOADINGS] = slope_slots(spec.encoder)
+    for line, (term, by, kind) in zip(table, parts_of(formula), strict=True):
+        if not isinstance(term, Drift):
+            line[columns.START] = 1.0
+            continue
+        if term.half_life is None:
+            line[columns.PACE] = {"slow": columns.SLOW, "fast": columns.FAST}.get(
+                kind, columns.GIVEN
+            )
+        else:
+            line[columns.RATE] = _SHOCK_RATE if term.is_shock else math.log(2) / term.half_life
+        if kind in ("walk", "start") and by is None and needs_start(formula, term):
+            line[columns.START] = _FREE_START
+    return table
+
+
+class Scales:
+    """`steps` is each part's usual time between a level's rows, which scales its default priors.
+
+    `drifts` and `laws` are of the scales after the first. The logs start at `first`, and stay from
+    `low` to `high`.
     """
 
     def __init__(self, spec: Spec, levels: Levels, steps: Floats) -> None:
         self._family = spec.family
         formula = spec.encoder.formulas[0]
-        terms = formula.drifts
-        self._walks = np.array([term.half_life is None for term in terms])
-        self._grouped = [j for j, term in enumerate(terms) if self._walks[j] and term.by]
-        self.names = [f"sd({term.name})" for term in terms]
-        self.names += [f"sd({terms[j].name}[start])" for j in self._grouped]
-        usual = np.where(self._walks, _WALK_SCALE / np.sqrt(steps), 1.0)
-        usual = np.concatenate([usual, np.ones(len(self._grouped))])
-        self.laws: list[Law] = [
-            spec.prior.get(name) or HalfCauchy(scale)
-            for name, scale in zip(self.names, usual.tolist(), strict=True)
-        ]
+        kinds = [part.kind for part in parts_of(formula)]
+        self._reverting = np.array([kind in ("reverting", "fast") for kind in kinds])
+        self._table = _fixed_table(spec, levels)
+        self.drifts = drift_scales(formula)
+        self.laws: list[Law] = []
         least, most = spec.family.log_bounds
-        below = [2 * _BELOW if name in spec.prior else _BELOW for name in self.names]
-        self.low = np.append(-most / 2, np.log(usual) - below)
-        self.high = np.append(-least / 2, np.log(usual) + _ABOVE)
-        self.first = np.append(-0.5, np.log(usual) - 1).clip(self.low, self.high)
-        self._table = np.zeros((len(terms), columns.START + 1))
-        self._table[:, : columns.RATE] = levels.places()
-        self._table[:, columns.RATE] = [math.log(2) / (t.half_life or math.inf) for t in terms]
-        self._table[:, columns.START] = 0.0 if formula.intercept else _FREE_START
+        ranges = [(-most / 2, -0.5, -least / 2)]
+        for name, part, column in self.drifts:
+            log_step = math.log(steps[part])
+            if column == columns.RATE:
+                shortest, median, longest = np.log(_HALF_LIVES[kinds[part]]) + log_step
+                default: Law = LogNormal(median, _HALF_LIFE_SPREAD)
+                ranges.append((-longest / 2, -median / 2, -shortest / 2))
+            else:
+                is_step = kinds[part] in ("walk", "slow") and column == columns.VARIANCE
+                usual = math.log(_WALK_SCALE) - log_step / 2 if is_step else 0.0
+                default = HalfCauchy(math.exp(usual))
+                below = 2 * _BELOW if name in spec.prior else _BELOW
+                ranges.append((usual - below, usual - 1, usual + _ABOVE))
+            self.laws.append(spec.prior.get(name) or default)
+        self.low, first, self.high = np.array(ranges).T
+        self.first = first.clip(self.low, self.high)
 
-    def table(self, logs: Floats) -> Floats:
-        """How the levels move, as `posterior.levels` lays that out."""
+    def table(self, logs: Floats, levels: Levels) -> Floats:
+        """How these levels move, as `posterior.levels` lays that out."""
         table = self._table.copy()
-        variances = np.exp(2 * logs[1:])
-        table[:, columns.VARIANCE] = variances[: len(table)]
-        table[~self._walks, columns.START] = table[~self._walks, columns.VARIANCE]
-        table[self._grouped, columns.START] = variances[len(table) :]
+        for (_, part, column), square in zip(self.drifts, np.exp(2 * logs[1:]), strict=True):
+            table[part, column] = square * math.log(2) if column == columns.RATE else square
+        table[self._reverting, columns.START] = table[self._reverting, columns.VARIANCE]
+        table[:, columns.LOADINGS :] = levels.loadings
         return table
 
     def log_prior(self, place: int, logs: Floats) -> Floats:
         if place:
-            return self.laws[place - 1].log_density_of_log(logs)
+            return self.laws[place - 1].log_density_of_log(self.drifts[place - 1].power * logs)
         return self._family.log_prior(-2 * logs)
 
     def _prior_at(self, logs: Floats) -> tuple[Floats, Floats]:
@@ -149,10 +215,13 @@ class Scales:
         return self._family.grid(lambda logs: marginal(-logs / 2))
 
     def grids(self, evidence: ScaleEvidence) -> dict[str, Grid]:
-        """The law of each sd."""
+        """The law of each of the drifts' parameters."""
         return {
-            name: locate(
-                self._log_marginal(place, evidence), (self.low[place] - _BELOW, self.high[place])
-            )
-            for place, name in enumerate(self.names, 1)
+            scale.name: self._grid(place, scale.power, evidence)
+            for place, scale in enumerate(self.drifts, 1)
         }
+
+    def _grid(self, place: int, power: int, evidence: ScaleEvidence) -> Grid:
+        marginal = self._log_marginal(place, evidence)
+        low, high = sorted([power * (self.low[place] - _BELOW), power * self.high[place]])
+        return locate(lambda logs: marginal(logs / power), (low, high))

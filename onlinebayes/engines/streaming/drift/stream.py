@@ -24,7 +24,7 @@ from onlinebayes.posterior.levels import Levels
 from onlinebayes.records import saved
 
 _UNFITTED_SHARE = 0.3  # of the rows seen, so that refits follow a geometric schedule
-_MOST_PATIENCE = 128
+_REFITS_IN_A_STRIDE = 16  # the most that alarms may bring, as each costs a pass over the live rows
 
 
 @saved("drift_stream")
@@ -53,18 +53,19 @@ class DriftStream:
         limits: dict[int, float] = dict(layout.counts)
         clock = spec.encoder.extra_slot("time")
         if clock is not None and _timeless(spec, layout):  # the next time brings a refit
+            table[table[:, columns.PACE] != columns.GIVEN, columns.RATE] = 0
             table[table[:, columns.RATE] == 0, columns.VARIANCE] = 0
             limits[clock] = math.nextafter(present.now, math.inf)
         buffer = Buffer.after_refit(
             spec,
             rows,
-            min(len(rows) + int(_UNFITTED_SHARE * layout.n_seen), past.stride - 1),
+            min(len(rows) + int(_UNFITTED_SHARE * layout.n_seen), past.stride(spec) - 1),
             limits,
             n_rows=layout.n_seen,
             dispersion=dispersion_of(found.estimate.logs),
             now=present.now,
             top=present.top,
-            most_patience=_MOST_PATIENCE,
+            most_patience=past.stride(spec) // _REFITS_IN_A_STRIDE,
         )
         dense = found.solution.posterior.dense.copy()
         dense[-1] = found.estimate.mean
@@ -141,9 +142,9 @@ def absorb(spec: Spec, stream: DriftStream | None, rows: Floats) -> DriftStream:
             return stream
         rows = in_order(spec, np.concatenate([stream.buffer.held, rows]))
     with one_blas_thread():
-        while len(rows) >= past.stride:
-            present = past.with_rows(spec, rows[: past.stride])
-            rows = rows[past.stride :]
+        while len(rows) >= (stride := past.stride(spec)):
+            present = past.with_rows(spec, rows[:stride])
+            rows = rows[stride:]
             found = present.fit(spec, present.estimate, ROUGH)
             past = present.frozen(spec, found)
             stream = None
@@ -163,6 +164,6 @@ def _refit(spec: Spec, past: Past, rows: Floats, before: DriftStream | None) -> 
 
 
 def _timeless(spec: Spec, layout: Layout) -> bool:
-    """Whether all rows have had one time, so that a walk's sd has no scale yet."""
+    """Whether all rows have had one time, so that a step in time has no scale yet."""
     slot = spec.encoder.extra_slot("time")
     return slot is not None and layout.low[slot] == layout.high[slot]

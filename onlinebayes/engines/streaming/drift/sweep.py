@@ -2,16 +2,14 @@
 
 import math
 
-import numpy as np
-
 from onlinebayes.engines.streaming.sites import LONGEST_STEP
 from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import kernel, leaf
-from onlinebayes.posterior.levels import advance, block_of, correct, level_of, project
+from onlinebayes.posterior.filtering import advance, correct_tiers, locate, project, workspace
 
 # What a sweep reads of each row, and what it finds. MODE is also where the next sweep starts,
-# and from LEVELS on stands each term's level just after the row.
+# and from LEVELS on, if there is room, stands each part's level just after the row.
 Y, WEIGHT, TIME = range(3)
 EVIDENCE, SLOPE, CURVATURE, SKEW, MODE, LEVELS = range(6)
 
@@ -80,10 +78,11 @@ def filter_levels(
     `innovations` gets each row of `columns` less what the levels have taken up of it. A row's log
     evidence, given the rows before it, then depends on theta through `innovations[i] @ theta`.
     """
-    pull = np.empty(lines.shape[2])
+    work, pulls = workspace(table, lines)
+    pull = work[0]
     for i in range(len(rows)):
         advance(table, lines, clocks, rows[i], given[TIME, i])
-        v = project(table, lines, clocks, rows[i], given[TIME, i], pull)
+        v = project(table, lines, clocks, rows[i], given[TIME, i], pulls)
         for k in range(columns.shape[1]):
             pull[k] -= columns[i, k]
             innovations[i, k] = -pull[k]
@@ -93,12 +92,12 @@ def filter_levels(
             family, given[Y, i], dispersion, given[WEIGHT, i], m, v, start
         )
         kept = 1 / (1 + v * curvature)
-        block = lines[block_of(table, rows[i])]
-        correct(block, pull, slope, curvature * kept)
+        correct_tiers(table, lines, rows[i], pulls, slope, curvature * kept)
         found[EVIDENCE, i] = evidence
         found[SLOPE, i] = slope
         found[CURVATURE, i] = curvature * kept
         found[SKEW, i] = third * kept * kept
         found[MODE, i] = mode
-        for j in range(len(table)):
-            found[LEVELS + j, i] = block[level_of(table, j, rows[i]), -1]
+        for j in range(len(found) - LEVELS):
+            block, level = locate(table, j, rows[i])
+            found[LEVELS + j, i] = lines[block, level, -1]

@@ -1,19 +1,27 @@
 """What the frozen rows left behind, and passes over the live rows that follow them."""
 
+import copy
+import functools
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming.drift import sweep
+from onlinebayes.engines.streaming.drift import nudged, sweep
+from onlinebayes.engines.streaming.drift.groups import FilteredGroups
 from onlinebayes.engines.streaming.drift.scales import ScaleEvidence, Scales, dispersion_of
 from onlinebayes.engines.streaming.spec import LEAST_WEIGHT, Spec
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.lanes import LANES
 from onlinebayes.posterior.levels import Levels
 from onlinebayes.records import saved
 
 _NUDGE = 3e-5  # in a log scale, for its scores
+# Beside so many rows theta's doubt hardly moves the scales, and a few directions can stand for it.
+_MANY_ROWS = 8192
+_FEW_PROBES = 3
+
 _WILD_SCORE = 8.0  # a row with a larger one is an outlier
 WIDEST = 2.0
 """Of a row's variance from theta, as far as it moves the row's site."""
@@ -44,6 +52,20 @@ class DriftSums:
             factor * self.gram,
             factor * self.totals,
             self.scales and self.scales.scaled(factor),
+        )
+
+    def plus(self, precision: Floats, linear: Floats) -> "DriftSums":
+        """With more evidence of theta, or less. Forgetting may have left less than is taken away,
+        and the sums then say nothing in that direction."""
+        precision = self.precision + (precision + precision.T) / 2
+        sizes = (
+            np.sqrt(np.maximum(self.precision.diagonal(), np.abs(precision.diagonal()))) + 1e-150
+        )
+        values, vectors = np.linalg.eigh(precision / np.outer(sizes, sizes))
+        spent = vectors[:, values < 0]
+        kept = sizes[:, None] * (np.eye(len(sizes)) - spent @ spent.T) / sizes
+        return replace(
+            self, precision=kept @ precision @ kept.T, linear=kept @ (self.linear + linear)
         )
 
     def transferred(self, move: Floats) -> "DriftSums":
@@ -94,22 +116,25 @@ class Window:
         self.sums = replace(sums, gram=sums.gram + layout.gram(rows, weights), totals=totals)
         self._modes = np.full(len(rows), np.nan)
 
-    def _sweep(
-        self, levels: Levels, table: Floats, logs: Floats, static: Floats, columns: Floats
-    ) -> tuple[Floats, Floats]:
-        """Changes `levels`."""
-        innovations = np.empty_like(columns)
-        found = np.empty((sweep.LEVELS + len(table), len(static)))
-        found[sweep.MODE] = self._modes
-        state = self.spec.family, table, levels.lines, levels.clocks, self.rows, self.given
-        sweep.filter_levels(*state, dispersion_of(logs), static, columns, innovations, found)
-        self._modes = found[sweep.MODE]
-        return innovations, found
+    def under(self, groups: FilteredGroups, parameters: Floats) -> "Window":
+        """As if the frozen rows' group effects had had the prior with these parameters."""
+        if not groups.terms:
+            return self
+        window = copy.copy(self)
+        window.levels, precision, linear = groups.exchanged(parameters, self.levels)
+        window.sums = self.sums.plus(precision, linear)
+        return window
 
-    def filter(self, table: Floats, logs: Floats, mean: Floats) -> Filtered:
+    def filter(self, table: Floats, logs: Floats, mean: Floats, paths: bool = False) -> Filtered:
+        """With `paths`, it also finds each part's level after each row."""
         levels = self.levels.about(mean)
         static = self.design @ mean + self.offsets
-        innovations, found = self._sweep(levels, table, logs, static, self.design)
+        innovations = np.empty_like(self.design)
+        found = np.empty((sweep.LEVELS + paths * len(table), len(static)))
+        found[sweep.MODE] = self._modes
+        state = self.spec.family, table, levels.lines, levels.clocks, self.rows, self.given
+        sweep.filter_levels(*state, dispersion_of(logs), static, self.design, innovations, found)
+        self._modes[:] = found[sweep.MODE]
         return Filtered(mean, levels.about(-mean), innovations, found)
 
     def summed(self, filtered: Filtered, variances: Floats) -> DriftSums:
@@ -129,22 +154,21 @@ class Window:
         It is averaged over theta, whose covariance `probes @ probes.T` estimates, so that the sum
         is the slope of the marginal likelihood.
         """
+        if len(self.rows) > _MANY_ROWS:
+            probes = probes @ mixer(probes.shape[1], _FEW_PROBES)
         start = self.levels.about(mean, probes)
-        columns = self.design @ probes
-        static = self.design @ mean + self.offsets
-
-        def evidence_and_loss(at: Floats) -> tuple[Floats, Floats]:
-            levels = replace(start, lines=start.lines.copy(), clocks=start.clocks.copy())
-            innovations, found = self._sweep(levels, scales.table(at), at, static, columns)
-            return found[sweep.EVIDENCE], found[sweep.CURVATURE] * row_squares(innovations)
-
-        evidence, loss = evidence_and_loss(logs)
-        share = np.minimum(1, 1 / (loss + 1e-300)) / 2  # less, for a row that the prior decides
-        here = evidence - share * loss
-        scores = np.zeros((len(logs), len(static)))
-        for place in range(0 if self.spec.family.parameter else 1, len(logs)):
-            evidence, loss = evidence_and_loss(logs + _NUDGE * (np.arange(len(logs)) == place))
-            scores[place] = (evidence - share * loss - here) / _NUDGE
+        rows = self.rows, self.given, self.design @ mean + self.offsets, self.design @ probes
+        scores = np.zeros((len(logs), len(self.rows)))
+        changes = np.empty((len(self.rows), LANES))
+        for first in range(0 if self.spec.family.parameter else 1, len(logs), LANES - 1):
+            places = np.arange(first, min(first + LANES - 1, len(logs)))
+            lanes = np.tile(logs, (LANES, 1))
+            lanes[1 + np.arange(len(places)), places] += _NUDGE
+            tables = np.array([scales.table(each, start) for each in lanes])
+            dispersions = np.array([dispersion_of(each) for each in lanes])
+            state = tables, dispersions, nudged.in_lanes(start), start.clocks.copy()
+            nudged.filter_nudged(self.spec.family, *state, *rows, self._modes, changes)
+            scores[places] = changes[:, 1 : 1 + len(places)].T / _NUDGE
         saturated = self.spec.family.saturated_scores(self.given[sweep.Y], dispersion_of(logs))
         scores[0] -= 2 * self.given[sweep.WEIGHT] * saturated
         return scores
@@ -157,6 +181,14 @@ class Window:
         repeats = np.maximum(self.given[sweep.WEIGHT], np.abs(scores).max(axis=0) / _WILD_SCORE)
         information = (scores * (self.shares / np.maximum(repeats, 1))) @ scores.T
         return ScaleEvidence(logs, scores @ self.shares, information).after(self.sums.scales)
+
+
+@functools.lru_cache(8)
+def mixer(size: int, most: int) -> Floats:
+    """A matrix M of at `most` so many columns, with E[MM'] = I: the identity, or random signs."""
+    if size <= most:
+        return np.eye(size, max(size, 1))
+    return np.random.default_rng(0).choice([-1.0, 1.0], (size, most)) / np.sqrt(most)
 
 
 def row_squares(matrix: Floats) -> Floats:
