@@ -12,6 +12,7 @@ from onlinebayes.errors import (
     OptionError,
 )
 from onlinebayes.models.accuracy import accuracy
+from onlinebayes.models.backtest import backtest
 from onlinebayes.models.base import from_bytes, load
 from onlinebayes.models.negbin import NegativeBinomialRegression
 from onlinebayes.models.negbin_mcmc import NegativeBinomialMCMC
@@ -39,6 +40,7 @@ __all__ = [
     "QuantileRegression",
     "accuracy",
     "compare",
+    "backtest",
     "from_bytes",
     "load",
     "merge",

@@ -18,6 +18,7 @@ from onlinebayes.posterior.drifting import DriftCoefficients
 from onlinebayes.posterior.effects.calls import Effects
 from onlinebayes.posterior.present import present_levels
 from onlinebayes.posterior.reading import grouped, in_each, terms_named
+from onlinebayes.posterior.totals import Totals
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 _ROWS_SHOWN = 1500  # in a rug or as dots: more would hide each other
 
 
-class Results(Assessments, Effects):
+class Results(Assessments, Effects, Totals):
     """Where a model has quantiles or equations, those are the outer level of every table."""
 
     def summary(self, level: float = 0.95, *, exp: bool = False) -> "pd.DataFrame":

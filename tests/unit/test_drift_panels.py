@@ -81,7 +81,7 @@ def test_spreads_of_a_large_panel_are_learned_and_forecasts_cover():
     model = new().update(known)
     means = model.summary()["mean"]
     truth = {"x": 0.3, "kappa": 8, "sd(1|item)": 0.6, "sd(x|item)": 0.2, "sd(drift(by=item))": 0.05}
-    truth |= {"sd(drift()[fast])": 0.15, "sd(drift(by=store)[fast])": 0.1}
+    truth |= {"sd(drift(by=store)[fast])": 0.1}
     np.testing.assert_allclose(means[list(truth)], list(truth.values()), rtol=0.2)
     table = model.linear_predictor(ahead, level=0.9)
     assert 0.85 < ahead.eta.between(table["lower"], table["upper"]).mean() < 0.97

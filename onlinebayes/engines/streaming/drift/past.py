@@ -17,7 +17,7 @@ from onlinebayes.engines.streaming.drift.sweep import TIME
 from onlinebayes.engines.streaming.drift.window import DriftSums, Window
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.errors import DataError
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.elimination import Indefinite
 from onlinebayes.posterior.levels import Levels
 from onlinebayes.records import saved
@@ -28,6 +28,7 @@ _ROWS_A_LEVEL = 24
 _ROWS_A_LEVEL_IN_VERSION_1 = 8
 _MOST_LAG_CELLS = 2**21  # those rows' design is dense
 
+_SEVERAL = 1.5  # rows of a level at one time, on average
 _TRIMMED = 10  # one in so many times, at each end, is left out of the usual time between rows
 
 
@@ -104,7 +105,7 @@ class Past:
 
     def fit(self, spec: Spec, guess: Estimate | None, tolerance: float) -> DriftFit:
         window = self.window(spec, len(self.rows))
-        scales = Scales(spec, window.levels, self._steps(spec, window))
+        scales = Scales(spec, window.levels, *self._steps(spec, window))
         try:
             found = fit(window, scales, guess, tolerance)
             if found.converged or guess is None:
@@ -116,17 +117,19 @@ class Past:
                 "wildly different sizes."
             ) from None
 
-    def _steps(self, spec: Spec, window: Window) -> Floats:
-        """Each part's usual time from one row of a level to its next."""
+    def _steps(self, spec: Spec, window: Window) -> tuple[Floats, Bools]:
+        """Each part's usual time from one row of a level to its next, and whether a
+        level usually has several rows at one time."""
         counts = np.array(window.levels.counts, float)
         if spec.encoder.extra_slot("time") is None:
-            return counts
+            return counts, np.zeros(len(counts), bool)
         times = window.given[TIME]
         trimmed = len(times) // _TRIMMED
         bulk = times[trimmed : len(times) - trimmed]
         gaps = np.diff(times)
         least = gaps[gaps > 0].min() if gaps.any() else 1.0
-        return np.maximum(counts * np.ptp(bulk) / len(bulk), least)
+        between_rows = counts * np.ptp(bulk) / len(bulk)
+        return np.maximum(between_rows, least), between_rows * _SEVERAL < least
 
     def frozen(self, spec: Spec, found: DriftFit) -> "Past":
         """With only the latest rows live."""

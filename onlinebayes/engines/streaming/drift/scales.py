@@ -16,7 +16,7 @@ from onlinebayes.design.parts import needs_start, parts_of, slope_slots
 from onlinebayes.design.priors import HalfCauchy, Law, LogNormal
 from onlinebayes.design.terms import Drift
 from onlinebayes.engines.streaming.spec import Spec
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.grids import Grid, locate
 from onlinebayes.posterior import levels as columns
 from onlinebayes.posterior.levels import Levels
@@ -26,7 +26,7 @@ _WALK_SCALE = 0.1  # of the prior for a walk's sd from one of its rows to the ne
 _FREE_START = 25.0  # the first variance of a walk that stands in for the intercept
 
 # How far a log sd may go from its default prior's scale. From a much smaller sd, no later change
-# could draw it up again.
+# could draw it up again. A fast part may go further, as the slow one beside it follows any change.
 _BELOW = 8.0
 _ABOVE = 4.0
 
@@ -127,12 +127,13 @@ def _fixed_table(spec: Spec, levels: Levels) -> Floats:
 
 class Scales:
     """`steps` is each part's usual time between a level's rows, which scales its default priors.
+    Where it is not `shared` by several rows, a move that is gone in a step is left to kappa.
 
     `drifts` and `laws` are of the scales after the first. The logs start at `first`, and stay from
     `low` to `high`.
     """
 
-    def __init__(self, spec: Spec, levels: Levels, steps: Floats) -> None:
+    def __init__(self, spec: Spec, levels: Levels, steps: Floats, shared: Bools) -> None:
         self._family = spec.family
         formula = spec.encoder.formulas[0]
         kinds = [part.kind for part in parts_of(formula)]
@@ -146,13 +147,15 @@ class Scales:
             log_step = math.log(steps[part])
             if column == columns.RATE:
                 shortest, median, longest = np.log(_HALF_LIVES[kinds[part]]) + log_step
+                if self._family.parameter and not shared[part]:
+                    shortest = max(shortest, log_step)
                 default: Law = LogNormal(median, _HALF_LIFE_SPREAD)
                 ranges.append((-longest / 2, -median / 2, -shortest / 2))
             else:
                 is_step = kinds[part] in ("walk", "slow") and column == columns.VARIANCE
                 usual = math.log(_WALK_SCALE) - log_step / 2 if is_step else 0.0
                 default = HalfCauchy(math.exp(usual))
-                below = 2 * _BELOW if name in spec.prior else _BELOW
+                below = 2 * _BELOW if name in spec.prior or kinds[part] == "fast" else _BELOW
                 ranges.append((usual - below, usual - 1, usual + _ABOVE))
             self.laws.append(spec.prior.get(name) or default)
         self.low, first, self.high = np.array(ranges).T

@@ -129,13 +129,26 @@ class Window:
         """With `paths`, it also finds each part's level after each row."""
         levels = self.levels.about(mean)
         static = self.design @ mean + self.offsets
-        innovations = np.empty_like(self.design)
+        innovations, found = self._sweep(levels, table, logs, static, self.design, paths)
+        return Filtered(mean, levels.about(-mean), innovations, found)
+
+    def _sweep(
+        self,
+        levels: Levels,
+        table: Floats,
+        logs: Floats,
+        static: Floats,
+        columns: Floats,
+        paths: bool = False,
+    ) -> tuple[Floats, Floats]:
+        """Changes `levels`."""
+        innovations = np.empty_like(columns)
         found = np.empty((sweep.LEVELS + paths * len(table), len(static)))
         found[sweep.MODE] = self._modes
         state = self.spec.family, table, levels.lines, levels.clocks, self.rows, self.given
-        sweep.filter_levels(*state, dispersion_of(logs), static, self.design, innovations, found)
+        sweep.filter_levels(*state, dispersion_of(logs), static, columns, innovations, found)
         self._modes[:] = found[sweep.MODE]
-        return Filtered(mean, levels.about(-mean), innovations, found)
+        return innovations, found
 
     def summed(self, filtered: Filtered, variances: Floats) -> DriftSums:
         """With these rows' evidence for theta, averaged over each row's variance from theta."""
@@ -154,24 +167,66 @@ class Window:
         It is averaged over theta, whose covariance `probes @ probes.T` estimates, so that the sum
         is the slope of the marginal likelihood.
         """
-        if len(self.rows) > _MANY_ROWS:
+        is_old = self.spec.encoder.formulas[0].drifts[0].version_1
+        if len(self.rows) > _MANY_ROWS and not is_old:
             probes = probes @ mixer(probes.shape[1], _FEW_PROBES)
+        first = 0 if self.spec.family.parameter else 1
+        nudges = logs + _NUDGE * np.eye(len(logs))[first:]
         start = self.levels.about(mean, probes)
-        rows = self.rows, self.given, self.design @ mean + self.offsets, self.design @ probes
+        changes = self._changes_in_version_1 if is_old else self._changes
         scores = np.zeros((len(logs), len(self.rows)))
-        changes = np.empty((len(self.rows), LANES))
-        for first in range(0 if self.spec.family.parameter else 1, len(logs), LANES - 1):
-            places = np.arange(first, min(first + LANES - 1, len(logs)))
-            lanes = np.tile(logs, (LANES, 1))
-            lanes[1 + np.arange(len(places)), places] += _NUDGE
-            tables = np.array([scales.table(each, start) for each in lanes])
-            dispersions = np.array([dispersion_of(each) for each in lanes])
-            state = tables, dispersions, nudged.in_lanes(start), start.clocks.copy()
-            nudged.filter_nudged(self.spec.family, *state, *rows, self._modes, changes)
-            scores[places] = changes[:, 1 : 1 + len(places)].T / _NUDGE
+        static = self.design @ mean + self.offsets
+        changes(scales, logs, nudges, start, static, self.design @ probes, scores[first:])
+        scores /= _NUDGE
         saturated = self.spec.family.saturated_scores(self.given[sweep.Y], dispersion_of(logs))
         scores[0] -= 2 * self.given[sweep.WEIGHT] * saturated
         return scores
+
+    def _changes(
+        self,
+        scales: Scales,
+        logs: Floats,
+        nudges: Floats,
+        start: Levels,
+        static: Floats,
+        columns: Floats,
+        out: Floats,
+    ) -> None:
+        """In each row's log evidence, from `logs` to each of the `nudges`."""
+        changes = np.empty((len(self.rows), LANES))
+        rows = self.rows, self.given, static, columns, self._modes
+        for first in range(0, len(nudges), LANES - 1):
+            some = nudges[first : first + LANES - 1]
+            lanes = [logs, *some, *[logs] * (LANES - 1 - len(some))]
+            tables = np.array([scales.table(each, start) for each in lanes])
+            dispersions = np.array([dispersion_of(each) for each in lanes])
+            state = tables, dispersions, nudged.in_lanes(start), start.clocks.copy()
+            nudged.filter_nudged(self.spec.family, *state, *rows, changes)
+            out[first : first + len(some)] = changes[:, 1 : 1 + len(some)].T
+
+    def _changes_in_version_1(
+        self,
+        scales: Scales,
+        logs: Floats,
+        nudges: Floats,
+        start: Levels,
+        static: Floats,
+        columns: Floats,
+        out: Floats,
+    ) -> None:
+        """By a whole sweep for each, whose rounding is part of what those files answer."""
+
+        def evidence_and_loss(at: Floats) -> tuple[Floats, Floats]:
+            levels = replace(start, lines=start.lines.copy(), clocks=start.clocks.copy())
+            innovations, found = self._sweep(levels, scales.table(at, levels), at, static, columns)
+            return found[sweep.EVIDENCE], found[sweep.CURVATURE] * row_squares(innovations)
+
+        evidence, loss = evidence_and_loss(logs)
+        share = 0.5 / np.maximum(loss, 1.0)
+        here = evidence - share * loss
+        for change, at in zip(out, nudges, strict=True):
+            evidence, loss = evidence_and_loss(at)
+            change[:] = evidence - share * loss - here
 
     def evidence(self, logs: Floats, scores: Floats) -> ScaleEvidence:
         """All rows' evidence for the scales, with the outer product of scores as information.
