@@ -59,16 +59,16 @@ class Piece:
 def pieces(encoder: Encoder, equation: int) -> tuple[Piece, ...]:
     """The unpenalised part of a formula, with nothing spanned twice. Reported pieces come first."""
     formula = encoder.formulas[equation]
-    slots = tuple(map(encoder.slot, formula.features))
-    return _pieces(formula.text, encoder.time, slots, frozenset(encoder.levels))
+    slots = tuple((each, encoder.slot(each)) for each in formula.features)
+    return _pieces(formula.text, slots, frozenset(encoder.levels))
 
 
 @functools.lru_cache(maxsize=256)
 def _pieces(
-    text: str, time: str | None, slots: tuple[int, ...], factors: frozenset[int]
+    text: str, slots: tuple[tuple[Variable, int], ...], factors: frozenset[int]
 ) -> tuple[Piece, ...]:
-    formula = parse(text).filtered(time)
-    slot_of = dict(zip(formula.features, slots, strict=True))
+    formula = parse(text)
+    slot_of = dict(slots)
     splined = [each for term in formula.terms if term.axes for each in term.variables]
     grouping_keys = {each.key for each in splined if each.kind == "factor"}
     # A numeric column that also groups a smooth is spanned by the groups' own levels.

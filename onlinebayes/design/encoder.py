@@ -54,8 +54,10 @@ class Encoder:
         response_kind: Kind = "number",
     ) -> None:
         self.extras = dict(extras or {})
-        self.time = self.extras["time"].variable.columns[0] if "time" in self.extras else None
-        self.formulas = formulas = [each.filtered(self.time) for each in formulas]
+        if response_kind != "number":  # the drifts of counts have a filter
+            time = self.extras["time"].variable.columns[0] if "time" in self.extras else None
+            formulas = [each.filtered(time) for each in formulas]
+        self.formulas = list(formulas)
         self.missing = missing
         self.responses = [replace(each.response, kind=response_kind) for each in formulas]
         self.slots: list[Variable] = []

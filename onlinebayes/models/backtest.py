@@ -11,7 +11,6 @@ from onlinebayes.design.times import DURATION_HELP, duration_days
 from onlinebayes.errors import DataError, OptionError
 from onlinebayes.models import options as check
 from onlinebayes.models.base import Model
-from onlinebayes.posterior.assessment.counts import log_likelihoods
 from onlinebayes.posterior.assessment.observations import Observations
 from onlinebayes.posterior.assessment.quantiles import pinball
 from onlinebayes.posterior.totals import check_quantiles
@@ -175,7 +174,7 @@ def _scores(learner: Any, rows: "pd.DataFrame", levels: list[float]) -> dict[Any
         "lower": lower,
         "upper": upper,
         **{level: law.ppf(level) for level in levels},
-        "log_score": log_likelihoods(law, seen),
+        "log_score": seen.log_likelihoods(law),
         "crps": known * law.crps(seen.y),
         "coverage_90": known * ((lower <= seen.y) & (seen.y <= upper)),
     }

@@ -11,11 +11,10 @@ from onlinebayes.posterior import panels, tables
 from onlinebayes.posterior.assessment.calls import Assessments
 from onlinebayes.posterior.assessment.exports import data_tree
 from onlinebayes.posterior.assessment.observations import Observations
+from onlinebayes.posterior.drifting import DriftCoefficients
 from onlinebayes.posterior.effects import bands
 from onlinebayes.posterior.effects.calls import Effects
 from onlinebayes.posterior.effects.draws import affordable_draws, predictor_draws
-from onlinebayes.posterior.drifting import DriftCoefficients
-from onlinebayes.posterior.effects.calls import Effects
 from onlinebayes.posterior.present import present_levels
 from onlinebayes.posterior.reading import grouped, in_each, terms_named
 from onlinebayes.posterior.totals import Totals

@@ -173,3 +173,18 @@ def test_a_released_drift_is_a_walk_with_its_old_name():
     assert len(model.linear_predictor({"x": 0.0}, term="drift()")) == 1
     marked = with_old_drifts("y ~ `drift(a)` + my.drift + drift() + drift(by=g)")
     assert marked == "y ~ `drift(a)` + my.drift + drift(version=1) + drift(version=1, by=g)"
+
+
+def test_the_calls_after_a_fit_take_filtered_groups():
+    rows = stores(2, 20, 20)
+    model = new(f"{FORMULA} + (1 | t)").update(rows)
+    tests = model.term_summary()["p_value"]
+    assert tests["x"] < 1e-6
+    assert np.isnan(tests["(1 + x|item)"])
+    assert set(model.prior_summary().index) == set(model.summary().index)
+    assert np.isfinite(model.loo(rows)["elpd_loo"])
+    last = rows[-40:]
+    draws, table = model.linear_predictor_draws(last), model.linear_predictor(last)
+    np.testing.assert_allclose(draws.std(axis=0), table["sd"], rtol=0.1)
+    unseen = model.linear_predictor(last, groups=False)
+    assert (unseen["sd"] > 0.4).all()

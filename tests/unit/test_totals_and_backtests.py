@@ -73,7 +73,7 @@ def test_bad_totals_are_named(model):
     with pytest.raises(ob.OptionError, match="draws at most"):
         model.totals(AHEAD, "item", draws=10**8)
     with pytest.raises(ob.OptionError, match="models of counts"):
-        ob.QuantileRegression("eta ~ x").update(KNOWN).totals(AHEAD)
+        ob.SUR(["eta ~ x", "y ~ x"], errors="normal").update(KNOWN).totals(AHEAD)
 
 
 def test_a_backtest_is_the_loop_that_a_user_would_write(model, monkeypatch):
@@ -90,9 +90,11 @@ def test_a_backtest_is_the_loop_that_a_user_would_write(model, monkeypatch):
     ]
     assert sorted(found.lead.dt.days.unique()) == [0, 1, 2, 3, 4]
     last = found[found.t >= 35].sort_index()
-    np.testing.assert_allclose(last.forecast, model.predict(AHEAD), rtol=0.05)
-    scores = model.score(AHEAD).drop("rmse")
-    np.testing.assert_allclose(last[scores.index].mean(), scores, rtol=0.03)
+    ordered = KNOWN.sort_values(["t", "item"], ascending=[True, False])
+    twin = new().update(ordered[:600]).update(ordered[600:])
+    np.testing.assert_allclose(last.forecast, twin.predict(AHEAD))
+    scores = twin.score(AHEAD).drop("rmse")
+    np.testing.assert_allclose(last[scores.index].mean(), scores)
     assert (last.lower <= last[0.8]).all()
 
 

@@ -74,7 +74,7 @@ class FrozenRows(NamedTuple):
     ) -> "FrozenRows":
         """From the `scores` `(quantiles, rows)` to freeze, and the rows that are `gone`."""
         group_slopes = []
-        for factor, _, slopes in layout.groupings:
+        for factor, _, slopes, _ in layout.groupings:
             levels = rows[:, factor].astype(np.intp)
             loadings = [1.0, *(rows[:, slot] for slot in slopes)]
             count = layout.counts[factor]
@@ -90,7 +90,7 @@ class FrozenRows(NamedTuple):
             for slot, count in old.counts.items()
         }
         group_slopes: list[Floats] = []
-        for (factor, _, _), sums in zip(layout.groupings, self.group_slopes, strict=True):
+        for (factor, *_), sums in zip(layout.groupings, self.group_slopes, strict=True):
             group_slopes.append(np.zeros((*sums.shape[:2], layout.counts[factor])))
             group_slopes[-1][..., own[factor]] = sums
         if codes is None and layout.same_columns(old):

@@ -63,7 +63,7 @@ def term_tests(
     for output, label in enumerate(posterior.labels):
         basis = posterior.bases[output % len(posterior.bases)]
         penalised = {block.term for block in basis.blocks}
-        penalised |= {group.name for group in basis.formula.groups}
+        penalised |= {group.name for group in basis.formula.groups if not group.filtered}
         fit = working_fit(output) if penalised else None
         for term in basis.terms:
             if term == "Intercept":
