@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from onlinebayes.design.basis import Basis
-from onlinebayes.design.parts import Part, parts_of
+from onlinebayes.design.parts import Part, parts_of, places_of
 from onlinebayes.design.terms import Group
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def present_levels(
     basis: Basis, coefficients: DriftCoefficients, term: str | None, level: float
 ) -> "pd.DataFrame":
-    """The table of `group_effects`, for a term or for all those that have one factor."""
+    """The table of `group_effects`, in a model with drifts."""
     parts = parts_of(basis.formula)
     chosen = _chosen(basis, parts, term)
     if not chosen:  # a group term in stored columns
@@ -30,9 +30,8 @@ def present_levels(
         )
     table = coefficients.drifts.table[chosen]
     table[:, SLOPES:LOADINGS] = -1
-    terms = [parts[place].term for place in chosen]
-    slopes = [each.slopes for each in terms if isinstance(each, Group) and each.slopes]
-    effects = ["1", *(slope.name for slope in (slopes[0] if slopes else ()))]
+    named = parts[chosen[0]].term
+    effects = ["1", *(slope.name for slope in (named.slopes if isinstance(named, Group) else ()))]
     found = {}
     for place, effect in enumerate(effects):
         loadings = table[:, LOADINGS + place]
@@ -46,29 +45,28 @@ def present_levels(
 
 
 def _chosen(basis: Basis, parts: list[Part], term: str | None) -> list[int]:
-    """The places of the parts that `term` means. With None, a lone group term's factor is meant,
-    or else the only factor."""
-    groups = basis.formula.groups
-    factors = {part.by.name: part.by for part in parts if part.by is not None}
-    if term is None and len(groups) == 1:
-        factor = groups[0].factor
-    elif term is None and not groups and len(set(factors.values())) == 1:
-        (factor,) = set(factors.values())
-    elif term is None:
-        names = ", ".join(factors | {group.factor.name: group.factor for group in groups})
-        raise OptionError(
-            f"term= should name one of the model's groupings: {names or 'it has none'}."
-        )
-    elif (plain := str(term).replace("`", "").strip()) in factors:
-        factor = factors[plain]
-    elif any(plain == group.factor.name for group in groups):
-        return []
-    else:
-        name = basis.term_name(term)
-        return [j for j, part in enumerate(parts) if part.term.name == name and part.by is not None]
-    if any(group.factor == factor and not group.filtered for group in groups):
-        return []
-    return [j for j, part in enumerate(parts) if part.by == factor]
+    """The places of the parts that `term` means; none for a group term in stored columns.
+
+    A factor's name means its group term, or else all its drifts. None means the only group term,
+    or else the only factor. A drift includes the group intercept from which it starts.
+    """
+    formula = basis.formula
+    factors = {drift.by.name: drift.by for drift in formula.drifts if drift.by is not None}
+    plain = None if term is None else str(term).replace("`", "").strip()
+    if plain is None and not formula.groups:
+        if len(factors) != 1:
+            names = ", ".join(factors) or "it has none"
+            raise OptionError(f"term= should name one of the model's groupings: {names}.")
+        (plain,) = factors
+    if plain is None or any(plain == group.factor.name for group in formula.groups):
+        return places_of(formula, formula.groups[basis.group_position(term)].name)
+    if plain in factors:
+        return [j for j, part in enumerate(parts) if part.by == factors[plain]]
+    own = [j for j in places_of(formula, basis.term_name(plain)) if parts[j].by is not None]
+    if own and parts[own[0]].kind in ("slow", "walk"):
+        by = parts[own[0]].by
+        own += [j for j, part in enumerate(parts) if part.kind == "effect" and part.by == by]
+    return own
 
 
 def _summed(basis: Basis, coefficients: DriftCoefficients, table: Floats, level: float) -> Floats:

@@ -171,8 +171,8 @@ class Results(Assessments, Effects, Totals):
     def group_effects(self, term: str | None = None, level: float = 0.95) -> "pd.DataFrame":
         """Each group's effect. With slopes, the effect's name is an index level too.
 
-        With drifts, naming a factor gives each group's present level: its intercept and its
-        drifts at the latest time.
+        For a drift, as in `"drift(by=g)"`, it is each group's present level, which includes the
+        intercept of any `(1 | g)`.
 
         Args:
             term: Such as `"(1 | g)"` or just `"g"`. It is needed if there are several group terms.

@@ -144,8 +144,8 @@ def test_group_effects_are_present_levels():
         model.linear_predictor(last, term=t)["mean"] for t in ("(1 + x | item)", "drift(by=item)")
     ]
     table = model.group_effects("item")
-    np.testing.assert_allclose(table.loc["1", "mean"], sum(parts))
-    np.testing.assert_allclose(model.group_effects("drift(by=item)")["mean"], parts[1])
+    np.testing.assert_allclose(table.loc["1", "mean"], parts[0])
+    np.testing.assert_allclose(model.group_effects("drift(by=item)")["mean"], sum(parts))
     slopes = model.linear_predictor(last.assign(x=1.0), term="(1 + x | item)")["mean"] - parts[0]
     np.testing.assert_allclose(table.loc["x", "mean"], slopes)
     assert model.group_effects().equals(table)
