@@ -215,7 +215,8 @@ class Model(Results):
             yield self.engine.forecaster()
 
     def _history(self, in_order: bool = False) -> History:
-        return self.engine.history(in_order)
+        waiting = [each.values for each in self.engine.screen.waiting]
+        return self.engine.history(in_order)._replace(set_aside=waiting)
 
     def _grouped(self, batch: Any, groups: bool) -> Any:
         """Before any row, every group is new as it stands."""

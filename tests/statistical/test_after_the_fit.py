@@ -109,6 +109,25 @@ def test_rows_that_the_fit_skipped_are_skipped_again():
     np.testing.assert_allclose(model.check(messy), model.check(rows))
 
 
+def test_a_row_that_is_set_aside_is_not_left_out():
+    rows = counts(np.random.default_rng(0), 300, 3, 3)
+    wild = pd.concat([rows, rows[:1].assign(x=1e6)])
+    model = fit("y ~ x", rows).update(wild[-1:])
+    assert len(model.set_aside) == 1
+    np.testing.assert_allclose(model.loo(iter(wild.to_dict("records"))), model.loo(rows))
+
+
+def test_many_fixed_levels_do_not_fail_a_true_model():
+    rows = counts(np.random.default_rng(1), 3000, 3, 3, 300)
+    assert fit("y ~ x + C(group)", rows).check(rows)["p_value"].min() > 0.01
+
+
+def test_fractional_responses_have_no_score():
+    rows = counts(np.random.default_rng(0), 50, 3, 3).eval("y = y + 0.5")
+    with pytest.raises(ob.DataError, match="not a count"):
+        fit("y ~ x", rows, fractional=True).score(rows)
+
+
 def test_models_that_cannot_be_paired_are_refused():
     rows = counts(np.random.default_rng(0), 100, 3, 3)
     plain = fit("y ~ x", rows)

@@ -170,4 +170,5 @@ class Assessments(Readable):
             fitted = history if history.weights is None else history._replace(replay=None)
             return history.sample(posterior, call), fitted
         seen = Observations.read(posterior.encoder, batch).exposed(posterior.bases[0].layout)
+        seen = history.believed(posterior, seen)
         return seen, history if history.are_fitted(posterior, seen) else None

@@ -36,7 +36,8 @@ def check_fitted(
         _Measures(law, typical).compared(_uncensored(law, sample, rng), law.rvs(random_state=rng))
         for law in laws
     )
-    return _scaled(compare_totals(discrepancies, sample, fitted=True), sample, seen)
+    n_free = sum(each.kind == "coefficient" for each in posterior.parameters)
+    return _scaled(compare_totals(discrepancies, sample, fitted=True, n_free=n_free), sample, seen)
 
 
 def check_forecasts(law: Any, seen: Observations, rng: np.random.Generator) -> dict[str, Verdict]:

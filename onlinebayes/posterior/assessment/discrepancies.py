@@ -8,6 +8,7 @@ import numpy as np
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.assessment.observations import Observations
 
+_BIAS_A_COEFFICIENT = 0.5  # in sds of one row, as found with 600 fixed levels of ten rows each
 _MOST_SKEW = 3.0  # the skewness of a few rare events is itself too noisy to trust further
 
 
@@ -33,13 +34,14 @@ class Discrepancy(NamedTuple):
 
 
 def compare_totals(
-    draws: Iterable[Mapping[str, Discrepancy]], seen: Observations, fitted: bool
+    draws: Iterable[Mapping[str, Discrepancy]], seen: Observations, fitted: bool, n_free: int = 0
 ) -> dict[str, Verdict]:
     """For `fitted` rows, each draw's discrepancies are given that draw of the parameters.
 
     A total then has the same variance V as at the true parameters. Its posterior variance B is
     the part that the fit has absorbed, so its posterior mean has the variance V - B. Ignoring B is
-    what makes posterior predictive p-values cluster about a half.
+    what makes posterior predictive p-values cluster about a half. That holds on average over the
+    prior, so the `n_free` coefficients whose priors are vague leave a bias, which is allowed for.
 
     For other rows they are all under the predictive law, and the replicates' totals add the
     variance that the rows share.
@@ -48,7 +50,8 @@ def compare_totals(
     for draw in draws:
         for name, each in draw.items():
             sums.setdefault(name, []).append(_sums(each, seen))
-    return {name: _test(np.array(each), fitted) for name, each in sums.items()}
+    bias = _BIAS_A_COEFFICIENT * n_free / np.sqrt(seen.weights.sum())
+    return {name: _test(np.array(each), fitted, bias) for name, each in sums.items()}
 
 
 def _sums(values: Discrepancy, seen: Observations) -> Floats:
@@ -70,7 +73,8 @@ def _sums(values: Discrepancy, seen: Observations) -> Floats:
     )
 
 
-def _test(sums: Floats, fitted: bool) -> Verdict:
+def _test(sums: Floats, fitted: bool, bias: float) -> Verdict:
+    """`bias` is in sds of the total."""
     from scipy.stats import pearson3
 
     observed, expected, variances, cubes, replicated, independent, typical = sums.T
@@ -82,7 +86,8 @@ def _test(sums: Floats, fitted: bool) -> Verdict:
     if fitted:
         absorbed = (typical - expected).var(ddof=1)
         error = absorbed * np.sqrt(2 / len(gaps))  # counts where the fit has absorbed nearly all
-        variance = max(variance - absorbed, 0.0) + error + gaps.var() / len(gaps)
+        variance = max(variance - absorbed, 0.0) + bias**2 * variance
+        variance += error + gaps.var() / len(gaps)
     else:
         variance += max(replicated.var() - independent.mean(), 0.0)
     z = gaps.mean() / np.sqrt(variance)

@@ -1,6 +1,6 @@
 """What a model still knows of the rows that it was fitted to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -23,7 +23,8 @@ class History(NamedTuple):
     `held` are coded rows, in their order. They are `complete`, or else have `weights` by which
     they stand for all. With none held, `sums_up` may tell the fitted rows by their statistics.
     If the order of the rows matters, `replay` gives each row's law given only those before it.
-    A model that `forgets` and has no replay cannot leave rows out.
+    A model that `forgets` and has no replay cannot leave rows out. Rows that are `set_aside`, and
+    so not fitted, are listed by their values in each slot.
     Where the rows are not complete, `working_fit` gives each output's from their sums.
     """
 
@@ -34,6 +35,7 @@ class History(NamedTuple):
     sums_up: Callable[[Floats], bool] | None = None
     replay: Callable[[Floats], Any] | None = None
     forgets: bool = False
+    set_aside: Sequence[Sequence[Any]] = ()
     working_fit: Callable[[int], WorkingFit] | None = None
 
     def sample(self, posterior: "Posterior", call: str) -> Observations:
@@ -53,7 +55,7 @@ class History(NamedTuple):
             raise OptionError(_keeps_no_rows(call))
         if batch is None:
             return self.sample(posterior, call)
-        seen = Observations.read(posterior.encoder, batch)
+        seen = self.believed(posterior, Observations.read(posterior.encoder, batch))
         if not self.are_fitted(posterior, seen):
             raise DataError(
                 f"{call}() is for the {self.n_rows:,} rows that were fitted, and these "
@@ -61,6 +63,14 @@ class History(NamedTuple):
                 "ob.compare()."
             )
         return seen
+
+    def believed(self, posterior: "Posterior", seen: Observations) -> Observations:
+        """Less the rows that the model has set aside."""
+        slots = [slot for slot in _slots(posterior) if slot not in posterior.encoder.levels]
+        keep = np.ones(seen.size, bool)
+        for values in self.set_aside:
+            keep &= (seen.rows[:, slots] != [values[slot] for slot in slots]).any(axis=1)
+        return seen if keep.all() or keep.sum() < self.n_rows else seen.take(keep)
 
     def are_fitted(self, posterior: "Posterior", seen: Observations) -> bool:
         """Whether nothing tells these rows from the fitted ones."""
@@ -96,11 +106,16 @@ def _keeps_no_rows(call: str) -> str:
     )
 
 
-def _fingerprints(posterior: "Posterior", rows: Floats) -> np.ndarray:
-    """A hash of each row's responses and covariates, to single precision."""
+def _slots(posterior: "Posterior") -> list[int]:
+    """Of the responses and the covariates."""
     encoder = posterior.encoder
     variables = [each for formula in encoder.formulas for each in formula.features]
-    slots = sorted({encoder.slot(each) for each in (*variables, *encoder.responses)})
+    return sorted({encoder.slot(each) for each in (*variables, *encoder.responses)})
+
+
+def _fingerprints(posterior: "Posterior", rows: Floats) -> np.ndarray:
+    """A hash of each row, to single precision."""
+    slots = _slots(posterior)
     multipliers = np.random.default_rng(0).integers(2**64, size=len(slots), dtype=np.uint64)
     found = np.zeros(len(rows), np.uint64)
     for slot, multiplier in zip(slots, multipliers, strict=True):

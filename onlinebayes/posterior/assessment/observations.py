@@ -36,14 +36,14 @@ class Observations(NamedTuple):
         wanted = [each for formula in encoder.formulas for each in formula.features]
         wanted += encoder.responses
         wanted += [each.variable for each in encoder.extras.values() if each.predicts]
-        names = open_batch(batch, [name for each in wanted for name in each.columns]).names
+        table = open_batch(batch, [name for each in wanted for name in each.columns])
         roles = [
             role
             for role in (*WEIGHT_ROLES, "censored")
-            if role in encoder.extras and encoder.extras[role].variable.columns[0] in names
+            if role in encoder.extras and encoder.extras[role].variable.columns[0] in table.names
         ]
         wanted += [encoder.extras[role].variable for role in roles]
-        rows = encoder.read_features(batch, wanted, encoder.missing == "drop" and not every_row)
+        rows = encoder.read_features(table, wanted, encoder.missing == "drop" and not every_row)
         if not len(rows):
             raise DataError("The batch has no rows.")
         for role in set(WEIGHT_ROLES) & encoder.extras.keys() - set(roles):
@@ -96,6 +96,11 @@ class Observations(NamedTuple):
 
     def log_likelihoods(self, law: Any) -> Floats:
         """Of counts, under a law that has a row for each."""
+        if (fractional := self.y != np.rint(self.y)).any():
+            raise DataError(
+                f"A response of {self.y[fractional.argmax()]:g} is not a count, so no count law "
+                "can score or check it. Compare predict() with the responses instead."
+            )
         found = law.logpmf(self.y)
         if self.censored.any():
             found = np.where(self.censored, np.log(law.sf(self.y - 1).clip(1e-300)), found)
