@@ -73,7 +73,8 @@ class Engine(ABC):
         self.row_offset = 0  # the rows that count, less those that `state` has seen
         self.screens: bool = recipe.options["screen"]
         self.screen = Screen.start()
-        self._fenced: tuple[Screen, Rules, Floats] | None = None
+        self._rules: tuple[Any, Rules | None] = None, None  # and the slots that they are for
+        self._fenced: tuple[Screen, Floats] | None = None
         self.metadata: dict[str, Any] = {}
         self.lock = model_lock()
         seed = recipe.options["seed"]
@@ -233,17 +234,20 @@ class Engine(ABC):
         return sift(self.rules(), Screen.start(), nothing, rows, 0)[:2]
 
     def rules(self) -> Rules:
-        return Rules.of(self.encoder, self.response_gap, self._clock(), self.screens)
+        slots, rules = self._rules
+        if rules is None or rules.encoder is not self.encoder or slots is not self.encoder.slots:
+            rules = Rules.of(self.encoder, self.response_gap, self._clock(), self.screens)
+            self._rules = self.encoder.slots, rules
+        return rules
 
-    def fenced(self) -> tuple[Rules, Floats]:
-        """The rules, and the fence within which a row needs no judging."""
+    def fence(self) -> Floats:
+        """Within it, a row needs no judging."""
         if self._fenced is None or self._fenced[0] is not self.screen:
-            rules = self.rules()
-            self._fenced = self.screen, rules, self.screen.fence(rules, self._believed())
-        return self._fenced[1:]
+            self._fenced = self.screen, self.screen.fence(self.rules(), self._believed())
+        return self._fenced[1]
 
     def _needs_judging(self, rows: Floats) -> bool:
-        return not encloses(self.fenced()[1], rows, self._now())
+        return not encloses(self.fence(), rows, self._now())
 
     def _judged_by_forecast(self, rules: Rules, sifted: Sifted) -> tuple[Sifted, Any]:
         """Less any rows that only a fit shows to be wild; and their state, if that was built."""

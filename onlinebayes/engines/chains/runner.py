@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from onlinebayes.checkpoint import atomic
 from onlinebayes.checkpoint.format import loads
 from onlinebayes.design.basis import Basis
@@ -23,6 +25,7 @@ from onlinebayes.engines.chains.sampler import Sampler
 from onlinebayes.engines.chains.saver import Saver
 from onlinebayes.engines.chains.stream import Keeper, Stream
 from onlinebayes.engines.engine import Engine, Recipe
+from onlinebayes.engines.screening.fence import encloses
 from onlinebayes.engines.screening.rules import Clock
 from onlinebayes.engines.screening.screen import Believed
 from onlinebayes.errors import CheckpointError
@@ -94,6 +97,20 @@ class ChainRunner(Engine):
         return ensembles.grams(stream.layouts, stream.rows.values, earlier)
 
     # Rows
+
+    def update(
+        self, batch: Any, metadata: Any = None, formulas: Sequence[str] | None = None
+    ) -> None:
+        """An ordinary row dict teaches the encoder nothing, so there is nothing to roll back."""
+        if metadata is None and formulas is None and type(batch) is dict:
+            with self.lock:
+                if (state := self.state) is not None:
+                    row = np.empty((1, len(self.encoder.slots)))
+                    is_read = self.encoder.reader(True)(batch, row)
+                    if is_read and encloses(self.fence(), row, state.stream.latest):
+                        self.state = self.absorbed(state, row)
+                        return
+        super().update(batch, metadata, formulas)
 
     def absorbed(self, state: ChainState | None, rows: Floats) -> ChainState:
         if state is not None:

@@ -9,6 +9,7 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import inline, kernel
 
 TIME_SLOT, MOST_AHEAD, MOST_BEHIND, MOST_RATIO = range(-4, 0)
+_NO_OTHER_BOUNDS = np.array([-1, np.inf, np.inf, np.inf])
 
 LEAST_WILD_COUNT = 100
 """A smaller count cannot move a fit far, whatever its forecast."""
@@ -16,10 +17,13 @@ LEAST_WILD_COUNT = 100
 
 def open_fence(width: int) -> Floats:
     """Around every row."""
-    fence = np.full(2 * width + 4, np.inf)
-    fence[:width] = -np.inf
-    fence[TIME_SLOT] = -1
-    return fence
+    unbounded = np.full(width, np.inf)
+    return between(-unbounded, unbounded)
+
+
+def between(low: Floats, high: Floats) -> Floats:
+    """With no bound on the clock's moves or on a count's ratio to its forecast."""
+    return np.concatenate([low, high, _NO_OTHER_BOUNDS])
 
 
 def lows(fence: Floats) -> Floats:

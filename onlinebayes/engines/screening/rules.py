@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from onlinebayes.design.encoder import Encoder
+from onlinebayes.numerics.arrays import Ints
 
 GAP = 10.0
 """A value is wild if it lies so many times the range of the others beyond them."""
@@ -33,6 +36,7 @@ class Rules(NamedTuple):
     weight: int | None
     clock: Clock | None
     screens: bool
+    others: Ints  # the slots that are not screened covariates
 
     @staticmethod
     def of(encoder: Encoder, response_gap: float, clock: Clock | None, screens: bool) -> "Rules":
@@ -46,4 +50,5 @@ class Rules(NamedTuple):
         log_offsets = [slot for slot in gaps if encoder.slots[slot].kind == "log"]
         weight = encoder.extra_slot("weights")
         gaps = dict(sorted(gaps.items()))
-        return Rules(encoder, gaps, count, log_offsets, weight, clock, screens)
+        others = np.array([s for s in range(encoder.width) if s not in features & gaps.keys()], int)
+        return Rules(encoder, gaps, count, log_offsets, weight, clock, screens, others)

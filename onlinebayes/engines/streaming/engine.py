@@ -108,7 +108,7 @@ class StreamingEngine(Engine):
         if state is not None and (path is None or path.state is not state):
             row = np.zeros((1, self.encoder.width))
             read, read_features = self.encoder.reader(True), self.encoder.reader(False)
-            fence = fences.narrowed(self.fenced()[1], self._safe_fence(state))
+            fence = fences.narrowed(self.fence(), self._safe_fence(state))
             calls = self._bind(replace(state, buffer=state.buffer.within(fence)), row)
             path = self._path = RowPath(state, row, read, read_features, *calls)
         return path
@@ -129,12 +129,10 @@ class StreamingEngine(Engine):
         """A covariate past it brings a refit. One that has not varied goes by its own size."""
         layout = self._fitted(state)[0]
         if self._safe is None or self._safe[0] is not layout:
-            fence = fences.open_fence(len(layout.low))
-            for slot in self.rules().gaps.keys() - {self.encoder.response_slot()}:
-                low, high = layout.low[slot].item(), layout.high[slot].item()
-                reach = _FARTHEST_UPDATE * (high - low or abs(high) or 1.0)
-                fences.lows(fence)[slot], fences.highs(fence)[slot] = low - reach, high + reach
-            self._safe = layout, fence
+            spans = layout.high - layout.low
+            reach = _FARTHEST_UPDATE * np.where(spans, spans, np.maximum(abs(layout.high), 1))
+            reach[self.rules().others] = np.inf
+            self._safe = layout, fences.between(layout.low - reach, layout.high + reach)
         return self._safe[1]
 
     def _clock(self) -> Clock | None:
@@ -155,7 +153,7 @@ class StreamingEngine(Engine):
             return False
         if len(rows) > self.n_rows or super()._needs_judging(rows):
             return True
-        return has_suspect(self.fenced()[0], lambda: self._predictor(self.state), rows)
+        return has_suspect(self.rules(), lambda: self._predictor(self.state), rows)
 
     def _judged_by_forecast(self, rules: Rules, sifted: Sifted) -> tuple[Sifted, Any]:
         """Rows are judged by the fit before them; or, if they outnumber its rows, by their own."""
