@@ -182,7 +182,7 @@ class Engine(ABC):
         self.n_unexposed += unexposed
         if not len(rows):
             return
-        if self.state is None or self._needs_judging(rows):
+        if self.state is None or self.screen.first is not None or self._needs_judging(rows):
             self.judge(rows)
         else:
             self.state = self.absorbed(self.state, rows)

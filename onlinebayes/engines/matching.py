@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from onlinebayes.design.layout import Layout
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
 
@@ -44,6 +45,11 @@ def never_learned(count: int | None = None) -> DataError:
         f"{some} of the rows to retract were never learned, or have been retracted already. "
         "Give each with the values that it was learned with."
     )
+
+
+def check_range(layout: Layout, rows: Floats) -> None:
+    if outside := ((rows < layout.low) | (rows > layout.high)).any(axis=1).sum():
+        raise never_learned(outside)
 
 
 def check_subtraction(before: Floats, after: Floats) -> None:

@@ -93,6 +93,15 @@ def test_a_wild_row_is_taken_back(screen, column, value):
     assert distance(model, Counts("y ~ x + g").update(rows.drop(3000)), rows[:9]) < 0.5
 
 
+@pytest.mark.parametrize("spoil", ["ordinary", "tripled"])
+def test_a_quantile_model_that_has_let_rows_go(spoil):
+    rows = hours(20_000).assign(y=lambda table: table.w + table.x)
+    rows[7::20] = SPOILERS[spoil](rows[7::20])
+    model = feed(MODELS["quantile"](max_rows=4000), rows, 2000).retract(rows[7::20])
+    twin = MODELS["quantile"]().update(rows.drop(rows.index[7::20]))
+    assert reloaded(model).n_rows == 19_000 and distance(model, twin, rows[:7]) < 0.5
+
+
 def test_a_drift_takes_back_recent_rows_and_refuses_old_ones():
     rows = hours(3000)
     rows.loc[[1900, 2990], "y"] = 90

@@ -173,7 +173,7 @@ def test_river_rows_are_screened_as_features_come(estimator):
 
 
 def test_promise_4_a_refused_batch_sets_nothing_aside():
-    model = Counts("y ~ x + C(g)").update(hours(100))
+    model = normal_sur().update(hours(100))
     before = model.to_bytes()
     with pytest.raises(ob.DataError, match="levels"):
         model.update(changed(hours(1200).assign(g=lambda t: t.index.astype(str)), 9, "x", 1e6))

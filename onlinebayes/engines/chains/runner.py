@@ -141,7 +141,7 @@ class ChainRunner(Engine):
 
     def _clock(self) -> Clock | None:
         slot = self.encoder.extra_slot("time")
-        return None if slot is None else Clock(slot, self.options.window, is_window=True)
+        return None if slot is None else Clock(slot, self.options.window, self.options.window)
 
     def _now(self) -> float:
         return self.state.stream.latest

@@ -18,14 +18,14 @@ from onlinebayes.engines.chains.sample import Sample
 from onlinebayes.engines.chains.stream import Stream
 from onlinebayes.engines.engine import Recipe
 from onlinebayes.engines.merger import Merger
-from onlinebayes.engines.quantile import bound, checks
+from onlinebayes.engines.quantile import bound, checks, retraction
 from onlinebayes.engines.quantile.adjustment import adjust
 from onlinebayes.engines.quantile.assembly import Assembly, Settings
 from onlinebayes.engines.quantile.cautions import cautions
 from onlinebayes.engines.quantile.merger import QuantileMerger
 from onlinebayes.engines.quantile.tracking import Trackers
 from onlinebayes.engines.quantile.weighting import own_weights
-from onlinebayes.engines.screening.rules import ROBUST_GAP
+from onlinebayes.engines.screening.rules import ROBUST_GAP, Clock
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.runs import runs
@@ -118,6 +118,15 @@ class QuantileEngine(ChainEngine):
             return stream
         with one_blas_thread():
             return bound.thinned(stream, self.encoder, self.settings, most)
+
+    def without(self, state: ChainState, rows: Floats) -> ChainState:
+        stream = self.keeper.settled(state.stream)
+        stream = retraction.without(stream, self.encoder, self.settings, rows)
+        return ChainState(state.n_rows, stream, None, {})
+
+    def _clock(self) -> Clock | None:
+        clock = super()._clock()
+        return clock and clock._replace(memory=self.settings.half_life or clock.memory)
 
     def _row_grams(self, stream: Stream, ensemble: Ensemble | None) -> list[Floats]:
         return [bound.gram_of(stream)] if stream.frozen else super()._row_grams(stream, ensemble)

@@ -24,7 +24,7 @@ class ServingEngine(QuantileEngine):
         """Learn one row whose levels are all known. `row` may be overwritten afterwards."""
         state = self.state
         stream = state.stream
-        if not encloses(self.fenced()[1], row, stream.latest):
+        if not encloses(self.fence(), row, stream.latest):
             self.atomically(self.judge, None, row.copy())
         elif stream.rows.held < self._least_bound and (later := self.keeper.with_row(stream, row)):
             self.state = ChainState(state.n_rows + 1, later, state.ensemble, state.marks)

@@ -48,11 +48,12 @@ def narrowed(fence: Floats, other: Floats) -> Floats:
 def crosses(fence: Floats, rows: Floats, now: float) -> bool:
     """Whether any row is outside. Each moves the clock on from `now` for those after it."""
     width = rows.shape[1]
+    high = fence[width:]
     slot = int(fence[TIME_SLOT])
     outside = False
     for i in range(len(rows)):
         for j in range(width):
-            outside |= (rows[i, j] < fence[j]) | (rows[i, j] > fence[width + j])
+            outside |= (rows[i, j] < fence[j]) | (rows[i, j] > high[j])
         if slot >= 0:
             ahead = rows[i, slot] - now
             outside |= (ahead > fence[MOST_AHEAD]) | (-ahead >= fence[MOST_BEHIND])
@@ -66,6 +67,6 @@ def encloses(fence: Floats, rows: Floats, now: float) -> bool:
 
 
 @inline
-def is_far_above(fence: Floats, count: float, log_forecast: float) -> bool:
+def is_far_above(count: float, log_forecast: float, most_ratio: float) -> bool:
     """Whether a count must be judged against its forecast."""
-    return count >= LEAST_WILD_COUNT and np.log(count / fence[MOST_RATIO]) > log_forecast
+    return count >= LEAST_WILD_COUNT and count > most_ratio * np.exp(log_forecast)

@@ -19,7 +19,7 @@ class Clock(NamedTuple):
 
     slot: int
     memory: float | None
-    is_window: bool = False
+    window: float | None = None
     drifts: bool = False
 
 

@@ -109,7 +109,7 @@ class Screen(NamedTuple):
         low, high = fences.lows(fence), fences.highs(fence)
         if clock := rules.clock:
             fence[fences.TIME_SLOT] = clock.slot
-            fence[fences.MOST_BEHIND] = clock.memory if clock.is_window else math.inf
+            fence[fences.MOST_BEHIND] = clock.window or math.inf
         if not rules.screens:
             return fence
         is_young = self.first is not None or learned.n_rows < FEWEST_JUDGED

@@ -13,7 +13,7 @@ from onlinebayes.engines.screening.clock import (
     longest_step,
 )
 from onlinebayes.engines.screening.ranges import ENOUGH_ALIKE
-from onlinebayes.engines.screening.rules import Clock, Rules
+from onlinebayes.engines.screening.rules import GAP, Clock, Rules
 from onlinebayes.engines.screening.screen import FEWEST_JUDGED, FIRST_ROWS, Believed, Screen
 from onlinebayes.engines.screening.waiting import Reason, WaitingRow, coded
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -40,7 +40,7 @@ class Sifted(NamedTuple):
 def sift(rules: Rules, screen: Screen, learned: Believed, rows: Floats, start: int) -> Sifted:
     """`start` is the position of the first of `rows`."""
     n_given = len(rows)
-    if rules.clock and rules.clock.is_window:
+    if rules.clock and rules.clock.window:
         rows = _in_window(rules.clock, screen, learned, rows)
     n_late = n_given - len(rows)
     if not rules.screens:
@@ -90,7 +90,7 @@ def _in_window(clock: Clock, screen: Screen, learned: Believed, rows: Floats) ->
         times = np.sort(screen.first[:, clock.slot])
         sure = times[-CONFIRMING_ROWS] if len(times) >= CONFIRMING_ROWS else -math.inf
         now = times[times <= sure + screen.step].max(initial=-math.inf)
-    is_late = now - rows[:, clock.slot] >= clock.memory
+    is_late = now - rows[:, clock.slot] >= clock.window
     return rows[~is_late] if is_late.any() else rows
 
 
@@ -122,13 +122,11 @@ def _lone_values(rules: Rules, screen: Screen, learned: Believed, pool: Floats) 
     whole = Believed.nothing(pool.shape[1])
     widen_range(pool, whole.low, whole.high)
     learned = _with_bulk(rules, learned, pool)
+    farthest = np.maximum(whole.high - learned.high, learned.low - whole.low)
+    is_far = (farthest > GAP * (learned.high - learned.low)).tolist()  # no gap is less
     faults: Faults = {}
-    for slot in rules.gaps:
-        believed = screen.range(rules, slot, learned)
-        farthest = max(believed.distance(whole.low[slot]), believed.distance(whole.high[slot]))
-        if farthest <= 0 or farthest <= believed.reach < math.inf:
-            continue
-        believed = believed.grown(pool[:, slot])
+    for slot in (each for each in rules.gaps if is_far[each]):
+        believed = screen.range(rules, slot, learned).grown(pool[:, slot])
         lone = np.flatnonzero(believed.excludes(pool[:, slot]))
         if slot == rules.count_slot and rules.log_offsets and len(lone):
             exposure = _relative_exposure(rules, learned, pool, lone)

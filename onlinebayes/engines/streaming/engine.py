@@ -97,7 +97,9 @@ class StreamingEngine(Engine):
     ) -> None:
         if metadata is None and formulas is None and type(batch) is dict:
             with self.lock:
-                path = self.row_path()
+                path = self._path
+                if path is None or path.state is not self.state:  # which spares most rows a call
+                    path = self.row_path()
                 if path and path.read(batch, path.row) and path.learn():
                     return
         self.atomically(self._take, metadata, batch, formulas)

@@ -10,7 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from onlinebayes.engines.matching import check_subtraction, identities, matched, never_learned
+from onlinebayes.engines.matching import (
+    check_range,
+    check_subtraction,
+    identities,
+    matched,
+    never_learned,
+)
 from onlinebayes.engines.streaming import shards
 from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.fit import StaticFit, converge
@@ -36,8 +42,7 @@ def without(spec: Spec, stream: StaticStream, rows: Floats) -> StaticStream:
     buffer = Buffer(left, buffer.limits, replace(buffer.progress, n_held=len(left)))
     memory = shards.flushed(spec, replace(stream, buffer=buffer))
     rows = rows[~found]
-    if outside := ((rows < memory.layout.low) | (rows > memory.layout.high)).any(axis=1).sum():
-        raise never_learned(outside)
+    check_range(memory.layout, rows)
     fit = converge(memory.likelihood(spec, rows[:0], np.empty(0)), memory.posterior, memory.hyper)
     if len(rows):
         likelihood = _less(fit, rows, _weights(spec, rows, memory.now))

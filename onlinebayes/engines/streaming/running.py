@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.design import roles as coded
-from onlinebayes.engines.screening.fence import is_far_above
+from onlinebayes.engines.screening.fence import MOST_RATIO, is_far_above
 from onlinebayes.engines.streaming import buffer
 from onlinebayes.engines.streaming.rank_one import condition
 from onlinebayes.engines.streaming.sites import settled_site
@@ -69,6 +69,7 @@ def learn(
         return False
     index = np.empty((1, roles[coded.N_ENTRIES]), np.uint16)
     work = np.empty((2, groups.shape[2]))
+    most_ratio = fence[MOST_RATIO]
     for i in range(len(rows)):
         row = rows[i]
         y = row[roles[coded.RESPONSE]]
@@ -76,7 +77,7 @@ def learn(
         weight = buffer.frequency_of(roles, row) * growth(progress, time)
         group, own = _project_group(numbers, roles, groups, row, work)
         offset, m, v = row_moments(plan, numbers, roles, dense, rows[i : i + 1], index, work)
-        if is_far_above(fence, y, m):  # only a lone row has such a fence
+        if is_far_above(y, m, most_ratio):  # which is finite only for a lone row
             return False
         site = settled_site(family, y, progress.dispersion, m, v + own, weight)
         if weight:

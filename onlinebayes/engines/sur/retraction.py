@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from onlinebayes.engines.chains.stream import Stream
-from onlinebayes.engines.matching import check_subtraction, matched, never_learned
+from onlinebayes.engines.matching import check_range, check_subtraction, matched
 from onlinebayes.engines.sur.statistics import CrossProducts
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
@@ -16,8 +16,7 @@ _LEAST_LEFT = 1e-11  # of a sum of squares: any less has under five sound digits
 def without(stream: Stream, rows: Floats) -> Stream:
     """Of a settled stream with statistics. Its positions and its columns stay as they are."""
     layouts = stream.layouts
-    if outside := ((rows < layouts[0].low) | (rows > layouts[0].high)).any(axis=1).sum():
-        raise never_learned(outside)
+    check_range(layouts[0], rows)
     gone, found = matched(stream.rows.values, rows)
     held = stream.rows.keeping(~gone).rehashed(rows)
     rows = rows[~found]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from onlinebayes.design import roles as coded
-from onlinebayes.engines.screening.fence import is_far_above
+from onlinebayes.engines.screening.fence import MOST_RATIO, is_far_above
 from onlinebayes.engines.streaming import buffer
 from onlinebayes.engines.streaming.drift.sweep import laplace_step
 from onlinebayes.engines.streaming.rank_one import condition
@@ -41,6 +41,7 @@ def learn(
         return False
     index = np.empty((1, roles[coded.N_ENTRIES]), np.uint16)
     work, pulls = workspace(table, lines)
+    most_ratio = fence[MOST_RATIO]
     for i in range(len(rows)):
         row = rows[i]
         y = row[roles[coded.RESPONSE]]
@@ -48,7 +49,7 @@ def learn(
         advance(table, lines, clocks, row, time)
         own = project(table, lines, clocks, row, time, pulls)
         offset, m, v = row_moments(plan, numbers, roles, dense, rows[i : i + 1], index, work)
-        if is_far_above(fence, y, m):  # only a lone row has such a fence
+        if is_far_above(y, m, most_ratio):  # which is finite only for a lone row
             return False
         ahead = 2.0 ** ((time - progress.now) * progress.forgetting) if progress.forgetting else 1.0
         inflation, share = max(ahead, 1.0), min(ahead, 1.0)  # a late row is old on arrival
