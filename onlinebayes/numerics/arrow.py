@@ -157,23 +157,6 @@ def standardise(factor: Arrow, vector: Floats, out: Floats) -> None:
 
 
 @leaf
-def solve(factor: Arrow, vector: Floats) -> None:
-    """vector ← A⁻¹ vector."""
-    whiten(factor, vector)
-    colour(factor, vector)
-
-
-@leaf
-def draw(rng: np.random.Generator, factor: Arrow, linear: Floats) -> None:
-    """Overwrite the linear term h with a draw from N(A⁻¹h, A⁻¹)."""
-    levels, effects, size = factor.border.shape
-    whiten(factor, linear)
-    for i in range(size + effects * levels):
-        linear[i] += rng.standard_normal()
-    colour(factor, linear)
-
-
-@leaf
 def half_log_determinant(factor: Arrow) -> float:
     """½ log |A|."""
     total = linalg.half_log_determinant(factor.core)

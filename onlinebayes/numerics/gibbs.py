@@ -116,9 +116,8 @@ def gibbs_step(
         if relaxation is not None:
             multiply_transposed(core, values, values)
         _renew(rng, values[:size], linear, relaxation)
-        if constraints is not None:  # noqa: SIM102  (numba drops only a plain test for None)
-            if len(constraints):
-                _project(core, constraints, values[:size])
+        if constraints is not None:
+            _project(core, constraints, values[:size])
         solve_transposed(core, values)
     if any_spans is not None:
         colour_levels(arrow, values)

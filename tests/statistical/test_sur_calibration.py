@@ -67,7 +67,7 @@ class Design:
             np.array([*map(int, "".join(EQUATIONS[kind]))]),
             np.diag([1.0] * 4 + [0.0] * (dense - 4)),
             np.r_[self.mean, np.zeros(dense - 4)],
-            constraints,
+            constraints if full else None,
             encode(self.components),
             Needs.of(encode(self.components)),
         )

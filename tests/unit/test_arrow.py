@@ -12,14 +12,12 @@ SHAPES = [(3, 0, 0), (0, 5, 2), (4, 1, 1), (5, 7, 3), (9, 130, 2), (40, 8, 4)]
 
 
 @kernel
-def _every_operation(rng, factor, vectors):
+def _every_operation(factor, vectors):
     if not arrow.factorise(factor):
         return np.nan
-    arrow.solve(factor, vectors[0])
-    arrow.whiten(factor, vectors[1])
-    arrow.colour(factor, vectors[2])
-    arrow.standardise(factor, vectors[3], vectors[3])
-    arrow.draw(rng, factor, vectors[4])
+    arrow.whiten(factor, vectors[0])
+    arrow.colour(factor, vectors[1])
+    arrow.standardise(factor, vectors[2], vectors[2])
     return arrow.half_log_determinant(factor)
 
 
@@ -33,17 +31,14 @@ def test_every_operation_matches_the_dense_twin(shape):
     both = np.ix_(levels_first, levels_first)
     factor[both] = np.linalg.cholesky(matrix[both])
     vector = rng.normal(size=len(matrix))
-    found = np.tile(np.append(vector, 7.0), (5, 1))
+    found = np.tile(np.append(vector, 7.0), (3, 1))
 
-    half_log_determinant = _every_operation(np.random.default_rng(1), precision, found)
+    half_log_determinant = _every_operation(precision, found)
 
-    noise = np.random.default_rng(1).standard_normal(len(matrix))
     expected = [
-        np.linalg.solve(matrix, vector),
         np.linalg.solve(factor, vector),
         np.linalg.solve(factor.T, vector),
         factor.T @ vector,
-        np.linalg.solve(matrix, vector) + np.linalg.solve(factor.T, noise),
     ]
     np.testing.assert_allclose(found[:, :-1], expected, atol=1e-9)
     assert (found[:, -1] == 7.0).all()

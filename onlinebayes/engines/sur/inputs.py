@@ -40,7 +40,7 @@ class StackedTerms(NamedTuple):
     equations: Ints  # (d + q,): of each dense column, then of each of a level's columns
     precision: Floats  # (d, d), zero for penalised coefficients
     linear: Floats  # (d,): the precision times the prior mean
-    constraints: Floats  # (c, d + 1): independent rows [C | r], for Cθ = r
+    constraints: Floats | None  # (c, d + 1): independent rows [C | r], for Cθ = r
     components: Components  # a span among the levels starts at d + G × its place in a level
     needs: Needs
 

@@ -75,7 +75,7 @@ def coefficient_terms(
         stack.equations[: stack.n_dense + len(stack.grouped)],
         precision,
         linear - precision @ stack.centre[: stack.n_dense],
-        constraints,
+        constraints if len(constraints) else None,  # None compiles no projection
         components.encoded,
         Needs.of(components.encoded),
     )
