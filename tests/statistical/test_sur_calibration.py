@@ -22,9 +22,12 @@ from onlinebayes.engines.sur.inputs import (
     StackedTerms,
     SURChain,
 )
+from onlinebayes.engines.sur.leaps import Leaps, run_leaps
 from onlinebayes.engines.sur.mixture import run_mixture
 from onlinebayes.engines.sur.normal import run_normal
-from onlinebayes.engines.sur.student import LOWEST_NU, run_student
+from onlinebayes.engines.sur.student import run_student
+from onlinebayes.engines.sur.student_density import LOWEST_NU
+from onlinebayes.engines.sur.student_mode import Laplace
 from onlinebayes.numerics.components import Needs
 from tests.reference.components import components_of, draw_component, summaries
 
@@ -32,6 +35,9 @@ ROWS, LEVELS, SWEEPS, LIMIT = 8, 3, 15, 4.0
 SCALE = np.array([[1.0, 0.4], [0.4, 2.0]])
 COVARIANCE_PRIOR = CovariancePrior(4.0, SCALE, 2.0, 0.4)
 MIXTURE_PRIOR = MixturePrior(4.0, 3.0, SCALE, np.array([0.5, 0.3]), 2.0, 1.5, 3.0, 4.0)
+# Any proposal keeps the law. This one is about as wide as the prior, so it takes many tries.
+CENTRE, ROOT = np.array([1.0, -1.0, 0.5, 0.0, 1.5, -0.3, 1.3, 1.3]), 0.7 * np.eye(8)
+LEAPS = Leaps(Laplace(CENTRE, ROOT, np.linalg.inv(ROOT)), 100)
 CAUCHY, LOG_NORMAL, NORMAL = ob.HalfCauchy(0.25), ob.LogNormal(-1, 0.7), ob.Normal(0.2, 0.4)
 SHAPES = {
     "plain": [],
@@ -157,7 +163,7 @@ def replicates(law, kind, count):
     rng, design = np.random.default_rng(1), Design(kind)
     if law == "dp-mixture":
         return design, [mixture(rng, design) for _ in range(count)]
-    return design, [one_covariance(rng, design, law == "student-t") for _ in range(count)]
+    return design, [one_covariance(rng, design, law != "normal") for _ in range(count)]
 
 
 def largest_z(law, kind, count=3000, jumps=1.0, **slips):
@@ -173,6 +179,10 @@ def largest_z(law, kind, count=3000, jumps=1.0, **slips):
             run_normal(rng, products, design.terms, COVARIANCE_PRIOR._replace(**slips), chain, out)
         elif law == "student-t":
             run_student(rng, rows, design.terms, COVARIANCE_PRIOR._replace(**slips), chain, out)
+        elif law == "leaps":
+            run_leaps(
+                rng, rows, design.terms, COVARIANCE_PRIOR._replace(**slips), LEAPS, chain, out
+            )
         else:
             run_mixture(rng, rows, design.terms, MIXTURE_PRIOR._replace(**slips), chain, jumps, out)
         before.append(features(design, start, responses))
@@ -190,6 +200,10 @@ def test_sweeps_keep_the_joint_law(law, kind):
     assert largest_z(law, kind) < LIMIT
 
 
+def test_leaps_keep_it():
+    assert largest_z("leaps", "plain") < LIMIT
+
+
 @pytest.mark.parametrize("jumps", [0.0, 12.0])
 def test_label_passes_and_split_merge_moves_each_keep_it(jumps):
     assert largest_z("dp-mixture", "plain", jumps=jumps) < LIMIT
@@ -201,6 +215,8 @@ def test_label_passes_and_split_merge_moves_each_keep_it(jumps):
         ("normal", {"df": 5.0}),
         ("student-t", {"df": 5.0}),
         ("student-t", {"nu_shape": 1.0}),
+        ("leaps", {"df": 5.0}),
+        ("leaps", {"nu_shape": 1.0}),
         ("dp-mixture", {"alpha_shape": 3.0}),
         ("dp-mixture", {"tau_shape": 4.0}),
         ("dp-mixture", {"scale_df": 4.0}),

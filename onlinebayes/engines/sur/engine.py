@@ -24,9 +24,10 @@ from onlinebayes.engines.sur.constraints import named_coefficients, read_constra
 from onlinebayes.engines.sur.merger import CrossProductMerger
 from onlinebayes.engines.sur.mixture_sampler import MixtureSampler
 from onlinebayes.engines.sur.named_priors import check_keys, own_prior
-from onlinebayes.engines.sur.samplers import NormalSampler, StudentSampler
+from onlinebayes.engines.sur.samplers import NormalSampler
 from onlinebayes.engines.sur.stack import Stack
 from onlinebayes.engines.sur.statistics import CrossProducts, check_width
+from onlinebayes.engines.sur.student_sampler import StudentSampler
 from onlinebayes.errors import FormulaError, OptionError, warn
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
@@ -176,7 +177,7 @@ class SUREngine(ChainEngine):
         variances = priors.error_variances(stack, data.rows)
         if self.errors == "student-t":
             prior = priors.covariance_prior(stack, variances, self._hyperprior, self._nu is None)
-            return StudentSampler(stack, components, terms, prior, variances, rows, self._nu)
+            return StudentSampler(stack, components, terms, prior, variances, rows, nu=self._nu)
         self._require_free_intercepts(data.bases, limits.on_intercepts)
         mixture = priors.mixture_prior(stack, variances, self._hyperprior)
         return MixtureSampler(stack, components, terms, mixture, variances, rows)

@@ -5,7 +5,7 @@ from numpy.random import Generator
 
 from onlinebayes.engines.sur.inputs import SURChain
 from onlinebayes.engines.sur.mixture import run_mixture
-from onlinebayes.engines.sur.samplers import NormalSampler, Records, StudentSampler, SURState
+from onlinebayes.engines.sur.samplers import NormalSampler, Records, RowSampler, SURState
 from onlinebayes.numerics.arrays import Floats, Ints
 
 _MANY_CLUSTERS = 12  # more than most posteriors have, so that the chains start on both sides
@@ -20,7 +20,7 @@ _JUMPS = 0.25  # split–merge tries in a sweep
 _USUAL_CLUSTERS = 5  # for the cost of a sweep
 
 
-class MixtureSampler(StudentSampler):
+class MixtureSampler(RowSampler):
     """The extras are the errors' mean, α, 1/τ and the number of clusters.
 
     That mean is moved into each draw's intercepts, so that the recorded errors have mean zero.
@@ -33,9 +33,12 @@ class MixtureSampler(StudentSampler):
         return self.n_equations + 3
 
     def prepare(self, state: SURState) -> float:
-        return 2 * self._algebra_seconds(
-            self.stack.n_dense + _USUAL_CLUSTERS * self.n_equations
-        ) + (self._pass_seconds() + self.n_rows * 5e-9 * self.n_equations)
+        return self._sweep_seconds()
+
+    def _sweep_seconds(self) -> float:
+        core = self.stack.n_dense + _USUAL_CLUSTERS * self.n_equations
+        labels = self.n_rows * 5e-9 * self.n_equations
+        return super()._sweep_seconds() + 2 * self._algebra_seconds(core) + labels
 
     @staticmethod
     def law_parameters(draws: Floats) -> dict[str, Floats]:

@@ -39,13 +39,18 @@ def find_residuals(rows: StackedRows, equations: Ints, theta: Floats, out: Float
 
 @leaf
 def find_distances(
-    residuals: Floats, start: int, whitener: Floats, mean: Floats, scratch: Floats, out: Floats
+    residuals: Floats,
+    start: int,
+    whitener: Floats,
+    mean: Floats | None,
+    scratch: Floats,
+    out: Floats,
 ) -> None:
     """out ← |F (r − mean)|², for len(out) rows from `start`. `scratch` is at least as long."""
     for i in range(len(out)):
         out[i] = 0.0
     for j in range(len(whitener)):
-        centre = dot(mean[: j + 1], whitener[j])
+        centre = 0.0 if mean is None else dot(mean[: j + 1], whitener[j])
         for i in range(len(out)):
             scratch[i] = -centre
         for k in range(j):

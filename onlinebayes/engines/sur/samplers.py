@@ -1,4 +1,4 @@
-"""The samplers for normal and Student-t errors, as the chain driver wants them."""
+"""The sampler for normal errors, as the chain driver wants it, and what the others share."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -12,20 +12,19 @@ from onlinebayes.engines.sur.components import StackedComponents
 from onlinebayes.engines.sur.inputs import StackedRows, StackedTerms, SURChain
 from onlinebayes.engines.sur.normal import run_normal
 from onlinebayes.engines.sur.stack import Stack
-from onlinebayes.engines.sur.student import run_student
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.records import saved
 
 Move = Callable[[int, Floats], Floats]
 Records = tuple[Ints, Floats] | None
+Sweep = Callable[[Generator, SURChain, Floats], Records]
 
 _REFRESH_SECONDS = 0.001  # that a stream's forecast may wait for new draws
 _REFRESH_SWEEPS = (16, 400)  # the fewest that give a usable mean, and the most that improve it
 _STALE = 0.1  # a chain that has swept less than this share of the rows starts afresh
 _WARM = 0.5  # one that has swept this share needs only the shorter warm-up
 _DISPERSION = 3  # of starting points, in standard errors
-_FIRST_LOG_NUS = (1, 3.5)  # from heavy tails to nearly normal ones
 
 
 @saved("sur_state")
@@ -111,12 +110,17 @@ class NormalSampler:
 
     def prepare(self, state: SURState) -> float:
         self.stack.products  # noqa: B018  (built here, on one thread)
-        return self._algebra_seconds(self.stack.n_dense)
+        return self._sweep_seconds()
 
     def run(self, state: SURState, chain: int, rng: Generator, out: Floats) -> Records:
+        return self._advance(self._sweep, state, chain, rng, out)
+
+    def _advance(
+        self, sweep: Sweep, state: SURState, chain: int, rng: Generator, out: Floats
+    ) -> Records:
         try:
             state.chains[chain] = own = state.chains[chain] or self._dispersed(rng, chain)
-            records = self._sweep(rng, own, out)
+            records = sweep(rng, own, out)
         except FloatingPointError:
             raise DataError(
                 "The equations are singular to rounding error. Look for wild values, and for a "
@@ -129,13 +133,13 @@ class NormalSampler:
     def refresh(
         self, state: SURState, rngs: Sequence[Generator]
     ) -> tuple[SURState, Floats, Records]:
-        sweeps = int(np.clip(_REFRESH_SECONDS / self.prepare(state), *_REFRESH_SWEEPS))
+        sweeps = int(np.clip(_REFRESH_SECONDS / self._sweep_seconds(), *_REFRESH_SWEEPS))
         settling = sweeps // 4 if state.swept[0] >= _WARM * self.n_rows else self.warm_up_sweeps[1]
         chains = [copy.deepcopy(state.chains[0]), *state.chains[1:]]
         state = self._state(chains, state.swept.copy())
         out = np.empty((sweeps, self.width))
-        self.run(state, 0, rngs[0], np.empty((settling, self.width)))
-        return state, out, self.run(state, 0, rngs[0], out)
+        self._advance(self._sweep, state, 0, rngs[0], np.empty((settling, self.width)))
+        return state, out, self._advance(self._sweep, state, 0, rngs[0], out)
 
     @staticmethod
     def law_parameters(draws: Floats) -> dict[str, Floats]:
@@ -160,6 +164,9 @@ class NormalSampler:
         whitener = np.diag(self.variances**-0.5)
         return SURChain(theta - stack.centre, sds, whitener, np.empty(0), np.empty(0, np.int32))
 
+    def _sweep_seconds(self) -> float:
+        return self._algebra_seconds(self.stack.n_dense)
+
     def _algebra_seconds(self, core: int) -> float:
         """Fitted to timings, as the other costs of a sweep are."""
         levels = self.stack.size - self.stack.n_dense
@@ -171,10 +178,8 @@ class NormalSampler:
         return None
 
 
-class StudentSampler(NormalSampler):
-    """The extra is ν. It starts at `nu` if that is given, and the prior says if it stays there."""
-
-    warm_up_sweeps = (200, 100)
+class RowSampler(NormalSampler):
+    """For an error law whose sweeps pass over the rows."""
 
     def __init__(
         self,
@@ -184,35 +189,14 @@ class StudentSampler(NormalSampler):
         prior: Any,
         variances: Floats,
         rows: StackedRows,
-        nu: float | None = None,
     ) -> None:
         super().__init__(stack, components, terms, prior, variances)
-        self.rows, self.nu = rows, nu
+        self.rows = rows
 
-    @property
-    def extras(self) -> int:
-        return 1
-
-    def prepare(self, state: SURState) -> float:
-        return self._algebra_seconds(self.stack.n_dense) + self._pass_seconds()
-
-    @staticmethod
-    def law_parameters(draws: Floats) -> dict[str, Floats]:
-        return {"nu": draws[..., -1]}
-
-    def _pass_seconds(self) -> float:
+    def _sweep_seconds(self) -> float:
         columns = self.stack.n_dense + self.n_equations
-        return self.n_rows * (
-            4e-8 + 1e-10 * columns * (columns + 20 + 15 * len(self.stack.grouped))
-        )
+        row = 4e-8 + 1e-10 * columns * (columns + 20 + 15 * len(self.stack.grouped))
+        return self._algebra_seconds(self.stack.n_dense) + self.n_rows * row
 
     def _still_swept(self, swept: Ints, kept: Ints) -> Ints:
         return np.searchsorted(kept, swept)
-
-    def _dispersed(self, rng: Generator, number: int) -> SURChain:
-        nu = self.nu or np.exp(rng.uniform(*_FIRST_LOG_NUS))
-        return super()._dispersed(rng, number)._replace(scalars=np.array([nu]))
-
-    def _sweep(self, rng: Generator, chain: SURChain, out: Floats) -> Records:
-        run_student(rng, self.rows, self.terms, self.prior, chain, out)
-        return None

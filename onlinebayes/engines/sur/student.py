@@ -13,6 +13,7 @@ from onlinebayes.engines.sur.passes import (
     find_products,
     find_residuals,
 )
+from onlinebayes.engines.sur.student_density import LOWEST_NU, log_density_of_nu
 from onlinebayes.engines.sur.system import (
     add_products,
     record_coefficients,
@@ -25,7 +26,6 @@ from onlinebayes.numerics.gibbs import gibbs_step
 from onlinebayes.numerics.jit import kernel, leaf
 from onlinebayes.numerics.variates import draw_whitener
 
-LOWEST_NU = 0.5  # with fewer degrees of freedom, ties could make the likelihood unbounded
 _SLICE_WIDTH = 3.0  # in log ν
 _NARROWEST = 1e-12  # a slice that shrinks this far has met rounding error
 
@@ -43,7 +43,8 @@ def run_student(
     size, count = rows.responses.shape
     dense = len(rows.dense)
     equations = terms.equations
-    residuals, weights, origin = np.zeros((size, count)), np.zeros(count), np.zeros(size)
+    residuals = np.zeros((size, count))
+    weights = np.zeros(count)
     scratch, precision = np.zeros((size, size)), np.zeros((size, size))
     width = dense + size + 1
     buffer, products = np.zeros((width, BLOCK)), np.zeros((width, width))
@@ -58,7 +59,7 @@ def run_student(
         find_residuals(rows, equations, chain.coefficients, residuals)
         for start in range(0, count, BLOCK):
             block = weights[start : start + BLOCK]
-            find_distances(residuals, start, chain.factor, origin, buffer[0], block)
+            find_distances(residuals, start, chain.factor, None, buffer[0], block)
         if prior.nu_shape > 0.0:
             chain.scalars[0] = _draw_nu(rng, weights, size, chain.scalars[0], prior)
         nu = out[sweep, -1] = chain.scalars[0]
@@ -91,27 +92,13 @@ def _draw_nu(
     rng: np.random.Generator, distances: Floats, size: int, nu: float, prior: CovariancePrior
 ) -> float:
     """Slice-sample log ν with the weights integrated out, and Ω fixed."""
-    level = _log_posterior(distances, size, nu, prior) - rng.standard_exponential()
+    level = log_density_of_nu(distances, size, nu, prior) - rng.standard_exponential()
     lower = -_SLICE_WIDTH * rng.random()
     upper = lower + _SLICE_WIDTH
     while upper - lower > _NARROWEST:
         step = lower + (upper - lower) * rng.random()
         new = nu * math.exp(step)
-        if new >= LOWEST_NU and _log_posterior(distances, size, new, prior) > level:
+        if new >= LOWEST_NU and log_density_of_nu(distances, size, new, prior) > level:
             return new
         lower, upper = (step, upper) if step < 0.0 else (lower, step)
     return nu
-
-
-@leaf
-def _log_posterior(distances: Floats, size: int, nu: float, prior: CovariancePrior) -> float:
-    logs, product = 0.0, 1.0
-    for distance in distances:  # one logarithm serves many rows
-        product *= 1.0 + distance / nu
-        if product > 1e100:
-            logs = logs + math.log(product)
-            product = 1.0
-    half = 0.5 * (nu + size)
-    constant = math.lgamma(half) - math.lgamma(0.5 * nu) - 0.5 * size * math.log(nu)
-    likelihood = len(distances) * constant - half * (logs + math.log(product))
-    return likelihood + prior.nu_shape * math.log(nu) - prior.nu_rate * nu
