@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _PREDICTIVE_DRAWS = 500  # enough for a log density to about 0.01
 _FEWEST_DRAWS = 16
+_CACHED_VALUES = 2**18  # of the rows' locations at once, so that they stay in the processor's cache
 _QUANTILE_ERROR = 0.003  # in error sds, from averaging over too few draws
 
 
@@ -53,18 +54,21 @@ class Errors:
             raise OptionError("given= names every equation, so nothing is left to forecast.")
         rows, values = read_responses(forecaster.encoder, batch, known)
 
-        def over(most: int) -> Parts:
-            parts = self.parts(forecaster, rows, most)
+        def over(parts: Parts) -> Parts:
             return functools.partial(conditioned, parts, known, values) if known else parts
 
-        enough = _enough_draws(forecaster.bases)
+        every = few = self.parts(forecaster, rows, _PREDICTIVE_DRAWS)
+        if (enough := _enough_draws(forecaster.bases)) < _PREDICTIVE_DRAWS:
+            few = self.parts(forecaster, rows, enough)
+        in_cache: Any = functools.partial(few, values=_CACHED_VALUES)  # type: ignore[call-arg]
         return JointPredictive(
-            over(_PREDICTIVE_DRAWS),
+            over(every),
             len(rows),
             [name for j, name in enumerate(self.equations) if j not in known],
             forecaster.stream,
             means=None if known else forecaster.means.at(batch),
-            few=over(enough) if enough < _PREDICTIVE_DRAWS else None,
+            few=over(in_cache),
+            one_law=not known,
         )
 
     def parts(self, source: "Forecaster | Posterior", rows: Floats, most: int) -> Parts:

@@ -10,10 +10,12 @@ import numpy as np
 from onlinebayes.errors import OptionError
 from onlinebayes.families.joint import marginals
 from onlinebayes.families.joint.components import Components, Densities, log_densities
+from onlinebayes.families.joint.shared_quantile import PILOT_ROWS, SharedQuantile
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.draw_stream import DrawStream
 
 _CHUNK_VALUES = 2**21  # 16 MB of draws at a time
+_MANY_ROWS = 2000  # from here, polynomials for a shared quantile repay their making
 
 
 class Part(NamedTuple):
@@ -27,9 +29,11 @@ class Part(NamedTuple):
 Parts = Callable[[], Iterator[Part]]
 
 
-def chunks(locate: Callable[[slice], Floats], count: int, law: Components) -> Iterator[Part]:
-    """All rows under one law, a few at a time."""
-    step = max(1, _CHUNK_VALUES // (len(law.starts) * law.means.shape[1]))
+def chunks(
+    locate: Callable[[slice], Floats], count: int, law: Components, values: int = _CHUNK_VALUES
+) -> Iterator[Part]:
+    """All rows under one law, with about so many `values` of their locations at a time."""
+    step = max(PILOT_ROWS, values // (len(law.starts) * law.means.shape[1]))
     for start in range(0, count, step):
         rows = slice(start, min(start + step, count))
         yield Part(rows, locate(rows), law)
@@ -88,12 +92,15 @@ class JointPredictive:
         stream: DrawStream,
         means: Floats | None = None,
         few: Parts | None = None,
+        one_law: bool = False,
     ) -> None:
         """`means`, if given, are over all the draws there are, of which `parts` may have some.
 
         `few` has still fewer, which are enough for one response's probabilities.
+        `one_law` says that all rows have the same law of the errors.
         """
         self._means = means
+        self._one_law = one_law
         self._few = few or parts
         self._parts = parts
         self.names = list(names)
@@ -138,7 +145,7 @@ class JointPredictive:
         parts = functools.partial(_narrowed, self._parts, chosen)
         few = functools.partial(_narrowed, self._few, chosen)
         names = [self.names[j] for j in chosen]
-        return JointPredictive(parts, self.shape[0], names, self._stream, means, few)
+        return JointPredictive(parts, self.shape[0], names, self._stream, means, few, self._one_law)
 
     def logpdf(self, y: Any) -> Floats:
         """The log density of each row's responses together, shaped (n,)."""
@@ -170,6 +177,9 @@ class JointPredictive:
 
     def ppf(self, q: Any) -> Floats:
         points, shape = self._points(q)
+        shared = self._one_law and self.shape[0] >= _MANY_ROWS and not points.strides[1]
+        if shared and ((points[:, 0] > 0) & (points[:, 0] < 1)).all():
+            return self._shared_quantiles(points[:, 0]).reshape(shape)
         if not ((points >= 0) & (points <= 1)).all():
             raise OptionError("ppf takes probabilities, from 0 to 1.")
         signs = np.where(points > 0.5, -1.0, 1.0)
@@ -222,14 +232,31 @@ class JointPredictive:
             )
         return np.broadcast_to(array, shape).reshape(int(np.prod(shape[:-2])), *self.shape), shape
 
+    def _shared_quantiles(self, probabilities: Floats) -> Floats:
+        """For probabilities `(k, m)` that every row shares."""
+        out = np.empty((len(probabilities), *self.shape))
+        quantiles: dict[tuple[int, ...], SharedQuantile] = {}
+        for rows, locations, law in self._few():
+            for j, k in np.ndindex(probabilities.T.shape):
+                if (j, k) not in quantiles:
+                    pilot = locations[j, :: locations.shape[1] // PILOT_ROWS]
+                    quantiles[j, k] = SharedQuantile(law, j, probabilities[k, j], pilot)
+                out[k, rows, j] = quantiles[j, k].at(np.ascontiguousarray(locations[j]))
+        return out
+
     def _evaluate(self, points: Floats, signs: Floats, invert: bool) -> Floats:
         """The lower tail of each response times its sign, where small probabilities are exact."""
         out = np.empty(points.shape)
+        last = None
         for rows, locations, law in self._few():
+            if law is not last:
+                last = law
+                tails = functools.cache(functools.partial(marginals.marginal, law))
+                count = locations.shape[1] * len(points)
             for j, sign in ((j, sign) for j in range(len(locations)) for sign in (1.0, -1.0)):
                 if not (wanted := signs[:, rows, j] == sign).any():
                     continue
-                tail = marginals.marginal(law, j, sign, int(wanted.sum()))
+                tail = tails(j, sign, count)
                 for k in np.flatnonzero(wanted.any(axis=1)):
                     own = points[k, rows, j][wanted[k]]
                     found = np.empty(wanted[k].sum())

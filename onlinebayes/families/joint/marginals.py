@@ -63,6 +63,18 @@ def evaluate(law: Marginal, locations: Floats, points: Floats, invert: bool, out
             offset = out[i] - centre
 
 
+@kernel
+def by_draw(law: Marginal, points: Floats) -> Floats:
+    """F_s at each of `points[:, s]`."""
+    out = np.zeros(points.shape)
+    found = np.zeros(3)
+    for i in range(len(points)):
+        for s in range(points.shape[1]):
+            _remember(law, s, points[i, s] / law.steps[s], found)
+            out[i, s] = found[1]
+    return out
+
+
 @leaf
 def _quantile(law: Marginal, locations: Floats, probability: float, point: float) -> float:
     """Newton's method on log F, kept within a bracket."""
