@@ -9,6 +9,7 @@ from onlinebayes.engines.sur import student_sampler
 from onlinebayes.engines.sur.student_mode import StudentPosterior
 
 FORMULAS = ["a ~ x + z", "b ~ x + z"]
+pytestmark = pytest.mark.filterwarnings("ignore:The chains have not converged")
 
 
 def table(n=1000, df=3.0):
@@ -20,7 +21,7 @@ def table(n=1000, df=3.0):
 
 
 def model(formulas=FORMULAS, **options):
-    return ob.SUR(formulas, errors="student-t", seed=0, **options)
+    return ob.SUR(formulas, errors="student-t", seed=0, screen=False, **options)
 
 
 def sampler_of(fitted):

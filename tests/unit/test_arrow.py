@@ -51,7 +51,7 @@ def test_an_indefinite_arrow_is_reported(part, entry):
     rng = np.random.default_rng(0)
     precision = random_arrow(rng, 3, 4, 2)
     getattr(precision, part)[..., 1, 1] = entry
-    assert np.isnan(_every_operation(rng, precision, np.zeros((5, 11))))
+    assert np.isnan(_every_operation(precision, np.zeros((3, 11))))
 
 
 @pytest.mark.parametrize(("size", "count", "effects"), SHAPES)
