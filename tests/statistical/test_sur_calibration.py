@@ -166,7 +166,7 @@ def replicates(law, kind, count):
     return design, [one_covariance(rng, design, law != "normal") for _ in range(count)]
 
 
-def largest_z(law, kind, count=3000, jumps=1.0, **slips):
+def largest_z(law, kind, count=3000, jumps=1.0, gibbs_share=1.0, **slips):
     """The largest |z| for a change in any feature's mean rank. `slips` break a conditional."""
     design, cases = replicates(law, kind, count)
     rng, before, after = np.random.default_rng(2), [], []
@@ -184,7 +184,8 @@ def largest_z(law, kind, count=3000, jumps=1.0, **slips):
                 rng, rows, design.terms, COVARIANCE_PRIOR._replace(**slips), LEAPS, chain, out
             )
         else:
-            run_mixture(rng, rows, design.terms, MIXTURE_PRIOR._replace(**slips), chain, jumps, out)
+            prior = MIXTURE_PRIOR._replace(**slips)
+            run_mixture(rng, rows, design.terms, prior, chain, jumps, gibbs_share, out)
         before.append(features(design, start, responses))
         after.append(features(design, chain, responses))
     ranks = stats.rankdata(np.array(before + after), axis=0)
@@ -198,6 +199,10 @@ def largest_z(law, kind, count=3000, jumps=1.0, **slips):
 @pytest.mark.parametrize("law", ["normal", "student-t", "dp-mixture"])
 def test_sweeps_keep_the_joint_law(law, kind):
     assert largest_z(law, kind) < LIMIT
+
+
+def test_metropolis_steps_for_the_labels_keep_it():
+    assert largest_z("dp-mixture", "plain", jumps=0.0, gibbs_share=0.2) < LIMIT
 
 
 def test_leaps_keep_it():

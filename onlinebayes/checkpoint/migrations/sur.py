@@ -4,6 +4,6 @@ from onlinebayes.checkpoint.migrations.steps import Step, becomes
 
 FROM_VERSION_1: dict[str, Step] = {
     "SURChain": becomes("sur_chain"),
-    "SURState": becomes("sur_state"),
+    "SURState": becomes("sur_state", added={"gibbs_share": 1.0}),
     "CrossProducts": becomes("cross_products"),
 }

@@ -14,6 +14,7 @@ RECORDS = {
         "centre": "float64[_]",
         "places": "list[int64[_]]",
         "sd_names": "list[tuple[count, str]]",
+        "gibbs_share": "float",
     },
     "cross_products": {
         "layouts": "tuple[layout, ...]",

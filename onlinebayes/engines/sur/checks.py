@@ -53,6 +53,7 @@ def check_chains(ensemble: Ensemble, bases: list[Basis], errors: str) -> None:
     sd_names = state.sd_names
     expect(sorted(sd_names) == sorted(kinds), "sds")
     expect(len(state.chains) == len(state.swept) == len(ensemble.run.rngs), "counts of chains")
+    expect(0 < state.gibbs_share <= 1, "shares of labels")
     expect_within("counts of rows", state.swept, 0, n_rows)
     for chain in filter(None, state.chains):
         expect((len(chain.coefficients), len(chain.sds)) == (size, len(sd_names)), "chains")

@@ -35,7 +35,7 @@ from onlinebayes.families.joint.components import DF, MEAN, OWNER, WEIGHT
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.gibbs import gibbs_step
 from onlinebayes.numerics.jit import kernel, leaf, subroutine
-from onlinebayes.numerics.linalg import dot, invert
+from onlinebayes.numerics.linalg import dot, invert, solve_lower
 from onlinebayes.numerics.variates import draw_wishart
 
 
@@ -47,9 +47,12 @@ def run_mixture(
     prior: MixturePrior,
     chain: SURChain,
     jumps: float,
+    gibbs_share: float,
     out: Floats,
 ) -> Floats:
     """One sweep for each row of `out`, with `jumps` split–merge tries on average.
+
+    `gibbs_share` is as in `draw_labels`.
 
     `out` records θ, the sds, the triangle of the errors' covariance, their mean, α, 1/τ and the
     number of clusters K. The result holds K + 1 components for each sweep, the last for all the
@@ -85,7 +88,9 @@ def run_mixture(
             _record_law(base, own, out[sweep][record_coefficients(chain, out[sweep]) :])
             sweep = sweep + 1
             recorded = recorded + used + 1
-        draw_labels(rng, base, residuals, starts, clusters, chain.labels)
+        draw_labels(
+            rng, base, residuals, starts, clusters, chain.labels, gibbs_share if seated else 1.0
+        )
         for _ in range(int(jumps + rng.random()) if count > 1 else 0):
             split_or_merge(rng, base, residuals, chain.labels, order)
     return components
@@ -102,11 +107,18 @@ def _draw_locations(
     clusters: Floats,
     buffer: Floats,
 ) -> None:
-    """Draw θ and every cluster's mean together, given the labels and covariances."""
+    """Draw θ and every cluster's mean together, given the labels and covariances.
+
+    The means are integrated out first, so that the cost is linear in the clusters. With group
+    effects that would couple the levels, and the means join the system's core instead.
+    """
     size = len(rows.responses)
     dense = len(rows.dense)
     used = len(starts) - 1
-    system = system_for(terms, chain, used * size)
+    in_core = len(rows.loadings) > 0
+    kappa = chain.scalars[1]
+    system = system_for(terms, chain, used * size * in_core)
+    shrunk_means = np.zeros((used, dense + size))  # of each cluster's columns and responses
     equations = terms.equations
     products, precision = np.zeros((len(buffer), len(buffer))), np.zeros((size, size))
     sums = products[-1]
@@ -117,14 +129,20 @@ def _draw_locations(
         first = dense + k * size
         precision_of(clusters[k][:size], precision)
         find_products(rows.dense, rows.responses, members, unweighted, buffer, products)
+        for a in range(0 if in_core else dense + size):
+            shrunk_means[k, a] = sums[a] / (len(members) + kappa)
+            for b in range(a + 1):
+                products[a, b] -= shrunk_means[k, a] * sums[b]
         add_products(system, products, precision, equations[:dense])
+        if not in_core:
+            continue
         add_level_rows(system, rows, members, unweighted, precision, equations, first)
         for j in range(size):
             row = system.arrow.core[first + j]
             for a in range(dense):
                 row[a] = precision[j, equations[a]] * sums[a]
             for i in range(j + 1):
-                row[first + i] = precision[j, i] * (len(members) + chain.scalars[1])
+                row[first + i] = precision[j, i] * (len(members) + kappa)
             system.linear[first + j] = dot(precision[j], sums[dense:])
             system.values[first + j] = clusters[k, size, j]
     any_spans, correlations = terms.needs
@@ -133,8 +151,18 @@ def _draw_locations(
     )
     take_values(system, terms, chain, definite)
     for k in range(used):
+        mean = clusters[k, size]
+        if in_core:
+            for j in range(size):
+                mean[j] = system.values[dense + k * size + j]
+            continue
         for j in range(size):
-            clusters[k, size, j] = system.values[dense + k * size + j]
+            mean[j] = rng.standard_normal() / math.sqrt(starts[k + 1] - starts[k] + kappa)
+        solve_lower(clusters[k][:size], mean)
+        for j in range(size):
+            mean[j] += shrunk_means[k, dense + j]
+        for a in range(dense):
+            mean[equations[a]] -= shrunk_means[k, a] * chain.coefficients[a]
 
 
 @subroutine

@@ -1,5 +1,9 @@
 """The sampler for errors from a mixture, and how its chains start."""
 
+import dataclasses
+import functools
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.random import Generator
 
@@ -18,6 +22,10 @@ _MOST_NARROWING = 4  # many clusters start with at most this much less variance 
 _FIRST_SCALARS = (1.0, 0.2)  # α and 1/τ: few clusters, whose means lie well apart
 _JUMPS = 0.25  # split–merge tries in a sweep
 _USUAL_CLUSTERS = 5  # for the cost of a sweep
+_TUNING_SWEEPS = 15  # of the warm-up, which show how many clusters there are
+_FEWEST_TUNED_ROWS = 2000  # with fewer, the labels are not what takes the time
+_MOST_GIBBS_CLUSTERS = 10  # with more, a Metropolis step gains more time than it loses mixing
+_GIBBS_DENSITIES = 3  # then Gibbs steps get about so many densities for each row of a sweep
 
 
 class MixtureSampler(RowSampler):
@@ -31,6 +39,21 @@ class MixtureSampler(RowSampler):
     @property
     def extras(self) -> int:
         return self.n_equations + 3
+
+    def warm_up(self, state: SURState, carried: bool) -> Sequence[int]:
+        (sweeps,) = super().warm_up(state, carried)
+        if self.n_rows < _FEWEST_TUNED_ROWS:
+            return [sweeps]
+        return [_TUNING_SWEEPS, _TUNING_SWEEPS, sweeps - 2 * _TUNING_SWEEPS]
+
+    def adapt(self, state: SURState, stage: int, draws: Floats) -> SURState:
+        clusters = float(draws[..., -1].mean())
+        many = self.n_rows >= _FEWEST_TUNED_ROWS and clusters > _MOST_GIBBS_CLUSTERS
+        return dataclasses.replace(state, gibbs_share=_GIBBS_DENSITIES / clusters if many else 1.0)
+
+    def run(self, state: SURState, chain: int, rng: Generator, out: Floats) -> Records:
+        sweep = functools.partial(self._sweep, gibbs_share=state.gibbs_share)
+        return self._advance(sweep, state, chain, rng, out)
 
     def prepare(self, state: SURState) -> float:
         return self._sweep_seconds()
@@ -61,7 +84,7 @@ class MixtureSampler(RowSampler):
             rows = self.rows.take(some)
             sample = chain._replace(labels=chain.labels[some])
             run_mixture(
-                rng, rows, self.terms, self.prior, sample, 1.0, np.empty((sweeps, self.width))
+                rng, rows, self.terms, self.prior, sample, 1.0, 1.0, np.empty((sweeps, self.width))
             )
             chain.labels[some] = sample.labels
             size *= _GROWTH
@@ -77,8 +100,12 @@ class MixtureSampler(RowSampler):
         factor = np.diag(np.sqrt(self.prior.df * self.variances / min(clusters, _MOST_NARROWING)))
         return chain._replace(factor=factor, scalars=np.array(_FIRST_SCALARS), labels=labels)
 
-    def _sweep(self, rng: Generator, chain: SURChain, out: Floats) -> Records:
-        components = run_mixture(rng, self.rows, self.terms, self.prior, chain, _JUMPS, out)
+    def _sweep(
+        self, rng: Generator, chain: SURChain, out: Floats, gibbs_share: float = 1.0
+    ) -> Records:
+        components = run_mixture(
+            rng, self.rows, self.terms, self.prior, chain, _JUMPS, gibbs_share, out
+        )
         dense = self.stack.n_dense
         out[:, :dense] += out[:, self.covariance.stop : -3] @ self.stack.constants[:, :dense]
         counts = out[:, -1].astype(np.int64) + 1

@@ -37,6 +37,7 @@ class SURState:
     centre: Floats
     places: list[Ints]
     sd_names: list[tuple[int, str]]
+    gibbs_share: float  # of a mixture's labels in a sweep, as tuned in the warm-up
 
 
 class NormalSampler:
@@ -147,7 +148,7 @@ class NormalSampler:
         return {}
 
     def _state(self, chains: list[SURChain | None], swept: Ints) -> SURState:
-        return SURState(chains, swept, self.stack.centre, self.stack.places, self.sd_names)
+        return SURState(chains, swept, self.stack.centre, self.stack.places, self.sd_names, 1.0)
 
     def _still_swept(self, swept: Ints, kept: Ints) -> Ints:
         """With no latent variables, a chain's state suits any rows well enough."""

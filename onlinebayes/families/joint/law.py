@@ -240,7 +240,7 @@ class JointPredictive:
             for j, k in np.ndindex(probabilities.T.shape):
                 if (j, k) not in quantiles:
                     pilot = locations[j, :: locations.shape[1] // PILOT_ROWS]
-                    quantiles[j, k] = SharedQuantile(law, j, probabilities[k, j], pilot)
+                    quantiles[j, k] = SharedQuantile(law, j, float(probabilities[k, j]), pilot)
                 out[k, rows, j] = quantiles[j, k].at(np.ascontiguousarray(locations[j]))
         return out
 
