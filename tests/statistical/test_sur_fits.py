@@ -235,3 +235,17 @@ def test_grunfeld_draws_no_warning(errors, data, reference):
     with np.testing.assert_no_warnings():
         assert isinstance(model.update(data("grunfeld5.csv")).summary(), pd.DataFrame)
     assert model.converged
+
+
+@pytest.mark.filterwarnings("ignore:The chains have not converged")
+def test_promise_5_a_mixture_tuned_for_many_clusters_resumes_bit_for_bit():
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(2, 3000)) / np.sqrt(rng.chisquare(2, 3000))
+    rows = {"x": rng.random(3000), "a": a, "b": b}
+
+    def model():
+        return ob.SUR(["a ~ x", "b ~ x"], chains=2, seed=0, screen=False).update(rows)
+
+    resumed = ob.from_bytes(model().sample(20).to_bytes()).sample(300)
+    assert resumed.engine.state.ensemble.run.state.gibbs_share < 1
+    assert resumed.draws().equals(model().sample(300).draws())

@@ -26,6 +26,7 @@ _TUNING_SWEEPS = 15  # of the warm-up, which show how many clusters there are
 _FEWEST_TUNED_ROWS = 2000  # with fewer, the labels are not what takes the time
 _MOST_GIBBS_CLUSTERS = 10  # with more, a Metropolis step gains more time than it loses mixing
 _GIBBS_DENSITIES = 3  # then Gibbs steps get about so many densities for each row of a sweep
+_LEAST_GIBBS_SHARE = 0.06  # with less, rows in the small clusters of the tails seldom move
 
 
 class MixtureSampler(RowSampler):
@@ -49,7 +50,8 @@ class MixtureSampler(RowSampler):
     def adapt(self, state: SURState, stage: int, draws: Floats) -> SURState:
         clusters = float(draws[..., -1].mean())
         many = self.n_rows >= _FEWEST_TUNED_ROWS and clusters > _MOST_GIBBS_CLUSTERS
-        return dataclasses.replace(state, gibbs_share=_GIBBS_DENSITIES / clusters if many else 1.0)
+        share = max(_GIBBS_DENSITIES / clusters, _LEAST_GIBBS_SHARE) if many else 1.0
+        return dataclasses.replace(state, gibbs_share=share)
 
     def run(self, state: SURState, chain: int, rng: Generator, out: Floats) -> Records:
         sweep = functools.partial(self._sweep, gibbs_share=state.gibbs_share)
