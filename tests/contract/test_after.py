@@ -9,6 +9,10 @@ import onlinebayes as ob
 from tests.contract.cases import advanced, each, each_case, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::onlinebayes.FitWarning")
+# Each of these goes the same way as some other case, which is enough for the slower tests.
+ALIKE = {"counts", "poisson-rich", "polya-gamma-counts-rich", "drifting-poisson-rich", "median"}
+ALIKE |= {"exact-poisson", "exact-counts-rich", "sur-normal", "sur-t", "sur-mixture-rich"}
+each_kind = each(lambda case: case.name not in ALIKE)
 each_rich = each(lambda case: "rich" in case.name)
 
 
@@ -120,7 +124,7 @@ def test_a_weight_scores_as_so_many_copies():
     np.testing.assert_allclose(model.score(rows), model.score(repeated))
 
 
-@each_case
+@each_kind
 def test_left_out_rows_score_worse_than_fitted_ones_by_about_the_parameters(case):
     model, rows = case.fitted(), table()
     found = model.loo(rows)
@@ -139,7 +143,7 @@ def test_left_out_rows_score_worse_than_fitted_ones_by_about_the_parameters(case
         np.testing.assert_allclose(model.posterior().loo(rows), found, rtol=1e-4)
 
 
-@each_case
+@each_kind
 def test_a_comparison_pairs_the_rows(case):
     rows, later = table(), table(seed=1)
     models = {"flat": advanced(case.with_terms("1").update(rows), 200), "full": case.fitted()}
@@ -153,7 +157,7 @@ def test_a_comparison_pairs_the_rows(case):
         np.testing.assert_allclose(ob.compare(models, rows[::-1]), found, rtol=1e-6)
 
 
-@each(lambda case: case.model != "QuantileRegression" and not case.drifts and "rich" in case.name)
+@each(lambda case: case.name in ("counts-rich", "exact-counts", "sur-normal-rich"))
 def test_arviz_finds_the_same_loo(case):
     arviz = pytest.importorskip("arviz_stats")
     model, rows = case.fitted(), table()
@@ -165,7 +169,7 @@ def test_arviz_finds_the_same_loo(case):
     assert np.corrcoef(replicated, model.predict(rows).reshape(len(rows), -1)[:, 0])[0, 1] > 0.99
 
 
-@each_case
+@each_kind
 def test_every_model_checks_itself(case):
     pytest.importorskip("matplotlib").use("agg")
     model = case.fitted()

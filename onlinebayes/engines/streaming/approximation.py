@@ -24,7 +24,8 @@ from onlinebayes.posterior.parameters import CHAINS, DRAWS, GaussianParameters, 
 from onlinebayes.posterior.predictor import Coefficients
 
 _SURE_SD = 0.12  # a log sd that is known so well widens no interval by more than about 1%
-_MOST_MIXED = 2 * 10**6  # candidates times group effects times columns: about 0.1 s
+_MOST_MIXED = 150_000  # groups times columns: mixing more would take a tenth of a second
+_FEW_GROUPS = 25  # with slopes, mixing is dear, and more groups widen a coefficient by under 5%
 _SATURATED = 0.92  # of a smooth's coefficients in effective use: past it, a larger k fits better
 
 
@@ -53,7 +54,8 @@ class Approximation:
 
     @functools.cached_property
     def response(self) -> Counts:
-        solver, solution = self.solver, self.solution
+        solver = self.solver
+        solution = self.solution
         if self.live is None or not self.widens or not solver.group_prior.names:
             return Counts(solution.hyper.dispersion, self.top)
         return Counts(widened_dispersion(self.live, solution, self._lone_law), self.top)
@@ -67,7 +69,9 @@ class Approximation:
 
     @functools.cached_property
     def law(self) -> GaussianParameters:
-        basis, groups, sds = self.basis, self.solver.group_prior, self._sds()
+        basis = self.basis
+        groups = self.solver.group_prior
+        sds = self._sds()
         dispersions = dict.fromkeys(self.solver.spec.family.describe_prior(), self.response.kappa)
         parameters = [Parameter(name, "coefficient") for name in basis.all_names]
         parameters += [Parameter(name, "dispersion") for name in dispersions]
@@ -112,7 +116,8 @@ class Approximation:
 
     def working_fit(self, output: int = 0) -> WorkingFit:
         """The solution itself, at the sds that it settled on. There is only one `output`."""
-        solution, groups = self.solution, self.solver.group_prior
+        solution = self.solution
+        groups = self.solver.group_prior
         sds = np.exp([solution.hyper.log_sds[block.name] for block in self.basis.blocks])
         if groups.component is None:
             return WorkingFit(solution.mean, solution.root, sds, np.empty((0, 0, 0)), np.eye(0))
@@ -140,7 +145,8 @@ class Approximation:
 
     @functools.cached_property
     def _widened(self) -> GaussianCoefficients:
-        basis, solution = self.basis, self.solution
+        basis = self.basis
+        solution = self.solution
         fit = GaussianCoefficients(solution.posterior, solution.mean, solution.root)
         if not self.widens:
             return fit
@@ -152,23 +158,24 @@ class Approximation:
 
     def _candidates(self) -> Candidates | None:
         """For the eliminated groups' covariance, unless it is well known or they are very many."""
-        groups, solution = self.solver.group_prior, self.solution
+        groups = self.solver.group_prior
+        solution = self.solution
         if not groups.names:
             return None
         assert solution.hyper.group is not None
+        lines = solution.posterior.groups
         if (law := self._lone_law) is not None:
-            spread = law.spread
-            found = groups.lone_candidates(law)
-        else:
-            spread = np.sqrt(np.linalg.inv(solution.group_information).diagonal().max())
-            found = groups.joint_candidates(solution.hyper.group, solution.group_information)
-        cost = len(found.covariances) * solution.posterior.groups.size
-        return found if spread > _SURE_SD and cost <= _MOST_MIXED else None
+            is_felt = law.spread > _SURE_SD and lines.size <= _MOST_MIXED
+            return groups.lone_candidates(law) if is_felt else None
+        if len(lines) - 1 > _FEW_GROUPS:
+            return None
+        return groups.joint_candidates(solution.hyper.group, solution.group_information)
 
     @functools.cached_property
     def _lone_law(self) -> Grid | None:
         """Of the eliminated groups' sd, where each has one effect."""
-        groups, solution = self.solver.group_prior, self.solution
+        groups = self.solver.group_prior
+        solution = self.solution
         if len(groups.names) != 1:
             return None
         assert solution.hyper.group is not None
@@ -177,7 +184,9 @@ class Approximation:
 
     def _sds(self) -> dict[str, Grid]:
         """The law of each sd that has one of its own."""
-        basis, groups, solution = self.basis, self.solver.group_prior, self.solution
+        basis = self.basis
+        groups = self.solver.group_prior
+        solution = self.solution
         found = {b.name: each.law for b, each in zip(basis.blocks, solution.blocks, strict=True)}
         if self._lone_law is not None:
             found[groups.names[0]] = self._lone_law

@@ -21,7 +21,9 @@ _FEWEST_GROUPS_A_ROW = 0.02  # with larger groups, under 1% of the sd is missing
 
 def widened_dispersion(live: Likelihood, solution: Solution, sd_law: Grid | None) -> Grid:
     """`sd_law` is that of the groups' sd, where each has one effect."""
-    law, hyper, layout = solution.hyper.dispersion, solution.hyper, live.layout
+    law = solution.hyper.dispersion
+    hyper = solution.hyper
+    layout = live.layout
     groups = solution.posterior.groups
     count = len(groups) - 1
     if law.discrete or law.spread > _WIDEST or count < _FEWEST_GROUPS_A_ROW * live.weights.sum():

@@ -104,7 +104,8 @@ class GroupPrior(NamedTuple):
         """The law of the sd in the data's units, where a group has one effect."""
         size = len(posterior.mean)
         marginal = posterior.marginal_groups()[:-1, 0]
-        variances, means = marginal[:, -2], marginal[:, -1]
+        variances = marginal[:, -2]
+        means = marginal[:, -1]
         if len(means) <= _MOST_EXACT:
             conditional = posterior.groups[: len(means), 0]
             joint = np.diag(conditional[:, size]) - marginal[:, :size] @ conditional[:, :size].T
@@ -123,7 +124,8 @@ def terms_on_eliminated(basis: Basis) -> list[str]:
     Its sds are fitted at their mode. Theirs must be too, or `(1 | g) + (0 + x | g)` and
     `(1 + x || g)`, which are one model, would give two fits.
     """
-    groups, eliminated = basis.formula.groups, basis.layout.eliminated
+    groups = basis.formula.groups
+    eliminated = basis.layout.eliminated
     if eliminated < 0:
         return []
     return [each.name for each in groups if each.factor == groups[eliminated].factor]

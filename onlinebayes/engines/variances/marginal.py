@@ -74,14 +74,16 @@ def sweep(
     mean = mean.copy()
     cov = root @ root.T
     for block, log_sd in zip(blocks, log_sds, strict=True):
-        own, later = slice(block.start, block.stop), slice(block.stop, None)
+        own = slice(block.start, block.stop)
+        later = slice(block.stop, None)
         variances, vectors = np.linalg.eigh(cov[own, own])
         means = mean[own] @ vectors
         law = prior.get(block.name, SD_PRIOR)
         found.append(block_smoothing(variances, means, log_sd, law, mean_field))
         if block.term in at_mode and not mean_field:
             found[-1] = found[-1]._replace(log_sd=found[-1].law.peak)
-        before, after = np.exp(-2 * log_sd), np.exp(-2 * found[-1].log_sd)
+        before = np.exp(-2 * log_sd)
+        after = np.exp(-2 * found[-1].log_sd)
         informed = (1 - before * variances).clip(_UNINFORMED)
         gain = (after - before) / (informed + after * variances.clip(0))
         cross = cov[later, own] @ vectors

@@ -41,7 +41,8 @@ def mixed(
     candidates: Candidates | None,
 ) -> GaussianCoefficients:
     """`log_sds` are those of the blocks in the fit, and `laws` their posteriors."""
-    gaussian, root = fit.gaussian, fit.root
+    gaussian = fit.gaussian
+    root = fit.root
     groups = gaussian.groups
     covariance: Floats = np.eye(len(root))
     if candidates is not None:
