@@ -10,7 +10,7 @@ from scipy import stats
 
 import onlinebayes as ob
 from examples.count_paper_table import FORMULA, simulate
-from onlinebayes.families.counts.law import CountLaw
+from onlinebayes.families.counts.law import NegativeBinomialLaw
 from onlinebayes.posterior.diagnostics import diagnose
 
 DRAWS = 1000
@@ -73,19 +73,21 @@ def samplers():
         yield Result(f"Mean count {name}", ours, gibbs, None, 'method="polya-gamma"', "ESS/s")
 
 
+def _interval(means, variances, atoms):
+    return NegativeBinomialLaw(means, variances, *atoms, None, stream=None).interval(0.9)
+
+
 def laws(rows=10**6):
     rng, z = np.random.default_rng(0), np.linspace(-4, 4, 48)
     atoms = 4 * np.exp(0.02 * z), stats.norm.pdf(z) / stats.norm.pdf(z).sum()
     for mean, variance in ((0.1, 1e-3), (4, 1e-3), (4, 0.5), (1e5, 1e-3)):
         m, v = np.log(mean) + 0.7 * rng.standard_normal(rows), rng.exponential(variance, rows)
-        CountLaw(m[:5000], v[:5000] / 100, *atoms, None, stream=None).interval(0.9)
-        ours, _ = timed(lambda m=m, v=v: CountLaw(m, v, *atoms, None, stream=None).interval(0.9))
+        _interval(m[:5000], v[:5000] / 100, atoms)
+        ours, _ = timed(lambda m=m, v=v: _interval(m, v, atoms))
         theirs, _ = timed(lambda m=m: stats.nbinom.interval(0.9, 4, 4 / (4 + np.exp(m))))
         yield Result(f"1e6 rows, mean {mean:g}, variance {variance:g}", ours, theirs, 2, "SciPy")
     one = np.array([1.4]), np.array([0.01])
-    ours, _ = timed(
-        lambda: [CountLaw(*one, *atoms, None, stream=None).interval(0.9) for _ in range(1000)]
-    )
+    ours, _ = timed(lambda: [_interval(*one, atoms) for _ in range(1000)])
     theirs, _ = timed(lambda: [stats.nbinom.interval(0.9, 4, 0.5) for _ in range(1000)])
     yield Result("One row", 1e3 * ours, 1e3 * theirs, 2, "SciPy", "µs")
 

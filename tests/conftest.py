@@ -42,6 +42,12 @@ def data():
 
 
 @pytest.fixture(scope="session")
+def families():
+    """glmmTMB's fits, by name."""
+    return json.loads(_existing("families.json").read_text())
+
+
+@pytest.fixture(scope="session")
 def reference():
     """R's fits, by id."""
     return {fit["id"]: fit for fit in json.loads(_existing("reference.json").read_text())["fits"]}

@@ -26,7 +26,7 @@ from onlinebayes.numerics.arrays import Floats
 
 _EVERY_FEATURE = re.compile(r"\s*\.(?=\s*([-+]|$))")
 _SCALARS = frozenset({float, int, bool, str, np.float64, np.int64, datetime.datetime})
-_COLUMN_OPTIONS = ("time", "weights", "sampling_weights", "cluster")
+_COLUMN_OPTIONS = ("time", "weights", "sampling_weights", "cluster", "censored")
 
 
 class Feed:

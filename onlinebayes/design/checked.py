@@ -110,6 +110,8 @@ def numbers_of(variable: Variable, rows: Rows) -> Floats:
     if variable.kind == "log" and high > LARGEST_LOG:
         fault = "too large for an offset, which is on the log scale: write offset(log(...))"
         _fail(variable, rows, values, values > LARGEST_LOG, fault)
+    if variable.kind == "flag" and (neither := (values != 0) & (values != 1)).any():
+        _fail(variable, rows, values, neither, "neither true nor false")
     if variable.kind in ("count", "amount"):
         if low < 0:
             _fail(variable, rows, values, values < 0, "negative")

@@ -17,6 +17,7 @@ MOST_ROWS = 2**47  # years of the fastest stream, and within the positions that 
 _RANGES = {
     "count": (0, LARGEST_COUNT),
     "amount": (0, LARGEST_COUNT),
+    "flag": (0, 1),
     "log": (-LARGEST, LARGEST_LOG),
 }
 _FARTHEST_KNOT = 100 * LARGEST  # knots reach a little past the values

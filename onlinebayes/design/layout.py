@@ -18,6 +18,7 @@ from onlinebayes.design import expansion
 from onlinebayes.design.blocks import Block, Grouping
 from onlinebayes.design.coding import pieces
 from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.formula import Formula
 from onlinebayes.design.knots import FIRST_ROWS, Curve
 from onlinebayes.design.plans import n_entries, write_plan
 from onlinebayes.design.splines import Spline
@@ -45,6 +46,18 @@ class DesignRows(NamedTuple):
     columns: Ints
     value: Floats
     offset: Floats
+
+
+def may_eliminate(formulas: Sequence[Formula], equation: int) -> bool:
+    """Formulas that are solved together can eliminate the groups of only one factor.
+
+    So the first with a group term may, and so may those whose only one is on its only factor.
+    """
+    factors = [[group.factor.key for group in each.groups] for each in formulas]
+    if not (own := factors[equation]):
+        return False
+    earlier = [each for each in factors[:equation] if each]
+    return not earlier or (len(own) == 1 and own == earlier[0])
 
 
 @saved("layout")
@@ -92,7 +105,7 @@ class Layout:
             terms=tuple(dict.fromkeys(margin for block in blocks for margin in block.margins())),
             curves=tuple(axis.first_curve(encoder, equation, offsets) for axis in formula.axes),
             groupings=groupings,
-            eliminated=0 if eliminate and groupings else -1,
+            eliminated=0 if eliminate and may_eliminate(encoder.formulas, equation) else -1,
             offsets=offsets,
             factor_names=factor_names,
             counts=dict.fromkeys(factor_names, 0),

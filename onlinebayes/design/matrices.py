@@ -66,7 +66,7 @@ def matrix_reader(slots: Sequence[Variable], wanted: Collection[int]) -> MatrixR
     order = sorted(wanted)
     names = [slots[slot].columns[0] for slot in order]
     low, high = np.array([bounds(each) for each in slots]).T
-    counts = [slot for slot in order if slots[slot].kind == "count"]
+    counts = [slot for slot in order if slots[slot].kind in ("count", "flag")]
 
     def read(batch: Any) -> Floats | None:
         matrix = as_matrix(batch, len(slots))

@@ -42,6 +42,14 @@ def n_groups(layout: Layout) -> int:
     return 0 if layout.grouping is None else layout.counts[layout.grouping.factor]
 
 
+def recentring(layout: Layout, origin: Floats) -> Floats:
+    """Takes a group's effects to those with its intercept at another origin of the slopes."""
+    matrix = np.eye(n_effects(layout))
+    if (grouping := layout.grouping) is not None and grouping.intercept:
+        matrix[0, 1:] = (origin - layout.origin)[list(grouping.slopes)]
+    return matrix
+
+
 @inline
 def read_extras(numbers: Floats, roles: Ints, row: Floats, effects: Floats) -> tuple[int, float]:
     """Fill a row's group covariates, and return its group and its offset.

@@ -84,6 +84,8 @@ def bounds(variable: Variable) -> tuple[float, float]:
     sane = math.nextafter(LARGEST, 0)
     if variable.kind in ("count", "amount"):
         return 0, LARGEST_COUNT
+    if variable.kind == "flag":
+        return 0, 1
     return -sane, LARGEST_LOG if variable.kind == "log" else sane
 
 
@@ -92,9 +94,9 @@ def _converter(variable: Variable, levels: Levels | None, dates: _Dates) -> Conv
     if levels is not None:
         return _level_code(variable.columns, levels)
     number = _number(variable, dates)
-    if variable.kind not in ("count", "amount", "log"):
+    if variable.kind not in ("count", "amount", "flag", "log"):
         return number
-    whole = variable.kind == "count"
+    whole = variable.kind in ("count", "flag")
     low, high = bounds(variable)
 
     def checked(value: Any, row: Row) -> float:

@@ -9,7 +9,9 @@ from onlinebayes.design.arithmetic import Arithmetic, Compiler, membership
 from onlinebayes.design.labels import Label
 from onlinebayes.design.syntax import Source
 
-Kind = Literal["auto", "number", "factor", "clock", "time", "count", "amount", "offset", "log"]
+Kind = Literal[
+    "auto", "number", "factor", "clock", "time", "count", "amount", "flag", "offset", "log"
+]
 
 
 @dataclass(frozen=True)
@@ -18,8 +20,9 @@ class Variable:
 
     `kind` is "number"; "factor", for a level's code; "auto", for whichever of those the column
     turns out to hold; "clock", for a time on the local wall clock; "time", for a number that must
-    come from a date; "count", a whole number from zero; "amount", any number from zero; or
-    "offset", which beside a count is the "log" of an exposure from zero up, and otherwise a number.
+    come from a date; "count", a whole number from zero; "amount", any number from zero; "flag",
+    true or false; or "offset", which beside a count is the "log" of an exposure from zero up, and
+    otherwise a number.
     `arithmetic` is given the columns in `labelled` as levels, and the others as numbers.
     """
 

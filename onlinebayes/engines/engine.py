@@ -149,7 +149,8 @@ class Engine(ABC):
 
     def extend(self, formulas: Sequence[str]) -> None:
         """Take up formulas with more numeric columns, which were zero in all rows so far."""
-        encoder = self.encoder.extended([parse(text) for text in formulas])
+        other_parts = self.encoder.formulas[len(formulas) :]
+        encoder = self.encoder.extended([*map(parse, formulas), *other_parts])
         formula: Any = formulas[0] if isinstance(self.recipe.formula, str) else list(formulas)
         if isinstance(self.recipe.formula, dict):
             formula = dict(zip(self.recipe.formula, formulas, strict=True))

@@ -15,6 +15,7 @@ from onlinebayes.posterior import accuracy as scoring
 if TYPE_CHECKING:
     import pandas as pd
 
+_LAW_OPTIONS = "variance", "zero_inflation", "hurdle", "censored"
 _MOST_DRAWS_PER_ESS = 10  # chains that mix more slowly are not worth waiting for
 _JOINT_DRAWS = 200_000  # of the approximation, so that their own noise costs no points
 _NOISE = 70  # a perfect fit loses this many points over the root of the effective draws
@@ -79,16 +80,21 @@ def _exact_model(model: Any, exact: Any) -> NegativeBinomialMCMC:
             "The exact model has no weights, half_life or drift(). Score a model without them."
         )
     atoms = options["kappa"] or []
+    law = {name: options[name] for name in _LAW_OPTIONS}
+    has_list = isinstance(atoms, list) and len(atoms) > 1
     if not isinstance(exact, NegativeBinomialMCMC):
         shared = {
             "prior": model.engine.prior,
             "seed": model.engine.seed,
             "missing": options["missing"],
-            "kappa": atoms if len(atoms) == 1 else None,  # several stand for a smooth law
+            "kappa": None if has_list else atoms or None,  # several stand for a smooth law
         }
-        exact = NegativeBinomialMCMC(model.formula, **shared).update(exact)
+        exact = NegativeBinomialMCMC(model.formula, **shared, **law).update(exact)
     if "".join(model.formula.split()) != "".join(exact.formula.split()):
         raise OptionError(f"The formulas differ: {model.formula!r} and {exact.formula!r}.")
+    for name, ours in law.items():
+        if "".join(str(ours).split()) != "".join(str(exact.engine.recipe.options[name]).split()):
+            raise OptionError(f"The models differ in {name}=. Give both the same.")
     if model.n_rows != exact.n_rows:
         raise OptionError(
             f"The model has seen {model.n_rows:,} rows and the exact one {exact.n_rows:,}. "
@@ -97,7 +103,7 @@ def _exact_model(model: Any, exact: Any) -> NegativeBinomialMCMC:
     if model.engine.prior != exact.engine.prior or exact.engine.options.window:
         warn("The models differ in prior= or window=, so the scores measure that difference too.")
     exact_atoms = exact.engine.recipe.options["kappa"] or []
-    on_its_prior = len(atoms) > 1 and not exact_atoms and "kappa" in exact.engine.prior
+    on_its_prior = has_list and not exact_atoms and "kappa" in exact.engine.prior
     if atoms != exact_atoms and not on_its_prior:
         warn(
             "The models differ in kappa=, so the scores measure that difference too. Give both "

@@ -9,13 +9,17 @@ from onlinebayes.design.formula import parse
 from onlinebayes.design.named_laws import NamedLaws
 from onlinebayes.engines.streaming.drift.engine import DriftEngine
 from onlinebayes.engines.streaming.engine import StreamingEngine
+from onlinebayes.engines.streaming.parts.engine import PartEngine
+from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.static import StaticEngine
+from onlinebayes.errors import OptionError
 from onlinebayes.families.choice import count_family
 from onlinebayes.families.counts.law import CountLaw
 from onlinebayes.models import options as check
 from onlinebayes.models.base import Model
-from onlinebayes.models.negbin_options import check_atoms, check_drifts
+from onlinebayes.models.count_laws import choose_law
+from onlinebayes.models.negbin_options import check_drifts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,7 +33,11 @@ class NegativeBinomialRegression(Model):
         approximation: `"gaussian"` sites are close to the exact posterior. `"polya-gamma"`, with
             a list of `kappa` atoms, is the algorithm of Murru and Wand (2025).
         kappa: None learns it. A number fixes it, and a list gives atoms that are equally likely.
-            `math.inf` makes the counts Poisson.
+            `math.inf` makes the counts Poisson, and terms such as `"~ x"` model log kappa.
+        variance: `"quadratic"`, or `"linear"` for a variance of mean · (1 + 1 / kappa), called NB1.
+        zero_inflation: Terms such as `"~ food"`, for the logit of the chance of an extra zero.
+        hurdle: Terms for the logit of any zero. The other counts are then truncated at one.
+        censored: A column that is true where the real count is at least the one seen.
         weights: A column of frequencies: weight 3 is three copies of the row.
         time: The column by which `half_life` and `drift()` move. Without it they count rows.
         half_life: A row's weight halves every so many rows, or every such duration, as in `"30d"`.
@@ -51,7 +59,11 @@ class NegativeBinomialRegression(Model):
         formula: str,
         *,
         approximation: str = "gaussian",
-        kappa: float | Sequence[float] | None = None,
+        kappa: float | Sequence[float] | str | None = None,
+        variance: str = "quadratic",
+        zero_inflation: str | None = None,
+        hurdle: str | None = None,
+        censored: str | None = None,
         weights: str | None = None,
         time: str | None = None,
         half_life: Any = None,
@@ -63,24 +75,34 @@ class NegativeBinomialRegression(Model):
     ) -> None:
         check.one_of("approximation", approximation, "gaussian", "polya-gamma")
         polya = approximation == "polya-gamma"
-        atoms = check_atoms(kappa)
+        law = choose_law(
+            formula,
+            kappa=kappa,
+            variance=variance,
+            zero_inflation=zero_inflation,
+            hurdle=hurdle,
+            censored=censored,
+            polya=polya,
+        )
+        if fractional and hurdle is not None:
+            raise OptionError("A hurdle truncates whole counts at one. Leave out fractional=True.")
         life, time_kind = check.length("half_life", half_life, time)
         drifts = check_drifts(parse(formula), polya, time)
         if any(each.timed for each in drifts):
             time_kind = "time"
         options = {
             "approximation": approximation,
-            "kappa": atoms,
+            **law.options,
             "weights": weights,
             "time": time,
             "half_life": check.plain_length(half_life, life),
             "fractional": check.one_of("fractional", fractional, False, True),
         }
-        extras = check.extra("weights", weights, "amount")
+        extras = law.extras | check.extra("weights", weights, "amount")
         extras |= check.extra("time", time, time_kind, predicts=bool(drifts))
         recipe, encoder = self._prepare(
             formula,
-            [formula],
+            law.texts,
             options,
             prior=prior,
             seed=seed,
@@ -90,8 +112,13 @@ class NegativeBinomialRegression(Model):
             response_kind="amount" if fractional else "count",
         )
         laws = NamedLaws(recipe.options["prior"])
-        spec = Spec(encoder, count_family(atoms, polya, laws), laws, life)
-        self.engine = (DriftEngine if drifts else StaticEngine)(recipe, spec)
+        family = count_family(law.atoms, polya, laws)
+        if law.compound is not None:
+            part_spec = PartSpec(encoder, family, laws, life, compound=law.compound)
+            self.engine = PartEngine(recipe, part_spec)
+        else:
+            spec = Spec(encoder, family, laws, life)
+            self.engine = (DriftEngine if drifts else StaticEngine)(recipe, spec)
 
     def predictive(self, batch: Any, *, reverting: bool = True, groups: bool = True) -> CountLaw:
         """The law of each row's count, with the uncertainty in the coefficients and in kappa.
@@ -115,4 +142,6 @@ class NegativeBinomialRegression(Model):
         with self._reading() as posterior:
             response: Any = posterior.response
             given = self.engine.recipe.options["kappa"]
+            if isinstance(self.engine, PartEngine):
+                raise OptionError("Under this law kappa has no atoms. Read it in summary().")
             return response.atoms(given and np.array(given))

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onlinebayes.engines.exact.engine import ExactEngine
+from onlinebayes.engines.exact.parts.engine import ExactPartEngine
 from onlinebayes.errors import require
 from onlinebayes.families.counts.law import CountLaw
 from onlinebayes.models import options as check
 from onlinebayes.models.chain import ChainModel
-from onlinebayes.models.negbin_options import check_atoms
+from onlinebayes.models.count_laws import choose_law
 
 
 class NegativeBinomialMCMC(ChainModel):
@@ -21,7 +22,11 @@ class NegativeBinomialMCMC(ChainModel):
         method: `"hamiltonian"` mixes well at any mean count. `"polya-gamma"` is the classical
             Gibbs step, which needs the `exact` extra and is slow unless the counts are near kappa.
         kappa: None learns it. A number fixes it, and a list gives atoms that are equally likely.
-            `math.inf` makes the counts Poisson.
+            `math.inf` makes the counts Poisson, and terms such as `"~ x"` model log kappa.
+        variance: `"quadratic"`, or `"linear"` for a variance of mean · (1 + 1 / kappa), called NB1.
+        zero_inflation: Terms such as `"~ food"`, for the logit of the chance of an extra zero.
+        hurdle: Terms for the logit of any zero. The other counts are then truncated at one.
+        censored: A column that is true where the real count is at least the one seen.
         chains: How many to run.
         time: The column by which `window` moves. Without it, the window counts rows.
         window: Hold only the latest so many rows, or those within a duration such as `"30d"`.
@@ -43,7 +48,11 @@ class NegativeBinomialMCMC(ChainModel):
         formula: str,
         *,
         method: str = "hamiltonian",
-        kappa: float | Sequence[float] | None = None,
+        kappa: float | Sequence[float] | str | None = None,
+        variance: str = "quadratic",
+        zero_inflation: str | None = None,
+        hurdle: str | None = None,
+        censored: str | None = None,
         chains: int = 4,
         time: str | None = None,
         window: Any = None,
@@ -53,12 +62,21 @@ class NegativeBinomialMCMC(ChainModel):
         missing: str = "raise",
         screen: bool = True,
     ) -> None:
+        law = choose_law(
+            formula,
+            kappa=kappa,
+            variance=variance,
+            zero_inflation=zero_inflation,
+            hurdle=hurdle,
+            censored=censored,
+            polya=method == "polya-gamma",
+        )
         parts = self._prepare_chains(
             formula,
-            [formula],
+            law.texts,
             {
                 "method": check.one_of("method", method, "hamiltonian", "polya-gamma"),
-                "kappa": check_atoms(kappa),
+                **law.options,
             },
             chains=chains,
             time=time,
@@ -68,11 +86,15 @@ class NegativeBinomialMCMC(ChainModel):
             seed=seed,
             missing=missing,
             screen=screen,
+            extras=law.extras,
             response_kind="count",
         )
         if method == "polya-gamma":
             require("polyagamma", "exact")
-        self.engine = ExactEngine(*parts)
+        if law.compound is None:
+            self.engine = ExactEngine(*parts, atoms=law.atoms)
+        else:
+            self.engine = ExactPartEngine(*parts, atoms=law.atoms, compound=law.compound)
 
     def predictive(self, batch: Any, *, groups: bool = True) -> CountLaw:
         """The law of each row's count. All its calls but `rvs` take the log mean to be normal.

@@ -31,6 +31,12 @@ class Grid:
         weights = np.exp(log_density - log_density.max())
         return Grid(logs, weights / weights.sum(), discrete)
 
+    @staticmethod
+    def normal(centre: float, spread: float) -> "Grid":
+        """Of a parameter whose logarithm is normal."""
+        scores = np.sqrt(2 * _NEGLIGIBLE) * (2 * _STEPS - 1)
+        return Grid.weigh(centre + spread * scores, -(scores**2) / 2)
+
     @functools.cached_property
     def centre(self) -> float:
         """The mean of the logarithm."""

@@ -14,7 +14,7 @@ from onlinebayes.numerics.interpreted import interpreted
 from onlinebayes.numerics.jit import INLINE, JIT_DISABLED, Function
 
 _overload_method: Any = overload_method  # its stub leaves out the options
-_names: set[str] = set()
+_names: set[tuple[type, str]] = set()
 
 
 class _Class(types.Dummy):
@@ -38,14 +38,23 @@ class Specialised:
 
 def compiled(method: Function) -> Function:
     """Let kernels call this method, which is inlined there. Python calls it as it is written."""
+    return _overloaded(_Class, method)
+
+
+def compiled_for_tuple(method: Function) -> Function:
+    """The same for a method of a `NamedTuple`, which may read the tuple's fields."""
+    return _overloaded(types.NamedTuple, method)
+
+
+def _overloaded(owner: type, method: Function) -> Function:
     if JIT_DISABLED:
         return cast(Function, interpreted(method))
-    if method.__name__ not in _names:
-        _names.add(method.__name__)
+    if (owner, method.__name__) not in _names:
+        _names.add((owner, method.__name__))
 
         @functools.wraps(method)  # Numba reads the arguments from its signature
-        def choose(kind: _Class, *_: Any) -> Any:
+        def choose(kind: Any, *_: Any) -> Any:
             return getattr(kind.instance_class, method.__name__)
 
-        _overload_method(_Class, method.__name__, jit_options=INLINE, strict=False)(choose)
+        _overload_method(owner, method.__name__, jit_options=INLINE, strict=False)(choose)
     return method

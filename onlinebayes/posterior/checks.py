@@ -31,10 +31,14 @@ def check_grid(grid: Grid, largest_log: float = LARGEST_LOG) -> None:
 
 
 def check_gaussian(gaussian: Gaussian, layout: Layout, running: bool = False) -> None:
+    check_moments(gaussian, layout.size, n_effects(layout), running)
+
+
+def check_moments(gaussian: Gaussian, size: int, width: int, running: bool = False) -> None:
     """A `running` one is updated by single rows, and a wild row may have made it overflow."""
     groups, effects, _ = gaussian.groups.shape
-    expect(len(gaussian.mean) == layout.size, "posterior's columns")
-    expect(effects == n_effects(layout) and groups > 0, "posterior's groups")
+    expect(len(gaussian.mean) == size, "posterior's columns")
+    expect(effects == width and groups > 0, "posterior's groups")
     expect(effects or groups == 1, "posterior's groups")
     if not (running and overflowed(gaussian.dense)):
         expect_finite("posterior's moments", gaussian.mean, gaussian.groups)

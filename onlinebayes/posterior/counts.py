@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from onlinebayes.families.counts.law import CountLaw
+from onlinebayes.families.counts.law import CountLaw, NegativeBinomialLaw
 from onlinebayes.families.family import LARGEST_ETA
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.draw_stream import DrawStream
@@ -142,7 +142,9 @@ class Counts:
     ) -> CountLaw:
         simulate = _Simulation(self, centre, variance, at_rows)
         atoms = np.exp(self.kappa.logs), self.kappa.probabilities
-        return CountLaw(centre, np.minimum(variance, WIDEST_LAW), *atoms, simulate, stream=stream)
+        return NegativeBinomialLaw(
+            centre, np.minimum(variance, WIDEST_LAW), *atoms, simulate, stream=stream
+        )
 
 
 BEFORE_ANY_ROW = Counts(Grid(np.zeros(1), np.ones(1), discrete=True), 0.0)

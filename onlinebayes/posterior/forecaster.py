@@ -1,7 +1,7 @@
 """Forecasts: the linear predictors, and the law of a response given those."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -10,7 +10,7 @@ from onlinebayes.design.encoder import Encoder
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.draw_stream import DrawStream
 from onlinebayes.posterior.means import Means
-from onlinebayes.posterior.predictor import Coefficients, Predictor
+from onlinebayes.posterior.predictor import Coefficients, Part, Predictor
 
 if TYPE_CHECKING:
     from onlinebayes.posterior.posterior import Posterior
@@ -43,6 +43,7 @@ class Forecaster:
     stream: DrawStream
     bases: Sequence[Basis] = ()
     coefficients: Sequence[Coefficients] = ()
+    other_parts: Sequence[Predictor] = ()  # of a count's law, beside its log mean
 
     @classmethod
     def of(
@@ -52,11 +53,13 @@ class Forecaster:
         coefficients: Sequence[Coefficients],
         response: Response,
         stream: DrawStream,
+        other_parts: Iterable[Part] = (),
     ) -> "Forecaster":
         predictors = [
             each.predictor(bases[output % len(bases)]) for output, each in enumerate(coefficients)
         ]
-        return cls(encoder, predictors, response, stream, bases, coefficients)
+        others = [each.coefficients.predictor(each.basis) for each in other_parts]
+        return cls(encoder, predictors, response, stream, bases, coefficients, others)
 
     @functools.cached_property
     def means(self) -> Means:

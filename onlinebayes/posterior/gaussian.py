@@ -64,6 +64,13 @@ class Gaussian:
         groups = np.concatenate([self.groups[:, :, :p] @ inverse, self.groups[:, :, p:]], axis=2)
         return Gaussian(np.vstack([cov, transfer @ self.mean]), groups)
 
+    def recentred(self, matrix: Floats) -> "Gaussian":
+        """With each group's effects multiplied by this matrix."""
+        own = slice(len(self.mean), -1)
+        groups = matrix @ self.groups
+        groups[:, :, own] = groups[:, :, own] @ matrix.T
+        return Gaussian(self.dense, groups)
+
     def updated(self, sites: Floats) -> "Gaussian":
         """Times further sites [H | b], whose precision is H + H'. There must be no groups."""
         added = sites[:, :-1] + sites[:, :-1].T

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onlinebayes.design import roles as coded
 from onlinebayes.design.absorbed import AbsorbedFactor
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.layout import Layout
@@ -147,7 +148,7 @@ class GaussianCoefficients:
             own = slice(block.start, block.stop)
             sds = np.linalg.norm(self.root[own], axis=1)
             return normal_rows(self.mean[own], sds, level)[:, None]
-        to_zero = _recentring(layout, np.zeros_like(layout.origin))
+        to_zero = coded.recentring(layout, np.zeros_like(layout.origin))
         marginal = self.gaussian.marginal_groups()[:-1, :, layout.size :]
         variances = np.einsum("ij,gjk,ik->gi", to_zero, marginal[:, :, :-1], to_zero)
         return normal_rows(marginal[:, :, -1] @ to_zero.T, np.sqrt(variances), level)
@@ -156,22 +157,8 @@ class GaussianCoefficients:
         before = old.layout
         after = new.layout
         gaussian = self.gaussian.moved(after.transfer(before), before.transfer(after))
-        if before.grouping is not None:
-            recentring = _recentring(before, after.origin)
-            groups = recentring @ gaussian.groups
-            groups[:, :, after.size : -1] = groups[:, :, after.size : -1] @ recentring.T
-            gaussian = Gaussian(gaussian.dense, groups)
+        gaussian = gaussian.recentred(coded.recentring(before, after.origin))
         return GaussianCoefficients(gaussian, gamma_map @ self.mean, gamma_map @ self.root)
-
-
-def _recentring(layout: Layout, origin: Floats) -> Floats:
-    """Takes a group's effects to those with its intercept at another origin of the slopes."""
-    grouping = layout.grouping
-    assert grouping is not None
-    matrix = np.eye(grouping.intercept + len(grouping.slopes))
-    if grouping.intercept:
-        matrix[0, 1:] = (origin - layout.origin)[list(grouping.slopes)]
-    return matrix
 
 
 def conditional_deviations(rng: np.random.Generator, lines: Floats, theta: Floats) -> Floats:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from onlinebayes.checkpoint import atomic
@@ -19,7 +19,7 @@ from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.forecaster import Forecaster, Response
 from onlinebayes.posterior.panels import Paths
 from onlinebayes.posterior.parameters import Parameter, ParameterLaw
-from onlinebayes.posterior.predictor import Coefficients
+from onlinebayes.posterior.predictor import Coefficients, Part
 from onlinebayes.posterior.reading import grouped
 from onlinebayes.posterior.results import Results
 
@@ -54,6 +54,7 @@ class Posterior(Results):
     attrs: Mapping[str, Any] = field(default_factory=dict)  # of the summary
     paths: Callable[[], Mapping[str, Paths]] | None = None  # of the drifts
     shown_rows: Floats | None = None  # a sample of the coded rows, only while a figure is drawn
+    other_parts: Mapping[str, Part] = field(default_factory=dict)  # each has a formula of its own
 
     def __repr__(self) -> str:
         formulas = ", ".join(repr(each.text) for each in self.encoder.formulas)
@@ -92,7 +93,7 @@ class Posterior(Results):
     @functools.cached_property
     def forecaster(self) -> Forecaster:
         parts = self.encoder, self.bases, self.coefficients, self.response, self.stream
-        return Forecaster.of(*parts)
+        return Forecaster.of(*parts, self.other_parts.values())
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -120,6 +121,16 @@ class Posterior(Results):
     @functools.cached_property
     def _index(self) -> "pd.Index":
         return tables.index_of(self.keys, self.outer)
+
+    def part(self, name: str) -> "Posterior":
+        """For the tables of one of the law's linear predictors, as if it were the only one."""
+        if name == "mean":
+            return self
+        if not isinstance(name, str) or name not in self.other_parts:
+            names = " or ".join(map(repr, ["mean", *self.other_parts]))
+            raise OptionError(f"In this model, part= should be {names}, not {name!r:.80}.")
+        basis, coefficients = self.other_parts[name]
+        return replace(self, bases=[basis], coefficients=[coefficients], other_parts={})
 
     def outputs_of(self, formula: int) -> dict[Hashable, Coefficients]:
         """The outputs on one formula, by label."""

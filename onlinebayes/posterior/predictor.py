@@ -62,3 +62,10 @@ class Coefficients(Protocol):
 
     def moved(self, old: Basis, new: Basis, gamma_map: Floats) -> "Coefficients":
         """The same law in a basis with another origin, whose gamma is `gamma_map @` the old one."""
+
+
+class Part(NamedTuple):
+    """A linear predictor that a law has beside its mean's, such as that of the extra zeros."""
+
+    basis: Basis
+    coefficients: Coefficients

@@ -134,6 +134,7 @@ class Results(Assessments, Effects, Totals):
         *,
         groups: bool = True,
         simultaneous: bool = False,
+        part: str = "mean",
     ) -> "pd.DataFrame":
         """Each row's linear predictor, offset included: for counts, the log of the mean.
 
@@ -143,6 +144,7 @@ class Results(Assessments, Effects, Totals):
             level: The probability inside the interval.
             groups: If False, the rows are of one new group, whose column may be absent.
             simultaneous: If True, the intervals are a band that holds all the rows at once.
+            part: For counts, `"zero"` gives the logit of a zero, and `"log_kappa"` log kappa.
 
         >>> model = ob.NegativeBinomialRegression("visits ~ age").update(patients)
         >>> model.linear_predictor({"age": [30, 80]})["mean"].round(1).tolist()
@@ -152,7 +154,8 @@ class Results(Assessments, Effects, Totals):
 
         tables.tails(level)
         index = batch.index if isinstance(batch, pd.DataFrame) else None
-        with self._reading() as posterior:
+        with self._reading() as whole:
+            posterior = whole.part(part)
             terms = terms_named(posterior.bases, term)
             rows = posterior.read(grouped(batch, groups), terms)
             found = {}
@@ -168,7 +171,9 @@ class Results(Assessments, Effects, Totals):
                 found[label] = tables.table(values, index)
             return posterior.stacked(found)
 
-    def group_effects(self, term: str | None = None, level: float = 0.95) -> "pd.DataFrame":
+    def group_effects(
+        self, term: str | None = None, level: float = 0.95, *, part: str = "mean"
+    ) -> "pd.DataFrame":
         """Each group's effect. With slopes, the effect's name is an index level too.
 
         For a drift, as in `"drift(by=g)"`, it is each group's present level, which includes the
@@ -177,6 +182,7 @@ class Results(Assessments, Effects, Totals):
         Args:
             term: Such as `"(1 | g)"` or just `"g"`. It is needed if there are several group terms.
             level: The probability inside the interval.
+            part: For counts, `"zero"` or `"log_kappa"` gives the effects in that part of the law.
 
         >>> model = ob.NegativeBinomialRegression("visits ~ (1 | clinic)").update(patients)
         >>> model.group_effects().index.tolist()
@@ -184,7 +190,8 @@ class Results(Assessments, Effects, Totals):
         """
         tables.tails(level)
         found = {}
-        with self._reading() as posterior:
+        with self._reading() as whole:
+            posterior = whole.part(part)
             if isinstance(first := posterior.coefficients[0], DriftCoefficients):
                 return present_levels(posterior.bases[0], first, term, level)
             positions = in_each(posterior.bases, lambda basis: basis.group_position(term))

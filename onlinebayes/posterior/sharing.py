@@ -18,7 +18,9 @@ from onlinebayes.errors import reported_as_invalid
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.draw_stream import DrawStream
 from onlinebayes.numerics.forks import model_lock
+from onlinebayes.posterior.compound_counts import CompoundCounts
 from onlinebayes.posterior.posterior import Posterior
+from onlinebayes.posterior.predictor import Part
 from onlinebayes.posterior.sharing_checks import check_design, check_posterior
 
 NAME = "Posterior"
@@ -39,8 +41,13 @@ def detached(posterior: Posterior) -> Posterior:
         bases.append(new)
         for output in range(formula, len(coefficients), len(posterior.bases)):
             coefficients[output] = coefficients[output].moved(basis, new, gamma_map)
-    return replace(
+    others = {}
+    for formula, (name, (basis, own)) in enumerate(posterior.other_parts.items(), 1):
+        new, gamma_map = _anonymous(basis, encoder, formula)
+        others[name] = Part(new, own.moved(basis, new, gamma_map))
+    found = replace(
         posterior,
+        other_parts=others,
         encoder=encoder,
         bases=bases,
         coefficients=coefficients,
@@ -49,6 +56,16 @@ def detached(posterior: Posterior) -> Posterior:
         cautions=functools.partial(list, list(posterior.cautions())),
         paths=None,
     )
+    if not isinstance(response := posterior.response, CompoundCounts):
+        return found
+    layouts = ([part.basis.layout for part in _parts(each)] for each in (posterior, found))
+    return replace(found, response=response.moved(*layouts))
+
+
+def _parts(posterior: Posterior) -> list[Part]:
+    """One for each formula."""
+    own = map(Part, posterior.bases, posterior.coefficients)
+    return [*own, *posterior.other_parts.values()]
 
 
 def _anonymous(basis: Basis, encoder: Encoder, formula: int) -> tuple[Basis, Floats]:
@@ -89,9 +106,12 @@ def tree_of(posterior: Posterior) -> dict[str, Any]:
             for role, each in encoder.extras.items()
         ],
         "vocabulary": encoder.vocabulary(),
-        "layouts": [each.layout for each in posterior.bases],
-        "grams": [each.gram for each in posterior.bases],
-        "coefficients": list(posterior.coefficients),
+        "layouts": [each.basis.layout for each in _parts(posterior)],
+        "grams": [each.basis.gram for each in _parts(posterior)],
+        "coefficients": [
+            *posterior.coefficients,
+            *(own for _, own in posterior.other_parts.values()),
+        ],
         "law": posterior.law,
         "response": posterior.response,
         "n_rows": posterior.n_rows,
@@ -113,10 +133,16 @@ def from_tree(tree: Mapping[str, Any]) -> Posterior:
     encoder.restore(tree["vocabulary"])
     check_design(tree, encoder)
     designs = enumerate(zip(tree["layouts"], tree["grams"], strict=True))
+    bases = [Basis(layout, gram, encoder, formula) for formula, (layout, gram) in designs]
+    coefficients, others = tree["coefficients"], {}
+    if isinstance(tree["response"], CompoundCounts):
+        parts = list(map(Part, bases, coefficients))
+        others = dict(zip(tree["response"].family.names[1:], parts[1:], strict=True))
+        bases, coefficients = bases[:1], coefficients[:1]
     posterior = Posterior(
         encoder,
-        [Basis(layout, gram, encoder, formula) for formula, (layout, gram) in designs],
-        tree["coefficients"],
+        bases,
+        coefficients,
         tree["law"],
         tree["response"],
         tree["n_rows"],
@@ -127,6 +153,7 @@ def from_tree(tree: Mapping[str, Any]) -> Posterior:
         functools.partial(list, tree["cautions"]),
         tree["heading"],
         tree["attrs"],
+        other_parts=others,
     )
     check_posterior(posterior)
     return posterior

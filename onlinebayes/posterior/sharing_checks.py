@@ -9,6 +9,7 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.checks import check_columns, check_gram, check_vocabulary
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.part_layouts import PartLayouts
 from onlinebayes.design.rows import LARGEST
 from onlinebayes.numerics.checks import (
     LARGEST_LOG,
@@ -19,6 +20,7 @@ from onlinebayes.numerics.checks import (
     expect_within,
 )
 from onlinebayes.posterior import checks
+from onlinebayes.posterior.compound_counts import CompoundCounts
 from onlinebayes.posterior.counts import Counts
 from onlinebayes.posterior.drifting import DriftCoefficients
 from onlinebayes.posterior.joint import Errors
@@ -66,6 +68,8 @@ def check_posterior(posterior: Posterior) -> None:
         case Counts() as counts:
             expect(len(coefficients) == 1, "outputs")
             _check_counts(counts, n_draws)
+        case CompoundCounts() as compound:
+            _check_compound(compound, posterior, n_draws)
         case Quantiles(taus, listed, scales, new_groups, drift):
             expect((drift is not None) == bool(bases[0].formula.drifts), "drift terms")
             if drift is not None:
@@ -133,6 +137,23 @@ def _check_counts(counts: Counts, n_draws: int | None) -> None:
     if counts.log_kappas is not None:
         expect(len(counts.log_kappas) == n_draws, "counts of draws")
         expect_within("draws of kappa", counts.log_kappas, -LARGEST_LOG, LARGEST_LOG)
+
+
+def _check_compound(counts: CompoundCounts, posterior: Posterior, n_draws: int | None) -> None:
+    family, bases = counts.family, [posterior.bases[0]]
+    expect(len(family.parts) == len(posterior.encoder.formulas), "parts")
+    expect(family.parts in ((0,), (0, 1), (0, 2), (0, 1, 2)), "parts")
+    expect(math.isfinite(counts.top) and abs(family.log_kappa) <= LARGEST_LOG, "law's numbers")
+    for basis, own in posterior.other_parts.values():
+        _check_coefficients(own, basis)
+        expect(
+            n_draws == (len(own.draws) if isinstance(own, SampledCoefficients) else None), "draws"
+        )
+        bases.append(basis)
+    expect((counts.joint is None) == (n_draws is not None), "posterior's moments")
+    if counts.joint is not None:
+        layouts = PartLayouts(tuple(each.layout for each in bases), family.parts)
+        checks.check_moments(counts.joint, layouts.size, layouts.n_effects)
 
 
 def _check_errors(errors: Errors, n_draws: int | None, n_rows: int) -> None:

@@ -39,6 +39,11 @@ class Case:
         return self.model.startswith("NegativeBinomial")
 
     @property
+    def has_zero_part(self):
+        """Then a forecast is not the exponent of the linear predictor."""
+        return bool(self.options.keys() & {"zero_inflation", "hurdle"})
+
+    @property
     def response(self):
         return self.formula.split()[0] if self.counts else "y"
 
@@ -70,7 +75,8 @@ def _sur(name, errors, terms):
 
 
 def _counts(name, terms, **options):
-    formula = f"{'events' if 'poisson' in name else 'count'} ~ {terms}"
+    response = "events" if "poisson" in name else "sparse" if "inflated" in name else "count"
+    formula = f"{response} ~ {terms}"
     return Case(name, "NegativeBinomialRegression", formula, options, keeps_rows=False)
 
 
@@ -84,7 +90,17 @@ CASES = [
     _counts("poisson", "x + g", kappa=math.inf),
     _counts("poisson-rich", RICH, kappa=math.inf),
     _counts("drifting-poisson-rich", f"{RICH} + drift()", kappa=math.inf),
+    _counts("inflated", "x + g", zero_inflation="~ x"),
+    _counts("hurdle-rich", RICH, hurdle="~ s(z, k=6, range=(0, 1)) + (1 | site)", kappa="~ x"),
+    _counts("linear-variance", "x + g", variance="linear"),
     Case("exact-poisson", "NegativeBinomialMCMC", "events ~ x + g", {"kappa": math.inf}),
+    Case("exact-inflated", "NegativeBinomialMCMC", "sparse ~ x + g", {"zero_inflation": "~ x"}),
+    Case(
+        "exact-hurdle-rich",
+        "NegativeBinomialMCMC",
+        f"sparse ~ {RICH}",
+        {"hurdle": "~ x + (1 | site)", "kappa": "~ x"},
+    ),
     Case("exact-counts", "NegativeBinomialMCMC", "count ~ x + g"),
     Case("exact-counts-rich", "NegativeBinomialMCMC", f"count ~ {RICH}"),
     Case("median", "QuantileRegression", "y ~ x + g"),
@@ -116,7 +132,7 @@ def table(n=240, seed=0):
     g, site = rng.integers(3, size=n), rng.integers(10, size=n)
     eta = 1.5 + 0.5 * x + 0.4 * g + 0.3 * np.sin(6 * z) + 0.3 * np.cos(2.0 * site)
     noise = rng.standard_t(8, (2, n))
-    return pd.DataFrame(
+    rows = pd.DataFrame(
         {
             "y": eta + 0.5 * noise[0],
             "w": 2 - x + z + 0.3 * noise[0] + 0.4 * noise[1],
@@ -128,6 +144,7 @@ def table(n=240, seed=0):
             "events": rng.poisson(np.exp(eta)),
         }
     )
+    return rows.assign(sparse=rows["count"] * (rng.logistic(size=n) > x / 2 - 1))
 
 
 def advanced(model, draws=30):

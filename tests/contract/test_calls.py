@@ -59,7 +59,8 @@ def test_forecasts_agree_with_the_linear_predictor_row_by_row_and_in_batches(cas
     assert list(linear) == COLUMNS
     assert ((linear.lower < linear["mean"]) & (linear["mean"] < linear.upper)).all()
     link = np.log if case.counts else np.asarray
-    assert (abs(link(stacked(case, forecasts)) - linear["mean"]) < 0.3 * linear.sd).all()
+    if not case.has_zero_part:
+        assert (abs(link(stacked(case, forecasts)) - linear["mean"]) < 0.3 * linear.sd).all()
     singly = np.concatenate([model.predict(row) for row in rows.to_dict("records")])
     np.testing.assert_allclose(singly, forecasts, rtol=1e-6)
     assert len(model.predict(rows[:0])) == len(model.linear_predictor(rows[:0])) == 0

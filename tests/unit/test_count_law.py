@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from onlinebayes.errors import OptionError
-from onlinebayes.families.counts.law import CountLaw
+from onlinebayes.families.counts.law import NegativeBinomialLaw
 from onlinebayes.numerics.draw_stream import DrawStream
 from tests.reference.count_law import brute_force
 
@@ -24,7 +24,9 @@ def law(mean, variance, kappas=(3.0,), probabilities=(1.0,), seed=0):
         eta = mean + np.sqrt(variance) * rng.standard_normal((size, 1))
         return eta, rng.choice(kappas, size, p=probabilities)
 
-    return CountLaw(mean, variance, kappas, probabilities, simulate, stream=DrawStream(seed))
+    return NegativeBinomialLaw(
+        mean, variance, kappas, probabilities, simulate, stream=DrawStream(seed)
+    )
 
 
 @pytest.mark.parametrize("mean", [1e-4, 0.7, 40.0, 1e9])

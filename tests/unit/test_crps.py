@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from onlinebayes.families.counts.law import CountLaw
+from onlinebayes.families.counts.law import NegativeBinomialLaw
 
 
 def law_of(mean, variance, kappa):
     mean, variance = np.broadcast_arrays(np.atleast_1d(mean), variance)
-    return CountLaw(mean, variance, [kappa], [1.0], None, stream=None)
+    return NegativeBinomialLaw(mean, variance, [kappa], [1.0], None, stream=None)
 
 
 @pytest.mark.parametrize("kappa", [0.5, 4.0, 1e5])

@@ -21,7 +21,11 @@ class NegativeBinomialRegressor(Regressor):
         confidence_level: The probability that an interval holds.
         approximation: "gaussian", or "polya-gamma" for the algorithm of Murru and Wand (2025).
         kappa: The dispersion, or a list of its possible values. By default it is learned.
-            `math.inf` makes the counts Poisson.
+            `math.inf` makes the counts Poisson, and terms such as `"~ x"` model log kappa.
+        variance: `"quadratic"`, or `"linear"` for a variance of mean · (1 + 1 / kappa), called NB1.
+        zero_inflation: Terms such as `"~ food"`, for the logit of the chance of an extra zero.
+        hurdle: Terms for the logit of any zero. The other counts are then truncated at one.
+        censored: A column that is true where the real count is at least the one seen.
         weights: The entry of `x` that holds the row's frequency weight, which `w=` may also give.
         time: The entry of `x` that holds the row's time, for `half_life` and `drift()`.
         half_life: A row's weight halves after so many rows, or such a duration as "30d".
@@ -44,7 +48,11 @@ class NegativeBinomialRegressor(Regressor):
         *,
         confidence_level: float = 0.95,
         approximation: str = "gaussian",
-        kappa: float | Sequence[float] | None = None,
+        kappa: float | Sequence[float] | str | None = None,
+        variance: str = "quadratic",
+        zero_inflation: str | None = None,
+        hurdle: str | None = None,
+        censored: str | None = None,
         weights: str | None = None,
         time: str | None = None,
         half_life: Any = None,
@@ -55,7 +63,7 @@ class NegativeBinomialRegressor(Regressor):
     ) -> None:
         options = keep_arguments(self, locals(), "terms", "confidence_level")
         self.confidence_level = probability("confidence_level", confidence_level)
-        options["fractional"] = True
+        options["fractional"] = hurdle is None
         self._feed: CountFeed = CountFeed.on_terms(NegativeBinomialRegression, terms, options)
 
     @property

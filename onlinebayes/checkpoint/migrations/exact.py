@@ -4,5 +4,9 @@ from onlinebayes.checkpoint.migrations.steps import Step, becomes
 
 FROM_VERSION_1: dict[str, Step] = {
     "Sites": becomes("exact_sites", renamed={"kappa": "dispersion"}),
-    "ExactCountState": becomes("exact_state"),
+    "ExactCountState": becomes(
+        "exact_state",
+        added={"gamma_sizes": lambda record, _: (record["n_gamma"],)},
+        dropped=["n_gamma"],
+    ),
 }

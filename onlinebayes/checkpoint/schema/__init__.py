@@ -20,13 +20,14 @@ from onlinebayes.checkpoint.schema import (
     drift,
     exact,
     model,
+    parts,
     posterior,
     quantile,
     streaming,
     sur,
 )
 
-AREAS = design, streaming, drift, chains, quantile, sur, exact, model, posterior
+AREAS = design, streaming, parts, drift, chains, quantile, sur, exact, model, posterior
 RECORDS: dict[str, dict[str, str]] = {
     kind: fields for area in AREAS for kind, fields in area.RECORDS.items()
 }

@@ -11,7 +11,7 @@ RECORDS = {
         "grams": "list[float64[_, _]]",
         "coefficients": "list[gaussian_coefficients | drift_coefficients | sampled_coefficients]",
         "law": "gaussian_parameters | sampled_parameters",
-        "response": "count_response | quantile_response | joint_response",
+        "response": "count_response | compound_response | quantile_response | joint_response",
         "n_rows": "count",
         "seed": "list[bigint]",
         "draws_made": "count",
@@ -24,7 +24,7 @@ RECORDS = {
     "gaussian_coefficients": {
         "gaussian": "gaussian",
         "mean": "float64[q]",
-        "root": "float64[q, q]",
+        "root": "float64[q, _]",
     },
     "drift_coefficients": {"static": "gaussian_coefficients", "drifts": "drifts"},
     "drifts": {

@@ -27,6 +27,7 @@ from onlinebayes.posterior.diagnostics import Diagnostics
 from onlinebayes.posterior.forecaster import Forecaster, Response
 from onlinebayes.posterior.parameters import SampledParameters
 from onlinebayes.posterior.posterior import Posterior
+from onlinebayes.posterior.predictor import Part
 from onlinebayes.posterior.sampled import SampledCoefficients
 
 _FEWEST_ROWS_FOR_A_RUN = 10  # a first forecast from fewer rows is not worth running to convergence
@@ -62,6 +63,10 @@ class ChainEngine(ChainRunner):
     @abstractmethod
     def _response(self, sample: Sample) -> Response:
         """Likewise."""
+
+    def _other_parts(self, sample: Sample) -> dict[str, Part]:
+        """Of a law with several linear predictors, whose formulas come last."""
+        return {}
 
     def _adjusted(self, sample: Sample, sampler: Any) -> Sample:
         """As outputs should use it. Convergence is judged before, and the mean stays."""
@@ -162,9 +167,10 @@ class ChainEngine(ChainRunner):
             design = self._design_cautions(sample.bases, law.parameters)
             return itertools.chain(design, self._cautions(sample, sampler))
 
+        others = self._other_parts(sample)
         drawn.posterior = Posterior(
             self.encoder,
-            sample.bases,
+            sample.bases[: len(sample.bases) - len(others)],
             self._coefficients(sample),
             law,
             self._response(sample),
@@ -174,6 +180,7 @@ class ChainEngine(ChainRunner):
             self.labels,
             self.outer,
             cautions,
+            other_parts=others,
             **self._notes(sampler),
         )
         return drawn.posterior
@@ -216,7 +223,9 @@ class ChainEngine(ChainRunner):
 
     def _forecast_from(self, sample: Sample) -> None:
         parts = self._coefficients(sample), self._response(sample), self.stream
-        self._forecaster = Forecaster.of(self.encoder, sample.bases, *parts)
+        others = self._other_parts(sample)
+        bases = sample.bases[: len(sample.bases) - len(others)]
+        self._forecaster = Forecaster.of(self.encoder, bases, *parts, others.values())
 
     def _refreshed(self) -> Ensemble:
         self.require_rows()

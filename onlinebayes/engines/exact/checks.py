@@ -4,6 +4,7 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.engines.chains.checks import blocks_of
 from onlinebayes.engines.chains.ensemble import Ensemble
+from onlinebayes.engines.exact.fitting import Sites
 from onlinebayes.engines.exact.sampler import STAGES, ExactCountState
 from onlinebayes.numerics.checks import (
     LARGEST_LOG,
@@ -14,16 +15,17 @@ from onlinebayes.numerics.checks import (
 )
 
 
-def check_chains(ensemble: Ensemble, basis: Basis, names: list[str]) -> None:
+def check_chains(ensemble: Ensemble, bases: list[Basis], names: list[str]) -> None:
     """A position is gamma, the eliminated effects, and the hyperparameters with these names."""
     run = ensemble.run
     state = run.state
     expect(isinstance(state, ExactCountState), "chains")
     expect(run.stages in (None, STAGES), "stages of warm-up")
-    effects = GroupEffects(basis)
+    effects = list(map(GroupEffects, bases))
     expect(state.names == names, "hyperparameters")
-    expect((state.n_gamma, state.n_groups) == (basis.size, effects.count), "counts of coefficients")
-    width = basis.size + len(effects.names) * effects.count + len(names)
+    expect(state.gamma_sizes == tuple(basis.size for basis in bases), "counts of coefficients")
+    expect(state.n_groups == max(each.count for each in effects), "counts of coefficients")
+    width = state.n_gamma + sum(len(each.names) * each.count for each in effects) + len(names)
     expect(state.positions.shape == (len(run.rngs), width), "chains")
     expect_finite("chains", state.positions, state.centres)
     expect_within("hyperparameters", state.positions[:, -len(names) :], -LARGEST_LOG, LARGEST_LOG)
@@ -33,11 +35,15 @@ def check_chains(ensemble: Ensemble, basis: Basis, names: list[str]) -> None:
     expect_positive("step sizes", state.steps)
     expect_positive("step sizes", state.spreads)
 
-    sites = state.sites
+    for block in blocks_of(ensemble):
+        expect(block.values.shape[2] == width and not block.records, "draws")
+        expect_within("hyperparameters", block.values[..., -1], -LARGEST_LOG, LARGEST_LOG)
+
+
+def check_sites(ensemble: Ensemble) -> None:
+    sites = ensemble.run.state.sites
+    expect(isinstance(sites, Sites), "rows' sites")
     expect(sites.rows.shape[1] == len(ensemble.snapshot.positions), "rows' sites")
     expect(0 < sites.dispersion < float("inf") and 0 <= sites.share < 1, "rows' sites")
     expect_finite("rows' sites", sites.rows)
     expect(sites.rows[0].min() >= 0, "rows' sites")
-    for block in blocks_of(ensemble):
-        expect(block.values.shape[2] == width and not block.records, "draws")
-        expect_within("hyperparameters", block.values[..., -1], -LARGEST_LOG, LARGEST_LOG)

@@ -1,6 +1,5 @@
 """The log posterior density, and its gradient in θ."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -34,37 +33,23 @@ def log_density(
 ) -> float:
     """Right if `value`, up to a constant. With `slopes`, it leaves `scratch.gradient` right."""
     stored, stored_gradient, gradient = scratch.stored, scratch.stored_gradient, scratch.gradient
-    columns, values, transform = target.columns, target.values, target.transform
+    transform = target.transform
     n_gamma = transform.shape[1]
-    dispersion = math.exp(position[-1])
 
+    for j in range(len(target.fixed_linear)):
+        gradient[j] = 0.0
     hyperparameters = position[len(gradient) :]
     total = log_prior(target.components, hyperparameters, position, gradient, scratch.level)
     for j in range(len(target.fixed_linear)):
-        gradient[j] = target.fixed_linear[j] - dot(target.fixed_precision[j], position)
-        total += 0.5 * position[j] * (gradient[j] + target.fixed_linear[j])
+        slope = target.fixed_linear[j] - dot(target.fixed_precision[j], position)
+        gradient[j] += slope
+        total += 0.5 * position[j] * (slope + target.fixed_linear[j])
 
     for j in range(len(stored)):
         stored[j] = dot(transform[j], position)
         stored_gradient[j] = 0.0
-    for i in range(len(columns)):
-        eta = target.offsets[i]
-        for a in range(columns.shape[1]):
-            eta += values[i, a] * stored[columns[i, a]]
-        for j in range(len(target.loadings)):
-            effect = n_gamma + j * target.n_groups + target.members[i]
-            eta += target.loadings[j, i] * position[effect]
-        mean = math.exp(eta)
-        if value:
-            total += family.log_ratio(target.counts[i], target.log_counts[i], eta, dispersion)
-        if slopes:
-            slope = family.derivatives(target.counts[i], mean, dispersion)[0]
-            for a in range(columns.shape[1]):
-                stored_gradient[columns[i, a]] += slope * values[i, a]
-            for j in range(len(target.loadings)):
-                effect = n_gamma + j * target.n_groups + target.members[i]
-                gradient[effect] += slope * target.loadings[j, i]
+    total += target.log_likelihood(family, position, scratch, value, slopes)
     for j in range(len(stored) if slopes else 0):
         for k in range(n_gamma):
             gradient[k] += stored_gradient[j] * transform[j, k]
-    return total + family.log_saturated(target.tally, dispersion) if value else total
+    return total

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.design.basis import Basis
+from onlinebayes.design.components import VarianceComponents
 from onlinebayes.design.priors import Law, check_names, fixed_prior, marginal_priors
 from onlinebayes.engines.chains.engine import ChainEngine
 from onlinebayes.engines.chains.ensemble import Data, Ensemble
@@ -32,13 +33,13 @@ _KEPT_DRAWS = [0.01, 0.99]  # with few groups, the wildest draws of their covari
 class ExactEngine(ChainEngine):
     eliminates = True
 
-    def __init__(self, *arguments: Any) -> None:
+    def __init__(self, *arguments: Any, atoms: list[float] | None) -> None:
         super().__init__(*arguments)
         options = self.recipe.options
-        self.family = count_family(options["kappa"], options["method"] == "polya-gamma", self.prior)
+        self.family = count_family(atoms, options["method"] == "polya-gamma", self.prior)
 
     def absorbed(self, state: ChainState | None, rows: Floats) -> ChainState:
-        for group in self.encoder.formulas[0].groups:
+        for group in (each for formula in self.encoder.formulas for each in formula.groups):
             levels = self.encoder.levels[self.encoder.slot(group.factor)]
             if (count := len(levels.labels) * len(group.effects)) > MOST_EFFECTS:
                 raise DataError(
@@ -101,24 +102,35 @@ class ExactEngine(ChainEngine):
 
     def _coefficients(self, sample: Sample) -> Sequence[SampledCoefficients]:
         draws, size = sample.flat, sample.state.size
-        covariance = None
-        if eliminated := variance_components(sample.bases[0], self.prior).eliminated:
-            logs = draws[:, size:][:, eliminated.parameters]
-            logs = logs.clip(*np.quantile(logs, _KEPT_DRAWS, axis=0))
-            covariance = eliminated.covariance(logs).mean(axis=0)
-        return [SampledCoefficients(draws[:, :size], LEVEL_SCALE, covariance)]
+        components = variance_components(sample.bases[0], self.prior)
+        return [sampled_coefficients(components, draws[:, :size], draws[:, size:])]
 
     def _response(self, sample: Sample) -> Counts:
+        return Counts.sampled(sample.flat[:, -1].copy(), self._top(sample))
+
+    def _top(self, sample: Sample) -> float:
         """The largest count is bounded from the layout, which is all that a lagging sample has."""
         layout = sample.bases[0].layout
         least_offset = layout.offset(layout.low[None]).item()
-        top = np.log1p(layout.high[self.encoder.response_slot()]) - least_offset
-        return Counts.sampled(sample.flat[:, -1].copy(), float(top))
+        return float(np.log1p(layout.high[self.encoder.response_slot()]) - least_offset)
 
     def _check_chains(self, ensemble: Ensemble, bases: list[Basis]) -> None:
-        checks.check_chains(ensemble, bases[0], self._position_names(bases[0]))
+        checks.check_chains(ensemble, bases, self._position_names(bases[0]))
+        checks.check_sites(ensemble)
 
     def _check_prior(self, bases: list[Basis]) -> None:
         names = [p.name for p in self._hyperparameters(bases[0]) if p.kind != "correlation"]
         check_names(self.prior, bases[0], names)
         fixed_prior(bases[0], self.prior, 1.0, 0.0)
+
+
+def sampled_coefficients(
+    components: VarianceComponents, theta: Floats, hyperparameters: Floats
+) -> SampledCoefficients:
+    """From one formula's draws."""
+    covariance = None
+    if eliminated := components.eliminated:
+        logs = hyperparameters[:, eliminated.parameters]
+        logs = logs.clip(*np.quantile(logs, _KEPT_DRAWS, axis=0))
+        covariance = eliminated.covariance(logs).mean(axis=0)
+    return SampledCoefficients(theta, LEVEL_SCALE, covariance)

@@ -5,7 +5,7 @@ the true density, so the Gaussian surrogate cannot bias them.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -193,7 +193,7 @@ def advance(
 
 
 def place(
-    family: Family, target: Target, surrogate: Surrogate, position: Floats, deviates: Floats
+    family: Family, target: Any, surrogate: Surrogate, position: Floats, deviates: Floats
 ) -> Floats:
     """Give θ these deviates, in place, and return those that it had."""
     work = Work.of(target, surrogate)

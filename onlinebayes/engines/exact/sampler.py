@@ -3,14 +3,15 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
+from onlinebayes.design.part_layouts import spans
 from onlinebayes.engines.exact.fitting import Sites, find_mode, fit_sites
 from onlinebayes.engines.exact.moves import MOST_LEAPFROGS, Proposals, Work, advance, place
 from onlinebayes.engines.exact.surrogate import Surrogate
-from onlinebayes.engines.exact.target import Target
 from onlinebayes.families.family import Family
 from onlinebayes.families.polya_gamma import PolyaGamma
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -34,18 +35,23 @@ _WIDE_DISPERSION = 0.2  # an sd of its logarithm, past which θ's spread follows
 class ExactCountState:
     """`names` are the hyperparameters', and `n_groups` counts the eliminated groups.
 
+    `gamma_sizes` are by formula, and `sites` give the surrogate.
     `positions` and `steps` have a row for each chain. The rest is as in `Proposals`.
     """
 
     positions: Floats
     steps: Floats
-    sites: Sites
+    sites: Any
     centres: Floats
     spreads: Floats
     rate: float
     names: list[str]
-    n_gamma: int
+    gamma_sizes: tuple[int, ...]
     n_groups: int
+
+    @property
+    def n_gamma(self) -> int:
+        return sum(self.gamma_sizes)
 
     @property
     def size(self) -> int:
@@ -56,7 +62,9 @@ class ExactCountState:
 class ExactCountSampler:
     """A draw is a position. With `PolyaGamma`, θ moves by Gibbs steps, not Hamiltonian ones."""
 
-    def __init__(self, family: Family, target: Target, names: list[str]) -> None:
+    _ROW_SECONDS = 2e-8  # of one row's log density
+
+    def __init__(self, family: Family, target: Any, names: list[str]) -> None:
         self.target = target
         self.size = target.size
         self.width = self.size + len(names)
@@ -67,7 +75,7 @@ class ExactCountSampler:
 
     def start(self, rngs: Sequence[Generator]) -> ExactCountState:
         centre = self._first_guess()
-        sites = find_mode(self._family, self.target, centre, afresh=True)
+        sites = self._find_mode(centre, afresh=True)
         surrogate = sites.surrogate(self.target)
         positions = np.tile(centre, (len(rngs), 1))
         for position, rng in zip(positions, rngs, strict=True):
@@ -75,6 +83,18 @@ class ExactCountSampler:
             self._confine(position)
             self._place(surrogate, position, rng.standard_normal(self.size))
         return self._before_warm_up(positions, self._first_steps(len(rngs)), sites)
+
+    def _find_mode(self, position: Floats, afresh: bool) -> Any:
+        return find_mode(self._family, self.target, position, afresh)
+
+    def _fit_sites(self, draws: Floats, log_dispersion: float, holds_dispersion: bool) -> Any:
+        """If it `holds_dispersion`, the surrogate does not follow that."""
+        etas = map(self.target.linear_predictor, draws)
+        sites = fit_sites(self._family, self.target.counts, etas, math.exp(log_dispersion))
+        return sites._replace(share=0.0) if holds_dispersion else sites
+
+    def _gamma_sizes(self) -> tuple[int, ...]:
+        return (self._n_gamma,)
 
     def _place(self, surrogate: Surrogate, position: Floats, deviates: Floats) -> Floats:
         return place(self._family, self.target, surrogate, position, deviates)
@@ -115,7 +135,10 @@ class ExactCountSampler:
         if len(target.counts) > _MOST_GROWTH * len(kept):
             return self.start(rngs)
         positions = np.tile(self._first_guess(), (len(rngs), 1))
-        positions[:, : self._n_gamma] = move(0, state.positions[:, : state.n_gamma])
+        gammas = [
+            move(j, state.positions[:, own]) for j, own in enumerate(spans(state.gamma_sizes))
+        ]
+        positions[:, : self._n_gamma] = np.hstack(gammas)
         steps = self._first_steps(len(rngs))
         steps[:, -1] = state.steps[:, -1]
         for j, name in enumerate(self._names):
@@ -124,10 +147,10 @@ class ExactCountSampler:
                 positions[:, self.size + j] = state.positions[:, state.size + old]
                 steps[:, j] = state.steps[:, old]
         shared = min(target.n_groups, state.n_groups)
-        for j in range(len(target.loadings)):
+        for j in range(target.n_effects):
             effects = state.positions[:, state.n_gamma + j * state.n_groups :][:, :shared]
             positions[:, self._n_gamma + j * target.n_groups :][:, :shared] = effects
-        sites = find_mode(self._family, target, positions[0].copy(), afresh=False)
+        sites = self._find_mode(positions[0].copy(), afresh=False)
         surrogate = sites.surrogate(target)
         edge = math.sqrt(self.size) + _EDGE
         for position in positions:
@@ -136,9 +159,9 @@ class ExactCountSampler:
             self._place(surrogate, position, deviates)
         return self._before_warm_up(positions, steps, sites)
 
-    def _before_warm_up(self, positions: Floats, steps: Floats, sites: Sites) -> ExactCountState:
+    def _before_warm_up(self, positions: Floats, steps: Floats, sites: Any) -> ExactCountState:
         unused = np.ones(len(self._names))
-        sizes = self._n_gamma, self.target.n_groups
+        sizes = self._gamma_sizes(), self.target.n_groups
         return ExactCountState(positions, steps, sites, unused, unused, 1.0, self._names, *sizes)
 
     def warm_up(self, state: ExactCountState, carried: bool) -> Sequence[int]:
@@ -150,10 +173,8 @@ class ExactCountSampler:
         centres = recent[:, self.size :].mean(axis=0)
         spreads = recent[:, self.size :].std(axis=0) + 1e-12
         averaged = recent[:: math.ceil(len(recent) / _MOST_AVERAGED)]
-        etas = map(self.target.linear_predictor, averaged)
-        sites = fit_sites(self._family, self.target.counts, etas, math.exp(centres[-1]))
-        if _RATES[stage] == 0 and spreads[-1] < _WIDE_DISPERSION:
-            sites = sites._replace(share=0.0)
+        holds_dispersion = _RATES[stage] == 0 and spreads[-1] < _WIDE_DISPERSION
+        sites = self._fit_sites(averaged, centres[-1], holds_dispersion)
         return replace(
             state,
             positions=state.positions.copy(),
@@ -169,7 +190,7 @@ class ExactCountSampler:
         target = self.target
         self._surrogate = state.sites.surrogate(target)
         rows, dense, effects = len(target.counts), self._n_gamma, self.size - self._n_gamma
-        one_pass = rows * (2e-8 + 1e-9 * target.values.shape[1]) + 1e-9 * dense * self.size
+        one_pass = rows * (self._ROW_SECONDS + 1e-9 * target.n_entries) + 1e-9 * dense * self.size
         factor = 1e-10 * dense**2 * (dense + 3 * effects) + 5e-8 * effects
         leapfrogs = min(math.pi / 2 / state.steps[0, -1], MOST_LEAPFROGS) * (state.rate == 0)
         seconds = len(self._names) * (one_pass + factor) + 1e-6

@@ -5,8 +5,9 @@ effects, all its intercepts first. The hyperparameters are those of the variance
 last the family's log dispersion, which stays put if it has only one atom.
 """
 
+import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from onlinebayes.engines.streaming import priors
 from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.components import Components
+from onlinebayes.numerics.methods import compiled_for_tuple
 
 _EVEN = LogNormal(0, 1), 0.0  # a law of the zeroth power is the same at every atom
 
@@ -43,6 +45,14 @@ class Target(NamedTuple):
         """The length of θ."""
         return self.transform.shape[1] + len(self.loadings) * self.n_groups
 
+    @property
+    def n_effects(self) -> int:
+        return len(self.loadings)
+
+    @property
+    def n_entries(self) -> int:
+        return self.values.shape[1]
+
     def with_counts(self, counts: Floats) -> "Target":
         log_counts = np.log(np.where(counts > 0, counts, 1.0))
         tally = np.array(np.unique(counts, return_counts=True), float)
@@ -57,6 +67,33 @@ class Target(NamedTuple):
         for loading, each in zip(self.loadings, effects, strict=True):
             eta += loading * each[self.members]
         return eta
+
+    @compiled_for_tuple
+    def log_likelihood(
+        self, family: Family, position: Floats, scratch: Any, value: bool, slopes: bool
+    ) -> float:
+        """Right if `value`. It reads `scratch.stored`, and with `slopes` adds to both gradients."""
+        columns, values, n_gamma = self.columns, self.values, self.transform.shape[1]
+        dispersion = math.exp(position[-1])
+        total = family.log_saturated(self.tally, dispersion) if value else 0.0
+        for i in range(len(columns)):
+            eta = self.offsets[i]
+            for a in range(columns.shape[1]):
+                eta += values[i, a] * scratch.stored[columns[i, a]]
+            for j in range(len(self.loadings)):
+                effect = n_gamma + j * self.n_groups + self.members[i]
+                eta += self.loadings[j, i] * position[effect]
+            mean = math.exp(eta)
+            if value:
+                total += family.log_ratio(self.counts[i], self.log_counts[i], eta, dispersion)
+            if slopes:
+                slope = family.derivatives(self.counts[i], mean, dispersion)[0]
+                for a in range(columns.shape[1]):
+                    scratch.stored_gradient[columns[i, a]] += slope * values[i, a]
+                for j in range(len(self.loadings)):
+                    effect = n_gamma + j * self.n_groups + self.members[i]
+                    scratch.gradient[effect] += slope * self.loadings[j, i]
+        return total
 
 
 def variance_components(basis: Basis, prior: Mapping[str, Law]) -> VarianceComponents:

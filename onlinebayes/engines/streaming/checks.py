@@ -14,6 +14,7 @@ from onlinebayes.engines.streaming.memory import Memory, check_groups
 from onlinebayes.engines.streaming.stream import StaticStream
 from onlinebayes.engines.streaming.sums import SiteSums
 from onlinebayes.families.family import Family
+from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.checks import (
     LARGEST_LOG,
     expect,
@@ -54,14 +55,20 @@ def check_buffer(buffer: Buffer, layout: Layout, encoder: Encoder) -> None:
 
 def check_hyperparameters(hyper: Hyperparameters, layout: Layout, formula: Formula) -> None:
     check_grid(hyper.dispersion)
-    expect(all(abs(log_sd) <= LARGEST_LOG for log_sd in hyper.log_sds.values()), "sds")
-    if hyper.group is not None:
+    check_sds(hyper.log_sds, hyper.group, layout, formula)
+
+
+def check_sds(
+    log_sds: dict[str, float], group: Floats | None, layout: Layout, formula: Formula
+) -> None:
+    expect(all(abs(log_sd) <= LARGEST_LOG for log_sd in log_sds.values()), "sds")
+    if group is not None:
         terms = [] if layout.eliminated < 0 else [formula.groups[layout.eliminated]]
         effects = n_effects(layout) if terms else 0
         correlations = sum(effects * (effects - 1) // 2 for term in terms if term.correlated)
-        expect(len(hyper.group) == effects + correlations, "groups' sds")
-        expect_finite("groups' sds", hyper.group)
-        expect_within("groups' sds", hyper.group[:effects], -LARGEST_LOG, LARGEST_LOG)
+        expect(len(group) == effects + correlations, "groups' sds")
+        expect_finite("groups' sds", group)
+        expect_within("groups' sds", group[:effects], -LARGEST_LOG, LARGEST_LOG)
 
 
 def _check_memory(memory: Memory, encoder: Encoder, family: Family) -> None:

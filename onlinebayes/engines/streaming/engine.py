@@ -28,7 +28,7 @@ from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.counts import BEFORE_ANY_ROW, WIDEST_LAW, Counts
 from onlinebayes.posterior.forecaster import Forecaster
 from onlinebayes.posterior.posterior import Posterior
-from onlinebayes.posterior.predictor import Predictor
+from onlinebayes.posterior.predictor import Part, Predictor
 from onlinebayes.posterior.tables import Prior
 
 _FARTHEST_UPDATE = 1000  # ranges of a column: a row further out would ruin a rank-one update
@@ -122,10 +122,12 @@ class StreamingEngine(Engine):
         grown = self._after(state, rows)
         if state is None and self.prior:
             with one_blas_thread():
-                found = self._converge(grown)
-                names = [each.name for each in found.law.parameters if each.kind != "correlation"]
-            check_names(self.prior, found.basis, names)
+                self._check_prior(self._converge(grown))
         return grown
+
+    def _check_prior(self, found: Approximation) -> None:
+        names = [each.name for each in found.law.parameters if each.kind != "correlation"]
+        check_names(self.prior, found.basis, names)
 
     def _safe_fence(self, state: Any) -> Floats:
         """A covariate past it brings a refit. One that has not varied goes by its own size."""
@@ -235,11 +237,17 @@ class StreamingEngine(Engine):
             self._posterior = self._posterior_of(found)
         return self._posterior
 
+    def _other_parts(self, found: Any) -> dict[str, Part]:
+        """Of a law with several linear predictors."""
+        return {}
+
     def _posterior_of(self, found: Approximation) -> Posterior:
         bases = [found.basis]
+        others = self._other_parts(found)
 
         def cautions() -> itertools.chain[str]:
-            design = self._design_cautions(bases, found.law.parameters)
+            every_basis = bases + [each.basis for each in others.values()]
+            design = self._design_cautions(every_basis, found.law.parameters)
             return itertools.chain(design, found.cautions())
 
         return Posterior(
@@ -253,6 +261,7 @@ class StreamingEngine(Engine):
             self.lock,
             cautions=cautions,
             paths=found.paths,
+            other_parts=others,
         )
 
     def priors(self) -> list[Prior]:

@@ -28,7 +28,7 @@ from onlinebayes.posterior.gaussian import Gaussian
 
 PILOT_ROWS = 8192
 MOST_PASSES = 12
-_LEAST_PILOT_WEIGHT = 1e-6  # so that the pilot's fit exists, however much is forgotten
+LEAST_PILOT_WEIGHT = 1e-6  # so that the pilot's fit exists, however much is forgotten
 
 
 class PartSites(NamedTuple):
@@ -85,7 +85,7 @@ def absorb(
         before = [shards.moved(memory, layout, codes, spec.decay(now, memory.now))]
         n_rows -= memory.layout.n_seen
     weights: Floats = survey.stands_for * spec.weights(survey.sample, survey.positions, now)
-    pilot_weights = np.maximum(weights / survey.stands_for.mean(), _LEAST_PILOT_WEIGHT)
+    pilot_weights = np.maximum(weights / survey.stands_for.mean(), LEAST_PILOT_WEIGHT)
     latest = Summand(None, survey.sample, pilot_weights, -math.inf)
     rule = spec.without_bound()  # a bound takes short steps, so the others lead the way to it
     found = shards.fit_afresh(rule, layout, [*before, latest])

@@ -21,7 +21,7 @@ from onlinebayes.posterior.counts import temper
 from onlinebayes.posterior.drifting import row_moments
 from onlinebayes.posterior.filtering import add
 
-_MOST_HALF_LIVES = 2.0  # between refits: the prior is forgotten too until the next
+MOST_HALF_LIVES = 2.0  # between refits: the prior is forgotten too until the next
 
 
 @leaf
@@ -65,7 +65,7 @@ def learn(
 ) -> bool:
     """Learn the rows in place and hold them; or, if a refit is due, change nothing."""
     progress = record[0]
-    if buffer.refit_is_due(roles, progress, fence, len(held), rows, _MOST_HALF_LIVES):
+    if buffer.refit_is_due(roles, progress, fence, len(held), rows, MOST_HALF_LIVES):
         return False
     index = np.empty((1, roles[coded.N_ENTRIES]), np.uint16)
     work = np.empty((2, groups.shape[2]))

@@ -61,13 +61,11 @@ def merge(
     spec: Spec, layout: Layout, memories: Sequence[Memory], codes: Sequence[Codes]
 ) -> StaticStream:
     """Of all their rows. Where age counts rows, each memory's come after those before it."""
-    clocks = np.array([each.now for each in memories])
-    if spec.half_life is not None and "time" not in spec.encoder.extras:
-        clocks = np.cumsum([each.layout.n_seen for each in memories]) - 1.0
-    now = float(clocks.max())
+    clocks = spec.clocks([each.now for each in memories], [m.layout.n_seen for m in memories])
+    now = max(clocks)
     summands = [
         moved(memory, layout, own, spec.decay(now, clock))
-        for memory, own, clock in zip(memories, codes, clocks.tolist(), strict=True)
+        for memory, own, clock in zip(memories, codes, clocks, strict=True)
     ]
     found = fit_afresh(spec, layout, summands)
     return resumed(found, now, max(each.top for each in summands))

@@ -14,12 +14,9 @@ from onlinebayes.engines.variances import marginal as smoothing
 from onlinebayes.engines.variances.groups import GroupPrior, terms_on_eliminated
 from onlinebayes.numerics import elimination
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.damping import Damping
 from onlinebayes.numerics.elimination import Reduced
 from onlinebayes.posterior.gaussian import Gaussian
-
-# With few events the sds can see-saw. Steps are halved whenever one undoes this much of the last.
-_UNDONE = 0.7
-_LEAST_DAMPING = 1 / 16
 
 
 class Solution(NamedTuple):
@@ -49,8 +46,7 @@ class Solver:
             self.basis, spec.prior, sums.response, sums.offset
         )
         self.group_prior = GroupPrior.build(spec, self.basis)
-        self._damping = 1.0
-        self._last_step: Floats | None = None
+        self._damping = Damping()  # with few events the sds can see-saw
 
     def solve(self, sites: tuple[Floats, Floats], hyper: Hyperparameters) -> Solution:
         """`sites` are as from `SiteSums.at`. It raises `Indefinite` if there is no maximum."""
@@ -69,7 +65,7 @@ class Solver:
             moved, information = self.group_prior.score(group, self._stored(mean, root, reduced))
             step = moved - group
             settled = float(step @ information @ step) < tolerance**2
-            group = group + self._damping * step
+            group = group + self._damping.share * step
             reduced = self._reduce(*sites, group)
             mean, root = self._gamma(reduced, log_sds)
 
@@ -88,22 +84,16 @@ class Solver:
             for place, each in enumerate(smoothings):
                 change = each.log_sd - log_sds[place]
                 settled &= abs(change) < tolerance * each.law.spread
-                log_sds[place] += self._damping * change
+                log_sds[place] += self._damping.share * change
             mean, root = self._gamma(reduced, log_sds)
 
-        self._damp_oscillation(np.concatenate([group, log_sds]) - before)
+        self._damping.note(np.concatenate([group, log_sds]) - before)
         named = dict(zip((block.name for block in blocks), log_sds.tolist(), strict=True))
         hyper = Hyperparameters(hyper.dispersion, named, group)
         posterior = self._stored(mean, root, reduced)
         if self.level_prior is not None:
             posterior = absorbing.with_unseen_level(posterior)
         return Solution(posterior, hyper, mean, root, smoothings, information, bool(settled))
-
-    def _damp_oscillation(self, step: Floats) -> None:
-        last, self._last_step = self._last_step, step
-        if last is not None and step @ last < -_UNDONE * (last @ last):
-            self._damping = max(self._damping / 2, _LEAST_DAMPING)
-            self._last_step = None
 
     def _reduce(self, dense: Floats, groups: Floats, group: Floats) -> Reduced:
         """The sites as a quadratic in gamma, with the group effects integrated out."""

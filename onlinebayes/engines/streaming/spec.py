@@ -1,6 +1,6 @@
 """A streamed model's fixed choices."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -70,6 +70,12 @@ class Spec:
     def latest_time(self, layout: Layout) -> float:
         slot = self.encoder.extra_slot("time")
         return layout.n_seen - 1.0 if slot is None else float(layout.high[slot])
+
+    def clocks(self, nows: Sequence[float], sizes: Sequence[int]) -> list[float]:
+        """The latest time in each shard. Where age counts rows, each follows those before it."""
+        if self.half_life is None or "time" in self.encoder.extras:
+            return list(nows)
+        return (np.cumsum(sizes) - 1.0).tolist()
 
     def decay(self, now: float, then: float) -> float:
         """What forgetting leaves, by `now`, of a weight as it stood `then`."""

@@ -108,8 +108,7 @@ def _sample(
     if part.spec.family.lower_bound:  # its sites are not tangent, so none can stand in for others
         raised = weights[kept]
     elif part.layout.grouping is not None:
-        information = weights * curvatures * (chances < 1)
-        raised *= _group_corrections(part, hyper, information, kept, chances)
+        raised *= _group_corrections(part, hyper, weights * curvatures, kept, chances)
     return kept, raised, curvatures[kept]
 
 
@@ -128,20 +127,28 @@ def inclusion_chances(risk: Floats, count: float) -> Floats:
 def _group_corrections(
     part: Likelihood, hyper: Hyperparameters, information: Floats, kept: Ints, chances: Floats
 ) -> Floats:
-    """Scale each group's sample so that it carries all of that group's information.
-
-    Then no group is left with frozen curvature of the wrong sign, which a later move could expose.
-    """
     layout, frozen = part.layout, part.frozen
     assert layout.grouping is not None
     codes = part.rows[:, layout.grouping.factor].astype(np.intp)
-    count = coded.n_groups(layout)
     if not layout.grouping.intercept:
         information = information * part.rows[:, layout.grouping.slopes[0]] ** 2
-    wanted: np.ndarray = np.bincount(codes, information, count)
+    earlier: Floats = np.empty(0)
     if frozen is not None:
         earlier = frozen.groups[:, 0, layout.size] @ hyper.lanes(part.spec.family, frozen)
-        wanted[: len(earlier)] += earlier
+    return corrections(codes, coded.n_groups(layout), information, earlier, kept, chances)
+
+
+def corrections(
+    codes: Ints, count: int, information: Floats, earlier: Floats, kept: Ints, chances: Floats
+) -> Floats:
+    """Scale each group's sample so that it carries all of that group's information.
+
+    Then no group is left with frozen curvature of the wrong sign, which a later move could expose.
+    `earlier` is the information that each group has frozen already.
+    """
+    information = information * (chances < 1)
+    wanted: np.ndarray = np.bincount(codes, information, count)
+    wanted[: len(earlier)] += earlier
     carried = np.bincount(codes[kept], information[kept] / chances[kept], count)
     factors = (wanted / np.maximum(carried, 1e-200)).clip(1 / _MOST_CORRECTION, _MOST_CORRECTION)
     return np.where(chances[kept] < 1, factors[codes[kept]], 1)

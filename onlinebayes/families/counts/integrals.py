@@ -30,7 +30,7 @@ _MEDIAN_SHIFT = 0.33  # T's median lies about this over κ above its mode
 
 
 @leaf
-def _log_peak(a: float, kappa: float) -> float:
+def log_peak(a: float, kappa: float) -> float:
     """log f at its mode, log a."""
     if a == 0.0:
         return 0.0
@@ -39,7 +39,7 @@ def _log_peak(a: float, kappa: float) -> float:
 
 
 @leaf
-def _log_fall(a: float, kappa: float, distance: float) -> float:
+def log_fall(a: float, kappa: float, distance: float) -> float:
     """log f at a distance from its mode, less the peak. At a = 0, log NB(0 | e^distance, κ)."""
     if a == 0.0:
         return -kappa * math.log1p(math.exp(distance) / kappa)
@@ -49,7 +49,7 @@ def _log_fall(a: float, kappa: float, distance: float) -> float:
 
 
 @leaf
-def _fraction(a: float, b: float, x: float, slope: float) -> float:
+def continued_fraction(a: float, b: float, x: float, slope: float) -> float:
     """I_x(a, b) over xᵃ(1−x)ᵇ/B(a, b), by DiDonato and Morris; slope = a − (a + b)x."""
     before, value, weight = 0.0, 1.0, a * (slope + 1.0) / (a + 1.0)
     weight_before, last, n = 1.0, math.inf, 0.0
@@ -77,9 +77,9 @@ def _plain_tail(a: float, kappa: float, mean: float, density: float, upper: bool
     if density == 0.0:
         tail = 0.0
     elif direct:
-        tail = density * _fraction(a, kappa, mean * share, slope)
+        tail = density * continued_fraction(a, kappa, mean * share, slope)
     else:
-        tail = density * _fraction(kappa, a, kappa * share, -slope)
+        tail = density * continued_fraction(kappa, a, kappa * share, -slope)
     return tail if direct == upper else 1.0 - tail
 
 
@@ -144,13 +144,13 @@ def _trapezoid(
     breadth = 1.0 / a + 1.0 / kappa
     # Sum over η if f's range, down to the negligible, is well beyond η's.
     over_eta = 24.0 * breadth + 14.0 * math.sqrt(breadth) > 40.0 * sd
-    top = _log_fall(a, kappa, origin + mode) - 0.5 * mode * mode / v
+    top = log_fall(a, kappa, origin + mode) - 0.5 * mode * mode / v
     cell = step / math.sqrt(2.0 * math.pi * v)
     height = tail = 0.0
     for side in range(2):
         for j in range(side, _MOST_NODES):
             shift = mode + (1 - 2 * side) * j * step
-            fall = _log_fall(a, kappa, origin + shift)
+            fall = log_fall(a, kappa, origin + shift)
             normal = -0.5 * shift * shift / v
             term = math.exp(min(fall + normal - top, _MOST_LOG_TERM))
             part = 0.0
@@ -173,13 +173,13 @@ def integrate(
     a: float, kappa: float, m: float, v: float, tails: bool, work: Floats
 ) -> tuple[float, float, float]:
     """log(max(a, 1) P(count = a)) and, if `tails`, P(count < a) and P(count >= a), η ~ N(m, v)."""
-    peak = _log_peak(a, kappa)
+    peak = log_peak(a, kappa)
     mean = math.exp(m)
     distance = m - math.log(a) if a > 0.0 else m
     upper = distance < _MEDIAN_SHIFT / kappa  # the smaller tail, or nearly
     level, area = _series(a, kappa, mean, math.sqrt(v), work)
     if level > 0.0:
-        log_density = peak + _log_fall(a, kappa, distance)
+        log_density = peak + log_fall(a, kappa, distance)
         tail = 0.0
         if tails:
             density = math.exp(log_density)

@@ -6,11 +6,11 @@ import numpy as np
 
 from onlinebayes.families.counts.integrals import integrate
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.jit import kernel, leaf
+from onlinebayes.numerics.jit import inline, kernel, leaf
 
 # SMOOTH_PPF is the real a at which P(count < a) = q, whose ceiling is PPF + 1.
 LOGPMF, CDF, SF, PPF, ISF, SMOOTH_PPF = range(6)
-_LARGEST = 1e150  # a count whose square is finite
+LARGEST = 1e150  # a count whose square is finite
 
 _SECANT_STEPS = 12  # after so many, the search for a quantile bisects
 _MOST_STEPS = 400
@@ -76,7 +76,7 @@ def _search(
             return a + 1.0
         else:
             low = a
-        if high - low <= max(1.0 * whole, 1e-15 * low) or low > _LARGEST:
+        if high - low <= max(1.0 * whole, 1e-15 * low) or low > LARGEST:
             return high
         gap = math.log(lower / upper) - target
         slope = (gap - last_gap) / math.log(a / last)
@@ -101,6 +101,20 @@ def _of_certain_zero(what: int, x: float) -> float:
     return 1.0 * ((x < 0.0) == (what == SF))
 
 
+@inline
+def needs_no_integral(what: int, x: float, m: float, v: float) -> tuple[bool, float]:
+    """Whether the answer is the same for every count law with this log mean, and that answer."""
+    if m == -math.inf and not math.isnan(x):
+        return True, _of_certain_zero(what, x)
+    if math.isnan(x + m + v) or (what >= PPF and not 0.0 <= x <= 1.0):
+        return True, math.nan
+    if what >= PPF:
+        return x == 0.0 or x == 1.0, -1.0 if (x == 0.0) != (what == ISF) else math.inf
+    if what == LOGPMF:
+        return x != np.floor(x) or not 0.0 <= x < LARGEST, -math.inf
+    return not 0.0 <= x < LARGEST, 1.0 * ((x < 0.0) == (what == SF))
+
+
 @kernel
 def evaluate(
     what: int, values: Floats, mean: Floats, variance: Floats, atoms: Floats, work: Floats
@@ -108,19 +122,12 @@ def evaluate(
     """Overwrite each value with that function of it. The rows repeat along `values`."""
     for i in range(len(values)):
         x, m, v = values[i], mean[i % len(mean)], variance[i % len(mean)]
-        if m == -math.inf and not math.isnan(x):
-            x = _of_certain_zero(what, x)
-        elif math.isnan(x + m + v) or (what >= PPF and not 0.0 <= x <= 1.0):
-            x = math.nan
-        elif what >= PPF and (x == 0.0 or x == 1.0):
-            x = -1.0 if (x == 0.0) != (what == ISF) else math.inf
+        is_known, known = needs_no_integral(what, x, m, v)
+        if is_known:
+            x = known
         elif what >= PPF:
             x = _search(what, x, _guess(x, what == ISF, m, v, atoms), m, v, atoms, work)
             x -= what != SMOOTH_PPF
-        elif what == LOGPMF and (x != np.floor(x) or not 0.0 <= x < _LARGEST):
-            x = -math.inf
-        elif not 0.0 <= x < _LARGEST:
-            x = 1.0 * ((x < 0.0) == (what == SF))
         else:
             a = np.floor(x) + (what != LOGPMF)
             log_density, lower, upper = _mix(a, m, v, what != LOGPMF, atoms, work)

@@ -1,5 +1,6 @@
-"""The law of a new count: negative binomial, averaged over a normal log mean and over κ."""
+"""The law of a new count: the calls that every such law has, and the negative binomial's own."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -22,41 +23,28 @@ _LARGEST_RATE = 1e18  # a count must fit an int64
 _NORMAL_FROM = 1e10  # past this rate, NumPy's Poisson draws lose more to rounding than a normal's
 
 
-class CountLaw:
-    """The predictive law of each row's count, with SciPy's names and broadcasting.
+class CountLaw(ABC):
+    """The predictive law of each row's count, with SciPy's names and broadcasting."""
 
-    Row i has a log mean N(`mean[i]`, `variance[i]`), and κ is one of `kappas`, with these
-    `probabilities`. `simulate(rng, size)` draws the log means of all rows jointly, (size, n),
-    and κ, (size,). Probabilities have a relative error near 1e-6, in the far tails too.
-    """
-
-    def __init__(
-        self,
-        mean: Floats,
-        variance: Floats,
-        kappas: Floats,
-        probabilities: Floats,
-        simulate: Simulate,
-        *,
-        stream: DrawStream,
-    ) -> None:
-        self._mean = np.array(mean, dtype=float, ndmin=1)
-        self._variance = np.maximum(np.array(variance, dtype=float, ndmin=1), 0.0)
-        self._kappas = np.array(kappas, dtype=float, ndmin=1)
-        self._probabilities = np.array(probabilities, dtype=float, ndmin=1)
-        self._simulate = simulate
-        self._stream = stream
+    _mean: Floats  # of each row's log mean
+    _stream: DrawStream
 
     def __repr__(self) -> str:
         return f"<predictive law of {len(self._mean):,} counts>"
 
-    def mean(self) -> Floats:
-        return np.exp(self._mean + 0.5 * self._variance)
+    @abstractmethod
+    def mean(self) -> Floats: ...
 
-    def var(self) -> Floats:
-        dispersion = np.average(1.0 / self._kappas, weights=self._probabilities)
-        mean, excess = self.mean(), np.expm1(self._variance)
-        return mean + mean**2 * (excess + (1.0 + excess) * dispersion)
+    @abstractmethod
+    def var(self) -> Floats: ...
+
+    @abstractmethod
+    def _overwrite(self, what: int, values: Floats) -> None:
+        """Each value with one of the functions in `kernels`. The rows repeat along `values`."""
+
+    @abstractmethod
+    def _draw(self, rng: np.random.Generator, size: int) -> Ints:
+        """Counts `(size, rows)`."""
 
     def std(self) -> Floats:
         return np.sqrt(self.var())
@@ -77,11 +65,7 @@ class CountLaw:
 
     def ppf(self, q: ArrayLike) -> Floats:
         """The least k with `cdf(k) >= q`."""
-        levels = _probabilities(q, "q")
-        if len(self._mean) < FEWEST_ROWS or levels.shape[-1:] not in ((), (1,)):
-            return self._apply(kernels.PPF, levels)
-        rows = [self._common_quantile(level) for level in levels.ravel().tolist()]
-        return np.reshape(rows, (*levels.shape[:-1], len(self._mean)))
+        return self._quantiles(_probabilities(q, "q"))
 
     def isf(self, q: ArrayLike) -> Floats:
         """The least k with `sf(k) <= q`."""
@@ -111,10 +95,10 @@ class CountLaw:
         shape = () if size is None else tuple(np.atleast_1d(size))
         if not all(isinstance(length, np.integer) and length >= 0 for length in shape):
             raise OptionError(f"size must be a whole number of draws, not {size!r}.")
-        eta, kappa = self._simulate(rng, int(np.prod(shape)))
-        rates = rng.standard_gamma(kappa[:, None], eta.shape)
-        rates *= np.exp(eta) / kappa[:, None]
-        return _poisson(rng, np.minimum(rates, _LARGEST_RATE)).reshape(*shape, len(self._mean))
+        return self._draw(rng, int(np.prod(shape))).reshape(*shape, len(self._mean))
+
+    def _quantiles(self, levels: Floats) -> Floats:
+        return self._apply(kernels.PPF, levels)
 
     def _apply(self, what: int, argument: ArrayLike) -> Floats:
         given = np.asarray(argument, dtype=float)
@@ -126,8 +110,55 @@ class CountLaw:
             )
         values = np.empty(given.shape if rows == 1 and given.ndim else (*given.shape[:-1], rows))
         values[...] = given
-        self._evaluate(what, values.reshape(-1), self._mean, self._variance)
+        self._overwrite(what, values.reshape(-1))
         return values
+
+
+class NegativeBinomialLaw(CountLaw):
+    """A negative binomial, averaged over a normal log mean and over κ.
+
+    Row i has a log mean N(`mean[i]`, `variance[i]`), and κ is one of `kappas`, with these
+    `probabilities`. `simulate(rng, size)` draws the log means of all rows jointly, (size, n),
+    and κ, (size,). Probabilities have a relative error near 1e-6, in the far tails too.
+    """
+
+    def __init__(
+        self,
+        mean: Floats,
+        variance: Floats,
+        kappas: Floats,
+        probabilities: Floats,
+        simulate: Simulate,
+        *,
+        stream: DrawStream,
+    ) -> None:
+        self._mean = np.array(mean, dtype=float, ndmin=1)
+        self._variance = np.maximum(np.array(variance, dtype=float, ndmin=1), 0.0)
+        self._kappas = np.array(kappas, dtype=float, ndmin=1)
+        self._probabilities = np.array(probabilities, dtype=float, ndmin=1)
+        self._simulate = simulate
+        self._stream = stream
+
+    def mean(self) -> Floats:
+        return np.exp(self._mean + 0.5 * self._variance)
+
+    def var(self) -> Floats:
+        dispersion = np.average(1.0 / self._kappas, weights=self._probabilities)
+        mean, excess = self.mean(), np.expm1(self._variance)
+        return mean + mean**2 * (excess + (1.0 + excess) * dispersion)
+
+    def _quantiles(self, levels: Floats) -> Floats:
+        if len(self._mean) < FEWEST_ROWS or levels.shape[-1:] not in ((), (1,)):
+            return self._apply(kernels.PPF, levels)
+        rows = [self._common_quantile(level) for level in levels.ravel().tolist()]
+        return np.reshape(rows, (*levels.shape[:-1], len(self._mean)))
+
+    def _draw(self, rng: np.random.Generator, size: int) -> Ints:
+        eta, kappa = self._simulate(rng, size)
+        return negative_binomial(rng, eta, kappa[:, None])
+
+    def _overwrite(self, what: int, values: Floats) -> None:
+        self._evaluate(what, values, self._mean, self._variance)
 
     def _evaluate(self, what: int, values: Floats, mean: Floats, variance: Floats) -> Floats:
         """Overwrite `values`, along which the rows repeat."""
@@ -152,7 +183,14 @@ class CountLaw:
         return found
 
 
-def _poisson(rng: np.random.Generator, rates: Floats) -> Ints:
+def negative_binomial(rng: np.random.Generator, eta: Floats, shapes: Floats) -> Ints:
+    rates = rng.standard_gamma(shapes, eta.shape)
+    rates *= np.exp(eta) / shapes
+    return poisson(rng, rates)
+
+
+def poisson(rng: np.random.Generator, rates: Floats) -> Ints:
+    rates = np.minimum(rates, _LARGEST_RATE)
     counts = rng.poisson(rates)
     if (huge := rates > _NORMAL_FROM).any():
         counts[huge] = np.rint(rng.normal(rates[huge], np.sqrt(rates[huge])))

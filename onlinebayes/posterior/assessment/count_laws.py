@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from onlinebayes.families.counts.law import CountLaw
+from onlinebayes.families.counts.law import CountLaw, NegativeBinomialLaw
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.draw_stream import DrawStream
 from onlinebayes.numerics.grids import Grid
 from onlinebayes.numerics.runs import runs
+from onlinebayes.posterior.assessment import compound_laws
 from onlinebayes.posterior.assessment.observations import Observations
+from onlinebayes.posterior.compound_counts import CompoundCounts
 from onlinebayes.posterior.counts import WIDEST_LAW
 from onlinebayes.posterior.effects.draws import VALUES_AT_ONCE, predictor_draws, spaced_draws
 
@@ -45,11 +47,16 @@ def independent_law(mean: Floats, variance: Floats | float, kappa: Grid) -> Coun
         noise = np.sqrt(variance) * rng.standard_normal((size, len(mean)))
         return mean + noise, rng.choice(kappas, size, p=kappa.probabilities)
 
-    return CountLaw(mean, variance, kappas, kappa.probabilities, simulate, stream=_NO_DRAWS)
+    return NegativeBinomialLaw(
+        mean, variance, kappas, kappa.probabilities, simulate, stream=_NO_DRAWS
+    )
 
 
 def given_draws(posterior: "Posterior", rows: Floats, chosen: Ints) -> Iterator[Any]:
     """The rows' law given each of some draws of all the parameters."""
+    if isinstance(posterior.response, CompoundCounts):
+        yield from compound_laws.given_draws(posterior, rows, chosen)
+        return
     log_means = predictor_draws(posterior, 0, rows)
     log_kappas = _log_kappas(posterior)
     for run in runs(len(chosen), VALUES_AT_ONCE // len(rows)):
@@ -62,6 +69,8 @@ def sites(posterior: "Posterior", seen: Observations) -> tuple[Floats, Floats, F
 
     Stein's lemma gives those from the log-likelihood alone, whatever the law.
     """
+    if isinstance(posterior.response, CompoundCounts):
+        return compound_laws.sites(posterior, seen)
     kappa = posterior.response.kappa  # type: ignore[attr-defined]
     mean, variance, _ = posterior.forecaster.predictors[0].at(seen.rows).moments()
     variance = np.minimum(variance, WIDEST_LAW)
@@ -83,6 +92,8 @@ def left_out(posterior: "Posterior", seen: Observations) -> LeftOut:
 
     N(m, v) becomes N(m - v' g, v'), where v' = v / (1 - wv).
     """
+    if isinstance(posterior.response, CompoundCounts):
+        return LeftOut(*compound_laws.left_out(posterior, seen))
     kappa = posterior.response.kappa  # type: ignore[attr-defined]
     mean, variance, leverages, pulls = sites(posterior, seen)
     leverages = leverages.clip(None, _MOST_LEVERAGE)

@@ -7,13 +7,14 @@ import numpy as np
 
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.runs import runs
-from onlinebayes.posterior.assessment import check_panels, count_checks, count_laws
+from onlinebayes.posterior.assessment import check_panels, compound_laws, count_checks, count_laws
 from onlinebayes.posterior.assessment.discrepancies import Verdict
 from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.assessment.loo import Pointwise, draws_to_score, importance_sampled
 from onlinebayes.posterior.assessment.observations import Observations
 from onlinebayes.posterior.assessment.residuals import normal_scores
 from onlinebayes.posterior.assessment.working import Sites
+from onlinebayes.posterior.compound_counts import CompoundCounts
 from onlinebayes.posterior.effects.draws import VALUES_AT_ONCE, Draws, predictor_draws, spaced_draws
 from onlinebayes.posterior.forecaster import Forecaster, Panel, Response
 from onlinebayes.posterior.parameters import SampledParameters
@@ -121,6 +122,8 @@ def panels(
 
 def forecast_draws(posterior: "Posterior", output: int, rows: Floats) -> Draws:
     """Of each row's expected count."""
+    if isinstance(posterior.response, CompoundCounts):
+        return compound_laws.forecast_draws(posterior, rows)
     log_means = predictor_draws(posterior, output, rows)
     return lambda chosen: np.exp(log_means(chosen))
 

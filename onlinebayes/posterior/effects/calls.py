@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from onlinebayes.families.compound.taylor import PARTS
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.runs import runs
 from onlinebayes.posterior.effects import averages
@@ -17,7 +18,13 @@ if TYPE_CHECKING:
 
 class Effects(Readable):
     def linear_predictor_draws(
-        self, batch: Any, term: str | None = None, *, groups: bool = True, draws: int | None = None
+        self,
+        batch: Any,
+        term: str | None = None,
+        *,
+        groups: bool = True,
+        draws: int | None = None,
+        part: str = "mean",
     ) -> Floats:
         """Joint draws `(draws, rows)`, with a last axis for several quantiles or equations.
 
@@ -29,13 +36,15 @@ class Effects(Readable):
             term: One term, such as `"s(x)"`, for its part alone.
             groups: If False, the rows are of one new group, whose column may be absent.
             draws: At most so many, evenly spaced. By default, all.
+            part: For counts, `"zero"` or `"log_kappa"` gives that part of the law.
 
         >>> model = ob.NegativeBinomialRegression("visits ~ age", seed=0).update(patients)
         >>> young, old = model.linear_predictor_draws({"age": [30, 80]}).T
         >>> np.exp(old - young).mean().round(1).item()
         2.7
         """
-        with self._reading() as posterior:
+        with self._reading() as whole:
+            posterior = whole.part(part)
             terms = terms_named(posterior.bases, term)
             rows = posterior.read(grouped(batch, groups), terms)
             chosen = spaced_draws(posterior, check_draws(draws))
@@ -44,7 +53,9 @@ class Effects(Readable):
             check_size(len(chosen) * len(outputs), len(rows))
             found = np.empty((len(chosen), len(rows), len(outputs)))
             for place, output in enumerate(outputs if len(rows) else ()):
-                at_rows = predictor_draws(posterior, output, rows, terms[output % formulas])
+                at_rows = predictor_draws(
+                    posterior, output, rows, terms[output % formulas], PARTS.index(part)
+                )
                 for run in runs(len(chosen), VALUES_AT_ONCE // len(rows)):
                     found[run, :, place] = at_rows(chosen[run]).T
             return found if posterior.has_output_axis else found[..., 0]

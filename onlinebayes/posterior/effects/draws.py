@@ -21,6 +21,8 @@ VALUES_AT_ONCE = 2**22
 _MOST_VALUES = 10**8  # rows times draws: a second or two
 _FEWEST_DRAWS = 200  # they give an sd to 5%
 
+_KEYS_A_PART = 2**40  # more than any model has effects
+
 Draws = Callable[[Ints], Floats]
 """From the numbers of some draws to their values at fixed rows, `(rows, draws)`."""
 
@@ -46,16 +48,19 @@ def affordable_draws(posterior: "Posterior", rows: Floats) -> Ints:
 
 
 def predictor_draws(
-    posterior: "Posterior", output: int, rows: Floats, term: str | None = None
+    posterior: "Posterior", output: int, rows: Floats, term: str | None = None, part: int = 0
 ) -> Draws:
-    """Of one output's linear predictor at coded rows, or of one term in it."""
+    """Of one output's linear predictor at coded rows, or of one term in it.
+
+    The groups of each `part` of a law get random numbers of their own.
+    """
     basis = posterior.bases[output % len(posterior.bases)]
     coefficients = posterior.coefficients[output]
     if isinstance(coefficients, GaussianCoefficients):
-        return _gaussian_draws(posterior, coefficients, basis, rows, term)
+        return _gaussian_draws(posterior, coefficients, basis, rows, term, part)
 
     def generator(chosen: Ints) -> np.random.Generator:
-        return np.random.default_rng([*posterior.seed, output, chosen[0]])
+        return np.random.default_rng([*posterior.seed, output + part, chosen[0]])
 
     if isinstance(coefficients, SampledCoefficients):
         sampled = coefficients.predictor(basis, term).at(rows)
@@ -73,6 +78,7 @@ def _gaussian_draws(
     basis: Basis,
     rows: Floats,
     term: str | None,
+    part: int,
 ) -> Draws:
     layout = basis.layout
     gamma = coefficients.mean + _gamma_noise(posterior, coefficients) @ coefficients.root.T
@@ -93,7 +99,7 @@ def _gaussian_draws(
     lines = groups[np.minimum(codes, len(groups) - 1)]
     gains = lines[:, :, : layout.size]
     roots = covariance_root(lines[:, :, layout.size : -1])
-    keys = codes[:, None] * roots.shape[1] + np.arange(roots.shape[1])
+    keys = codes[:, None] * roots.shape[1] + np.arange(roots.shape[1]) + part * _KEYS_A_PART
     slopes = list(grouping.slopes)
     loadings = rows[:, slopes] - layout.origin[slopes] * grouping.intercept
     loadings = np.hstack([np.ones((len(rows), int(grouping.intercept))), loadings])

@@ -1,0 +1,146 @@
+"""The engine of a streamed count model whose law has several linear predictors."""
+
+import functools
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.layout import Layout
+from onlinebayes.engines.streaming.engine import RowCalls, StreamingEngine
+from onlinebayes.engines.streaming.parts import running, stream
+from onlinebayes.engines.streaming.parts.approximation import PartApproximation
+from onlinebayes.engines.streaming.parts.checks import check_stream
+from onlinebayes.engines.streaming.parts.fit import converge
+from onlinebayes.engines.streaming.parts.merger import PartMerger
+from onlinebayes.engines.streaming.parts.priors import check_part_names
+from onlinebayes.engines.streaming.parts.replay import replay
+from onlinebayes.engines.streaming.parts.spec import PartSpec
+from onlinebayes.engines.streaming.parts.stream import PartStream
+from onlinebayes.engines.streaming.running import growth
+from onlinebayes.errors import OptionError
+from onlinebayes.families.counts.law import CountLaw
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.jit import bound, uncompiled
+from onlinebayes.numerics.threads import one_blas_thread
+from onlinebayes.posterior.assessment.history import History
+from onlinebayes.posterior.compound_counts import CompoundCounts
+from onlinebayes.posterior.forecaster import Forecaster
+from onlinebayes.posterior.gaussian import Gaussian, overflowed
+from onlinebayes.posterior.normal import GaussianPredictor
+from onlinebayes.posterior.part_predictors import GaussianPartsAtRows, marginal
+from onlinebayes.posterior.predictor import Part
+
+
+class PartEngine(StreamingEngine):
+    """Its state is a `PartStream`."""
+
+    eliminates = True
+    spec: PartSpec
+
+    def merger(self) -> PartMerger:
+        return PartMerger(self)
+
+    def history(self, in_order: bool) -> History:
+        found: Any = self.approximation()
+        live = found.found.likelihood
+        replayed = functools.partial(replay, self) if in_order or self.spec.half_life else None
+        working_fit = found.parts[0].working_fit
+        return History(
+            self.n_rows, live.rows, weights=live.weights, replay=replayed, working_fit=working_fit
+        )
+
+    def every_row(self) -> Floats | None:
+        memory = self.state.memory
+        is_whole = memory.frozen is None and len(memory.rows) == memory.layouts.n_seen
+        return np.concatenate([memory.rows, self.state.buffer.held]) if is_whole else None
+
+    def without(self, state: PartStream, rows: Floats) -> PartStream:
+        raise OptionError(
+            'With zero_inflation=, hurdle=, censored=, variance="linear" or terms for kappa, rows '
+            "can be retracted only while the model still holds them all, which is at least the "
+            "first 8,192. Learn the other rows again in a new model."
+        )
+
+    def _check_state(self, state: PartStream, encoder: Encoder) -> None:
+        check_stream(state, encoder, self.spec.compound)
+
+    def _after(self, state: PartStream | None, rows: Floats) -> PartStream:
+        return stream.absorb(self.spec, state, rows)
+
+    def _fitted(self, state: PartStream) -> tuple[Layout, Floats]:
+        return state.memory.layouts.layouts[0], state.memory.rows
+
+    def _check_prior(self, found: Any) -> None:
+        check_part_names(self.spec.compound, self.prior, found.bases)
+
+    def _bind(self, state: PartStream, row: Floats) -> RowCalls:
+        shared = state.arguments(self.spec)
+        learn = bound(running.learn, *shared, *state.buffer.arguments(), row)
+        forecast = bound(running.forecast_row, *shared, state.buffer.progress.record, row)
+        return RowCalls(learn, forecast, forecast)
+
+    def _converge(self, state: PartStream) -> Any:
+        with one_blas_thread():
+            memory = state.flushed(self.spec)
+            found = converge(memory.likelihood(self.spec), memory.posterior, memory.sds)
+            return PartApproximation(found, state.buffer.progress.top)
+
+    def _other_parts(self, found: Any) -> dict[str, Part]:
+        others = enumerate(self.spec.compound.names[1:], 1)
+        return {name: Part(found.bases[j], found.coefficients(j)) for j, name in others}
+
+    # Forecasts, from the Gaussian as the rank-one updates have left it.
+
+    def _joint(self, state: PartStream) -> Gaussian:
+        """To forget, theta's covariance is inflated."""
+        current, progress = state.current, state.buffer.progress
+        if overflowed(current.dense):
+            current = state.memory.posterior or current
+        inflation = uncompiled(growth)(progress, progress.now)
+        dense = np.vstack([inflation * current.cov, current.mean])
+        return replace(current, dense=dense)
+
+    def _response(self, state: PartStream) -> Any:
+        return CompoundCounts(self.spec.compound, state.buffer.progress.top, self._joint(state))
+
+    def _predictor(self, state: PartStream, j: int = 0) -> GaussianPredictor:
+        layouts = state.memory.layouts
+        with one_blas_thread():
+            own = marginal(self._joint(state), layouts.columns[j], layouts.effects[j])
+        return GaussianPredictor(layouts.layouts[j], own)
+
+    def forecaster(self) -> Forecaster:
+        state = self.require_rows()
+        others = [self._predictor(state, j) for j in range(1, len(self.spec.compound.parts))]
+        return replace(super().forecaster(), other_parts=others)
+
+    def _points(self, state: PartStream, rows: Floats) -> Floats:
+        if len(rows) == 1 and state.buffer.knows(rows):  # as for a new group
+            arguments: Any = *state.arguments(self.spec), state.buffer.progress.record, rows
+            if math.isfinite(point := running.forecast_row(*arguments)[0]):
+                return np.array([point])
+        with one_blas_thread():
+            response = self._response(state)
+            return response.points(*self._at(state, response, rows))
+
+    def predictive(self, batch: Any, reverting: bool) -> CountLaw:
+        with self.lock:
+            if (state := self.state) is None:
+                return super().predictive(batch, reverting)
+            return self.law_at(state, self.encoder.read_features(batch))
+
+    def law_at(self, state: PartStream, rows: Floats) -> CountLaw:
+        response = self._response(state)
+        with one_blas_thread():
+            return response.law(*self._at(state, response, rows), self.stream)
+
+    def _at(
+        self, state: PartStream, response: Any, rows: Floats
+    ) -> tuple[GaussianPartsAtRows, Floats]:
+        """The predictors at the rows, and the mean's offsets."""
+        layouts = state.memory.layouts
+        at_rows = GaussianPartsAtRows.of(layouts, response.joint, response.family.constants, rows)
+        return at_rows, layouts.layouts[0].offset(rows)

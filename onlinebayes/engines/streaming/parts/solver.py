@@ -1,0 +1,197 @@
+"""From sums of matrix sites to the joint Gaussian of all parts, with a step of the sds."""
+
+import functools
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.part_layouts import PartLayouts, diagonal, spans
+from onlinebayes.engines.streaming.parts import curvature
+from onlinebayes.engines.streaming.parts.priors import PartPrior
+from onlinebayes.engines.streaming.parts.spec import PartSpec
+from onlinebayes.engines.streaming.priors import LOG_SD_BOUNDS
+from onlinebayes.engines.variances import marginal as smoothing
+from onlinebayes.engines.variances.groups import GroupPrior, terms_on_eliminated
+from onlinebayes.engines.variances.steps import scoring_step
+from onlinebayes.numerics import elimination
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.damping import Damping
+from onlinebayes.posterior.gaussian import Gaussian
+from onlinebayes.records import saved
+
+
+@saved("part_sds")
+class Sds(NamedTuple):
+    """One part's: each penalised block's log sd by name, and the parameters of `GroupPrior`."""
+
+    log_sds: dict[str, float]
+    group: Floats | None = None
+
+
+class Centre(NamedTuple):
+    """Where the sites expand: theta, the groups' effects, and a shared log kappa's variance."""
+
+    theta: Floats
+    effects: Floats
+    kappa_variance: Floats
+
+
+class PartSolution(NamedTuple):
+    """All parts' gamma has mean `mean` and covariance `root @ root.T`. Lists are by part."""
+
+    posterior: Gaussian
+    sds: tuple[Sds, ...]
+    mean: Floats
+    root: Floats
+    blocks: list[list[smoothing.Smoothing]]
+    group_information: list[Floats]
+    settled: bool
+
+
+class PartSolver:
+    """Everything that the plain sums fix: each part's basis and priors."""
+
+    def __init__(self, spec: PartSpec, layouts: PartLayouts, gram: Floats, totals: Floats) -> None:
+        self.spec = spec
+        self.layouts = layouts
+        self.bases = [
+            Basis(layout, gram[own, own].copy(), spec.encoder, j)
+            for j, (layout, own) in enumerate(zip(layouts.layouts, layouts.columns, strict=True))
+        ]
+        self.priors = [
+            PartPrior.of(spec.compound, spec.family, spec.prior, part, basis, totals)
+            for part, basis in zip(layouts.parts, self.bases, strict=True)
+        ]
+        self.groups = [
+            GroupPrior.build(replace(spec, prior=own.prior), basis)
+            for own, basis in zip(self.priors, self.bases, strict=True)
+        ]
+        self.gammas = spans([each.size for each in self.bases])
+        self.transform = diagonal([each.transform for each in self.bases])
+        self._damping = Damping()
+
+    def centre(self, posterior: Gaussian) -> Centre:
+        listed = posterior.with_groups(self.layouts.n_groups).groups[:-1]
+        effects = listed[:, :, -1] - listed[:, :, : self.layouts.size] @ posterior.mean
+        column = self._kappa_column
+        return Centre(posterior.mean, effects, posterior.cov[column, column])
+
+    def solve(
+        self, sums: tuple[Floats, Floats], sds: tuple[Sds, ...], centre: Centre
+    ) -> PartSolution:
+        """`sums` are as from `site_sums`. It raises `Indefinite` if they have overflowed."""
+        log_sds = [
+            np.array([own.log_sds.get(block.name, 0.0) for block in basis.blocks])
+            for own, basis in zip(sds, self.bases, strict=True)
+        ]
+        groups = [
+            prior.start() if own.group is None else own.group
+            for own, prior in zip(sds, self.groups, strict=True)
+        ]
+        before = np.concatenate([*groups, *log_sds])
+        given = functools.partial(self._given_sds, sums, centre, groups, log_sds)
+        posterior, mean, root = given()
+        information: list[Floats] = [np.eye(len(each)) for each in groups]
+        settled = True
+        if self.layouts.n_effects:
+            settled &= self._step_groups(posterior, groups, information)
+            posterior, mean, root = given()
+        blocks: list[list[smoothing.Smoothing]] = [[] for _ in sds]
+        if any(map(len, log_sds)):
+            settled &= self._step_blocks(mean, root, log_sds, blocks)
+            posterior, mean, root = given()
+        self._damping.note(np.concatenate([*groups, *log_sds]) - before)
+        sds = tuple(
+            Sds({b.name: float(each) for b, each in zip(basis.blocks, own, strict=True)}, group)
+            for basis, own, group in zip(self.bases, log_sds, groups, strict=True)
+        )
+        return PartSolution(posterior, sds, mean, root, blocks, information, bool(settled))
+
+    def _step_groups(
+        self, posterior: Gaussian, groups: list[Floats], information: list[Floats]
+    ) -> bool:
+        """Fisher scoring, which replaces the lists' entries. Returns whether it has settled."""
+        marginal = posterior.marginal_groups()[:-1, :, self.layouts.size :]
+        settled = True
+        for j, (prior, own) in enumerate(zip(self.groups, self.layouts.effects, strict=True)):
+            if prior.component is not None:
+                moments = marginal[:, own, -1], marginal[:, own, own]
+                step, information[j] = scoring_step(
+                    prior.component, groups[j], *moments, prior.to_stored
+                )
+                step = (groups[j] + step).clip(*LOG_SD_BOUNDS) - groups[j]
+                settled &= step @ information[j] @ step < self.spec.tolerance**2
+                groups[j] = groups[j] + self._damping.share * step
+        return settled
+
+    def _step_blocks(
+        self,
+        mean: Floats,
+        root: Floats,
+        log_sds: list[Floats],
+        found: list[list[smoothing.Smoothing]],
+    ) -> bool:
+        """Likewise for the penalised blocks."""
+        settled = True
+        for j, (basis, own) in enumerate(zip(self.bases, self.gammas, strict=True)):
+            named = self.priors[j].prior
+            at_mode = terms_on_eliminated(basis)
+            found[j] = smoothing.sweep(
+                basis.blocks, mean[own], root[own], log_sds[j], named, False, at_mode
+            )
+            for place, each in enumerate(found[j]):
+                change = each.log_sd - log_sds[j][place]
+                settled &= abs(change) < self.spec.tolerance * each.law.spread
+                log_sds[j][place] += self._damping.share * change
+        return settled
+
+    @property
+    def _kappa_column(self) -> int:
+        """That of a shared kappa, whose part is always the second."""
+        return self.layouts.columns[0].stop if self.spec.compound.shared_kappa else 0
+
+    def _prior(self, log_sds: list[Floats], centre: Centre) -> tuple[Floats, Floats]:
+        """Gamma's precision and linear term."""
+        size = self.transform.shape[1]
+        precision = np.zeros((size, size))
+        linear = np.zeros(size)
+        log_kappa = centre.theta[self._kappa_column], max(float(centre.kappa_variance), 0.0)
+        for prior, basis, own, logs in zip(
+            self.priors, self.bases, self.gammas, log_sds, strict=True
+        ):
+            fixed = slice(own.start, own.start + basis.n_fixed)
+            precision[fixed, fixed], linear[fixed] = prior.near(*log_kappa)
+            for block, log_sd in zip(basis.blocks, logs, strict=True):
+                places = own.start + np.arange(block.start, block.stop)
+                precision[places, places] = math.exp(-2 * log_sd)
+        return precision, linear
+
+    def _given_sds(
+        self,
+        sums: tuple[Floats, Floats],
+        centre: Centre,
+        groups: list[Floats],
+        log_sds: list[Floats],
+    ) -> tuple[Gaussian, Floats, Floats]:
+        """The posterior, and gamma's mean and root."""
+        covariance = diagonal(list(map(GroupPrior.covariance, self.groups, groups)))
+        lifted = curvature.lifted_groups(sums[1], covariance, centre.effects)
+        half, transform = sums[0][:, :-1], self.transform
+        reduced = elimination.reduce(half + half.T, sums[0][:, -1], lifted, covariance)
+        precision = transform.T @ reduced.precision @ transform
+        linear = transform.T @ reduced.linear
+        if not np.isfinite(precision).all():
+            raise elimination.Indefinite
+        prior_precision, prior_linear = self._prior(log_sds, centre)
+        if (lift := curvature.core_lift(precision, prior_precision)) is not None:
+            scales = np.linalg.norm(transform, axis=1).clip(1e-300)
+            gamma = np.linalg.lstsq(transform / scales[:, None], centre.theta / scales)[0]
+            precision += lift
+            linear += lift @ gamma
+        mean, root = elimination.solve(precision + prior_precision, linear + prior_linear)
+        stored_root = transform @ root
+        dense = np.vstack([stored_root @ stored_root.T, transform @ mean])
+        return Gaussian(dense, reduced.levels), mean, root
