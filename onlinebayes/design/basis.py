@@ -14,6 +14,7 @@ from onlinebayes.design.effects import Loading, loadings
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.penalties import Penalised, Penalty, regress
+from onlinebayes.design.time_smooths import SHOCK, TimeSmooths
 from onlinebayes.design.variables import Variable
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
@@ -30,7 +31,8 @@ class Basis:
 
     The first `n_fixed` of gamma have the default prior N(0, I), times a width that the model
     chooses; see `fixed`. They add one to every row at `constant`, which is zero if they cannot.
-    The penalised `blocks` follow. `gram` is `layout.gram` of the rows.
+    The penalised `blocks` follow. `gram` is `layout.gram` of the rows. A likelihood takes
+    `fitted_transform`, which also has the blocks that are `shocks`; see `time_smooths`.
 
     An `absorbed` factor has no part in gamma or in `names`. Its prior needs the `level_sums` of
     the stored columns.
@@ -61,14 +63,31 @@ class Basis:
         self.constant = self._fixed.constant
         self.n_fixed = len(self.constant)
 
-        stated = [(term, each) for term in self.formula.terms for each in term.penalties(self)]
+        self._time_smooths = TimeSmooths(self)
+        stated = [
+            each
+            for term in self.formula.terms
+            for penalty in term.penalties(self)
+            for each in self._time_smooths.restated(term, penalty)
+        ]
         self._penalties = [penalty for _, penalty in stated]
         size = self.n_fixed + sum(penalty.root.shape[1] for penalty in self._penalties)
-        self.transform = np.zeros((layout.size, size))
+        self.transform: Floats = np.zeros((layout.size, size))
         self.transform[:, : self.n_fixed] = self._fixed.transform
         self.blocks: list[Penalised] = []
-        for term, penalty in stated:
-            self._append(term.name, penalty)
+        for name, penalty in stated:
+            self._append(name, penalty)
+        self.fitted_transform = self.transform
+        self.shocks = [block for block in self.blocks if block.term.endswith(SHOCK)]
+        if self.shocks:
+            self._leave_out_shocks()
+
+    def _leave_out_shocks(self) -> None:
+        self.transform = self._time_smooths.level_off(self.fitted_transform.copy())
+        for block in self.shocks:
+            self.transform[:, block.start : block.stop] = 0
+        is_shock = ~self.transform.any(axis=0)
+        self.fitted_transform = np.where(is_shock, self.fitted_transform, self.transform)
 
     def _absorbed_factor(self, position: int) -> AbsorbedFactor:
         starts = [0, *(span.stop for span in self._fixed.spans)]
@@ -241,6 +260,7 @@ class Basis:
         for piece, span in zip(self._pieces, self._fixed.spans, strict=True):
             if piece.term == name:
                 transform[:, : self.n_fixed] += self._fixed.natural[:, span] @ self._fixed.own[span]
+        self._time_smooths.level_off(transform)
         for block in self.blocks:
             if block.term == name:
                 transform[:, block.start : block.stop] = self.transform[:, block.start : block.stop]

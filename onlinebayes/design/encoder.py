@@ -41,6 +41,7 @@ class Vocabulary:
     factor_columns: list[str]
     levels: list[tuple[int, list[Label], list[Label]]]
     zones: dict[str, list[str]]
+    shocks_in_time: bool = True  # files of version 1 have plain smooths of dates
 
 
 class Encoder:
@@ -59,6 +60,7 @@ class Encoder:
             formulas = [each.filtered(time) for each in formulas]
         self.formulas = list(formulas)
         self.missing = missing
+        self.shocks_in_time = True
         self.responses = [replace(each.response, kind=response_kind) for each in formulas]
         self.slots: list[Variable] = []
         self.levels: dict[int, Levels] = {}
@@ -180,11 +182,14 @@ class Encoder:
         levels = [(slot, list(each.labels), each.declared) for slot, each in self.levels.items()]
         slots = [(each.key, each.kind) for each in self.slots]
         zones = {name: zone.texts() for name, zone in self.zones.items()}
-        return Vocabulary(self.holds, slots, self._factor_columns, levels, zones)
+        return Vocabulary(
+            self.holds, slots, self._factor_columns, levels, zones, self.shocks_in_time
+        )
 
     def restore(self, vocabulary: Vocabulary) -> None:
         """Take up a saved vocabulary. Variables that it lacks get slots after the next rows."""
         self.holds = vocabulary.holds
+        self.shocks_in_time = vocabulary.shocks_in_time
         self._factor_columns = vocabulary.factor_columns
         self.zones = {name: Zone.from_texts(texts) for name, texts in vocabulary.zones.items()}
         known = {(each.key, each.kind): each for each in map(self.resolve, self._all)}

@@ -25,7 +25,7 @@ def _tally(curve: Record, old_tree: Tree) -> Record | None:
 
 
 FROM_VERSION_1: dict[str, Step] = {
-    "Vocabulary": becomes("vocabulary", added={"zones": {}}),
+    "Vocabulary": becomes("vocabulary", added={"shocks_in_time": False, "zones": {}}),
     "Spline": becomes("spline"),
     "Curve": becomes(
         "curve",

@@ -9,6 +9,7 @@ RECORDS = {
         "factor_columns": "list[str]",
         "levels": f"list[tuple[count, {_LABELS}, {_LABELS}]]",
         "zones": "dict[str, list[str]]",
+        "shocks_in_time": "bool",
     },
     "spline": {"knots": "float64[_]", "periodic": "bool"},
     "curve": {

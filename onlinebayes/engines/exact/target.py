@@ -114,7 +114,7 @@ def build(family: Family, basis: Basis, rows: Floats, prior: Mapping[str, Law]) 
     return Target(
         columns=columns,
         values=values,
-        transform=np.ascontiguousarray(basis.transform),
+        transform=np.ascontiguousarray(basis.fitted_transform),
         members=members,
         loadings=loadings,
         n_groups=effects.count,

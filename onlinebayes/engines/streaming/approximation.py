@@ -108,6 +108,7 @@ class Approximation:
             block.term: self.basis.larger_k(block.term)
             for block, each in zip(self.basis.blocks, self.solution.blocks, strict=True)
             if block.kind == "smooth"
+            and block not in self.basis.shocks
             and each.freedom > _SATURATED * (block.stop - block.start)
             and curves[block.position].is_limited_by_k
         }

@@ -97,7 +97,7 @@ class Solver:
 
     def _reduce(self, dense: Floats, groups: Floats, group: Floats) -> Reduced:
         """The sites as a quadratic in gamma, with the group effects integrated out."""
-        half, transform = dense[:, :-1], self.basis.transform
+        half, transform = dense[:, :-1], self.basis.fitted_transform
         covariance = self.group_prior.covariance(group)
         precision, linear, levels = elimination.reduce(
             half + half.T, dense[:, -1], groups, covariance

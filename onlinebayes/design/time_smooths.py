@@ -1,0 +1,97 @@
+"""Smooths of dates, in a model of counts that has several rows a day.
+
+Such rows share shocks, which a plain smooth would chase and then extrapolate. So the fit also has
+*shocks*: noise in the smooth's own columns that is white over the rows, and that forecasts leave
+out. A long season is scaled over its whole period, and a trend levels off past the last knot.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from onlinebayes.design.penalties import Penalty
+from onlinebayes.design.terms import Smooth, Term
+from onlinebayes.numerics.arrays import Floats
+
+if TYPE_CHECKING:
+    from onlinebayes.design.basis import Basis
+
+SHOCK = "[shock]"  # follows a smooth's name
+
+_ROWS_A_DAY = 3  # with fewer, a day's shock is hardly more than its rows' own noise
+_FEWEST_DAYS = 3  # over a shorter span, a smooth describes the days themselves
+_SHORTEST_SEASON = 28  # days: a shorter cycle comes round so often that shocks average out
+_YEAR = 365.0  # a trend over less cannot be told from a season, and is trusted in proportion
+_UNINFORMED = 1e-9  # of the largest sum of squares: no row has reached such a direction
+
+
+class TimeSmooths:
+    """Those among a basis's terms. It needs only the basis's layout, gram, encoder and formula."""
+
+    def __init__(self, basis: Basis) -> None:
+        self._basis = basis
+        self._spans: dict[Term, float] = {}
+        self._ends: list[tuple[int, float]] = []  # a trend's last stored column, and its trust
+        encoder, layout = basis.encoder, basis.layout
+        if encoder.responses[0].kind == "number" or not encoder.shocks_in_time:
+            return
+        for term in basis.formula.smooths:
+            if not isinstance(term, Smooth) or term.x.arithmetic is not None:
+                continue
+            slot = encoder.slot(term.x)
+            days = float(layout.high[slot] - layout.low[slot])
+            is_dated = encoder.holds[term.x.columns[0]] == "dates"
+            is_long = term.period is None or term.period >= _SHORTEST_SEASON
+            if is_dated and is_long and _FEWEST_DAYS <= days <= layout.n_seen / _ROWS_A_DAY:
+                self._spans[term] = days
+
+    def restated(self, term: Term, penalty: Penalty) -> Iterator[tuple[str, Penalty]]:
+        """The penalty with its term's name, and then any shocks with theirs."""
+        if not (isinstance(term, Smooth) and term in self._spans):
+            yield term.name, penalty
+            return
+        assert penalty.gram is not None
+        root = penalty.root
+        if term.period is not None:
+            root = root / np.sqrt(root.var(axis=0).sum())
+        else:
+            root = np.column_stack([root, self._new_trend(term, penalty)])
+        yield term.name, penalty._replace(root=root)
+        columns = self._columns(penalty)
+        white = _white(self._basis.gram[columns, columns])
+        yield term.name + SHOCK, penalty._replace(name=f"{penalty.name[:-1]}{SHOCK})", root=white)
+
+    def level_off(self, transform: Floats) -> Floats:
+        """In place: keep only the trusted share of each trend's slope at its last knot."""
+        for last, trust in self._ends:
+            transform[last] += (1 - trust) * (transform[last - 1] - transform[last])
+        return transform
+
+    def _new_trend(self, term: Smooth, penalty: Penalty) -> Floats:
+        """A slope from the last knot on, by which the smooth moves its own sd in as long again,
+        or in a season. It lets the interval widen where the trend has levelled off."""
+        days = self._spans[term]
+        trust = days / (days + _YEAR)
+        self._ends.append((self._columns(penalty).stop - 1, trust))
+        knots = self._basis.layout.splines(penalty.block)[0].knots
+        column = np.zeros(len(penalty.root))
+        column[-1] = (knots[-1] - knots[-2]) / 3 / max(days, _SHORTEST_SEASON) / trust
+        return column
+
+    def _columns(self, penalty: Penalty) -> slice:
+        first = self._basis.layout.columns[penalty.block].start + penalty.first
+        return slice(first, first + len(penalty.root))
+
+
+def _white(gram: Floats) -> Floats:
+    """Coefficients of curves that are uncorrelated over the rows, and whose squares average one."""
+    values, vectors = np.linalg.eigh(gram)
+    informed = values > _UNINFORMED * values.max()
+    root = np.zeros_like(gram)
+    root[:, informed] = vectors[:, informed] * np.sqrt(
+        gram.sum() / informed.sum() / values[informed]
+    )
+    return root @ vectors.T

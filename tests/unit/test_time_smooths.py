@@ -1,0 +1,70 @@
+"""Smooths of dates, where a day's rows share a shock."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import onlinebayes as ob
+
+Counts = ob.NegativeBinomialRegression
+
+
+def days(n_days, log_mean=lambda t: 2 + 0 * t, shock=0.2, seed=0):
+    rng, t = np.random.default_rng(seed), np.arange(n_days).repeat(60)
+    mean = np.exp(log_mean(t))
+    y = rng.poisson(mean * np.exp(rng.normal(-(shock**2) / 2, shock, n_days))[t])
+    day = pd.Timestamp("2025-01-01") + pd.to_timedelta(t, "D")
+    return pd.DataFrame({"y": y, "day": day, "t": t, "mean": mean, "g": np.arange(len(t)) % 2})
+
+
+def streamed(formula, rows):
+    model = Counts(formula).update(rows[:-200])
+    for row in rows[-200:].to_dict("records"):
+        model.update(row)
+    return model
+
+
+WAYS = {
+    "batch": lambda formula, rows: Counts(formula).update(rows),
+    "rows": streamed,
+    "merged": lambda f, rows: ob.merge([Counts(f).update(rows[part::2]) for part in (0, 1)]),
+    "shared": lambda f, rows: ob.from_bytes(Counts(f).update(rows).posterior().to_bytes()),
+    "drifting": lambda f, rows: Counts(f"{f} + drift(by=g)", time="day").update(rows),
+    "exact": lambda f, rows: ob.NegativeBinomialMCMC(f, seed=0).update(rows[::4]),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("term", ["s(day)", "s(day, period='1y')"])
+def test_a_flat_month_forecasts_a_flat_month(term, way):
+    rows = days(63)
+    model = ob.from_bytes(WAYS[way](f"y ~ {term}", rows[rows.t < 35]).to_bytes())
+    ahead = rows[rows.t >= 35]
+    assert 0.75 < model.predict(ahead).sum() / ahead["mean"].sum() < 1.3
+    near, far = model.linear_predictor(ahead.iloc[[0, -1]])["sd"]
+    assert far > near
+
+
+@pytest.mark.parametrize("term", ["s(day)", "s(day, period='1y')", "s(day, by=C(g))"])
+def test_a_real_season_is_still_found(term):
+    rows = days(500, lambda t: 2 + 0.5 * np.sin(2 * np.pi * t / 365.2425))
+    table = Counts(f"y ~ {term}").update(rows).linear_predictor(rows[::60])
+    errors = table["mean"] - np.log(rows["mean"][::60])
+    assert np.sqrt(np.mean(errors**2)) < 0.045
+    assert np.mean(np.abs(errors) < 2 * table["sd"]) > 0.8
+
+
+def test_a_trend_of_years_goes_on():
+    rows = days(1150, lambda t: 1 + t / 700, shock=0.05)
+    model, ahead = Counts("y ~ s(day)").update(rows[rows.t < 1095]), rows[rows.t >= 1095]
+    np.testing.assert_allclose(model.predict(ahead), ahead["mean"], rtol=0.05)
+
+
+@pytest.mark.parametrize("start_and_days", [(0, 10), (0, 35), (100, 35), (0, 239)])
+@pytest.mark.parametrize("term", ["s(day)", "s(day, period='1y')"])
+def test_grocery_demand_stays_flat(data, term, start_and_days):
+    sales = data("grocery.csv.gz").astype({"day": "datetime64[us]"})
+    start, stop = 300 * np.cumsum(start_and_days)
+    model = Counts(f"sold ~ weekday + mailer + (1 | item) + {term}").update(sales[start:stop])
+    ahead = sales[stop : stop + 300 * 28]
+    assert 0.75 < model.predict(ahead).sum() / ahead.sold.sum() < 1.3
