@@ -81,8 +81,11 @@ def keys_for(name: str) -> tuple[str, ...]:
     """The tidy keys that cover a parameter, closest first: its name, and then its whole term.
 
     So `g` covers `g[T.b]`, and `sd(s(x,by=g))` and `s(x,by=g)` both cover `sd(s(x,by=g)[a])`.
+    A drift's parameters are in different units, so no key covers two of them.
     """
     name = tidy(name)
+    if "(drift(" in name:
+        return (name,)
     whole = _LEVELS.sub("", name)
     ways = [name, whole]
     if whole.startswith("sd(") and "|" not in whole:

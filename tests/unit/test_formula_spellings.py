@@ -279,3 +279,15 @@ def test_a_coefficients_own_prior_wins_over_its_terms(rows):
     for key in ("b", "(x | g)", "s(x)"):
         with pytest.raises(ob.OptionError, match="none of"):
             Counts("y ~ a + (1 | g)", prior={key: TIGHT}).update(rows)
+
+
+def test_a_drifts_sd_does_not_cover_its_other_sds(rows):
+    model = Counts("y ~ x + drift(by=b)", prior={"sd(drift(by = b))": ob.HalfCauchy(0.1)})
+    table = model.update(rows).prior_summary()
+    assert list(table.index[table.source == "given"]) == ["sd(drift(by=b))"]
+
+
+def test_an_options_terms_take_no_dot(rows):
+    assert Counts("y ~ .", hurdle="~ w").update(rows[["y", "w"]]).formula == "y ~ w"
+    with pytest.raises(ob.FormulaError, match=r"Write them out: '~ x \+ w'"):
+        Counts("y ~ x", hurdle="~ .").update(rows[["y", "x", "w"]])
