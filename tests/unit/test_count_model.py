@@ -190,7 +190,7 @@ def test_promise_9_rare_events_in_small_groups_converge(seed):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_kappa_survives_a_leap_from_zero_to_thousands(seed):
-    warnings.filterwarnings("ignore", "Set aside")
+    warnings.filterwarnings("ignore", "Set aside|The stream has shifted")
     rng = np.random.default_rng(seed)
     x = np.sort(rng.random(30_000))
     rows = pd.DataFrame({"x": x, "y": rng.poisson(1500 * np.exp(x)) * (x > 0.34)})

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from onlinebayes.checkpoint.migrations.steps import Step, Tree, becomes
 from onlinebayes.checkpoint.plain import Record
 
@@ -26,12 +28,18 @@ def buffer_from(rows: str, names: Sequence[str | None]) -> Step:
     return step
 
 
+def _anchors(memory: Record, _: Tree) -> Record:
+    """Version 1 did not note where its rows were frozen."""
+    sums = np.zeros((3, len(memory["weights"])))
+    return Record("anchors", {"sums": sums, "error": 0.0, "shift": 0.0, "is_calibrated": False})
+
+
 FROM_VERSION_1: dict[str, Step] = {
     "Grid": becomes("grid"),
     "Tuning": becomes("hyperparameters", renamed={"kappa": "dispersion"}),
     "Gaussian": becomes("gaussian"),
     "Statistics": becomes("frozen_sites", renamed={"histograms": "family_sums"}),
-    "Memory": becomes("stream_memory", renamed={"tuning": "hyper"}),
+    "Memory": becomes("stream_memory", renamed={"tuning": "hyper"}, added={"anchors": _anchors}),
     "CountStream": becomes(
         "count_stream",
         added={"buffer": buffer_from("waiting", _DIALS)},

@@ -19,11 +19,18 @@ RECORDS = {
         "scalars": "float64[2, lanes]",
         "family_sums": "float64[_, _]",
     },
+    "anchors": {
+        "sums": "float64[3, _]",
+        "error": "float",
+        "shift": "float",
+        "is_calibrated": "bool",
+    },
     "stream_memory": {
         "layout": "layout",
         "frozen": "frozen_sites | None",
         "rows": "float64[live, _]",
         "weights": "float64[live]",
+        "anchors": "anchors",
         "posterior": "gaussian | None",
         "hyper": "hyperparameters",
         "now": "float",

@@ -102,7 +102,14 @@ class Approximation:
         return {each.name: laws[each.name] for each in self.law.parameters if each.name in laws}
 
     def cautions(self) -> Iterator[str]:
-        """Of smooths that use nearly all their coefficients, and could use more."""
+        """Of a shift, and of smooths that use nearly all their coefficients and could use more."""
+        has_shifted = self.live is not None and self.live.anchors.has_shifted
+        if has_shifted and self.solver.spec.half_life is None:
+            yield (
+                "The stream has shifted: its later rows disagree with its earlier ones, and the "
+                "fit is an average of both. To follow the change, add drift() to the formula, or "
+                "set half_life=."
+            )
         curves = self.basis.layout.curves
         saturated = {
             block.term: self.basis.larger_k(block.term)

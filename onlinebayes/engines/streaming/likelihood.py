@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.design.layout import Layout
+from onlinebayes.engines.streaming.anchors import NO_ANCHORS, Anchors
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.sites import WIDEST, Points, fill_sites
 from onlinebayes.engines.streaming.spec import Spec
@@ -25,6 +26,7 @@ class Likelihood(NamedTuple):
     frozen: SiteSums | None
     rows: Floats
     weights: Floats
+    anchors: Anchors = NO_ANCHORS  # of the first rows; any others stand for themselves alone
 
     def checked(self) -> "Likelihood":
         """Itself, unless it is past the family's limits. The live rows stand for all."""
@@ -43,6 +45,16 @@ class Likelihood(NamedTuple):
         dispersion = math.exp(hyper.dispersion.centre)
         fill_sites(self.spec.family, y, dispersion, *points, slopes, curvatures)
         return slopes, curvatures
+
+    def measured(
+        self, hyper: Hyperparameters, points: Points, curvatures: Floats | None = None
+    ) -> "Likelihood":
+        """With anchors for every row, which say how far from them these points lie."""
+        anchors = self.anchors.padded(len(self.rows))
+        if not anchors.gained.any():
+            return self._replace(anchors=Anchors(anchors.sums))
+        curvatures = self.sites(hyper, points)[1] if curvatures is None else curvatures
+        return self._replace(anchors=anchors.measured(self.weights, curvatures, points))
 
     def frozen_at(self, centre: int) -> SiteSums | None:
         """The frozen sites, with their nodes about this centre."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from onlinebayes.design import roles as coded
 from onlinebayes.design.layout import Layout
+from onlinebayes.engines.streaming.anchors import Anchors
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.likelihood import Likelihood
 from onlinebayes.engines.streaming.regrouping import regrouped
@@ -35,6 +36,7 @@ class Memory:
     frozen: SiteSums | None
     rows: Floats
     weights: Floats
+    anchors: Anchors
     posterior: Gaussian | None
     hyper: Hyperparameters
     now: float = -math.inf
@@ -45,12 +47,13 @@ class Memory:
     def start(spec: Spec) -> "Memory":
         layout = spec.first_layout()
         rows = np.empty((0, spec.encoder.width))
-        return Memory(layout, None, rows, np.empty(0), None, Hyperparameters.start(spec.family))
+        hyper = Hyperparameters.start(spec.family)
+        return Memory(layout, None, rows, np.empty(0), Anchors.none(), None, hyper)
 
     def likelihood(self, spec: Spec, rows: Floats, weights: Floats) -> Likelihood:
         """With these rows live as well."""
         rows, weights = joined(self.rows, rows), joined(self.weights, weights)
-        return Likelihood(spec, self.layout, self.frozen, rows, weights)
+        return Likelihood(spec, self.layout, self.frozen, rows, weights, self.anchors)
 
     def holding(self, likelihood: Likelihood, solution: Solution) -> "Memory":
         return replace(
@@ -58,6 +61,7 @@ class Memory:
             frozen=likelihood.frozen,
             rows=likelihood.rows,
             weights=likelihood.weights,
+            anchors=likelihood.anchors.padded(len(likelihood.rows)),
             posterior=solution.posterior,
             hyper=solution.hyper,
             unlearned=0.0,
@@ -122,4 +126,7 @@ def _aged(spec: Spec, memory: Memory, latest: float) -> Memory:
     weights = memory.weights * left
     kept = weights > LEAST_WEIGHT
     frozen = None if memory.frozen is None or not kept.any() else memory.frozen.scaled(left)
-    return replace(memory, frozen=frozen, rows=memory.rows[kept], weights=weights[kept], now=now)
+    rows, anchors = memory.rows[kept], memory.anchors.of(kept, left)
+    return replace(
+        memory, frozen=frozen, rows=rows, weights=weights[kept], anchors=anchors, now=now
+    )

@@ -14,6 +14,7 @@ import numpy as np
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.survey import Survey
 from onlinebayes.engines.streaming import shards
+from onlinebayes.engines.streaming.calibration import calibrated
 from onlinebayes.engines.streaming.fit import StaticFit
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.likelihood import Likelihood
@@ -64,7 +65,8 @@ class Expansion(NamedTuple):
         rng = np.random.default_rng([SEED, start, 2])
         live, own, _, _ = thin(part, self.hyper, points, rng, min(share, 1.0))
         raised = own * len(rows) / max(len(own), 1) if self.bounded else live.weights
-        summand = Summand(live.frozen, live.rows, live.weights, spec.top(self.layout, rows))
+        top = spec.top(self.layout, rows)
+        summand = Summand(live.frozen, live.rows, live.weights, top, live.anchors)
         return PartSites(summand, np.abs(raised - own))
 
 
@@ -82,6 +84,7 @@ def absorb(
     before, n_rows = [], layout.n_seen
     if memory is not None:
         codes = {slot: np.arange(count) for slot, count in memory.layout.counts.items()}
+        memory = calibrated(spec, memory)  # as the table may move the fit far
         before = [shards.moved(memory, layout, codes, spec.decay(now, memory.now))]
         n_rows -= memory.layout.n_seen
     weights: Floats = survey.stands_for * spec.weights(survey.sample, survey.positions, now)

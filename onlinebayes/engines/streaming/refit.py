@@ -1,7 +1,8 @@
 """How a refit takes rows into a static model's memory.
 
 Rows that can be frozen before any fit are touched only once. So that is tried first, and is kept
-if the fit then moves so little that their sites still serve.
+if the fit then moves so little that their sites still serve. If it has moved far from where
+older rows were frozen, their live sample is calibrated before it moves again.
 """
 
 import contextlib
@@ -9,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from onlinebayes.engines.streaming.calibration import calibrated
 from onlinebayes.engines.streaming.fit import converge, newton
 from onlinebayes.engines.streaming.likelihood import Likelihood
 from onlinebayes.engines.streaming.memory import Memory, prepare
@@ -38,7 +40,12 @@ def refit(
         part, part_weights = rows, weights
         if stage is not None:
             part, part_weights = joined(rows[:0], rows, stage), joined(weights[:0], weights, stage)
-        memory = _take(spec, memory, guess, part, part_weights, trusted, rng)
+        taken = None
+        if not memory.anchors.is_strained:
+            taken = _take(spec, memory, guess, part, part_weights, trusted, rng)
+        if taken is None or taken.anchors.is_strained:
+            taken = _take(spec, calibrated(spec, memory), guess, part, part_weights, trusted, rng)
+        memory = taken
         guess, trusted = memory.posterior, True
     return memory
 
@@ -63,7 +70,7 @@ def _take(
             if quick := _freeze_and_fit(memory, likelihood, guess, rng):
                 return quick
     found = converge(likelihood, guess, memory.hyper)
-    likelihood = found.likelihood
+    likelihood = found.likelihood.measured(found.solution.hyper, found.points)
     if crowded:
         likelihood = thin(likelihood, found.solution.hyper, found.points, rng).likelihood
     return memory.holding(likelihood, found.solution)
@@ -81,7 +88,8 @@ def _freeze_and_fit(
         if not found.converged:
             break
         if _sampling_error_is_small(thinned, found.points):
-            return memory.holding(thinned.likelihood, found.solution)
+            measured = thinned.likelihood.measured(hyper, found.points, thinned.curvatures)
+            return memory.holding(measured, found.solution)
         guess = found.solution.posterior
         hyper = found.solution.hyper
     return None
@@ -113,6 +121,7 @@ def _freeze_and_update(
         frozen=sample.frozen,
         rows=live.rows,
         weights=live.weights,
+        anchors=memory.anchors.followed_by(sample.anchors),
         posterior=posterior,
         unlearned=memory.unlearned + share,
     )

@@ -107,7 +107,8 @@ def _less(fit: StaticFit, rows: Floats, weights: Floats) -> Likelihood:
     if not kept.any():
         raise DataError("Too few rows would be left to go on from. Start a new model instead.")
     weights = (whole.weights * shares)[kept]
-    return whole._replace(frozen=frozen, rows=whole.rows[kept], weights=weights)
+    anchors = whole.anchors.of(kept, shares[kept])
+    return whole._replace(frozen=frozen, rows=whole.rows[kept], weights=weights, anchors=anchors)
 
 
 def _in_emptied_levels(fit: StaticFit, rows: Floats, weights: Floats) -> Bools:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from onlinebayes.design import roles as coded
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.union import Codes, recoded
+from onlinebayes.engines.streaming.anchors import NO_ANCHORS, Anchors
+from onlinebayes.engines.streaming.calibration import calibrated
 from onlinebayes.engines.streaming.fit import StaticFit, converge
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.likelihood import Likelihood
@@ -29,9 +32,10 @@ class Summand(NamedTuple):
     rows: Floats
     weights: Floats
     top: float
+    anchors: Anchors = NO_ANCHORS
 
     def likelihood(self, spec: Spec, layout: Layout) -> Likelihood:
-        return Likelihood(spec, layout, self.frozen, self.rows, self.weights)
+        return Likelihood(spec, layout, self.frozen, self.rows, self.weights, self.anchors)
 
 
 def add(summands: Sequence[Summand]) -> Summand:
@@ -44,7 +48,10 @@ def add(summands: Sequence[Summand]) -> Summand:
             total.include(more)
     rows = np.concatenate([each.rows for each in summands])
     weights = np.concatenate([each.weights for each in summands])
-    return Summand(total, rows, weights, max(each.top for each in summands))
+    own = [each.anchors.padded(len(each.rows)) for each in summands]
+    is_calibrated = all(each.is_calibrated or not each.gained.any() for each in own)
+    anchors = Anchors(np.hstack([each.sums for each in own]), is_calibrated=is_calibrated)
+    return Summand(total, rows, weights, max(each.top for each in summands), anchors)
 
 
 def flushed(spec: Spec, stream: StaticStream) -> Memory:
@@ -54,7 +61,8 @@ def flushed(spec: Spec, stream: StaticStream) -> Memory:
         return stream.memory
     memory, _, weights = prepare(spec, stream.memory, stream.current, rows)
     live = memory.likelihood(spec, rows, weights)
-    return replace(memory, rows=live.rows, weights=live.weights)
+    anchors = memory.anchors.padded(len(live.rows))
+    return replace(memory, rows=live.rows, weights=live.weights, anchors=anchors)
 
 
 def merge(
@@ -63,12 +71,15 @@ def merge(
     """Of all their rows. Where age counts rows, each memory's come after those before it."""
     clocks = spec.clocks([each.now for each in memories], [m.layout.n_seen for m in memories])
     now = max(clocks)
-    summands = [
-        moved(memory, layout, own, spec.decay(now, clock))
-        for memory, own, clock in zip(memories, codes, clocks, strict=True)
-    ]
-    found = fit_afresh(spec, layout, summands)
-    return resumed(found, now, max(each.top for each in summands))
+    factors = [spec.decay(now, clock) for clock in clocks]
+
+    def fit(parts: Sequence[Memory]) -> StaticFit:
+        return fit_afresh(spec, layout, list(map(moved, parts, repeat(layout), codes, factors)))
+
+    found = fit(memories)
+    if found.likelihood.measured(found.solution.hyper, found.points).anchors.is_strained:
+        found = fit([calibrated(spec, each) for each in memories])
+    return resumed(found, now, max(each.top for each in memories))
 
 
 def fit_afresh(spec: Spec, layout: Layout, summands: Sequence[Summand]) -> StaticFit:
@@ -98,7 +109,7 @@ def fit_together(
 
 def resumed(found: StaticFit, now: float, top: float) -> StaticStream:
     """A stream that goes on from this fit."""
-    likelihood = found.likelihood
+    likelihood = found.likelihood.measured(found.solution.hyper, found.points)
     spec, layout = likelihood.spec, likelihood.layout
     if len(likelihood.rows) > capacity(layout):
         rng = np.random.default_rng([SEED, layout.n_seen, 1])  # not the next refit's draws
@@ -118,7 +129,8 @@ def moved(memory: Memory, layout: Layout, codes: Codes, factor: float) -> Summan
             frozen = regrouped(frozen, memory.layout, own)
         frozen = frozen.transferred(own.transfer(layout, codes))
         frozen = replace(frozen, groups=_moved_groups(frozen, own, layout, codes)).scaled(factor)
-    return Summand(frozen, recoded(memory.rows[kept], codes), weights[kept], memory.top)
+    rows = recoded(memory.rows[kept], codes)
+    return Summand(frozen, rows, weights[kept], memory.top, memory.anchors.of(kept, factor))
 
 
 def _moved_groups(frozen: SiteSums, old: Layout, new: Layout, codes: Codes) -> Floats:

@@ -12,6 +12,7 @@ from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.fit import StaticFit, converge
 from onlinebayes.engines.streaming.memory import Memory, carry, check_groups, most_groups, prepare
 from onlinebayes.engines.streaming.refit import refit
+from onlinebayes.engines.streaming.sampling_error import with_sampling_error
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.thinning import capacity
 from onlinebayes.numerics.arrays import Floats
@@ -102,7 +103,8 @@ class StaticStream:
         with one_blas_thread():
             if len(rows):
                 memory, guess, weights = prepare(spec, memory, guess, rows)
-            return converge(memory.likelihood(spec, rows, weights), guess, memory.hyper)
+            fit = converge(memory.likelihood(spec, rows, weights), guess, memory.hyper)
+            return with_sampling_error(fit)
 
 
 def absorb(spec: Spec, stream: StaticStream | None, rows: Floats) -> StaticStream:

@@ -87,8 +87,20 @@ def thin(
     if (earlier := whole.frozen_at(centre)) is not None:
         frozen.include(earlier)
     kept, weights, curvatures = map(np.concatenate, zip(*samples, strict=True))
-    likelihood = whole._replace(frozen=frozen, rows=whole.rows[kept], weights=weights)
-    return Thinned(likelihood, whole.weights[kept], (points[0][kept], points[1][kept]), curvatures)
+    own_weights = whole.weights[kept]
+    points = points[0][kept], points[1][kept]
+    anchors = whole.anchors.raised(kept, weights - own_weights, points[0])
+    live = whole._replace(frozen=frozen, rows=whole.rows[kept], weights=weights, anchors=anchors)
+    return Thinned(live, own_weights, points, curvatures)
+
+
+def risks(weights: Floats, variances: Floats, slopes: Floats, curvatures: Floats) -> Floats:
+    """Each row's share of the posterior variance, plus its shares of leverage and of influence."""
+    variances = weights * (variances + 1e-300)
+    risk = variances / variances.sum()
+    for measure in variances * curvatures, variances * np.abs(slopes):
+        risk += measure / (measure.sum() + 1e-300)
+    return risk
 
 
 def _sample(
@@ -97,10 +109,7 @@ def _sample(
     """Which rows stay live, their raised weights, and their curvatures."""
     weights = part.weights
     slopes, curvatures = part.sites(hyper, points)
-    variances = weights * (points[1] + 1e-300)
-    risk = variances / variances.sum()
-    for measure in variances * curvatures, variances * np.abs(slopes):
-        risk += measure / (measure.sum() + 1e-300)
+    risk = risks(weights, points[1], slopes, curvatures)
     chances = inclusion_chances(risk, share * capacity(part.layout))
     chances[part.layout.unsettled(part.rows)] = 1
     kept = np.flatnonzero(rng.random(len(risk)) < chances)

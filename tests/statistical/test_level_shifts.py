@@ -1,0 +1,106 @@
+"""After a level shift, a stream stays near the batch fit and says what it does not know."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import onlinebayes as ob
+from onlinebayes.engines.streaming import calibration, refit, stream
+from tests.reference.count_streams import counts, streamed
+from tests.reference.hostile_streams import agreement, hostile_stream
+
+Counts = ob.NegativeBinomialRegression
+FORMULA = "y ~ s(x, range=(-5, 5))"
+
+
+def risen(n, before, kappa=5):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=n)
+    means = np.exp(1 + x / 2) * np.where(np.arange(n) < before, 1, 20)
+    return pd.DataFrame({"x": x, "y": counts(rng, means, kappa)})
+
+
+def reloading(rows):
+    model = Counts(FORMULA)
+    for start in range(0, len(rows), 5000):
+        model = ob.from_bytes(model.update(rows[start : start + 5000]).to_bytes())
+    return model
+
+
+WAYS = {
+    "batches": lambda rows: streamed(FORMULA, rows, 500),
+    "row dicts": lambda rows: streamed(FORMULA, rows, 1),
+    "two batches": lambda rows: streamed(FORMULA, rows, 50_000),
+    "merged": lambda rows: ob.merge(
+        [Counts(FORMULA).update(part) for part in (rows[:50_000], rows[50_000:])]
+    ),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_twentyfold_rise_leaves_the_stream_near_the_batch(way):
+    rows = risen(60_000, 50_000)
+    model = WAYS[way](rows)
+    coverage, gap, width = agreement(model, Counts(FORMULA).update(rows), rows)
+    assert coverage > 0.95 and gap < 1 and width < 1.5
+    with pytest.warns(ob.FitWarning, match=r"shifted.*drift\(\)"):
+        model.summary()
+
+
+@pytest.mark.parametrize("options", [{"kappa": np.inf}, {"half_life": 30_000}])
+def test_so_it_does_for_poisson_counts_and_with_forgetting(options):
+    rows = risen(60_000, 50_000, np.inf)
+    model = streamed(FORMULA, rows, 500, **options)
+    coverage, gap, _ = agreement(model, Counts(FORMULA, **options).update(rows), rows)
+    assert coverage > 0.95 and gap < 1
+
+
+def test_promise_5_a_shifted_stream_is_the_same_after_loading():
+    rows = risen(40_000, 30_000)
+    expected = streamed(FORMULA, rows, 5000).linear_predictor(rows[:50])
+    pd.testing.assert_frame_equal(reloading(rows).linear_predictor(rows[:50]), expected)
+
+
+def test_intervals_carry_the_error_of_a_sample_that_was_not_calibrated(monkeypatch):
+    monkeypatch.setattr(refit, "calibrated", lambda spec, memory: memory)
+    rows = risen(120_000, 100_000)
+    model, batch = streamed(FORMULA, rows, 500), Counts(FORMULA).update(rows)
+    coverage, gap, width = agreement(model, batch, rows)
+    assert width > 1.5 and coverage > 0.9
+
+    monkeypatch.setattr(stream, "with_sampling_error", lambda fit: fit)
+    coverage, wiggly_gap, _ = agreement(ob.from_bytes(model.to_bytes()), batch, rows)
+    assert coverage < 0.8 and wiggly_gap > 3 * gap
+
+
+def test_calibration_leaves_the_fit_where_it_was():
+    model = streamed("y ~ s(x) + (1 | g)", hostile_stream(4, 20_000, calm=True)[1], 5000)
+    spec, memory = model.engine.spec, model.engine.state.memory
+    totals = []
+    for each in memory, calibration.calibrated(spec, memory):
+        live = each.likelihood(spec, each.rows[:0], each.weights[:0])
+        totals.append(live.total(each.hyper, live.points(each.posterior))[0])
+    assert not np.allclose(each.weights, memory.weights) and each.weights.min() > 0
+    for before, after in zip(totals[0].arrays()[:2], totals[1].arrays()[:2], strict=True):
+        np.testing.assert_allclose(after, before, atol=1e-7 * np.abs(before).max())
+
+
+def test_intervals_hold_the_batch_answer_over_hostile_streams():
+    found = []
+    for formula, rows, _ in map(hostile_stream, range(12)):
+        found.append(agreement(streamed(formula, rows, 500), Counts(formula).update(rows), rows))
+    coverage, _, width = np.mean(found, axis=0)
+    assert coverage > 0.9 and width < 1.5
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_calm_stream_is_neither_widened_nor_warned_of(seed):
+    formula, rows, _ = hostile_stream(seed, 30_000, calm=True)
+    model = streamed(formula, rows, 500)
+    _, gap, width = agreement(model, Counts(formula).update(rows), rows)
+    assert gap < 0.05 and abs(width - 1) < 0.01
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        model.summary()
