@@ -268,7 +268,12 @@ class Basis:
 
     def carry(self, old: "Basis") -> Floats:
         """The matrix that takes gamma in an earlier basis to nearly the same function here."""
-        remaining = self.layout.transfer(old.layout) @ old.transform
+        codes = {}
+        for slot in {slot for block in self.layout.columns for slot in block.factors}:
+            known = old.encoder.levels[slot].codes
+            labels = self.encoder.levels[slot].labels[: self.layout.counts[slot]]
+            codes[slot] = np.array([known.get(each, -1) for each in labels])
+        remaining = self.layout.transfer(old.layout, codes) @ old.transform
         matrix = np.zeros((self.size, old.size))
         earlier = {block.name: block for block in old.blocks}
         pairs = zip(self.blocks, self._penalties, strict=True)

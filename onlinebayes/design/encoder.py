@@ -1,5 +1,6 @@
 """Batches to coded rows: one float for each variable, with factors as level codes."""
 
+import copy
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -206,6 +207,18 @@ class Encoder:
             names = [name for each in wider._all for name in each.columns]
             wider._settle(dict.fromkeys(names, Column("numbers", np.empty(0))))
         return wider
+
+    def with_levels(self, labels: Mapping[int, list[Label]]) -> "Encoder":
+        """A copy whose factors have just these levels, by slot."""
+        other = copy.copy(self)
+        other.zones = self.zones.copy()
+        other.levels = {s: Levels(labels[s], each.declared) for s, each in self.levels.items()}
+        other._clear_caches()
+        return other
+
+    def is_fixed_factor(self, slot: int) -> bool:
+        """Whether some term other than a group's or a drift has a coefficient for each level."""
+        return self.slots[slot].key in self._plain
 
     def _clear_caches(self) -> None:
         self._readers = {}

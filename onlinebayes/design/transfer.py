@@ -29,7 +29,7 @@ def transfer_matrix(target: Layout, source: Layout, codes: Mapping[int, Ints] | 
             continue
         move: Floats = np.ones((1, 1))
         for slot in block.factors:
-            levels = np.arange(target.counts[slot]) if codes is None else codes[slot]
+            levels = codes[slot] if codes and slot in codes else np.arange(target.counts[slot])
             move = _kron(move, _level_transfer(levels, source.counts[slot]))
         for place in block.curves:
             move = _kron(move, target.curves[place].transfer(source.curves[place]))

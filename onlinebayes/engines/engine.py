@@ -20,6 +20,8 @@ from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.formula import parse
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.named_laws import NamedLaws
+from onlinebayes.design.renumbering import Renumbering
+from onlinebayes.engines import dead_levels
 from onlinebayes.engines.metadata import as_json
 from onlinebayes.engines.screening.checks import check_screen
 from onlinebayes.engines.screening.fence import encloses
@@ -28,7 +30,7 @@ from onlinebayes.engines.screening.screen import Believed, Screen
 from onlinebayes.engines.screening.sifting import Sifted, sift
 from onlinebayes.engines.screening.waiting import announcement
 from onlinebayes.errors import DataError, FormulaError, OptionError, reported_as_invalid, warn
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.checks import expect
 from onlinebayes.numerics.draw_stream import DrawStream
 from onlinebayes.numerics.forks import model_lock
@@ -61,6 +63,8 @@ class Engine(ABC):
     labels: Sequence[Hashable] = (None,)
     outer: str | None = None
     eliminates = False  # whether it treats the largest grouping apart; see `Layout`
+    remembers = 0.0  # rows, or a time, for which a level surely stays live; zero if for ever
+    keeps_level_order = True  # when dead levels go; or else as many as can keep their codes
     response_gap = GAP  # how far from the others a wild response lies
 
     def __init__(self, recipe: Recipe, encoder: Encoder) -> None:
@@ -181,8 +185,13 @@ class Engine(ABC):
         rows, dropped, unexposed = self.encoder.take(batch)
         self.n_dropped += dropped
         self.n_unexposed += unexposed
-        if not len(rows):
-            return
+        if len(rows) and self.remembers and self.encoder.levels:
+            dead_levels.learn(self, rows)
+        elif len(rows):
+            self.learn(rows)
+
+    def learn(self, rows: Floats) -> None:
+        """Some coded rows, or those of them that can be believed."""
         if self.state is None or self.screen.first is not None or self._needs_judging(rows):
             self.judge(rows)
         else:
@@ -202,6 +211,27 @@ class Engine(ABC):
     @abstractmethod
     def _forget(self) -> None:
         """Drop all that was worked out from the state."""
+
+    # Dropping dead levels
+
+    def n_levels(self) -> dict[int, int]:
+        """Of each factor, in the rows so far. The encoder may have read more."""
+        high = np.full(self.encoder.width, -1.0) if self.state is None else self._believed().high
+        if self.screen.first is not None:
+            high = np.maximum(high, self.screen.first.max(axis=0, initial=-1))
+        return {slot: int(high[slot]) + 1 for slot in self.encoder.levels}
+
+    def has_let_rows_go(self, before: Any) -> bool:
+        """Whether levels may have died since that state. Only if it `remembers` for a while."""
+        raise NotImplementedError
+
+    def live_levels(self, state: Any) -> dict[int, Bools]:
+        """For each factor's slot, which of the encoder's levels still count."""
+        raise NotImplementedError
+
+    def renumbered(self, state: Any, renumbering: Renumbering) -> Any:
+        """A state in the old codes, brought into the present encoder's. It stays as it is."""
+        raise NotImplementedError
 
     # Screening
 

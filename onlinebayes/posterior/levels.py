@@ -6,6 +6,7 @@ and the filter is exact. Otherwise each group of each `by` has a block, those of
 groups there are.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -52,8 +53,10 @@ class Levels:
     loadings: Floats
 
     @staticmethod
-    def untouched(slots: tuple[int, ...], counts: tuple[int, ...], p: int) -> "Levels":
-        linked = are_linked(slots, counts)
+    def untouched(
+        slots: tuple[int, ...], counts: tuple[int, ...], p: int, linked: bool = False
+    ) -> "Levels":
+        linked = linked or are_linked(slots, counts)
         blocks, size = shape(slots, counts, linked)
         lines = np.zeros((blocks, size, p + size + 1))
         clocks = np.full((blocks, size), -np.inf)
@@ -105,6 +108,25 @@ class Levels:
             grown.clocks[new_blocks, new_levels] = self.clocks[blocks, levels]
         return replace(grown, loadings=self.loadings)
 
+    def clocks_of(self, slot: int) -> Floats:
+        """When a row last touched each group of this `by`."""
+        return self.clocks[_positions(self.places()[np.array(self.slots) == slot])].max(axis=1)
+
+    def keeping(self, kept: Mapping[int, Ints]) -> "Levels":
+        """With only the groups that have these codes, by slot."""
+        codes = [kept.get(slot, np.zeros(1, np.intp)) for slot in self.slots]
+        counts = tuple(map(len, codes))
+        fewer = Levels.untouched(self.slots, counts, self.n_columns, self.linked)
+        old, new = self.places(), fewer.places()
+        for tier in np.unique(old[:, TIER]):
+            own = np.flatnonzero(old[:, TIER] == tier)
+            blocks, levels = _positions(old[own], self.linked, [codes[part] for part in own])
+            new_blocks, new_levels = _positions(new[own], self.linked)
+            entries = self.lines[self._entries(blocks, levels)]
+            fewer.lines[fewer._entries(new_blocks, new_levels)] = entries
+            fewer.clocks[new_blocks, new_levels] = self.clocks[blocks, levels]
+        return replace(fewer, loadings=self.loadings)
+
     def about(self, origin: Floats, move: Floats | None = None) -> "Levels":
         """A copy for other coefficients, where theta = `origin + move @ those`."""
         p = self.n_columns
@@ -136,11 +158,16 @@ def shape(slots: tuple[int, ...], counts: tuple[int, ...], linked: bool) -> tupl
     return sum(dict(zip(slots, counts, strict=True)).values()), max(map(slots.count, slots))
 
 
-def _positions(places: Ints, together: bool = False) -> tuple[Ints, Ints]:
-    """The block and the level of each group and part, `(groups, parts)`; or all in one row."""
+def _positions(
+    places: Ints, together: bool = False, chosen: list[Ints] | None = None
+) -> tuple[Ints, Ints]:
+    """The block and the level of each group and part, `(groups, parts)`; or all in one row.
+
+    `chosen` has the codes of each part's groups, if not all are wanted.
+    """
     blocks, levels = [], []
-    for place in places:
-        codes = np.arange(place[COUNT])
+    for part, place in enumerate(places):
+        codes = np.arange(place[COUNT]) if chosen is None else chosen[part]
         blocks.append(place[BASE] + codes * place[APART])
         levels.append(place[FIRST] + codes * (1 - place[APART]))
     if together:

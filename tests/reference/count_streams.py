@@ -69,7 +69,5 @@ def gap(model, batch_model, rows):
 
 def quiet_summary(model):
     with warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", ".*(nearly all its|has shifted)", ob.FitWarning
-        )
+        warnings.filterwarnings("ignore", ".*(nearly all its|has shifted)", ob.FitWarning)
         return model.summary()

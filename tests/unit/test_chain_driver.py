@@ -96,7 +96,7 @@ class ToyEngine(ChainEngine):
         return [SampledCoefficients(sample.flat, self._level_scale(sample.bases[0], 0))]
 
     def _response(self, sample):
-        return Quantiles([0.5], False, np.ones(1))
+        return Quantiles([0.5], False, np.ones(1), [], None)
 
     def _uninformed(self, n):
         return np.zeros(n)

@@ -4,7 +4,7 @@ from onlinebayes.checkpoint.migrations.quantile import migrated_formulas
 from onlinebayes.checkpoint.migrations.steps import Step, becomes
 
 FROM_VERSION_1: dict[str, Step] = {
-    "HeldRows": becomes("held_rows"),
+    "HeldRows": becomes("held_rows", added={"level_ids": {}}),
     "Stream": becomes("chain_stream", added={"frozen": None}),
     "DrawBlock": becomes("draw_block"),
     "Draws": becomes("draws"),

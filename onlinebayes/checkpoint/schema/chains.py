@@ -9,6 +9,7 @@ RECORDS = {
         "early_positions": "int64[_]",
         "dropped_hashes": "uint64[48]",
         "dropped_until": "count",
+        "level_ids": "dict[count, int64[_]]",
     },
     "chain_stream": {
         "rows": "held_rows",

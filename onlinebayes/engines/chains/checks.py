@@ -68,6 +68,8 @@ def _check_held(rows: HeldRows, encoder: Encoder, layouts: Sequence[Layout]) -> 
     _check_positions(rows.early_positions, rows.seen - rows.held + len(rows.early_positions))
     expect(all(np.array_equal(each.high, layouts[0].high) for each in layouts), "layouts' ranges")
     check_rows(rows.values, encoder, layouts[0])
+    expect(rows.level_ids.keys() <= encoder.levels.keys(), "levels' ids")
+    expect(all(len(ids) > layouts[0].high[s] for s, ids in rows.level_ids.items()), "levels' ids")
 
 
 def _check_positions(positions: Ints, n_rows: int) -> None:
@@ -88,7 +90,8 @@ def _check_snapshot(
         snapshot.layouts, state.stream.layouts, snapshot.grams, strict=True
     ):
         expect(earlier.n_seen == snapshot.n_rows, "counts of rows")
-        expect(all(n <= layout.counts[s] for s, n in earlier.counts.items()), "counts of levels")
+        has_grown = all(n <= layout.counts[s] for s, n in earlier.counts.items())
+        expect(has_grown or state.stream.rows.dropped_until, "counts of levels")
         expect(set(earlier.terms) <= set(layout.terms), "chains' terms")
         expect(earlier.groupings == layout.groupings, "chains' terms")
         check_gram(gram, earlier)

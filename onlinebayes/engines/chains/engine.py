@@ -233,12 +233,15 @@ class ChainEngine(ChainRunner):
         old = self.state.ensemble
         if not (old.can_forecast if old else self.n_rows < _FEWEST_ROWS_FOR_A_RUN):
             self.sample(Request())
-        elif old is None or self._is_past(self._lag(old)):
+        elif old is None or self._is_past(self._lag(old)) or self._is_renumbered(old):
             new_rows = self.n_rows - (old.snapshot.n_rows if old else 0)
             with held_signals(signal.SIGINT):
                 ensemble = ensembles.refreshed(self._carried_on(), self.present()[1], new_rows)
                 self.state = self.state._replace(ensemble=ensemble)
         return self.state.ensemble
+
+    def _is_renumbered(self, ensemble: Ensemble) -> bool:
+        return self.remembers > 0 and not ensemble.snapshot.shares_codes_with(self.encoder)
 
     def _lag(self, ensemble: Ensemble) -> tuple[float, float]:
         """The row count and the event time up to which its draws may serve."""

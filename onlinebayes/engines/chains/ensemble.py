@@ -54,6 +54,11 @@ class Snapshot:
         then.restore(self.vocabulary)
         return then
 
+    def shares_codes_with(self, present: Encoder) -> bool:
+        """Whether its levels' codes still mean the same, as they do until some are dropped."""
+        levels = self.vocabulary.levels
+        return all(then == present.levels[slot].labels[: len(then)] for slot, then, _ in levels)
+
     def bases(self, encoder: Encoder) -> list[Basis]:
         """As they were then."""
         if not self._bases:

@@ -68,9 +68,17 @@ def check_file(path: Any, ours: Tree, theirs: Any, known: Marks) -> None:
     rows = longer["state"].stream.rows
     checked = count if count in marks or rows.can_hash(count) else 1 << count.bit_length() - 1
     expected = marks[checked] if checked in marks else rows.hash(checked)
-    if expected != shorter["state"].stream.rows.hash(checked) or not _begins(
-        shorter["vocabulary"], longer["vocabulary"], count == longer["state"].n_rows
-    ):
+    early = shorter["state"].stream.rows
+    vocabularies = shorter["vocabulary"], longer["vocabulary"]
+    if early.level_ids or rows.level_ids:
+        # Codes change as dead levels are dropped, so labels are hashed; but not in version 1.
+        is_comparable = bool(early.level_ids and rows.level_ids)
+        matches = vocabularies[0].slots == vocabularies[1].slots
+        matches &= expected == early.hash(checked) or not is_comparable
+    else:
+        same_rows = count == longer["state"].n_rows
+        matches = expected == early.hash(checked) and _begins(*vocabularies, same_rows)
+    if not matches:
         _refuse(path, f"holds other data (its {theirs['state'].n_rows:,} rows differ from ours)")
     if we_lead and checked < count:
         _refuse(

@@ -5,11 +5,14 @@ ignores batch cuts, and a row need not be hashed until it is dropped or a checkp
 """
 
 import hashlib
-from collections.abc import Sequence
+import zlib
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from onlinebayes.design.levels import Levels
+from onlinebayes.design.renumbering import Renumbering
 from onlinebayes.design.union import Codes, recoded
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.jit import kernel
@@ -36,11 +39,12 @@ class HeldRows(NamedTuple):
     early_positions: Ints  # of the first rows held; the rest are the stream's latest
     dropped_hashes: Ints
     dropped_until: int  # no row from this position on was dropped
+    level_ids: dict[int, Ints]  # by slot: hashed in place of codes, where those may change
 
     @classmethod
     def empty(cls, width: int) -> "HeldRows":
         none = np.empty((0, width))
-        return cls(none, none, 0, 0, np.empty(0, np.int64), np.zeros(_OCTAVES, np.uint64), 0)
+        return cls(none, none, 0, 0, np.empty(0, np.int64), np.zeros(_OCTAVES, np.uint64), 0, {})
 
     @property
     def held(self) -> int:
@@ -68,15 +72,15 @@ class HeldRows(NamedTuple):
 
     def appended(self, rows: Floats) -> "HeldRows":
         """`rows` may be kept, so they must not change afterwards."""
-        head, buffer, filled, seen, early, hashes, until = self
+        head, buffer, filled, seen, early, hashes, until, ids = self
         if not filled and not len(head):
-            return HeldRows(rows, buffer, 0, seen + len(rows), early, hashes, until)
+            return HeldRows(rows, buffer, 0, seen + len(rows), early, hashes, until, ids)
         end = filled + len(rows)
         if end > len(buffer):
             buffer = np.empty((max(end, 2 * filled, _FIRST_BUFFER), buffer.shape[1]))
             buffer[:filled] = self.buffer[:filled]
         buffer[filled:end] = rows
-        return HeldRows(head, buffer, end, seen + len(rows), early, hashes, until)
+        return HeldRows(head, buffer, end, seen + len(rows), early, hashes, until, ids)
 
     def merged(self) -> "HeldRows":
         """With the rows in one piece."""
@@ -109,6 +113,19 @@ class HeldRows(NamedTuple):
         """With zeros in some more slots."""
         return self._holding(np.pad(self.values, ((0, 0), (0, width - self.head.shape[1]))))
 
+    def naming(self, levels: Mapping[int, Levels]) -> "HeldRows":
+        """With an id for each of these levels, if it keeps any."""
+        ids = dict(self.level_ids)
+        for slot, known in self.level_ids.items():
+            if new := levels[slot].labels[len(known) :]:
+                ids[slot] = np.append(known, [zlib.crc32(ascii(each).encode()) for each in new])
+        return self._replace(level_ids=ids) if ids else self
+
+    def renumbered(self, renumbering: Renumbering) -> "HeldRows":
+        """No row may have a dead level."""
+        ids = {slot: each[renumbering.kept[slot]] for slot, each in self.level_ids.items()}
+        return self._holding(renumbering.rows(self.values)[0])._replace(level_ids=ids)
+
     def trimmed(self) -> "HeldRows":
         """Without the buffer's spare room."""
         return self._holding(self.values)
@@ -128,7 +145,8 @@ class HeldRows(NamedTuple):
 
     def _hashes(self, positions: Ints, which: Ints) -> Ints:
         hashes = self.dropped_hashes.copy()
-        _add_hashes(self.values.view(np.uint64), positions, which, hashes)
+        values = recoded(self.values, self.level_ids) if self.level_ids else self.values
+        _add_hashes(values.view(np.uint64), positions, which, hashes)
         return hashes
 
 

@@ -1,6 +1,7 @@
 """The half of a chain engine that learns: it holds rows, runs the chains, and resumes them."""
 
 import contextlib
+import copy
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,8 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.priors import check_names
+from onlinebayes.design.renumbering import Renumbering, levels_in
+from onlinebayes.engines import dead_levels
 from onlinebayes.engines.chains import ensemble as ensembles
 from onlinebayes.engines.chains.checks import check_state
 from onlinebayes.engines.chains.driver import Request, drive
@@ -29,7 +32,7 @@ from onlinebayes.engines.screening.fence import encloses
 from onlinebayes.engines.screening.rules import Clock
 from onlinebayes.engines.screening.screen import Believed
 from onlinebayes.errors import CheckpointError
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.diagnostics import Diagnostics
 
@@ -49,6 +52,7 @@ class ChainRunner(Engine):
     """Its state is a `ChainState`."""
 
     summarises = False  # whether rows become statistics, and are not kept
+    keeps_level_order = False  # so that chains carry on from the same groups' effects
     thins = False  # whether it lets rows go by a rule of its own
 
     keeper: Keeper
@@ -58,6 +62,7 @@ class ChainRunner(Engine):
     def __init__(self, recipe: Recipe, encoder: Encoder, options: ChainOptions) -> None:
         super().__init__(recipe, encoder)
         self.options = options
+        self.remembers = options.window or 0.0
         self._known: Marks = {}
         self._skipped: tuple[int, Request] | None = None  # a call that a checkpoint was ahead of
         self._forget()
@@ -134,6 +139,18 @@ class ChainRunner(Engine):
         slot = self.encoder.extra_slot("time")
         return slot is None or bool(rows[:, slot].max() < stream.rows.values[:, slot].min())
 
+    def has_let_rows_go(self, before: ChainState | None) -> bool:
+        earlier = before.stream.rows.dropped_until if before else 0
+        return self.state.stream.rows.dropped_until > earlier
+
+    def live_levels(self, state: ChainState) -> dict[int, Bools]:
+        return levels_in(self.keeper.settled(state.stream).rows.values, self.encoder)
+
+    def renumbered(self, state: ChainState, renumbering: Renumbering) -> ChainState:
+        """The chains keep the vocabulary of their own time, and forecast no more until carried."""
+        stream = self.keeper.settled(state.stream)
+        return state._replace(stream=self.keeper.renumbered(stream, renumbering))
+
     def start_over(self) -> None:
         super().start_over()
         self._known = {}
@@ -181,8 +198,10 @@ class ChainRunner(Engine):
         if self._built is None or self._built[0].snapshot.n_rows != state.n_rows:
             self._built = None  # so that its memory is free for the next
             state = self.state = state._replace(stream=self.keeper.settled(state.stream))
+            if self.remembers and self.encoder.levels and not state.current:
+                dead_levels.drop(self)
             with one_blas_thread():
-                data = self._describe(state)
+                data = self._describe(self.state)
                 self._built = data, self._sampler(data)
         return self._built
 
@@ -258,6 +277,10 @@ class ChainRunner(Engine):
         diverged = self._skipped or (same_rows and theirs["seed"] != self.seed)
         if state.ensemble is not None and (diverged or state.progress > ours.progress):
             stream = state.stream if same_rows else ours.stream
+            if same_rows and self.remembers:  # each may have dropped dead levels at other times
+                self.encoder = copy.copy(self.encoder)
+                self.encoder.restore(theirs["vocabulary"])
+                self.screen = theirs["screen"]
             self.state = ChainState(ours.n_rows, stream, state.ensemble, state.marks)
             self.seed = theirs["seed"]
             self.metadata = theirs["metadata"] | self.metadata

@@ -9,6 +9,7 @@ import numpy as np
 
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
+from onlinebayes.design.renumbering import Renumbering
 from onlinebayes.engines.chains.rows import HeldRows
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.records import saved
@@ -55,7 +56,10 @@ class Keeper:
         encoder = self.encoder
         places = range(len(encoder.formulas))
         layouts = tuple(Layout.start(encoder, place, eliminate) for place in places)
-        return Stream(HeldRows.empty(encoder.width), layouts)
+        rows = HeldRows.empty(encoder.width)
+        if self.window is not None:
+            rows = rows._replace(level_ids=dict.fromkeys(encoder.levels, np.empty(0, np.int64)))
+        return Stream(rows, layouts)
 
     def absorb(self, stream: Stream, rows: Floats) -> Stream:
         """At an amortised cost proportional to the new rows."""
@@ -75,14 +79,14 @@ class Keeper:
     def with_row(self, stream: Stream, row: Floats) -> Stream | None:
         """As `absorb`, for one row of known levels; None if there is more to do than append it."""
         rows, layouts, _, latest, trim_at, levels, frozen = stream
-        head, buffer, filled, seen, early, hashes, until = rows
+        head, buffer, filled, seen, early, hashes, until, ids = rows
         is_full = filled == len(buffer) or (self.window and len(head) + filled + 1 >= trim_at)
         if is_full or self.accumulate or not filled or levels != self._levels():
             return None
         if self.timed:
             latest = max(latest, float(row[0, self.encoder.extra_slot("time")]))
         buffer[filled] = row
-        held = _record(HeldRows, (head, buffer, filled + 1, seen + 1, early, hashes, until))
+        held = _record(HeldRows, (head, buffer, filled + 1, seen + 1, early, hashes, until, ids))
         return _record(Stream, (held, layouts, None, latest, trim_at, levels, frozen))
 
     def settled(self, stream: Stream) -> Stream:
@@ -110,6 +114,12 @@ class Keeper:
         statistics = stream.statistics and stream.statistics.extended(layouts)
         return stream._replace(rows=rows, layouts=layouts, statistics=statistics, levels=-1)
 
+    def renumbered(self, stream: Stream, renumbering: Renumbering) -> Stream:
+        """A settled stream, in the codes of our encoder."""
+        layouts = tuple(map(renumbering.layout, stream.layouts))
+        rows = stream.rows.renumbered(renumbering)
+        return stream._replace(rows=rows, layouts=layouts, levels=self._levels())
+
     def statistics(self, stream: Stream) -> Any:
         """Of every row, those held back included. None if the model keeps rows instead."""
         if self.accumulate is None or not stream.rows.held:
@@ -124,7 +134,8 @@ class Keeper:
         if not waiting:
             return stream
         layouts = tuple(layout.grow(stream.rows.latest(waiting)) for layout in stream.layouts)
-        return stream._replace(layouts=layouts, levels=self._levels())
+        rows = stream.rows.naming(self.encoder.levels)
+        return stream._replace(rows=rows, layouts=layouts, levels=self._levels())
 
     def _summarised(self, stream: Stream, accumulate: Accumulate) -> Stream:
         """Rows are held back while the knots may move in a way that statistics cannot."""

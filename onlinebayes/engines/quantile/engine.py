@@ -10,6 +10,7 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.priors import check_names, fixed_prior
+from onlinebayes.design.renumbering import Renumbering
 from onlinebayes.engines.chains.engine import ChainEngine
 from onlinebayes.engines.chains.ensemble import Data, Ensemble
 from onlinebayes.engines.chains.resume import ChainState
@@ -27,7 +28,7 @@ from onlinebayes.engines.quantile.tracking import Trackers
 from onlinebayes.engines.quantile.weighting import own_weights
 from onlinebayes.engines.screening.rules import ROBUST_GAP, Clock
 from onlinebayes.errors import OptionError
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.runs import runs
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.assessment.history import History
@@ -36,6 +37,7 @@ from onlinebayes.posterior.quantiles import Quantiles
 from onlinebayes.posterior.sampled import SampledCoefficients
 from onlinebayes.posterior.tables import Prior
 
+_LEAST_PULL = 1e-3  # of one fresh row's: frozen rows that pull a level less have left it
 _MOST_AT_ONCE = 2**20  # rows of a batch that are fitted together when the bound is passed
 
 
@@ -127,6 +129,22 @@ class QuantileEngine(ChainEngine):
     def _clock(self) -> Clock | None:
         clock = super()._clock()
         return clock and clock._replace(memory=self.settings.half_life or clock.memory)
+
+    def live_levels(self, state: ChainState) -> dict[int, Bools]:
+        live = super().live_levels(state)
+        if (frozen := state.stream.frozen) is not None:
+            now = state.stream.latest if self.keeper.timed else state.n_rows
+            left = 0.5 ** ((now - frozen.now) / (self.settings.half_life or math.inf))
+            for slot, pulls in frozen.pulls():
+                live[slot][: len(pulls)] |= left * pulls > _LEAST_PULL
+        return live
+
+    def renumbered(self, state: ChainState, renumbering: Renumbering) -> ChainState:
+        stream = self.keeper.settled(state.stream)
+        if stream.frozen is not None:
+            frozen = stream.frozen.moved(stream.layouts[0]).renumbered(renumbering)
+            stream = stream._replace(frozen=frozen)
+        return super().renumbered(state._replace(stream=stream), renumbering)
 
     def _row_grams(self, stream: Stream, ensemble: Ensemble | None) -> list[Floats]:
         return [bound.gram_of(stream)] if stream.frozen else super()._row_grams(stream, ensemble)

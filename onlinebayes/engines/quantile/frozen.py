@@ -6,7 +6,7 @@ linear term less the sample's. The loss is unchanged at that moment and stays co
 move, the sample estimates how many rows have changed sign.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.layout import Layout
+from onlinebayes.design.renumbering import Renumbering, level_weights
 from onlinebayes.design.union import Codes
 from onlinebayes.engines.chains.rows import scrambled
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -99,6 +100,27 @@ class FrozenRows(NamedTuple):
         gram = back.T @ self.gram @ back
         slopes = self.slopes @ back
         return FrozenRows(layout, (gram + gram.T) / 2, slopes, group_slopes, self.now, self.live)
+
+    def pulls(self) -> Iterator[tuple[int, Floats]]:
+        """A factor's slot, and the size of the frozen slope for each of its levels."""
+        by_column = abs(self.slopes).sum(axis=0)
+        for slot in self.layout.counts:
+            if (sizes := level_weights(self.layout, by_column, slot)) is not None:
+                yield slot, sizes
+        for grouping, sums in zip(self.layout.groupings, self.group_slopes, strict=True):
+            yield grouping.factor, abs(sums[:, 0]).sum(axis=0)
+
+    def renumbered(self, renumbering: Renumbering) -> "FrozenRows":
+        layout = renumbering.layout(self.layout)
+        back = renumbering.transfer(self.layout, layout)
+        gram = back.T @ self.gram @ back
+        pairs = zip(layout.groupings, self.group_slopes, strict=True)
+        return self._replace(
+            layout=layout,
+            gram=(gram + gram.T) / 2,
+            slopes=self.slopes @ back,
+            group_slopes=[sums.take(renumbering.kept[g.factor], -1) for g, sums in pairs],
+        )
 
     def plus(self, other: "FrozenRows", weight: float = 1.0) -> "FrozenRows":
         """With another's sums in the same columns, whose loss counts by `weight`."""

@@ -79,7 +79,16 @@ def prepare(
     if spec.half_life is not None:
         memory = _aged(spec, memory, float(spec.times(rows, positions).max()))
     weights = spec.weights(rows, positions, memory.now)
-    memory = replace(memory, layout=layout, top=max(memory.top, spec.top(layout, rows)))
+    memory = replace(memory, top=max(memory.top, spec.top(layout, rows)))
+    return *in_layout(memory, layout, guess), weights
+
+
+def in_layout(
+    memory: Memory, layout: Layout, guess: Gaussian | None
+) -> tuple[Memory, Gaussian | None]:
+    """In a later layout's columns. The fit starts afresh if another grouping is eliminated."""
+    before = memory.layout
+    memory = replace(memory, layout=layout)
     if guess is None or memory.posterior is None or layout.grouping != before.grouping:
         frozen = memory.frozen
         if frozen is not None:
@@ -88,10 +97,10 @@ def prepare(
                 frozen = regrouped(frozen, before, swapped)
             frozen = frozen.transferred(swapped.transfer(layout))
         hyper = Hyperparameters(memory.hyper.dispersion)
-        return replace(memory, frozen=frozen, posterior=None, hyper=hyper), None, weights
+        return replace(memory, frozen=frozen, posterior=None, hyper=hyper), None
     if not layout.same_columns(before):
         memory, guess = carry(memory, guess, before)
-    return memory, guess, weights
+    return memory, guess
 
 
 def carry(memory: Memory, guess: Gaussian, before: Layout) -> tuple[Memory, Gaussian]:

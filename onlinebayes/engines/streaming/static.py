@@ -7,15 +7,19 @@ import numpy as np
 
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming import retraction, running, stream
+from onlinebayes.design.renumbering import Renumbering
+from onlinebayes.engines.engine import Recipe
+from onlinebayes.engines.streaming import dead_levels, retraction, running, stream
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.checks import check_stream
 from onlinebayes.engines.streaming.engine import RowCalls, StreamingEngine
 from onlinebayes.engines.streaming.merger import SiteMerger
 from onlinebayes.engines.streaming.replay import replay
+from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.stream import StaticStream
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.jit import bound, uncompiled
+from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.counts import Counts
 from onlinebayes.posterior.gaussian import overflowed
@@ -27,6 +31,10 @@ class StaticEngine(StreamingEngine):
     """Its state is a `StaticStream`."""
 
     eliminates = True
+
+    def __init__(self, recipe: Recipe, spec: Spec) -> None:
+        super().__init__(recipe, spec)
+        self.remembers = dead_levels.LIVE_HALF_LIVES * (spec.half_life or 0.0)
 
     def first_layouts(self) -> list[Layout]:
         return [self.spec.first_layout()]
@@ -51,6 +59,16 @@ class StaticEngine(StreamingEngine):
 
     def _after(self, state: StaticStream | None, rows: Floats) -> StaticStream:
         return stream.absorb(self.spec, state, rows)
+
+    def has_let_rows_go(self, before: StaticStream | None) -> bool:
+        return before is None or self.state.memory is not before.memory
+
+    def live_levels(self, state: StaticStream) -> dict[int, Bools]:
+        return dead_levels.live_levels(self.spec, state)
+
+    def renumbered(self, state: StaticStream, renumbering: Renumbering) -> StaticStream:
+        with one_blas_thread():
+            return dead_levels.renumbered(self.spec, state, renumbering)
 
     def _fitted(self, state: StaticStream) -> tuple[Layout, Floats]:
         return state.memory.layout, state.memory.rows

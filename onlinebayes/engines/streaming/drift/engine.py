@@ -10,8 +10,11 @@ from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.parts import places_of
 from onlinebayes.design.priors import Law
+from onlinebayes.design.renumbering import Renumbering
+from onlinebayes.engines.engine import Recipe
 from onlinebayes.engines.streaming.approximation import Approximation
-from onlinebayes.engines.streaming.drift import running, stream
+from onlinebayes.engines.streaming.dead_levels import LIVE_HALF_LIVES
+from onlinebayes.engines.streaming.drift import dead_levels, running, stream
 from onlinebayes.engines.streaming.drift.checks import check_stream
 from onlinebayes.engines.streaming.drift.stream import DriftStream
 from onlinebayes.engines.streaming.drift.sweep import LEVELS, TIME
@@ -19,7 +22,7 @@ from onlinebayes.engines.streaming.engine import RowCalls, StreamingEngine
 from onlinebayes.engines.streaming.replay import replay
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.errors import OptionError
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.grids import Grid
 from onlinebayes.numerics.jit import bound
 from onlinebayes.posterior.assessment.history import History
@@ -37,6 +40,10 @@ _MILLISECONDS_A_DAY = 86_400e3
 
 class DriftEngine(StreamingEngine):
     """Its state is a `DriftStream`."""
+
+    def __init__(self, recipe: Recipe, spec: Spec) -> None:
+        super().__init__(recipe, spec)
+        self.remembers = LIVE_HALF_LIVES * (spec.half_life or 0.0)
 
     def merger(self) -> NoReturn:
         raise OptionError(
@@ -59,6 +66,16 @@ class DriftEngine(StreamingEngine):
 
     def _after(self, state: DriftStream | None, rows: Floats) -> DriftStream:
         return stream.absorb(self.spec, state, rows)
+
+    def has_let_rows_go(self, before: DriftStream | None) -> bool:
+        return before is None or self.state.past is not before.past
+
+    def live_levels(self, state: DriftStream) -> dict[int, Bools]:
+        return dead_levels.live_levels(self.spec, state)
+
+    def renumbered(self, state: DriftStream, renumbering: Renumbering) -> DriftStream:
+        past = dead_levels.renumbered(self.spec, state.past, renumbering)
+        return state.after_past(self.spec, past, renumbering.rows(state.buffer.held)[0])
 
     def _fitted(self, state: DriftStream) -> tuple[Layout, Floats]:
         return state.layout, state.buffer.rows[:0]

@@ -110,6 +110,11 @@ class DriftStream:
         with one_blas_thread():
             return _refit(spec, past, self.buffer.widened(spec.encoder.width).held, None)
 
+    def after_past(self, spec: Spec, past: Past, held: Floats) -> "DriftStream":
+        """With its past and its buffer's rows in other codes."""
+        with one_blas_thread():
+            return _refit(spec, past, held, None)
+
     def without(self, spec: Spec, rows: Floats) -> "DriftStream":
         """Less these rows, which must be live."""
         past, recent = self.past, self.buffer.held
