@@ -13,7 +13,7 @@ from onlinebayes.posterior.forecaster import Panel
 if TYPE_CHECKING:
     from onlinebayes.posterior.joint import Errors
 
-_MOST_ANNOTATED = 4  # with more equations, a cell is too small for its numbers
+_MOST_ANNOTATED = 3  # with more equations, a cell is too small for its numbers
 _MOST_SMALL_LABELS = 14
 _SHOWN_SHARE = 0.995  # of each error's law, between the ends of its axis
 _GRID, _LINE = 70, 300  # points along each side of the contours, and along a density
