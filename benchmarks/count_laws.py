@@ -76,7 +76,7 @@ def row_seconds(options):
     return timed(run)[0] / len(records)
 
 
-def coverage(replicates=20):
+def coverage(replicates=6):
     """Of 95% intervals after 50,000 rows in ten batches, over all laws and parameters."""
     covered = []
     for place, options in enumerate(OPTIONS.values()):

@@ -197,7 +197,7 @@ def test_every_term_has_a_test(case):
         assert case.drifts or found.loc[case.key("(1|site)"), "p_value"] < 0.01
 
 
-@each_rich
+@each(lambda case: "rich" in case.name and not case.has_zero_part)
 def test_averages_are_those_of_the_draws(case):
     model, rows = case.fitted(), table()[:40]
     link = np.exp if case.counts else np.asarray

@@ -119,6 +119,12 @@ def test_weights_are_copies_and_forgetting_is_weights():
     assert gap(forgetful, Model("y ~ a + b", weights="w", **options).update(aged)) < 0.02
 
 
+def test_the_sd_of_groups_with_two_rows_counts_those_with_only_zeros():
+    rows = table(OPTIONS["inflated"], 12_000, groups=6000, sd=0.6)
+    found = Model("y ~ a + b + (1 | g)", **OPTIONS["inflated"]).update(rows).summary()
+    assert abs(found.loc["sd(1|g)", "mean"] - 0.6) < 3 * found.loc["sd(1|g)", "sd"]
+
+
 def geweke(options, sweeps=6000, fault=0.0):
     """The largest z-score of the moments of a chain that redraws its data, against the prior's."""
     rng = np.random.default_rng(2)

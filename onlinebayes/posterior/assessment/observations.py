@@ -53,6 +53,8 @@ class Observations(NamedTuple):
     @staticmethod
     def of(encoder: Encoder, rows: Floats, weights: Floats | None = None) -> "Observations":
         slots = [encoder.response_slot(formula) for formula in range(len(encoder.formulas))]
+        if encoder.responses[0].kind != "number":  # the parts of a count's law share its response
+            slots = slots[:1]
         frequencies: Floats = np.ones(len(rows))
         for role in set(WEIGHT_ROLES) & encoder.extras.keys():
             frequencies = rows[:, encoder.extra_slot(role)]

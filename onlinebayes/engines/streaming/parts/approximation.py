@@ -37,6 +37,23 @@ class _Priors(NamedTuple):
     level_prior: None = None
 
 
+class _OnePart(Approximation):
+    @functools.cached_property
+    def _lone_law(self) -> Grid | None:
+        """The plain law leaves out any group whose rows curve upward, as a lone zero's may.
+
+        The fitted sd has counted those, so the law is then moved to have its peak there.
+        """
+        law, group = super()._lone_law, self.solution.hyper.group
+        if law is None or group is None:
+            return law
+        variances = self.solution.posterior.groups[:, 0, -2]  # the prior's is the last
+        if variances.max() <= variances[-1] * (1 + 1e-9):
+            return law
+        fitted = np.log(self.solver.group_prior.report(group).item())
+        return Grid(law.logs + fitted - law.peak, law.probabilities)
+
+
 class PartApproximation:
     """It answers as an `Approximation` does. `basis` and `coefficients` are the mean's."""
 
@@ -64,7 +81,7 @@ class PartApproximation:
             solution.group_information[j],
             solution.settled,
         )
-        return Approximation(priors, alone, self.converged, top)
+        return _OnePart(priors, alone, self.converged, top)
 
     def coefficients(self, j: int = 0) -> GaussianCoefficients:
         """Of one formula's part."""
