@@ -66,8 +66,13 @@ def bound(function: Any, *arguments: Any) -> Callable[[], Any]:
         return functools.partial(function, *arguments)
     key = function, *map(_kind, arguments)
     if key not in _entry_points:
-        _entry_points[key] = function.compile(tuple(map(numba.typeof, arguments)))
+        _entry_points[key] = entry_point(function, *arguments)
     return functools.partial(_entry_points[key], *arguments)
+
+
+def entry_point(function: Any, *arguments: Any) -> Callable[..., Any]:
+    """A kernel for any arguments of just these types. Dispatch on named tuples is slow."""
+    return function if JIT_DISABLED else function.compile(tuple(map(numba.typeof, arguments)))
 
 
 def _kind(argument: Any) -> Any:

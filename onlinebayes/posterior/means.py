@@ -11,6 +11,7 @@ from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.expansion import evaluate_row
 from onlinebayes.design.layout import Layout
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.jit import bound
 from onlinebayes.posterior.sampled import SampledPredictor
 
 
@@ -53,13 +54,13 @@ class Means:
         self._counts = list(counts.items())
         self._row = np.zeros(encoder.width)
         self._out = np.zeros((1, len(predictors)))
-        self._calls: list[tuple[Any, ...]] = []
+        self._calls: list[Callable[[], Any]] = []
         self._offsets: list[tuple[Floats, int]] = []
         self._effects: list[tuple[Floats, EffectDraws]] = []
         outs = np.split(self._out[0], n_formulas)
         for (layout, stored, effects), out in zip(self._formulas, outs, strict=True):
             scratch = np.empty(layout.n_entries, np.uint16), np.empty(layout.n_entries)
-            self._calls.append((*layout.plan, self._row, *scratch, stored, out))
+            self._calls.append(bound(evaluate_row, *layout.plan, self._row, *scratch, stored, out))
             self._offsets += [(out, slot) for slot in layout.offsets]
             self._effects += [] if effects is None else [(out, effects)]
 
@@ -84,7 +85,7 @@ class Means:
             if row[slot] > count:
                 row[slot] = count
         for call in self._calls:
-            evaluate_row(*call)
+            call()
         for out, slot in self._offsets:
             out += row[slot]
         for out, effects in self._effects:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import onlinebayes as ob
+from onlinebayes.checkpoint.format import loads
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chains have not converged")
 ROWS, HELD = 40_000, 5000
@@ -145,3 +146,56 @@ def test_promise_10_too_few_rows_for_the_groups_are_refused(table):
     with pytest.raises(ob.DataError, match="too few for the model's 141 coefficients"):
         model.update(table[1000:3000])
     assert model.n_rows == 1000
+
+
+def test_knots_that_follow_sorted_rows_keep_the_frozen_loss(table):
+    rows = table.assign(y=table.y + np.sin(2 * table.x)).sort_values("x")
+    grid = {"x": np.linspace(-2.5, 2.5, 21)}
+    model = streamed(model_of("y ~ s(x, k=8)", quantiles=0.8, max_rows=HELD), rows)
+    ours = model.sample(300).linear_predictor(grid)
+    theirs = model_of("y ~ s(x, k=8)", quantiles=0.8).update(rows).sample(300).predict(grid)
+    assert np.sqrt((((ours["mean"] - theirs) / ours["sd"]) ** 2).mean()) < 0.5
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ s(x, k=5) + f + (1 + z | h)", {"max_rows": 2000}),
+        ("y ~ x + f", {"max_rows": 2000, "half_life": 900.0, "time": "t"}),
+        ("y ~ x + f", {"max_rows": 2000}),
+        ("y ~ x + (1 | h) + drift()", {"max_rows": "auto"}),
+    ],
+)
+def test_a_sound_file_passes_its_checks_and_an_edited_one_does_not(table, formula, options):
+    rows = table[:5000].assign(t=np.arange(5000.0), h=table.g % 5)
+    model = model_of(formula, quantiles=0.7, **options).update(rows[:5])
+    for part in rows[5:2500], rows[2500:4990], rows[4990:].assign(f="new", h=9):
+        model.predict(rows[:1])
+        tree = loads(model.update(part).to_bytes())
+        model.blank().engine.check(tree)
+    stream = tree["state"].stream
+    if frozen := stream.frozen:
+        for edited in (
+            frozen._replace(slopes=frozen.slopes[:, 1:]),
+            frozen._replace(live=frozen.live._replace(counts=-frozen.live.counts)),
+            frozen._replace(live=frozen.live.taken(np.arange(1, len(frozen.live.counts)))),
+        ):
+            state = tree["state"]._replace(stream=stream._replace(frozen=edited))
+            with pytest.raises(ob.CheckpointError):
+                model.blank().engine.check(tree | {"state": state})
+
+
+def test_a_feature_may_come_after_rows_were_frozen(table):
+    from onlinebayes.adapters.river import QuantileRegressor
+
+    model = QuantileRegressor(max_rows=2000, seed=0)
+    model.learn_many(table[["x"]][:5000], table.y[:5000])
+    model.learn_one({"x": 0.0, "z": 1.0}, 3.0)
+    model.model.blank().engine.check(loads(model.model.to_bytes()))
+    model.learn_many(table[["x", "z"]][5000:9000], (table.y + 2 * table.z)[5000:9000])
+    assert model.model.summary()["mean"].tolist() == pytest.approx([0.5, 1, 2], abs=0.12)
+
+
+def test_a_merged_file_passes_its_checks(table):
+    merged = ob.merge([model_of(max_rows=2000).update(table[k:9000:2]) for k in (0, 1)])
+    merged.blank().engine.check(loads(merged.sample(20).to_bytes()))

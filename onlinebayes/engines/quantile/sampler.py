@@ -19,6 +19,7 @@ from onlinebayes.engines.quantile.target import QuantileTarget, count_coefficien
 from onlinebayes.engines.quantile.tracking import Trackers
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.components import Needs
+from onlinebayes.numerics.jit import entry_point
 from onlinebayes.posterior.new_groups import NewGroups
 from onlinebayes.records import saved
 
@@ -52,6 +53,8 @@ class DenseMoves:
         self._fold = fold(target, approximation, radius)
         self._surrogate = surrogate_of(target, approximation)
         self._tails = heavy_tails(approximation, self._fold, self._surrogate)
+        self._needs = Needs.of(target.prior.components)
+        self._run: Callable[..., None] | None = None
 
     def prepare(self, effort: int) -> float:
         if effort == Effort.CAUTIOUS:
@@ -60,9 +63,10 @@ class DenseMoves:
         return seconds
 
     def run(self, rng: Generator, position: Floats, out: Floats) -> None:
-        prior = self._target.prior
-        needs = Needs.of(prior.components)
-        run_leaps(rng, self._fold, self._surrogate, prior, self.schedule, position, out, *needs)
+        fixed = self._fold, self._surrogate, self._target.prior, self.schedule
+        arguments = rng, *fixed, position, out, *self._needs
+        self._run = self._run or entry_point(run_leaps, *arguments)
+        self._run(*arguments)
 
 
 class GroupedMoves:
