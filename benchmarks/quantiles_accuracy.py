@@ -39,6 +39,12 @@ def coverage():
     print("Bands for a known curve:", (100 * studies.band_coverage(200)).round(1), flush=True)
 
 
+def tails(table):
+    covered, sds = studies.tail_study(table.income.to_numpy(), 600, seed=1)
+    low, high = np.quantile(sds, [0.025, 0.975], axis=0)
+    print("At 0.05 on Engel's incomes:", covered.mean(axis=0), "covered; sds span", high / low)
+
+
 def mcycle(table):
     ours = [studies.held_out_pinball(table, studies.mcycle_forecast, s) for s in range(SPLITS)]
     print("Five-fold pinball loss on mcycle:", np.mean(ours, axis=0).round(2))
@@ -62,5 +68,6 @@ def contrast(table):
 if __name__ == "__main__":
     coverage()
     if DATA.exists():
+        tails(pd.read_csv(DATA / "engel.csv"))
         mcycle(pd.read_csv(DATA / "mcycle.csv"))
         contrast(pd.read_csv(DATA / "cps1988.csv"))

@@ -98,22 +98,11 @@ class Assembly(QuantileSampler):
         self.values = np.ascontiguousarray(rows[:, basis.encoder.response_slot()])
         response = self.values - basis.layout.offset(rows)
         ordered = np.sort(self.values)
-        if basis.layout.offsets or live is not None:
-            extent = self.extent = Extent.of(in_order(response, live and live.counts))
-        else:
-            extent = self.extent = Extent.of(ordered)
+        is_plain = live is None and not basis.layout.offsets
+        self.extent = Extent.of(ordered if is_plain else in_order(response, live and live.counts))
         prior = functools.cache(functools.partial(_prior, basis, columns, settings))
-        bare = QuantileTarget(columns.design, columns.groups, response, 0.5, *prior(0, extent))
-
-        width = settings.jitter
-        if width is None:
-            width = grid_width(ordered, is_sample=live is not None)
-        noise = None
-        if width:
-            noise = jitter(bare, self.values, width) if live is None else width * live.noise
-        self.jitter = 0.0 if noise is None else width
-        if noise is not None:
-            bare = bare._replace(response=response + noise)
+        bare = QuantileTarget(columns.design, columns.groups, response, 0.5, *prior(0, self.extent))
+        bare, self.jitter = self._jittered(bare, ordered, settings.jitter)
         bare = weigh(bare, weights)
         if live is not None or settings.half_life:
             bare = bare._replace(row_sizes=weights)
@@ -133,6 +122,20 @@ class Assembly(QuantileSampler):
             [fit.approximation for fit in self.fits],
             columns.n_effects,
             np.array([fit.estimate[1].mean - fit.approximation.mean for fit in self.fits]),
+        )
+
+    def _jittered(
+        self, bare: QuantileTarget, ordered: Floats, width: float | None
+    ) -> tuple[QuantileTarget, float]:
+        """And the width that was used. A live row keeps its noise, as the frozen loss has it."""
+        live = self.survey.live
+        if width is None:
+            width = grid_width(ordered, is_sample=live is not None)
+        if not width:
+            return bare, 0.0
+        noise = jitter(bare, self.values, width) if live is None else width * live.noise
+        return (
+            (bare, 0.0) if noise is None else (bare._replace(response=bare.response + noise), width)
         )
 
     def _fitted(

@@ -26,6 +26,7 @@ from onlinebayes.engines.streaming.thinning import SEED
 from onlinebayes.numerics.arrays import Floats
 
 _GATHERED = 8  # times the bound: the rows that a pass brings back, to be thinned in one place
+_CERTAIN = 1e100  # a rate at which every row that has any weight stays
 _LAST_WIDENING = 1.0  # the second pass ends within about an sd of the answer
 
 
@@ -123,7 +124,7 @@ class QuantileMerger(Merger):
         counts = live.counts if weights is None else live.counts * weights
         totals = pilot.measured(rows, live, widening)[1] @ counts
         if layout.n_seen <= self._least_bound():
-            return np.full(len(totals), 1e100)  # every row that has a weight stays
+            return np.full(len(totals), _CERTAIN)
         wanted = _GATHERED * most_rows(self.engine.max_rows, layout)
         return wanted / len(totals) / (totals + 1e-300)
 

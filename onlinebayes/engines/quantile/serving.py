@@ -1,5 +1,6 @@
 """The half of the quantile engine that keeps forecasts current while rows come one by one."""
 
+import contextlib
 import math
 from dataclasses import replace
 from typing import Any
@@ -12,6 +13,7 @@ from onlinebayes.engines.chains.sample import Sample
 from onlinebayes.engines.quantile.catching_up import MOST_GROWTH
 from onlinebayes.engines.quantile.engine import QuantileEngine, drift_of, positions_of
 from onlinebayes.engines.screening.fence import encloses
+from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.forecaster import Forecaster
@@ -41,7 +43,8 @@ class ServingEngine(QuantileEngine):
         """Once the model has forecast, do now any work that the next forecast would wait for."""
         ensemble = self.state and self.state.ensemble
         if ensemble and self._is_past(self._due) and ensemble.can_forecast:
-            _ = self.forecaster().means
+            with contextlib.suppress(DataError):  # the row is learned; a forecast will say why not
+                _ = self.forecaster().means
 
     def forecaster(self) -> Forecaster:
         if self._is_past(self._due):

@@ -16,8 +16,10 @@ from onlinebayes.engines.quantile.assembly import Assembly
 from onlinebayes.engines.quantile.frozen import FrozenRows, LiveRows
 from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.elimination import factorise
+from onlinebayes.numerics.runs import runs
 
 _REACH = 4.0  # sds of the fit, within which a row is as likely as not to change sign some day
+_VALUES_AT_ONCE = 2**17  # these stay in the cache
 _RIDGE = 1e-9  # so that a direction which no row informs has a leverage
 
 
@@ -73,9 +75,14 @@ class Pilot(NamedTuple):
         """The residuals `(quantiles, rows)`, and the measures, with sds times `widening`."""
         layout = self.layout
         response = rows[:, self.response_slot] - layout.offset(rows) + self.jitter * live.noise
-        residuals = response - layout.multiply(rows, self.stored).T
-        whitened = (layout.multiply(rows, root) for root in (*self.roots, self.whitener))
-        squares = np.array([np.einsum("ij,ij->i", each, each) for each in whitened])
+        residuals = np.empty((len(self.taus), len(rows)))
+        squares = np.empty((len(self.taus) + 1, len(rows)))
+        matrix = np.hstack([self.stored, *self.roots, self.whitener])
+        for run in runs(len(rows), max(_VALUES_AT_ONCE // matrix.shape[1], 1)):
+            products = layout.multiply(rows[run], matrix)
+            residuals[:, run] = response[run] - products[:, : len(self.taus)].T
+            whitened = products[:, len(self.taus) :].reshape(len(products), len(squares), -1)
+            squares[:, run] = np.einsum("ikj,ikj->ki", whitened, whitened)
         variances, leverages = squares[:-1], squares[-1]
         for effects, own_means, own_variances, sizes in self.groups:
             levels, values = effects.entries(rows)
