@@ -84,7 +84,7 @@ def test_the_adapter_is_bounded_by_default():
     model = QuantileRegressor(seed=0)
     model.learn_many(X, y)
     assert model.model.engine.state.stream.rows.held <= 32_000 < model.model.n_rows
-    with pytest.raises(ob.OptionError, match="no longer holds"):
-        model.retract_one(X.iloc[0].to_dict(), y[0])
+    model.retract_one(X.iloc[0].to_dict(), y[0])
+    assert model.model.n_rows == 39_999
     checked = model.model.check()
     assert (checked["p_value"] > 0.001).all()
