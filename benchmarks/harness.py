@@ -72,16 +72,22 @@ def timed(function: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
     return sorted(seconds)[len(seconds) // 2], result
 
 
-def run_r(script: str, data: Any = None, packages: Iterable[str] = (), **args: Any) -> Any:
+def run_r(
+    script: str,
+    data: Any = None,
+    packages: Iterable[str] = (),
+    rscript: str = "Rscript",
+    **args: Any,
+) -> Any:
     """Run R code that sets `result`. It sees `data`, `args` and `cpu(expression)`.
 
     Returns None, with a message, if R or one of `packages` is missing.
     """
     names = ["jsonlite", *packages]
     loading = "".join(f"suppressMessages(library({name}));" for name in names)
-    if not shutil.which("Rscript") or _call(["Rscript", "-e", loading]).returncode:
+    if not shutil.which(rscript) or _call([rscript, "-e", loading]).returncode:
         return skip(f"R with {', '.join(names)}")
-    return _run(["Rscript"], loading + _R_PRELUDE + script + _R_ENDING, data, args)
+    return _run([rscript], loading + _R_PRELUDE + script + _R_ENDING, data, args)
 
 
 def run_pymc(script: str, data: Any = None, **args: Any) -> Any:
@@ -109,7 +115,7 @@ def report(title: str, results: Iterable[Result]) -> None:
             ratio = f"{_figure(result.ratio)}x"
         if result.target is not None:
             missed = result.ratio is not None and result.ratio < result.target
-            target = f"{result.target:g}x" + (", missed" if missed else "")
+            target = f"{result.target:.3g}x" + (", missed" if missed else "")
         ours = f"{_figure(result.ours)} {result.unit}"
         print(f"| {result.case} | {ours} | {theirs} | {ratio} | {target} |", flush=True)
 

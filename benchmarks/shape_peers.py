@@ -1,0 +1,136 @@
+"""CPU seconds for each peer to fit a shape. A peer that is absent or fails gives None.
+
+Peers see all the rows at once. Those with no group terms take them as plain factors, and those
+with no smooths take unpenalised splines.
+"""
+
+from benchmarks import harness  # isort: skip
+
+import os
+import sys
+
+import numpy as np
+
+from benchmarks.harness import run_r, timed
+
+QUANTILE = 0.9
+_MOST_DENSE = 600  # columns, past which the dense peers take minutes
+_SPLINE_COLUMNS = 10
+_R_SPLINE = f"splines::bs({{}}, df={_SPLINE_COLUMNS})"
+
+
+def ours(shape, rows):
+    """From the data frame to `summary()`."""
+    import onlinebayes as ob
+
+    if shape.model == "counts":
+        model = ob.NegativeBinomialRegression(shape.formula(), seed=0)
+    elif shape.model == "quantiles":
+        model = ob.QuantileRegression(shape.formula(), QUANTILE, seed=0)
+    else:
+        model = ob.SUR([*map(shape.formula, range(shape.equations))], errors=shape.model, seed=0)
+    step = shape.batch or len(rows)
+    for start in range(0, len(rows), step):
+        model.update(rows[start : start + step])
+    return model.summary()
+
+
+def glum(shape, rows):
+    """With a search for κ, and no standard errors."""
+    from glum import GeneralizedLinearRegressor
+    from scipy import optimize, stats
+
+    y = rows["y0"].to_numpy()
+
+    def fit():
+        x = rows[shape.slopes() + shape.factors]
+        kappa = 1.0
+        for _ in range(2):  # the coefficients hardly depend on κ, so two rounds settle both
+            family = f"negative.binomial({1 / kappa})"
+            model = GeneralizedLinearRegressor(family=family, alpha=0, drop_first=True)
+            mean = model.fit(x, y).predict(x)
+
+            def loss(log_kappa, mean=mean):
+                kappa = np.exp(log_kappa)
+                return -stats.nbinom.logpmf(y, kappa, kappa / (kappa + mean)).sum()
+
+            search = optimize.minimize_scalar(loss, bounds=(-3, 6), options={"xatol": 0.01})
+            kappa = np.exp(search.x)
+
+    return timed(fit)[0]
+
+
+def gpboost(shape, rows):
+    from gpboost import GPModel
+
+    def fit():
+        groups = np.column_stack([rows[name].cat.codes for name in shape.groupings])
+        x = np.column_stack([np.ones(len(rows)), rows[shape.slopes()]])
+        GPModel(group_data=groups, likelihood="negative_binomial").fit(rows["y0"].to_numpy(), X=x)
+
+    return timed(fit)[0]
+
+
+def linearmodels(shape, rows):
+    """Normal errors, by feasible GLS."""
+    from linearmodels.system import SUR
+
+    formulas = (
+        shape.formula(j, "{}", f"bs({{}}, df={_SPLINE_COLUMNS})") for j in range(shape.equations)
+    )
+    system = {str(j): each.replace("~", "~ 1 +") for j, each in enumerate(formulas)}
+    return timed(lambda: SUR.from_formula(system, rows).fit().summary, 3)[0]
+
+
+def fenegbin(shape, rows):
+    """It absorbs factors and groups. FIXEST_RSCRIPT may name another R that has it."""
+    formula = shape._replace(levels=(), groups=()).formula(smooth=_R_SPLINE)
+    if absorbed := shape.factors + shape.groupings:
+        formula += " | " + " + ".join(absorbed)
+    script = f"result <- cpu(summary(fenegbin({formula}, data, nthreads=1)))"
+    return run_r(script, rows, ["fixest"], rscript=os.environ.get("FIXEST_RSCRIPT", "Rscript"))
+
+
+def bam(shape, rows):
+    formula = shape.formula(group="s({}, bs='re')", smooth="s({}, k=19, bs='cr')")
+    script = f"result <- cpu(summary(bam({formula}, family=nb(), data=data, discrete=TRUE)))"
+    return run_r(script, rows, ["mgcv"])
+
+
+def rq(shape, rows):
+    """With standard errors, and by the sparse method where there are many levels."""
+    method = "sfn" if sum(shape.levels + shape.groups) > 50 else "fn"
+    fit = f"rq({shape.formula(0, '{}', _R_SPLINE)}, {QUANTILE}, data, method='{method}')"
+    return run_r(f"result <- cpu(summary({fit}, se='nid'))", rows, ["quantreg"])
+
+
+def conquer(shape, rows):
+    """With its asymptotic intervals."""
+    design = f"model.matrix({shape.formula(0, '{}', _R_SPLINE)}, data)[, -1, drop=FALSE]"
+    script = f"result <- cpu(conquer({design}, data$y0, {QUANTILE}, ci='asymptotic'))"
+    return run_r(script, rows, ["conquer"])
+
+
+def peers_for(shape):
+    width = shape.columns + sum(shape.levels + shape.groups) + _SPLINE_COLUMNS * shape.smooths
+    dense = width * shape.equations <= _MOST_DENSE
+    if shape.model == "quantiles":
+        return [rq] + [conquer] * dense
+    if shape.model != "counts":
+        return [linearmodels] * dense
+    found = [fenegbin] + [bam] * (dense and shape.smooths > 0)
+    if not shape.smooths and not shape.groups:
+        found.append(glum)
+    if not shape.smooths and not shape.levels and shape.groups:
+        found.append(gpboost)
+    return found
+
+
+def seconds(peer, shape, rows):
+    try:
+        return peer(shape, rows)
+    except ImportError:
+        return harness.skip(peer.__name__)
+    except RuntimeError as error:
+        print(f"{peer.__name__} failed on {shape}: {str(error)[-200:]}", file=sys.stderr)
+        return None
