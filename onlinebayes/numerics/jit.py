@@ -23,6 +23,9 @@ _COMMON: Any = {"fastmath": _FAST_MATH, "error_model": "numpy", "no_cfunc_wrappe
 INLINE = _COMMON | {"no_cpython_wrapper": True, "_nrt": False, "forceinline": True}
 """The options of `inline`, for what Numba compiles on our behalf."""
 
+KERNELS: list[Any] = []
+"""Every `kernel` of the modules imported so far."""
+
 _entry_points: dict[Any, Callable[..., Any]] = {}
 
 
@@ -30,7 +33,8 @@ def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It is cached on disk and releases the GIL."""
     compiled = _compile(function, nogil=True, _nrt=True, forceinline=False)
     if not JIT_DISABLED:
-        with contextlib.suppress(RuntimeError, OSError):  # no folder can be written
+        KERNELS.append(compiled)
+        with contextlib.suppress(RuntimeError, OSError):  # its source is in no file
             compiled._cache = KernelCache(function)
     return cast(Function, compiled)
 

@@ -63,3 +63,37 @@ def test_a_full_disk_costs_only_the_cache(package):
     full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
     assert call(package, f"import sys; sys.dont_write_bytecode = True; {full}") == "42 False"
     assert cached(package) == []
+
+
+def build(package, *targets, status=0):
+    """The command, under a mask that would hide its files from other users."""
+    code = f"""
+        import os, runpy, sys
+        os.umask(0o077)
+        sys.argv[1:] = {list(targets)}
+        runpy.run_module("onlinebayes.precompile", run_name="__main__")
+    """
+    return run(code, status, package.parent, PYTHONPATH=str(package.parent), NUMBA_CACHE_DIR="")
+
+
+@pytest.mark.parametrize("compiled_before", [False, True])
+def test_built_kernels_serve_a_user_who_can_write_nowhere(package, compiled_before):
+    script = package.parent / "app.py"
+    script.write_text("from onlinebayes.probe.kernels import scaled; scaled(1)")
+    if compiled_before:
+        call(package)
+    assert "1 kernels are in" in build(package, "app.py")
+    (built,) = (package / "__kernels__").iterdir()
+    assert built.stat().st_mode & 0o004 and built.parent.stat().st_mode & 0o005 == 0o005
+    shutil.rmtree(package / "probe/__pycache__")
+    refuse = "import tempfile; tempfile.TemporaryFile = lambda dir: open(dir, 'w')"
+    assert call(package, refuse) == "42 True"
+
+
+def test_a_kernel_that_the_build_missed_is_named(package):
+    (package / "__kernels__").mkdir()
+    show = "import warnings; warnings.showwarning = lambda message, *_: print(message)"
+    assert "probe.kernels.scaled" in call(package, show)
+    listing = "from onlinebayes.precompile.__main__ import unbuilt; print(unbuilt())"
+    assert "'onlinebayes.probe.kernels.scaled'" in call(package, listing)
+    build(package, "no-such-model", status=2)

@@ -11,6 +11,7 @@ import pytest
 import onlinebayes
 
 LAYERS = [
+    "precompile",
     "adapters",
     "models",
     "distributed",

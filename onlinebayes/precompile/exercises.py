@@ -1,0 +1,83 @@
+"""Small fits that between them call every kernel, in each form that it is compiled in.
+
+A kernel is compiled for each family, and for each kind of variance component that it has to move.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import onlinebayes as ob
+
+# No variance components, independent ones, and correlated ones.
+_TERMS = ("x + g", "x + g + s(z, k=6) + (1 | site)", "x + s(z, k=6) + (1 + x | site)")
+_COUNT_FAMILIES: tuple[dict[str, Any], ...] = (
+    {},
+    {"approximation": "polya-gamma"},
+    {"kappa": math.inf},
+)
+_ROWS = 2500  # enough for the methods that only many rows get
+_DRAWS = 10
+_SITES = 80
+
+
+def _table(count: int = _ROWS) -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    x, z = rng.random((2, count))
+    y, w = x + rng.standard_t(5, (2, count))
+    factors = {"g": rng.choice(list("abc"), count), "site": rng.integers(_SITES, size=count)}
+    events = rng.negative_binomial(4, 4 / (4 + np.exp(1 + x)))
+    return pd.DataFrame({"x": x, "z": z, "y": y, "w": w, "events": events, **factors})
+
+
+def _use(model: Any, count: int = _ROWS) -> None:
+    """Learn and forecast from a frame, from columns and from single rows."""
+    rows = _table(count)
+    model.update(rows)
+    columns = {name: np.array(rows[name][:100]) for name in rows}
+    for batch in (columns, *rows[:2].to_dict("records")):
+        model.predict(batch)
+        model.update(batch)
+    if hasattr(model, "sample"):
+        model.sample(_DRAWS)
+    model.summary()
+    model.linear_predictor(rows)
+    model.score(rows[:100])
+    if not isinstance(model, ob.QuantileRegression):
+        law = model.predictive(rows)
+        law.cdf(law.interval(0.9)[0])
+        law.rvs(random_state=0)
+    ob.from_bytes(model.to_bytes()).predict(rows)
+
+
+def counts() -> None:
+    drifting = "x + drift() + drift(by=site)"
+    wide = "x + z + g + x:g + C(site) + x:C(site)"
+    for family, terms in itertools.product(_COUNT_FAMILIES, (*_TERMS, wide, drifting)):
+        if terms != drifting or "approximation" not in family:
+            _use(ob.NegativeBinomialRegression(f"events ~ {terms}", seed=0, **family))
+
+
+def exact() -> None:
+    for kappa, terms in itertools.product((None, math.inf), _TERMS):
+        _use(ob.NegativeBinomialMCMC(f"events ~ {terms}", kappa=kappa, seed=0), _ROWS // 10)
+
+
+def quantiles() -> None:
+    for terms, count in itertools.product(_TERMS, (_ROWS, _ROWS // 10)):
+        _use(ob.QuantileRegression(f"y ~ {terms}", quantiles=[0.5, 0.8], seed=0), count)
+
+
+def sur() -> None:
+    laws = ("normal", "student-t", "dp-mixture")
+    for errors, terms, constraints in itertools.product(laws, _TERMS, ([], ["y:x = w:x"])):
+        _use(ob.SUR([f"y ~ {terms}", "w ~ x"], errors=errors, constraints=constraints, seed=0))
+
+
+EXERCISES: dict[str, Callable[[], None]] = {
+    each.__name__: each for each in (counts, exact, quantiles, sur)
+}
