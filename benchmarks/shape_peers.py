@@ -26,7 +26,7 @@ def ours(shape, rows):
     if shape.model == "counts":
         model = ob.NegativeBinomialRegression(shape.formula(), seed=0)
     elif shape.model == "quantiles":
-        model = ob.QuantileRegression(shape.formula(), QUANTILE, seed=0)
+        model = ob.QuantileRegression(shape.formula(), quantiles=QUANTILE, seed=0)
     else:
         model = ob.SUR([*map(shape.formula, range(shape.equations))], errors=shape.model, seed=0)
     step = shape.batch or len(rows)

@@ -14,7 +14,7 @@ import pandas as pd
 import onlinebayes as ob
 
 # No variance components, independent ones, and correlated ones.
-_TERMS = ("x + g", "x + g + s(z, k=6) + (1 | site)", "x + s(z, k=6) + (1 + x | site)")
+_TERMS = ("x + g", "x + g + s(z) + (1 | site)", "x + s(z, k=6) + (1 + x | site)")
 _COUNT_FAMILIES: tuple[dict[str, Any], ...] = (
     {},
     {"approximation": "polya-gamma"},
@@ -22,7 +22,8 @@ _COUNT_FAMILIES: tuple[dict[str, Any], ...] = (
 )
 _ROWS = 2500  # enough for the methods that only many rows get
 _DRAWS = 10
-_SITES = 80
+_SITES = 300  # enough for their effects to be eliminated
+_COLUMNS = [f"c{number}" for number in range(30)]  # enough to be summed by BLAS
 
 
 def _table(count: int = _ROWS) -> pd.DataFrame:
@@ -31,7 +32,8 @@ def _table(count: int = _ROWS) -> pd.DataFrame:
     y, w = x + rng.standard_t(5, (2, count))
     factors = {"g": rng.choice(list("abc"), count), "site": rng.integers(_SITES, size=count)}
     events = rng.negative_binomial(4, 4 / (4 + np.exp(1 + x)))
-    return pd.DataFrame({"x": x, "z": z, "y": y, "w": w, "events": events, **factors})
+    columns = {name: rng.random(count) for name in _COLUMNS}
+    return pd.DataFrame({"x": x, "z": z, "y": y, "w": w, "events": events, **factors, **columns})
 
 
 def _use(model: Any, count: int = _ROWS) -> None:
@@ -56,7 +58,7 @@ def _use(model: Any, count: int = _ROWS) -> None:
 
 def counts() -> None:
     drifting = "x + drift() + drift(by=site)"
-    wide = "x + z + g + x:g + C(site) + x:C(site)"
+    wide = " + ".join([*_COLUMNS, "g", "(1 | site)"])
     for family, terms in itertools.product(_COUNT_FAMILIES, (*_TERMS, wide, drifting)):
         if terms != drifting or "approximation" not in family:
             _use(ob.NegativeBinomialRegression(f"events ~ {terms}", seed=0, **family))
@@ -68,7 +70,7 @@ def exact() -> None:
 
 
 def quantiles() -> None:
-    for terms, count in itertools.product(_TERMS, (_ROWS, _ROWS // 10)):
+    for terms, count in itertools.product((*_TERMS, "x + drift()"), (_ROWS, _ROWS // 10)):
         _use(ob.QuantileRegression(f"y ~ {terms}", quantiles=[0.5, 0.8], seed=0), count)
 
 

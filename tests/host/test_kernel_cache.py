@@ -94,6 +94,7 @@ def test_a_kernel_that_the_build_missed_is_named(package):
     (package / "__kernels__").mkdir()
     show = "import warnings; warnings.showwarning = lambda message, *_: print(message)"
     assert "probe.kernels.scaled" in call(package, show)
+    (package / "probe/__init__.py").touch()
     listing = "from onlinebayes.precompile.__main__ import unbuilt; print(unbuilt())"
     assert "'onlinebayes.probe.kernels.scaled'" in call(package, listing)
     build(package, "no-such-model", status=2)
