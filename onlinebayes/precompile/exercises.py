@@ -20,6 +20,7 @@ _COUNT_FAMILIES: tuple[dict[str, Any], ...] = (
     {"approximation": "polya-gamma"},
     {"kappa": math.inf},
 )
+_PARTS: dict[str, Any] = {"zero_inflation": "~ x", "kappa": "~ x"}
 _ROWS = 2500  # enough for the methods that only many rows get
 _DRAWS = 10
 _SITES = 300  # enough for their effects to be eliminated
@@ -47,6 +48,7 @@ def _use(model: Any, count: int = _ROWS) -> None:
     if hasattr(model, "sample"):
         model.sample(_DRAWS)
     model.summary()
+    model.predict(rows[:1].to_dict("records")[0])
     model.linear_predictor(rows)
     model.score(rows[:100])
     if not isinstance(model, ob.QuantileRegression):
@@ -62,11 +64,14 @@ def counts() -> None:
     for family, terms in itertools.product(_COUNT_FAMILIES, (*_TERMS, wide, drifting)):
         if terms != drifting or "approximation" not in family:
             _use(ob.NegativeBinomialRegression(f"events ~ {terms}", seed=0, **family))
+    for terms in _TERMS:
+        _use(ob.NegativeBinomialRegression(f"events ~ {terms}", seed=0, **_PARTS))
 
 
 def exact() -> None:
-    for kappa, terms in itertools.product((None, math.inf), _TERMS):
-        _use(ob.NegativeBinomialMCMC(f"events ~ {terms}", kappa=kappa, seed=0), _ROWS // 10)
+    families: tuple[dict[str, Any], ...] = ({}, {"kappa": math.inf}, _PARTS)
+    for family, terms in itertools.product(families, _TERMS):
+        _use(ob.NegativeBinomialMCMC(f"events ~ {terms}", seed=0, **family), _ROWS // 10)
 
 
 def quantiles() -> None:
