@@ -237,7 +237,8 @@ class Engine(ABC):
 
     def judge(self, rows: Floats, quietly: bool = False) -> None:
         """Learn those of these rows, and of the ones set aside, that can now be believed."""
-        rules, start = self.rules(), self.n_taken
+        rules = self.rules()
+        start = self.n_taken
         learned = Believed.nothing(self.encoder.width) if self.state is None else self._believed()
         sifted = sift(rules, self.screen, learned, rows, start)
         sifted, state = self._judged_by_forecast(rules, sifted)

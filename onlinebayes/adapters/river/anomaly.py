@@ -23,7 +23,8 @@ class TailProbabilityScorer(CountMonitor):
     were as extreme, if that is more. Alarms past the third in a row are taken as an incident, and
     left out of that share. `classify` then flags about `false_alarm_rate` of ordinary counts.
 
-    Drifts that revert are left out of the forecast, or they would absorb an outage.
+    Drifts that revert are left out of the forecast, or they would absorb an outage. An outage is
+    also kept from the regressor, whose forecasts would grow too vague to show the next.
 
     Args:
         regressor: The model of ordinary counts. By default it takes every feature.

@@ -110,7 +110,8 @@ def _check_snapshot(
 
 
 def _check_run(run: Run, chains: int) -> None:
-    draws, stages = run.draws, run.stages or ()
+    draws = run.draws
+    stages = run.stages or ()
     expect(len(run.rngs) == chains, "counts of chains")
     expect(run.stage <= len(stages) and sum(stages) <= _LONGEST_WARM_UP, "stages of warm-up")
     if run.warming:

@@ -82,7 +82,9 @@ class Stepper:
         values = np.concatenate([*earlier, self._block(length).values], axis=1)
         state = sampler.adapt(run.state, run.stage, values)
         # In one statement, so that a second Ctrl-C cannot come between the parts.
-        run.state, run.stage, run.draws = state, run.stage + 1, Draws()
+        run.state = state
+        run.stage = run.stage + 1
+        run.draws = Draws()
         self.sweep_seconds = sampler.prepare(state)
 
     def _block(self, length: int) -> DrawBlock:

@@ -133,7 +133,8 @@ class ChainRunner(Engine):
         return stream.rows.values if stream.statistics is None and not stream.frozen else None
 
     def have_left(self, rows: Floats) -> bool:
-        window, stream = self.options.window, self.keeper.settled(self.state.stream)
+        window = self.options.window
+        stream = self.keeper.settled(self.state.stream)
         if window is None or len(rows) > self.n_rows + self.row_offset - stream.rows.held:
             return False
         slot = self.encoder.extra_slot("time")

@@ -17,7 +17,8 @@ def without(stream: Stream, encoder: Encoder, settings: Settings, rows: Floats) 
     """Of a settled stream. What a retracted live row stood for is frozen about the present fit."""
     layout, held = stream.layouts[0], stream.rows.values
     check_range(layout, rows)
-    now, n_quantiles = past_of(stream, encoder).now, len(settings.taus)
+    now = past_of(stream, encoder).now
+    n_quantiles = len(settings.taus)
     earlier = unfrozen(stream, now, n_quantiles)
     # A row that stands for others, and has equals, may well stand for rows that remain.
     numbers = identities(held, rows)[0] + 1

@@ -33,7 +33,8 @@ def has_suspect(rules: Rules, predictor: LazyPredictor, rows: Floats) -> bool:
 
 def sift_counts(rules: Rules, sifted: Sifted, predictor: Predictor, believed: Floats) -> Sifted:
     """Of the rows to learn and those that wait for this reason. `believed` are some others."""
-    encoder, slot = rules.encoder, rules.encoder.response_slot()
+    encoder = rules.encoder
+    slot = rules.encoder.response_slot()
     earlier = [each for each in sifted.screen.waiting if each.reason == "forecast"]
     pool = np.concatenate([coded(encoder, earlier), sifted.rows])
     waited = np.array([each.position for each in earlier], np.int64)

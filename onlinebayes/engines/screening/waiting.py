@@ -20,7 +20,7 @@ _EXPLANATIONS = {
     "forecast": "is far above its forecast",
 }
 _ROWS_NAMED = 3  # in one warning
-_MICROSECONDS_A_DAY = 86_400e6
+_MILLISECONDS_A_DAY = 86_400e3
 
 
 @saved("waiting_row")
@@ -93,4 +93,4 @@ def _shown(encoder: Encoder, slot: int, value: Any) -> Any:
     is_date = not variable.arithmetic and encoder.holds[variable.columns[0]] == "dates"
     if slot in encoder.levels or not is_date:
         return value
-    return np.datetime64(round(value * _MICROSECONDS_A_DAY / 1000), "ms")
+    return np.datetime64(round(value * _MILLISECONDS_A_DAY), "ms")
