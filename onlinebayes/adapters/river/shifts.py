@@ -7,8 +7,10 @@ from onlinebayes.adapters.river.cusum import Cusum
 from onlinebayes.adapters.river.monitor import PATIENCE, CountMonitor, Tails
 from onlinebayes.models.options import positive
 
-_ALLOWANCE = 0.8  # half the shift in normal scores that is looked for
-_LARGEST_STEP = 1.3  # so that one spike is no shift, and one quiet hour does not end one
+# An allowance is about half the shift in normal scores that is looked for. The largest step is
+# such that one spike is no shift, and one quiet hour does not end one.
+_FALL = 0.6, 1.0
+_RISE = 0.8, 1.3
 
 
 class ShiftDetector(CountMonitor):
@@ -19,8 +21,8 @@ class ShiftDetector(CountMonitor):
 
     Args:
         regressor: The model of ordinary counts. By default it takes every feature.
-        fall_threshold: The evidence that raises an alarm. A row gives at most 1.3.
-        rise_threshold: The same for a rise. It is higher, as real counts often surge for a while.
+        fall_threshold: The evidence that raises an alarm. A row gives at most 1.
+        rise_threshold: The same, at 1.3 a row. It is higher, as real counts often surge.
         patience: The rows of an outage or a flood that are kept from the regressor. After so many,
             they are learned as the new normal.
 
@@ -34,16 +36,16 @@ class ShiftDetector(CountMonitor):
     def __init__(
         self,
         regressor: NegativeBinomialRegressor | None = None,
-        fall_threshold: float = 4.0,
-        rise_threshold: float = 10.0,
+        fall_threshold: float = 4.1,
+        rise_threshold: float = 14.0,
         patience: int = PATIENCE,
     ) -> None:
         super().__init__(regressor, patience)
         self.fall_threshold = positive("fall_threshold", fall_threshold)
         self.rise_threshold = positive("rise_threshold", rise_threshold)
         self._sums = {
-            "fall": Cusum(-1, _ALLOWANCE, _LARGEST_STEP, self.fall_threshold),
-            "rise": Cusum(1, _ALLOWANCE, _LARGEST_STEP, self.rise_threshold),
+            "fall": Cusum(-1, *_FALL, self.fall_threshold),
+            "rise": Cusum(1, *_RISE, self.rise_threshold),
         }
         self.drift_detected = False
 
