@@ -38,7 +38,7 @@ def test_each_kind_of_record_has_one_class_with_its_fields():
 
 def test_schemas_and_migrations_import_nothing_of_the_models():
     """The formula language is public, so its parser is as lasting as the files."""
-    allowed = "onlinebayes.checkpoint", "onlinebayes.design.formula"
+    allowed = "onlinebayes.checkpoint", "onlinebayes.design.formula", "onlinebayes.design.syntax"
     for package in (schema, migrations):
         for path in Path(package.__file__).parent.glob("*.py"):
             for node in ast.walk(ast.parse(path.read_text())):
