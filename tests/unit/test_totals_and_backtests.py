@@ -1,5 +1,9 @@
 """Totals from joint paths, and forecasts from rolling origins."""
 
+import re
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -131,3 +135,13 @@ def test_incomplete_rows_are_left_out_if_the_model_drops_them():
 def test_bad_backtests_are_named(options, words):
     with pytest.raises(ob.OptionError, match=words):
         ob.backtest(new(), ROWS, horizon="5d", **options)
+
+
+def test_the_example_orders_enough(capsys):
+    runpy.run_path(
+        str(Path(__file__).parents[2] / "examples/order_quantities.py"), run_name="__main__"
+    )
+    printed = capsys.readouterr().out
+    static, drifting = map(float, re.findall(r"CRPS ([\d.]+)", printed))
+    assert drifting < static
+    assert 55 < int(re.search(r"demand in (\d+)%", printed)[1]) < 95

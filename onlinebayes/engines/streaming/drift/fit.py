@@ -23,6 +23,7 @@ ROUGH, FINE = 0.3, 0.02
 _PROBES = 16  # random directions that stand for theta's covariance
 _LONGEST_MOVE = 2.0  # of any row's eta in one step
 _MOST_STEPS = 100
+_MANY_ROWS = 200_000  # a rough fit of more steps the scales once, and the next fit goes on from it
 _LEAST_SD = 0.25  # of a log scale, when judging a step: forecasts hardly feel a sharper one
 
 
@@ -75,6 +76,8 @@ def fit(live: Window, scales: Scales, guess: Estimate | None, tolerance: float) 
     mean, probes, hyper = start.mean, start.probes, start.hyper
     logs = start.logs.clip(scales.low, scales.high)
     gains = _StepGains(len(logs))
+    is_large = len(live.rows) > _MANY_ROWS and live.sums.scales is not None
+    one_step = is_large and tolerance >= ROUGH
     for count in range(1, _MOST_STEPS + 1):
         window = live.under(groups, spreads)
         filtered = window.filter(scales.table(logs, window.levels), logs, mean)
@@ -95,6 +98,9 @@ def fit(live: Window, scales: Scales, guess: Estimate | None, tolerance: float) 
         remainder = filtered.found[sweep.SKEW] * (moved[:, 0] ** 2 + widening) / 2
         error = information @ remainder**2 / (1 + information @ new_variances)
 
+        if one_step and error >= (tolerance / 2) ** 2 and count < _MOST_STEPS:
+            continue
+
         scored_logs = logs
         scores = window.scores(scales, logs, mean, probes)
         evidence = window.evidence(logs, scores)
@@ -106,7 +112,7 @@ def fit(live: Window, scales: Scales, guess: Estimate | None, tolerance: float) 
             group_step, group_information, tolerance
         )
         smoothed = solution.settled or tolerance >= ROUGH
-        converged = bool(error < (tolerance / 2) ** 2 and not far and smoothed)
+        converged = bool(error < (tolerance / 2) ** 2 and (one_step or not far) and smoothed)
         logs = (logs + gains.adjusted(step)).clip(scales.low, scales.high)
         if converged or count == _MOST_STEPS:
             break

@@ -38,12 +38,14 @@ def filter_nudged(
     static: Floats,
     probes: Floats,
     modes: Floats,
+    responses: Floats,
     out: Floats,
 ) -> None:
     """Each row's log evidence in each lane, less the first lane's, averaged over theta.
 
     Row i's static part is `static[i] + probes[i] @ z`, with z standard normal. `lines` are from
-    `in_lanes`, and change. Laplace's method starts from `modes`.
+    `in_lanes`, and change. Laplace's method starts from `modes`. Its `responses`, as in
+    `_linearise`, are found where they are NaN, and serve again for further lanes.
     """
     table = tables[0]
     size, width = lines.shape[1], lines.shape[2]
@@ -54,7 +56,6 @@ def filter_nudged(
     moves = np.zeros((len(table), _MOVES, LANES))
     gaps = np.full(len(table), np.nan)
     moments = np.empty((_LOSS + 1, LANES))
-    response = np.empty((4, 3))
     other = dispersions[0] + (dispersions - dispersions[0]).sum()
     nudged = 1.0 * (dispersions != dispersions[0])
     for i in range(len(rows)):
@@ -71,7 +72,9 @@ def filter_nudged(
         m = static[i] + pulls[whole, 0]
         v = max(moments[_VARIANCE, 0], 0.0)
         y, weight = given[Y, i], given[WEIGHT, i]
-        _linearise(family, y, weight, dispersions[0], other, m, v, modes[i], response)
+        response = responses[i]
+        if math.isnan(response[0, 0]):
+            _linearise(family, y, weight, dispersions[0], other, m, v, modes[i], response)
         dm = load(pulls, whole) - pulls[whole, 0]
         dv = load(moments, _VARIANCE) - moments[_VARIANCE, 0]
         dk = load(nudged, 0)

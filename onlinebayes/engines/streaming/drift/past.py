@@ -26,6 +26,7 @@ from onlinebayes.records import saved
 _LEAST_LAG = 1024
 _ROWS_A_LEVEL = 24
 _ROWS_A_LEVEL_IN_VERSION_1 = 8
+_MOST_LAG = 180_000  # so that a refit takes a second or two
 _MOST_LAG_CELLS = 2**21  # those rows' design is dense
 
 _SEVERAL = 1.5  # rows of a level at one time, on average
@@ -59,7 +60,7 @@ class Past:
             return 2 * _LEAST_LAG
         is_old = spec.encoder.formulas[0].drifts[0].version_1
         each = _ROWS_A_LEVEL_IN_VERSION_1 if is_old else _ROWS_A_LEVEL
-        more = min(each * max(self.levels.counts), _MOST_LAG_CELLS // self.layout.size)
+        more = min(each * max(self.levels.counts), _MOST_LAG_CELLS // self.layout.size, _MOST_LAG)
         return 2 * (_LEAST_LAG + more)
 
     def with_rows(self, spec: Spec, rows: Floats) -> "Past":

@@ -194,7 +194,8 @@ class Window:
     ) -> None:
         """In each row's log evidence, from `logs` to each of the `nudges`."""
         changes = np.empty((len(self.rows), LANES))
-        rows = self.rows, self.given, static, columns, self._modes
+        responses = np.full((len(self.rows), 4, 3), np.nan)
+        rows = self.rows, self.given, static, columns, self._modes, responses
         for first in range(0, len(nudges), LANES - 1):
             some = nudges[first : first + LANES - 1]
             lanes = [logs, *some, *[logs] * (LANES - 1 - len(some))]
