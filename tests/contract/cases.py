@@ -39,6 +39,11 @@ class Case:
         return self.model.startswith("NegativeBinomial")
 
     @property
+    def absorbs_factors(self):
+        """Then one factor may have far more than 1,000 levels."""
+        return not self.chain and not self.drifts and self.options in ({}, {"kappa": math.inf})
+
+    @property
     def has_zero_part(self):
         """Then a forecast is not the exponent of the linear predictor."""
         return bool(self.options.keys() & {"zero_inflation", "hurdle"})

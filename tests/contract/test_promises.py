@@ -109,7 +109,8 @@ def faulty_batches(case):
     yield rows.assign(x=rows.x.astype(str)), "'x'"
     yield rows.assign(g=1.5), "'g'"
     yield rows.iloc[0].to_dict() | {case.response: np.inf}, f"'{case.response}'.*inf"
-    yield table(3000).assign(g=[f"level {n}" for n in range(3000)]), r"\(1 \| g\)"
+    if not case.absorbs_factors:
+        yield table(3000).assign(g=[f"level {n}" for n in range(3000)]), r"\(1 \| g\)"
     if case.counts:
         for bad in (-2, 2.5):
             batch = rows.assign(**{case.response: np.where(at_7, bad, 1)})

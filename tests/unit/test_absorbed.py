@@ -8,6 +8,7 @@ import pytest
 
 import onlinebayes as ob
 from onlinebayes.design import layout
+from onlinebayes.engines.streaming import memory
 
 LEVELS = 150
 FORMULAS = [
@@ -193,3 +194,12 @@ def test_twenty_thousand_levels_fit_and_only_joint_tables_are_refused():
     for call in model.cov, model.draws:
         with pytest.raises(ob.OptionError, match="the limit is 5,000"):
             call()
+
+
+def test_promises_4_and_10_too_many_levels_are_refused_and_change_nothing(monkeypatch):
+    monkeypatch.setattr(memory, "MOST_GROUP_CELLS", 1000)
+    model = fitted("y ~ x + g", [table()])
+    before = model.to_bytes()
+    with pytest.raises(ob.DataError, match=r"'g' has 400 levels.*may have 250"):
+        model.update(table(levels=400))
+    assert model.to_bytes() == before
