@@ -13,7 +13,7 @@ from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming.drift.fit import DriftFit, Estimate, fit, freeze
 from onlinebayes.engines.streaming.drift.limits import count_levels
 from onlinebayes.engines.streaming.drift.scales import Scales
-from onlinebayes.engines.streaming.drift.sweep import TIME
+from onlinebayes.engines.streaming.drift.sweep import TIME, WEIGHT
 from onlinebayes.engines.streaming.drift.window import DriftSums, Window
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.errors import DataError
@@ -130,7 +130,8 @@ class Past:
         gaps = np.diff(times)
         least = gaps[gaps > 0].min() if gaps.any() else 1.0
         between_rows = counts * np.ptp(bulk) / len(bulk)
-        return np.maximum(between_rows, least), between_rows * _SEVERAL < least
+        shared = between_rows * _SEVERAL < least * window.given[WEIGHT].mean()
+        return np.maximum(between_rows, least), shared
 
     def frozen(self, spec: Spec, found: DriftFit) -> "Past":
         """With only the latest rows live."""
