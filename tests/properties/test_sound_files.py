@@ -70,7 +70,7 @@ def test_promise_5_a_model_opens_after_any_rows(build, seed):
         assert ob.from_bytes(data).to_bytes() == data
 
 
-@pytest.mark.parametrize("terms", ["x", "x + (1 | site)", "x + drift()"])
+@pytest.mark.parametrize("terms", ["x", "x + (1 | site)", "x + drift(half_life=inf)"])
 def test_promise_5_a_model_that_a_wild_row_overflowed_opens_and_learns_on(terms):
     batches = rows(3000), rows(30, 1).assign(x=lambda batch: batch.x * 1e25), rows(3000, 2)
     model = ob.NegativeBinomialRegression(f"count ~ {terms}").update(batches[0]).update(batches[1])

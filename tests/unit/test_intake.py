@@ -215,8 +215,8 @@ def test_a_level_for_nearly_every_row_warns():
         model.update({"y": range(20), "weight": [f"{i}.5 kg" for i in range(20)]}).summary()
 
 
-def test_promise_10_a_factor_with_thousands_of_levels_is_refused():
-    model = ob.NegativeBinomialRegression("y ~ g")
+def test_promise_10_thousands_of_levels_that_need_columns_are_refused():
+    model = ob.NegativeBinomialMCMC("y ~ g")
     with pytest.raises(ob.DataError, match=r"\(1 \| g\)"):
         model.update({"y": np.ones(50_000), "g": [f"id{i}" for i in range(50_000)]})
     assert model.update(frame()).n_rows == 4

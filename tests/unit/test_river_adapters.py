@@ -265,7 +265,7 @@ def test_sur_refuses_a_change_of_targets():
         (lambda: NegativeBinomialRegressor("y ~ x"), "right side"),
         (lambda: NegativeBinomialRegressor(["x"]), "is text"),
         (lambda: NegativeBinomialRegressor(confidence_level=95), "between 0 and 1"),
-        (lambda: QuantileRegressor(quantile=[0.1, 0.9]), "between 0 and 1"),
+        (lambda: QuantileRegressor(quantile=[0.1, 9]), "between 0 and 1"),
         (lambda: QuantileRegressor().predict_one({}, with_interval=True), "confidence_level"),
         (lambda: SURRegressor(errors="cauchy"), "errors="),
     ],
