@@ -43,7 +43,7 @@ def test_histograms_know_the_likelihood_at_every_kappa(shift):
     model = ob.NegativeBinomialRegression("y ~ x1").update(table)
     rows, memory = model.engine.encoder.read(table)[0], model.engine.state.memory
     m, v = table.eta.to_numpy().copy(), np.geomspace(1e-5, 0.2, 400)
-    sums = accumulate(model.engine.spec, memory.layout, rows, np.ones(400), (m, v), 1)
+    sums = accumulate(model.engine.spec, memory.layout, rows, np.ones(400), (m, v), 1, np.ones(1))
     kappas, found = np.geomspace(0.05, 1e6, 9), np.zeros(9)
     histograms.add_log_likelihood(sums.family_sums, kappas, found)
     expected = [count_batch.expected_log_likelihood(table.y.to_numpy(), k, m, v) for k in kappas]
@@ -55,8 +55,7 @@ def test_the_fit_with_eliminated_groups_matches_a_dense_one(approximation):
     table = grouped(30, 12, 3.0)[0].assign(z=np.linspace(0, 1, 360), e=np.linspace(1, 2, 360))
     formula = "y ~ s(z, k=8) + x + (1 + x | g) + offset(log(e))"
     model = ob.NegativeBinomialRegression(formula, kappa=2.5, approximation=approximation)
-    found = model.update(table).linear_predictor(table)
-    solver, solution = model.engine.state.view(model.engine.spec)[1:3]
+    solver, solution = model.update(table).engine.state.view(model.engine.spec)[1:3]
     basis, hyper, rows = solver.basis, solution.hyper, model.engine.encoder.read(table)[0]
     effects = np.column_stack([np.ones(360), table.x - table.x[0]])
     members = rows[:, basis.layout.grouping.factor, None] == np.arange(30)
@@ -72,5 +71,6 @@ def test_the_fit_with_eliminated_groups_matches_a_dense_one(approximation):
     offset, polya = np.log(table.e.to_numpy()), approximation != "gaussian"
     mean, cov = count_batch.fit(matrix, table.y.to_numpy(), offset, 2.5, precision, linear, polya)
     sd = np.sqrt(np.sum(matrix @ cov * matrix, axis=1))
-    np.testing.assert_allclose((found["mean"] - matrix @ mean - offset) / sd, 0, atol=0.02)
-    np.testing.assert_allclose(found["sd"], sd, rtol=0.01)
+    means, variances = solution.posterior.points(basis.layout, rows)  # given the fitted sds
+    np.testing.assert_allclose((means - matrix @ mean - offset) / sd, 0, atol=0.02)
+    np.testing.assert_allclose(np.sqrt(variances), sd, rtol=0.01)
