@@ -15,7 +15,7 @@ from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
 
 if TYPE_CHECKING:
-    from onlinebayes.engines.engine import Engine
+    from onlinebayes.engines.learner import Learner
 
 DEAD_SHARE = 1 / 8
 """Of a factor's levels. Groups are dropped when so many are dead, which spreads the cost."""
@@ -24,7 +24,7 @@ _ROWS_TO_TRUST_TIMES = 64  # among fewer, a wrong first date may yet be found ou
 _LEVELS_A_PART = 32  # or half the live ones: parts grow until they bring so many new levels
 
 
-def drop(engine: "Engine", dead_share: float = 0.0) -> None:
+def drop(engine: "Learner", dead_share: float = 0.0) -> None:
     """If more than this share of some factor's levels are dead, or any of a fixed term's."""
     encoder = engine.encoder
     if "time" in encoder.extras and engine.n_rows < _ROWS_TO_TRUST_TIMES:
@@ -51,7 +51,7 @@ def drop(engine: "Engine", dead_share: float = 0.0) -> None:
     vars(engine).update(vars(draft))
 
 
-def learn(engine: "Engine", rows: Floats) -> None:
+def learn(engine: "Learner", rows: Floats) -> None:
     """Some coded rows, and then drop dead levels. Limits hold for the live ones alone."""
     state, screen, n_dropped = engine.state, engine.screen, engine.n_dropped
     try:
@@ -67,7 +67,7 @@ def learn(engine: "Engine", rows: Floats) -> None:
             drop(engine, DEAD_SHARE)
 
 
-def _check_latest(engine: "Engine", rows: Floats) -> None:
+def _check_latest(engine: "Learner", rows: Floats) -> None:
     """Refuse at once if the levels that are sure to be live are too many by themselves."""
     slot = engine.encoder.extra_slot("time")
     times = np.arange(len(rows)) if slot is None else rows[:, slot]
@@ -77,7 +77,7 @@ def _check_latest(engine: "Engine", rows: Floats) -> None:
         layout.grow(_in_codes_of(encoder, latest, engine.encoder))
 
 
-def _learned_in_parts(engine: "Engine", rows: Floats) -> "Engine":
+def _learned_in_parts(engine: "Learner", rows: Floats) -> "Learner":
     """A copy of the engine. A part that is refused is halved, down to a row that is to blame."""
     whole = engine.encoder
     draft = copy.copy(engine)

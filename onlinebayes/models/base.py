@@ -11,7 +11,8 @@ from onlinebayes.design.formula import parse
 from onlinebayes.design.priors import check_laws
 from onlinebayes.design.variables import Kind
 from onlinebayes.engines import retraction
-from onlinebayes.engines.engine import Engine, Recipe
+from onlinebayes.engines.engine import Engine
+from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.screening import waiting
 from onlinebayes.errors import reported_as_invalid
 from onlinebayes.models import options as check

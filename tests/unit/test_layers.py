@@ -49,7 +49,7 @@ def test_importing_the_package_loads_no_heavy_library():
 @pytest.mark.parametrize("layer", ["adapters", "distributed"])
 def test_engines_are_reached_through_their_protocol_alone(layer):
     """No private attribute of a model or an engine is read, and no engine's own module imported."""
-    shared = "engine", "merger", "metadata", "screening.screen"
+    shared = "engine", "recipe", "merger", "metadata", "screening.screen"
     protocol = {f"onlinebayes.engines.{name}" for name in shared}
     found = []
     for path in (PACKAGE / layer).rglob("*.py"):

@@ -27,7 +27,8 @@ from onlinebayes.engines.chains.run import Run
 from onlinebayes.engines.chains.sampler import Sampler
 from onlinebayes.engines.chains.saver import Saver
 from onlinebayes.engines.chains.stream import Keeper, Stream
-from onlinebayes.engines.engine import Engine, Recipe
+from onlinebayes.engines.engine import Engine
+from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.screening.fence import encloses
 from onlinebayes.engines.screening.rules import Clock
 from onlinebayes.engines.screening.screen import Believed

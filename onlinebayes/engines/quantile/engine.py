@@ -17,7 +17,6 @@ from onlinebayes.engines.chains.resume import ChainState
 from onlinebayes.engines.chains.runner import ChainOptions
 from onlinebayes.engines.chains.sample import Sample
 from onlinebayes.engines.chains.stream import Stream
-from onlinebayes.engines.engine import Recipe
 from onlinebayes.engines.merger import Merger
 from onlinebayes.engines.quantile import bound, checks, retraction
 from onlinebayes.engines.quantile.adjustment import adjust
@@ -26,6 +25,7 @@ from onlinebayes.engines.quantile.cautions import cautions
 from onlinebayes.engines.quantile.merger import QuantileMerger
 from onlinebayes.engines.quantile.tracking import Trackers
 from onlinebayes.engines.quantile.weighting import own_weights
+from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.screening.rules import ROBUST_GAP, Clock
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Bools, Floats

@@ -13,7 +13,8 @@ from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.priors import check_names
 from onlinebayes.design.rows import RowReader
-from onlinebayes.engines.engine import Engine, Recipe
+from onlinebayes.engines.engine import Engine
+from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.screening import fence as fences
 from onlinebayes.engines.screening.forecasts import has_suspect, sift_counts
 from onlinebayes.engines.screening.rules import Clock, Rules

@@ -8,7 +8,7 @@ import numpy as np
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.renumbering import Renumbering
-from onlinebayes.engines.engine import Recipe
+from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.streaming import dead_levels, retraction, running, stream
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.checks import check_stream

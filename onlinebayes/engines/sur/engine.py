@@ -15,8 +15,8 @@ from onlinebayes.engines.chains.ensemble import Data, Ensemble
 from onlinebayes.engines.chains.resume import ChainState
 from onlinebayes.engines.chains.runner import ChainOptions
 from onlinebayes.engines.chains.sample import Sample
-from onlinebayes.engines.engine import Recipe
 from onlinebayes.engines.merger import Merger
+from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.screening.rules import GAP, ROBUST_GAP
 from onlinebayes.engines.sur import cautions, checks, priors, retraction
 from onlinebayes.engines.sur.components import StackedComponents

@@ -11,7 +11,7 @@ from onlinebayes.design.layout import Layout
 from onlinebayes.design.parts import places_of
 from onlinebayes.design.priors import Law
 from onlinebayes.design.renumbering import Renumbering
-from onlinebayes.engines.engine import Recipe
+from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.dead_levels import LIVE_HALF_LIVES
 from onlinebayes.engines.streaming.drift import dead_levels, running, stream
