@@ -179,7 +179,8 @@ class Feed:
     def _learn_numbers(self, X: Any, targets: Mapping[str, np.ndarray]) -> bool:
         """The quick way, for a small table of just the known features, all of them numbers."""
         with self.model.engine.lock:
-            encoder, features = self.model.engine.encoder, self.features
+            encoder = self.model.engine.encoder
+            features = self.features
             read = encoder.matrix_reader(True)
             if read is None or (matrix := as_matrix(X, encoder.width)) is None:
                 return False

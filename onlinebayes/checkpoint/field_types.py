@@ -71,7 +71,8 @@ def _test(node: ast.expr) -> Test:
         case ast.Name(name) if name in RECORDS:
             return lambda value, _: KINDS.get(type(value)) == name
         case ast.BinOp(left, ast.BitOr(), right):
-            first, second = _test(left), _test(right)
+            first = _test(left)
+            second = _test(right)
             return lambda value, lengths: first(value, lengths) or second(value, lengths)
         case ast.Subscript(ast.Name(name), inside):
             parts = inside.elts if isinstance(inside, ast.Tuple) else [inside]
@@ -144,6 +145,8 @@ def _length(node: ast.expr) -> Callable[[Lengths], int]:
         case ast.Name(name):
             return operator.itemgetter(name)
         case ast.BinOp(left, sign, right):
-            first, second, combine = _length(left), _length(right), _OPERATORS[type(sign)]
+            first = _length(left)
+            second = _length(right)
+            combine = _OPERATORS[type(sign)]
             return lambda lengths: combine(first(lengths), second(lengths))
     raise TypeError(f"The schema has no dimension {ast.unparse(node)}.")

@@ -98,7 +98,8 @@ class Basis:
     def _append(self, term: str, penalty: Penalty) -> None:
         """Give a penalised block the next coefficients of gamma."""
         name, kind, position, block, root, first, _, centre = penalty
-        start, stop = self.size, self.size + root.shape[1]
+        start = self.size
+        stop = self.size + root.shape[1]
         tops = []
         for columns, weight in self.layout.about_zero(block, centre):
             tops.append(columns.start + first)
@@ -231,7 +232,8 @@ class Basis:
 
     def term_name(self, typed: str) -> str:
         """A term's name from any usual spelling: as in the formula, or `s(x)` for short."""
-        wanted, terms = _squeeze(str(typed)), self.formula.estimated
+        wanted = _squeeze(str(typed))
+        terms = self.formula.estimated
         by_name = [term.name for term in terms if wanted == _squeeze(term.name)]
         by_spelling = [term.name for term in terms if wanted in map(_squeeze, term.spellings)]
         found = list(dict.fromkeys(by_name or by_spelling))
@@ -279,7 +281,8 @@ class Basis:
         pairs = zip(self.blocks, self._penalties, strict=True)
         for _, sharing_columns in itertools.groupby(pairs, key=lambda pair: pair[0].stored):
             blocks, penalties = zip(*sharing_columns, strict=True)
-            start, stop = blocks[0].start, blocks[-1].stop
+            start = blocks[0].start
+            stop = blocks[-1].stop
             if (gram := penalties[0].gram) is not None:
                 # The block itself stands after its margins, and holds the coefficients unmixed.
                 own = slice(blocks[0].stored.stop - len(gram), blocks[0].stored.stop)

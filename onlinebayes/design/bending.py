@@ -36,7 +36,8 @@ def anova_parts(first: Spline, second: Spline) -> tuple[Floats, Floats, Floats]:
     The interaction joins wiggles times a line, either way round, and wiggles times wiggles. Each
     of those has the same size a priori, so the axes' units do not matter.
     """
-    x, z = margin(first), margin(second)
+    x = margin(first)
+    z = margin(second)
     pairs = (x.wiggles, z.line), (x.line, z.wiggles), (x.wiggles, z.wiggles)
     products = [np.kron(*pair) for pair in pairs]
     interaction = np.hstack([each / np.linalg.norm(each) for each in products if each.size])
@@ -50,7 +51,8 @@ def smoothest_modes(first: Spline, second: Spline, rank: int) -> Floats:
     This is the idea of Wood's thin plate regression splines. The shapes are as fine one way as
     the other on an oblong region, which a coarser grid of knots would not be.
     """
-    x, y = margin(first), margin(second)
+    x = margin(first)
+    y = margin(second)
     pairs = (x.constant, y.constant), (x.line, y.constant), (x.constant, y.line)
     planes = np.linalg.qr(np.hstack([np.kron(*pair) for pair in pairs]))[0]
     shapes = thin_plate(first, second)

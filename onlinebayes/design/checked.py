@@ -100,7 +100,8 @@ def telling_row(column: Column) -> int:
 def numbers_of(variable: Variable, rows: Rows) -> Floats:
     """The variable's value in each row, within the bounds of its kind."""
     values = _evaluate(variable, rows)
-    low, high = values.min(), values.max()
+    low = values.min()
+    high = values.max()
     if not -LARGEST < low <= high < LARGEST:
         insane = ~(np.abs(values) < LARGEST)
         if variable.kind == "log":  # the log of no exposure

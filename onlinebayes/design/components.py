@@ -200,7 +200,8 @@ def recorded(parameters: Floats, is_sd: Bools) -> Floats:
 
 def encode(components: Sequence[Component], bounds: tuple[float, float] = UNBOUNDED) -> Components:
     """Each of a term's independent effects gets a span of its own."""
-    spans, laws = [], []
+    spans = []
+    laws = []
     for each in components:
         if each.correlated:
             spans.append((each.start, each.count, each.width, each.first))

@@ -94,7 +94,8 @@ def _linear(node: ast.expr, count: int) -> Floats:
         case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
             return _linear(operand, count) * (-1 if isinstance(sign, ast.USub) else 1)
         case ast.BinOp(first, operator, second):
-            left, right = _linear(first, count), _linear(second, count)
+            left = _linear(first, count)
+            right = _linear(second, count)
             if isinstance(operator, ast.Add | ast.Sub):
                 return left + right if isinstance(operator, ast.Add) else left - right
             if isinstance(operator, ast.Mult | ast.Div) and not right[:-1].any():

@@ -62,9 +62,11 @@ def from_moments(moments: Any) -> Column:
             for local in (False, True)
         )
     elif moments.tz is None:
-        instants, wall_clock = index_days(moments), None
+        instants = index_days(moments)
+        wall_clock = None
     else:
-        instants, wall_clock = index_days(moments.tz_convert("UTC")), index_days(moments)
+        instants = index_days(moments.tz_convert("UTC"))
+        wall_clock = index_days(moments)
     return Column("dates", instants, moments=moments, wall_clock=wall_clock)
 
 

@@ -64,7 +64,8 @@ def expand(plan: Ints, numbers: Floats, rows: Floats, index: Ints, value: Floats
 
 @inline
 def _split_by_spline(step: Ints, table: Floats, rows: Floats, index: Ints, value: Floats) -> None:
-    entry, target = unsigned(step[ENTRY]), unsigned(step[TARGET])
+    entry = unsigned(step[ENTRY])
+    target = unsigned(step[TARGET])
     slot = unsigned(step[SLOT])
     n_loads = step[N_LOADS]
     period = table[PERIOD]
@@ -80,7 +81,8 @@ def _split_by_spline(step: Ints, table: Floats, rows: Floats, index: Ints, value
             piece += count_up_to(load(inner, lanes), x)
         own = pieces[unsigned(PIECE_WIDTH * piece) :]
         u = (min(max(x, lowest), highest) - own[EDGE]) * own[INVERSE_WIDTH]
-        column, scale = index[i, entry], value[i, entry]
+        column = index[i, entry]
+        scale = value[i, entry]
         for j in range(SUPPORT):
             part = target + unsigned(j)
             upper = own[SQUARE + j] + u * own[CUBE + j]
@@ -112,7 +114,8 @@ def multiply(index: Ints, value: Floats, matrix: Floats, out: Floats) -> None:
     """`out` += design rows times `matrix`."""
     for i in range(index.shape[0]):
         for a in range(index.shape[1]):
-            column, scale = index[i, a], value[i, a]
+            column = index[i, a]
+            scale = value[i, a]
             for k in range(matrix.shape[1]):
                 out[i, k] += scale * matrix[column, k]
 

@@ -69,7 +69,8 @@ def whiten(
     spans = list(map(slice, [0, *ends], ends))
     count = sum(map(len, levels))
     natural = np.zeros((layout.size, count))
-    scale, share = np.ones(count), np.ones(count)
+    scale = np.ones(count)
+    share = np.ones(count)
     degrees = np.zeros(count, int)
     for piece, own, span in zip(pieces, levels, spans, strict=True):
         scale[span], share[span] = write_piece(layout, gram, piece, own, natural[:, span])

@@ -126,7 +126,8 @@ class Curve:
 
     def transfer(self, source: "Curve") -> Floats:
         """Takes coefficients on `source` to those of the nearest curve here, over our rows."""
-        ours, theirs = self.spline.knots, source.spline.knots
+        ours = self.spline.knots
+        theirs = source.spline.knots
         if self.tally is None or self.spline.equals(source.spline):
             return self.spline.transfer(source.spline)
         if np.isin(theirs[~self.outside(theirs)], ours).all():
@@ -169,7 +170,8 @@ class Curve:
             is_gap = (tally.mass <= 1) & (not placed.on_every_value)  # but for its last knot's row
             shares = np.where(is_gap, 0, np.maximum(tally.mass, 1) / FIRST_ROWS)
             placed = replace(placed, tally=tally, shares=shares)
-            before, placed = placed, placed._reviewed(FIRST_ROWS, _SIGNIFICANT)
+            before = placed
+            placed = placed._reviewed(FIRST_ROWS, _SIGNIFICANT)
             if placed.spline is before.spline:
                 return replace(placed, first=first[:, :0], outliers=x[wild], outlier_rows=wild)
 
@@ -205,7 +207,9 @@ class Curve:
     def _moved(self) -> "Curve":
         """With knots for the outliers, and then thinned to size."""
         assert self.tally is not None
-        old, x, rows = self.spline.knots, self.outliers, self.outlier_rows
+        old = self.spline.knots
+        x = self.outliers
+        rows = self.outlier_rows
         outliers = Outliers(x, rows, self.resolution - 3)
         inner = [placement.between(knots, outliers) for knots in self._waiting()]
         knots = np.unique(np.concatenate([placement.extended(old, outliers), *inner]))
@@ -236,7 +240,8 @@ class Curve:
         if self.response is None:
             return self
         wholes, halves = self.tally.bends()
-        knots, middles = self.spline.knots, self.tally.edges[1::2]
+        knots = self.spline.knots
+        middles = self.tally.edges[1::2]
         urgency = np.maximum(
             wholes / (_SIGNIFICANT if self.swept else biased), halves / _SIGNIFICANT
         )

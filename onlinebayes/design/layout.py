@@ -118,7 +118,8 @@ class Layout:
         """The layout after these further rows. The same whatever the cuts."""
         if not len(rows):
             return self
-        low, high = self.low.copy(), self.high.copy()
+        low = self.low.copy()
+        high = self.high.copy()
         expansion.widen_range(rows, low, high)
         map_curves: Any = ordered_map if len(rows) > _ROWS_WORTH_THREADS else map
         grown = replace(

@@ -99,7 +99,8 @@ def _with_spread_row(gram: Floats, mean_square: float) -> Floats:
 def _cell_grams(basis: Basis, block: Block) -> list[Floats]:
     """The cross-products of each cell's columns, with the numbers taken about zero."""
     layout = basis.layout
-    columns, width = layout.columns[block], layout.shape(block)[-1]
+    columns = layout.columns[block]
+    width = layout.shape(block)[-1]
     whole = basis.gram[columns, columns]
     if block.numerics:
         margins = layout.about_zero(block)

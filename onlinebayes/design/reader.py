@@ -51,7 +51,8 @@ class Reader:
             case ast.BinOp(_, ast.Add() | ast.Sub(), _):
                 return self._sum(node, {})
             case ast.BinOp(first, ast.Mult(), second) if not _scales(node):
-                left, right = self._operand(first), self._operand(second)
+                left = self._operand(first)
+                right = self._operand(second)
                 return left | right | self._cross(left, right, node)
             case ast.BinOp(outer, ast.Div(), inner) if not _scales(node):
                 return self._nested(self._operand(outer), self._operand(inner), node)

@@ -45,7 +45,9 @@ class Renumbering(NamedTuple):
         return rows[survives], survives
 
     def layout(self, layout: Layout) -> Layout:
-        origin, low, high = layout.origin.copy(), layout.low.copy(), layout.high.copy()
+        origin = layout.origin.copy()
+        low = layout.low.copy()
+        high = layout.high.copy()
         for slot, codes in self.kept.items():
             origin[slot] = low[slot] = 0
             high[slot] = max(len(codes) - 1, 0)

@@ -14,7 +14,8 @@ _ROUNDING = 1e-12  # of the responses' mean square: a smaller variance is noise 
 
 @inline
 def _bin(edges: Floats, x: float) -> int:
-    low, size = 0, len(edges) - 1
+    low = 0
+    size = len(edges) - 1
     while size > 1:
         half = size // 2
         low += half * (x > edges[low + half])

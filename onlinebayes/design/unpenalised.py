@@ -47,7 +47,8 @@ def write_piece(
                 continue
         alone = Block(piece.block.factors, (slot,), piece.block.curves)
         mean, variance = mean_and_variance(layout, gram, alone)
-        low, high = layout.low[slot] - layout.origin[slot], layout.high[slot] - layout.origin[slot]
+        low = layout.low[slot] - layout.origin[slot]
+        high = layout.high[slot] - layout.origin[slot]
         if variance <= _CONSTANT_NUMBER * mean**2:
             scale *= abs(layout.origin[slot] + mean) or 1.0
         elif variance >= _TWO_VALUED * (high - mean) * (mean - low):  # a factor in disguise

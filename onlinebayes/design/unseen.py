@@ -63,7 +63,8 @@ def _by_level(layout: Layout, slot: int) -> tuple[Ints, Floats]:
     """Each level's stored columns, and the values there that raise all its rows by one."""
     blocks = [block for block in layout.columns if slot in block.factors]
     lifted = next(block for block in blocks if not block.numerics)
-    columns, constant = [], []
+    columns = []
+    constant = []
     for block in blocks:
         span = layout.columns[block]
         grid = np.arange(span.start, span.stop).reshape(layout.shape(block))

@@ -174,7 +174,8 @@ def _same_clock(first: str, second: str) -> bool:
     """One zone may have several names, as US/Eastern is America/New_York."""
     if first == second:
         return True
-    one, other = zoneinfo.ZoneInfo(first), zoneinfo.ZoneInfo(second)
+    one = zoneinfo.ZoneInfo(first)
+    other = zoneinfo.ZoneInfo(second)
     months = (
         datetime.datetime(year, month, 1, tzinfo=datetime.UTC)
         for year in _YEARS_COMPARED

@@ -97,7 +97,8 @@ def _learned_in_parts(engine: "Learner", rows: Floats) -> "Learner":
             if (size := min(size, len(rows)) // 2) == 0:
                 raise
             continue
-        draft, rows = trial, rows[size:]
+        draft = trial
+        rows = rows[size:]
         added = _count_levels(draft.encoder) - before
         size = 2 * size if added < max(_LEVELS_A_PART, before / 2) else size
     drop(draft)

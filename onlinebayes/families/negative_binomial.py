@@ -61,7 +61,8 @@ class NegativeBinomial(Family):
     @compiled
     def derivatives(self, y: Any, mean: Any, kappa: Any) -> tuple[Any, Any, Any, Any]:
         inverse = 1 / (mean + kappa)
-        p, q = mean * inverse, kappa * inverse
+        p = mean * inverse
+        q = kappa * inverse
         return (y - mean) * q, (y + kappa) * p * q, q - p, 1 - 6 * p * q
 
     @compiled
@@ -78,7 +79,8 @@ class NegativeBinomial(Family):
         slope = curvature = 0.0 * kappa
         for j in range(start, stop):
             g, w, _, _ = self.derivatives(y, math.exp(bounded(m + sd * POINTS[j])), kappa)
-            slope, curvature = slope + SHARES[j] * g, curvature + SHARES[j] * w
+            slope = slope + SHARES[j] * g
+            curvature = curvature + SHARES[j] * w
         return slope, curvature
 
     site: Any = averaged_site

@@ -65,7 +65,8 @@ def backtest(
     rows = as_pandas(data, [time])
     times = _times(rows[time], time)
     order = times.argsort(kind="stable")
-    rows, times = rows.iloc[order], times[order]
+    rows = rows.iloc[order]
+    times = times[order]
     length = _length(horizon, times)
     learner = Model._classes[recipe.model](recipe.formula, **recipe.options)  # type: ignore[call-arg]
     found = []

@@ -52,8 +52,10 @@ def new_system(components: Components, size: int, levels: int, effects: int) -> 
         widest = max(widest, effects, components.spans[s, WIDTH])
         for k in range(len(spans[s])):
             spans[s, k] = components.spans[s, k]
-    blocks, border = np.zeros((levels, effects, effects)), np.zeros((levels, effects, size))
-    linear, values = np.zeros(size + levels * effects), np.zeros(size + levels * effects)
+    blocks = np.zeros((levels, effects, effects))
+    border = np.zeros((levels, effects, size))
+    linear = np.zeros(size + levels * effects)
+    values = np.zeros(size + levels * effects)
     arrow = Arrow(np.zeros((size, size)), blocks, border)
     return System(arrow, linear, values, spans, components.laws, np.zeros((2, widest, widest)))
 
@@ -144,7 +146,8 @@ def _span_likelihood(system: System, s: int, correlations: bool | None) -> SpanL
     levels, effects, size = border.shape
     values = system.values
     start, count, width = system.spans[s, START], system.spans[s, COUNT], system.spans[s, WIDTH]
-    gradient, own = np.zeros(count * width), np.zeros((count, width, width))
+    gradient = np.zeros(count * width)
+    own = np.zeros((count, width, width))
     for j in range(width):
         slot = (start - size) // count + j
         for g in range(count):

@@ -59,7 +59,8 @@ def move_span(
     if correlations is not None:
         border = np.zeros((count, width, 0))
         factor = Arrow(np.zeros((0, 0)), np.zeros((count, width, width)), border)
-        scratch, deviates = np.zeros((2, width, width)), np.zeros(count * width)
+        scratch = np.zeros((2, width, width))
+        deviates = np.zeros(count * width)
         if width > 1:
             height = _covariance_evidence(likelihood, parameters, factor, scratch, deviates)
     backwards = width > 1 and rng.random() < 0.5
@@ -100,7 +101,8 @@ def _sd_evidence(likelihood: SpanLikelihood, start: float, log_sd: float, shift:
     With coupling, it leaves the change in the values in `shift`.
     """
     values, gradient, blocks, coupling, offset = likelihood
-    before, variance = math.exp(-2.0 * start), math.exp(2.0 * log_sd)
+    before = math.exp(-2.0 * start)
+    variance = math.exp(2.0 * log_sd)
     precision = 1.0 / variance
     twice, product = 0.0, 1.0
     for j in range(len(values)):
@@ -126,7 +128,8 @@ def _sd_evidence(likelihood: SpanLikelihood, start: float, log_sd: float, shift:
 def _follow_sd(likelihood: SpanLikelihood, start: float, log_sd: float, shift: Floats) -> None:
     """shift ← the change in the values, where `_sd_evidence` has not left it there."""
     values, gradient, blocks, coupling, _ = likelihood
-    before, after = math.exp(-2.0 * start), math.exp(-2.0 * log_sd)
+    before = math.exp(-2.0 * start)
+    after = math.exp(-2.0 * log_sd)
     for j in range(0 if len(coupling) else len(values)):
         weight = max(blocks[j, 0, 0], 0.0)
         old, new = 1.0 / (weight + before), 1.0 / (weight + after)  # conditional variances

@@ -97,7 +97,8 @@ class Levels:
         if counts == self.counts:
             return self
         grown = Levels.untouched(self.slots, counts, self.n_columns)
-        old, new = self.places(), grown.places()
+        old = self.places()
+        new = grown.places()
         new[:, COUNT] = self.counts
         for tier in np.unique(new[:, TIER]):
             own = new[:, TIER] == tier
@@ -117,7 +118,8 @@ class Levels:
         codes = [kept.get(slot, np.zeros(1, np.intp)) for slot in self.slots]
         counts = tuple(map(len, codes))
         fewer = Levels.untouched(self.slots, counts, self.n_columns, self.linked)
-        old, new = self.places(), fewer.places()
+        old = self.places()
+        new = fewer.places()
         for tier in np.unique(old[:, TIER]):
             own = np.flatnonzero(old[:, TIER] == tier)
             blocks, levels = _positions(old[own], self.linked, [codes[part] for part in own])
@@ -165,7 +167,8 @@ def _positions(
 
     `chosen` has the codes of each part's groups, if not all are wanted.
     """
-    blocks, levels = [], []
+    blocks = []
+    levels = []
     for part, place in enumerate(places):
         codes = np.arange(place[COUNT]) if chosen is None else chosen[part]
         blocks.append(place[BASE] + codes * place[APART])

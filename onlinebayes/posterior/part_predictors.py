@@ -60,7 +60,9 @@ def _points(
 ) -> None:
     p = dense.shape[1]
     for i in range(len(columns)):
-        index, value, loading = columns[i], values[i], loadings[i]
+        index = columns[i]
+        value = values[i]
+        loading = loadings[i]
         own = groups[unsigned(min(members[i], len(groups) - 1))]
         for k in range(N_PARTS):
             means[i, k] += _gathered(dense[p], index, value, entries[k], entries[k + 1])
@@ -136,7 +138,8 @@ class GaussianPartsAtRows(NamedTuple):
 
     def moments(self) -> tuple[Floats, Floats, Floats]:
         design, gaussian = self
-        p, d = len(gaussian.mean), design.effect_starts[1]
+        p = len(gaussian.mean)
+        d = design.effect_starts[1]
         loadings = design.loadings[:, :d]
         within = gaussian.groups[:, :d, p : p + d][design.members]
         own = np.einsum("ij,ijk,ik->i", loadings, within, loadings)

@@ -134,11 +134,13 @@ def from_tree(tree: Mapping[str, Any]) -> Posterior:
     check_design(tree, encoder)
     designs = enumerate(zip(tree["layouts"], tree["grams"], strict=True))
     bases = [Basis(layout, gram, encoder, formula) for formula, (layout, gram) in designs]
-    coefficients, others = tree["coefficients"], {}
+    coefficients = tree["coefficients"]
+    others = {}
     if isinstance(tree["response"], CompoundCounts):
         parts = list(map(Part, bases, coefficients))
         others = dict(zip(tree["response"].family.names[1:], parts[1:], strict=True))
-        bases, coefficients = bases[:1], coefficients[:1]
+        bases = bases[:1]
+        coefficients = coefficients[:1]
     posterior = Posterior(
         encoder,
         bases,

@@ -140,7 +140,8 @@ def _check_counts(counts: Counts, n_draws: int | None) -> None:
 
 
 def _check_compound(counts: CompoundCounts, posterior: Posterior, n_draws: int | None) -> None:
-    family, bases = counts.family, [posterior.bases[0]]
+    family = counts.family
+    bases = [posterior.bases[0]]
     expect(len(family.parts) == len(posterior.encoder.formulas), "parts")
     expect(family.parts in ((0,), (0, 1), (0, 2), (0, 1, 2)), "parts")
     expect(math.isfinite(counts.top) and abs(family.log_kappa) <= LARGEST_LOG, "law's numbers")

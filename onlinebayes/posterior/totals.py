@@ -71,7 +71,8 @@ class Totals:
         drawn = _drawn(law, codes, len(index), draws, random_state)
         if through is not None:
             runs = pd.factorize(index.droplevel(-1))[0] if groups else np.zeros(len(index), np.intp)
-            means, drawn = _running(means, runs), _running(drawn, runs)
+            means = _running(means, runs)
+            drawn = _running(drawn, runs)
         found = np.quantile(drawn, levels, axis=1, method="inverted_cdf")
         columns = {"mean": means[:, 0], "sd": drawn.std(axis=1, ddof=1)}
         return pd.DataFrame(columns | dict(zip(levels, found, strict=True)), index)

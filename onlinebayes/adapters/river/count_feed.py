@@ -49,7 +49,9 @@ class CountFeed(Feed):
 
 def _quick_calls(engine: Any, features: Features | None) -> tuple[Any, Any]:
     """Closures, because attribute look-ups would add a third to the time."""
-    path, encoder, lock = engine.row_path(), engine.encoder, engine.lock
+    path = engine.row_path()
+    encoder = engine.encoder
+    lock = engine.lock
     state, forecast, learn_row = path.state, path.forecast, path.learn
     row = path.row[0].data
     slot = encoder.response_slot()
@@ -70,7 +72,8 @@ def _quick_calls(engine: Any, features: Features | None) -> tuple[Any, Any]:
                 return None
             if plain and type(x) is dict and read_features(x, row):
                 if reuses and (width is None or len(x) == width):
-                    last_x, last_coded = x.copy(), raw.tobytes()
+                    last_x = x.copy()
+                    last_coded = raw.tobytes()
             elif not _read_features(features, read_features, x, row):
                 return None
             return forecast()[0]

@@ -49,7 +49,8 @@ class QuantileFeed(Feed):
 
     def _codes(self, engine: Any, x: Any, y: Any) -> bool:
         """Whether the row is an ordinary one, which is then in `_row`."""
-        features, encoder = self.features, engine.encoder
+        features = self.features
+        encoder = engine.encoder
         if engine.state is None or type(x) is not dict or type(y) not in _NUMBERS:
             return False
         if features is not None and not (features.are_plain and len(x) == len(features.names)):

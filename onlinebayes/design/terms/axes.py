@@ -84,7 +84,8 @@ class Axis:
         return Curve(encoder.slot(self.x), self.k, spline, not self.follows_rows, response=response)
 
     def range_cautions(self, layout: Layout, curve: Curve) -> Iterator[str]:
-        low, high = layout.low[curve.slot], layout.high[curve.slot]
+        low = layout.low[curve.slot]
+        high = layout.high[curve.slot]
         first, last = self.span or (low, high)
         if max(first - low, high - last) > _OVERSHOOT * (last - first):
             yield (

@@ -31,7 +31,8 @@ def check_state(
     state: ChainState, keeper: Keeper, chains: int, eliminate: bool, check_sampler: CheckSampler
 ) -> None:
     """`keeper` has the model's window, and `eliminate` is as for `Layout.start`."""
-    stream, encoder = state.stream, keeper.encoder
+    stream = state.stream
+    encoder = keeper.encoder
     check_layouts(stream.layouts, encoder, eliminate)
     expect(all(layout.n_seen == state.n_rows > 0 for layout in stream.layouts), "counts of rows")
     expect(stream.rows.seen == state.n_rows, "counts of rows")

@@ -166,7 +166,8 @@ class ChainRunner(Engine):
         return self.state.stream.latest
 
     def _believed(self) -> Believed:
-        held, layout = self.state.stream.rows, self.state.stream.layouts[0]
+        held = self.state.stream.rows
+        layout = self.state.stream.layouts[0]
         recent = held.latest(max(held.seen - layout.n_seen, _RECENT_ROWS))
         return Believed.of(held.seen, layout, recent)
 

@@ -63,7 +63,8 @@ class ExactEngine(ChainEngine):
 
     def priors(self) -> list[Prior]:
         data, sampler = self.present()
-        basis, target = data.bases[0], sampler.target
+        basis = data.bases[0]
+        target = sampler.target
         laws: dict[str, Law | str] = {
             **marginal_priors(basis, target.fixed_precision, target.fixed_linear)
         }
@@ -101,7 +102,8 @@ class ExactEngine(ChainEngine):
         return SampledParameters(parameters, np.concatenate(values, axis=-1))
 
     def _coefficients(self, sample: Sample) -> Sequence[SampledCoefficients]:
-        draws, size = sample.flat, sample.state.size
+        draws = sample.flat
+        size = sample.state.size
         components = variance_components(sample.bases[0], self.prior)
         return [sampled_coefficients(components, draws[:, :size], draws[:, size:])]
 

@@ -56,7 +56,8 @@ def find_mode(family: Family, target: Target, position: Floats, afresh: bool) ->
     A row's third derivative is no larger than its second, so a step that is cut to the logarithm
     of its longest move cannot lower the density.
     """
-    counts, zeros = target.counts, np.zeros(target.size)
+    counts = target.counts
+    zeros = np.zeros(target.size)
     if afresh:
         first = fit_sites(family, counts, [family.initial_eta(counts)], 1.0)
         place(family, target, first.surrogate(target), position, zeros)

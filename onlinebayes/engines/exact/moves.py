@@ -104,13 +104,15 @@ def _leapfrog(
 
     Kicks of tan(ε/2) and drifts of sin ε rotate a standard normal exactly.
     """
-    momentum, force = work.momentum, work.scratch.gradient
+    momentum = work.momentum
+    force = work.scratch.gradient
     size = len(momentum)
     angle = _LEAST_ANGLE + _ANGLE_RANGE * rng.random()
     step *= _SHORTENING if rng.random() < _SHORT_SHARE else 1.0
     count = min(int(angle / step) + 1, MOST_LEAPFROGS)
     step = min(step, angle / count)
-    kick, drift = math.tan(0.5 * step), math.sin(step)
+    kick = math.tan(0.5 * step)
+    drift = math.sin(step)
     for i in range(size):
         momentum[i] = rng.standard_normal()
         work.moved[i] = work.deviates[i]
@@ -145,7 +147,9 @@ def advance(
     Returns whether the surrogate could be factorised at the start.
     """
     factor, spare, trial, scratch = work.factor, work.spare, work.trial, work.scratch
-    steps, laws, atoms = proposals.steps, target.components.laws, target.atoms
+    steps = proposals.steps
+    laws = target.components.laws
+    atoms = target.atoms
     size = len(work.deviates)
     yes, no = size >= 0, size < 0  # literals would have Numba compile `log_density` again
     log_root = factorise(surrogate, position, scratch.level, factor)
@@ -158,7 +162,8 @@ def advance(
     height = log_density(family, target, position, scratch, yes, no)
     for sweep in range(len(out)):
         for j in range(len(laws) + proposals.hamiltonian):
-            is_dispersion, is_theta = j == len(laws) - 1, j == len(laws)
+            is_dispersion = j == len(laws) - 1
+            is_theta = j == len(laws)
             if is_dispersion and len(atoms) == 1:
                 continue
             refactorises = not (is_theta or (is_dispersion and surrogate.share == 0.0))

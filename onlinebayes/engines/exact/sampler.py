@@ -115,7 +115,8 @@ class ExactCountSampler:
 
     def _confine(self, position: Floats) -> None:
         """Bring the hyperparameters within their bounds, and the dispersion to an atom."""
-        laws, atoms = self.target.components.laws, self.target.atoms
+        laws = self.target.components.laws
+        atoms = self.target.atoms
         position[self.size :] = position[self.size :].clip(laws[:, LOW], laws[:, HIGH])
         if len(atoms):
             position[-1] = atoms[np.abs(atoms - position[-1]).argmin()]
@@ -189,7 +190,9 @@ class ExactCountSampler:
         """Returns the seconds that a sweep should take, from measured costs of its parts."""
         target = self.target
         self._surrogate = state.sites.surrogate(target)
-        rows, dense, effects = len(target.counts), self._n_gamma, self.size - self._n_gamma
+        rows = len(target.counts)
+        dense = self._n_gamma
+        effects = self.size - self._n_gamma
         one_pass = rows * (self._ROW_SECONDS + 1e-9 * target.n_entries) + 1e-9 * dense * self.size
         factor = 1e-10 * dense**2 * (dense + 3 * effects) + 5e-8 * effects
         leapfrogs = min(math.pi / 2 / state.steps[0, -1], MOST_LEAPFROGS) * (state.rate == 0)
@@ -197,7 +200,8 @@ class ExactCountSampler:
         return seconds + (3e-4 + 5e-6 * rows if self._gibbs else 2 * one_pass * (1 + leapfrogs))
 
     def run(self, state: ExactCountState, chain: int, rng: Generator, out: Floats) -> None:
-        target, position = self.target, state.positions[chain]
+        target = self.target
+        position = state.positions[chain]
         marginals = state.centres, state.spreads
         proposals = Proposals(state.steps[chain], *marginals, float(state.rate), not self._gibbs)
         work = Work.of(target, self._surrogate)

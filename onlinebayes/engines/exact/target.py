@@ -73,7 +73,9 @@ class Target(NamedTuple):
         self, family: Family, position: Floats, scratch: Any, value: bool, slopes: bool
     ) -> float:
         """Right if `value`. It reads `scratch.stored`, and with `slopes` adds to both gradients."""
-        columns, values, n_gamma = self.columns, self.values, self.transform.shape[1]
+        columns = self.columns
+        values = self.values
+        n_gamma = self.transform.shape[1]
         dispersion = math.exp(position[-1])
         total = family.log_saturated(self.tally, dispersion) if value else 0.0
         for i in range(len(columns)):

@@ -70,7 +70,9 @@ def approximate(
     if start is None:
         mean, parameters, residuals, spreads = _starting_point(target)
     else:
-        mean, parameters, spreads = start.mean, start.parameters, start.spreads.copy()
+        mean = start.mean
+        parameters = start.parameters
+        spreads = start.spreads.copy()
         residuals = target.response - linear_predictor(target, mean)
     prior = target.prior
     rows = count_rows(target)
@@ -220,7 +222,9 @@ def smooth_loss(
 ) -> tuple[float, Floats, Ints, Floats]:
     """Σ E ρ(r + s z) for normal z, each row's slope, the near rows, and their curvatures."""
     rows = len(residuals)
-    scores, near, densities = np.empty(rows), np.empty(rows, np.int64), np.empty(rows)
+    scores = np.empty(rows)
+    near = np.empty(rows, np.int64)
+    densities = np.empty(rows)
     loss, count = 0.0, 0
     for i in range(rows):
         scores[i] = tau - (residuals[i] < 0.0)

@@ -223,7 +223,8 @@ def _prior(basis: Basis, columns: Columns, settings: Settings, k: int, extent: E
     scale = settings.scale or 0.0
     reach = extent.reach + abs(extent.centre) * (not basis.constant.any())
     width = _WIDTH * max(reach, scale / (tau * (1.0 - tau)))
-    precision, linear = np.zeros((dense, dense)), np.zeros(dense)
+    precision = np.zeros((dense, dense))
+    linear = np.zeros(dense)
     precision[:fixed, :fixed], linear[:fixed] = fixed_prior(basis, laws, width, extent.centre)
     components = VarianceComponents(basis, laws, extent.spread).components
     # Until rows outnumber coefficients the loss can be zero, and only the prior can give a scale.

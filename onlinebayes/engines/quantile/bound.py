@@ -56,7 +56,8 @@ def gram_of(stream: Stream) -> Floats:
 
 def unfrozen(stream: Stream, now: float, n_quantiles: int) -> FrozenRows:
     """The stream's frozen rows, though there be none, with an entry for every row that is held."""
-    layout, rows = stream.layouts[0], stream.rows
+    layout = stream.layouts[0]
+    rows = stream.rows
     if stream.frozen is not None:
         return stream.frozen.moved(layout)._replace(live=stream.frozen.live.at(rows.positions))
     none = rows.values[:0]

@@ -82,7 +82,8 @@ def _sort_rows(
         ends[shell + 1] += ends[shell]
     near = ends[SHELLS]
     order = np.empty(rows, np.int64)
-    hinges, gaps = np.empty((size, near), np.float32), np.empty(near, np.float32)
+    hinges = np.empty((size, near), np.float32)
+    gaps = np.empty(near, np.float32)
     for i in range(rows):
         place = ends[shells[i]]
         ends[shells[i]] += 1
@@ -117,8 +118,10 @@ def near_loss(fold: Fold, move: Floats, crossings: Floats, reach: float) -> tupl
         crossings[i] = -fold.gaps[i]
     for j in range(0, size - 3, 4):  # four columns to a pass over `crossings`
         one, two, three, four = hinges[j], hinges[j + 1], hinges[j + 2], hinges[j + 3]
-        a, b = np.float32(move[j] / fold.unit), np.float32(move[j + 1] / fold.unit)
-        c, d = np.float32(move[j + 2] / fold.unit), np.float32(move[j + 3] / fold.unit)
+        a = np.float32(move[j] / fold.unit)
+        b = np.float32(move[j + 1] / fold.unit)
+        c = np.float32(move[j + 2] / fold.unit)
+        d = np.float32(move[j + 3] / fold.unit)
         for i in range(count):
             crossings[i] += a * one[i] + b * two[i] + c * three[i] + d * four[i]
     for j in range(size - size % 4, size):

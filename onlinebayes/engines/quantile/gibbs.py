@@ -57,7 +57,8 @@ def fill_prior(
         for j in range(width):
             for k in range(width):
                 for g in range(start, start + count):
-                    row, column = g + j * count, g + k * count
+                    row = g + j * count
+                    column = g + k * count
                     stretch = prior.stretches[row] * prior.stretches[column]
                     precision[row, column] = scratch[0, j, k] / stretch
 
@@ -76,8 +77,11 @@ def folded_gibbs(
     Holding the far rows' signs makes their loss linear. The step is reversible for that folded
     posterior, so a Metropolis test on the loss it left out makes it exact.
     """
-    near, size = len(fold.gaps), len(move)
-    design, residuals, precisions = np.empty((near, size)), np.empty(near), np.empty(near)
+    near = len(fold.gaps)
+    size = len(move)
+    design = np.empty((near, size))
+    residuals = np.empty(near)
+    precisions = np.empty(near)
     for k in range(near):
         for j in range(size):
             design[k, j] = fold.design[fold.order[k], j]

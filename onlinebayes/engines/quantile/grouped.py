@@ -39,7 +39,8 @@ def run_grouped(
     rows, dense = design.shape
     spans, laws = prior.components
     sds = position[dense + groups.bounds[-1] : -1]
-    residuals, precisions = np.empty(rows), np.empty(rows)
+    residuals = np.empty(rows)
+    precisions = np.empty(rows)
     for i in range(rows):
         residuals[i] = response[i] - dot(design[i], position)
         for block in range(len(groups.effects)):

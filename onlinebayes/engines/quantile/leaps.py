@@ -56,7 +56,8 @@ def run_leaps(
 
     The last two arguments are as in `Needs`.
     """
-    size, rows = len(fold.centre), len(fold.residuals)
+    size = len(fold.centre)
+    rows = len(fold.residuals)
     spans, laws = prior.components
     parameters = position[size:-1]
     proposed = np.empty(len(position) - size - 1)
@@ -66,8 +67,12 @@ def run_leaps(
         prior_precision = np.empty((size, size))
         scratch = np.zeros((2, widest, widest))
     crossings = np.empty(len(fold.gaps), np.float32)
-    move, proposal, peak = np.empty(size), np.empty(size), np.empty(size)
-    velocity, force, factor = np.empty(size), np.empty(size), np.empty((size, size))
+    move = np.empty(size)
+    proposal = np.empty(size)
+    peak = np.empty(size)
+    velocity = np.empty(size)
+    force = np.empty(size)
+    factor = np.empty((size, size))
     for j in range(size):
         move[j] = position[j] - fold.centre[j]
     change, excess = _evaluate(fold, surrogate, prior, move, crossings)

@@ -43,7 +43,8 @@ class _Freezing(Statistic):
     starts: dict[int, int]
 
     def measure(self, engine: Any, chunk: Chunk) -> Stream:
-        rows, pilot = chunk.rows, self.pilot
+        rows = chunk.rows
+        pilot = self.pilot
         start = self.starts[chunk.partition] + chunk.start
         positions = np.arange(len(rows))
         live = LiveRows.fresh(start + positions, len(pilot.taus))._replace(positions=positions)
@@ -119,7 +120,8 @@ class QuantileMerger(Merger):
 
     def _rates(self, pilot: Pilot, stream: Stream, widening: float, layout: Layout) -> Floats:
         """Such that each measure brings back its share of the rows, going by this sample."""
-        rows, live = stream.rows.values, unfrozen(stream, 0.0, len(pilot.taus)).live
+        rows = stream.rows.values
+        live = unfrozen(stream, 0.0, len(pilot.taus)).live
         weights = own_weights(self.engine.encoder, rows, Past(live.positions, 0.0), None)
         counts = live.counts if weights is None else live.counts * weights
         totals = pilot.measured(rows, live, widening)[1] @ counts

@@ -67,7 +67,8 @@ def group_gram(groups: Groups, weights: Floats, width: int) -> BlockDiagonal:
     gram = BlockDiagonal(np.bincount(effects[:alone].ravel(), squares, bounds[alone]).astype(float))
     if not width:
         return gram
-    levels, count = effects[-1] - bounds[-2], bounds[-1] - bounds[-2]
+    levels = effects[-1] - bounds[-2]
+    count = bounds[-1] - bounds[-2]
     blocks = np.empty((count, width, width))
     for j, k in zip(*np.tril_indices(width), strict=True):
         products = weights * values[alone + j] * values[alone + k]

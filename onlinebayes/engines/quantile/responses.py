@@ -102,7 +102,8 @@ def winsorise(
     unit = 1.0 if weights is None else weights
     limit = _OUTLYING * extent.bulk
     while limit < extent.reach and extent.reach > extent.spread:
-        low, high = (extent.centre - limit) * unit, (extent.centre + limit) * unit
+        low = (extent.centre - limit) * unit
+        high = (extent.centre + limit) * unit
         response = np.clip(target.response, low, high)
         narrowed = extent._replace(spread=min(extent.spread, limit), reach=limit)
         winsorised = with_prior(target._replace(response=response), narrowed)

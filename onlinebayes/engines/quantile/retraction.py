@@ -15,7 +15,8 @@ from onlinebayes.numerics.arrays import Floats
 
 def without(stream: Stream, encoder: Encoder, settings: Settings, rows: Floats) -> Stream:
     """Of a settled stream. What a retracted live row stood for is frozen about the present fit."""
-    layout, held = stream.layouts[0], stream.rows.values
+    layout = stream.layouts[0]
+    held = stream.rows.values
     check_range(layout, rows)
     now = past_of(stream, encoder).now
     n_quantiles = len(settings.taus)
@@ -24,7 +25,8 @@ def without(stream: Stream, encoder: Encoder, settings: Settings, rows: Floats) 
     numbers = identities(held, rows)[0] + 1
     may_go = np.flatnonzero((np.bincount(numbers)[numbers] == 1) | (earlier.live.counts == 1))
     gone, found = matched(held[may_go], rows)
-    places, unheld = may_go[gone], rows[~found]
+    places = may_go[gone]
+    unheld = rows[~found]
     taken = earlier.live.taken(places)
     if settings.half_life and (len(unheld) or (taken.counts > 1).any()):
         raise DataError("With half_life= and max_rows=, only the latest rows can be retracted.")

@@ -35,7 +35,8 @@ def plan(
     approximation: Approximation, fold: Fold, tails: Floats, effort: int
 ) -> tuple[Schedule, float]:
     """A sweep, and about how many seconds it takes."""
-    size, near = len(fold.centre), len(fold.gaps)
+    size = len(fold.centre)
+    near = len(fold.gaps)
     leap_seconds = 3e-7 + 1e-9 * size**2 + 5e-11 * near * size
     gibbs_seconds = 2e-6 + near * (6e-8 + 1e-10 * size**2) + 1e-10 * size**3
 

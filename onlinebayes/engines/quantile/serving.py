@@ -99,8 +99,10 @@ class ServingEngine(QuantileEngine):
 
     def _may_step(self, ensemble: Ensemble) -> bool:
         """Whether every row since its fit is held, and has the same columns."""
-        state, snapshot = self.state, ensemble.snapshot
-        then, now = snapshot.layouts[0], state.stream.layouts[0]
+        state = self.state
+        snapshot = ensemble.snapshot
+        then = snapshot.layouts[0]
+        now = state.stream.layouts[0]
         return bool(
             ensemble.run.state.steps
             and self.options.refresh

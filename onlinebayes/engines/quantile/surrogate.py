@@ -51,7 +51,8 @@ def span_likelihood(
     """The surrogate for span s given the rest, along axes on which its levels are independent."""
     spans = prior.components.spans
     start, count, width = spans[s, START], spans[s, COUNT], spans[s, WIDTH]
-    values, gradient = np.zeros(count * width), np.zeros(count * width)
+    values = np.zeros(count * width)
+    gradient = np.zeros(count * width)
     blocks = np.zeros((count, width, width))
     for j in range(width):
         own_values = values[j * count :]

@@ -71,7 +71,9 @@ def surveyed(
     if own is not None and not own.all():
         if not len(chosen := np.flatnonzero(own)):
             raise DataError("Every row held has a sampling weight of zero. Add rows that count.")
-        rows, own, live = rows[chosen], own[chosen], live and live.taken(chosen)
+        rows = rows[chosen]
+        own = own[chosen]
+        live = live and live.taken(chosen)
     design = SamplingDesign(None if live is None else live.counts, _clusters(encoder, rows), live)
     if own is None:
         return rows, design

@@ -37,7 +37,8 @@ class Believed(NamedTuple):
     @staticmethod
     def of(n_rows: int, layout: Layout, recent: Floats) -> "Believed":
         """`recent` must have every row that the layout has not seen."""
-        low, high = layout.low.copy(), layout.high.copy()
+        low = layout.low.copy()
+        high = layout.high.copy()
         widen_range(recent, low, high)
         return Believed(n_rows, low, high, recent)
 
@@ -97,7 +98,8 @@ class Screen(NamedTuple):
         return self._replace(waiting=tuple(marked)), news
 
     def range(self, rules: Rules, slot: int, learned: Believed) -> Range:
-        low, high = learned.low[slot].item(), learned.high[slot].item()
+        low = learned.low[slot].item()
+        high = learned.high[slot].item()
         return Range.of(rules, slot, low, high, slot in self.sparse)
 
     def fence(self, rules: Rules, learned: Believed) -> Floats:
@@ -106,7 +108,8 @@ class Screen(NamedTuple):
         It stays sound as they are learned, for the ranges only grow.
         """
         fence = fences.open_fence(rules.encoder.width)
-        low, high = fences.lows(fence), fences.highs(fence)
+        low = fences.lows(fence)
+        high = fences.highs(fence)
         if clock := rules.clock:
             fence[fences.TIME_SLOT] = clock.slot
             fence[fences.MOST_BEHIND] = clock.window or math.inf

@@ -138,7 +138,8 @@ def _lone_values(rules: Rules, screen: Screen, learned: Believed, pool: Floats) 
 
 def _with_bulk(rules: Rules, learned: Believed, pool: Floats) -> Believed:
     """With the range of the first rows but for a few at each end, and of any that count as many."""
-    low, high = learned.low.copy(), learned.high.copy()
+    low = learned.low.copy()
+    high = learned.high.copy()
     if not learned.n_rows:
         ordered = np.sort(pool[:FIRST_ROWS], axis=0)
         widen_range(ordered[ENOUGH_ALIKE - 1 : 1 - ENOUGH_ALIKE], low, high)

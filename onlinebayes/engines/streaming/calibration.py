@@ -113,7 +113,8 @@ def _totals(spec: Spec, memory: Memory) -> tuple[Floats, Floats]:
     frozen, posterior = memory.frozen, memory.posterior
     assert frozen is not None and posterior is not None
     dense, groups = frozen.at(memory.hyper.lanes(spec.family, frozen))
-    p, mean = len(dense), posterior.mean
+    p = len(dense)
+    mean = posterior.mean
     precision = dense[:, :p] + dense[:, :p].T
     slopes = dense[:, p] - precision @ mean
     in_groups = np.zeros((2, coded.n_groups(memory.layout)))

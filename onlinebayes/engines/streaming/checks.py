@@ -26,7 +26,8 @@ from onlinebayes.posterior.checks import check_gaussian, check_grid
 
 
 def check_stream(stream: StaticStream, encoder: Encoder, family: Family) -> None:
-    layout, buffer = stream.memory.layout, stream.buffer
+    layout = stream.memory.layout
+    buffer = stream.buffer
     _check_memory(stream.memory, encoder, family)
     check_gaussian(stream.current, layout, running=True)
     check_buffer(buffer, layout, encoder)

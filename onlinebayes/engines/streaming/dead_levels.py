@@ -61,7 +61,8 @@ def _frozen_weights(memory: Memory, slot: int) -> Floats:
 def renumbered(spec: Spec, stream: StaticStream, renumbering: Renumbering) -> StaticStream:
     """`spec` has the new codes."""
     memory = shards.flushed(spec, stream)
-    old, layout = memory.layout, renumbering.layout(memory.layout)
+    old = memory.layout
+    layout = renumbering.layout(memory.layout)
     back = renumbering.transfer(old, layout)
     groups = np.empty(0, np.intp) if old.grouping is None else renumbering.kept[old.grouping.factor]
     frozen = memory.frozen
@@ -74,7 +75,8 @@ def renumbered(spec: Spec, stream: StaticStream, renumbering: Renumbering) -> St
         lines = guess.groups[np.append(np.minimum(groups, len(guess.groups) - 1), -1)]
         start = Gaussian(guess.dense, lines).moved(layout.transfer(old, renumbering.kept), back)
     rows, survives = renumbering.rows(memory.rows)
-    weights, anchors = memory.weights[survives], memory.anchors.of(survives)
+    weights = memory.weights[survives]
+    anchors = memory.anchors.of(survives)
     memory = replace(memory, frozen=frozen, rows=rows, weights=weights, anchors=anchors)
     memory = replace(memory, layout=layout, posterior=start)
     memory, start = in_layout(memory, layout.absorbing(), start)

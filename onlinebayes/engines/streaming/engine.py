@@ -110,7 +110,8 @@ class StreamingEngine(Engine):
         path, state = self._path, self.state
         if state is not None and (path is None or path.state is not state):
             row = np.zeros((1, self.encoder.width))
-            read, read_features = self.encoder.reader(True), self.encoder.reader(False)
+            read = self.encoder.reader(True)
+            read_features = self.encoder.reader(False)
             fence = fences.narrowed(self.fence(), self._safe_fence(state))
             calls = self._bind(replace(state, buffer=state.buffer.within(fence)), row)
             path = self._path = RowPath(state, row, read, read_features, *calls)
@@ -162,7 +163,8 @@ class StreamingEngine(Engine):
 
     def _judged_by_forecast(self, rules: Rules, sifted: Sifted) -> tuple[Sifted, Any]:
         """Rows are judged by the fit before them; or, if they outnumber its rows, by their own."""
-        state, rows = None if sifted.afresh else self.state, sifted.rows
+        state = None if sifted.afresh else self.state
+        rows = sifted.rows
         if not self.screens or sifted.screen.first is not None or not len(rows):
             return sifted, None
         if state is not None and len(rows) <= state.n_rows:

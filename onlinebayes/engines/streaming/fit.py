@@ -45,7 +45,8 @@ def converge(likelihood: Likelihood, guess: Gaussian | None, hyper: Hyperparamet
     Far from there they may mislead. The sample alone always has a maximum: so start from that, and
     keep as much of the correction as still allows one.
     """
-    family, frozen = likelihood.spec.family, likelihood.frozen
+    family = likelihood.spec.family
+    frozen = likelihood.frozen
     found = _attempt(likelihood, guess, hyper)
     if found is not None and (found.converged or family.lower_bound):
         return found
@@ -82,7 +83,8 @@ def newton(
     points: Points | None = None,
 ) -> StaticFit:
     """Newton steps from `posterior`, whose `points` may be given, or from the responses."""
-    spec, family = likelihood.spec, likelihood.spec.family
+    spec = likelihood.spec
+    family = likelihood.spec.family
     if posterior is None:
         eta = family.initial_eta(spec.response(likelihood.rows))
         points = eta, np.zeros(len(eta))

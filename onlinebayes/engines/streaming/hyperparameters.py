@@ -72,5 +72,6 @@ def _nearest_mode(values: Floats, start: int) -> Floats:
     for direction in (1, -1):
         while 0 <= top + direction < len(values) and values[top + direction] > values[top]:
             top += direction
-    left, right = np.minimum.accumulate(values[top::-1]), np.minimum.accumulate(values[top:])
+    left = np.minimum.accumulate(values[top::-1])
+    right = np.minimum.accumulate(values[top:])
     return np.concatenate([left[:0:-1], right])

@@ -52,7 +52,8 @@ class Memory:
 
     def likelihood(self, spec: Spec, rows: Floats, weights: Floats) -> Likelihood:
         """With these rows live as well."""
-        rows, weights = joined(self.rows, rows), joined(self.weights, weights)
+        rows = joined(self.rows, rows)
+        weights = joined(self.weights, weights)
         return Likelihood(spec, self.layout, self.frozen, rows, weights, self.anchors)
 
     def holding(self, likelihood: Likelihood, solution: Solution) -> "Memory":
@@ -106,7 +107,8 @@ def in_layout(
 def carry(memory: Memory, guess: Gaussian, before: Layout) -> tuple[Memory, Gaussian]:
     """Bring what is in the columns of `before` into those of `memory.layout`."""
     assert memory.posterior is not None
-    forward, back = memory.layout.transfer(before), before.transfer(memory.layout)
+    forward = memory.layout.transfer(before)
+    back = before.transfer(memory.layout)
     frozen = None if memory.frozen is None else memory.frozen.transferred(back)
     posterior = memory.posterior.moved(forward, back)
     memory = replace(memory, frozen=frozen, posterior=posterior, unlearned=1.0)
@@ -135,7 +137,8 @@ def _aged(spec: Spec, memory: Memory, latest: float) -> Memory:
     weights = memory.weights * left
     kept = weights > LEAST_WEIGHT
     frozen = None if memory.frozen is None or not kept.any() else memory.frozen.scaled(left)
-    rows, anchors = memory.rows[kept], memory.anchors.of(kept, left)
+    rows = memory.rows[kept]
+    anchors = memory.anchors.of(kept, left)
     return replace(
         memory, frozen=frozen, rows=rows, weights=weights[kept], anchors=anchors, now=now
     )

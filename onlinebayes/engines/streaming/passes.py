@@ -81,7 +81,8 @@ def absorb(
     """After a table. `survey` covers the rows of `memory` too, and `run` makes one pass."""
     layout = survey.layouts[0]
     now = -math.inf if spec.half_life is None else spec.latest_time(layout)
-    before, n_rows = [], layout.n_seen
+    before = []
+    n_rows = layout.n_seen
     if memory is not None:
         codes = {slot: np.arange(count) for slot, count in memory.layout.counts.items()}
         memory = calibrated(spec, memory)  # as the table may move the fit far
@@ -99,7 +100,8 @@ def absorb(
         bounded = rule.family.lower_bound
         expansion = Expansion(layout, posterior, hyper, bounded, now, n_rows, total_variance)
         sites = run(expansion)
-        latest, weights = sites.summand, sites.summand.weights
+        latest = sites.summand
+        weights = sites.summand.weights
         found = shards.fit_together(rule, layout, [*before, latest], posterior, hyper)
         if _has_converged(expansion, sites, found):
             if bounded == spec.family.lower_bound:
@@ -118,7 +120,8 @@ def _has_converged(expansion: Expansion, sites: PartSites, found: StaticFit) -> 
     """Whether frozen sites would be off by little at the new fit, even with no live row's help."""
     live = sites.summand.likelihood(found.likelihood.spec, expansion.layout)
     hyper = found.solution.hyper
-    before, after = live.points(expansion.posterior), live.points(found.solution.posterior)
+    before = live.points(expansion.posterior)
+    after = live.points(found.solution.posterior)
     _, curvatures = live.sites(hyper, after)
     error = (sites.stands_for * curvatures) @ live.remainder(before, after) ** 2
     freedom = (live.weights * curvatures) @ after[1]

@@ -39,14 +39,16 @@ def refit(
     for stage in stages(len(rows), before.n_seen, capacity(memory.layout), rng):
         part, part_weights = rows, weights
         if stage is not None:
-            part, part_weights = joined(rows[:0], rows, stage), joined(weights[:0], weights, stage)
+            part = joined(rows[:0], rows, stage)
+            part_weights = joined(weights[:0], weights, stage)
         taken = None
         if not memory.anchors.is_strained:
             taken = _take(spec, memory, guess, part, part_weights, trusted, rng)
         if taken is None or taken.anchors.is_strained:
             taken = _take(spec, calibrated(spec, memory), guess, part, part_weights, trusted, rng)
         memory = taken
-        guess, trusted = memory.posterior, True
+        guess = memory.posterior
+        trusted = True
     return memory
 
 

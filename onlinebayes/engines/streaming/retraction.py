@@ -82,7 +82,8 @@ def _weights(spec: Spec, rows: Floats, now: float) -> Floats:
 
 def _less(fit: StaticFit, rows: Floats, weights: Floats) -> Likelihood:
     """A live row with no equal goes whole, with the weight by which it stood for others too."""
-    whole, hyper = fit.likelihood, fit.solution.hyper
+    whole = fit.likelihood
+    hyper = fit.solution.hyper
     of_live, of_rows = identities(whole.rows, rows)
     places = np.flatnonzero(of_live >= 0)
     of_live = of_live[places]
@@ -113,7 +114,8 @@ def _less(fit: StaticFit, rows: Floats, weights: Floats) -> Likelihood:
 
 def _in_emptied_levels(fit: StaticFit, rows: Floats, weights: Floats) -> Bools:
     """The live rows of any level or group that has lost all its rows. None may lose more."""
-    whole, hyper = fit.likelihood, fit.solution.hyper
+    whole = fit.likelihood
+    hyper = fit.solution.hyper
     layout = whole.layout
     retracted = whole._replace(rows=rows, weights=weights)
     taken = retracted.sums(weights, hyper, retracted.points(fit.solution.posterior))

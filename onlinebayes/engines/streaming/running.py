@@ -107,6 +107,7 @@ def forecast_row(
     offset, m, v = row_moments(plan, numbers, roles, dense, row, index, work)
     v *= growth(progress, progress.now)
     if roles[coded.ABSORBS]:  # a plain level's variance is doubt, as any coefficient's is
-        v, own = v + own * growth(progress, progress.now), 0.0
+        v = v + own * growth(progress, progress.now)
+        own = 0.0
     m, point = temper(m, v, own, progress.top + offset)
     return point, m, v + own

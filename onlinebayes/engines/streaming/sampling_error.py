@@ -58,7 +58,8 @@ def with_sampling_error(fit: StaticFit) -> StaticFit:
 
 def _widened(fit: StaticFit, variance: Floats) -> Solution:
     """The same mean and sds, with the covariance that this `variance` of the slopes adds."""
-    solution, transform = fit.solution, fit.solver.basis.transform
+    solution = fit.solution
+    transform = fit.solver.basis.transform
     stored = transform @ solution.root
     values, vectors = np.linalg.eigh(stored.T @ variance @ stored)
     stretch = vectors * np.sqrt(1 + values.clip(0))
@@ -70,8 +71,11 @@ def _widened(fit: StaticFit, variance: Floats) -> Solution:
 
 def _slope_variance(fit: StaticFit) -> SlopeVariance:
     """From each row's slope less that of its site at its anchor, less what calibration cancels."""
-    likelihood, hyper = fit.likelihood, fit.solution.hyper
-    layout, rows, p = likelihood.layout, likelihood.rows, likelihood.layout.size
+    likelihood = fit.likelihood
+    hyper = fit.solution.hyper
+    layout = likelihood.layout
+    rows = likelihood.rows
+    p = likelihood.layout.size
     eta, variances = fit.points
     anchors = likelihood.anchors
     weights = likelihood.weights * anchors.gained

@@ -84,7 +84,8 @@ def merge(
 
 def fit_afresh(spec: Spec, layout: Layout, summands: Sequence[Summand]) -> StaticFit:
     """Each shard froze its sites about its own fit. So start from the live rows, which did not."""
-    guess, hyper = None, Hyperparameters.start(spec.family)
+    guess = None
+    hyper = Hyperparameters.start(spec.family)
     if any(each.frozen for each in summands):
         alone = [each._replace(frozen=each.frozen and each.frozen.faded(0)) for each in summands]
         solution = fit_together(spec.without_bound(), layout, alone, None, hyper).solution
@@ -122,7 +123,8 @@ def moved(memory: Memory, layout: Layout, codes: Codes, factor: float) -> Summan
     """In the union's columns, and with its weight multiplied by `factor`."""
     weights = memory.weights * factor
     kept = (weights >= LEAST_WEIGHT) | (factor == 1)
-    frozen, own = memory.frozen if kept.any() else None, memory.layout
+    frozen = memory.frozen if kept.any() else None
+    own = memory.layout
     if frozen is not None:
         if own.grouping != layout.grouping:
             own = own.eliminating_as(layout)

@@ -33,7 +33,8 @@ def settled_site(
     slope = curvature = 0.0
     for _ in range(_MOST_STEPS):
         slope, curvature = family.site(y, at, narrow, dispersion)
-        slope, curvature = weight * slope, weight * curvature
+        slope = weight * slope
+        curvature = weight * curvature
         step = (m - at + v * slope) / (1 + v * curvature)
         if abs(step) < _SHORT_STEP and curvature * (step * step) ** 2 < _SHORT_STEP:
             break

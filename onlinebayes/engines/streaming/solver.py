@@ -50,7 +50,8 @@ class Solver:
 
     def solve(self, sites: tuple[Floats, Floats], hyper: Hyperparameters) -> Solution:
         """`sites` are as from `SiteSums.at`. It raises `Indefinite` if there is no maximum."""
-        blocks, tolerance = self.basis.blocks, self.spec.tolerance
+        blocks = self.basis.blocks
+        tolerance = self.spec.tolerance
         log_sds = np.array([hyper.log_sds.get(block.name, 0.0) for block in blocks])
         group = self.group_prior.start() if hyper.group is None else hyper.group
         before = np.concatenate([group, log_sds])
@@ -97,7 +98,8 @@ class Solver:
 
     def _reduce(self, dense: Floats, groups: Floats, group: Floats) -> Reduced:
         """The sites as a quadratic in gamma, with the group effects integrated out."""
-        half, transform = dense[:, :-1], self.basis.fitted_transform
+        half = dense[:, :-1]
+        transform = self.basis.fitted_transform
         covariance = self.group_prior.covariance(group)
         precision, linear, levels = elimination.reduce(
             half + half.T, dense[:, -1], groups, covariance
@@ -106,7 +108,8 @@ class Solver:
 
     def _gamma(self, reduced: Reduced, log_sds: Floats) -> tuple[Floats, Floats]:
         """Its mean, and a root of its covariance."""
-        precision, linear = reduced.precision.copy(), reduced.linear.copy()
+        precision = reduced.precision.copy()
+        linear = reduced.linear.copy()
         fixed = slice(self.basis.n_fixed)
         precision[fixed, fixed] += self.fixed_prior[0]
         linear[fixed] += self.fixed_prior[1]
@@ -116,7 +119,8 @@ class Solver:
         return elimination.solve(precision, linear)
 
     def _stored(self, mean: Floats, root: Floats, reduced: Reduced) -> Gaussian:
-        transform, p = self.basis.transform, self.basis.layout.size
+        transform = self.basis.transform
+        p = self.basis.layout.size
         stored_root = transform @ root
         dense = np.empty((p + 1, p))
         dense[:p] = stored_root @ stored_root.T

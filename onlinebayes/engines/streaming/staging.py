@@ -24,7 +24,8 @@ def stages(
     if n_rows <= 2 * room or len(ends) == 1:
         yield None
         return
-    later, earlier = [], None
+    later = []
+    earlier = None
     for count, fewer in itertools.pairwise(ends):
         stays = rng.integers(_CHANCES, size=n_rows, dtype=np.uint16) >= fewer * _CHANCES // count
         places = np.flatnonzero(stays), np.flatnonzero(~stays)

@@ -100,7 +100,8 @@ class StaticEngine(StreamingEngine):
             return self._converged_predictor()
         progress = state.buffer.progress
         inflation = uncompiled(running.growth)(progress, progress.now)
-        layout, current = state.memory.layout, state.current
+        layout = state.memory.layout
+        current = state.current
         if layout.absorbed >= 0:  # the places kept for new levels do not forecast unseen ones
             current = current.with_groups(len(self.encoder.levels[layout.absorbed]))
         return GaussianPredictor(layout, current, inflation)

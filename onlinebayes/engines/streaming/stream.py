@@ -79,14 +79,17 @@ class StaticStream:
 
     def extended(self, spec: Spec) -> "StaticStream":
         """For a formula with more numeric columns."""
-        before, width = self.memory.layout, spec.encoder.width
+        before = self.memory.layout
+        width = spec.encoder.width
         rows = np.pad(self.memory.rows, ((0, 0), (0, width - self.memory.rows.shape[1])))
         memory = replace(self.memory, layout=before.extended(spec.encoder), rows=rows)
         return StaticStream(*carry(memory, self.current, before), self.buffer.widened(width))
 
     def with_deferred(self, row: Floats) -> "StaticStream | None":
         """With a row of a new level held but not yet learned, if the model is wide."""
-        layout, buffer, progress = self.memory.layout, self.buffer, self.buffer.progress
+        layout = self.memory.layout
+        buffer = self.buffer
+        progress = self.buffer.progress
         allowed = layout.size // _COLUMNS_A_DEFERRAL if layout.size >= _WIDE else 0
         full = progress.n_held == len(buffer.rows)
         if progress.n_deferred >= allowed or full or buffer.knows(row):
@@ -98,7 +101,9 @@ class StaticStream:
 
     def view(self, spec: Spec) -> StaticFit:
         """The converged fit to every row. The stream itself is left as it is."""
-        memory, rows, weights = self.memory, self.buffer.held, self.memory.weights[:0]
+        memory = self.memory
+        rows = self.buffer.held
+        weights = self.memory.weights[:0]
         guess: Gaussian | None = self.current
         with one_blas_thread():
             if len(rows):
@@ -109,7 +114,9 @@ class StaticStream:
 
 def absorb(spec: Spec, stream: StaticStream | None, rows: Floats) -> StaticStream:
     if stream is None:
-        memory, guess, surprised = Memory.start(spec), None, False
+        memory = Memory.start(spec)
+        guess = None
+        surprised = False
     else:
         memory, guess, buffer = stream.memory, stream.current, stream.buffer
         if len(rows) == 1 or len(rows) <= _BATCH_SHARE * memory.layout.n_seen:

@@ -34,14 +34,17 @@ def add_rows(
     family_sums: Floats,
 ) -> None:
     shape = TILE, roles[coded.N_ENTRIES]
-    index, value = np.empty(shape, np.uint16), np.empty(shape)
+    index = np.empty(shape, np.uint16)
+    value = np.empty(shape)
     effects = np.empty(roles[coded.N_EFFECTS])
     for start in range(0, len(rows), TILE):
         tile = rows[start : start + TILE]
         expand(plan, numbers, tile, index, value)
         for i in range(len(tile)):
             at = unsigned(start + i)
-            weight, m, v = weights[at], ms[at], vs[at]
+            weight = weights[at]
+            m = ms[at]
+            v = vs[at]
             if not weight:
                 continue
             y = tile[i, unsigned(roles[coded.RESPONSE])]
@@ -69,7 +72,8 @@ def _add_site(
     dense: Floats,
     groups: Floats,
 ) -> None:
-    p, d = len(dense), len(effects)
+    p = len(dense)
+    d = len(effects)
     for a in range(len(index)):
         line = index[a] * (p + 1)
         scaled = value[a] * curvature

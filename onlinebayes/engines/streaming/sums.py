@@ -74,7 +74,8 @@ class SiteSums:
 
     def expected(self, posterior: Gaussian) -> Floats:
         """The mean of the summed sites in each lane. Zero if they expand about this posterior."""
-        p, mean = len(posterior.mean), posterior.mean
+        p = len(posterior.mean)
+        mean = posterior.mean
         dense = np.column_stack([-posterior.cov - np.outer(mean, mean), mean])
         groups = posterior.with_groups(len(self.groups)).marginal_groups()[:-1]
         effects = groups[:, :, -1]
@@ -128,15 +129,18 @@ def accumulate(
 
     Weights may be negative. Wide rows' curvatures are exact only at the log dispersions `anchors`.
     """
-    family, reading = spec.family, spec.reading(layout)
+    family = spec.family
+    reading = spec.reading(layout)
     nodes = family.nodes(centre)
-    p, d = layout.size, coded.n_effects(layout)
+    p = layout.size
+    d = coded.n_effects(layout)
     shapes = (p, p + 1, LANES), (coded.n_groups(layout), d, p + d + 1, LANES), (2, LANES)
 
     def one(part: slice) -> SiteSums:
         dense, groups, scalars = map(_aligned_zeros, shapes)
         sums = SiteSums(centre, dense, groups, scalars, family.empty_sums())
-        m, v = points[0][part], points[1][part]
+        m = points[0][part]
+        v = points[1][part]
         own = rows[part], weights[part]
         if suits_tiles(layout, len(m)) and not family.lower_bound:
             mixes = family.node_weights(anchors, centre)

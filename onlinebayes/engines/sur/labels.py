@@ -44,7 +44,8 @@ def draw_labels(
     for k in range(used):
         table[k, _COUNT] = starts[k + 1] - starts[k]
         table[k, _LOG_HEIGHT] = half_log_determinant(clusters[k][:size])
-    vector, scratch = np.zeros(max(BLOCK, size)), np.zeros((size, size))
+    vector = np.zeros(max(BLOCK, size))
+    scratch = np.zeros((size, size))
     peak = math.lgamma(0.5 * (base.df + 1)) - math.lgamma(0.5 * (base.df + 1 - size))
     peak += 0.5 * size * math.log(2.0 / (1.0 + 1.0 / base.kappa)) - half_log_determinant(
         base.factor

@@ -96,7 +96,8 @@ def run_leaps(
     size, count = rows.responses.shape
     dense = len(rows.dense)
     proposal = leaps.proposal
-    whitener, covariance = np.zeros((size, size)), np.zeros((size, size))
+    whitener = np.zeros((size, size))
+    covariance = np.zeros((size, size))
     work = np.zeros((size + 2, count))
     point = np.zeros(len(proposal.centre))
     deviates = np.zeros(len(proposal.whitener))

@@ -59,9 +59,11 @@ def run_mixture(
     clusters with no row, and may end in spare rows.
     """
     size, count = rows.responses.shape
-    residuals, order = np.zeros((size, count)), np.zeros(count, np.int32)
+    residuals = np.zeros((size, count))
+    order = np.zeros(count, np.int32)
     buffer = np.zeros((len(rows.dense) + size + 1, BLOCK))
-    moments, scratch = np.zeros((size + 1, size + 1)), np.zeros((size, size))
+    moments = np.zeros((size + 1, size + 1))
+    scratch = np.zeros((size, size))
     components = np.zeros((4 * len(out), MEAN + size * (size + 3) // 2))
     recorded = 0
     find_residuals(rows, terms.equations, chain.coefficients, residuals)
@@ -120,7 +122,8 @@ def _draw_locations(
     system = system_for(terms, chain, used * size * in_core)
     shrunk_means = np.zeros((used, dense + size))  # of each cluster's columns and responses
     equations = terms.equations
-    products, precision = np.zeros((len(buffer), len(buffer))), np.zeros((size, size))
+    products = np.zeros((len(buffer), len(buffer)))
+    precision = np.zeros((size, size))
     sums = products[-1]
     unweighted = buffer[0][:0]
     reset(system, terms, chain)
@@ -170,7 +173,8 @@ def _draw_hyperparameters(
     rng: np.random.Generator, prior: MixturePrior, chain: SURChain, count: int, clusters: Floats
 ) -> None:
     """Draw 1/τ and Ψ given the clusters, and α by the step of Escobar and West."""
-    size, used = len(chain.factor), len(clusters)
+    size = len(chain.factor)
+    used = len(clusters)
     rate = np.zeros((size, size))
     scratch = np.zeros((size, size))
     distances = 0.0

@@ -36,7 +36,8 @@ def run_normal(
     """One sweep for each row of `out`, which records θ, the sds and the triangle of Ω."""
     size = len(prior.scale)
     equations = terms.equations
-    scratch, precision = np.zeros((size, size)), np.zeros((size, size))
+    scratch = np.zeros((size, size))
+    precision = np.zeros((size, size))
     system = system_for(terms, chain, 0)
     sds = chain.sds
     constraints = terms.constraints

@@ -67,7 +67,8 @@ def coefficient_terms(
     components: StackedComponents,
 ) -> StackedTerms:
     """`priors` holds each equation's laws by name."""
-    precision, linear = np.zeros((stack.n_dense,) * 2), np.zeros(stack.n_dense)
+    precision = np.zeros((stack.n_dense,) * 2)
+    linear = np.zeros(stack.n_dense)
     for j, (basis, places) in enumerate(zip(stack.bases, stack.places, strict=True)):
         fixed = places[: basis.n_fixed]
         precision[np.ix_(fixed, fixed)], linear[fixed] = equation_prior(stack, j, priors[j])
@@ -117,7 +118,8 @@ def mixture_prior(stack: Stack, variances: Floats, given: Mapping[str, Any]) -> 
 
     The floors keep tied or exactly dependent responses from shrinking Ψ without end.
     """
-    s, q = given.get("s", 2 * len(variances) + 2.0), given.get("q", float(len(variances)))
+    s = given.get("s", 2 * len(variances) + 2.0)
+    q = given.get("q", float(len(variances)))
     inverse = np.linalg.inv(given["Q"]) if "Q" in given else np.diag(1 / variances)
     floors = _FLOOR * _weight(stack) * variances * ("Q" not in given)
     gammas = (*given.get("alpha", _GAMMAS["alpha"]), *given.get("tau", _GAMMAS["tau"]))

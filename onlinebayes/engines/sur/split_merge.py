@@ -26,7 +26,8 @@ def split_or_merge(
     first = int(rng.random() * count)
     second = (first + 1 + int(rng.random() * (count - 1))) % count
     left, right = labels[first], labels[second]
-    moments, scratch = np.zeros((5, size + 1, size + 1)), np.zeros((size, size))
+    moments = np.zeros((5, size + 1, size + 1))
+    scratch = np.zeros((size, size))
     whole, present, dealt = moments[0], moments[1:3], moments[3:]
     members[0] = first
     members[1] = second
@@ -78,7 +79,8 @@ def _deal(
     size = len(residuals)
     left = labels[members[0]]
     forced = labels[members[1]] != left
-    factors, vector = np.zeros((2, size, size)), np.zeros(size)
+    factors = np.zeros((2, size, size))
+    vector = np.zeros(size)
     laws = np.zeros((2, size + 4))
     chance = 0.0
     for place in range(len(members)):

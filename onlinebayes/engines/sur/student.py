@@ -45,9 +45,11 @@ def run_student(
     equations = terms.equations
     residuals = np.zeros((size, count))
     weights = np.zeros(count)
-    scratch, precision = np.zeros((size, size)), np.zeros((size, size))
+    scratch = np.zeros((size, size))
+    precision = np.zeros((size, size))
     width = dense + size + 1
-    buffer, products = np.zeros((width, BLOCK)), np.zeros((width, width))
+    buffer = np.zeros((width, BLOCK))
+    products = np.zeros((width, width))
     everyone = np.zeros(count, np.int32)
     for i in range(count):
         everyone[i] = i

@@ -50,7 +50,8 @@ def add_products(system: System, products: Floats, precision: Floats, equations:
     """Add rows that share an error precision, from the products of [dense, responses]."""
     core = system.arrow.core
     linear = system.linear
-    dense, responses = len(equations), len(precision)
+    dense = len(equations)
+    responses = len(precision)
     for a in range(dense):
         weights = precision[equations[a]]
         for b in range(a + 1):

@@ -126,7 +126,9 @@ def _over_log_mean(
     m, v = eta
     sd = math.sqrt(v)
     total = -1e300, 0.0, 0.0
-    centre, width, is_smooth = m + 2 * v, min(sd, 1.0), sd < _SMOOTH / 2
+    centre = m + 2 * v
+    width = min(sd, 1.0)
+    is_smooth = sd < _SMOOTH / 2
     if what != MOMENTS:
         centre, width, is_smooth = _peak(form, y, log_kappa, m, v)
     if is_smooth:

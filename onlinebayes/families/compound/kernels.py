@@ -55,7 +55,9 @@ def _quantile(form: Form, what: int, q: float, mean: Floats, cov: Floats) -> flo
 def evaluate(form: Form, what: int, values: Floats, means: Floats, covs: Floats) -> None:
     """Overwrite each value with that function of it. There is one for each row."""
     for i in range(len(values)):
-        x, mean, cov = values[i], means[i], covs[i]
+        x = values[i]
+        mean = means[i]
+        cov = covs[i]
         is_known, known = needs_no_integral(what, x, mean[0], cov[0, 0])
         if is_known:
             values[i] = known

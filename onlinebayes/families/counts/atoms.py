@@ -23,7 +23,8 @@ def ladder(kappas: Floats, probabilities: Floats) -> Floats:
 
 @functools.lru_cache(maxsize=1024)
 def _ladder(kappa_bytes: bytes, probability_bytes: bytes) -> Floats:
-    kappas, weights = np.frombuffer(kappa_bytes), np.frombuffer(probability_bytes)
+    kappas = np.frombuffer(kappa_bytes)
+    weights = np.frombuffer(probability_bytes)
     kappas = kappas[weights > 0]
     weights = weights[weights > 0] / weights.sum()
     rules = [*_gauss_rules(np.log(kappas), weights), (kappas, weights, math.inf)]

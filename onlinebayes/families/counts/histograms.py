@@ -44,7 +44,8 @@ def _cubic(x: float, variance: float) -> Cubic:
     first = int(place)
     t = place - first
     spread = variance * _PER_UNIT**2
-    square, cube = t * t + spread, t * (t * t + 3 * spread)
+    square = t * t + spread
+    cube = t * (t * t + 3 * spread)
     return (
         first - 1,
         (3 * square - cube - 2 * t) / 6,

@@ -51,8 +51,12 @@ def log_fall(a: float, kappa: float, distance: float) -> float:
 @leaf
 def continued_fraction(a: float, b: float, x: float, slope: float) -> float:
     """I_x(a, b) over xᵃ(1−x)ᵇ/B(a, b), by DiDonato and Morris; slope = a − (a + b)x."""
-    before, value, weight = 0.0, 1.0, a * (slope + 1.0) / (a + 1.0)
-    weight_before, last, n = 1.0, math.inf, 0.0
+    before = 0.0
+    value = 1.0
+    weight = a * (slope + 1.0) / (a + 1.0)
+    weight_before = 1.0
+    last = math.inf
+    n = 0.0
     while n < _MOST_CONVERGENTS:
         n += 1.0
         inverse = 1.0 / (a + 2.0 * n - 1.0)
@@ -61,7 +65,8 @@ def continued_fraction(a: float, b: float, x: float, slope: float) -> float:
         beside = n + shared + (a + n) / (a + 2.0 * n + 1.0) * (slope + 1.0 + n * (2.0 - x))
         scale = 1.0 / (beside * weight + above * weight_before)
         before, value = value * scale, (beside * value + above * before) * scale
-        weight_before, weight = weight * scale, 1.0
+        weight_before = weight * scale
+        weight = 1.0
         if not abs(value - last) > _FRACTION_ERROR * value:
             break
         last = value
@@ -100,7 +105,8 @@ def _series(a: float, kappa: float, mean: float, sd: float, work: Floats) -> tup
     work[0, 1], work[1, 0], work[1, 1] = spread, 1.0, slope  # of mean/(κ + mean), and of f
     moment, level, area = 1.0, 1.0, 0.0
     for j in range(1, SERIES_TERMS - 1):
-        square, product = 0.0, work[0, j]
+        square = 0.0
+        product = work[0, j]
         for i in range(1, j):
             square += work[0, i] * work[0, j - i]
             product += work[0, i] * work[1, j - i]
@@ -162,7 +168,8 @@ def _trapezoid(
                 else:
                     beyond = (shift if upper else -shift) / (sd * math.sqrt(2.0))
                     part = 0.5 * step * density * math.erfc(beyond)
-            height, tail = height + term, tail + part
+            height = height + term
+            tail = tail + part
             if not (term > _NEGLIGIBLE * height or part > _NEGLIGIBLE * tail):
                 break
     return peak + top + math.log(height * cell), tail

@@ -33,7 +33,8 @@ def _mix(
             top, height = log_density, height * math.exp(top - log_density) + weight
         else:
             height += weight * math.exp(log_density - top)
-        lower, upper = lower + weight * below, upper + weight * above
+        lower = lower + weight * below
+        upper = upper + weight * above
         if j + 1 < len(atoms) and atoms[j + 1, 2] != reach:
             depth = math.log(min(lower, upper)) if tails else top + math.log(height)
             if 2.0 + abs(depth) <= reach:
@@ -62,7 +63,8 @@ def _search(
     whole = what != SMOOTH_PPF
     from_above = what == ISF
     target = math.log(q / (1.0 - q)) * (-1.0 if from_above else 1.0)
-    low, high = 0.0, math.inf
+    low = 0.0
+    high = math.inf
     last = last_gap = math.nan
     for attempt in range(_MOST_STEPS):
         if whole:
@@ -121,7 +123,9 @@ def evaluate(
 ) -> None:
     """Overwrite each value with that function of it. The rows repeat along `values`."""
     for i in range(len(values)):
-        x, m, v = values[i], mean[i % len(mean)], variance[i % len(mean)]
+        x = values[i]
+        m = mean[i % len(mean)]
+        v = variance[i % len(mean)]
         is_known, known = needs_no_integral(what, x, m, v)
         if is_known:
             x = known
@@ -140,7 +144,8 @@ def evaluate(
 @leaf
 def _cubic_weights(t: float) -> tuple[float, float, float, float]:
     """Lagrange's weights at t for the points −1, 0, 1 and 2."""
-    inner, outer = t * (t - 1.0) / 6.0, (t + 1.0) * (t - 2.0) / 2.0
+    inner = t * (t - 1.0) / 6.0
+    outer = (t + 1.0) * (t - 2.0) / 2.0
     return inner * (2.0 - t), outer * (t - 1.0), -outer * t, inner * (t + 1.0)
 
 
@@ -148,7 +153,8 @@ def _cubic_weights(t: float) -> tuple[float, float, float, float]:
 def look_up(table: Floats, errors: Floats, down: Floats, across: Floats, out: Floats) -> None:
     """Quantiles from a table of log SMOOTH_PPF, or NaN where its error leaves a doubt."""
     for row in range(len(out)):
-        i, j = max(int(down[row]), 1), max(int(across[row]), 1)
+        i = max(int(down[row]), 1)
+        j = max(int(across[row]), 1)
         by_row = _cubic_weights(down[row] - i)
         by_column = _cubic_weights(across[row] - j)
         total = 0.0
@@ -156,5 +162,6 @@ def look_up(table: Floats, errors: Floats, down: Floats, across: Floats, out: Fl
             for n in range(4):
                 total += by_row[k] * by_column[n] * table[i + k - 1, j + n - 1]
         a = math.exp(total)
-        least, most = np.floor(a * (1.0 - errors[i, j])), np.floor(a * (1.0 + errors[i, j]))
+        least = np.floor(a * (1.0 - errors[i, j]))
+        most = np.floor(a * (1.0 + errors[i, j]))
         out[row] = least if least == most else math.nan

@@ -144,7 +144,8 @@ class NegativeBinomialLaw(CountLaw):
 
     def var(self) -> Floats:
         dispersion = np.average(1.0 / self._kappas, weights=self._probabilities)
-        mean, excess = self.mean(), np.expm1(self._variance)
+        mean = self.mean()
+        excess = np.expm1(self._variance)
         return mean + mean**2 * (excess + (1.0 + excess) * dispersion)
 
     def _quantiles(self, levels: Floats) -> Floats:

@@ -51,7 +51,8 @@ def tabulated(
 
 def _axis(values: Floats, step: float, least: float = -np.inf) -> tuple[Floats, Floats]:
     """Each value's position on an even grid, and the grid, which starts at `least` or later."""
-    low, high = values.min(), values.max()
+    low = values.min()
+    high = values.max()
     if not high - low < _WIDEST_AXIS:
         return values, np.empty(0)
     step = min(step, max(high - low, 1e-4) / 1.9)

@@ -38,7 +38,8 @@ class ExactPartEngine(ExactEngine):
 
     def priors(self) -> list[Prior]:
         _, sampler = self.present()
-        compound, parts = self.compound, sampler.parts
+        compound = self.compound
+        parts = sampler.parts
         laws: dict[str, Law | str] = {}
         sds: dict[str, Law | str] = {}
         for j in compound.written:
@@ -52,7 +53,9 @@ class ExactPartEngine(ExactEngine):
 
     def _parameters(self, sample: Sample, sampler: Any) -> SampledParameters:
         """Every part's coefficients, then kappa, then the sds."""
-        compound, parts, draws = self.compound, self._parts(sample.bases), sample.draws
+        compound = self.compound
+        parts = self._parts(sample.bases)
+        draws = sample.draws
         gammas, _, hyperparameters = parts.places()
         named: list[Parameter] = []
         values: list[Floats] = []

@@ -57,7 +57,8 @@ class PartSites(NamedTuple):
         return Surrogate(Quadratic(matrix, linear), 1.0, 0.0, *prior)
 
     def _sums(self, target: PartTarget, curvatures: Floats) -> tuple[Floats, Floats]:
-        weights, sizes = np.ones(len(self.means)), (len(target.transform), target.n_groups)
+        weights = np.ones(len(self.means))
+        sizes = (len(target.transform), target.n_groups)
         return site_sums(target.design, weights, self.means, (self.slopes, curvatures), *sizes)
 
     def _mended_curvatures(self, target: PartTarget) -> Floats:

@@ -79,7 +79,8 @@ class PartTarget(NamedTuple):
         self, family: Family, position: Floats, scratch: Any, value: bool, slopes: bool
     ) -> float:
         """As `Target.log_likelihood`, with the prior of a shared kappa. It ignores `family`."""
-        design, stored = self.design, scratch.stored
+        design = self.design
+        stored = scratch.stored
         total = 0.0
         if self.kappa_column >= 0:
             total = log_law(self.kappa_law, stored[self.kappa_column])
@@ -148,7 +149,8 @@ class Parts:
         sizes = [basis.size for basis in self.bases]
         sizes += [len(each.names) * each.count for each in map(GroupEffects, self.bases)]
         sizes += [len(each.names) for each in self.components]
-        found, n = spans(sizes), len(self.bases)
+        found = spans(sizes)
+        n = len(self.bases)
         return found[:n], found[n : 2 * n], found[2 * n :]
 
     def priors(self, rows: Floats) -> list[PartPrior]:
@@ -170,7 +172,8 @@ class Parts:
         flag = encoder.extra_slot("censored")
         loadings = np.vstack([GroupEffects(basis).entries(rows)[1] for basis in self.bases])
         design = layouts.expand(rows, self.compound.constants)
-        precisions, linears = [], []
+        precisions = []
+        linears = []
         for own, basis in zip(self.priors(rows), self.bases, strict=True):
             precisions.append(np.pad(own.fixed[0], (0, basis.size - basis.n_fixed)))
             linears.append(np.pad(own.fixed[1], (0, basis.size - basis.n_fixed)))
@@ -192,7 +195,8 @@ class Parts:
 
     def _encoded(self) -> Components:
         gammas, effects, hyperparameters = self.places()
-        all_spans, all_laws = [], []
+        all_spans = []
+        all_laws = []
         for j, components in enumerate(self.components):
             own, laws = components.encoded(LOG_SD_BOUNDS)
             size = self.bases[j].size

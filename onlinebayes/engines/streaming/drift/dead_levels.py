@@ -17,7 +17,8 @@ _DEAD_HALF_LIVES = 12  # since a group's last row: a thousand such rows weigh le
 
 def live_levels(spec: Spec, stream: DriftStream) -> dict[int, Bools]:
     """Those of the rows not yet frozen, those that the sums still weigh, and recent groups."""
-    past, progress = stream.past, stream.buffer.progress
+    past = stream.past
+    progress = stream.buffer.progress
     rows = np.concatenate([past.rows, stream.buffer.held])
     live = levels_in(rows, spec.encoder)
     if past.levels is None or past.sums is None:

@@ -87,7 +87,8 @@ class DriftEngine(StreamingEngine):
         return state.without(self.spec, rows)
 
     def _bind(self, state: DriftStream, row: Floats) -> RowCalls:
-        shared, steady = state.arguments(self.spec), state.arguments(self.spec, reverting=False)
+        shared = state.arguments(self.spec)
+        steady = state.arguments(self.spec, reverting=False)
         record = state.buffer.progress.record
         return RowCalls(
             bound(running.learn, self.spec.family, *shared, *state.buffer.arguments(), row),
@@ -125,7 +126,8 @@ class DriftApproximation(Approximation):
 
     def paths(self) -> dict[str, Paths]:
         """For each term and group, the live rows' times and the level just after each of them."""
-        spec, estimate = self.solver.spec, self._fit.estimate
+        spec = self.solver.spec
+        estimate = self._fit.estimate
         window = self._past.window(spec, len(self._past.rows))
         window = window.under(self._fit.groups, estimate.groups)
         levels = window.filter(self._fit.table, estimate.logs, estimate.mean, paths=True).found[
@@ -155,7 +157,8 @@ class DriftApproximation(Approximation):
         """With the sds and correlations of a group term that has several effects."""
         law = super().law
         for term in self._fit.groups.terms:
-            names, width = term.prior.names, len(term.prior.laws)
+            names = term.prior.names
+            width = len(term.prior.laws)
             if width > 1:
                 parameters = [Parameter(name, "sd") for name in names[:width]]
                 parameters += [Parameter(name, "correlation") for name in names[width:]]

@@ -87,7 +87,9 @@ class Scale(NamedTuple):
 
 def drift_scales(formula: Formula) -> list[Scale]:
     """Each term's sd, then each start's, and then what else a learned drift has."""
-    sds, starts, learned = [], [], []
+    sds = []
+    starts = []
+    learned = []
     for j, (term, by, kind) in enumerate(parts_of(formula)):
         if not isinstance(term, Drift):
             continue

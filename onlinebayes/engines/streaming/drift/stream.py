@@ -49,7 +49,8 @@ class DriftStream:
         spec: Spec, past: Past, rows: Floats, present: Past, found: DriftFit
     ) -> "DriftStream":
         """`present` is the past with the recent `rows`, and `found` is its fit."""
-        layout, table = present.layout, found.table
+        layout = present.layout
+        table = found.table
         limits: dict[int, float] = dict(layout.counts)
         clock = spec.encoder.extra_slot("time")
         if clock is not None and _timeless(spec, layout):  # the next time brings a refit
@@ -117,7 +118,8 @@ class DriftStream:
 
     def without(self, spec: Spec, rows: Floats) -> "DriftStream":
         """Less these rows, which must be live."""
-        past, recent = self.past, self.buffer.held
+        past = self.past
+        recent = self.buffer.held
         gone, found = matched(np.concatenate([past.rows, recent]), rows)
         if not found.all() or gone.all():
             raise DataError(

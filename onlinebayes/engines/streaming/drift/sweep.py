@@ -40,7 +40,8 @@ def laplace_step(
     g = w = third = fourth = step = 0.0
     for _ in range(_MOST_STEPS):
         g, w, third, fourth = family.derivatives(y, math.exp(at), dispersion)
-        g, w = weight * g, weight * w
+        g = weight * g
+        w = weight * w
         step = min(max((m - at + v * g) / (1 + v * w), -LONGEST_STEP), LONGEST_STEP)
         if abs(step) < _SHORT_STEP and w * step * step < _SHORT_SQUARED_SDS:
             break

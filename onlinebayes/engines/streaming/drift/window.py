@@ -70,7 +70,8 @@ class DriftSums:
 
     def transferred(self, move: Floats) -> "DriftSums":
         """In new columns, where old coefficients are `move @ new`."""
-        precision, gram = move.T @ self.precision @ move, move.T @ self.gram @ move
+        precision = move.T @ self.precision @ move
+        gram = move.T @ self.gram @ move
         return replace(self, precision=precision, linear=self.linear @ move, gram=gram)
 
     def as_sites(self) -> tuple[Floats, Floats]:

@@ -44,7 +44,8 @@ class _OnePart(Approximation):
 
         The fitted sd has counted those, so the law is then moved to have its peak there.
         """
-        law, group = super()._lone_law, self.solution.hyper.group
+        law = super()._lone_law
+        group = self.solution.hyper.group
         if law is None or group is None:
             return law
         variances = self.solution.posterior.groups[:, 0, -2]  # the prior's is the last
@@ -69,7 +70,8 @@ class PartApproximation:
     def _alone(self, j: int, top: float) -> Approximation:
         """One part's, whose root still has the columns of the joint one."""
         solver, solution = self.found.solver, self.found.solution
-        layouts, own = solver.layouts, solver.gammas[j]
+        layouts = solver.layouts
+        own = solver.gammas[j]
         spec = Spec(solver.spec.encoder, _PLAIN, solver.priors[j].prior, None)
         priors: Any = _Priors(spec, self.bases[j], solver.priors[j].fixed, solver.groups[j])
         alone = Solution(

@@ -39,7 +39,8 @@ def weak_parts(found: PartFit) -> Iterator[str]:
 def _sd_of_log_share(found: PartFit) -> float:
     """Of the share of rows that are extra zeros, from the coefficients' covariance."""
     live = found.likelihood
-    design, own = live.design, slice(live.design.entry_starts[ZERO], None)
+    design = live.design
+    own = slice(live.design.entry_starts[ZERO], None)
     chances = np.exp(-np.logaddexp(0, -found.points[0][:, ZERO]))
     pulls = live.weights * chances * (1 - chances) / (live.weights @ chances + 1e-300)
     terms = pulls[:, None] * design.values[:, own]
@@ -49,7 +50,8 @@ def _sd_of_log_share(found: PartFit) -> float:
 
 def _levels_with_only(found: PartFit, marked: np.ndarray, groups: bool) -> str:
     """The levels of the mean's factors, and maybe its groups, whose live rows are all marked."""
-    live, basis = found.likelihood, found.solver.bases[0]
+    live = found.likelihood
+    basis = found.solver.bases[0]
     layout = basis.layout
     named = []
     for slot in layout.counts if groups else layout.term_factors:

@@ -17,7 +17,8 @@ from onlinebayes.posterior.checks import check_moments
 
 def check_stream(stream: PartStream, encoder: Encoder, compound: Compound) -> None:
     expect(isinstance(stream, PartStream), "state")
-    layouts, buffer = stream.memory.layouts, stream.buffer
+    layouts = stream.memory.layouts
+    buffer = stream.buffer
     expect(layouts.parts == compound.parts and len(layouts.layouts) == len(layouts.parts), "parts")
     _check_memory(stream.memory, encoder)
     check_moments(stream.current, layouts.size, layouts.n_effects, running=True)
@@ -31,7 +32,8 @@ def check_stream(stream: PartStream, encoder: Encoder, compound: Compound) -> No
 
 
 def _check_memory(memory: PartMemory, encoder: Encoder) -> None:
-    layouts, first = memory.layouts, memory.layouts.layouts[0]
+    layouts = memory.layouts
+    first = memory.layouts.layouts[0]
     expect(memory.sds is not None and len(memory.sds) == len(layouts.parts), "sds")
     for j, (layout, sds) in enumerate(zip(layouts.layouts, memory.sds or (), strict=True)):
         check_layout(layout, encoder, j, eliminate=True)

@@ -96,7 +96,8 @@ class PartEngine(StreamingEngine):
 
     def _joint(self, state: PartStream) -> Gaussian:
         """To forget, theta's covariance is inflated."""
-        current, progress = state.current, state.buffer.progress
+        current = state.current
+        progress = state.buffer.progress
         if overflowed(current.dense):
             current = state.memory.posterior or current
         inflation = uncompiled(growth)(progress, progress.now)

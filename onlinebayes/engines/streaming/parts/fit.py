@@ -118,7 +118,8 @@ def _newton(
         points = points[0] + length * move, _narrowed(points[1], target[1], length)
         if step >= _PLAIN_STEPS and largest == 1:
             means, covs, *others = mixer.mixed((*points, *centre), residual)
-            points, centre = (means, covs), Centre(*others)
+            points = (means, covs)
+            centre = Centre(*others)
     return PartFit(likelihood, solver, solution, target, False)
 
 

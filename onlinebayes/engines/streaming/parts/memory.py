@@ -128,7 +128,8 @@ def _take(
     spec: PartSpec, memory: PartMemory, trusted: bool, rng: np.random.Generator
 ) -> PartMemory:
     """Rows that can be frozen before the fit are touched only once, so that is tried first."""
-    likelihood, guess = memory.likelihood(spec), memory.posterior
+    likelihood = memory.likelihood(spec)
+    guess = memory.posterior
     crowded = len(memory.rows) > 2 * capacity(memory.layouts)
     if crowded and trusted and guess is not None:
         sample = thin(likelihood, guess, rng)

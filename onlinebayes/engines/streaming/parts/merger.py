@@ -60,7 +60,8 @@ class PartMerger(Merger):
         survey = table.survey(shard, PILOT_ROWS)
         if survey is None:
             return None
-        spec, layouts = self.engine.spec, self._joined(survey.layouts)
+        spec = self.engine.spec
+        layouts = self._joined(survey.layouts)
         now = -math.inf if spec.half_life is None else spec.latest_time(survey.layouts[0])
         before = []
         if shard is not None:
@@ -103,7 +104,8 @@ class _Sites(Statistic):
     starts: dict[int, int]
 
     def measure(self, engine: Any, chunk: Chunk) -> Measured:
-        spec, rows = engine.spec, chunk.rows
+        spec = engine.spec
+        rows = chunk.rows
         start = self.starts.get(chunk.partition, 0) + chunk.start
         weights = spec.weights(rows, start + np.arange(len(rows)), self.now)
         part = PartLikelihood(spec, self.layouts, None, rows, weights)
@@ -151,7 +153,8 @@ def _has_converged(
     live: PartLikelihood, stands_for: Floats, expanded_about: Gaussian, found: PartFit
 ) -> bool:
     """Whether frozen sites would be off by little at the new fit, even with no live row's help."""
-    before, after = live.points(expanded_about), live.points(found.solution.posterior)
+    before = live.points(expanded_about)
+    after = live.points(found.solution.posterior)
     curvatures = np.abs(diagonals(live.sites(after)[1]))
     error = (stands_for * curvatures.sum(axis=1)) @ remainder(before, after) ** 2
     freedom = live.weights @ (curvatures * diagonals(after[1])).sum(axis=1)

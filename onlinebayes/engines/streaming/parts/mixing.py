@@ -20,7 +20,8 @@ State = tuple[Floats, ...]
 
 def residuals(before: Points, after: Points) -> Floats:
     """The changes in each row's means, in sds, and in its sds, as shares."""
-    old, new = diagonals(before[1]), diagonals(after[1])
+    old = diagonals(before[1])
+    new = diagonals(after[1])
     variances = (old + new) / 2 + 1e-300
     return np.hstack([(after[0] - before[0]) / np.sqrt(variances), (new - old) / variances / 2])
 

@@ -136,7 +136,9 @@ def learn(
 ) -> bool:
     """Learn the rows in place and hold them; or, if a refit is due, change nothing."""
     progress: Any = record[0]
-    reading, form, roles = (plan, numbers, all_roles, table), _form(table), all_roles
+    reading = (plan, numbers, all_roles, table)
+    form = _form(table)
+    roles = all_roles
     if buffer.refit_is_due(roles, progress, fence, len(held), rows, MOST_HALF_LIVES):
         return False
     if form[1] == HURDLE and rows[0, roles[coded.RESPONSE]] % 1:  # as river lets through
@@ -194,7 +196,8 @@ def forecast_row(
 ) -> tuple[float, float, float]:
     """The point forecast, and eta's tempered mean and variance. Stored levels must be known."""
     progress: Any = record[0]
-    reading, p = (plan, numbers, roles, table), dense.shape[1]
+    reading = (plan, numbers, roles, table)
+    p = dense.shape[1]
     index = np.empty((1, groups.shape[2]), np.uint16)
     work = np.empty((N_PARTS, 3, groups.shape[2]))
     found = np.zeros((N_PARTS + 1, N_PARTS))
@@ -208,7 +211,8 @@ def forecast_row(
             continue
         offset, means[k], _, within = _project(reading, k, dense, block, row, index, work[k])
         if k == MEAN:
-            top, own = progress.top + offset, within
+            top = progress.top + offset
+            own = within
         for n in range(k + 1):
             if _has(table, n):
                 shared = inflation * dot(work[k, 0, :p], work[n, 1])

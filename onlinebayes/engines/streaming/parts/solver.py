@@ -179,7 +179,8 @@ class PartSolver:
         """The posterior, and gamma's mean and root."""
         covariance = diagonal(list(map(GroupPrior.covariance, self.groups, groups)))
         lifted = curvature.lifted_groups(sums[1], covariance, centre.effects)
-        half, transform = sums[0][:, :-1], self.transform
+        half = sums[0][:, :-1]
+        transform = self.transform
         reduced = elimination.reduce(half + half.T, sums[0][:, -1], lifted, covariance)
         precision = transform.T @ reduced.precision @ transform
         linear = transform.T @ reduced.linear

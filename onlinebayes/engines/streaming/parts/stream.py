@@ -63,7 +63,8 @@ class PartStream:
 
     def extended(self, spec: PartSpec) -> "PartStream":
         """For formulas with more numeric columns."""
-        memory, width = self.memory, spec.encoder.width
+        memory = self.memory
+        width = spec.encoder.width
         wider = (each.extended(spec.encoder, j) for j, each in enumerate(memory.layouts.layouts))
         layouts = replace(memory.layouts, layouts=tuple(wider))
         rows = np.pad(memory.rows, ((0, 0), (0, width - memory.rows.shape[1])))
@@ -83,7 +84,8 @@ class PartStream:
 
 def absorb(spec: PartSpec, stream: PartStream | None, rows: Floats) -> PartStream:
     if stream is None:
-        memory, surprised = PartMemory.start(spec), False
+        memory = PartMemory.start(spec)
+        surprised = False
     else:
         memory, buffer = stream.memory, stream.buffer
         is_small = len(rows) == 1 or len(rows) <= _BATCH_SHARE * memory.layouts.n_seen

@@ -82,20 +82,24 @@ def _add_sites(
 ) -> None:
     p = len(dense)
     for i in range(len(columns)):
-        index, value, weight = columns[i], values[i], weights[i]
+        index = columns[i]
+        value = values[i]
+        weight = weights[i]
         for k in range(N_PARTS if weight else 0):
             linear = slopes[i, k]
             for n in range(N_PARTS):
                 linear += curvatures[i, k, n] * (means[i, n] - offsets[i, n])
             for a in range(entries[k], entries[k + 1]):
-                line, scale = dense[index[a]], weight * value[a]
+                line = dense[index[a]]
+                scale = weight * value[a]
                 line[p] += scale * linear
                 line[index[a]] += 0.5 * scale * curvatures[i, k, k] * value[a]
                 for n in range(k + 1):
                     stop = a if n == k else entries[n + 1]
                     _scatter(line, scale * curvatures[i, k, n], index, value, entries[n], stop)
             for j in range(effects[k], effects[k + 1]):
-                line, scale = groups[members[i], j], weight * loadings[i, j]
+                line = groups[members[i], j]
+                scale = weight * loadings[i, j]
                 line[-1] += scale * linear
                 for n in range(N_PARTS):
                     scaled = scale * curvatures[i, k, n]

@@ -80,7 +80,8 @@ def thin(
         sums = PartSums(*part.site_sums(rest, means, sites), *part.plain_sums(rest))
         return sums, (kept + run.start, raised, means[kept], covs[kept], curvatures[kept])
 
-    frozen, samples = whole.frozen, []
+    frozen = whole.frozen
+    samples = []
     for sums, sample in ordered_map(one, range(len(runs))):
         frozen = sums.plus(frozen)
         samples.append(sample)
