@@ -83,7 +83,8 @@ def _freeze_and_fit(
 ) -> Memory | None:
     """Freeze the rows at the present posterior and then fit; None if it keeps moving too far."""
     hyper = memory.hyper
-    for _ in range(_MOST_FREEZINGS):
+    has_sds = whole.layout.groupings or whole.layout.curves  # which can have a second mode
+    for _ in range(1 if has_sds else _MOST_FREEZINGS):
         thinned = thin(whole, hyper, whole.points(guess), rng)
         rough = thinned.likelihood._replace(spec=replace(whole.spec, rough=True))
         found = newton(rough, guess, hyper, _FEW_STEPS, thinned.points)
