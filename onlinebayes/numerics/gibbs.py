@@ -21,7 +21,7 @@ from onlinebayes.numerics.components import (
     add_precision,
     parameter_range,
 )
-from onlinebayes.numerics.jit import inline, subroutine
+from onlinebayes.numerics.jit import inline, spliced, subroutine
 from onlinebayes.numerics.linalg import (
     cholesky,
     dot,
@@ -78,7 +78,7 @@ def gibbs_step(
     Pivots are multiplied by `inflation`, against rounding. Returns False if that was not enough.
     The last two arguments are as in `Needs`.
     """
-    arrow, linear, values, spans, laws, scratch = system
+    arrow, linear, values, spans, _, scratch = system
     core = arrow.core
     size = len(arrow.core)
     if any_spans is not None:
@@ -88,9 +88,7 @@ def gibbs_step(
             in_core += spans[s, START] < size
         for s in range(len(spans)):
             if s >= in_core or spans[s, WIDTH] > 1:  # elimination would couple its levels
-                likelihood = _span_likelihood(system, s, correlations)
-                first, last = parameter_range(spans, s)
-                move_span(rng, likelihood, laws[first:last], sds[first:last], correlations)
+                _move(rng, system, s, sds, correlations)
         add_precision(arrow, spans[in_core:], sds, scratch)
         for g in range(len(arrow.blocks)):
             for j in range(arrow.blocks.shape[1]):
@@ -104,9 +102,7 @@ def gibbs_step(
         _renew(rng, values[size:], linear[size:], relaxation)
         for s in range(in_core):
             if spans[s, WIDTH] == 1:
-                likelihood = _span_likelihood(system, s, correlations)
-                first, last = parameter_range(spans, s)
-                move_span(rng, likelihood, laws[first:last], sds[first:last], correlations)
+                _move(rng, system, s, sds, correlations)
         add_precision(arrow, spans[:in_core], sds, scratch)
         undo_logs(spans, sds)
 
@@ -140,6 +136,16 @@ def _renew(
 
 
 @subroutine
+def _move(
+    rng: np.random.Generator, system: System, s: int, parameters: Floats, correlations: bool | None
+) -> None:
+    """Move span s, and its own among the `parameters`."""
+    likelihood = _span_likelihood(system, s, correlations)
+    first, last = parameter_range(system.spans, s)
+    move_span(rng, likelihood, system.laws[first:last], parameters[first:last], correlations)
+
+
+@spliced
 def _span_likelihood(system: System, s: int, correlations: bool | None) -> SpanLikelihood:
     """That of span s, given all else. For a lone sd in the core, the levels are eliminated."""
     core, blocks, border = system.arrow

@@ -45,7 +45,10 @@ def subroutine(function: Function) -> Function:
 
 
 def leaf(function: Function) -> Function:
-    """Like `subroutine`, for a function that allocates nothing and so counts no references."""
+    """Like `subroutine`, for a function that allocates nothing and so counts no references.
+
+    It must take no array from a `subroutine` either, as that array would never be freed.
+    """
     return _internal(function, _nrt=False, forceinline=False)
 
 
@@ -66,22 +69,25 @@ def uncompiled(function: Function) -> Function:
 
 def bound(function: Any, *arguments: Any) -> Callable[[], Any]:
     """A call of a kernel on these arguments, which skips Numba's dispatch on their types."""
-    if JIT_DISABLED:
-        return functools.partial(function, *arguments)
-    key = function, *map(_kind, arguments)
-    if key not in _entry_points:
-        _entry_points[key] = entry_point(function, *arguments)
-    return functools.partial(_entry_points[key], *arguments)
+    return functools.partial(entry_point(function, *arguments), *arguments)
 
 
 def entry_point(function: Any, *arguments: Any) -> Callable[..., Any]:
     """A kernel for any arguments of just these types. Dispatch on named tuples is slow."""
-    return function if JIT_DISABLED else function.compile(tuple(map(numba.typeof, arguments)))
+    if JIT_DISABLED:
+        return function
+    key = function, *map(_kind, arguments)
+    if key not in _entry_points:
+        _entry_points[key] = function.compile(tuple(map(numba.typeof, arguments)))
+    return _entry_points[key]
 
 
 def _kind(argument: Any) -> Any:
+    """It tells apart whatever `numba.typeof` does, in a tenth of the time."""
     if isinstance(argument, np.ndarray):
         return argument.dtype, argument.ndim, argument.flags.num
+    if isinstance(argument, tuple):
+        return type(argument), *map(_kind, argument)
     return type(argument)
 
 
