@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.jit import kernel
+from onlinebayes.numerics.jit import kernel, leaf
 from onlinebayes.records import saved
 
 FEWEST_DRAWS = 4  # each half of a chain needs a variance
@@ -94,31 +94,39 @@ def _autocovariances(centred: Floats) -> Floats:
 def _score(values: Floats, orders: Ints, table: Floats, bulk: Floats, folded: Floats) -> None:
     """Normal scores of each row's ranks, and of the ranks of its distances from the median."""
     size = values.shape[1]
-    keys = np.empty((2, size))
-    places = np.empty((2, size), np.int64)
+    ordered = np.empty(size)
+    distances = np.empty(size)
+    places = np.empty(size, np.int64)
+    firsts = np.empty(size, np.int64)
     for k in range(len(values)):
+        order = orders[k]
         for i in range(size):
-            keys[0, i] = values[k, orders[k, i]]
-            places[0, i] = orders[k, i]
-        below = size // 2 - 1
-        above = size // 2
-        median = (keys[0, below] + keys[0, above]) / 2
-        for i in range(size):  # merge the two sides, outwards
-            left = median - keys[0, below] if below >= 0 else np.inf
-            right = keys[0, above] - median if above < size else np.inf
-            go_left = below >= 0 and left <= right
-            keys[1, i] = min(left, right)
-            places[1, i] = places[0, below if go_left else above]
-            below = below - go_left
-            above = above + (not go_left)
-        for kind in range(2):
-            out = folded if kind else bulk
-            first = 0
-            for last in range(size):
-                if last + 1 == size or keys[kind, last + 1] != keys[kind, first]:
-                    for i in range(first, last + 1):
-                        out[k, places[kind, i]] = table[first + last]
-                    first = last + 1
+            ordered[i] = values[k, np.uint64(order[i])]
+        _score_sorted(ordered, order, table, firsts, bulk[k])
+        median = (ordered[size // 2 - 1] + ordered[size // 2]) / 2
+        for i in range(size):
+            ordered[i] = abs(ordered[i] - median)
+        low, high = 0, size - 1
+        for i in range(size - 1, -1, -1):  # merge the two sides, inwards
+            left, right = ordered[np.uint64(low)], ordered[np.uint64(high)]
+            is_left = left > right
+            distances[i] = max(left, right)
+            places[i] = order[np.uint64(high - is_left * (high - low))]
+            low += is_left
+            high -= not is_left
+        _score_sorted(distances, places, table, firsts, folded[k])
+
+
+@leaf
+def _score_sorted(keys: Floats, places: Ints, table: Floats, firsts: Ints, out: Floats) -> None:
+    """Write each key's score at its place. `firsts` is left with where each run of ties begins."""
+    first = firsts[0] = 0
+    for i in range(1, len(keys)):
+        first = firsts[i] = max(first, i * (keys[i] != keys[i - 1]))
+    last = len(keys) - 1
+    for i in range(len(keys) - 1, -1, -1):
+        out[np.uint64(places[i])] = table[np.uint64(firsts[i] + last)]
+        last = i - 1 if firsts[i] == i else last
 
 
 @kernel

@@ -70,7 +70,7 @@ class ParameterLaw(Protocol):
     def parameters(self) -> tuple[Parameter, ...]: ...
 
     def summarise(self, level: float) -> tuple[Floats, list[str]]:
-        """The values of `summary()`, and its columns."""
+        """The values of `summary()`, in an array of their own, and its columns."""
 
     def draws(self, seed: list[int]) -> Floats:
         """`(chains, draws, parameters)`, in an array of its own."""
@@ -171,10 +171,18 @@ class SampledParameters:
         return self.judged or diagnose(self.values)
 
     def summarise(self, level: float) -> tuple[Floats, list[str]]:
-        rows = draw_rows(self._flat().T, level)
-        for place in self._dispersions():
-            rows[place, :2] = draw_rows(_fenced(self._flat()[:, place])[None], level)[0, :2]
-        return np.column_stack([rows, *self.diagnostics]), [*COLUMNS, *Diagnostics._fields]
+        if level not in self._summaries:
+            rows = draw_rows(self._flat().T, level)
+            for place in self._dispersions():
+                rows[place, :2] = draw_rows(_fenced(self._flat()[:, place])[None], level)[0, :2]
+            self._summaries[level] = rows
+        values = np.column_stack([self._summaries[level], *self.diagnostics])
+        return values, [*COLUMNS, *Diagnostics._fields]
+
+    @functools.cached_property
+    def _summaries(self) -> dict[float, Floats]:
+        """Those worked out so far, by level."""
+        return {}
 
     def draws(self, seed: list[int]) -> Floats:
         return self.values.copy()

@@ -54,7 +54,7 @@ class Results(Assessments, Effects, Totals):
                 logs = np.array([each.kind == "coefficient" for each in posterior.parameters])
                 summaries = values[:, : len(tables.COLUMNS)]
                 summaries[logs] = tables.exponentiated(summaries[logs])
-            table = Summary(values, posterior.index(), columns)
+            table = Summary(values, posterior.index(), tables.index_of(columns, None), copy=False)
             table._caption = _caption(posterior, exp)
         table.attrs.update(posterior.attrs)
         if posterior.heading:

@@ -14,6 +14,7 @@ from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.runs import runs
 from onlinebayes.posterior.normal import covariance_root
+from onlinebayes.posterior.outer_draws import bell_shaped_rows
 from onlinebayes.posterior.predictor import Moments
 from onlinebayes.posterior.tables import COLUMNS, draw_rows, normal_rows
 from onlinebayes.records import saved
@@ -108,7 +109,7 @@ class SampledAtRows(NamedTuple):
             values = part._known(stored, source.effects)
             if noise is not None and (loadings := part._new_groups()[1]).any():
                 values += loadings @ noise.T
-            found[run] = draw_rows(values, level)
+            found[run] = bell_shaped_rows(values, level)
         found[:, [0, 2, 3]] += self._offset()[:, None]
         return found
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 COLUMNS = ["mean", "sd", "lower", "upper"]
 _MOST_VALUES = 5 * 10**8  # in an array of draws: 4 GB
+_INDEXES_KEPT = 16  # the rows and columns of a few models' tables
 _PINNED = 1e-7  # a combination's sd, over that of its parts, at which it is rounding error
 _DEPENDENT = 1e-10  # an eigenvalue of the combinations' correlation that counts as zero
 
@@ -70,18 +71,27 @@ def normal_rows(mean: Floats, sd: Floats, level: float) -> Floats:
 
 def draw_rows(draws: Floats, level: float) -> Floats:
     """`COLUMNS` for draws `(quantities, draws)`."""
-    ordered = np.array(draws, order="C")
+    ordered = np.array(draws, float, order="C")
     ordered.sort()
-    last = ordered.shape[1] - 1
+    count = ordered.shape[1]
     result = np.empty((len(ordered), len(COLUMNS)))
+    result[:, 2:] = interval_ends(ordered, count, level)
     result[:, 0] = ordered.mean(axis=1)
-    result[:, 1] = ordered.std(axis=1, ddof=min(last, 1))
-    for column, tail in enumerate(tails(level), start=2):
-        below, share = divmod(tail * last, 1)
-        low = ordered[:, int(below)]
-        high = ordered[:, min(int(below) + 1, last)]
-        result[:, column] = low + share * (high - low)
+    ordered -= result[:, :1]
+    result[:, 1] = np.sqrt(np.einsum("ij,ij->i", ordered, ordered) / max(count - 1, 1))
     return result
+
+
+def interval_ends(ordered: Floats, count: int, level: float) -> Floats:
+    """`(quantities, 2)`, from `count` sorted draws of each. Those in the middle may be left out."""
+    ends = np.empty((len(ordered), 2))
+    for side, tail in enumerate(tails(level)):
+        below, share = divmod(tail * (count - 1), 1)
+        start = -count * side  # the upper end is counted from the back
+        low = ordered[:, start + int(below)]
+        high = ordered[:, start + min(int(below) + 1, count - 1)]
+        ends[:, side] = low + share * (high - low)
+    return ends
 
 
 def index_of(keys: Sequence[Any], outer: str | None) -> "pd.Index":
@@ -89,10 +99,16 @@ def index_of(keys: Sequence[Any], outer: str | None) -> "pd.Index":
 
     The levels keep the order given, so that pandas does not warn about `.loc[output]`.
     """
+    return _index(tuple(keys), outer).copy()
+
+
+@functools.lru_cache(_INDEXES_KEPT)
+def _index(keys: tuple[Any, ...], outer: str | None) -> "pd.Index":
+    """Building it anew would take most of a small table's time."""
     import pandas as pd
 
     if outer is None:
-        return pd.Index(keys)
+        return pd.Index(list(keys))
     levels = [list(dict.fromkeys(key[depth] for key in keys)) for depth in range(2)]
     places = [{label: code for code, label in enumerate(level)} for level in levels]
     codes = [[places[depth][key[depth]] for key in keys] for depth in range(2)]
@@ -102,15 +118,7 @@ def index_of(keys: Sequence[Any], outer: str | None) -> "pd.Index":
 def table(rows: Floats, index: Any = None) -> "pd.DataFrame":
     import pandas as pd
 
-    return pd.DataFrame(rows, index, _columns().copy(), copy=False)
-
-
-@functools.cache
-def _columns() -> "pd.Index":
-    """Building it anew would take most of a small table's time."""
-    import pandas as pd
-
-    return pd.Index(COLUMNS)
+    return pd.DataFrame(rows, index, index_of(COLUMNS, None), copy=False)
 
 
 def draws_table(draws: Floats, names: Any) -> "pd.DataFrame":

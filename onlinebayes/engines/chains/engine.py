@@ -1,6 +1,6 @@
 """The half of a chain engine that answers: from the chains' draws to a posterior and forecasts."""
 
-import itertools
+import functools
 import math
 import signal
 from abc import abstractmethod
@@ -163,9 +163,11 @@ class ChainEngine(ChainRunner):
         if sample is not drawn.sample:
             law = law.adjusted(self._parameters(sample, sampler).values)
 
+        of_the_draws = functools.cache(lambda: list(self._cautions(sample, sampler)))
+
         def cautions() -> Iterable[str]:
-            design = self._design_cautions(sample.bases, law.parameters)
-            return itertools.chain(design, self._cautions(sample, sampler))
+            yield from self._design_cautions(sample.bases, law.parameters)
+            yield from of_the_draws()
 
         others = self._other_parts(sample)
         drawn.posterior = Posterior(
