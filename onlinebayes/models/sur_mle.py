@@ -13,7 +13,6 @@ from onlinebayes.design.formula import parse
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.sur.cautions import worse_than_least_squares
 from onlinebayes.engines.sur.constraints import named_coefficients, read_constraints
-from onlinebayes.engines.sur.dependence import rounding_variances
 from onlinebayes.engines.sur.mle import iterate_gls
 from onlinebayes.engines.sur.stack import Stack
 from onlinebayes.engines.sur.statistics import CrossProducts
@@ -85,10 +84,10 @@ def sur_mle(
         "max_iterations", _MOST_ITERATIONS if max_iterations is None else max_iterations, 1
     )
     with one_blas_thread():
-        stack, rounding = _read(list(named.values()), data, missing)
+        stack, responses = _read(list(named.values()), data, missing)
         equations = list(named)
         limits = read_constraints(constraints, stack, equations)
-        estimate = iterate_gls(stack, limits.rows, rounding, equations, most)
+        estimate = iterate_gls(stack, limits.rows, responses, equations, most)
         theta = estimate.theta + stack.centre
         gammas = [theta[places] for places in stack.places]
         if caution := worse_than_least_squares(stack, gammas, equations, bool(constraints)):
@@ -123,7 +122,7 @@ def sur_mle(
 
 
 def _read(texts: list[str], data: Any, missing: str) -> tuple[Stack, Floats]:
-    """The equations, and the variance that rounding adds to each response."""
+    """The equations, and their responses."""
     formulas = [parse(text) for text in texts]
     if any(each.axes or each.groups or each.drifts for each in formulas):
         raise FormulaError("sur_mle takes no s(), (1 | g) or drift(). For the first two, use SUR.")
@@ -138,4 +137,4 @@ def _read(texts: list[str], data: Any, missing: str) -> tuple[Stack, Floats]:
     sums = CrossProducts.start(encoder, layouts, rows).completed(layouts, rows)
     pairs = enumerate(zip(layouts, sums.grams, strict=True))
     stack = Stack([Basis(layout, gram, encoder, j) for j, (layout, gram) in pairs], sums)
-    return stack, rounding_variances(rows[:, sums.slots])
+    return stack, rows[:, sums.slots]

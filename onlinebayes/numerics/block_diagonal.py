@@ -36,6 +36,9 @@ class BlockDiagonal(NamedTuple):
     def plus(self, other: "BlockDiagonal") -> "BlockDiagonal":
         return BlockDiagonal(self.leading + other.leading, self.blocks + other.blocks)
 
+    def __matmul__(self, other: "BlockDiagonal") -> "BlockDiagonal":
+        return BlockDiagonal(self.leading * other.leading, self.blocks @ other.blocks)
+
     def times(self, vectors: Floats) -> Floats:
         """The matrix times each vector along the last axis."""
         if not self.blocks.size:

@@ -38,29 +38,30 @@ _CHUNK = 4096  # rows at a time, so that the designs are never all copied
 
 def adjust(
     fits: Sequence[QuantileFit], survey: SamplingDesign, draws: Floats, pools: bool = True
-) -> Floats:
-    """Map draws of the coefficients, `(draws, quantiles, coefficients)`, about their mean.
+) -> None:
+    """Map draws of the coefficients, `(draws, quantiles, coefficients)`, in place about their mean.
 
     Without `pools`, densities come from the kernel alone.
     """
     targets, approximations = zip(*(fit.estimate for fit in fits), strict=True)
     dense = targets[0].design.shape[1]
-    mean = draws.mean(axis=0)
     breads = [_bread(fit, survey, pools) for fit in fits]
     meat = factorise(_meat(targets, approximations, breads, survey))[0]
-    noise = [
-        fit.approximation.curvature.whiten(draws[:, k] - mean[k]) for k, fit in enumerate(fits)
-    ]
-    gradients = np.hstack([part[:, :dense] for part in noise]) @ meat.T
-    adjusted = np.empty_like(draws)
-    for k, (target, bread) in enumerate(zip(targets, breads, strict=True)):
-        noise[k][:, :dense] = gradients[:, k * dense : (k + 1) * dense] @ bread.root.T
-        if len(target.groups.effects):
-            own = _group_meat(target, approximations[k], survey, k).factors()[0]
-            own_noise = own.times(noise[k][:, dense:])
-            noise[k][:, dense:] = bread.group_root.times(own_noise)
-        adjusted[:, k] = mean[k] + bread.colour(noise[k])
-    return adjusted
+    curvatures = [fit.approximation.curvature for fit in fits]
+    mean = np.einsum("dqc->qc", draws) / len(draws)  # quicker than `mean`, for few coefficients
+    draws -= mean
+    noise = np.hstack([draws[:, k, :dense] @ each.factor for k, each in enumerate(curvatures)])
+    for k, (target, curvature, bread) in enumerate(zip(targets, curvatures, breads, strict=True)):
+        theta, effects = draws[:, k, :dense], draws[:, k, dense:]
+        gradients = noise @ meat[k * dense : (k + 1) * dense].T
+        adjusted = gradients @ bread.root.T @ bread.root
+        if len(target.groups.effects):  # the same map, for the effects given θ
+            own_meat = _group_meat(target, approximations[k], survey, k).factors()[0]
+            own_map = bread.group_covariance @ own_meat @ curvature.group_factor.transposed
+            effects += theta @ curvature.coupling.T
+            np.subtract(own_map.times(effects), adjusted @ bread.coupling.T, out=effects)
+        theta[:] = adjusted
+    draws += mean
 
 
 def _bread(fit: QuantileFit, survey: SamplingDesign, pools: bool) -> Curvature:

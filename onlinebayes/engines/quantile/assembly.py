@@ -176,8 +176,9 @@ class Assembly(QuantileSampler):
         basis = self._basis
         flat = positions.reshape(-1, positions.shape[-1])
         named = flat[:, : basis.n_fixed] @ basis.report.T
-        sds = self.components.report_recorded(flat[:, self.size : -1])
-        return np.hstack([named, sds]).reshape(*positions.shape[:-1], -1)
+        if self.components.names:
+            named = np.hstack([named, self.components.report_recorded(flat[:, self.size : -1])])
+        return named.reshape(*positions.shape[:-1], -1)
 
     def priors(self, k: int) -> dict[str, Law | str]:
         """Quantile k's prior for each value of `report`, and for its scale."""

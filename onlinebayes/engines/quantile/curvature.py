@@ -30,7 +30,7 @@ class Curvature:
     """`precision` is that of θ with u integrated out; `root.T @ root` is its inverse.
 
     `likelihood` is the same less the prior of θ, and `information` is that with u held fixed.
-    `group_root` is like `root`, for u given θ.
+    `group_factor` is like `factor`, and `group_covariance` the inverse precision, for u given θ.
     """
 
     def __init__(self, target: QuantileTarget, weights: Floats, penalty: BlockDiagonal) -> None:
@@ -40,10 +40,10 @@ class Curvature:
         self._weights = weights
         self.information = self.likelihood = weighted_gram(target.design, weights)
         self.coupling: Floats = np.empty((0, dense))
-        self._group_factor = self.group_root = self._group_covariance = _NO_EFFECTS
+        self.group_factor = self._group_root = self.group_covariance = _NO_EFFECTS
         if len(target.groups.effects):
             own = group_gram(target.groups, weights, self._width).plus(self._penalty)
-            self._group_factor, self.group_root, self._group_covariance = own.factors()
+            self.group_factor, self._group_root, self.group_covariance = own.factors()
             cross = sum_by_group(target.groups, weights, target.design)
             self.coupling = self._solve_groups(cross)
             self.likelihood = self.information - cross.T @ self.coupling
@@ -59,7 +59,7 @@ class Curvature:
         """The inverse of the group effects' own precision, times some columns."""
 
         def within_terms(columns: Floats) -> Floats:
-            return self._group_covariance.times(columns.T).T
+            return self.group_covariance.times(columns.T).T
 
         def multiply(columns: Floats) -> Floats:
             by_row = spread_over_rows(self._groups, columns)
@@ -82,19 +82,19 @@ class Curvature:
     def whiten(self, deviations: Floats) -> Floats:
         """Rows of coefficients, less their mean, as independent standard normals."""
         dense, effects = deviations[:, : len(self.root)], deviations[:, len(self.root) :]
-        own = self._group_factor.transposed.times(effects + dense @ self.coupling.T)
+        own = self.group_factor.transposed.times(effects + dense @ self.coupling.T)
         return np.hstack([dense @ self.factor, own])
 
     def colour(self, noise: Floats) -> Floats:
         """The inverse of `whiten`."""
         dense = noise[:, : len(self.root)] @ self.root
-        own = self.group_root.transposed.times(noise[:, len(self.root) :])
+        own = self._group_root.transposed.times(noise[:, len(self.root) :])
         return np.hstack([dense, own - dense @ self.coupling.T])
 
     def variances(self) -> Floats:
         """The variance of each coefficient."""
         shared = ((self.coupling @ self.root.T) ** 2).sum(axis=1)
-        own = self._group_covariance.diagonal()
+        own = self.group_covariance.diagonal()
         return np.concatenate([(self.root**2).sum(axis=0), shared + own])
 
     def level_covariances(self, count: int, width: int) -> Floats:
@@ -104,7 +104,7 @@ class Curvature:
         shared = self.coupling[last] @ self.root.T if sparse else self.root.T[last]
         shared = shared.reshape(width, count, -1)
         covariances = np.einsum("igp,jgp->gij", shared, shared)
-        return covariances + self._group_covariance.blocks if sparse else covariances
+        return covariances + self.group_covariance.blocks if sparse else covariances
 
     def within_groups(self, target: QuantileTarget) -> Floats:
         """The design, less the part of it that the group effects absorb."""
@@ -118,9 +118,9 @@ class Curvature:
         effects, values, bounds = target.groups
         alone = len(effects) - self._width
         for block in range(alone):
-            variances += values[block] ** 2 * self._group_covariance.leading[effects[block]]
+            variances += values[block] ** 2 * self.group_covariance.leading[effects[block]]
         if self._width:
-            covariances = self._group_covariance.blocks[effects[-1] - bounds[-2]]
+            covariances = self.group_covariance.blocks[effects[-1] - bounds[-2]]
             variances += np.einsum("ir,rij,jr->r", values[alone:], covariances, values[alone:])
         return np.sqrt(variances, out=variances)
 

@@ -177,9 +177,7 @@ class QuantileEngine(ChainEngine):
             return sample
         sample = sample._replace(draws=np.array(sample.draws, order="C"))
         coefficients = positions_of(sample)[..., : sampler.size]
-        coefficients[:] = adjust(
-            sampler.fits, sampler.survey, coefficients, sampler.pools_densities
-        )
+        adjust(sampler.fits, sampler.survey, coefficients, sampler.pools_densities)
         return sample
 
     def _coefficients(self, sample: Sample) -> Sequence[SampledCoefficients]:

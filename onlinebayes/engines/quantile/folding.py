@@ -20,10 +20,11 @@ from onlinebayes.engines.quantile.products import squared_norms
 from onlinebayes.engines.quantile.target import QuantileTarget, penalties
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.elimination import factorise
-from onlinebayes.numerics.jit import inline, kernel, leaf
+from onlinebayes.numerics.jit import kernel, leaf
 from onlinebayes.numerics.linalg import dot
 
 SHELLS = 256  # reaches are rounded down to this many steps
+_STRIP = 32  # rows are read in whole strips, since vectorised loops are slow over a remainder
 _LOOSER = 16.0  # the metric allows for a block's variance this much above the approximation's
 _RADIUS_SLOPE, _RADIUS_MARGIN = 1.2, 4.0  # a draw lies about √columns sds from the centre
 
@@ -96,11 +97,11 @@ def _sort_rows(
     return order, ends[:SHELLS], hinges, gaps
 
 
-@inline
+@leaf
 def length_of(fold: Fold, move: Floats) -> float:
     total = 0.0
     for i in range(len(move)):
-        total += dot(fold.metric[i], move) ** 2
+        total += dot(fold.metric[i][i:], move[i:]) ** 2
     return math.sqrt(total)
 
 
@@ -108,10 +109,12 @@ def length_of(fold: Fold, move: Floats) -> float:
 def near_loss(fold: Fold, move: Floats, crossings: Floats, reach: float) -> tuple[float, int]:
     """The change in loss from the near rows within `reach`, and how many of them were read.
 
-    Each of those leaves in `crossings` how far the move carries it past zero, if at all.
+    Each of those leaves in `crossings` how far the move carries it past zero, if at all. No row
+    beyond the move's length is carried so far.
     """
-    steps = min(length_of(fold, move), reach) / fold.radius * SHELLS
+    steps = reach / fold.radius * SHELLS
     count = fold.ends[int(steps) if steps < SHELLS else SHELLS - 1]
+    count = min((count + _STRIP - 1) // _STRIP * _STRIP, len(fold.gaps))
     hinges = fold.hinges
     size = len(move)
     for i in range(count):
@@ -149,10 +152,10 @@ def near_gradient(fold: Fold, crossings: Floats, count: int, gradient: Floats) -
 
 
 @leaf
-def far_loss(fold: Fold, move: Floats) -> float:
-    """What the far rows add to `near_loss`: nothing within the radius."""
+def far_loss(fold: Fold, move: Floats, length: float) -> float:
+    """What the far rows add to `near_loss`, for a move so long: nothing within the radius."""
     total = 0.0
-    if length_of(fold, move) >= fold.radius:
+    if length >= fold.radius:
         for i in fold.order[len(fold.gaps) :]:
             shift = dot(fold.design[i], move)
             residual = fold.residuals[i]

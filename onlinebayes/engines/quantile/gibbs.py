@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from onlinebayes.engines.quantile.folding import Fold, far_loss
+from onlinebayes.engines.quantile.folding import Fold, far_loss, length_of
 from onlinebayes.engines.quantile.products import weighted_gram
 from onlinebayes.engines.quantile.target import QuantilePrior
 from onlinebayes.numerics.arrays import Floats
@@ -26,20 +26,26 @@ def draw_scale(rng: np.random.Generator, prior: QuantilePrior, rows: int, loss: 
     return (prior.rate + max(loss, 0.0)) / rng.standard_gamma(prior.shape + rows)
 
 
-@leaf
-def draw_precisions(
-    rng: np.random.Generator, residuals: Floats, scale: float, precisions: Floats
-) -> None:
+@subroutine
+def draw_precisions(rng: np.random.Generator, residuals: Floats, scale: float) -> Floats:
     """Inverse Gaussians with mean 1/(2σ|r|) and shape 1/(4σ²).
 
     This is Michael, Schucany and Haas's method written for 1/w, which stays finite at r = 0.
+    The random numbers are all drawn first, so that the arithmetic vectorises.
     """
+    normals = np.empty(len(residuals))
+    uniforms = np.empty(len(residuals))
+    precisions = np.empty(len(residuals))
+    for i in range(len(residuals)):
+        normals[i] = rng.standard_normal()
+        uniforms[i] = rng.random()
     for i in range(len(residuals)):
         size = abs(residuals[i]) / scale
-        noise = rng.standard_normal() ** 2
+        noise = normals[i] * normals[i]
         root = size + noise + math.sqrt(noise * (noise + 2.0 * size))
-        variance = root if rng.random() * (root + size) <= root else size * size / root
+        variance = root if uniforms[i] * (root + size) <= root else size * size / root
         precisions[i] = 0.5 / (max(variance, _LEAST_VARIANCE) * scale * scale)
+    return precisions
 
 
 @leaf
@@ -81,12 +87,11 @@ def folded_gibbs(
     size = len(move)
     design = np.empty((near, size))
     residuals = np.empty(near)
-    precisions = np.empty(near)
     for k in range(near):
         for j in range(size):
             design[k, j] = fold.design[fold.order[k], j]
         residuals[k] = fold.residuals[fold.order[k]] - dot(design[k], move)
-    draw_precisions(rng, residuals, scale, precisions)
+    precisions = draw_precisions(rng, residuals, scale)
 
     proposal = np.empty(size)
     for j in range(size):
@@ -102,6 +107,8 @@ def folded_gibbs(
             precision[i, j] += prior_precision[i, j]
     if cholesky(precision):
         draw_gaussian(rng, precision, proposal)
-        if far_loss(fold, proposal) - far_loss(fold, move) <= scale * rng.standard_exponential():
+        left_out = far_loss(fold, proposal, length_of(fold, proposal))
+        left_out -= far_loss(fold, move, length_of(fold, move))
+        if left_out <= scale * rng.standard_exponential():
             for j in range(size):
                 move[j] = proposal[j]

@@ -12,8 +12,8 @@ from onlinebayes.engines.quantile.target import Groups, QuantilePrior
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.components import COUNT, START, WIDTH, Components
 from onlinebayes.numerics.gibbs import System, gibbs_step, new_system
-from onlinebayes.numerics.jit import kernel, leaf
-from onlinebayes.numerics.linalg import dot
+from onlinebayes.numerics.jit import kernel, leaf, subroutine
+from onlinebayes.numerics.linalg import copy_vector
 
 STEPS = 3  # Gibbs steps in a sweep
 _RELAXATION = -0.8  # nearer to −1, a draw's distance from the mean would hardly change
@@ -40,11 +40,8 @@ def run_grouped(
     spans, laws = prior.components
     sds = position[dense + groups.bounds[-1] : -1]
     residuals = np.empty(rows)
-    precisions = np.empty(rows)
-    for i in range(rows):
-        residuals[i] = response[i] - dot(design[i], position)
-        for block in range(len(groups.effects)):
-            residuals[i] -= groups.values[block, i] * position[dense + groups.effects[block, i]]
+    copy_vector(response, residuals)
+    _add_fit(design, groups, position, -1.0, residuals)
     smooths = 0
     while spans[smooths, START] < dense:
         smooths += 1
@@ -54,7 +51,7 @@ def run_grouped(
             for i in range(rows):
                 loss += residuals[i] * (tau - (residuals[i] < 0.0))
             position[-1] = draw_scale(rng, prior, rows, loss)
-            draw_precisions(rng, residuals, position[-1], precisions)
+            precisions = draw_precisions(rng, residuals, position[-1])
             gram = weighted_gram(design, precisions)
             skew = (tau - 0.5) / position[-1]
             block = 0
@@ -69,17 +66,31 @@ def run_grouped(
                     groups.values[block : block + width],
                     groups.bounds[block:],
                 )
+                _add_fit(design, own, position, 1.0, residuals)
                 _fill(system, design, own, prior, gram, precisions, skew, position, residuals)
                 for k in range(count * width):
                     system.linear[dense + k] += tilt[dense + own.bounds[0] + k] / position[-1]
                 gibbs_step(rng, system, sds, None, _RELAXATION, 1.0, True, correlations)
-                _read(system, design, own, prior, position, residuals)
+                _read(system, own, prior, position)
+                _add_fit(design, own, position, -1.0, residuals)
                 block += width
-        for j in range(len(position)):
-            out[sweep, j] = position[j]
+        copy_vector(position, out[sweep])
 
 
-@leaf
+@subroutine
+def _add_fit(design: Floats, groups: Groups, position: Floats, sign: float, out: Floats) -> None:
+    """Add to each row, with this sign, what θ and these groups' effects predict for it."""
+    dense = design.shape[1]
+    fitted = np.dot(design, position[:dense])
+    for i in range(len(out)):
+        out[i] += sign * fitted[i]
+    effects = position[dense:]
+    for block in range(len(groups.effects)):
+        for i in range(len(out)):
+            out[i] += sign * groups.values[block, i] * effects[np.uint64(groups.effects[block, i])]
+
+
+@subroutine
 def _fill(
     system: System,
     design: Floats,
@@ -89,9 +100,9 @@ def _fill(
     precisions: Floats,
     skew: float,
     position: Floats,
-    residuals: Floats,
+    working: Floats,
 ) -> None:
-    """The equations of θ and one span. Residuals become the working response of those two.
+    """The equations of θ and one span, whose `working` response is what the other spans leave.
 
     θ is divided by its stretches, so that a smooth's prior is spherical.
     """
@@ -99,24 +110,28 @@ def _fill(
     count, width, dense = border.shape
     effects = position[dense:]
     stretches = prior.stretches
+    pulls = np.empty(len(design))
     for i in range(len(design)):
-        level = np.uint64(own.effects[0, i] - own.bounds[0])
-        working = residuals[i] + dot(design[i], position)
-        for j in range(width):
-            working += own.values[j, i] * effects[np.uint64(own.effects[j, i])]
-        residuals[i] = working
-        pull = precisions[i] * working + skew
-        for a in range(dense):
-            linear[a] += pull * design[i, a]
-        for j in range(width):
-            weighted = precisions[i] * own.values[j, i]
-            linear[np.uint64(dense + j * count) + level] += pull * own.values[j, i]
-            for k in range(j + 1):
-                blocks[level, j, k] += weighted * own.values[k, i]
+        pulls[i] = precisions[i] * working[i] + skew
+    members = own.effects[0]
+    first = own.bounds[0]
+    for j in range(width):
+        values = own.values[j]
+        own_linear = linear[dense + j * count :]
+        for i in range(len(design)):
+            level = np.uint64(members[i] - first)
+            weighted = precisions[i] * values[i]
+            own_linear[level] += pulls[i] * values[i]
+            blocks[level, j, j] += weighted * values[i]
             for a in range(dense):
                 border[level, j, a] += weighted * design[i, a]
+        for k in range(j):
+            for i in range(len(design)):
+                level = np.uint64(members[i] - first)
+                blocks[level, j, k] += precisions[i] * values[i] * own.values[k, i]
+    dense_pulls = np.dot(pulls, design)
     for a in range(dense):
-        linear[a] = (linear[a] + prior.linear[a]) * stretches[a]
+        linear[a] = (dense_pulls[a] + prior.linear[a]) * stretches[a]
         system.values[a] = position[a] / stretches[a]
         for b in range(a + 1):
             core[a, b] = (gram[a, b] + prior.precision[a, b]) * stretches[a] * stretches[b]
@@ -128,23 +143,11 @@ def _fill(
 
 
 @leaf
-def _read(
-    system: System,
-    design: Floats,
-    own: Groups,
-    prior: QuantilePrior,
-    position: Floats,
-    residuals: Floats,
-) -> None:
-    """Take the system's values, and make the working response into residuals again."""
+def _read(system: System, own: Groups, prior: QuantilePrior, position: Floats) -> None:
+    """Take the system's values."""
     count, width, dense = system.arrow.border.shape
     effects = position[dense:]
     for a in range(dense):
         position[a] = system.values[a] * prior.stretches[a]
     for k in range(count * width):
         effects[own.bounds[0] + k] = system.values[dense + k]
-    for i in range(len(design)):
-        residuals[i] -= dot(design[i], position)
-    for j in range(width):
-        for i in range(len(design)):
-            residuals[i] -= own.values[j, i] * effects[np.uint64(own.effects[j, i])]

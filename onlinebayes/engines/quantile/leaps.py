@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.engines.quantile.folding import Fold, far_loss, near_gradient, near_loss
+from onlinebayes.engines.quantile.folding import Fold, far_loss, length_of, near_gradient, near_loss
 from onlinebayes.engines.quantile.gibbs import draw_scale, fill_prior, folded_gibbs
 from onlinebayes.engines.quantile.surrogate import Surrogate, set_span, span_likelihood
 from onlinebayes.engines.quantile.target import QuantilePrior
@@ -143,7 +143,8 @@ def _evaluate(
     fold: Fold, surrogate: Surrogate, prior: QuantilePrior, move: Floats, crossings: Floats
 ) -> tuple[float, float]:
     """The exact change in loss from the centre, and the excess."""
-    change = near_loss(fold, move, crossings, math.inf)[0] + far_loss(fold, move)
+    length = length_of(fold, move)
+    change = near_loss(fold, move, crossings, length)[0] + far_loss(fold, move, length)
     if prior.fixed_scale > 0.0:
         excess = change / prior.fixed_scale
     else:
@@ -164,7 +165,7 @@ def _excess_gradient(
     out: Floats,
 ) -> None:
     """It omits distant rows: any force that depends on the position alone leaves a leap exact."""
-    change, count = near_loss(fold, move, crossings, _KICK_REACH)
+    change, count = near_loss(fold, move, crossings, min(length_of(fold, move), _KICK_REACH))
     near_gradient(fold, crossings, count, out)
     scale = prior.fixed_scale
     if scale == 0.0:

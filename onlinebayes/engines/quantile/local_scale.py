@@ -83,7 +83,7 @@ def _candidates(
     noise = math.sqrt(weighted @ weighted / len(logs))
     thinned = slice(None, None, -(-len(rows) // _ROWS_FOR_KNOTS))
     products = np.abs(weighted @ rows)[numbers]
-    sds = np.take(rows[thinned], numbers, axis=1).std(axis=0)
+    sds = np.take(rows[thinned].T, numbers, axis=0).std(axis=1)
     for place in np.flatnonzero(sds == 0):  # a rare value, or none
         sds[place] = rows[:, numbers[place]].std()
     if fitted is not None:

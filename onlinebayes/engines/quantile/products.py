@@ -9,6 +9,7 @@ from onlinebayes.numerics.jit import kernel
 from onlinebayes.numerics.linalg import dot
 
 _CHUNK = 1024  # rows at a time, so that products stay in cache
+_FEW_COLUMNS = 4  # with no more, a pass over the rows for each pair is quicker than BLAS
 
 
 @kernel
@@ -16,6 +17,14 @@ def weighted_gram(design: Floats, weights: Floats) -> Floats:
     """Σ weight × x x'."""
     rows, size = design.shape
     gram = np.zeros((size, size))
+    if size <= _FEW_COLUMNS:
+        for j in range(size):
+            for k in range(j + 1):
+                total = 0.0
+                for i in range(rows):
+                    total += weights[i] * design[i, j] * design[i, k]
+                gram[j, k] = gram[k, j] = total
+        return gram
     chunk = np.empty((min(rows, _CHUNK), size))
     for start in range(0, rows, _CHUNK):
         count = min(_CHUNK, rows - start)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from onlinebayes.engines.sur.dependence import dependent_to_rounding, rounding_variances
+from onlinebayes.engines.sur.dependence import dependent_to_rounding
 from onlinebayes.engines.sur.stack import Stack
 from onlinebayes.families.joint.components import Components
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
@@ -55,10 +55,10 @@ def exact_dependence(stack: Stack, names: list[str], rows: Floats) -> str:
     if not len(rows):
         layout = stack.bases[0].layout
         rows = np.array([layout.origin, layout.low, layout.high])
-    rounding = rounding_variances(rows[:, stack.sums.slots])
+    observed = rows[:, stack.sums.slots]
     involved = np.ones(len(names), bool)
     while involved.any():
-        narrowed = _fitted_exactly(stack, involved, rounding)
+        narrowed = _fitted_exactly(stack, involved, observed)
         if (narrowed == involved).all():
             return (
                 f"The regressors fit {'a combination of ' * int(involved.sum() > 1)}"
@@ -71,7 +71,7 @@ def exact_dependence(stack: Stack, names: list[str], rows: Floats) -> str:
     return ""
 
 
-def _fitted_exactly(stack: Stack, equations: Bools, rounding: Floats) -> Bools:
+def _fitted_exactly(stack: Stack, equations: Bools, observed: Floats) -> Bools:
     """Those of the equations that are in a combination which their fixed terms, pooled, fit."""
     products = stack.products.dense
     chosen = np.flatnonzero(equations)
@@ -88,7 +88,7 @@ def _fitted_exactly(stack: Stack, equations: Bools, rounding: Floats) -> Bools:
         found[chosen] = np.linalg.norm(vectors[:, values < _EXACT], axis=1) > _INVOLVED
         if not found.any():
             freedom = stack.count - kept.sum()
-            found[chosen] = dependent_to_rounding(left / freedom, rounding[chosen], freedom)
+            found[chosen] = dependent_to_rounding(left / freedom, observed[:, chosen], freedom)
     return found
 
 

@@ -12,7 +12,7 @@ _TIGHT = 0.05  # a combination's variance, over what it would be if its parts we
 _INVOLVED = 0.01  # a smaller weight, on standardised responses, is chance
 
 
-def rounding_variances(responses: Floats) -> Floats:
+def _rounding_variances(responses: Floats) -> Floats:
     """For each column, the variance that rounding to so many decimals or digits has added."""
     return np.array([*map(_rounding_variance, responses[:: len(responses) // _MOST_VALUES + 1].T)])
 
@@ -33,15 +33,18 @@ def _rounding_variance(values: Floats) -> float:
     return variance
 
 
-def dependent_to_rounding(covariance: Floats, rounding: Floats, freedom: float) -> Bools:
+def dependent_to_rounding(covariance: Floats, responses: Floats, freedom: float) -> Bools:
     """The responses in a combination whose residuals are no larger than rounding alone makes them.
 
     `covariance` is the residuals', with so many degrees of `freedom`. A response that is merely
     coarse, such as a rare yes or no, makes no such combination: the parts must nearly cancel, and
-    one of them must vary by more than its rounding step.
+    one of them must vary by more than its rounding step, which some rows of the `responses` show.
     """
     variances = covariance.diagonal().clip(1e-300)
     correlation = covariance / np.outer(np.sqrt(variances), np.sqrt(variances))
+    if np.linalg.eigvalsh(correlation)[0] >= _TIGHT:
+        return np.zeros(len(variances), bool)
+    rounding = _rounding_variances(responses)
     # A sum of rounding errors has a kurtosis of up to 4: allow four standard errors of a variance.
     allowance = 1.25 + 4 * math.sqrt(3 / max(freedom, 1))
     shares = rounding / np.maximum(variances, rounding)

@@ -27,11 +27,11 @@ class GLSEstimate(NamedTuple):
 
 
 def iterate_gls(
-    stack: Stack, constraints: Floats, rounding: Floats, names: list[str], most: int
+    stack: Stack, constraints: Floats, responses: Floats, names: list[str], most: int
 ) -> GLSEstimate:
     """From least squares, at most `most` steps.
 
-    `rounding` is the variance that rounding adds to each response. `names` are for messages.
+    The `responses` show how they were rounded. `names` are for messages.
     """
     from scipy.linalg import solve_triangular
 
@@ -54,7 +54,7 @@ def iterate_gls(
     def residual_covariance(theta: Floats) -> Floats:
         weights = np.vstack([-theta[:, None] * own, np.eye(size)])
         covariance = weights.T @ products @ weights / stack.count
-        _refuse_singular(stack, covariance, rounding, names)
+        _refuse_singular(stack, covariance, responses, names)
         return covariance
 
     _refuse_unidentified(stack, free.T @ (gram * (own @ own.T) / noise[equations] ** 2) @ free)
@@ -86,7 +86,7 @@ def _refuse_unidentified(stack: Stack, normal: Floats) -> None:
         )
 
 
-def _refuse_singular(stack: Stack, covariance: Floats, rounding: Floats, names: list[str]) -> None:
+def _refuse_singular(stack: Stack, covariance: Floats, responses: Floats, names: list[str]) -> None:
     sds = np.sqrt(covariance.diagonal().clip(1e-300))
     exact = sds < _EXACT * np.array([pilot.spread for pilot in stack.pilots])
     values, vectors = np.linalg.eigh(covariance / np.outer(sds, sds))
@@ -95,7 +95,7 @@ def _refuse_singular(stack: Stack, covariance: Floats, rounding: Floats, names: 
     elif values[0] <= _SINGULAR:
         involved = np.abs(vectors[:, 0]) > _INVOLVED
     else:
-        involved = dependent_to_rounding(covariance, rounding, stack.count)
+        involved = dependent_to_rounding(covariance, responses, stack.count)
     if not involved.any():
         return
     raise DataError(
