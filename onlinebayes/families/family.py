@@ -5,12 +5,14 @@ compiled methods take both as plain arguments and keep nothing, so a dispersion 
 eight of them in lanes, or the row's own.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
 from onlinebayes.design.priors import Law
+from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.grids import Grid, locate
 from onlinebayes.numerics.jit import inline
@@ -22,6 +24,8 @@ NODES = LANES - 1
 
 LARGEST_ETA = 40.0
 """Beyond the log of any count that is accepted, and far from overflow."""
+
+_MOST_GROUPED = 1e13  # times the rounding error, it nears what the groups say of their own mean
 
 
 class Family(Specialised):
@@ -71,8 +75,14 @@ class Family(Specialised):
         """Where a fit starts: near each count, with zeros lifted by less if most are zero."""
         return np.log(y + min(y.mean(), 1.0) / 2 + 0.5 / len(y))
 
-    def check_grouped(self, y: Floats, weights: Floats) -> None:
+    def check_grouped(self, y: Floats, weights: Floats, log_dispersion: float = -math.inf) -> None:
         """Refuse rows that say too much for a group term to be told from the intercept."""
+        dispersion = math.exp(max(log_dispersion, self.log_bounds[0]))
+        if (total := weights @ np.minimum(y, dispersion)) > _MOST_GROUPED:
+            raise DataError(
+                f"Beside a group term, Poisson-like counts may add up to {_MOST_GROUPED:.0e}, and "
+                f"these come to {total:.1e}. Write the groups as C(g), or fix a smaller kappa=."
+            )
 
     # Sites: the quadratic in eta that stands in for a row's log-likelihood, where eta ~ N(m, v).
 

@@ -14,7 +14,8 @@ from onlinebayes.numerics.methods import compiled
 from onlinebayes.numerics.quadrature import NARROW, POINTS, SHARES, rule_for
 from onlinebayes.numerics.special import stirling_error
 
-LOG_KAPPA_BOUNDS = (-8.0, 20.0)
+LOG_KAPPA_BOUNDS = (-8.0, 44.0)
+"""At the top, kappa adds a ten-thousandth to the variance of the largest count that is accepted."""
 
 _DEFAULT_PRIOR = HalfCauchy(1.0)  # of 1 / sqrt(kappa): its mass near 0 lets Poisson counts say so
 _REACH = NODES // 2
@@ -40,8 +41,10 @@ class NegativeBinomial(Family):
         # so that no two huge terms cancel.
         mean = math.exp(eta)
         lead, factor, divisor = (y, 1.0, 1.0) if y <= kappa else (-kappa, -kappa, mean)
-        excess = (mean - y) * factor / ((y + kappa) * divisor)
-        log_mixed = math.log(1 + excess) if y + kappa < _PLAIN_LOG else math.log1p(excess)
+        is_plain = y + kappa < _PLAIN_LOG
+        gap = mean - y if is_plain or not y else y * math.expm1(eta - log_y)
+        excess = gap * factor / ((y + kappa) * divisor)
+        log_mixed = math.log(1 + excess) if is_plain else math.log1p(excess)
         return lead * (eta - log_y) - (y + kappa) * log_mixed
 
     @compiled
@@ -49,8 +52,7 @@ class NegativeBinomial(Family):
         total = 0.0
         own = stirling_error(kappa)
         for j in range(tally.shape[1]):
-            y = tally[0, j]
-            total += tally[1, j] * (stirling_error(y + kappa) - own - 0.5 * math.log1p(y / kappa))
+            total += tally[1, j] * (histograms.log_perfect_fit(tally[0, j], kappa) - own)
         return total
 
     def saturated_scores(self, y: Floats, kappa: float) -> Floats:

@@ -5,13 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from onlinebayes.errors import DataError
 from onlinebayes.families.family import Family, bounded
-from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.methods import compiled
 
 _NO_MIXING = 1e40  # a kappa that adds less than a rounding error to any count's variance
-_MOST_GROUPED = 1e13  # times the rounding error, it nears what the groups say of their own mean
 
 
 class Poisson(Family):
@@ -31,13 +28,6 @@ class Poisson(Family):
     @compiled
     def variance(self, mean: Any, dispersion: float) -> Any:
         return mean
-
-    def check_grouped(self, y: Floats, weights: Floats) -> None:
-        if (total := weights @ y) > _MOST_GROUPED:
-            raise DataError(
-                f"Beside a group term, Poisson counts may add up to {_MOST_GROUPED:.0e}, and these "
-                f"come to {total:.1e}. Leave out kappa=math.inf, or write the groups as C(g)."
-            )
 
     @compiled
     def site(self, y: float, m: float, v: float, dispersion: Any) -> tuple[Any, Any]:

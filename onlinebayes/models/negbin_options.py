@@ -13,7 +13,6 @@ from onlinebayes.families.negative_binomial import LOG_KAPPA_BOUNDS
 from onlinebayes.models import options as check
 
 _MOST_ATOMS = 1000  # each costs a pass over the histograms
-_BEYOND = 1e4  # a given kappa may exceed the largest that is learned by this factor
 
 
 def check_drifts(formula: Formula, polya: bool, time: str | None) -> tuple[Drift, ...]:
@@ -36,9 +35,9 @@ def check_atoms(kappa: Any) -> list[float] | None:
         return [math.inf]
     atoms = sorted({check.positive("kappa", atom) for atom in given})
     low, high = np.exp(LOG_KAPPA_BOUNDS)
-    if not (0 < len(atoms) <= _MOST_ATOMS and low <= atoms[0] and atoms[-1] <= _BEYOND * high):
+    if not (0 < len(atoms) <= _MOST_ATOMS and low <= atoms[0] and atoms[-1] <= high):
         raise OptionError(
-            f"kappa= takes 1 to {_MOST_ATOMS} values from {low:.1g} to {_BEYOND * high:.1g}, "
+            f"kappa= takes 1 to {_MOST_ATOMS} values from {low:.1g} to {high:.1g}, "
             "or math.inf for Poisson counts."
         )
     return atoms

@@ -6,7 +6,7 @@ import numba
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import onlinebayes as ob
 from onlinebayes.engines.exact.density import Scratch, log_density
@@ -159,11 +159,13 @@ def test_tiny_samples_match_quadrature(y):
     model = ob.NegativeBinomialMCMC("y ~ 1", seed=0).update(pd.DataFrame({"y": y}))
     draws, prior = model.draws(), model.prior_summary().loc["Intercept"]
     eta = prior["mean"] + 0.01 * np.sinh(np.linspace(-8, 8, 1201))[:, None]
-    log_kappa = np.linspace(*LOG_KAPPA_BOUNDS, 281)
+    log_kappa = np.linspace(*LOG_KAPPA_BOUNDS, 521)
     kappa, height = np.exp(log_kappa), NegativeBinomial().log_prior(log_kappa)
     height = height + stats.norm.logpdf(eta, prior["mean"], prior["sd"])
     for count, times in zip(*np.unique(y, return_counts=True), strict=True):
-        height += times * stats.nbinom.logpmf(count, kappa, kappa / (kappa + np.exp(eta)))
+        logit = eta - log_kappa  # SciPy's own law rounds its probability to one at a huge kappa
+        height -= times * (special.betaln(kappa, count + 1) + np.log(kappa + count))
+        height -= times * (kappa * np.logaddexp(0, logit) + count * np.logaddexp(0, -logit))
     mass = np.exp(height - np.nanmax(height)) * np.gradient(eta, axis=0)
     mass = np.nan_to_num(mass) / np.nansum(mass)
     for values, grid, own in [

@@ -60,9 +60,9 @@ def test_kappa_the_slope_and_forecasts_are_right(way, level, kappa):
 
 
 @pytest.mark.parametrize("way", [way for way in WAYS if way != "drift"])
-@pytest.mark.parametrize("level", [1e6, 5e14])
-def test_poisson_counts_are_right(way, level):
-    assert_calibrated(WAYS[way](table(N, level, math.inf), kappa=math.inf), level, math.inf)
+@pytest.mark.parametrize(("level", "kappa"), [(1e6, math.inf), (5e14, math.inf), (5e14, None)])
+def test_poisson_counts_are_right(way, level, kappa):
+    assert_calibrated(WAYS[way](table(N, level, math.inf), kappa=kappa), level, math.inf)
 
 
 @pytest.mark.parametrize("level", [1e6, 5e14])
@@ -107,6 +107,12 @@ def test_a_released_file_whose_kappa_was_inflated_gives_the_right_one():
     model = ob.load(Path(__file__).with_name("released") / "huge-counts.npz")
     assert model.summary().loc["kappa", "mean"] == pytest.approx(2, rel=0.06)
     assert_calibrated(model.update(table(2000, 5e13, 2, seed=5)), 5e13, 2)
+
+
+def test_promise_10_groups_are_refused_past_the_limit_when_kappa_is_learned_too():
+    rows = table(3000, 1e11, math.inf).assign(g=np.arange(3000) % 9)
+    with pytest.raises(ob.DataError, match="may add up to 1e"):
+        Counts("y ~ x + (1 | g)").update(rows)
 
 
 def test_promise_10_poisson_groups_are_refused_past_their_limit():

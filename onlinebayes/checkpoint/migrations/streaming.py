@@ -34,11 +34,18 @@ def _anchors(memory: Record, _: Tree) -> Record:
     return Record("anchors", {"sums": sums, "error": 0.0, "shift": 0.0, "is_calibrated": False})
 
 
+def _histograms(sums: Record, _: Tree) -> np.ndarray:
+    """Version 1 had no line for closely fitted rows."""
+    return np.pad(sums["histograms"], ((0, 1), (0, 0)))
+
+
 FROM_VERSION_1: dict[str, Step] = {
     "Grid": becomes("grid"),
     "Tuning": becomes("hyperparameters", renamed={"kappa": "dispersion"}),
     "Gaussian": becomes("gaussian"),
-    "Statistics": becomes("frozen_sites", renamed={"histograms": "family_sums"}),
+    "Statistics": becomes(
+        "frozen_sites", added={"family_sums": _histograms}, dropped=["histograms"]
+    ),
     "Memory": becomes("stream_memory", renamed={"tuning": "hyper"}, added={"anchors": _anchors}),
     "CountStream": becomes(
         "count_stream",

@@ -92,6 +92,7 @@ def newton(
         points = likelihood.points(posterior)
     solver = None
     for _ in range(most_steps or (_MOST_BOUND_STEPS if family.lower_bound else _MOST_STEPS)):
+        likelihood.check(hyper)
         total, frozen = likelihood.total(hyper, points)
         solver = solver or Solver(spec, likelihood.layout, total.plain_sums())
         settled = False

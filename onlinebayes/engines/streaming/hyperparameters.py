@@ -4,13 +4,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from onlinebayes.engines.streaming.summing import SLACK
+from onlinebayes.engines.streaming.summing import CONSTANT, SLACK
 from onlinebayes.engines.streaming.sums import SiteSums
 from onlinebayes.families.family import NODES, Family
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
 from onlinebayes.posterior.gaussian import Gaussian
 from onlinebayes.records import saved
+
+_ROUNDING = 1e-13  # of the sites' constant terms: a smaller change is only their rounding error
 
 
 @saved("hyperparameters")
@@ -50,6 +52,8 @@ def learn_dispersion(
     if frozen is not None:
         change = change + frozen.expected(posterior)
     change -= change[NODES // 2]
+    if np.abs(change[:NODES]).max() < _ROUNDING * np.abs(total.scalars[CONSTANT, :NODES]).max():
+        change[:] = 0.0
 
     def log_density(logs: Floats) -> Floats:
         found = family.expected_log_likelihood(total.family_sums, logs) + family.log_prior(logs)

@@ -28,11 +28,11 @@ class Likelihood(NamedTuple):
     weights: Floats
     anchors: Anchors = NO_ANCHORS  # of the first rows; any others stand for themselves alone
 
-    def checked(self) -> "Likelihood":
-        """Itself, unless it is past the family's limits. The live rows stand for all."""
+    def check(self, hyper: Hyperparameters) -> None:
+        """That it is within the family's limits. The live rows stand for all."""
         if self.layout.groupings or self.layout.grouping:
-            self.spec.family.check_grouped(self.spec.response(self.rows), self.weights)
-        return self
+            y = self.spec.response(self.rows)
+            self.spec.family.check_grouped(y, self.weights, hyper.dispersion.centre)
 
     def points(self, posterior: Gaussian) -> Points:
         m, v = posterior.points(self.layout, self.rows)

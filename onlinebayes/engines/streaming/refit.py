@@ -64,7 +64,7 @@ def _take(
     trusted = trusted and not spec.family.lower_bound
     if trusted and (quick := _freeze_and_update(spec, memory, rows, weights, rng)):
         return quick
-    likelihood = memory.likelihood(spec, rows, weights).checked()
+    likelihood = memory.likelihood(spec, rows, weights)
     crowded = len(likelihood.rows) > capacity(memory.layout)
     few_in_groups = memory.layout.grouping is not None and len(rows) < len(memory.rows)
     if crowded and trusted and guess is not None and not few_in_groups:

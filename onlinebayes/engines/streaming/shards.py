@@ -105,7 +105,7 @@ def fit_together(
     aligned = [
         each._replace(frozen=each.likelihood(spec, layout).frozen_at(centre)) for each in summands
     ]
-    return converge(add(aligned).likelihood(spec, layout).checked(), guess, hyper)
+    return converge(add(aligned).likelihood(spec, layout), guess, hyper)
 
 
 def resumed(found: StaticFit, now: float, top: float) -> StaticStream:

@@ -1,4 +1,4 @@
-"""The expected log-likelihood of any number of rows, at every kappa, from three histograms.
+"""The expected log-likelihood of any number of rows, at every kappa, from histograms.
 
 Up to terms free of kappa, a row adds
 
@@ -8,6 +8,9 @@ Up to terms free of kappa, a row adds
 The first line needs a histogram of log y, and the second needs two of eta, one of them weighted by
 y. Each term grows only as the smaller of y and kappa. Values are spread over four bins with cubic
 weights, so the error is about 2e-8 of that.
+
+That would swamp the misfit of a large count that is closely fitted. Such a row is kept apart, as a
+perfect fit and a misfit, in which no large terms cancel.
 """
 
 import math
@@ -18,11 +21,13 @@ from onlinebayes.families.family import LARGEST_ETA, bounded
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import inline, kernel, leaf
 from onlinebayes.numerics.quadrature import POINTS, SHARES, rule_for
+from onlinebayes.numerics.special import stirling_error
 
 _PER_UNIT = 32
 _ZERO = int(LARGEST_ETA) * _PER_UNIT + 2
 BINS = 2 * _ZERO + 1
-ETA, ETA_BY_Y, Y = range(3)
+ETA, ETA_BY_Y, Y, CLOSE = range(4)
+"""`CLOSE` has only positive values, so its perfect fits stand above zero and its misfits below."""
 
 _EXACT = 256  # whole counts below this have bins of their own, below those of any log y
 _LEAST_LOG = -30.0
@@ -34,7 +39,7 @@ Cubic = tuple[int, float, float, float, float]
 
 
 def empty() -> Floats:
-    return np.zeros((3, BINS))
+    return np.zeros((CLOSE + 1, BINS))
 
 
 @inline
@@ -85,21 +90,33 @@ def add_row(histograms: Floats, y: float, m: float, v: float, weight: float) -> 
 
 @leaf
 def _add_close_row(histograms: Floats, log_y: float, gap: float, v: float, weight: float) -> None:
-    """Add it as a perfect fit and a small misfit, so that the error is relative to the misfit.
+    """The misfit is the integral, from log y to eta, of 1 - y / mean.
 
-    Perfect fits at the bins' own centres have no error. The misfit is the integral, from log y to
-    eta, of (1 - y / mean) times the slope of `ETA`'s term: a difference about that weight's centre.
+    The likelihood weighs that by mean * kappa / (mean + kappa), which is taken at its centre.
     """
-    first, a, b, c, d = _cubic(log_y, 0.0)
-    for step, share in enumerate((a, b, c, d)):
-        place = first + step
-        histograms[Y, place] += weight * share
-        histograms[ETA, place] += weight * share
-        histograms[ETA_BY_Y, place] += weight * share * math.exp((place - _ZERO) / _PER_UNIT)
+    _deposit(histograms[CLOSE], _cubic(log_y, 0.0), weight)
     misfit = weight * (gap + math.expm1(v / 2 - gap))
     centre = log_y + 2 / 3 * gap * (gap * gap + 3 * v) / (gap * gap + v + 1e-300)
-    _deposit(histograms[ETA], _cubic(centre + 0.5 / _PER_UNIT, 0.0), misfit * _PER_UNIT)
-    _deposit(histograms[ETA], _cubic(centre - 0.5 / _PER_UNIT, 0.0), -misfit * _PER_UNIT)
+    _deposit(histograms[CLOSE], _cubic(-centre, 0.0), misfit)
+
+
+@inline
+def _add_close_rows(line: Floats, kappas: Floats, out: Floats) -> None:
+    for place in range(BINS):
+        if not line[place]:
+            continue
+        y = math.exp(abs(place - _ZERO) / _PER_UNIT)
+        for k, kappa in enumerate(kappas):
+            if place > _ZERO:
+                out[k] += line[place] * (log_perfect_fit(y, kappa) - stirling_error(kappa))
+            else:
+                out[k] -= line[place] * y * kappa / (y + kappa)
+
+
+@leaf
+def log_perfect_fit(y: float, kappa: float) -> float:
+    """The log density of a count at its mean, plus `stirling_error(kappa)` and terms in y."""
+    return stirling_error(y + kappa) - 0.5 * math.log1p(y / kappa)
 
 
 @inline
@@ -113,6 +130,7 @@ def _log_rising(large: float, small: float) -> float:
 
 @kernel
 def add_log_likelihood(histograms: Floats, kappas: Floats, out: Floats) -> None:
+    _add_close_rows(histograms[CLOSE], kappas, out)
     log_kappas = np.empty(len(kappas))
     log_gammas = np.empty(len(kappas))
     for k in range(len(kappas)):
