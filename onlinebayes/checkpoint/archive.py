@@ -4,8 +4,10 @@ The member `header` is bytes, and every other member is the pool of one dtype. T
 is the SHA-256, in hexadecimal, of every byte before it.
 """
 
+import functools
 import hashlib
 import io
+import itertools
 import struct
 import zipfile
 from typing import Any
@@ -18,6 +20,7 @@ from onlinebayes.errors import CheckpointError
 
 _DIGEST_LENGTH = 64
 _NAMED_WITHIN = 512  # bytes from the start, in which the header names the format
+_SHORT = 2048  # arrays with fewer entries are joined, which costs less than a write for each
 _LOCAL_HEADER = struct.Struct("<26xHH")  # of a zip member: the lengths of its name and extra field
 _NPY_PREFIX = struct.Struct("<8xH")  # of an .npy file: the length of its own header
 
@@ -73,11 +76,19 @@ class _Sink:
 def _write_member(
     archive: zipfile.ZipFile, name: str, arrays: list[np.ndarray], dtype: np.dtype[Any]
 ) -> None:
-    description = {"descr": dtype.str, "fortran_order": False, "shape": (sum(map(len, arrays)),)}
     with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-        np.lib.format.write_array_header_1_0(member, description)
-        for array in filter(len, arrays):
-            member.write(array.astype(dtype, copy=False).data)
+        member.write(_npy_header(dtype, sum(map(len, arrays))))
+        for is_short, run in itertools.groupby(arrays, lambda array: len(array) < _SHORT):
+            for array in [np.concatenate(list(run))] if is_short else run:
+                member.write(array.astype(dtype, copy=False).data)
+
+
+@functools.lru_cache(maxsize=64)
+def _npy_header(dtype: np.dtype[Any], length: int) -> bytes:
+    header = io.BytesIO()
+    description = {"descr": dtype.str, "fortran_order": False, "shape": (length,)}
+    np.lib.format.write_array_header_1_0(header, description)
+    return header.getvalue()
 
 
 def _digest(body: list[Piece]) -> bytes:

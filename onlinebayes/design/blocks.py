@@ -1,7 +1,7 @@
 """What stored columns are made of. Factors and numbers are known by their slots in coded rows."""
 
+import functools
 import itertools
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from onlinebayes.records import saved
@@ -20,14 +20,17 @@ class Block(NamedTuple):
     numerics: tuple[int, ...] = ()
     curves: tuple[int, ...] = ()
 
-    def margins(self) -> Iterator["Block"]:
+    @functools.lru_cache(maxsize=4096)  # noqa: B019
+    def margins(self) -> tuple["Block", ...]:
         """The same block with each subset of its numbers, from none to all.
 
         A power's margins repeat, as often as its binomial coefficients say.
         """
-        for size in range(len(self.numerics) + 1):
-            for subset in itertools.combinations(self.numerics, size):
-                yield Block(self.factors, subset, self.curves)
+        return tuple(
+            Block(self.factors, subset, self.curves)
+            for size in range(len(self.numerics) + 1)
+            for subset in itertools.combinations(self.numerics, size)
+        )
 
     def numbers_beyond(self, margin: "Block") -> list[int]:
         """The numbers that one of its margins leaves out."""

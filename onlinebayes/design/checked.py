@@ -49,7 +49,8 @@ def complete_rows(
         if not filled or (may_drop and has_rows):
             return Rows(table, {}, None, 0), filled
     columns = {name: table.column(name) for name in names}
-    holes = {name: gaps for name, each in columns.items() if (gaps := each.missing()).any()}
+    missing = ((name, each.missing()) for name, each in columns.items())
+    holes = {name: gaps for name, gaps in missing if np.count_nonzero(gaps)}
     if not holes:
         return Rows(table, columns, None, table.length), 0
     incomplete = np.logical_or.reduce(list(holes.values()))
@@ -100,8 +101,8 @@ def telling_row(column: Column) -> int:
 def numbers_of(variable: Variable, rows: Rows) -> Floats:
     """The variable's value in each row, within the bounds of its kind."""
     values = _evaluate(variable, rows)
-    low = values.min()
-    high = values.max()
+    low = values[values.argmin()]  # which starts several times sooner than `min`
+    high = values[values.argmax()]
     if not -LARGEST < low <= high < LARGEST:
         insane = ~(np.abs(values) < LARGEST)
         if variable.kind == "log":  # the log of no exposure

@@ -25,10 +25,11 @@ def from_values(values: Any) -> Column:
 
     if isinstance(values, list | tuple):
         return _from_list(values)
-    if np.ma.isMA(values) and values.dtype.kind in "iub":
-        return Column("numbers", values.filled(0), absent=np.ma.getmaskarray(values))
-    plain = isinstance(getattr(values, "dtype", None), np.dtype) and not np.ma.isMA(values)
-    if plain and values.dtype.kind in "fiub":
+    dtype = getattr(values, "dtype", None)
+    if np.ma.isMA(values):
+        if values.dtype.kind in "iub":
+            return Column("numbers", values.filled(0), absent=np.ma.getmaskarray(values))
+    elif isinstance(dtype, np.dtype) and dtype.kind in "fiub":
         return Column("numbers", np.asarray(getattr(values, "values", values)))
     return _from_series(values if isinstance(values, pd.Series) else pd.Series(values))
 
@@ -122,7 +123,7 @@ def _from_series(series: Any) -> Column:
     if isinstance(dtype, pd.PeriodDtype):
         return from_moments(pd.DatetimeIndex(series.dt.to_timestamp()))
     if pd.api.types.infer_dtype(series) == "string":
-        return _from_hashables(series)
+        return _from_hashables(series.array)  # a Series would build an index of its labels
     return _from_objects(series)
 
 

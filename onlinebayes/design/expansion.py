@@ -143,4 +143,7 @@ def widen_range(rows: Floats, low: Floats, high: Floats) -> None:
     """Move each slot's bounds out to cover the rows."""
     for i in range(rows.shape[0]):
         for j in range(len(low)):
-            low[j], high[j] = min(low[j], rows[i, j]), max(high[j], rows[i, j])
+            if rows[i, j] < low[j]:  # which is rare, so a branch beats a store for every value
+                low[j] = rows[i, j]
+            if rows[i, j] > high[j]:
+                high[j] = rows[i, j]

@@ -18,18 +18,18 @@ def reading(layout: Layout, encoder: Encoder | None = None) -> tuple[Ints, Float
 
     With no encoder, the roles have no response, weight or time.
     """
-    roles = np.full(OFFSETS + len(layout.offsets), -1)
+    roles = [-1] * OFFSETS
     if encoder is not None:
         slots = encoder.response_slot(), encoder.extra_slot("weights"), encoder.extra_slot("time")
         roles[:GROUP] = [-1 if slot is None else slot for slot in slots]
     roles[N_ENTRIES] = layout.n_entries
     roles[N_EFFECTS] = n_effects(layout)
     roles[ABSORBS] = layout.absorbed >= 0
-    roles[OFFSETS:] = layout.offsets
     if (grouping := layout.grouping) is not None:
         roles[GROUP] = grouping.factor
-        roles[EFFECTS + grouping.intercept :][: len(grouping.slopes)] = grouping.slopes
-    return *layout.plan, roles
+        first = EFFECTS + grouping.intercept
+        roles[first : first + len(grouping.slopes)] = grouping.slopes
+    return *layout.plan, np.array([*roles, *layout.offsets], np.int64)
 
 
 def n_effects(layout: Layout) -> int:

@@ -78,8 +78,14 @@ class Spline:
         """
         if self.equals(source):
             return np.eye(self.size)
+        points, values = self._collocation
+        return np.linalg.solve(values, source._matrix(points))
+
+    @functools.cached_property
+    def _collocation(self) -> tuple[Floats, Floats]:
+        """Greville's points, which determine a curve, and each B-spline's value at them."""
         points = self.knots[0] + self.line * (self.knots[-1] - self.knots[0])
-        return np.linalg.solve(self._matrix(points), source._matrix(points))
+        return points, self._matrix(points)
 
     def projection(self, source: "Spline", x: Floats, weights: Floats) -> Floats:
         """As `transfer`, by least squares at weighted points, and by interpolation elsewhere."""
@@ -92,12 +98,14 @@ class Spline:
     def _matrix(self, x: Floats) -> Floats:
         """Each B-spline's value at each point."""
         edges, powers = self.pieces
-        x = np.clip(x, edges[0], edges[-1])
-        piece = np.minimum(np.searchsorted(edges, x, "right") - 1, len(powers) - 1)
-        within = np.vander((x - edges[piece]) / np.diff(edges)[piece], 4, increasing=True)
+        x = np.minimum(np.maximum(x, edges[0]), edges[-1])
+        piece = edges[1:-1].searchsorted(x, "right")
+        left = edges[piece]
+        u = ((x - left) / (edges[piece + 1] - left))[:, None]
+        constant, linear, square, cube = powers[piece].swapaxes(0, 1)
         matrix = np.zeros((len(x), self.size))
-        values = np.einsum("ip,ips->is", within, powers[piece])
-        np.put_along_axis(matrix, self.support[piece], values, axis=1)
+        places = np.arange(len(x))[:, None], self.support[piece]
+        matrix[places] = constant + u * (linear + u * (square + u * cube))
         return matrix
 
     @functools.cached_property
@@ -143,9 +151,10 @@ def _integrate(steps: Floats) -> Floats:
 def _de_boor(padded: Floats) -> Floats:
     """`values[interval, point, spline]` of the four splines that are not zero there."""
     start = np.arange(3, len(padded) - 4)[:, None]
-    step = (padded[start + 1] - padded[start]) * _POINTS
-    left = [padded[start] - padded[start - j] + step for j in range(3)]
-    right = [padded[start + j + 1] - padded[start] - step for j in range(3)]
+    gaps = padded[start + np.arange(-2, 4)[:, None, None]] - padded[start]
+    step = gaps[3] * _POINTS
+    left = step - gaps[2::-1]
+    right = gaps[3:] - step
     values = [np.ones_like(step)]
     for degree in range(1, 4):
         carried = np.zeros_like(step)

@@ -23,9 +23,14 @@ def mean_and_variance(layout: Layout, gram: Floats, block: Block) -> tuple[float
     """Of a block's product of stored numbers over all rows, whatever their cell."""
     columns = layout.columns[block]
     # A row's B-splines overlap and sum to one, while its cells exclude each other.
-    squares = gram[columns, columns] if block.curves else gram.diagonal()[columns]
-    mean = gram[0, columns].sum() / gram[0, 0]
-    return mean, max(squares.sum() / gram[0, 0] - mean**2, 0.0)
+    squares = gram[columns, columns].sum() if block.curves else _total(gram.diagonal()[columns])
+    mean = _total(gram[0, columns]) / gram[0, 0]
+    return mean, max(squares / gram[0, 0] - mean**2, 0.0)
+
+
+def _total(values: Floats) -> float:
+    """Most blocks have one column, and NumPy is slow to start a sum."""
+    return math.fsum(values.tolist())
 
 
 def write_piece(
@@ -68,9 +73,10 @@ def _write_cells(
     cells = np.array([sum(map(int.__mul__, each, strides)) for each in levels], int)
     is_plain = all(part.scaling is None for part in piece.parts)
     margins = layout.about_zero(block) if is_plain else polynomials.margins(layout, gram, piece)
+    places = np.arange(len(cells))
     for columns, weight in margins:
-        out[columns.start + cells, np.arange(len(cells))] = weight
-    return 1.0, gram[0, layout.columns[Block(block.factors)].start + cells] / gram[0, 0]
+        out[columns][cells, places] = weight
+    return 1.0, gram[0, layout.columns[Block(block.factors)]][cells] / gram[0, 0]
 
 
 def _write_lines(

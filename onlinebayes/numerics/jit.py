@@ -31,7 +31,16 @@ _entry_points: dict[Any, Callable[..., Any]] = {}
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It is cached on disk and releases the GIL."""
-    compiled = _compile(function, nogil=True, _nrt=True, forceinline=False)
+    return _cached(function, _nrt=True)
+
+
+def leaf_kernel(function: Function) -> Function:
+    """Like `kernel`, for one that allocates nothing. Its arrays are then far quicker to pass."""
+    return _cached(function, _nrt=False)
+
+
+def _cached(function: Function, **options: Any) -> Function:
+    compiled = _compile(function, nogil=True, forceinline=False, **options)
     if not JIT_DISABLED:
         KERNELS.append(compiled)
         with contextlib.suppress(RuntimeError, OSError):  # its source is in no file

@@ -39,15 +39,10 @@ class Gaussian:
 
     def marginal_groups(self) -> Floats:
         """For each group, [covariance with theta | own covariance | mean]."""
-        p = len(self.mean)
         found = self.groups.copy()
-        if not found.size:
-            return found
-        gain = self.groups[:, :, :p]
-        moved = (gain.reshape(-1, p) @ self.dense.T).reshape(*gain.shape[:2], p + 1)
-        found[:, :, :p] = -moved[:, :, :p]
-        found[:, :, p:-1] += np.einsum("gip,gjp->gij", moved[:, :, :p], gain)
-        found[:, :, -1] -= moved[:, :, p]
+        if found.size:
+            gains = found.reshape(-1, found.shape[2])[:, : len(self.mean)]
+            _marginalise(found, gains @ self.dense.T)
         return found
 
     def with_groups(self, count: int) -> "Gaussian":
@@ -92,6 +87,24 @@ class Gaussian:
 
         list(ordered_map(one, parts(len(rows), _ROWS_A_THREAD)))
         return m, v
+
+
+@kernel
+def _marginalise(groups: Floats, moved: Floats) -> None:
+    """In place. Each line of `moved` is a line of K times theta's covariance, and then its mean."""
+    d = groups.shape[1]
+    p = moved.shape[1] - 1
+    for g in range(len(groups)):
+        for i in range(d):
+            for j in range(d):
+                through_theta = 0.0
+                for k in range(p):
+                    through_theta += moved[g * d + i, k] * groups[g, j, k]
+                groups[g, i, p + j] += through_theta
+        for i in range(d):
+            for k in range(p):
+                groups[g, i, k] = -moved[g * d + i, k]
+            groups[g, i, p + d] -= moved[g * d + i, p]
 
 
 def _tiled_points(

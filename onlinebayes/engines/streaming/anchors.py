@@ -14,12 +14,13 @@ from onlinebayes.records import saved
 
 _LARGE_ERROR = 0.1  # posterior sds, by a bound that calm streams stay well within
 _LARGE_SHIFT = 5.0  # posterior sds: chance moves a calm stream's fit by about one
+_TINY = 1e-300
 
 
 @saved("anchors")
 class Anchors(NamedTuple):
     """For each live row, `sums` has the weight it gained, times each of: one, its anchor,
-    and the mean anchor of the rows that were frozen with it.
+    and the mean anchor of the rows that were frozen with it. It may be empty if none has gained.
 
     `error` is the sampling error that the last refit would have had with no calibration, and
     `shift` is how far it lay from the anchors. Both are in posterior sds. `is_calibrated` says
@@ -66,26 +67,32 @@ class Anchors(NamedTuple):
 
     def of(self, rows: np.ndarray, factor: Floats | float = 1.0) -> "Anchors":
         """Of the rows at an index, with their weights multiplied by `factor`."""
+        if not self.sums.size:
+            return self
         return self._replace(sums=np.ascontiguousarray(self.sums[:, rows] * factor))
 
     def raised(self, kept: np.ndarray, gains: Floats, eta: Floats) -> "Anchors":
         """Of the rows `kept`, which gain weight at `eta`. Those past our own rows are new."""
         gains = np.maximum(gains, 0)
-        sums = np.array([gains, gains * eta, gains * (gains @ eta / (gains.sum() or 1))])
+        sums = np.empty((3, len(gains)))
+        sums[0] = gains
+        np.multiply(gains, eta, out=sums[1])
+        np.multiply(gains, gains @ eta / (gains.sum() or 1), out=sums[2])
         old = kept[: kept.searchsorted(len(self.gained))]
-        sums[:, : len(old)] += self.sums[:, old]
+        sums[:, : len(old)] += self.sums.take(old, axis=1)
         return self._replace(sums=sums)
 
     def measured(self, weights: Floats, curvatures: Floats, points: Points) -> "Anchors":
         """With `error` and `shift`, for a fit under which the rows have these points."""
         eta, variance = points
-        moved = (eta - self.means()[0]) ** 2
+        anchors = self.sums[1] / np.maximum(self.gained, _TINY)  # no other row counts below
+        moved = (eta - anchors) ** 2
         leverage = weights * curvatures * variance
-        freedom = leverage.sum() + 1e-300
+        freedom = leverage.sum() + _TINY
+        shifts = self.gained * curvatures * moved
         # A slope's second derivative is no larger than the curvature.
-        remainders = curvatures * moved**2 / 4
-        error = np.sqrt((leverage * self.gained) @ remainders / freedom)
-        shift = np.sqrt((self.gained * curvatures) @ moved / freedom)
+        error = np.sqrt((leverage * moved) @ shifts / (4 * freedom))
+        shift = np.sqrt(shifts.sum() / freedom)
         is_calibrated = self.is_calibrated and bool(error > _LARGE_ERROR)
         return Anchors(self.sums, float(error), float(shift), is_calibrated)
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -25,7 +26,7 @@ _LEAST_PATIENCE = 32
 
 
 @saved("progress")
-@dataclass(eq=False)
+@dataclass(eq=False, init=False)
 class Progress:
     """Numbers that kernels change in place. They take `record`, whose one entry has these fields.
 
@@ -44,14 +45,8 @@ class Progress:
     forgetting: float  # half-lives in a unit of time
     top: float  # the largest log(y + 1) less its offset
 
-    def __new__(cls, *_: Any, **__: Any) -> "Progress":
-        self = super().__new__(cls)
-        vars(self)["record"] = np.zeros(1, _RECORD)
-        return self
-
-    @property
-    def record(self) -> np.ndarray:
-        return vars(self)["record"]
+    def __init__(self, **numbers: float) -> None:
+        self.record = np.array([_in_order(numbers)], _RECORD)
 
     @property
     def alarmed(self) -> bool:
@@ -66,6 +61,7 @@ def _entry(place: int, name: str) -> property:
 
 
 _RECORD = np.dtype((np.record, [(each.name, each.type) for each in fields(Progress)]), align=True)
+_in_order = operator.itemgetter(*(each.name for each in fields(Progress)))
 for _place, _field in enumerate(fields(Progress)):
     setattr(Progress, _field.name, _entry(_place, _field.name))
 

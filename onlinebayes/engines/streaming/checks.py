@@ -79,7 +79,7 @@ def _check_memory(memory: Memory, encoder: Encoder, family: Family) -> None:
     check_rows(memory.rows, encoder, layout)
     expect(0 < len(memory.rows) <= layout.n_seen, "counts of rows")
     expect_within("weights", memory.weights, math.ulp(0), LARGEST_COUNT * MOST_ROWS)
-    expect(memory.anchors.sums.shape == (3, len(memory.rows)), "anchors")
+    expect(memory.anchors.sums.shape in ((3, 0), (3, len(memory.rows))), "anchors")
     expect_finite("anchors", memory.anchors.sums)
     expect_within("anchors", memory.anchors.gained, 0, math.inf)
     expect(memory.now < math.inf and math.isfinite(memory.top), "latest time and largest count")

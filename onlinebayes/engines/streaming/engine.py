@@ -208,7 +208,11 @@ class StreamingEngine(Engine):
 
     def _path_holding(self, batch: Any) -> RowPath | None:
         """The row path, if the batch is one ordinary row, which is then read into it."""
-        path = self.row_path() if type(batch) is dict else None
+        if type(batch) is not dict:
+            return None
+        path = self._path
+        if path is None or path.state is not self.state:
+            path = self.row_path()
         return path if path and path.read_features(batch, path.row) else None
 
     def forecaster(self) -> Forecaster:

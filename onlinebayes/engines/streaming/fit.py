@@ -104,27 +104,28 @@ def newton(
         solution = solver.solve(total.at(hyper.lanes(family, total)), hyper)
         hyper = solution.hyper
         target = likelihood.points(solution.posterior)
-        slopes, curvatures = likelihood.sites(hyper, points)
-        information = likelihood.weights * curvatures
-        error = information @ likelihood.remainder(points, target) ** 2
-        freedom = information @ target[1]
-        allowed = (_ROUGH_ERROR if spec.rough else _FINE_ERROR) * math.sqrt(1 + freedom)
-        if settled and solution.settled and error < allowed:
+        if settled and solution.settled and _sites_serve(likelihood, hyper, points, target):
             return StaticFit(likelihood, solver, solution, target, True)
-        length = _step_length(likelihood, hyper, points, target[0] - points[0], slopes, curvatures)
+        length = _step_length(likelihood, hyper, points, target[0] - points[0])
         points = _step(points, target, length)
         posterior = solution.posterior if length > _NEARLY_WHOLE else None
     assert solver is not None
     return StaticFit(likelihood, solver, solution, target, False)
 
 
+def _sites_serve(
+    likelihood: Likelihood, hyper: Hyperparameters, points: Points, target: Points
+) -> bool:
+    """Whether the sites at `points` are so like those at `target` that a further step is idle."""
+    information = likelihood.weights * likelihood.sites(hyper, points)[1]
+    error = information @ likelihood.remainder(points, target) ** 2
+    freedom = information @ target[1]
+    allowed = _ROUGH_ERROR if likelihood.spec.rough else _FINE_ERROR
+    return bool(error < allowed * math.sqrt(1 + freedom))
+
+
 def _step_length(
-    likelihood: Likelihood,
-    hyper: Hyperparameters,
-    points: Points,
-    move: Floats,
-    slopes: Floats,
-    curvatures: Floats,
+    likelihood: Likelihood, hyper: Hyperparameters, points: Points, move: Floats
 ) -> float:
     """A share of the Newton step that cannot lower the objective.
 
@@ -135,6 +136,7 @@ def _step_length(
     largest = np.abs(move).max()
     if likelihood.spec.family.lower_bound or largest <= 1:
         return 1.0
+    slopes, curvatures = likelihood.sites(hyper, points)
     weighted = likelihood.weights * move
     rest = weighted @ (curvatures * move - slopes)  # the prior's and frozen sites' slope at the end
     length = 1.0
@@ -149,4 +151,5 @@ def _step_length(
 def _step(points: Points, target: Points, length: float) -> Points:
     """A large variance raises the curvature that then lowers it, so it moves only part way."""
     (m, v), (new_m, new_v) = points, target
-    return m + length * (new_m - m), v + (new_v - v) * length / (1 + np.minimum(v, new_v) / 2)
+    moved = new_m if length == 1 else m + length * (new_m - m)
+    return moved, v + (new_v - v) * (2 * length) / (2 + np.minimum(v, new_v))

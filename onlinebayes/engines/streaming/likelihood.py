@@ -49,10 +49,10 @@ class Likelihood(NamedTuple):
     def measured(
         self, hyper: Hyperparameters, points: Points, curvatures: Floats | None = None
     ) -> "Likelihood":
-        """With anchors for every row, which say how far from them these points lie."""
+        """With anchors that say how far from them these points lie, if any row has one."""
+        if not self.anchors.gained.any():
+            return self._replace(anchors=NO_ANCHORS)
         anchors = self.anchors.padded(len(self.rows))
-        if not anchors.gained.any():
-            return self._replace(anchors=Anchors(anchors.sums))
         curvatures = self.sites(hyper, points)[1] if curvatures is None else curvatures
         return self._replace(anchors=anchors.measured(self.weights, curvatures, points))
 

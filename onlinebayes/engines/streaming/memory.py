@@ -16,7 +16,7 @@ from onlinebayes.engines.streaming.spec import LEAST_WEIGHT, Spec
 from onlinebayes.engines.streaming.staging import joined
 from onlinebayes.engines.streaming.sums import SiteSums
 from onlinebayes.errors import DataError
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.posterior.gaussian import Gaussian
 from onlinebayes.records import saved
 
@@ -50,10 +50,12 @@ class Memory:
         hyper = Hyperparameters.start(spec.family)
         return Memory(layout, None, rows, np.empty(0), Anchors.none(), None, hyper)
 
-    def likelihood(self, spec: Spec, rows: Floats, weights: Floats) -> Likelihood:
-        """With these rows live as well."""
-        rows = joined(self.rows, rows)
-        weights = joined(self.weights, weights)
+    def likelihood(
+        self, spec: Spec, rows: Floats, weights: Floats, chosen: Ints | None = None
+    ) -> Likelihood:
+        """With these rows live as well, or the `chosen` ones among them."""
+        rows = joined(self.rows, rows, chosen)
+        weights = joined(self.weights, weights, chosen)
         return Likelihood(spec, self.layout, self.frozen, rows, weights, self.anchors)
 
     def holding(self, likelihood: Likelihood, solution: Solution) -> "Memory":
@@ -62,7 +64,7 @@ class Memory:
             frozen=likelihood.frozen,
             rows=likelihood.rows,
             weights=likelihood.weights,
-            anchors=likelihood.anchors.padded(len(likelihood.rows)),
+            anchors=likelihood.anchors,
             posterior=solution.posterior,
             hyper=solution.hyper,
             unlearned=0.0,

@@ -16,7 +16,7 @@ from onlinebayes.engines.streaming.likelihood import Likelihood
 from onlinebayes.engines.streaming.memory import Memory, prepare
 from onlinebayes.engines.streaming.sites import Points
 from onlinebayes.engines.streaming.spec import Spec
-from onlinebayes.engines.streaming.staging import joined, stages
+from onlinebayes.engines.streaming.staging import stages
 from onlinebayes.engines.streaming.thinning import MOST_ERROR, SEED, Thinned, capacity, thin
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.elimination import Indefinite
@@ -37,15 +37,14 @@ def refit(
     known = all(memory.layout.shape(b)[:-1] == before.shape(b)[:-1] for b in memory.layout.blocks)
     trusted = guess is not None and known and not surprised
     for stage in stages(len(rows), before.n_seen, capacity(memory.layout), rng):
-        part, part_weights = rows, weights
-        if stage is not None:
-            part = joined(rows[:0], rows, stage)
-            part_weights = joined(weights[:0], weights, stage)
         taken = None
         if not memory.anchors.is_strained:
-            taken = _take(spec, memory, guess, part, part_weights, trusted, rng)
+            whole = memory.likelihood(spec, rows, weights, stage)
+            taken = _take(memory, whole, guess, trusted, rng)
         if taken is None or taken.anchors.is_strained:
-            taken = _take(spec, calibrated(spec, memory), guess, part, part_weights, trusted, rng)
+            memory = calibrated(spec, memory)
+            whole = memory.likelihood(spec, rows, weights, stage)
+            taken = _take(memory, whole, guess, trusted, rng)
         memory = taken
         guess = memory.posterior
         trusted = True
@@ -53,20 +52,19 @@ def refit(
 
 
 def _take(
-    spec: Spec,
     memory: Memory,
+    likelihood: Likelihood,
     guess: Gaussian | None,
-    rows: Floats,
-    weights: Floats,
     trusted: bool,
     rng: np.random.Generator,
 ) -> Memory:
-    trusted = trusted and not spec.family.lower_bound
-    if trusted and (quick := _freeze_and_update(spec, memory, rows, weights, rng)):
+    """The `likelihood` has the memory's live rows, and then the new ones."""
+    trusted = trusted and not likelihood.spec.family.lower_bound
+    if trusted and (quick := _freeze_and_update(memory, likelihood, rng)):
         return quick
-    likelihood = memory.likelihood(spec, rows, weights)
+    n_new = len(likelihood.rows) - len(memory.rows)
     crowded = len(likelihood.rows) > capacity(memory.layout)
-    few_in_groups = memory.layout.grouping is not None and len(rows) < len(memory.rows)
+    few_in_groups = memory.layout.grouping is not None and n_new < len(memory.rows)
     if crowded and trusted and guess is not None and not few_in_groups:
         with contextlib.suppress(Indefinite):
             if quick := _freeze_and_fit(memory, likelihood, guess, rng):
@@ -99,12 +97,15 @@ def _freeze_and_fit(
 
 
 def _freeze_and_update(
-    spec: Spec, memory: Memory, rows: Floats, weights: Floats, rng: np.random.Generator
+    memory: Memory, whole: Likelihood, rng: np.random.Generator
 ) -> Memory | None:
     """The same for a small share of new rows, with the older ones and `hyper` left alone."""
     frozen, posterior, hyper = memory.frozen, memory.posterior, memory.hyper
     if frozen is None or posterior is None:
         return None
+    spec = whole.spec
+    rows = whole.rows[len(memory.rows) :]
+    weights = whole.weights[len(memory.rows) :]
     share = weights.sum() / memory.weights.sum()
     if memory.unlearned + share > _RELEARN:
         return None
@@ -124,7 +125,7 @@ def _freeze_and_update(
         frozen=sample.frozen,
         rows=live.rows,
         weights=live.weights,
-        anchors=memory.anchors.followed_by(sample.anchors),
+        anchors=memory.anchors.padded(len(memory.rows)).followed_by(sample.anchors),
         posterior=posterior,
         unlearned=memory.unlearned + share,
     )

@@ -16,12 +16,17 @@ from onlinebayes.engines.streaming.rank_one import condition
 from onlinebayes.engines.streaming.sites import settled_site
 from onlinebayes.families.family import LARGEST_ETA, Family
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.jit import inline, kernel, leaf
+from onlinebayes.numerics.jit import inline, leaf, leaf_kernel
 from onlinebayes.posterior.counts import temper
 from onlinebayes.posterior.drifting import row_moments
 from onlinebayes.posterior.filtering import add
 
 MOST_HALF_LIVES = 2.0  # between refits: the prior is forgotten too until the next
+
+
+def workspace(n_entries: int, groups: Floats) -> tuple[Ints, Floats]:
+    """The kernels' `index` and `work`: room for a design row's columns, and for two lines."""
+    return np.empty((1, n_entries), np.uint16), np.empty((2, groups.shape[2]))
 
 
 @leaf
@@ -50,7 +55,7 @@ def growth(progress: Any, time: float) -> float:
     return math.exp((time - progress.refit_time) * progress.forgetting * math.log(2))
 
 
-@kernel
+@leaf_kernel
 def learn(
     family: Family,
     plan: Ints,
@@ -58,6 +63,8 @@ def learn(
     roles: Ints,
     dense: Floats,
     groups: Floats,
+    index: Ints,
+    work: Floats,
     record: np.ndarray,
     fence: Floats,
     held: Floats,
@@ -67,8 +74,6 @@ def learn(
     progress = record[0]
     if buffer.refit_is_due(roles, progress, fence, len(held), rows, MOST_HALF_LIVES):
         return False
-    index = np.empty((1, roles[coded.N_ENTRIES]), np.uint16)
-    work = np.empty((2, groups.shape[2]))
     most_ratio = fence[MOST_RATIO]
     for i in range(len(rows)):
         row = rows[i]
@@ -89,20 +94,20 @@ def learn(
     return True
 
 
-@kernel
+@leaf_kernel
 def forecast_row(
     plan: Ints,
     numbers: Floats,
     roles: Ints,
     dense: Floats,
     groups: Floats,
+    index: Ints,
+    work: Floats,
     record: np.ndarray,
     row: Floats,
 ) -> tuple[float, float, float]:
     """The point forecast, and eta's tempered mean and variance. Stored levels must be known."""
     progress = record[0]
-    index = np.empty((1, roles[coded.N_ENTRIES]), np.uint16)
-    work = np.empty((2, groups.shape[2]))
     _, own = _project_group(numbers, roles, groups, row[0], work)
     offset, m, v = row_moments(plan, numbers, roles, dense, row, index, work)
     v *= growth(progress, progress.now)

@@ -75,7 +75,9 @@ class StaticStream:
 
     def arguments(self, spec: Spec) -> tuple[Any, ...]:
         """Those that the kernels in `running` share."""
-        return *spec.reading(self.memory.layout), self.current.dense, self.current.groups
+        layout = self.memory.layout
+        workspace = running.workspace(layout.n_entries, self.current.groups)
+        return *spec.reading(layout), self.current.dense, self.current.groups, *workspace
 
     def extended(self, spec: Spec) -> "StaticStream":
         """For a formula with more numeric columns."""

@@ -52,13 +52,30 @@ def add_rows(
             slope, curvature, slack = family.node_sites(y, m, v, nodes)
             family.add_to_sums(family_sums, y, m, v, weight)
             add_to(scalars, SLACK, weight * slack)
-            m -= offset
-            linear = slope + curvature * m
-            constant = 0.5 * (m * m + v) * curvature - linear * m
-            add_to(scalars, CONSTANT, weight * with_lane(constant, PLAIN, offset))
-            linear = weight * with_lane(linear, PLAIN, y)
-            curvature = weight * with_lane(curvature, PLAIN, 1.0)
+            site = slope, curvature
+            linear, curvature = site_terms(site, y, m - offset, v, offset, weight, scalars)
             _add_site(index[i], value[i], effects, group, linear, curvature, dense, groups)
+
+
+@inline
+def site_terms(
+    site: tuple[Any, Any],
+    y: float,
+    m: float,
+    v: float,
+    offset: float,
+    weight: float,
+    scalars: Floats,
+) -> tuple[Any, Any]:
+    """A weighted site's linear term and curvature, in lanes. Its constant is added to `scalars`.
+
+    `site` is its slope and curvature at `m`, which leaves the offset out.
+    """
+    slope, curvature = site
+    linear = slope + curvature * m
+    constant = 0.5 * (m * m + v) * curvature - linear * m
+    add_to(scalars, CONSTANT, weight * with_lane(constant, PLAIN, offset))
+    return weight * with_lane(linear, PLAIN, y), weight * with_lane(curvature, PLAIN, 1.0)
 
 
 @inline
@@ -75,12 +92,21 @@ def _add_site(
     p = len(dense)
     d = len(effects)
     for a in range(len(index)):
-        line = index[a] * (p + 1)
-        scaled = value[a] * curvature
-        add_to(dense, line + p, value[a] * linear)
-        add_to(dense, line + index[a], 0.5 * value[a] * scaled)
-        for b in range(a):
-            add_to(dense, line + index[b], value[b] * scaled)
+        add_to(dense, index[a] * (p + 1) + p, value[a] * linear)
+        add_to(dense, index[a] * (p + 2), 0.5 * value[a] * value[a] * curvature)
+    for a in range(len(index) - 1, 0, -2):  # two lines at once, which share their loads
+        upper = unsigned(a)
+        lower = unsigned(a - 1)
+        upper_line = index[upper] * (p + 1)
+        lower_line = index[lower] * (p + 1)
+        upper_scaled = value[upper] * curvature
+        lower_scaled = value[lower] * curvature
+        add_to(dense, upper_line + index[lower], value[lower] * upper_scaled)
+        for b in range(a - 1):
+            column = index[b]
+            entry = value[b]
+            add_to(dense, upper_line + column, entry * upper_scaled)
+            add_to(dense, lower_line + column, entry * lower_scaled)
     for j in range(d):
         line = (group * d + j) * (p + d + 1)
         scaled = effects[j] * curvature

@@ -5,6 +5,7 @@ add over shards, shrink to forget, and follow a change of columns exactly.
 """
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -76,13 +77,15 @@ class SiteSums:
         """The mean of the summed sites in each lane. Zero if they expand about this posterior."""
         p = len(posterior.mean)
         mean = posterior.mean
-        dense = np.column_stack([-posterior.cov - np.outer(mean, mean), mean])
+        dense = np.column_stack([-posterior.cov - mean[:, None] * mean, mean])
+        found = dense.ravel() @ self.dense.reshape(-1, LANES) + self.scalars[CONSTANT]
+        if not self.groups.size:
+            return found
         groups = posterior.with_groups(len(self.groups)).marginal_groups()[:-1]
         effects = groups[:, :, -1]
         groups[:, :, :p] = -groups[:, :, :p] - effects[:, :, None] * mean
         groups[:, :, p:-1] = -0.5 * (groups[:, :, p:-1] + effects[:, :, None] * effects[:, None])
-        grouped = np.tensordot(groups, self.groups, 3)
-        return np.tensordot(dense, self.dense, 2) + grouped + self.scalars[CONSTANT]
+        return found + groups.ravel() @ self.groups.reshape(-1, LANES)
 
     def faded(self, factor: float) -> "SiteSums":
         """With the sites scaled, and the plain sums and the family's as they are."""
@@ -137,7 +140,7 @@ def accumulate(
     shapes = (p, p + 1, LANES), (coded.n_groups(layout), d, p + d + 1, LANES), (2, LANES)
 
     def one(part: slice) -> SiteSums:
-        dense, groups, scalars = map(_aligned_zeros, shapes)
+        dense, groups, scalars = _aligned_zeros(shapes)
         sums = SiteSums(centre, dense, groups, scalars, family.empty_sums())
         m = points[0][part]
         v = points[1][part]
@@ -157,9 +160,11 @@ def accumulate(
     return total
 
 
-def _aligned_zeros(shape: tuple[int, ...]) -> Floats:
-    """Each cell's lanes fill one cache line."""
-    size = math.prod(shape)
-    block = np.zeros(size + LANES)
+def _aligned_zeros(shapes: Sequence[tuple[int, ...]]) -> Iterator[Floats]:
+    """An array of each shape, in which each cell's lanes fill one cache line."""
+    sizes = [math.prod(shape) for shape in shapes]
+    block = np.zeros(sum(sizes) + LANES)
     start = -block.ctypes.data // block.itemsize % LANES
-    return block[start : start + size].reshape(shape)
+    for size, shape in zip(sizes, shapes, strict=True):
+        yield block[start : start + size].reshape(shape)
+        start += size

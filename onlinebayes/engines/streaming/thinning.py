@@ -90,16 +90,18 @@ def thin(
     own_weights = whole.weights[kept]
     points = points[0][kept], points[1][kept]
     anchors = whole.anchors.raised(kept, weights - own_weights, points[0])
-    live = whole._replace(frozen=frozen, rows=whole.rows[kept], weights=weights, anchors=anchors)
+    rows = whole.rows.take(kept, axis=0)
+    live = whole._replace(frozen=frozen, rows=rows, weights=weights, anchors=anchors)
     return Thinned(live, own_weights, points, curvatures)
 
 
 def risks(weights: Floats, variances: Floats, slopes: Floats, curvatures: Floats) -> Floats:
     """Each row's share of the posterior variance, plus its shares of leverage and of influence."""
     variances = weights * (variances + 1e-300)
-    risk = variances / variances.sum()
+    risk = variances * (1 / variances.sum())
     for measure in variances * curvatures, variances * np.abs(slopes):
-        risk += measure / (measure.sum() + 1e-300)
+        measure *= 1 / (measure.sum() + 1e-300)
+        risk += measure
     return risk
 
 
@@ -123,14 +125,16 @@ def _sample(
 
 def inclusion_chances(risk: Floats, count: float) -> Floats:
     """Proportional to risk, at most one, and adding up to about `count`."""
-    threshold = risk.sum() / count
+    total = risk.sum()
+    threshold = total / count
     for _ in range(_MOST_ROUNDS):
-        certain = risk[risk > threshold]
-        lower = (risk.sum() - certain.sum()) / max(count - len(certain), 1)
+        certain = risk.compress(risk > threshold)
+        lower = (total - certain.sum()) / max(count - len(certain), 1)
         if not threshold * 1e-12 < lower < _SETTLED * threshold:
             break
         threshold = lower
-    return np.minimum(risk / threshold, 1)
+    chances = risk / threshold
+    return np.minimum(chances, 1, out=chances)
 
 
 def _group_corrections(

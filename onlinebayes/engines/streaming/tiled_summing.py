@@ -12,11 +12,11 @@ from onlinebayes.design.dense import tiles
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming.sites import Points
 from onlinebayes.engines.streaming.spec import Spec
-from onlinebayes.engines.streaming.summing import CONSTANT, PLAIN, SLACK
+from onlinebayes.engines.streaming.summing import PLAIN, SLACK, site_terms
 from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import kernel
-from onlinebayes.numerics.lanes import LANES, add_to, load
+from onlinebayes.numerics.lanes import LANES, add_to, load, store
 
 _ALIKE = 1e-9  # anchors whose curvatures differ by a smaller share of squares count as one
 
@@ -46,15 +46,8 @@ def add_tiles(
     to_lanes[:, PLAIN] = 0.0
     curvatures = anchored.T @ to_lanes
 
-    m = points[0] - offsets
-    linear = slopes + curvatures * m[:, None]
-    constant = (weights * (m * m + points[1]) / 2) @ curvatures - (weights * m) @ linear
-    constant[PLAIN] = weights @ offsets
-    scalars[CONSTANT] += constant
-    linear[:, PLAIN] = y
-    linear *= weights[:, None]
-    curvatures[:, PLAIN] = 1.0
-    curvatures *= weights[:, None]
+    linear = slopes
+    _to_terms(y, *points, offsets, weights, linear, curvatures, scalars)
 
     row_weights = np.vstack([weights * anchored, weights])
     products = np.zeros((len(row_weights), layout.size, layout.size))
@@ -100,6 +93,25 @@ def _node_sites(
             add_to(scalars, SLACK, weights[i] * slack)
             add_to(slopes, i, slope)
             add_to(curvatures, i, curvature)
+
+
+@kernel
+def _to_terms(
+    y: Floats,
+    m: Floats,
+    v: Floats,
+    offsets: Floats,
+    weights: Floats,
+    slopes: Floats,
+    curvatures: Floats,
+    scalars: Floats,
+) -> None:
+    """Overwrite each row's slopes and curvatures with its `site_terms`."""
+    for i in range(len(y)):
+        site = load(slopes, i), load(curvatures, i)
+        terms = site_terms(site, y[i], m[i] - offsets[i], v[i], offsets[i], weights[i], scalars)
+        store(slopes, i, terms[0])
+        store(curvatures, i, terms[1])
 
 
 @kernel

@@ -1,0 +1,38 @@
+"""Work and bytes that a static count stream does without."""
+
+import numpy as np
+import pytest
+
+import onlinebayes as ob
+from onlinebayes.checkpoint import trusted
+from onlinebayes.posterior.gaussian import Gaussian
+
+
+@pytest.mark.parametrize("half_life", [None, 5000])
+def test_anchors_are_kept_only_once_rows_are_frozen(half_life, monkeypatch):
+    monkeypatch.setattr(trusted, "knows", lambda data: False)
+    rng = np.random.default_rng(0)
+    model = ob.NegativeBinomialRegression("y ~ x", half_life=half_life)
+    seen = set()
+    for _ in range(12):
+        x = rng.random(700)
+        model.update({"x": x, "y": rng.poisson(np.exp(x))})
+        model = ob.from_bytes(model.to_bytes())
+        memory = model.engine.state.memory
+        has_frozen = memory.frozen is not None
+        assert len(memory.anchors.gained) == has_frozen * len(memory.rows)
+        seen.add(has_frozen)
+    assert seen == {False, True}
+
+
+def test_marginal_groups_integrate_theta_out():
+    rng = np.random.default_rng(0)
+    root = rng.normal(size=(4, 4))
+    gaussian = Gaussian(np.vstack([root @ root.T, rng.normal(size=4)]), rng.normal(size=(3, 2, 7)))
+    gains, own, means = np.split(gaussian.groups.copy(), [4, 6], axis=2)
+    expected = [
+        -gains @ gaussian.cov,
+        own + gains @ gaussian.cov @ gains.mT,
+        means - gains @ gaussian.mean[:, None],
+    ]
+    np.testing.assert_allclose(gaussian.marginal_groups(), np.concatenate(expected, axis=2))
