@@ -98,15 +98,9 @@ class Feed:
                     return None
                 raise
 
-    def learn(
-        self,
-        x: Mapping[Any, Any],
-        responses: Mapping[str, Any],
-        w: Any = None,
-        weight_column: str | None = None,
-    ) -> None:
-        """Learn one row. `w` is river's weight, and `weight_column` the model's own, if any."""
-        x, copies = weighted_row(x, w, weight_column)
+    def learn(self, x: Mapping[Any, Any], responses: Mapping[str, Any], w: Any = None) -> None:
+        """Learn one row. `w` is river's weight."""
+        x, copies = weighted_row(x, w, self._weight_column)
         with self.model.engine.lock:
             new: list[Source] = []
             try:
@@ -121,15 +115,9 @@ class Feed:
                 return
             self._learn_more(new, lambda features: _batch({**features.row(x), **responses}, copies))
 
-    def retract(
-        self,
-        x: Mapping[Any, Any],
-        responses: Mapping[str, Any],
-        w: Any = None,
-        weight_column: str | None = None,
-    ) -> None:
+    def retract(self, x: Mapping[Any, Any], responses: Mapping[str, Any], w: Any = None) -> None:
         """Undo `learn`."""
-        x, copies = weighted_row(x, w, weight_column)
+        x, copies = weighted_row(x, w, self._weight_column)
         with self.model.engine.lock:
             row = x if self.features is None else self.features.row(x)
             self.model.retract(_batch({**row, **responses}, copies))
@@ -145,9 +133,7 @@ class Feed:
             return X
         return self.features.table(X, table)
 
-    def learn_many(
-        self, X: Any, responses: Mapping[str, Any], w: Any = None, weight_column: str | None = None
-    ) -> None:
+    def learn_many(self, X: Any, responses: Mapping[str, Any], w: Any = None) -> None:
         """As `learn`, for a table. Series are aligned with `X` by their index."""
         frame = as_frame(X)
         if any(np.shape(values) != (len(frame),) for values in responses.values()):
@@ -158,7 +144,7 @@ class Feed:
         }
         if w is None and self._learn_numbers(X, targets):
             return
-        frame, targets = weighted_table(frame, targets, w, weight_column)
+        frame, targets = weighted_table(frame, targets, w, self._weight_column)
         if not len(frame):
             return
         with self.model.engine.lock:
@@ -215,6 +201,11 @@ class Feed:
         features = spelled(self.features.columns.values()) or "1"
         start = f"{spelled(self.responses[:1])} ~ {features}"
         return self.model.engine.encoder.formulas[0].text.removeprefix(start)
+
+    @property
+    def _weight_column(self) -> str | None:
+        options = self.model.engine.recipe.options
+        return options.get("weights") or options.get("sampling_weights")
 
     def _drops(self) -> bool:
         return self.model.engine.encoder.missing == "drop"

@@ -27,21 +27,17 @@ class Regressor(base.Regressor):
         """The model inside, for `summary()`, `plot()` and the rest. Its response is `target`."""
         return self._feed.model
 
-    @property
-    def _weight_column(self) -> str | None:
-        raise NotImplementedError
-
     def learn_one(self, x: dict[Any, Any], y: Any, w: float | None = None) -> None:
         """Learn the features `x` and the target `y`.
 
         `w` is the row's weight. If the model has a column of weights, `w` multiplies that entry of
         `x`, or stands in for it. Otherwise it is a whole number of copies of the row.
         """
-        self._feed.learn(x, {self._feed.responses[0]: y}, w, self._weight_column)
+        self._feed.learn(x, {self._feed.responses[0]: y}, w)
 
     def retract_one(self, x: dict[Any, Any], y: Any, w: float | None = None) -> None:
         """Take back a row, given the `x`, `y` and `w` that it was learned with."""
-        self._feed.retract(x, {self._feed.responses[0]: y}, w, self._weight_column)
+        self._feed.retract(x, {self._feed.responses[0]: y}, w)
 
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
         """Learn a pandas, Polars or Arrow table `X` as one batch.
@@ -49,7 +45,7 @@ class Regressor(base.Regressor):
         `y` has a target for each row, and `w` one weight or one for each row, as in `learn_one`.
         Beside a pandas table, a Series is aligned by its index.
         """
-        self._feed.learn_many(X, {self._feed.responses[0]: y}, w, self._weight_column)
+        self._feed.learn_many(X, {self._feed.responses[0]: y}, w)
 
     def predict_many(self, X: Any) -> Any:
         """A series from the same library as `X`, with its index."""

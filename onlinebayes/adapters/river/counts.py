@@ -66,10 +66,6 @@ class NegativeBinomialRegressor(Regressor):
         options["fractional"] = hurdle is None
         self._feed: CountFeed = CountFeed.on_terms(NegativeBinomialRegression, terms, options)
 
-    @property
-    def _weight_column(self) -> str | None:
-        return vars(self)["weights"]
-
     def learn_one(self, x: dict[Any, Any], y: Any, w: float | None = None) -> None:
         if w is not None:
             super().learn_one(x, y, w)

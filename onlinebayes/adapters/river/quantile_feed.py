@@ -25,26 +25,18 @@ class QuantileFeed(Feed):
                     return found
             return super().predict(x)
 
-    def learn(
-        self,
-        x: Mapping[Any, Any],
-        responses: Mapping[str, Any],
-        w: Any = None,
-        weight_column: str | None = None,
-    ) -> None:
+    def learn(self, x: Mapping[Any, Any], responses: Mapping[str, Any], w: Any = None) -> None:
         engine = self.model.engine
         with engine.lock:
             if w is None and self._codes(engine, x, responses[self.responses[0]]):
                 engine.take_coded(self._row)
             else:
-                super().learn(x, responses, w, weight_column)
+                super().learn(x, responses, w)
             engine.renew_forecasts()
 
-    def learn_many(
-        self, X: Any, responses: Mapping[str, Any], w: Any = None, weight_column: str | None = None
-    ) -> None:
+    def learn_many(self, X: Any, responses: Mapping[str, Any], w: Any = None) -> None:
         with self.model.engine.lock:
-            super().learn_many(X, responses, w, weight_column)
+            super().learn_many(X, responses, w)
             self.model.engine.renew_forecasts()
 
     def _codes(self, engine: Any, x: Any, y: Any) -> bool:

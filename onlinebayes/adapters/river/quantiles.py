@@ -87,10 +87,6 @@ class QuantileRegressor(Regressor):
         options["quantiles"] = np.atleast_1d(fitted).tolist() if is_listed else fitted
         self._feed = QuantileFeed.on_terms(QuantileRegression, terms, options)
 
-    @property
-    def _weight_column(self) -> str | None:
-        return vars(self)["sampling_weights"]
-
     def predict_one(self, x: dict[Any, Any], with_interval: bool = False) -> Any:
         """The quantile, or a dict of them.
 

@@ -19,7 +19,6 @@ class Regressor(RegressorMixin, BaseEstimator):
     _weights_option: ClassVar[str | None] = None
     _own_parameters: ClassVar[tuple[str, ...]]
     _feed: Feed
-    _weight_column: str | None
     _began_weighted: bool
 
     @property
@@ -56,13 +55,12 @@ class Regressor(RegressorMixin, BaseEstimator):
         if is_first:
             self._began_weighted = weights is not None
             options = self._options(as_frame(table).columns)
-            self._weight_column = options.get(self._weights_option or "")
             feed = self._new_feed(options, inputs.factor_columns(table), y, targets)
         else:
             feed = self._feed
         if weights is None and self._began_weighted:
             weights = np.ones(len(targets))
-        feed.learn_many(table, self._responses(feed, y, targets), weights, self._weight_column)
+        feed.learn_many(table, self._responses(feed, y, targets), weights)
         if not feed.model.n_rows:
             raise DataError("X and y have no complete row.")
         self._feed = feed
