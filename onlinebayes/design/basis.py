@@ -16,7 +16,6 @@ from onlinebayes.design.layout import Layout
 from onlinebayes.design.penalties import Penalised, Penalty, regress
 from onlinebayes.design.time_smooths import SHOCK, TimeSmooths
 from onlinebayes.design.variables import Variable
-from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
 
 __all__ = ["Basis", "Penalised"]
@@ -230,32 +229,6 @@ class Basis:
         """The `k=` to suggest for the smooth of this name."""
         return next(each.larger_k for each in self.formula.smooths if each.name == term)
 
-    def term_name(self, typed: str) -> str:
-        """A term's name from any usual spelling: as in the formula, or `s(x)` for short."""
-        wanted = _squeeze(str(typed))
-        terms = self.formula.estimated
-        by_name = [term.name for term in terms if wanted == _squeeze(term.name)]
-        by_spelling = [term.name for term in terms if wanted in map(_squeeze, term.spellings)]
-        found = list(dict.fromkeys(by_name or by_spelling))
-        if len(found) != 1:
-            raise OptionError(f"term={typed!r} should be one of: {', '.join(found or self.terms)}.")
-        return found[0]
-
-    def group_position(self, typed: str | None) -> int:
-        """Which group term is meant: by its name, by its factor, or as the only one."""
-        groups = self.formula.groups
-        found = [
-            place
-            for place, group in enumerate(groups)
-            if typed is None
-            or _squeeze(str(typed))
-            in map(_squeeze, (group.name, *group.spellings, group.factor.name))
-        ]
-        if len(found) != 1:
-            names = ", ".join(group.name for group in groups) or "it has none"
-            raise OptionError(f"term= should name one of the model's group terms: {names}.")
-        return found[0]
-
     def term_transform(self, name: str) -> Floats:
         """Like `transform`, for one term's contribution. A smooth's is centred in each group."""
         transform = np.zeros_like(self.transform)
@@ -307,8 +280,3 @@ class Basis:
             for slot, name, is_factor, *_ in piece.parts
         ]
         return ":".join(names) or "Intercept"
-
-
-def _squeeze(name: str) -> str:
-    """Less the spaces, backticks, kind of quotes and doubled bar in which spellings differ."""
-    return "".join(name.split()).replace("`", "").replace("'", '"').replace("||", "|")

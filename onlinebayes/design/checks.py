@@ -6,6 +6,7 @@ from onlinebayes.design.absorbed import absorbable
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.knots import FIRST_ROWS, STRIDE, Curve
 from onlinebayes.design.layout import CHUNK, Layout
+from onlinebayes.design.limits import check_limits
 from onlinebayes.design.placement import OUTLIERS_TO_MOVE
 from onlinebayes.design.rows import LARGEST, LARGEST_COUNT, LARGEST_LOG
 from onlinebayes.design.tally import Tally
@@ -69,7 +70,7 @@ def check_columns(layout: Layout, encoder: Encoder, equation: int, eliminate: bo
     _check_eliminated(layout, first)
     for curve, first_curve in zip(layout.curves, first.curves, strict=True):
         _check_knots(curve, first_curve)
-    layout.check_limits()
+    check_limits(layout)
     return first
 
 

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onlinebayes.design import checked, factors, variables
-from onlinebayes.design.columns import BadValue, Column, Holds
+from onlinebayes.design import checked, factors
+from onlinebayes.design.column_coding import code_columns
+from onlinebayes.design.columns import Column, Holds
 from onlinebayes.design.formula import Formula
 from onlinebayes.design.labels import Label, label
 from onlinebayes.design.levels import Levels
@@ -16,8 +17,8 @@ from onlinebayes.design.matrices import MatrixReader, are_plain_numbers, matrix_
 from onlinebayes.design.prepared import Prepared
 from onlinebayes.design.rows import RowReader, row_reader
 from onlinebayes.design.variables import Kind, Variable
-from onlinebayes.design.zones import Zone, on_one_clock
-from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.design.zones import Zone
+from onlinebayes.numerics.arrays import Floats
 from onlinebayes.records import saved
 
 
@@ -74,10 +75,10 @@ class Encoder:
         self._features = [each for formula in formulas for each in formula.features]
         self._features += [extra.variable for extra in self.extras.values() if extra.predicts]
         self._all = [*self._features, *self.responses, *(e.variable for e in self.extras.values())]
-        self._bare = {each.key for each in self._all if each.kind == "auto"}
-        self._plain = _plain_keys(formulas)
-        self._bare_by = factors.bare_by_columns(formulas)
-        self._unseen = factors.UnseenLevels()
+        self.bare_keys = {each.key for each in self._all if each.kind == "auto"}
+        self.fixed_keys = _fixed_keys(formulas)
+        self.by_columns = factors.bare_by_columns(formulas)
+        self.unseen = factors.UnseenLevels()
 
     @property
     def width(self) -> int:
@@ -144,7 +145,7 @@ class Encoder:
         before = self.mark()
         if any(name not in self.holds for name in rows.columns):
             self._settle(rows.columns)
-        coded = self._code(rows, self._all, learn=True)
+        coded = code_columns(self, rows, self._all, learn=True)
         if not len(coded):
             self.undo(before)
         return coded, dropped, rows.length - len(coded)
@@ -162,7 +163,9 @@ class Encoder:
         if isinstance(batch, Prepared):
             return batch.code(self, wanted)
         rows, _ = checked.complete_rows(batch, wanted, learn=False, may_drop=may_drop)
-        return self._code(rows, wanted, learn=False) if rows.length else np.empty((0, self.width))
+        if not rows.length:
+            return np.empty((0, self.width))
+        return code_columns(self, rows, wanted, learn=False)
 
     def mark(self) -> Any:
         """What `undo` needs to forget everything learned from now on."""
@@ -201,7 +204,7 @@ class Encoder:
     def extended(self, formulas: Sequence[Formula]) -> "Encoder":
         """An encoder for these formulas, which add numeric columns to ours. Old slots stay put."""
         wider = Encoder(formulas, self.extras, self.missing, self.responses[0].kind)
-        wider._unseen = self._unseen
+        wider.unseen = self.unseen
         if self.slots:
             wider.restore(self.vocabulary())
             names = [name for each in wider._all for name in each.columns]
@@ -218,7 +221,7 @@ class Encoder:
 
     def is_fixed_factor(self, slot: int) -> bool:
         """Whether some term other than a group's or a drift has a coefficient for each level."""
-        return self.slots[slot].key in self._plain
+        return self.slots[slot].key in self.fixed_keys
 
     def _clear_caches(self) -> None:
         self._readers = {}
@@ -249,7 +252,7 @@ class Encoder:
             usual = type(value) is {"numbers": int, "text": str}.get(self.holds[name])
             if not usual or value in levels.codes or value != (label(value) or 0):
                 continue
-            if len(group.factor.columns) == 1 and group.factor.key not in self._plain:
+            if len(group.factor.columns) == 1 and group.factor.key not in self.fixed_keys:
                 accepted = False
                 count = len(levels)
                 try:
@@ -271,81 +274,8 @@ class Encoder:
                 self.levels.setdefault(slot, Levels())
         self._clear_caches()
 
-    def _code(self, rows: checked.Rows, wanted: list[Variable], learn: bool) -> Floats:
-        for name, column in rows.columns.items():
-            if column.holds != self.holds[name] or column.holds == "mixed":
-                self._allow_change_of_type(name, rows, learn)
-            if column.holds == "dates":
-                self._convert_times(name, rows, learn)
-        slots = sorted({self.slot(each) for each in wanted})
-        numeric = [slot for slot in slots if slot not in self.levels]
-        found = {slot: checked.numbers_of(self.slots[slot], rows) for slot in numeric}
-        if learn and (exposed := self._exposed(rows, found)) is not None:
-            rows = rows.take(exposed)
-            found = {slot: values[exposed] for slot, values in found.items()}
-        for slot in slots:
-            if slot in self.levels and rows.length:
-                found[slot] = self._level_codes(slot, rows, learn)
-        return checked.side_by_side(found, rows.length, self.width)
 
-    def _exposed(self, rows: checked.Rows, found: Mapping[int, Floats]) -> Ints | None:
-        """The rows that have some exposure; or None if they all have."""
-        unexposed = [
-            checked.unexposed(self.slots[slot], rows, values, found[self.response_slot()])
-            for slot, values in found.items()
-            if self.slots[slot].kind == "log" and values.min() == -np.inf
-        ]
-        return np.flatnonzero(~np.logical_or.reduce(unexposed)) if unexposed else None
-
-    def _allow_change_of_type(self, name: str, rows: checked.Rows, learn: bool) -> None:
-        """Only a column that serves as levels alone may be text here and numbers there."""
-        column = rows.columns[name]
-        held = self.holds[name]
-        key = f"`{name}`"
-        may_mix = "dates" not in (held, column.holds) and all(
-            each.kind == "factor" for each in self.slots if name in each.columns
-        )
-        if may_mix and key in self._bare and held == "text":
-            may_mix = factors.has_numerals(self.levels[self.slot(variables.column(name, "factor"))])
-        if may_mix:
-            if learn:
-                self.holds = self.holds | {name: "mixed"}
-            return
-        if column.holds == "mixed":
-            row, reason = checked.mixture_fault(column)
-        else:
-            row = checked.telling_row(column)
-            reason = f"earlier rows held {held}, but this is {column.value(row)!r}."
-        if key in self._bare and "dates" not in (held, column.holds):
-            reason += f" If its values are levels, write C({name})."
-        rows.fail(name, row, reason)
-
-    def _convert_times(self, name: str, rows: checked.Rows, learn: bool) -> None:
-        if name not in self.zones and not learn:  # an old file, which has not learned a zone yet
-            return
-        try:
-            rows.columns[name], zone = on_one_clock(rows.columns[name], self.zones.get(name))
-        except BadValue as error:
-            rows.fail(name, error.row, error.reason)
-        if learn:
-            self.zones[name] = zone
-
-    def _level_codes(self, slot: int, rows: checked.Rows, learn: bool) -> Floats:
-        variable = self.slots[slot]
-        levels = self.levels[slot]
-        name = variable.columns[0]
-        codes, new = factors.encode(variable, rows, levels, self.holds, learn)
-        if new and learn:
-            if variable.key in self._bare:
-                factors.refuse_disguised(name, rows, levels, new)
-            if name in self._bare_by:
-                factors.refuse_fractions(name, rows, levels, new, self._bare_by[name])
-        elif new and variable.key in self._plain:
-            self._unseen.warn(variable, levels, new)
-        return codes
-
-
-def _plain_keys(formulas: Sequence[Formula]) -> set[str]:
+def _fixed_keys(formulas: Sequence[Formula]) -> set[str]:
     """The variables of fixed terms. A new group, by contrast, is no surprise."""
     products = {each.key for f in formulas for product in f.products for each in product}
     return products | {each.key for f in formulas for s in f.smooths for each in s.multipliers}

@@ -17,25 +17,21 @@ import numpy as np
 from onlinebayes.design import expansion
 from onlinebayes.design.blocks import Block, Grouping
 from onlinebayes.design.coding import pieces
+from onlinebayes.design.eliminating import absorbing, largest_grouping, may_eliminate
 from onlinebayes.design.encoder import Encoder
-from onlinebayes.design.formula import Formula
 from onlinebayes.design.knots import FIRST_ROWS, Curve
+from onlinebayes.design.limits import check_limits
 from onlinebayes.design.plans import n_entries, write_plan
 from onlinebayes.design.splines import Spline
 from onlinebayes.design.transfer import transfer_matrix
-from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.threads import ordered_map
 from onlinebayes.records import saved
 
-__all__ = ["CHUNK", "MAX_COLUMNS", "MAX_LEVELS", "Block", "DesignRows", "Grouping", "Layout"]
+__all__ = ["CHUNK", "Block", "DesignRows", "Grouping", "Layout"]
 
-MAX_LEVELS = 1000
-MAX_COLUMNS = 2000  # a dense solve of more takes seconds
 CHUNK = 8192
 _ROWS_WORTH_THREADS = 16 * CHUNK  # with fewer, knots grow sooner than threads start
-_FEWEST_TO_OVERTAKE = 200  # a grouping with fewer levels is cheap enough in stored columns
-_FEWEST_TO_ABSORB = 128  # with fewer, stored columns take a batch as quickly
 _ENTRIES_AT_ONCE = 32_768  # design rows of this size stay in cache
 _FEWEST_ROWS_AT_ONCE = 256  # however wide they are, so that calls cost little
 
@@ -46,18 +42,6 @@ class DesignRows(NamedTuple):
     columns: Ints
     value: Floats
     offset: Floats
-
-
-def may_eliminate(formulas: Sequence[Formula], equation: int) -> bool:
-    """Formulas that are solved together can eliminate the groups of only one factor.
-
-    So the first with a group term may, and so may those whose only one is on its only factor.
-    """
-    factors = [[group.factor.key for group in each.groups] for each in formulas]
-    if not (own := factors[equation]):
-        return False
-    earlier = [each for each in factors[:equation] if each]
-    return not earlier or (len(own) == 1 and own == earlier[0])
 
 
 @saved("layout")
@@ -125,15 +109,16 @@ class Layout:
         grown = replace(
             self,
             curves=tuple(map_curves(lambda c: c.grow(rows, self.n_seen), self.curves)),
-            eliminated=self._largest_grouping(rows, high),
+            eliminated=largest_grouping(self, rows, high),
             counts={slot: int(high[slot]) + 1 for slot in self.counts},
             origin=self.origin if self.n_seen else rows[0].copy(),
             low=low,
             high=high,
             n_seen=self.n_seen + len(rows),
-        ).absorbing()
+        )
+        grown = absorbing(grown)
         if not self.same_columns(grown):
-            grown.check_limits()
+            check_limits(grown)
         elif "plan" in self.__dict__:
             grown.__dict__.update(plan=self.plan, columns=self.columns, n_entries=self.n_entries)
         return grown
@@ -147,73 +132,8 @@ class Layout:
         )
         return replace(self, terms=terms, origin=origin, low=low, high=high)
 
-    def _largest_grouping(self, rows: Floats, high: Floats) -> int:
-        """The one with slopes, or with most levels in the first rows, until one far outgrows it."""
-        if self.eliminated < 0:
-            return self.eliminated
-        chosen = self.eliminated
-        first = rows[: max(FIRST_ROWS - self.n_seen, 0)]
-        if len(first):
-            sizes = [
-                (len(each.slopes), max(self.high[each.factor], first[:, each.factor].max()))
-                for each in self.groupings
-            ]
-            chosen = sizes.index(max(sizes))
-        levels = [high[each.factor] for each in self.groupings]
-        outgrown = max(levels) > max(2 * levels[chosen], _FEWEST_TO_OVERTAKE)
-        if outgrown and not self.groupings[chosen].slopes:
-            return levels.index(max(levels))
-        return chosen
-
-    def absorbing(self) -> "Layout":
-        """With the largest absorbable factor absorbed, if it has many levels and no grouping more.
-
-        Sizes are compared by powers of two, so that factors of one size seldom change places.
-        """
-        if not self.absorbable:
-            return self
-
-        def rank(slot: int) -> tuple[bool, int]:
-            return self.counts[slot] > MAX_LEVELS, self.counts[slot].bit_length()
-
-        factor = max(self.absorbable, key=rank)
-        rivals = [(len(each.slopes), rank(each.factor)) for each in self.groupings]
-        is_largest = (0, rank(factor)) >= max(rivals, default=())
-        if is_largest and self.counts[factor] >= _FEWEST_TO_ABSORB:
-            return replace(self, absorbed=factor, eliminated=-1)
-        if self.absorbed < 0:
-            return self
-        return replace(self, absorbed=-1, eliminated=rivals.index(max(rivals)) if rivals else -1)
-
     def eliminating_as(self, other: "Layout") -> "Layout":
         return replace(self, eliminated=other.eliminated, absorbed=other.absorbed)
-
-    def check_limits(self) -> None:
-        """Refuse more levels or columns than dense algebra can take."""
-        for slot in self.term_factors:
-            if self.counts[slot] > MAX_LEVELS and slot != self.absorbed:
-                name = self.factor_names[slot]
-                raise DataError(
-                    f"Column {name!r} has {self.counts[slot]:,} levels, and a factor may have "
-                    f"{MAX_LEVELS:,}. For many levels, use (1 | {name})."
-                )
-        sizes = self.nominal_sizes()
-        if sum(sizes.values()) > MAX_COLUMNS:
-            widest = max(sizes, key=sizes.__getitem__)
-            names = " and ".join(repr(self.factor_names[slot]) for slot in widest.factors)
-            raise DataError(
-                f"The model needs more than {MAX_COLUMNS:,} columns, of which {sizes[widest]:,} "
-                f"for {names or 'one smooth'}. Use fewer levels, interactions or knots. Counts "
-                "and quantiles take one (1 | g) of any size."
-            )
-
-    def nominal_sizes(self) -> dict[Block, int]:
-        """Each block's columns, with k for a smooth: knots that grow must never break a limit."""
-        return {
-            block: math.prod([self.counts[slot] for slot in block.factors])
-            * math.prod([self.curves[place].k for place in block.curves])
-            for block in self.blocks
-        }
 
     def same_columns(self, other: "Layout") -> bool:
         """Whether design rows are the same in both, so that statistics need no transfer."""

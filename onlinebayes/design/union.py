@@ -7,11 +7,13 @@ import numpy as np
 
 from onlinebayes.design import levels as factor_levels
 from onlinebayes.design.columns import Holds
+from onlinebayes.design.eliminating import absorbing
 from onlinebayes.design.encoder import Vocabulary
 from onlinebayes.design.knots import Curve
 from onlinebayes.design.labels import Label
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.levels import AmbiguousLevel, Levels
+from onlinebayes.design.limits import check_limits
 from onlinebayes.design.zones import Zone
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -143,8 +145,8 @@ def spanning(layout: Layout, low: Floats, high: Floats, n_seen: int) -> Layout:
     sizes = [(len(each.slopes), counts[each.factor]) for each in layout.groupings]
     eliminated = sizes.index(max(sizes)) if layout.eliminated >= 0 else -1
     wider = replace(layout, counts=counts, eliminated=eliminated, low=low, high=high, n_seen=n_seen)
-    wider = wider.absorbing()
-    wider.check_limits()
+    wider = absorbing(wider)
+    check_limits(wider)
     return wider
 
 

@@ -4,9 +4,9 @@ import math
 import re
 from typing import Any, NamedTuple
 
+from onlinebayes.design.eliminating import may_eliminate
 from onlinebayes.design.encoder import Extra
 from onlinebayes.design.formula import parse
-from onlinebayes.design.layout import may_eliminate
 from onlinebayes.errors import FormulaError, OptionError
 from onlinebayes.families.compound import family as compound
 from onlinebayes.families.compound.family import Compound

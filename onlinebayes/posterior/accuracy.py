@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from onlinebayes.design.term_names import term_name
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
 from onlinebayes.numerics.runs import runs
@@ -67,7 +68,7 @@ def scores(blocks: Iterable[Floats], laws: list[Cdf], means: Floats, sds: Floats
 def predictor_draws(exact: Posterior, batch: Any, term: str | None) -> Iterator[Floats]:
     """Blocks for `scores`, of a sampled posterior's linear predictor or of one term in it."""
     basis = exact.bases[0]
-    name = term and basis.term_name(term)
+    name = term and term_name(basis.formula, term)
     rows = exact.read(batch, {0: name})
     at_rows: Any = exact.coefficients[0].predictor(basis, name).at(rows)
     chains = len(exact.law.draws(exact.seed))

@@ -6,6 +6,7 @@ import numpy as np
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.parts import Part, parts_of, places_of
+from onlinebayes.design.term_names import group_position, term_name
 from onlinebayes.design.terms import Group
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
@@ -24,7 +25,7 @@ def present_levels(
     parts = parts_of(basis.formula)
     chosen = _chosen(basis, parts, term)
     if not chosen:  # a group term in stored columns
-        position = basis.group_position(term)
+        position = group_position(basis.formula, term)
         return tables.group_table(
             coefficients.group_effects(basis, position, level), basis, position
         )
@@ -59,10 +60,10 @@ def _chosen(basis: Basis, parts: list[Part], term: str | None) -> list[int]:
             raise OptionError(f"term= should name one of the model's groupings: {names}.")
         (plain,) = factors
     if plain is None or any(plain == group.factor.name for group in formula.groups):
-        return places_of(formula, formula.groups[basis.group_position(term)].name)
+        return places_of(formula, formula.groups[group_position(formula, term)].name)
     if plain in factors:
         return [j for j, part in enumerate(parts) if part.by == factors[plain]]
-    own = [j for j in places_of(formula, basis.term_name(plain)) if parts[j].by is not None]
+    own = [j for j in places_of(formula, term_name(formula, plain)) if parts[j].by is not None]
     if own and parts[own[0]].kind in ("slow", "walk"):
         by = parts[own[0]].by
         own += [j for j, part in enumerate(parts) if part.kind == "effect" and part.by == by]

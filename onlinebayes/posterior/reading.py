@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.prepared import InNewGroup
+from onlinebayes.design.term_names import term_name
 from onlinebayes.errors import OptionError
 from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.forecaster import Forecaster
@@ -54,4 +55,4 @@ def in_each(bases: Sequence[Basis], find: Callable[[Basis], Found]) -> dict[int,
 
 def terms_named(bases: Sequence[Basis], term: str | None) -> dict[int, str | None]:
     """The term's full name in each formula that has it. None stands for the whole formula."""
-    return in_each(bases, lambda basis: term and basis.term_name(term))
+    return in_each(bases, lambda basis: term and term_name(basis.formula, term))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from onlinebayes.design.contrasts import combinations, spell
+from onlinebayes.design.term_names import group_position
 from onlinebayes.errors import OptionError, warn
 from onlinebayes.posterior import panels, tables
 from onlinebayes.posterior.assessment.calls import Assessments
@@ -194,7 +195,7 @@ class Results(Assessments, Effects, Totals):
             posterior = whole.part(part)
             if isinstance(first := posterior.coefficients[0], DriftCoefficients):
                 return present_levels(posterior.bases[0], first, term, level)
-            positions = in_each(posterior.bases, lambda basis: basis.group_position(term))
+            positions = in_each(posterior.bases, lambda basis: group_position(basis.formula, term))
             for formula, position in positions.items():
                 basis = posterior.bases[formula]
                 for label, each in posterior.outputs_of(formula).items():

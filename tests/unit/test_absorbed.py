@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import onlinebayes as ob
-from onlinebayes.design import layout
+from onlinebayes.design import eliminating
 from onlinebayes.engines.streaming import memory
 
 LEVELS = 150
@@ -53,7 +53,7 @@ def quiet():
 def fitted(formula, batches, absorb=True, **options):
     with pytest.MonkeyPatch.context() as patch:
         if not absorb:
-            patch.setattr(layout, "_FEWEST_TO_ABSORB", 10**9)
+            patch.setattr(eliminating, "_FEWEST_TO_ABSORB", 10**9)
         model = ob.NegativeBinomialRegression(formula, **options)
         for batch in batches:
             model.update(batch)

@@ -238,7 +238,7 @@ def test_the_memory_of_unseen_levels_is_bounded():
     codes(reader, [0, 1])
     with pytest.warns(ob.FitWarning, match=r"2 \(the nearest is 1\).* or 4,995 more"):
         reader.read_features({"g": range(5000)})
-    assert len(reader._unseen._warned) == 1000
+    assert len(reader.unseen._warned) == 1000
 
 
 @pytest.mark.parametrize("model", MODELS)

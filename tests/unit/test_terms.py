@@ -12,6 +12,7 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.cautions import cautions
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
+from onlinebayes.design.term_names import term_name
 from onlinebayes.design.terms.arguments import call_of, read_factor, read_options
 from onlinebayes.design.terms.axes import read_axis
 from onlinebayes.design.terms.tensor import TensorTerm
@@ -176,7 +177,7 @@ def test_statistics_move_to_another_shards_origin():
 def test_a_new_kind_has_names_cautions_and_a_grid():
     basis, _ = design("w:sheet(x, z, by=h, range=(0, 0.5))", frame(300))
     (term,) = basis.formula.terms[1:]
-    assert basis.term_name("w : sheet(x,z)") == term.name
+    assert term_name(basis.formula, "w : sheet(x,z)") == term.name
     assert [block.name for block in basis.blocks[:2]] == [
         "sd(w:sheet(x, z):first[u])",
         "sd(w:sheet(x, z):rest[u])",

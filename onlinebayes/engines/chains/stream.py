@@ -9,6 +9,7 @@ import numpy as np
 
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
+from onlinebayes.design.limits import check_limits
 from onlinebayes.design.renumbering import Renumbering
 from onlinebayes.engines.chains.rows import HeldRows
 from onlinebayes.numerics.arrays import Floats
@@ -109,7 +110,7 @@ class Keeper:
         stream = self.settled(stream)
         layouts = tuple(each.extended(encoder, place) for place, each in enumerate(stream.layouts))
         for layout in layouts:
-            layout.check_limits()
+            check_limits(layout)
         rows = stream.rows.widened(encoder.width)
         statistics = stream.statistics and stream.statistics.extended(layouts)
         return stream._replace(rows=rows, layouts=layouts, statistics=statistics, levels=-1)

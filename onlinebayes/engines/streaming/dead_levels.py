@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from onlinebayes.design import roles as coded
+from onlinebayes.design.eliminating import absorbing
 from onlinebayes.design.renumbering import Renumbering, level_weights, levels_in
 from onlinebayes.engines.streaming import shards
 from onlinebayes.engines.streaming.fit import converge
@@ -79,7 +80,7 @@ def renumbered(spec: Spec, stream: StaticStream, renumbering: Renumbering) -> St
     anchors = memory.anchors.of(survives)
     memory = replace(memory, frozen=frozen, rows=rows, weights=weights, anchors=anchors)
     memory = replace(memory, layout=layout, posterior=start)
-    memory, start = in_layout(memory, layout.absorbing(), start)
+    memory, start = in_layout(memory, absorbing(layout), start)
     rough = replace(spec, rough=not spec.family.lower_bound)
     fit = converge(memory.likelihood(rough, rows[:0], weights[:0]), start, memory.hyper)
     return shards.resumed(fit, memory.now, memory.top)

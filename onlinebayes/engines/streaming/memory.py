@@ -7,6 +7,7 @@ import numpy as np
 
 from onlinebayes.design import roles as coded
 from onlinebayes.design.layout import Layout
+from onlinebayes.design.limits import nominal_sizes
 from onlinebayes.engines.streaming.anchors import Anchors
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.likelihood import Likelihood
@@ -118,7 +119,7 @@ def carry(memory: Memory, guess: Gaussian, before: Layout) -> tuple[Memory, Gaus
 
 
 def most_groups(layout: Layout) -> int:
-    cells = coded.n_effects(layout) * (sum(layout.nominal_sizes().values()) + 2)
+    cells = coded.n_effects(layout) * (sum(nominal_sizes(layout).values()) + 2)
     return MOST_GROUP_CELLS // max(cells, 1)
 
 

@@ -1,6 +1,7 @@
 """How many levels the filter has, and may have."""
 
-from onlinebayes.design.layout import MAX_LEVELS, Layout
+from onlinebayes.design.layout import Layout
+from onlinebayes.design.limits import MAX_LEVELS
 from onlinebayes.design.parts import part_slots, parts_of
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.errors import DataError

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from onlinebayes.design.limits import nominal_sizes
 from onlinebayes.design.part_layouts import PartLayouts
 from onlinebayes.engines.streaming.memory import MOST_GROUP_CELLS
 from onlinebayes.engines.streaming.parts.fit import PartFit, attempt, converge
@@ -83,7 +84,7 @@ class PartMemory:
 
 
 def most_groups(layouts: PartLayouts) -> int:
-    columns = sum(sum(each.nominal_sizes().values()) for each in layouts.layouts)
+    columns = sum(sum(nominal_sizes(each).values()) for each in layouts.layouts)
     return MOST_GROUP_CELLS // max(layouts.n_effects * (columns + 2), 1)
 
 

@@ -1,0 +1,70 @@
+"""Which grouping or factor a layout treats apart, with no stored columns for its effects."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from onlinebayes.design.formula import Formula
+from onlinebayes.design.knots import FIRST_ROWS
+from onlinebayes.design.limits import MAX_LEVELS
+from onlinebayes.numerics.arrays import Floats
+
+if TYPE_CHECKING:
+    from onlinebayes.design.layout import Layout
+
+_FEWEST_TO_OVERTAKE = 200  # a grouping with fewer levels is cheap enough in stored columns
+_FEWEST_TO_ABSORB = 128  # with fewer, stored columns take a batch as quickly
+
+
+def may_eliminate(formulas: Sequence[Formula], equation: int) -> bool:
+    """Formulas that are solved together can eliminate the groups of only one factor.
+
+    So the first with a group term may, and so may those whose only one is on its only factor.
+    """
+    factors = [[group.factor.key for group in each.groups] for each in formulas]
+    if not (own := factors[equation]):
+        return False
+    earlier = [each for each in factors[:equation] if each]
+    return not earlier or (len(own) == 1 and own == earlier[0])
+
+
+def largest_grouping(layout: Layout, rows: Floats, high: Floats) -> int:
+    """The one with slopes, or with most levels in the first rows, until one far outgrows it."""
+    if layout.eliminated < 0:
+        return layout.eliminated
+    chosen = layout.eliminated
+    first = rows[: max(FIRST_ROWS - layout.n_seen, 0)]
+    if len(first):
+        sizes = [
+            (len(each.slopes), max(layout.high[each.factor], first[:, each.factor].max()))
+            for each in layout.groupings
+        ]
+        chosen = sizes.index(max(sizes))
+    levels = [high[each.factor] for each in layout.groupings]
+    outgrown = max(levels) > max(2 * levels[chosen], _FEWEST_TO_OVERTAKE)
+    if outgrown and not layout.groupings[chosen].slopes:
+        return levels.index(max(levels))
+    return chosen
+
+
+def absorbing(layout: Layout) -> Layout:
+    """With the largest absorbable factor absorbed, if it has many levels and no grouping more.
+
+    Sizes are compared by powers of two, so that factors of one size seldom change places.
+    """
+    if not layout.absorbable:
+        return layout
+
+    def rank(slot: int) -> tuple[bool, int]:
+        return layout.counts[slot] > MAX_LEVELS, layout.counts[slot].bit_length()
+
+    factor = max(layout.absorbable, key=rank)
+    rivals = [(len(each.slopes), rank(each.factor)) for each in layout.groupings]
+    is_largest = (0, rank(factor)) >= max(rivals, default=())
+    if is_largest and layout.counts[factor] >= _FEWEST_TO_ABSORB:
+        return replace(layout, absorbed=factor, eliminated=-1)
+    if layout.absorbed < 0:
+        return layout
+    return replace(layout, absorbed=-1, eliminated=rivals.index(max(rivals)) if rivals else -1)
