@@ -5,16 +5,19 @@ from the same sort, and only slow chains need more than their first few autocova
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import kernel, leaf
+from onlinebayes.numerics.linalg import dot
 from onlinebayes.records import saved
 
 FEWEST_DRAWS = 4  # each half of a chain needs a variance
 _DIRECT_LAGS = 32  # past these, an FFT is quicker than sums
+_TINY = 1e-20  # added to variances, so that a ratio of two zeros is one
 _VALUES_AT_ONCE = 2**17  # these stay in the processor's cache
 
 
@@ -48,30 +51,14 @@ def diagnose(draws: Floats) -> Diagnostics:
 
 
 def _diagnose_halves(halves: Floats) -> tuple[Floats, Floats]:
-    count, pieces, length = halves.shape
-    values = halves.reshape(count, -1)
-    lowest = values.min(axis=1)
-    highest = values.max(axis=1)
-    finite = np.isfinite(lowest) & np.isfinite(highest)
-    values[~finite] = 0.0
-    moving = finite & (lowest < highest)
-
-    scores = np.empty((2, count, pieces * length))
-    _score(values, np.argsort(values), _normal_scores(pieces * length), scores[0], scores[1])
-    centred = scores.reshape(2, count, pieces, length)
-    means = centred.mean(axis=3)
-    centred -= means[..., None]
-    within = np.einsum("fkcn,fkcn->fk", centred, centred) / (pieces * (length - 1))
-    pooled = within * (length - 1) / length + means.var(axis=2, ddof=1)
-    r_hat = np.sqrt(((pooled + 1e-20) / (within + 1e-20)).max(axis=0))
-
-    ess = np.where(finite, float(pieces * length), 0.0)
-    for k in np.flatnonzero(moving):
-        ess[k] = _effective_size(centred[0, k], np.empty(0), within[0, k], pooled[0, k])
-        if ess[k] < 0:
-            lags = _autocovariances(centred[0, k])
-            ess[k] = _effective_size(centred[0, k], lags, within[0, k], pooled[0, k])
-    return ess, np.where(moving, r_hat, np.where(finite, 1.0, np.inf))
+    """`halves` are `(parameters, half chains, draws)`, and are spoiled."""
+    values = halves.reshape(len(halves), -1)
+    found = np.empty((len(halves), 4))
+    _judge(halves, np.argsort(values), _normal_scores(values.shape[1]), found)
+    ess, r_hat, within, pooled = found.T
+    for k in np.flatnonzero(ess < 0):
+        ess[k] = _effective_size(halves[k], _autocovariances(halves[k]), within[k], pooled[k])
+    return ess, r_hat
 
 
 @functools.lru_cache(maxsize=4)
@@ -91,30 +78,76 @@ def _autocovariances(centred: Floats) -> Floats:
 
 
 @kernel
-def _score(values: Floats, orders: Ints, table: Floats, bulk: Floats, folded: Floats) -> None:
-    """Normal scores of each row's ranks, and of the ranks of its distances from the median."""
-    size = values.shape[1]
+def _judge(halves: Floats, orders: Ints, table: Floats, out: Floats) -> None:
+    """Each parameter's ESS, R-hat and `_variances`. Its draws become their centred normal scores.
+
+    An ESS of -1 is as for `_effective_size`.
+    """
+    count, pieces, length = halves.shape
+    size = pieces * length
     ordered = np.empty(size)
     distances = np.empty(size)
+    folded = np.empty(size)
     places = np.empty(size, np.int64)
     firsts = np.empty(size, np.int64)
-    for k in range(len(values)):
-        order = orders[k]
+    for k in range(count):
+        values = halves[k].reshape(size)
+        is_finite = True
         for i in range(size):
-            ordered[i] = values[k, np.uint64(order[i])]
-        _score_sorted(ordered, order, table, firsts, bulk[k])
-        median = (ordered[size // 2 - 1] + ordered[size // 2]) / 2
-        for i in range(size):
-            ordered[i] = abs(ordered[i] - median)
-        low, high = 0, size - 1
-        for i in range(size - 1, -1, -1):  # merge the two sides, inwards
-            left, right = ordered[np.uint64(low)], ordered[np.uint64(high)]
-            is_left = left > right
-            distances[i] = max(left, right)
-            places[i] = order[np.uint64(high - is_left * (high - low))]
-            low += is_left
-            high -= not is_left
-        _score_sorted(distances, places, table, firsts, folded[k])
+            ordered[i] = values[np.uint64(orders[k, i])]
+            is_finite &= math.isfinite(ordered[i])
+        if not is_finite or ordered[0] == ordered[-1]:
+            out[k, 0] = size if is_finite else 0.0
+            out[k, 1] = 1.0 if is_finite else math.inf
+            continue
+        _score_sorted(ordered, orders[k], table, firsts, values)
+        _fold(ordered, orders[k], distances, places)
+        _score_sorted(distances, places, table, firsts, folded)
+        within, pooled = _variances(values, pieces)
+        folded_within, folded_pooled = _variances(folded, pieces)
+        ratio = (pooled + _TINY) / (within + _TINY)
+        folded_ratio = (folded_pooled + _TINY) / (folded_within + _TINY)
+        out[k, 0] = _effective_size(halves[k], folded[:0], within, pooled)
+        out[k, 1] = math.sqrt(max(ratio, folded_ratio))
+        out[k, 2] = within
+        out[k, 3] = pooled
+
+
+@leaf
+def _fold(ordered: Floats, order: Ints, distances: Floats, places: Ints) -> None:
+    """Sort the `distances` from the median, by merging its two sides inwards. Spoils `ordered`."""
+    size = len(ordered)
+    median = (ordered[size // 2 - 1] + ordered[size // 2]) / 2
+    for i in range(size):
+        ordered[i] = abs(ordered[i] - median)
+    low, high = 0, size - 1
+    for i in range(size - 1, -1, -1):
+        left, right = ordered[np.uint64(low)], ordered[np.uint64(high)]
+        is_left = left > right
+        distances[i] = max(left, right)
+        places[i] = order[np.uint64(high - is_left * (high - low))]
+        low += is_left
+        high -= not is_left
+
+
+@leaf
+def _variances(scores: Floats, pieces: int) -> tuple[float, float]:
+    """Within the half chains, and with that between them pooled in. Each is centred in place."""
+    length = len(scores) // pieces
+    total, squares = 0.0, 0.0  # of their means
+    for piece in range(pieces):
+        own = scores[piece * length : (piece + 1) * length]
+        mean = 0.0
+        for i in range(length):
+            mean += own[i]
+        mean /= length
+        for i in range(length):
+            own[i] -= mean
+        total += mean
+        squares += mean * mean
+    within = dot(scores, scores) / (pieces * (length - 1))
+    between = max(squares - total * total / pieces, 0.0) / (pieces - 1)
+    return within, within * (length - 1) / length + between
 
 
 @leaf

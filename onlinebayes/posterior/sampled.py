@@ -134,7 +134,8 @@ class SampledAtRows(NamedTuple):
     def deviations(self, rng: np.random.Generator, picks: Floats) -> Floats:
         chosen = (picks * len(self.source.stored)).astype(np.intp)
         mean = self.moments().mean
-        return self.draws(rng, chosen).T - np.where(mean == -np.inf, 0.0, mean)  # no exposure
+        draws = self.draws(rng, chosen).T
+        return np.subtract(draws, np.where(mean == -np.inf, 0.0, mean), order="C")  # no exposure
 
     def _known(self, stored: Floats, effects: EffectDraws | None) -> Floats:
         """The rows times a matrix with a row for each stored column, plus their groups' effects."""

@@ -257,4 +257,5 @@ class SUREngine(ChainEngine):
 
 
 def _rough_mean(sample: Sample) -> Floats:
-    return sample.draws[:, :: sample.draws.shape[1] // _ROUGH_DRAWS + 1].mean(axis=(0, 1))
+    some = sample.draws[:, :: sample.draws.shape[1] // _ROUGH_DRAWS + 1]
+    return np.einsum("cdw->w", some) / some[..., 0].size  # quicker than `mean`, for a few columns
