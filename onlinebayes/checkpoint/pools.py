@@ -21,9 +21,8 @@ Pools = dict[str, list[np.ndarray]]
 
 def add(array: np.ndarray, pools: Pools) -> tuple[str, tuple[int, ...], str]:
     """Returns the arguments of `PoolReader.take` that give it back."""
-    if array.dtype not in _NAMES:
+    if (name := _NAMES.get(array.dtype)) is None:
         raise CheckpointError(f"An array of {array.dtype} cannot be saved.")
-    name = _NAMES[array.dtype]
     order: Any = "F" if array.flags.fnc else "C"  # kept, as it decides the order of some sums
     pools.setdefault(name, []).append(array.ravel(order))
     return name, array.shape, order

@@ -46,12 +46,20 @@ def flatten(value: Any, pools: Pools) -> Any:
     if kind is np.ndarray:
         return ["array", *add(value, pools)]
     if kind in KINDS:
-        fields = {name: flatten(getattr(value, name), pools) for name in field_names(kind)}
+        fields = {}
+        for name in field_names(kind):  # each comprehension would be a call of its own
+            fields[name] = flatten(getattr(value, name), pools)
         return ["object", KINDS[kind], fields]
     if kind is list or kind is tuple:
-        return [kind.__name__, [flatten(item, pools) for item in value] if value else []]
+        items = []
+        for item in value:
+            items.append(flatten(item, pools))
+        return ["list" if kind is list else "tuple", items]
     if kind is dict:
-        return ["dict", [flatten(item, pools) for pair in value.items() for item in pair]]
+        items = []
+        for key, item in value.items():
+            items += flatten(key, pools), flatten(item, pools)
+        return ["dict", items]
     return _flatten_rare(value, pools)
 
 

@@ -27,7 +27,8 @@ class Column:
 
     `absent` marks the nulls among integers or booleans, which have no NaN. Dates keep their
     `moments` as they came, a DatetimeIndex or an array of objects, and if those have a zone, their
-    days on the `wall_clock`. `order` is the order of the levels in a categorical dtype.
+    days on the `wall_clock`. `order` is the order of the levels in a categorical dtype. If the
+    labels are `by_arrival`, each has some row, and they stand in order of first appearance.
     """
 
     holds: Holds
@@ -37,6 +38,7 @@ class Column:
     absent: Bools | None = None
     moments: Any = None
     wall_clock: Floats | None = None
+    by_arrival: bool = False
 
     @property
     def categorical(self) -> bool:
@@ -52,7 +54,7 @@ class Column:
     def take(self, rows: Ints) -> "Column":
         by_row = ("values", "absent", "moments", "wall_clock")
         taken = {name: each[rows] for name in by_row if (each := getattr(self, name)) is not None}
-        return replace(self, **taken)
+        return replace(self, by_arrival=False, **taken)
 
     def numbers(self, wall_clock: bool = False) -> Floats:
         if self.labels is not None:
@@ -63,6 +65,8 @@ class Column:
 
     def levels(self) -> tuple[Ints, list[Label]]:
         """Codes, and their labels in order of first appearance."""
+        if self.by_arrival and self.labels and not np.count_nonzero(self.missing()):
+            return self.values, self.labels
         codes, distinct = factorize(self.values)
         found = distinct.tolist()
         if self.labels is not None:

@@ -154,10 +154,12 @@ def _from_text_series(series: Any) -> Column:
 
 def _from_hashables(values: Any) -> Column:
     codes, distinct = factorize(values)
-    return _from_labels(codes, distinct.tolist(), False)
+    return _from_labels(codes, distinct.tolist(), False, by_arrival=True)
 
 
-def _from_labels(codes: Ints, distinct: list[Any], categorical: bool) -> Column:
+def _from_labels(
+    codes: Ints, distinct: list[Any], categorical: bool, by_arrival: bool = False
+) -> Column:
     """Labels that differ only in spaces become one, and a blank one is missing."""
     labels: list[Label] = distinct
     holds: Holds = "text"
@@ -172,7 +174,9 @@ def _from_labels(codes: Ints, distinct: list[Any], categorical: bool) -> Column:
             codes = np.array([*recode, -1])[codes]
         n_texts = sum(isinstance(each, str) for each in labels)
         holds = "numbers" if not n_texts else "text" if n_texts == len(labels) else "mixed"
-    return Column(holds, codes, labels, list(labels) if categorical else None)
+    return Column(
+        holds, codes, labels, list(labels) if categorical else None, by_arrival=by_arrival
+    )
 
 
 def _are_clean(distinct: list[Any]) -> bool:

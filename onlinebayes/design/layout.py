@@ -141,7 +141,7 @@ class Layout:
             self.terms == other.terms
             and self.grouping == other.grouping
             and bool(self.n_seen) == bool(other.n_seen)
-            and np.array_equal(self.origin, other.origin)
+            and (self.origin is other.origin or np.array_equal(self.origin, other.origin))
             and all(self.counts[s] == other.counts[s] for b in self.blocks for s in b.factors)
             and all(
                 a.spline.equals(b.spline) for a, b in zip(self.curves, other.curves, strict=True)
@@ -169,7 +169,7 @@ class Layout:
         """The factors of products and smooths, as against those that only group effects."""
         return sorted({slot for block in self.terms for slot in block.factors})
 
-    @property
+    @functools.cached_property
     def blocks(self) -> list[Block]:
         """The terms' blocks, then the levels and slopes of each grouping that is not eliminated."""
         blocks = [block for block in self.terms if self.absorbed not in block.factors]

@@ -34,7 +34,8 @@ def refit(
     before = memory.layout
     memory, guess, weights = prepare(spec, memory, guess, rows)
     rng = np.random.default_rng([SEED, before.n_seen])
-    known = all(memory.layout.shape(b)[:-1] == before.shape(b)[:-1] for b in memory.layout.blocks)
+    factors = {slot for block in memory.layout.blocks for slot in block.factors}
+    known = all(memory.layout.counts[slot] == before.counts[slot] for slot in factors)
     trusted = guess is not None and known and not surprised
     for stage in stages(len(rows), before.n_seen, capacity(memory.layout), rng):
         taken = None
