@@ -38,8 +38,12 @@ class _Formula(NamedTuple):
         return _Formula(wider, wider.transfer(layout) @ stored, effects)
 
     def at(self, rows: Floats) -> Floats:
-        means = self.layout.multiply(rows, self.stored) + self.layout.offset(rows)[:, None]
-        return means if self.effects is None else means + self.effects.at(rows)
+        means = self.layout.multiply(rows, self.stored)
+        for slot in self.layout.offsets:
+            means += rows[:, slot, None]
+        if self.effects is not None:
+            means += self.effects.at(rows)
+        return means
 
 
 class Means:
@@ -57,7 +61,7 @@ class Means:
         self._calls: list[Callable[[], Any]] = []
         self._offsets: list[tuple[Floats, int]] = []
         self._effects: list[tuple[Floats, EffectDraws]] = []
-        outs = np.split(self._out[0], n_formulas)
+        outs = self._out.reshape(n_formulas, -1)
         for (layout, stored, effects), out in zip(self._formulas, outs, strict=True):
             scratch = np.empty(layout.n_entries, np.uint16), np.empty(layout.n_entries)
             self._calls.append(bound(evaluate_row, *layout.plan, self._row, *scratch, stored, out))

@@ -1,6 +1,5 @@
 """The sampler for normal errors, as the chain driver wants it, and what the others share."""
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +21,7 @@ Sweep = Callable[[Generator, SURChain, Floats], Records]
 
 _REFRESH_SECONDS = 0.001  # that a stream's forecast may wait for new draws
 _REFRESH_SWEEPS = (16, 400)  # the fewest that give a usable mean, and the most that improve it
+_MOST_SETTLING = 20  # sweeps dropped before those: a warm chain has only a few new rows to follow
 _STALE = 0.1  # a chain that has swept less than this share of the rows starts afresh
 _WARM = 0.5  # one that has swept this share needs only the shorter warm-up
 _DISPERSION = 3  # of starting points, in standard errors
@@ -135,8 +135,10 @@ class NormalSampler:
         self, state: SURState, rngs: Sequence[Generator]
     ) -> tuple[SURState, Floats, Records]:
         sweeps = int(np.clip(_REFRESH_SECONDS / self._sweep_seconds(), *_REFRESH_SWEEPS))
-        settling = sweeps // 4 if state.swept[0] >= _WARM * self.n_rows else self.warm_up_sweeps[1]
-        chains = [copy.deepcopy(state.chains[0]), *state.chains[1:]]
+        is_warm = state.swept[0] >= _WARM * self.n_rows
+        settling = min(sweeps // 4, _MOST_SETTLING) if is_warm else self.warm_up_sweeps[1]
+        first, *others = state.chains
+        chains = [first and SURChain._make(map(np.array, first)), *others]
         state = self._state(chains, state.swept.copy())
         out = np.empty((sweeps, self.width))
         self._advance(self._sweep, state, 0, rngs[0], np.empty((settling, self.width)))

@@ -125,6 +125,8 @@ class Stack:
         half = matrix @ columns
         dense = columns.T @ half
         dense[-size:, -size:] += _ROUNDING * np.diag(matrix.diagonal()[-size:])
+        if not self.grouped:
+            return Products(self.count, dense, np.empty((0, 0, len(dense))))
         firsts, mixing = self._level_columns()
         stored = np.arange(self.n_levels)[:, None] + firsts
         own = mixing.T @ matrix[stored[:, :, None], stored[:, None, :]] @ mixing
