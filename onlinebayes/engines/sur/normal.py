@@ -35,26 +35,10 @@ def run_normal(
 ) -> None:
     """One sweep for each row of `out`, which records θ, the sds and the triangle of Ω."""
     size = len(prior.scale)
+    equations = terms.equations
     scratch = np.zeros((size, size))
     precision = np.zeros((size, size))
     system = system_for(terms, chain, 0)
-    _sweep(rng, products, terms, prior, chain, system, scratch, precision, out)
-
-
-@inline
-def _sweep(
-    rng: np.random.Generator,
-    products: Products,
-    terms: StackedTerms,
-    prior: CovariancePrior,
-    chain: SURChain,
-    system: System,
-    scratch: Floats,
-    precision: Floats,
-    out: Floats,
-) -> None:
-    """Apart from the allocations, as counting references would take a tenth of a small sweep."""
-    equations = terms.equations
     sds = chain.sds
     constraints = terms.constraints
     any_spans, correlations = terms.needs
