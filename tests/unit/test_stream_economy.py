@@ -36,3 +36,13 @@ def test_marginal_groups_integrate_theta_out():
         means - gains @ gaussian.mean[:, None],
     ]
     np.testing.assert_allclose(gaussian.marginal_groups(), np.concatenate(expected, axis=2))
+
+
+def test_a_file_leaves_out_the_buffers_room_and_loading_gives_it_back():
+    rng = np.random.default_rng(0)
+    model = ob.NegativeBinomialRegression("y ~ x")
+    model.update({"x": rng.random(500), "y": rng.poisson(3, 500)})
+    model.update({"x": 0.5, "y": 2})
+    assert len(model.engine.tree()["state"].buffer.rows) == 1
+    loaded = ob.from_bytes(model.to_bytes())
+    np.testing.assert_array_equal(loaded.engine.state.buffer.rows, model.engine.state.buffer.rows)

@@ -59,5 +59,6 @@ RECORDS = {
         "memory": "stream_memory",
         "current": "gaussian",
         "buffer": "row_buffer",
+        "n_spare": "count",
     },
 }

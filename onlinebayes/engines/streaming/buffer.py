@@ -147,6 +147,13 @@ class Buffer:
         """With its own limits and progress. It shares `rows`, where it only ever appends."""
         return Buffer(self.rows, self.limits.copy(), replace(self.progress, **changes))
 
+    def resized(self, room: int) -> "Buffer":
+        """With room for so many rows, those held among them. It shares the limits and progress."""
+        rows = np.zeros((room, len(self.limits)))
+        held = self.held
+        rows[: len(held)] = held
+        return Buffer(rows, self.limits, self.progress)
+
     def widened(self, width: int) -> "Buffer":
         """With more numeric slots, and no room: the next row brings a thorough refit."""
         more = 0, width - len(self.limits)

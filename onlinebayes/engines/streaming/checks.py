@@ -11,7 +11,7 @@ from onlinebayes.design.rows import LARGEST_COUNT
 from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.memory import Memory, check_groups
-from onlinebayes.engines.streaming.stream import StaticStream
+from onlinebayes.engines.streaming.stream import MOST_SPARE, StaticStream
 from onlinebayes.engines.streaming.sums import SiteSums
 from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats
@@ -32,7 +32,7 @@ def check_stream(stream: StaticStream, encoder: Encoder, family: Family) -> None
     check_gaussian(stream.current, layout, running=True)
     check_buffer(buffer, layout, encoder)
     progress = buffer.progress
-    expect(progress.n_fitted == 0, "counts of rows")
+    expect(progress.n_fitted == 0 and stream.n_spare <= MOST_SPARE, "counts of rows")
     expect(0 <= (progress.now - progress.refit_time) * progress.forgetting <= LARGEST_LOG, "times")
     if layout.grouping is not None:
         listed = buffer.limits[layout.grouping.factor]

@@ -1,6 +1,7 @@
 """The engine of a count model with no `drift()`."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,13 @@ class StaticEngine(StreamingEngine):
             replay=replayed,
             working_fit=self.approximation().working_fit,
         )
+
+    def tree(self) -> dict[str, Any]:
+        return super().tree() | {"state": self.state and self.state.for_file()}
+
+    def restore(self, tree: Mapping[str, Any]) -> None:
+        super().restore(tree)
+        self.state = self.state and self.state.from_file()
 
     def _check_state(self, state: StaticStream, encoder: Encoder) -> None:
         check_stream(state, encoder, self.spec.family)

@@ -25,6 +25,9 @@ from onlinebayes.records import saved
 _GROWTH_WITH_SDS = 0.5
 _LEAST_ROOM = 2048
 
+MOST_SPARE = 4096
+"""It bounds the memory that a file can ask for beyond its own size."""
+
 _MOST_PATIENCE = 512
 _SPARE_GROUPS = 16  # places for new groups, beyond as many again as there are
 _BATCH_SHARE = 1 / 16  # of the rows seen: a larger batch is quicker by a refit
@@ -37,11 +40,15 @@ _COLUMNS_A_DEFERRAL = 16
 @saved("count_stream")
 @dataclass(frozen=True, eq=False)
 class StaticStream:
-    """`current` and `buffer` change in place, in one call of `running.learn`."""
+    """`current` and `buffer` change in place, in one call of `running.learn`.
+
+    A file leaves out `n_spare` rows of the buffer's empty room.
+    """
 
     memory: Memory
     current: Gaussian
     buffer: Buffer
+    n_spare: int = 0
 
     @staticmethod
     def after(spec: Spec, memory: Memory) -> "StaticStream":
@@ -78,6 +85,15 @@ class StaticStream:
         layout = self.memory.layout
         workspace = running.workspace(layout.n_entries, self.current.groups)
         return *spec.reading(layout), self.current.dense, self.current.groups, *workspace
+
+    def for_file(self) -> "StaticStream":
+        room = len(self.buffer.rows)
+        n_spare = min(room - self.buffer.progress.n_held, MOST_SPARE)
+        return StaticStream(self.memory, self.current, self.buffer.resized(room - n_spare), n_spare)
+
+    def from_file(self) -> "StaticStream":
+        room = len(self.buffer.rows) + self.n_spare
+        return StaticStream(self.memory, self.current, self.buffer.resized(room))
 
     def extended(self, spec: Spec) -> "StaticStream":
         """For a formula with more numeric columns."""
