@@ -99,15 +99,22 @@ def shop():
     days = [each for _, each in rows[rows.item.isin(best)].groupby("day")]
     formula = "sold ~ weekday + mailer + front + display + (1 | item)"
     print("\n| Model | Forecasts over demand | Days with enough stock |\n|---|---|---|")
-    for options in {}, {"censored": "out"}, {"censored": "out", "time": "day", "half_life": "60d"}:
-        model = Model(formula, **options)
+    censored = {"censored": "out", "time": "day"}
+    for terms, options in [
+        ("", {}),
+        ("", {"censored": "out"}),
+        ("", censored | {"half_life": "60d"}),
+        (" + drift() + drift(by=item)", {"time": "day"}),
+        (" + drift() + drift(by=item)", censored),
+    ]:
+        model = Model(formula + terms, **options)
         found = []
         for day in days:
             stock = model.predictive(day).ppf(0.8)
             found.append([model.predict(day).sum(), day.sold.sum(), (day.sold <= stock).mean()])
             model.update(day.assign(sold=np.minimum(day.sold, stock), out=day.sold >= stock))
         forecast, demand, served = np.mean(found[len(days) // 2 :], axis=0)
-        print(f"| {options} | {forecast / demand:.3f} | {served:.3f} |", flush=True)
+        print(f"| {options}{terms} | {forecast / demand:.3f} | {served:.3f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ def spans(sizes: Sequence[int]) -> list[slice]:
 def diagonal(blocks: Sequence[Floats]) -> Floats:
     """The matrix with these blocks along its diagonal. They may have no rows or no columns."""
     downs, acrosses = (spans([each.shape[axis] for each in blocks]) for axis in range(2))
-    matrix = np.zeros((downs[-1].stop, acrosses[-1].stop))
+    matrix = np.zeros((downs[-1].stop, acrosses[-1].stop) if blocks else (0, 0))
     for block, down, across in zip(blocks, downs, acrosses, strict=True):
         matrix[down, across] = block
     return matrix
@@ -64,6 +64,11 @@ class PartLayouts:
     def grow(self, rows: Floats) -> "PartLayouts":
         return replace(self, layouts=tuple(each.grow(rows) for each in self.layouts))
 
+    def extended(self, encoder: Encoder, first: int = 0) -> "PartLayouts":
+        """As `Layout.extended`. These are the layouts of the formulas from the `first` on."""
+        wider = (each.extended(encoder, j) for j, each in enumerate(self.layouts, first))
+        return replace(self, layouts=tuple(wider))
+
     @functools.cached_property
     def columns(self) -> list[slice]:
         return spans([each.size for each in self.layouts])
@@ -74,7 +79,7 @@ class PartLayouts:
 
     @property
     def size(self) -> int:
-        return self.columns[-1].stop
+        return sum(each.size for each in self.layouts)
 
     @property
     def n_effects(self) -> int:

@@ -1,8 +1,11 @@
 """What an engine may ask of a likelihood.
 
-A row's law depends on its linear predictor eta, and on a *dispersion* that all rows share. The
-compiled methods take both as plain arguments and keep nothing, so a dispersion may be one number,
-eight of them in lanes, or the row's own.
+A row's law depends on its linear predictor eta, and on what else the row is given: a *dispersion*
+that all rows share, or further predictors and a flag of its own. The compiled methods take these as
+plain arguments and keep nothing, so a dispersion may be one number, or eight of them in lanes.
+
+Every family gives a row's `evidence`, which is all that the drifts' filter asks. One with a single
+predictor gives its likelihood and its `site` as below. One with several gives `matrix_sites`.
 """
 
 import math
@@ -13,6 +16,7 @@ import numpy as np
 
 from onlinebayes.design.priors import Law
 from onlinebayes.errors import DataError
+from onlinebayes.families.laplace import NO_RESPONSE, Evidence, Response, laplace_evidence
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.grids import Grid, locate
 from onlinebayes.numerics.jit import inline
@@ -32,15 +36,40 @@ class Family(Specialised):
     """The defaults suit a family with no dispersion: it has one atom, which kernels ignore.
 
     Attributes:
+        parts: A row's linear predictors, by their places in `compound.taylor.PARTS`.
         parameter: The dispersion's name in `summary()` and `prior=`, if there is one.
         lower_bound: Whether sites come from a bound on the log-likelihood. They are then not
             tangent to it, and steps are short.
         atoms: The values that the dispersion may take, or None for any within `log_bounds`.
     """
 
+    parts: tuple[int, ...] = (0,)
     parameter: ClassVar[str | None] = None
     lower_bound: ClassVar[bool] = False
     atoms: Floats | None = np.ones(1)
+
+    @property
+    def is_overdispersed(self) -> bool:
+        """Whether a count has more noise of its own than a Poisson one."""
+        return self.parameter is not None
+
+    # One row's evidence, where eta ~ N(m, v) and all else is given.
+
+    @compiled
+    def row_law(self, dispersion: float, others: Any, i: int) -> Any:
+        """All else, for row i. Only a family with several predictors has `others`."""
+        return dispersion
+
+    @compiled
+    def evidence(
+        self, y: float, law: Any, weight: float, m: float, v: float, at: float, responds: bool
+    ) -> tuple[Evidence, Response, Response]:
+        """If it `responds`, it adds its responses to the log dispersion and to a zero's logit.
+
+        A search for the mode starts from `at`.
+        """
+        found, response = laplace_evidence(self, y, law, weight, m, v, at, responds)
+        return found, response, NO_RESPONSE
 
     # One row's likelihood.
 
@@ -56,10 +85,6 @@ class Family(Specialised):
         Terms that are free of the dispersion are dropped.
         """
         return 0.0
-
-    def saturated_scores(self, y: Floats, dispersion: float) -> Floats:
-        """The slope of each row's `log_saturated` in the log dispersion."""
-        return np.zeros(len(y))
 
     @compiled
     def derivatives(self, y: Any, mean: Any, dispersion: Any) -> tuple[Any, Any, Any, Any]:

@@ -55,11 +55,6 @@ class NegativeBinomial(Family):
             total += tally[1, j] * (histograms.log_perfect_fit(tally[0, j], kappa) - own)
         return total
 
-    def saturated_scores(self, y: Floats, kappa: float) -> Floats:
-        from scipy.special import digamma
-
-        return kappa * (digamma(y + kappa) - digamma(kappa) - np.log1p(y / kappa))
-
     @compiled
     def derivatives(self, y: Any, mean: Any, kappa: Any) -> tuple[Any, Any, Any, Any]:
         inverse = 1 / (mean + kappa)

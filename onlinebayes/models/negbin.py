@@ -7,6 +7,7 @@ import numpy as np
 
 from onlinebayes.design.formula import parse
 from onlinebayes.design.named_laws import NamedLaws
+from onlinebayes.engines.streaming.drift.compound_engine import CompoundDriftEngine
 from onlinebayes.engines.streaming.drift.engine import DriftEngine
 from onlinebayes.engines.streaming.engine import StreamingEngine
 from onlinebayes.engines.streaming.parts.engine import PartEngine
@@ -15,6 +16,7 @@ from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.static import StaticEngine
 from onlinebayes.errors import OptionError
 from onlinebayes.families.choice import count_family
+from onlinebayes.families.compound.counts import CompoundFamily
 from onlinebayes.families.counts.law import CountLaw
 from onlinebayes.models import options as check
 from onlinebayes.models.base import Model
@@ -114,8 +116,8 @@ class NegativeBinomialRegression(Model):
         laws = NamedLaws(recipe.options["prior"])
         family = count_family(law.atoms, polya, laws)
         if law.compound is not None:
-            part_spec = PartSpec(encoder, family, laws, life, compound=law.compound)
-            self.engine = PartEngine(recipe, part_spec)
+            part_spec = PartSpec(encoder, CompoundFamily(law.compound, family), laws, life)
+            self.engine = (CompoundDriftEngine if drifts else PartEngine)(recipe, part_spec)
         else:
             spec = Spec(encoder, family, laws, life)
             self.engine = (DriftEngine if drifts else StaticEngine)(recipe, spec)
@@ -142,6 +144,6 @@ class NegativeBinomialRegression(Model):
         with self._reading() as posterior:
             response: Any = posterior.response
             given = self.engine.recipe.options["kappa"]
-            if isinstance(self.engine, PartEngine):
+            if isinstance(self.engine.spec, PartSpec):
                 raise OptionError("Under this law kappa has no atoms. Read it in summary().")
             return response.atoms(given and np.array(given))

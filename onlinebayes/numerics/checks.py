@@ -38,8 +38,8 @@ def expect_positive(what: str, array: Floats) -> None:
 
 def expect_covariance(what: str, matrix: Floats) -> None:
     """No entry is far above the largest variance. Rounding may leave a sound one indefinite."""
-    largest = np.abs(matrix).max()
-    expect(largest <= _ROUNDING_MARGIN * np.abs(matrix.diagonal()).max() < np.inf, what)
+    largest = np.abs(matrix).max(initial=0)
+    expect(largest <= _ROUNDING_MARGIN * np.abs(matrix.diagonal()).max(initial=0) < np.inf, what)
 
 
 def is_count(value: float, most: float) -> bool:

@@ -22,10 +22,12 @@ from onlinebayes.numerics.jit import kernel, leaf
 from onlinebayes.numerics.quadrature import NARROW, POINTS, SHARES, rule_for
 from onlinebayes.posterior import panels, plots
 from onlinebayes.posterior.counts import WIDEST_LAW, temper
+from onlinebayes.posterior.drifting import DriftPredictor
 from onlinebayes.posterior.forecaster import Forecaster, Panel
 from onlinebayes.posterior.gaussian import Gaussian
 from onlinebayes.posterior.part_predictors import (
     GaussianPartsAtRows,
+    IndependentPartsAtRows,
     PartsAtRows,
     SampledPartsAtRows,
     diagonals,
@@ -42,6 +44,12 @@ _EFFECTS = {"log_kappa": "effect on log kappa", "zero": "effect on the logit of 
 def temper_parts(form: Form, mean: Floats, cov: Floats, own: float, top: float) -> float:
     """Temper one row's predictors in place, as `temper` does, and return its point forecast."""
     mean[MEAN], point = temper(mean[MEAN], max(cov[MEAN, MEAN] - own, 0.0), own, top)
+    return whole_count(form, point, mean, cov)
+
+
+@leaf
+def whole_count(form: Form, point: float, mean: Floats, cov: Floats) -> float:
+    """From a point forecast before any zeros or truncation. It narrows `cov` in place."""
     for k in range(N_PARTS):
         if cov[k, k] > WIDEST_LAW:
             narrowing = math.sqrt(WIDEST_LAW / cov[k, k])
@@ -81,7 +89,7 @@ class CompoundCounts:
     """`top` is the largest log(y + 1) seen, less its offset.
 
     `joint` is the Gaussian of all parts' coefficients. A sampled posterior has none: its parts are
-    joined by the order of their draws.
+    joined by the order of their draws. Nor has one with drifts, whose parts are taken apart.
     """
 
     family: Compound
@@ -95,11 +103,14 @@ class CompoundCounts:
     def predictive(self, forecaster: Forecaster, batch: Any, reverting: bool = True) -> CompoundLaw:
         rows = forecaster.encoder.read_features(batch)
         offsets = forecaster.predictors[0].layout.offset(rows)
-        return self.law(self.at(forecaster, rows), offsets, forecaster.stream)
+        return self.law(self.at(forecaster, rows, reverting), offsets, forecaster.stream)
 
-    def at(self, forecaster: Forecaster, rows: Floats) -> PartsAtRows:
+    def at(self, forecaster: Forecaster, rows: Floats, reverting: bool = True) -> PartsAtRows:
         family = self.family
         predictors = [*forecaster.predictors, *forecaster.other_parts]
+        if isinstance(predictors[0], DriftPredictor):
+            each = [(own if reverting else own.steady()).at(rows) for own in predictors]
+            return IndependentPartsAtRows(each, family.parts, family.constants)
         if self.joint is None:
             return SampledPartsAtRows(predictors, family.parts, family.constants, rows)
         layouts = PartLayouts(tuple(each.layout for each in predictors), family.parts)
@@ -125,7 +136,8 @@ class CompoundCounts:
         return replace(self, joint=joint.recentred(before.recentring([a.origin for a in new])))
 
     def panels(self, posterior: "Posterior", summary: Any, level: float) -> list[Panel]:
-        found = panels.smooths(posterior, level, "effect on the log mean")
+        found = panels.drifts(posterior)
+        found += panels.smooths(posterior, level, "effect on the log mean")
         for name in posterior.other_parts:
             found += panels.smooths(posterior.part(name), level, _EFFECTS[name])
         return found + panels.forest(posterior, summary) or [

@@ -205,9 +205,9 @@ def _moments(
     out: Floats,
 ) -> None:
     index = np.empty((1, roles[coded.N_ENTRIES]), np.uint16)
-    work, pulls = workspace(table, lines)
+    work, pulls, latest = workspace(table, lines)
     for i in range(len(rows)):
-        own = project(table, lines, clocks, level_rows[i], times[i], pulls)
+        own = project(table, lines, clocks, level_rows[i], times[i], pulls, latest)
         _, m, v = row_moments(plan, numbers, roles, dense, rows[i : i + 1], index, work)
         out[0, i] = m
         out[1, i] = v + own

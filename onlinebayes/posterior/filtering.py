@@ -1,7 +1,8 @@
 """The steps of the levels' Kalman filter for one row. `levels` lays out their arguments.
 
 A row's *pull* is the sum of its levels' lines, each times its loading. `pulls` has one for each
-tier. After `project` the last has the whole row's K and a, beside its own V.
+tier. After `project` the last has the whole row's K and a, beside its own V. `latest` has each
+part's last gap and its transition, which the next row often needs again.
 """
 
 import math
@@ -43,13 +44,17 @@ def add(target: Floats, scale: float, source: Floats, count: int) -> None:
 
 
 @subroutine
-def workspace(table: Floats, lines: Floats) -> tuple[Floats, Floats]:
-    """Room for the row's pull and a spare line; and for `pulls`, the last of which is that pull."""
+def workspace(table: Floats, lines: Floats) -> tuple[Floats, Floats, Floats]:
+    """Room for the row's pull and a spare line; for `pulls`, the last of which is that pull; and
+    for `latest`."""
     tiers = 1
     for j in range(len(table)):
         tiers = max(tiers, int(table[j, TIER]) + 1)
     room = np.empty((tiers + 1, lines.shape[2]))
-    return room[tiers - 1 :], room[:tiers]
+    latest = np.empty((len(table), 4))
+    for j in range(len(table)):
+        latest[j, 0] = np.nan
+    return room[tiers - 1 :], room[:tiers], latest
 
 
 @inline
@@ -90,14 +95,27 @@ def transition(table: Floats, j: int, gap: float) -> tuple[float, float, float]:
     return keep, table[j, VARIANCE] * (1 - keep * keep), 0.0
 
 
-@leaf
-def advance(table: Floats, lines: Floats, clocks: Floats, row: Floats, time: float) -> None:
+@inline
+def _recalled(table: Floats, j: int, gap: float, latest: Floats) -> tuple[float, float, float]:
+    """The `transition`."""
+    if gap == 0:
+        return 1.0, 0.0, 0.0
+    if gap != latest[j, 0]:
+        latest[j, 0] = gap
+        latest[j, 1], latest[j, 2], latest[j, 3] = transition(table, j, gap)
+    return latest[j, 1], latest[j, 2], latest[j, 3]
+
+
+@inline
+def advance(
+    table: Floats, lines: Floats, clocks: Floats, row: Floats, time: float, latest: Floats
+) -> None:
     """Step the row's levels up to its time. A level that is past it already stays."""
     p = lines.shape[2] - lines.shape[1] - 1
     for j in range(len(table)):
         block, level = locate(table, j, row)
         if time > clocks[block, level]:
-            keep, noise, shift = transition(table, j, time - clocks[block, level])
+            keep, noise, shift = _recalled(table, j, time - clocks[block, level], latest)
             if keep != 1:
                 for k in range(lines.shape[2]):
                     lines[block, level, k] *= keep
@@ -108,9 +126,15 @@ def advance(table: Floats, lines: Floats, clocks: Floats, row: Floats, time: flo
             clocks[block, level] = time
 
 
-@leaf
+@inline
 def project(
-    table: Floats, lines: Floats, clocks: Floats, row: Floats, time: float, pulls: Floats
+    table: Floats,
+    lines: Floats,
+    clocks: Floats,
+    row: Floats,
+    time: float,
+    pulls: Floats,
+    latest: Floats,
 ) -> float:
     """Fill `pulls`, and return the variance of the row's summed levels, given theta.
 
@@ -125,7 +149,7 @@ def project(
     for j in range(len(table)):
         block, level = locate(table, j, row)
         gap = abs(time - clocks[block, level]) if level >= 0 else np.inf
-        keep, noise, shift = transition(table, j, gap)
+        keep, noise, shift = _recalled(table, j, gap, latest)
         weight = loading(table, j, row)
         variance += weight * weight * noise
         pull = pulls[int(table[j, TIER])]
@@ -154,7 +178,7 @@ def correct(block: Floats, pull: Floats, slope: float, curvature: float) -> None
         block[level, last] += slope * spread
 
 
-@leaf
+@inline
 def correct_tiers(
     table: Floats, lines: Floats, row: Floats, pulls: Floats, slope: float, curvature: float
 ) -> None:

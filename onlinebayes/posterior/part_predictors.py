@@ -1,4 +1,4 @@
-"""The joint law of a row's several linear predictors: under one Gaussian, or from draws."""
+"""The joint law of a row's several linear predictors: under one Gaussian, apart, or from draws."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from onlinebayes.numerics.jit import inline, kernel
 from onlinebayes.numerics.runs import runs
 from onlinebayes.posterior.gaussian import Gaussian
 from onlinebayes.posterior.normal import LEVEL_SCALE, conditional_deviations, covariance_root
-from onlinebayes.posterior.predictor import Predictor
+from onlinebayes.posterior.predictor import AtRows, Predictor
 
 Points = tuple[Floats, Floats]
 """The means `(rows, 3)` and the covariances `(rows, 3, 3)` of each row's predictors."""
@@ -156,6 +156,30 @@ class GaussianPartsAtRows(NamedTuple):
             for j, part in enumerate(np.repeat(np.arange(N_PARTS), np.diff(design.effect_starts))):
                 found[part] += design.loadings[:, j, None] * effects[design.members, j]
         return found.T
+
+
+class IndependentPartsAtRows(NamedTuple):
+    """`each` makes one of the `parts`. Beside a drift, what the parts share is small."""
+
+    each: Sequence[AtRows]
+    parts: Sequence[int]
+    constants: Sequence[float]
+
+    def moments(self) -> tuple[Floats, Floats, Floats]:
+        found = [own.moments() for own in self.each]
+        means = np.tile(np.array(self.constants), (len(found[0].mean), 1))
+        covs = np.zeros((len(means), N_PARTS, N_PARTS))
+        for part, own in zip(self.parts, found, strict=True):
+            means[:, part] += own.mean
+            covs[:, part, part] = own.variance
+        return means, covs, found[0].own
+
+    def deviations(self, rng: np.random.Generator, size: int) -> Floats:
+        draws = [own.deviations(rng, np.zeros(size)) for own in self.each]
+        found = np.zeros((*draws[0].shape, N_PARTS))
+        for part, own in zip(self.parts, draws, strict=True):
+            found[:, :, part] = own
+        return found
 
 
 class SampledPartsAtRows(NamedTuple):

@@ -151,7 +151,8 @@ def _check_compound(counts: CompoundCounts, posterior: Posterior, n_draws: int |
             n_draws == (len(own.draws) if isinstance(own, SampledCoefficients) else None), "draws"
         )
         bases.append(basis)
-    expect((counts.joint is None) == (n_draws is not None), "posterior's moments")
+    is_joint = n_draws is None and not bases[0].formula.drifts
+    expect((counts.joint is not None) == is_joint, "posterior's moments")
     if counts.joint is not None:
         layouts = PartLayouts(tuple(each.layout for each in bases), family.parts)
         checks.check_moments(counts.joint, layouts.size, layouts.n_effects)

@@ -64,7 +64,7 @@ def counts() -> None:
     for family, terms in itertools.product(_COUNT_FAMILIES, (*_TERMS, wide, drifting)):
         if terms != drifting or "approximation" not in family:
             _use(ob.NegativeBinomialRegression(f"events ~ {terms}", seed=0, **family))
-    for terms in _TERMS:
+    for terms in (*_TERMS, drifting):
         _use(ob.NegativeBinomialRegression(f"events ~ {terms}", seed=0, **_PARTS))
 
 

@@ -59,10 +59,26 @@ def test_kappa_the_slope_and_forecasts_are_right(way, level, kappa):
     assert_calibrated(WAYS[way](table(N, level, kappa)), level, kappa)
 
 
-@pytest.mark.parametrize("way", [way for way in WAYS if way != "drift"])
+@pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize(("level", "kappa"), [(1e6, math.inf), (5e14, math.inf), (5e14, None)])
 def test_poisson_counts_are_right(way, level, kappa):
     assert_calibrated(WAYS[way](table(N, level, math.inf), kappa=kappa), level, math.inf)
+
+
+@pytest.mark.parametrize("terms", ["drift()", "drift(half_life=inf)", "drift(by=g)"])
+@pytest.mark.parametrize("level", [1e8, 1e11, 9e14])
+def test_steady_poisson_counts_beside_a_drift_have_sharp_forecasts(terms, level):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"g": np.arange(5000) % 3})
+    rate = level / (1 + rows.g * ("by" in terms))
+    rows["y"] = np.round(rng.normal(rate, np.sqrt(rate)))
+    model = Counts(f"y ~ {terms}", kappa=math.inf).update(rows[:4800])
+    for row in rows[4800:].to_dict("records"):
+        model.update(row)
+    law = ob.from_bytes(model.to_bytes()).predictive({"g": 0})
+    lower, upper = law.interval(0.9)
+    assert (upper - lower) / math.sqrt(level) == pytest.approx(2 * 1.645, rel=0.02)
+    assert abs(law.mean() - level) < 0.3 * math.sqrt(level)
 
 
 @pytest.mark.parametrize("level", [1e6, 5e14])

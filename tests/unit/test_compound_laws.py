@@ -110,7 +110,9 @@ def test_each_part_has_its_own_names_priors_and_tables():
         ("a", {"hurdle": "~ 1", "approximation": "polya-gamma"}, "plain negative binomial"),
         ("a", {"hurdle": "~ 1", "fractional": True}, "whole counts"),
         ("a", {"hurdle": "~ offset(b)"}, "Only the mean"),
-        ("a + drift()", {"censored": "out"}, "half_life"),
+        ("a", {"hurdle": "~ drift()"}, "Only the mean takes drift"),
+        ("a + drift()", {"hurdle": "~ s(a)"}, "no smooth or group"),
+        ("a + drift()", {"kappa": "~ (1 | g)"}, "no smooth or group"),
         ("(1 | g)", {"hurdle": "~ (1 + a | h)"}, "same column"),
     ],
 )

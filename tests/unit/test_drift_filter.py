@@ -7,14 +7,13 @@ import pytest
 from scipy import stats
 
 import onlinebayes as ob
-from onlinebayes.engines.streaming.drift.sweep import laplace_step
 from onlinebayes.families.negative_binomial import NegativeBinomial
 from tests.reference.drift_process import counts, covariance
 
 
 @numba.njit
-def call_laplace_step(family, y, kappa, weight, m, v, at):
-    return laplace_step(family, y, kappa, weight, m, v, at)
+def row_evidence(family, y, kappa, weight, m, v, at):
+    return family.evidence(y, kappa, weight, m, v, at, False)[0]
 
 
 @pytest.mark.parametrize(
@@ -28,9 +27,7 @@ def test_one_row_matches_quadrature(y, kappa, m, v):
     mean = np.average(eta, weights=joint)
     variance = np.average((eta - mean) ** 2, weights=joint)
     perfect = stats.nbinom.logpmf(y, kappa, kappa / (kappa + y))
-    evidence, slope, w, _, _ = call_laplace_step(
-        NegativeBinomial(), *map(float, (y, kappa, 1, m, v, m))
-    )
+    evidence, slope, w, *_ = row_evidence(NegativeBinomial(), *map(float, (y, kappa, 1, m, v, m)))
     assert evidence + perfect == pytest.approx(np.log(np.trapezoid(joint, eta)), abs=0.005)
     assert m + v * slope == pytest.approx(mean, abs=0.02 * variance**0.5)
     assert v / (1 + v * w) == pytest.approx(variance, rel=0.02)
@@ -73,5 +70,5 @@ def test_nearly_normal_counts_match_a_gaussian_process(shared, by_rows):
     assert np.abs((table["mean"] - mean) / sd).max() < 0.05
     np.testing.assert_allclose(table["sd"], sd, rtol=0.02)
     assert np.abs((np.log(model.predict(rows[n:])) - mean - sd**2 / 2) / sd).max() < 0.05
-    drawn = np.cov(np.log(model.predictive(rows[n:]).rvs(20_000)).T) - np.eye(6) / kappa
+    drawn = np.cov(np.log(model.predictive(rows[n:]).rvs(80_000)).T) - np.eye(6) / kappa
     assert np.abs((drawn - joint) / np.outer(sd, sd)).max() < 0.06

@@ -31,11 +31,10 @@ def test_scores_are_the_slopes_of_the_plain_filters_evidence(n_items):
         found = window.filter(fit.scales.table(at, window.levels), at, mean).found
         return found[sweep.EVIDENCE]
 
-    evidence(logs)
-    scores = window.scores(fit.scales, logs, mean, np.zeros((len(mean), 1)))
-    scores[0] += 2 * engine.spec.family.saturated_scores(
-        window.given[sweep.Y], np.exp(-2 * logs[0])
-    )
+    filtered = window.filter(fit.scales.table(logs, window.levels), logs, mean, scored=True)
+    scores = window.scores(fit.scales, filtered, np.empty(0), mean, np.zeros((len(mean), 1))).own
+    counts = window.given[sweep.Y]
+    scores[0] += 2 * sweep.saturated_scores(engine.spec.family, counts, np.exp(-2 * logs[0]))
     slopes = [(evidence(logs + h) - evidence(logs - h)) / 0.02 for h in 0.01 * np.eye(len(logs))]
     np.testing.assert_allclose(scores, slopes, atol=0.003, rtol=0.01)
 
@@ -52,7 +51,7 @@ def test_a_groups_prior_can_be_exchanged_after_its_rows(terms):
     def filtered(parameters):
         window = present.window(engine.spec, len(rows)).under(fit.groups, parameters)
         found = window.filter(fit.scales.table(logs, window.levels), logs, mean)
-        return found.levels, window.summed(found, np.zeros(len(rows)))
+        return found.given_theta(), window.summed(found, np.zeros(len(rows)))
 
     direct, sums = filtered(wanted)
     other, other_sums = filtered(wanted + np.array([-1.0, 0.7, 0.8]))

@@ -55,11 +55,11 @@ def _table(stream: Record, old_tree: Tree) -> np.ndarray:
 
 FROM_VERSION_1: dict[str, Step] = {
     "Estimate": becomes(
-        "drift_estimate", renamed={"tuning": "hyper"}, added={"groups": np.empty(0)}
+        "drift_estimate", renamed={"tuning": "hyper"}, added={"groups": np.empty(0), "others": None}
     ),
     "Levels": becomes("drift_levels", added={"linked": _linked, "loadings": _loadings}),
-    "Quadratic": becomes("drift_scale_evidence"),
-    "Sums": becomes("drift_sums", renamed={"spreads": "scales"}),
+    "Quadratic": becomes("drift_scale_evidence", added={"coefficients": np.empty(0)}),
+    "Sums": becomes("drift_sums", renamed={"spreads": "scales"}, added={"others": None}),
     "Past": becomes("drift_past"),
     "DriftStream": becomes(
         "drift_stream",

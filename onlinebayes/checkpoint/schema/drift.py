@@ -1,4 +1,4 @@
-"""The streamed count model with drift, with p stored columns."""
+"""The streamed count model with drift, with p stored columns, and q in its law's other parts."""
 
 RECORDS = {
     "drift_estimate": {
@@ -7,6 +7,13 @@ RECORDS = {
         "hyper": "hyperparameters",
         "logs": "float64[_]",
         "groups": "float64[_]",
+        "others": "drift_other_estimate | None",
+    },
+    "drift_other_estimate": {"layouts": "part_layouts", "dense": "float64[q + 1, q]"},
+    "drift_other_sums": {
+        "layouts": "part_layouts",
+        "gram": "float64[q, q]",
+        "cross": "float64[_, q]",
     },
     "drift_levels": {
         "slots": "tuple[int, ...]",
@@ -17,9 +24,10 @@ RECORDS = {
         "loadings": "float64[_, _]",
     },
     "drift_scale_evidence": {
-        "logs": "float64[scales]",
-        "gradient": "float64[scales]",
-        "information": "float64[scales, scales]",
+        "logs": "float64[_]",
+        "gradient": "float64[size]",
+        "information": "float64[size, size]",
+        "coefficients": "float64[_]",
     },
     "drift_sums": {
         "precision": "float64[p, p]",
@@ -27,6 +35,7 @@ RECORDS = {
         "gram": "float64[p, p]",
         "totals": "float64[2]",
         "scales": "drift_scale_evidence | None",
+        "others": "drift_other_sums | None",
     },
     "drift_past": {
         "layout": "layout",

@@ -1,4 +1,4 @@
-"""What an engine may ask of a law with several linear predictors.
+"""A law with several linear predictors: its form, and one row's log-likelihood.
 
 A row has three: the log mean, log kappa and the logit of a zero. A part that the model lacks is a
 constant. One compiled function composes the pieces of every such law, so they share their kernels.

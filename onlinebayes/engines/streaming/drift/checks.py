@@ -2,14 +2,19 @@
 
 import math
 
+import numpy as np
+
 from onlinebayes.design.checks import check_layout, check_rows
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming.checks import check_buffer, check_hyperparameters
 from onlinebayes.engines.streaming.drift.fit import Estimate
+from onlinebayes.engines.streaming.drift.other_parts import OtherEstimate, OtherSums
 from onlinebayes.engines.streaming.drift.past import Past
 from onlinebayes.engines.streaming.drift.scales import drift_scales
 from onlinebayes.engines.streaming.drift.stream import DriftStream
+from onlinebayes.families.compound.counts import CompoundFamily
+from onlinebayes.families.family import Family
 from onlinebayes.numerics.checks import (
     LARGEST_LOG,
     expect,
@@ -17,15 +22,15 @@ from onlinebayes.numerics.checks import (
     expect_finite,
     expect_within,
 )
-from onlinebayes.posterior.checks import check_drift_levels, check_drift_table
+from onlinebayes.posterior.checks import check_drift_levels, check_drift_table, check_moments
 from onlinebayes.posterior.gaussian import overflowed
 
 
-def check_stream(stream: DriftStream, encoder: Encoder) -> None:
+def check_stream(stream: DriftStream, encoder: Encoder, family: Family) -> None:
     layout, buffer = stream.layout, stream.buffer
     check_layout(layout, encoder, 0, eliminate=False)
-    _check_past(stream.past, encoder)
-    _check_estimate(stream.estimate, layout, encoder)
+    _check_past(stream.past, encoder, family)
+    _check_estimate(stream.estimate, layout, encoder, family)
     check_drift_levels(stream.levels, layout, encoder)
     expect(stream.dense.shape[1] == layout.size, "posterior's columns")
     if not overflowed(stream.dense):
@@ -33,13 +38,15 @@ def check_stream(stream: DriftStream, encoder: Encoder) -> None:
         expect_covariance("posterior's moments", stream.dense[:-1])
     check_drift_table(stream.table, stream.levels, encoder)
 
-    check_buffer(buffer, layout, encoder)
+    others = stream.estimate.others
+    for each in (layout, *(others.layouts.layouts if others else ())):
+        check_buffer(buffer, each, encoder)
     expect(buffer.progress.n_before == stream.past.layout.n_seen, "counts of rows")
     for slot, count in zip(stream.levels.slots, stream.levels.counts, strict=True):
         expect(slot < 0 or buffer.limits[slot] == count, "counts of levels")
 
 
-def _check_past(past: Past, encoder: Encoder) -> None:
+def _check_past(past: Past, encoder: Encoder, family: Family) -> None:
     layout = past.layout
     check_layout(layout, encoder, 0, eliminate=False)
     check_rows(past.rows, encoder, layout)
@@ -51,19 +58,28 @@ def _check_past(past: Past, encoder: Encoder) -> None:
     clock = encoder.extra_slot("time")
     expect(past.now == (layout.n_seen - 1 if clock is None else layout.high[clock]), "times")
     expect(math.isfinite(past.top), "largest counts")
-    _check_estimate(past.estimate, layout, encoder)
+    _check_estimate(past.estimate, layout, encoder, family)
     check_drift_levels(past.levels, layout, encoder)
     sums = past.sums
     expect(len(sums.linear) == layout.size, "frozen sums' columns")
     expect_finite("frozen sums", past.levels.lines, sums.precision, sums.linear, sums.totals)
     expect_covariance("frozen sums", sums.gram)
+    _check_other_layouts(sums.others, layout, encoder, family)
+    n_coefficients = len(past.estimate.coefficients)
+    if sums.others is not None:
+        expect(sums.others.layouts.size == n_coefficients, "frozen sums' columns")
+        expect(sums.others.cross.shape == (layout.size, n_coefficients), "frozen sums' columns")
+        expect_finite("frozen sums", sums.others.cross)
+        expect_covariance("frozen sums", sums.others.gram)
     if sums.scales is not None:
+        expect(len(sums.scales.coefficients) == n_coefficients, "frozen sums' columns")
+        expect(len(sums.scales.gradient) == len(sums.scales.logs) + n_coefficients, "frozen sums")
         expect(len(sums.scales.logs) == len(past.estimate.logs), "drifts' sds")
         expect_within("drifts' sds", sums.scales.logs, -LARGEST_LOG, LARGEST_LOG)
         expect_finite("frozen sums", *sums.scales)
 
 
-def _check_estimate(estimate: Estimate, layout: Layout, encoder: Encoder) -> None:
+def _check_estimate(estimate: Estimate, layout: Layout, encoder: Encoder, family: Family) -> None:
     formula = encoder.formulas[0]
     expect(len(estimate.logs) == 1 + len(drift_scales(formula)), "drifts' sds")
     widths = [(len(each.effects), each.correlated) for each in formula.groups if each.filtered]
@@ -74,3 +90,22 @@ def _check_estimate(estimate: Estimate, layout: Layout, encoder: Encoder) -> Non
     expect(len(estimate.mean) == layout.size and estimate.probes.size, "posterior's columns")
     expect_finite("posterior's moments", estimate.mean, estimate.probes)
     check_hyperparameters(estimate.hyper, layout, formula)
+    others = estimate.others
+    _check_other_layouts(others, layout, encoder, family)
+    if others is not None:
+        check_moments(others.gaussian, others.layouts.size, 0)
+
+
+def _check_other_layouts(
+    kept: OtherSums | OtherEstimate | None, layout: Layout, encoder: Encoder, family: Family
+) -> None:
+    """They have seen the same rows as the mean's `layout`."""
+    expect((kept is not None) == isinstance(family, CompoundFamily), "parts")
+    if kept is None:
+        return
+    others = kept.layouts
+    expect(others.parts == family.parts[1:] and len(others.layouts) == len(others.parts), "parts")
+    for j, each in enumerate(others.layouts, 1):
+        check_layout(each, encoder, j, eliminate=False)
+        for name in ("origin", "low", "high", "n_seen"):
+            expect(np.array_equal(getattr(each, name), getattr(layout, name)), "layout's ranges")

@@ -23,6 +23,9 @@ def live_levels(spec: Spec, stream: DriftStream) -> dict[int, Bools]:
     live = levels_in(rows, spec.encoder)
     if past.levels is None or past.sums is None:
         return live
+    if past.sums.others:
+        for slot in past.sums.others.layouts.stored_counts:  # the other parts keep every level
+            live[slot][:] = True
     least = least_weight(spec, rows, np.ones(len(rows)), progress.dispersion)
     sums = past.sums.gram[0] * spec.decay(progress.now, past.now)
     since = progress.now - _DEAD_HALF_LIVES * (spec.half_life or math.inf)
@@ -39,16 +42,24 @@ def renumbered(spec: Spec, past: Past, renumbering: Renumbering) -> Past:
     """`spec` has the new codes."""
     if past.levels is None or past.sums is None or past.estimate is None:
         return Past.start(spec)
-    renumbering = renumbering.within(past.layout)
+    others = past.sums.others
+    counts = past.layout.counts | (others.layouts.stored_counts if others else {})
+    renumbering = renumbering.within(replace(past.layout, counts=counts))
     layout = renumbering.layout(past.layout)
     back = renumbering.transfer(past.layout, layout)
     forward = layout.transfer(past.layout, renumbering.kept)
     estimate = past.estimate
+    sums = past.sums.transferred(back)
+    if sums.others and estimate.others:
+        layouts = sums.others.layouts
+        layouts = replace(layouts, layouts=tuple(map(renumbering.layout, layouts.layouts)))
+        sums = replace(sums, others=replace(sums.others, layouts=layouts))
+        estimate = replace(estimate, others=replace(estimate.others, layouts=layouts))
     return replace(
         past,
         layout=layout,
         levels=past.levels.keeping(renumbering.kept).about(np.zeros(len(back)), back),
-        sums=past.sums.transferred(back),
+        sums=sums,
         rows=renumbering.rows(past.rows)[0],
         estimate=replace(estimate, mean=forward @ estimate.mean, probes=forward @ estimate.probes),
     )

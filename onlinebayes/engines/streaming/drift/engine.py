@@ -62,7 +62,7 @@ class DriftEngine(StreamingEngine):
         )
 
     def _check_state(self, state: DriftStream, encoder: Encoder) -> None:
-        check_stream(state, encoder)
+        check_stream(state, encoder, self.spec.family)
 
     def _after(self, state: DriftStream | None, rows: Floats) -> DriftStream:
         return stream.absorb(self.spec, state, rows)
@@ -87,11 +87,12 @@ class DriftEngine(StreamingEngine):
         return state.without(self.spec, rows)
 
     def _bind(self, state: DriftStream, row: Floats) -> RowCalls:
+        learn, arguments = state.learning(self.spec)
         shared = state.arguments(self.spec)
         steady = state.arguments(self.spec, reverting=False)
         record = state.buffer.progress.record
         return RowCalls(
-            bound(running.learn, self.spec.family, *shared, *state.buffer.arguments(), row),
+            bound(learn, *arguments, row),
             bound(running.forecast_row, *shared, record, row),
             bound(running.forecast_row, *steady, record, row),
         )
@@ -110,8 +111,10 @@ class DriftEngine(StreamingEngine):
 
 
 class DriftApproximation(Approximation):
+    """`present` is the past with every later row live, and `fit` is its converged fit."""
+
     def __init__(self, spec: Spec, state: DriftStream) -> None:
-        self._past, self._fit = past, fit = state.view(spec)
+        self.present, self.fit = past, fit = state.view(spec)
         super().__init__(fit.solver, fit.solution, fit.converged, past.top, widens=True)
         converged = DriftStream.after(spec, state.past, state.buffer.held, past, fit)
         self._drifts = converged.drifts(spec)
@@ -120,19 +123,18 @@ class DriftApproximation(Approximation):
         return DriftCoefficients(self._gaussian(), self._drifts)
 
     def priors(self) -> dict[str, Law | str]:
-        scales = self._fit.scales
+        scales = self.fit.scales
         names = [each.name for each in scales.drifts]
         return super().priors() | dict(zip(names, scales.laws, strict=True))
 
     def paths(self) -> dict[str, Paths]:
         """For each term and group, the live rows' times and the level just after each of them."""
         spec = self.solver.spec
-        estimate = self._fit.estimate
-        window = self._past.window(spec, len(self._past.rows))
-        window = window.under(self._fit.groups, estimate.groups)
-        levels = window.filter(self._fit.table, estimate.logs, estimate.mean, paths=True).found[
-            LEVELS:
-        ]
+        estimate = self.fit.estimate
+        window = self.present.window(spec, len(self.present.rows))
+        window = window.under(self.fit.groups, estimate.groups)
+        at = estimate.logs, estimate.mean, estimate.coefficients
+        levels = window.filter(self.fit.table, *at, paths=True).found[LEVELS:]
         times = window.given[TIME]
         clock = spec.encoder.extras.get("time")
         if clock and spec.encoder.holds[clock.variable.columns[0]] == "dates":
@@ -156,21 +158,21 @@ class DriftApproximation(Approximation):
     def law(self) -> GaussianParameters:
         """With the sds and correlations of a group term that has several effects."""
         law = super().law
-        for term in self._fit.groups.terms:
+        for term in self.fit.groups.terms:
             names = term.prior.names
             width = len(term.prior.laws)
             if width > 1:
                 parameters = [Parameter(name, "sd") for name in names[:width]]
                 parameters += [Parameter(name, "correlation") for name in names[width:]]
-                information = self._fit.group_information[term.span, term.span]
+                information = self.fit.group_information[term.span, term.span]
                 draws = term.prior.draws(
-                    self._fit.estimate.groups[term.span], information, len(law.joint)
+                    self.fit.estimate.groups[term.span], information, len(law.joint)
                 )
                 law = replace(law, parameters=(*law.parameters, *parameters), joint=draws)
         return law
 
     def _sds(self) -> dict[str, Grid]:
-        fit = self._fit
+        fit = self.fit
         found = super()._sds()
         for term in fit.groups.terms:
             if len(term.parts) == 1:

@@ -8,8 +8,20 @@ import numpy as np
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming.drift import sweep
 from onlinebayes.engines.streaming.drift.groups import FilteredGroups
-from onlinebayes.engines.streaming.drift.scales import ScaleEvidence, Scales
-from onlinebayes.engines.streaming.drift.window import WIDEST, DriftSums, Window, mixer, row_squares
+from onlinebayes.engines.streaming.drift.other_fit import OtherFit
+from onlinebayes.engines.streaming.drift.other_parts import OtherEstimate
+from onlinebayes.engines.streaming.drift.scale_evidence import NO_COEFFICIENTS, ScaleEvidence
+from onlinebayes.engines.streaming.drift.scales import Scales
+from onlinebayes.engines.streaming.drift.step_gains import StepGains
+from onlinebayes.engines.streaming.drift.sums import DriftSums
+from onlinebayes.engines.streaming.drift.window import (
+    WIDEST,
+    Filtered,
+    Scores,
+    Window,
+    mixer,
+    row_squares,
+)
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.solver import Solution, Solver
 from onlinebayes.engines.streaming.sums import PlainSums
@@ -30,14 +42,20 @@ _LEAST_SD = 0.25  # of a log scale, when judging a step: forecasts hardly feel a
 @saved("drift_estimate")
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """Theta's mean, a thin root of its covariance, its smoothing, the log scales, and the
-    parameters of the filtered group terms."""
+    """Theta's mean, a thin root of its covariance, its smoothing, the log scales, the
+    parameters of the filtered group terms, and any other parts of the law."""
 
     mean: Floats
     probes: Floats
     hyper: Hyperparameters
     logs: Floats
     groups: Floats
+    others: OtherEstimate | None = None
+
+    @property
+    def coefficients(self) -> Floats:
+        """Of the other parts."""
+        return self.others.dense[-1] if self.others else NO_COEFFICIENTS
 
     def carried(self, layout: Layout, before: Layout) -> "Estimate":
         if layout.same_columns(before):
@@ -47,7 +65,7 @@ class Estimate:
 
 
 class DriftFit(NamedTuple):
-    """`scores` are the live rows' at `scored_logs`, the log scales before the last step."""
+    """`scores` are the live rows', from before the last step."""
 
     solver: Solver
     solution: Solution
@@ -55,10 +73,10 @@ class DriftFit(NamedTuple):
     levels: Levels
     scales: Scales
     evidence: ScaleEvidence
-    scored_logs: Floats
-    scores: Floats
+    scores: Scores
     groups: FilteredGroups
     group_information: Floats
+    others: OtherFit | None
     converged: bool
 
     @property
@@ -71,65 +89,72 @@ def fit(live: Window, scales: Scales, guess: Estimate | None, tolerance: float) 
     solver = Solver(live.spec, live.layout, PlainSums(live.sums.gram, *live.sums.totals))
     groups = FilteredGroups(live.spec, solver.basis)
     start = guess or _prior_estimate(scales, solver, groups)
-    spreads = start.groups
-    group_gains = _StepGains(len(spreads))
+    mean_count = live.sums.totals[0] / live.sums.gram[0, 0]
+    others = OtherFit(live.spec, live.others, start.others, mean_count) if live.others else None
     mean, probes, hyper = start.mean, start.probes, start.hyper
     logs = start.logs.clip(scales.low, scales.high)
-    gains = _StepGains(len(logs))
+    gains = StepGains(len(logs))
+    spreads = start.groups
+    group_gains = StepGains(len(spreads))
+    group_information: Floats = np.eye(0)
     is_large = len(live.rows) > _MANY_ROWS and live.sums.scales is not None
     one_step = is_large and tolerance >= ROUGH
     for count in range(1, _MOST_STEPS + 1):
+        is_last = count == _MOST_STEPS
         window = live.under(groups, spreads)
-        filtered = window.filter(scales.table(logs, window.levels), logs, mean)
+        coefficients = others.coefficients if others else NO_COEFFICIENTS
+        table = scales.table(logs, window.levels)
+        filtered = window.filter(table, logs, mean, coefficients, scored=True)
         variances = row_squares(filtered.innovations @ probes)
-        solution = solver.solve(window.summed(filtered, variances).as_sites(), hyper)
+        solution = solver.solve(window.summed(filtered, variances).as_sites(coefficients), hyper)
         hyper = solution.hyper
-        probes = solver.basis.transform @ (solution.root @ mixer(len(solution.root), _PROBES))
+        stored_root = solver.basis.transform @ solution.root
+        probes = stored_root @ mixer(len(solution.root), _PROBES)
         move = solution.posterior.mean - mean
-        moved = filtered.innovations @ np.column_stack([move, probes])
-        length = min(1.0, _LONGEST_MOVE / (np.abs(moved[:, 0]).max() + 1e-300))
+        moved = filtered.innovations @ move
+        length = min(1.0, _LONGEST_MOVE / (np.abs(moved).max() + 1e-300))
         mean = mean + length * move
-        if length < 1 and count < _MOST_STEPS:
+        if length < 1 and not is_last:
+            continue
+        error = _remainder(window, filtered, moved, variances, probes)
+        is_near = error < (tolerance / 2) ** 2
+        if one_step and not is_near and not is_last:
             continue
 
-        information = window.shares * filtered.found[sweep.CURVATURE]
-        new_variances = row_squares(moved[:, 1:])
-        widening = np.abs(new_variances.clip(0, WIDEST) - variances.clip(0, WIDEST))
-        remainder = filtered.found[sweep.SKEW] * (moved[:, 0] ** 2 + widening) / 2
-        error = information @ remainder**2 / (1 + information @ new_variances)
-
-        if one_step and error >= (tolerance / 2) ** 2 and count < _MOST_STEPS:
-            continue
-
-        scored_logs = logs
-        scores = window.scores(scales, logs, mean, probes)
-        evidence = window.evidence(logs, scores)
+        scores = window.scores(scales, filtered, coefficients, mean, probes)
+        evidence = window.evidence(scores)
+        if others:
+            evidence = others.profiled(evidence, mean)
         step, precision = scales.step(evidence)
-        group_step, group_information = groups.step(
-            spreads, filtered.levels, solution.posterior.dense
-        )
-        far = _is_far(step, precision, tolerance) or _is_far(
-            group_step, group_information, tolerance
-        )
-        smoothed = solution.settled or tolerance >= ROUGH
-        converged = bool(error < (tolerance / 2) ** 2 and (one_step or not far) and smoothed)
+        is_far = _is_far(step, precision, tolerance)
         logs = (logs + gains.adjusted(step)).clip(scales.low, scales.high)
-        if converged or count == _MOST_STEPS:
+        if others:
+            cross = window.cross(filtered, scores)
+            is_far |= others.step(logs - scores.logs, precision, cross, stored_root) > tolerance
+        group_step = spreads
+        if groups.terms:
+            dense = solution.posterior.dense
+            group_step, group_information = groups.step(spreads, filtered.given_theta(), dense)
+            is_far |= _is_far(group_step, group_information, tolerance)
+        is_smoothed = solution.settled or tolerance >= ROUGH
+        converged = bool(is_near and (one_step or not is_far) and is_smoothed)
+        if converged or is_last:
             break
-        spreads = spreads + group_gains.adjusted(group_step)
+        if groups.terms:
+            spreads = spreads + group_gains.adjusted(group_step)
     evidence = evidence.moved(logs)
     hyper = replace(hyper, dispersion=scales.dispersion(evidence))
     return DriftFit(
         solver,
         solution._replace(hyper=hyper),
-        Estimate(mean, probes, hyper, logs, spreads),
-        filtered.levels,
+        Estimate(mean, probes, hyper, logs, spreads, others.estimate() if others else None),
+        filtered.given_theta(),
         scales,
         evidence,
-        scored_logs,
         scores,
         groups,
         group_information,
+        others,
         converged,
     )
 
@@ -138,10 +163,25 @@ def freeze(window: Window, found: DriftFit) -> tuple[Levels, DriftSums]:
     """What the first of a fit's rows leave behind, with their sites where it has put them."""
     estimate = found.estimate
     window = window.under(found.groups, estimate.groups)
-    filtered = window.filter(found.table, estimate.logs, estimate.mean)
+    filtered = window.filter(found.table, estimate.logs, estimate.mean, estimate.coefficients)
     sums = window.summed(filtered, row_squares(filtered.innovations @ estimate.probes))
-    evidence = window.evidence(found.scored_logs, found.scores[:, : len(window.rows)])
-    return filtered.levels, replace(sums, scales=evidence)
+    sums = replace(sums, scales=window.evidence(found.scores))
+    if window.others:
+        cross = window.cross(filtered, found.scores)
+        sums = sums.with_cross(cross, estimate.mean, estimate.coefficients)
+    return filtered.given_theta(), sums
+
+
+def _remainder(
+    window: Window, filtered: Filtered, moved: Floats, variances: Floats, probes: Floats
+) -> float:
+    """How far theta's next step would go, in squared sds, now that each row's eta has `moved` and
+    its variance from theta is that of the `probes`."""
+    information = window.shares * np.abs(filtered.found[sweep.CURVATURE])
+    new_variances = row_squares(filtered.innovations @ probes)
+    widening = np.abs(np.minimum(new_variances, WIDEST) - np.minimum(variances, WIDEST))
+    remainder = filtered.found[sweep.SKEW] * (moved * moved + widening) / 2
+    return information @ remainder**2 / (1 + information @ new_variances)
 
 
 def _is_far(step: Floats, precision: Floats, tolerance: float) -> bool:
@@ -155,21 +195,3 @@ def _prior_estimate(scales: Scales, solver: Solver, groups: FilteredGroups) -> E
     mean = fixed @ np.linalg.solve(*solver.fixed_prior)
     hyper = Hyperparameters.start(solver.spec.family)
     return Estimate(mean, np.zeros((len(mean), 1)), hyper, scales.first, groups.start())
-
-
-class _StepGains:
-    """Scores can misjudge a curvature, so steps that creep are lengthened and those that swing
-    are shortened, as by the secant method."""
-
-    _CUTS = 0.5, 3.0  # one step may at most double a gain, or cut it to a third
-    _GAINS = 0.05, 100.0
-
-    def __init__(self, size: int) -> None:
-        self._gains = np.ones(size)
-        self._last = np.full(size, np.inf)
-
-    def adjusted(self, step: Floats) -> Floats:
-        ratios = step / np.where(self._last == 0, np.inf, self._last)
-        self._gains = (self._gains / (1 - ratios).clip(*self._CUTS)).clip(*self._GAINS)
-        self._last = step
-        return (self._gains * step).clip(-1, 1)

@@ -1,143 +1,137 @@
-"""The filter of `sweep`, run for eight nearly equal sets of scales at once.
+"""The filter of `sweep`, run for eight nearly equal sets of parameters at once.
 
-The first lane has the scales themselves, and each other lane a nudge in one. The rows' scores are
-the differences. So near to the first, a lane's Laplace step is a linear function of its moments.
+The first lane has the parameters themselves, and each other lane a nudge in one. The rows' scores
+are the differences. So near to a sweep, a row's evidence follows from the derivatives that the
+sweep found, and no family is asked again. As for any normal average, the log evidence's slope in
+eta's variance is half the sum of its second derivative and its squared slope in eta's mean.
 """
-
-import math
 
 import numpy as np
 
-from onlinebayes.engines.streaming.drift.sweep import TIME, WEIGHT, Y, laplace_step
-from onlinebayes.families.family import Family
-from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.jit import inline, kernel, leaf
+from onlinebayes.engines.streaming.drift.sweep import (
+    CENTRE,
+    KURTOSIS,
+    SITE_CURVATURE,
+    SITE_SLOPE,
+    SKEW,
+    TIME,
+)
+from onlinebayes.numerics.arrays import Bools, Floats
+from onlinebayes.numerics.jit import inline, kernel
 from onlinebayes.numerics.lanes import LANES, add_to, load, store
 from onlinebayes.posterior.filtering import FLOOR, loading, locate, transition
-from onlinebayes.posterior.levels import FIRST, SIZE, TIER, Levels
+from onlinebayes.posterior.levels import FIRST, RATE, SIZE, START, TIER, Levels
 
-_SHORT = 1e-4  # of a row's sd or variance, for the Laplace step's derivatives
+_MOST_BEND = 0.5  # the share by which a row's curvature may change, as theta moves after the sweep
 _KEEP, _NOISE, _SHIFT, _MOVES = range(4)  # the cells of a part's transition
-_MEAN, _VARIANCE, _CURVATURE, _LOSS = range(4)  # and of a row's moments
+_EVIDENCE, _SLOPE, _VARIANCE, _CURVATURE, _LOSS = range(5)  # and of a row's moments
 
 
 def in_lanes(levels: Levels) -> Floats:
     """Each line as [a | K | V], so that a small block's padding comes last, and in every lane."""
-    return np.repeat(np.roll(levels.lines, 1, axis=2)[..., None], LANES, axis=3)
+    lines = np.empty((*levels.lines.shape, LANES))
+    lines[:, :, 0] = levels.lines[:, :, -1, None]
+    lines[:, :, 1:] = levels.lines[:, :, :-1, None]
+    return lines
 
 
 @kernel
 def filter_nudged(
-    family: Family,
     tables: Floats,
-    dispersions: Floats,
     lines: Floats,
     clocks: Floats,
     rows: Floats,
     given: Floats,
     static: Floats,
     probes: Floats,
-    modes: Floats,
+    swept: Floats,
     responses: Floats,
+    changes: Floats,
+    nudges: Floats,
     out: Floats,
+    first: int,
 ) -> None:
-    """Each row's log evidence in each lane, less the first lane's, averaged over theta.
+    """From `first` on, `out[0]` gets the rows' scores for these `nudges`, averaged over theta.
 
-    Row i's static part is `static[i] + probes[i] @ z`, with z standard normal. `lines` are from
-    `in_lanes`, and change. Laplace's method starts from `modes`. Its `responses`, as in
-    `_linearise`, are found where they are NaN, and serve again for further lanes.
+    If there is room, `out[1]` gets their slopes in eta. Row i's static part is `static[i] +
+    probes[i] @ z`, with z standard normal. `lines` are from `in_lanes`, and change. `swept` and
+    `responses` are from a sweep. `changes[i]` are the lanes' in what those respond to, and one
+    such row may serve for all.
     """
     table = tables[0]
     size, width = lines.shape[1], lines.shape[2]
     shared = width - size  # a and K, which all of a row's tiers have in common
-    tiers = int(table[:, TIER].max()) + 1
+    tiers = 1
+    differs = np.zeros((len(table), LANES), np.bool_)
+    for j in range(len(table)):
+        tiers = max(tiers, int(table[j, TIER]) + 1)
+        for lane in range(LANES):
+            for column in range(RATE, START + 1):
+                differs[j, lane] |= tables[lane, j, column] != table[j, column]
     whole = (tiers - 1) * width
     pulls = np.empty((tiers * width, LANES))
     moves = np.zeros((len(table), _MOVES, LANES))
     gaps = np.full(len(table), np.nan)
-    moments = np.empty((_LOSS + 1, LANES))
-    other = dispersions[0] + (dispersions - dispersions[0]).sum()
-    nudged = 1.0 * (dispersions != dispersions[0])
+    moments = np.zeros((_LOSS + 1, LANES))
+    zero = load(moments, _LOSS)
+    per_unit = np.empty(len(nudges))
+    for lane in range(len(nudges)):
+        per_unit[lane] = 1 / nudges[lane]
     for i in range(len(rows)):
-        _project(tables, lines, clocks, rows[i], given[TIME, i], moves, gaps, pulls, moments)
+        _project(
+            tables, lines, clocks, rows[i], given[TIME, i], differs, moves, gaps, pulls, moments
+        )
         for tier in range(tiers - 1):
             for k in range(shared):
                 add_to(pulls, whole + k, load(pulls, tier * width + k))
-        squares = 0.0 * load(nudged, 0)
+        squares = zero
         for k in range(1, shared):
             innovation = load(pulls, whole + k) - probes[i, k - 1]
             store(pulls, whole + k, innovation)
             squares = squares + innovation * innovation
 
-        m = static[i] + pulls[whole, 0]
-        v = max(moments[_VARIANCE, 0], 0.0)
-        y, weight = given[Y, i], given[WEIGHT, i]
-        response = responses[i]
-        if math.isnan(response[0, 0]):
-            _linearise(family, y, weight, dispersions[0], other, m, v, modes[i], response)
+        # The first lane's slope, curvature and third derivative, where theta now puts the row.
+        moved = static[i] + pulls[whole, 0] - swept[CENTRE, i]
+        bend = min(max(swept[SKEW, i] * moved, -_MOST_BEND), _MOST_BEND)
+        site = swept[SITE_CURVATURE, i]
+        kept = 1 / (1 + max(moments[_VARIANCE, 0], 0.0) * site)
+        g = kept * (swept[SITE_SLOPE, i] - site * moved * (1 + bend / 2))
+        c = kept * site * (1 + bend)
+        third = -c * swept[SKEW, i]
+
         dm = load(pulls, whole) - pulls[whole, 0]
         dv = load(moments, _VARIANCE) - moments[_VARIANCE, 0]
-        dk = load(nudged, 0)
-        evidence = response[1, 0] * dm + response[2, 0] * dv + response[3, 0] * dk
-        slope = response[0, 1] + response[1, 1] * dm + response[2, 1] * dv + response[3, 1] * dk
-        curvature = response[0, 2] + response[1, 2] * dm + response[2, 2] * dv + response[3, 2] * dk
+        evidence = g * dm + 0.5 * (g * g - c) * dv
+        slope = g - c * dm + 0.5 * third * dv
+        curvature = c - third * (dm + g * dv) + 0.5 * c * swept[KURTOSIS, i] * dv
+        for k in range(responses.shape[1]):
+            change = load(changes, min(i, len(changes) - 1) * changes.shape[1] + k)
+            rise, tilt, flattening = responses[i, k, 0], responses[i, k, 1], responses[i, k, 2]
+            evidence = evidence + (rise + moved * (tilt + moved * flattening / 2)) * change
+            slope = slope + (tilt + moved * flattening) * change
+            curvature = curvature - flattening * change
+        widened = 1 / (1 + c * dv)
+        store(moments, _SLOPE, slope * widened)
+        store(moments, _CURVATURE, curvature * widened)
 
-        store(moments, _LOSS, curvature * squares)
-        loss = moments[_LOSS, 0]
-        share = 0.5 / max(loss, 1.0)  # less than half, for a row that the prior decides
-        store(out, i, evidence - share * (load(moments, _LOSS) - loss))
-        store(moments, _MEAN, slope)
-        store(moments, _CURVATURE, curvature)
+        store(moments, _LOSS, curvature * widened * squares)
+        share = 0.5 / max(moments[_LOSS, 0], 1.0)  # less than half, for a row the prior decides
+        store(moments, _EVIDENCE, evidence - share * load(moments, _LOSS))
+        for kind in range(len(out)):
+            for lane in range(len(nudges)):
+                difference = moments[kind, lane + 1] - moments[kind, 0]
+                out[kind, first + lane, i] = difference * per_unit[lane]
         _correct(table, lines, rows[i], pulls, moments)
 
 
 @inline
-def _linearise(
-    family: Family,
-    y: float,
-    weight: float,
-    dispersion: float,
-    other: float,
-    m: float,
-    v: float,
-    at: float,
-    out: Floats,
-) -> None:
-    """The evidence, its slope and its curvature in m; below them, their derivatives in m and v,
-    and their change at the `other` dispersion. A first pass at each dispersion finds the mode."""
-    dm = dv = 0.0
-    for turn in range(6 if other != dispersion else 4):
-        case = min(max(turn - 1, 0), 3)
-        variance = v + dv * (case == 2)
-        evidence, slope, w, _, mode = laplace_step(
-            family,
-            y,
-            other if case == 3 else dispersion,
-            weight,
-            m + dm * (case == 1),
-            variance,
-            at,
-        )
-        out[case, 0], out[case, 1], out[case, 2] = evidence, slope, w / (1 + variance * w)
-        if turn == 0 or case == 3:
-            at = mode
-        if turn == 0:
-            spread = 1 / max(out[0, 2], 1.0)
-            dm = (m + _SHORT * math.sqrt(spread)) - m
-            dv = (v + _SHORT * spread) - v
-    for k in range(3):
-        out[1, k] = (out[1, k] - out[0, k]) / dm if dm else 0.0
-        out[2, k] = (out[2, k] - out[0, k]) / dv if dv else 0.0
-        out[3, k] = out[3, k] - out[0, k] if other != dispersion else 0.0
-
-
-@leaf
 def _project(
     tables: Floats,
     lines: Floats,
     clocks: Floats,
     row: Floats,
     time: float,
+    differs: Bools,
     moves: Floats,
     gaps: Floats,
     pulls: Floats,
@@ -146,6 +140,7 @@ def _project(
     """Advance the row's levels, and find each tier's pull and the row's variance.
 
     Each part's `moves` are those across its entry of `gaps`, which the next row often has too.
+    `differs` says in which lanes a part does not move as in the first.
     """
     table = tables[0]
     size, width = lines.shape[1], lines.shape[2]
@@ -155,8 +150,11 @@ def _project(
         gap = abs(time - clocks[block, level])
         if gap != 0 and gap != gaps[j]:
             gaps[j] = gap
+            first = transition(table, j, gap)
             for lane in range(LANES):
-                keep, noise, shift = transition(tables[lane], j, gap)
+                keep, noise, shift = first
+                if differs[j, lane]:
+                    keep, noise, shift = transition(tables[lane], j, gap)
                 moves[j, _KEEP, lane] = keep
                 moves[j, _NOISE, lane] = noise
                 moves[j, _SHIFT, lane] = shift
@@ -194,7 +192,7 @@ def _project(
     store(moments, _VARIANCE, variance)
 
 
-@leaf
+@inline
 def _correct(table: Floats, lines: Floats, row: Floats, pulls: Floats, moments: Floats) -> None:
     """`moments` now has the slope and the curvature of the row's evidence."""
     size, width = lines.shape[1], lines.shape[2]
@@ -207,7 +205,7 @@ def _correct(table: Floats, lines: Floats, row: Floats, pulls: Floats, moments: 
             for level in range(int(table[j, SIZE])):
                 line = (block * size + level) * width
                 spread = load(pulls, pull + shared + level)
-                add_to(lines, line, spread * load(moments, _MEAN))
+                add_to(lines, line, spread * load(moments, _SLOPE))
                 gain = -1.0 * spread * load(moments, _CURVATURE)
                 for k in range(1, shared):
                     add_to(lines, line + k, gain * load(pulls, whole + k))

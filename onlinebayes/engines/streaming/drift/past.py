@@ -12,9 +12,11 @@ import numpy as np
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming.drift.fit import DriftFit, Estimate, fit, freeze
 from onlinebayes.engines.streaming.drift.limits import count_levels
+from onlinebayes.engines.streaming.drift.other_parts import OtherSums, grown
 from onlinebayes.engines.streaming.drift.scales import Scales
-from onlinebayes.engines.streaming.drift.sweep import TIME, WEIGHT
-from onlinebayes.engines.streaming.drift.window import DriftSums, Window
+from onlinebayes.engines.streaming.drift.sums import DriftSums
+from onlinebayes.engines.streaming.drift.sweep import TIME, WEIGHT, Y
+from onlinebayes.engines.streaming.drift.window import Window
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Bools, Floats
@@ -69,9 +71,13 @@ class Past:
         slots, counts = count_levels(spec, layout, rows)
         if self.levels is None or self.sums is None:
             levels = Levels.untouched(slots, counts, layout.size)
-            past = replace(self, layout=layout, levels=levels, sums=DriftSums.zero(layout.size))
+            sums = DriftSums.zero(layout.size, OtherSums.zero(spec, rows, layout.size))
+            past = replace(self, layout=layout, levels=levels, sums=sums)
         else:
-            past = replace(self, levels=self.levels.grown(counts)).in_layout(layout)
+            sums = self.sums
+            if sums.others:
+                sums = sums.in_other_layouts(grown(sums.others.layouts, rows))
+            past = replace(self, levels=self.levels.grown(counts), sums=sums).in_layout(layout)
         now = spec.latest_time(layout)
         assert past.sums is not None
         if spec.half_life is not None:
@@ -96,6 +102,20 @@ class Past:
             estimate=self.estimate and self.estimate.carried(layout, self.layout),
         )
 
+    def extended(self, spec: Spec) -> "Past":
+        """For formulas with more numeric columns."""
+        if self.sums is None or self.estimate is None:
+            return Past.start(spec)
+        past = self
+        if self.sums.others and self.estimate.others:
+            layouts = self.sums.others.layouts.extended(spec.encoder, first=1)
+            others = self.estimate.others.carried(layouts)
+            sums = self.sums.in_other_layouts(layouts)
+            past = replace(self, sums=sums, estimate=replace(self.estimate, others=others))
+        more = (0, 0), (0, spec.encoder.width - self.rows.shape[1])
+        past = past.in_layout(self.layout.extended(spec.encoder))
+        return replace(past, rows=np.pad(self.rows, more))
+
     def window(self, spec: Spec, count: int) -> Window:
         """Of the first so many live rows."""
         assert self.levels is not None and self.sums is not None
@@ -106,7 +126,8 @@ class Past:
 
     def fit(self, spec: Spec, guess: Estimate | None, tolerance: float) -> DriftFit:
         window = self.window(spec, len(self.rows))
-        scales = Scales(spec, window.levels, *self._steps(spec, window))
+        largest = (window.given[Y] * window.given[WEIGHT]).max()
+        scales = Scales(spec, window.levels, *self._steps(spec, window), largest)
         try:
             found = fit(window, scales, guess, tolerance)
             if found.converged or guess is None:

@@ -1,15 +1,16 @@
 """Between refits, each row makes one rank-one update of theta and of the levels."""
 
+from typing import Any
+
 import numpy as np
 
 from onlinebayes.design import roles as coded
 from onlinebayes.engines.screening.fence import MOST_RATIO, is_far_above
 from onlinebayes.engines.streaming import buffer
-from onlinebayes.engines.streaming.drift.sweep import laplace_step
 from onlinebayes.engines.streaming.rank_one import condition
 from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.jit import kernel
+from onlinebayes.numerics.jit import inline, kernel
 from onlinebayes.posterior.counts import temper
 from onlinebayes.posterior.drifting import row_moments
 from onlinebayes.posterior.filtering import advance, correct_tiers, project, workspace
@@ -19,9 +20,16 @@ _FEW_ROWS = 16
 _HALF_LIVES_OF_FEW = 4.0
 
 
+@inline
+def refit_is_due(roles: Ints, progress: Any, fence: Floats, held: Floats, rows: Floats) -> bool:
+    half_lives = _HALF_LIVES_OF_FEW if progress.n_held - progress.n_fitted < _FEW_ROWS else 1.0
+    return buffer.refit_is_due(roles, progress, fence, len(held), rows, half_lives)
+
+
 @kernel
 def learn(
     family: Family,
+    others: Floats | None,
     plan: Ints,
     numbers: Floats,
     roles: Ints,
@@ -36,18 +44,17 @@ def learn(
 ) -> bool:
     """Learn the rows in place and hold them; or, if a refit is due, change nothing."""
     progress = record[0]
-    half_lives = _HALF_LIVES_OF_FEW if progress.n_held - progress.n_fitted < _FEW_ROWS else 1.0
-    if buffer.refit_is_due(roles, progress, fence, len(held), rows, half_lives):
+    if refit_is_due(roles, progress, fence, held, rows):
         return False
     index = np.empty((1, roles[coded.N_ENTRIES]), np.uint16)
-    work, pulls = workspace(table, lines)
+    work, pulls, latest = workspace(table, lines)
     most_ratio = fence[MOST_RATIO]
     for i in range(len(rows)):
         row = rows[i]
         y = row[roles[coded.RESPONSE]]
         time = buffer.time_of(roles, progress, row, 0.0)
-        advance(table, lines, clocks, row, time)
-        own = project(table, lines, clocks, row, time, pulls)
+        advance(table, lines, clocks, row, time, latest)
+        own = project(table, lines, clocks, row, time, pulls, latest)
         offset, m, v = row_moments(plan, numbers, roles, dense, rows[i : i + 1], index, work)
         if is_far_above(y, m, most_ratio):  # which is finite only for a lone row
             return False
@@ -55,9 +62,9 @@ def learn(
         inflation, share = max(ahead, 1.0), min(ahead, 1.0)  # a late row is old on arrival
         variance = v * inflation + own
         weight = buffer.frequency_of(roles, row)
-        _, score, curvature, _, _ = laplace_step(
-            family, y, progress.dispersion, weight, m, variance, m
-        )
+        law = family.row_law(progress.dispersion, others, i)
+        _, score, curvature, _, _, _ = family.evidence(y, law, weight, m, variance, m, False)[0]
+        curvature = max(curvature, 0.0)  # a row that curves upward leaves the variances as they are
         if curvature:
             buffer.note_residual(progress, score * score * (1 / curvature + variance), y, offset)
         site = score * (1 + curvature * variance), curvature
@@ -83,9 +90,9 @@ def forecast_row(
     """The point forecast, and eta's tempered mean and variance. Stored levels must be known."""
     progress = record[0]
     index = np.empty((1, roles[coded.N_ENTRIES]), np.uint16)
-    work, pulls = workspace(table, lines)
+    work, pulls, latest = workspace(table, lines)
     time = buffer.time_of(roles, progress, row[0], 0.0)
-    own = project(table, lines, clocks, row[0], time, pulls)
+    own = project(table, lines, clocks, row[0], time, pulls, latest)
     offset, m, v = row_moments(plan, numbers, roles, dense, row, index, work)
     m, point = temper(m, v, own, progress.top + offset)
     return point, m, v + own

@@ -5,6 +5,7 @@ are stationary. With `by` there may be one more: the sd at which each group's le
 learned half-life has the scale 1 / sqrt(half-life), whose square is in proportion to its rate.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,12 +16,12 @@ from onlinebayes.design.formula import Formula
 from onlinebayes.design.parts import needs_start, parts_of, slope_slots
 from onlinebayes.design.priors import HalfCauchy, Law, LogNormal
 from onlinebayes.design.terms import Drift
+from onlinebayes.engines.streaming.drift.scale_evidence import ScaleEvidence
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.grids import Grid, locate
 from onlinebayes.posterior import levels as columns
 from onlinebayes.posterior.levels import Levels
-from onlinebayes.records import saved
 
 _WALK_SCALE = 0.1  # of the prior for a walk's sd from one of its rows to the next
 _FREE_START = 25.0  # the first variance of a walk that stands in for the intercept
@@ -29,6 +30,7 @@ _FREE_START = 25.0  # the first variance of a walk that stands in for the interc
 # could draw it up again. A fast part may go further, as the slow one beside it follows any change.
 _BELOW = 8.0
 _ABOVE = 4.0
+_LARGE_COUNT = 1e5  # up to here the least step is lost in a count's noise; beyond, it shrinks
 
 # The least, the prior's median and the most of a learned half-life, in a level's usual steps. Until
 # the rows say otherwise, a move is either gone in days or lasts for a season.
@@ -38,39 +40,12 @@ _HALF_LIFE_SPREAD = 1.5  # of its log
 _SHOCK_RATE = 1e300  # reverts wholly across any gap, and stays finite
 
 _PRIOR_NUDGE = 1e-3  # in a log scale, for its prior's derivatives
+_FLATTEST = 1e-6  # of a scale's likelihood, so that its law ends
 _LEAST_CURVATURE = 0.5  # a heavy tail has none, and a step must still be finite
 
 
 def dispersion_of(logs: Floats) -> float:
     return math.exp(-2 * logs[0])
-
-
-@saved("drift_scale_evidence")
-class ScaleEvidence(NamedTuple):
-    """A log-likelihood of the log scales, by its gradient and its information at `logs`."""
-
-    logs: Floats
-    gradient: Floats
-    information: Floats
-
-    def moved(self, logs: Floats) -> "ScaleEvidence":
-        """Downward it is quadratic in the variances, as a score is linear in them. Upward it is
-        quadratic in the logs, so that a quiet past cannot forbid a restless future."""
-        change = logs - self.logs
-        stretch = np.exp(2 * np.minimum(change, 0))
-        gradient = self.gradient - self.information @ ((stretch - 1) / 2 + np.maximum(change, 0))
-        information = self.information * np.outer(stretch, stretch)
-        return ScaleEvidence(logs, stretch * gradient, information)
-
-    def scaled(self, factor: float) -> "ScaleEvidence":
-        return ScaleEvidence(self.logs, factor * self.gradient, factor * self.information)
-
-    def after(self, earlier: "ScaleEvidence | None") -> "ScaleEvidence":
-        """With that of earlier rows."""
-        if earlier is None:
-            return self
-        _, gradient, information = earlier.moved(self.logs)
-        return ScaleEvidence(self.logs, self.gradient + gradient, self.information + information)
 
 
 class Scale(NamedTuple):
@@ -130,26 +105,29 @@ def _fixed_table(spec: Spec, levels: Levels) -> Floats:
 class Scales:
     """`steps` is each part's usual time between a level's rows, which scales its default priors.
     Where it is not `shared` by several rows, a move that is gone in a step is left to kappa.
+    The `largest` count says how small a move the rows could show.
 
     `drifts` and `laws` are of the scales after the first. The logs start at `first`, and stay from
     `low` to `high`.
     """
 
-    def __init__(self, spec: Spec, levels: Levels, steps: Floats, shared: Bools) -> None:
+    def __init__(
+        self, spec: Spec, levels: Levels, steps: Floats, shared: Bools, largest: float
+    ) -> None:
         self._family = spec.family
         formula = spec.encoder.formulas[0]
         kinds = [part.kind for part in parts_of(formula)]
-        self._reverting = np.array([kind in ("reverting", "fast") for kind in kinds])
         self._table = _fixed_table(spec, levels)
         self.drifts = drift_scales(formula)
         self.laws: list[Law] = []
         least, most = spec.family.log_bounds
         ranges = [(-most / 2, -0.5, -least / 2)]
+        sharpness = math.log(max(largest / _LARGE_COUNT, 1)) / 2
         for name, part, column in self.drifts:
             log_step = math.log(steps[part])
             if column == columns.RATE:
                 shortest, median, longest = np.log(_HALF_LIVES[kinds[part]]) + log_step
-                if self._family.parameter and not shared[part]:
+                if self._family.is_overdispersed and not shared[part]:
                     shortest = max(shortest, log_step)
                 default: Law = LogNormal(median, _HALF_LIFE_SPREAD)
                 ranges.append((-longest / 2, -median / 2, -shortest / 2))
@@ -158,75 +136,106 @@ class Scales:
                 usual = math.log(_WALK_SCALE) - log_step / 2 if is_step else 0.0
                 default = HalfCauchy(math.exp(usual))
                 below = 2 * _BELOW if name in spec.prior or kinds[part] == "fast" else _BELOW
-                ranges.append((usual - below, usual - 1, usual + _ABOVE))
+                ranges.append((usual - below - sharpness, usual - 1, usual + _ABOVE))
             self.laws.append(spec.prior.get(name) or default)
         self.low, first, self.high = np.array(ranges).T
         self.first = first.clip(self.low, self.high)
 
+        # Each learned cell of the table is a factor times the square of one scale.
+        learned = [(place, *each[1:]) for place, each in enumerate(self.drifts, 1)]
+        learned += [
+            (place, part, columns.START)
+            for place, part, column in learned
+            if column == columns.VARIANCE and kinds[part] in ("reverting", "fast")
+        ]
+        self._setters, parts, in_columns = np.array(learned).T
+        self._cells = parts * columns.WIDTH + in_columns
+        self._factors = np.where(in_columns == columns.RATE, math.log(2), 1.0)
+
     def table(self, logs: Floats, levels: Levels) -> Floats:
-        """How these levels move, as `posterior.levels` lays that out."""
-        table = self._table.copy()
-        for (_, part, column), square in zip(self.drifts, np.exp(2 * logs[1:]), strict=True):
-            table[part, column] = square * math.log(2) if column == columns.RATE else square
-        table[self._reverting, columns.START] = table[self._reverting, columns.VARIANCE]
-        table[:, columns.LOADINGS :] = levels.loadings
+        """How these levels move, as `posterior.levels` lays that out; or one for each of `logs`."""
+        table = np.empty((*logs.shape[:-1], *self._table.shape))
+        table[...] = self._table
+        table[..., columns.LOADINGS :] = levels.loadings
+        cells = table.reshape(*logs.shape[:-1], -1)
+        cells[..., self._cells] = self._factors * np.exp(2 * logs[..., self._setters])
         return table
 
-    def log_prior(self, place: int, logs: Floats) -> Floats:
+    def _log_prior(self, place: int, logs: Floats) -> Floats:
         if place:
             return self.laws[place - 1].log_density_of_log(self.drifts[place - 1].power * logs)
         return self._family.log_prior(-2 * logs)
 
+    @functools.cached_property
+    def _priors(self) -> list[tuple[Law, float] | None]:
+        """Each scale's law, and the power of the scale that has it."""
+        first = self._family.prior()
+        others = [(law, each.power) for law, each in zip(self.laws, self.drifts, strict=True)]
+        return [first and (first[0], -2 * first[1]), *others]
+
     def _prior_at(self, logs: Floats) -> tuple[Floats, Floats]:
         """The log prior's slopes and curvatures."""
-        nudges = _PRIOR_NUDGE * np.arange(-1.0, 2)
-        values = [self.log_prior(place, at + nudges) for place, at in enumerate(logs)]
-        low, middle, high = np.array(values).T
-        curvatures = np.maximum((2 * middle - low - high) / _PRIOR_NUDGE**2, _LEAST_CURVATURE)
-        return (high - low) / (2 * _PRIOR_NUDGE), curvatures
+        slopes = []
+        curvatures = []
+        for prior, at in zip(self._priors, logs.tolist(), strict=True):
+            below = _prior_slope(prior, at - _PRIOR_NUDGE)
+            above = _prior_slope(prior, at + _PRIOR_NUDGE)
+            slopes.append((below + above) / 2)
+            curvatures.append(max((below - above) / (2 * _PRIOR_NUDGE), _LEAST_CURVATURE))
+        return np.array(slopes), np.array(curvatures)
+
+    def _precision(self, evidence: ScaleEvidence, prior_curvatures: Floats) -> Floats:
+        near_zero = 2 * np.maximum(-evidence.gradient, 0)  # a curvature that scores miss
+        return evidence.information + np.diag(near_zero + prior_curvatures)
 
     def step(self, evidence: ScaleEvidence) -> tuple[Floats, Floats]:
         """Newton's step toward the posterior mode, and the precision that it assumed."""
         logs = evidence.logs
         slopes, curvatures = self._prior_at(logs)
         gradient = evidence.gradient + slopes
-        near_zero = 2 * np.maximum(-evidence.gradient, 0)  # a curvature that scores miss
-        precision = evidence.information + np.diag(near_zero + curvatures)
+        precision = self._precision(evidence, curvatures)
         free = np.where(gradient < 0, logs > self.low, logs < self.high)
-        step = np.zeros(len(logs))
-        step[free] = np.linalg.solve(precision[np.ix_(free, free)], gradient[free])
-        return step, precision
+        return np.linalg.solve(_among(precision, free), gradient * free), precision
 
-    def _log_marginal(self, place: int, evidence: ScaleEvidence) -> Callable[[Floats], Floats]:
-        """`evidence` is at the mode. The likelihood is taken as normal in the scale itself, which
-        suits one that is well known and one that may be zero."""
-        logs = evidence.logs
-        _, precision = self.step(evidence)
+    def _log_marginals(self, evidence: ScaleEvidence) -> Callable[[int, Floats], Floats]:
+        """By a scale's place. `evidence` is at the mode. The likelihood is taken as normal in the
+        scale itself, which suits one that is well known and one that may be zero."""
+        logs, slopes = evidence.logs, evidence.gradient
         _, prior_curvatures = self._prior_at(logs)
-        moving = np.flatnonzero((self.low < self.high) | (np.arange(len(logs)) == place))
-        inverse = np.linalg.inv(precision[np.ix_(moving, moving)])
-        variance = inverse.diagonal()[np.searchsorted(moving, place)]
-        slope = evidence.gradient[place]
-        curvature = max(1 / variance - prior_curvatures[place] + slope, abs(slope), 1e-6)
+        precision = _among(self._precision(evidence, prior_curvatures), self.low < self.high)
+        curvatures = 1 / np.linalg.inv(precision).diagonal() - prior_curvatures + slopes
+        curvatures = np.maximum(curvatures, np.maximum(np.abs(slopes), _FLATTEST))
 
-        def log_density(at: Floats) -> Floats:
+        def log_density(place: int, at: Floats) -> Floats:
             excess = np.expm1(at - logs[place])
-            return self.log_prior(place, at) + excess * (slope - 0.5 * curvature * excess)
+            likelihood = excess * (slopes[place] - 0.5 * curvatures[place] * excess)
+            return self._log_prior(place, at) + likelihood
 
         return log_density
 
     def dispersion(self, evidence: ScaleEvidence) -> Grid:
-        marginal = self._log_marginal(0, evidence)
-        return self._family.grid(lambda logs: marginal(-logs / 2))
+        marginal = self._log_marginals(evidence)
+        return self._family.grid(lambda logs: marginal(0, -logs / 2))
 
     def grids(self, evidence: ScaleEvidence) -> dict[str, Grid]:
         """The law of each of the drifts' parameters."""
-        return {
-            scale.name: self._grid(place, scale.power, evidence)
-            for place, scale in enumerate(self.drifts, 1)
-        }
+        marginal = self._log_marginals(evidence)
 
-    def _grid(self, place: int, power: int, evidence: ScaleEvidence) -> Grid:
-        marginal = self._log_marginal(place, evidence)
-        low, high = sorted([power * (self.low[place] - _BELOW), power * self.high[place]])
-        return locate(lambda logs: marginal(logs / power), (low, high))
+        def grid(place: int, power: int) -> Grid:
+            low, high = sorted([power * (self.low[place] - _BELOW), power * self.high[place]])
+            return locate(lambda logs: marginal(place, logs / power), (low, high))
+
+        return {each.name: grid(place, each.power) for place, each in enumerate(self.drifts, 1)}
+
+
+def _prior_slope(prior: tuple[Law, float] | None, log_scale: float) -> float:
+    if prior is None:
+        return 0.0
+    law, power = prior
+    up, down = law.slope_parts(math.exp(power * log_scale))
+    return power * (up - down)
+
+
+def _among(precision: Floats, chosen: Bools) -> Floats:
+    """With the scales that are not chosen cut off from the rest."""
+    return precision * (chosen & chosen[:, None] | np.eye(len(chosen), dtype=bool))

@@ -1,6 +1,7 @@
 """A drifting count model's whole state: its past, the rows since, and a running posterior."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.matching import matched
 from onlinebayes.engines.streaming.buffer import Buffer
-from onlinebayes.engines.streaming.drift import running
+from onlinebayes.engines.streaming.drift import compound_running, running
 from onlinebayes.engines.streaming.drift.fit import FINE, ROUGH, DriftFit, Estimate
 from onlinebayes.engines.streaming.drift.limits import count_levels
 from onlinebayes.engines.streaming.drift.past import Past, in_order
@@ -51,7 +52,7 @@ class DriftStream:
         """`present` is the past with the recent `rows`, and `found` is its fit."""
         layout = present.layout
         table = found.table
-        limits: dict[int, float] = dict(layout.counts)
+        limits: dict[int, float] = {**layout.counts, **_other_counts(found.estimate)}
         clock = spec.encoder.extra_slot("time")
         if clock is not None and _timeless(spec, layout):  # the next time brings a refit
             table[table[:, columns.PACE] != columns.GIVEN, columns.RATE] = 0
@@ -81,6 +82,14 @@ class DriftStream:
         table = self.table if reverting else self.drifts(spec).steady().table
         return *spec.reading(self.layout), self.dense, self.levels.lines, self.levels.clocks, table
 
+    def learning(self, spec: Spec) -> tuple[Callable[..., bool], tuple[Any, ...]]:
+        """The kernel that learns rows between refits, and all its arguments but the rows."""
+        shared = *self.arguments(spec), *self.buffer.arguments()
+        if self.estimate.others is None:
+            return running.learn, (spec.family, None, *shared)
+        parts = compound_running.reading(spec, self.estimate.others)
+        return compound_running.learn, (spec.family, parts, *shared)
+
     def drifts(self, spec: Spec) -> Drifts:
         clock = spec.encoder.extra_slot("time")
         return Drifts(self.levels, self.table, -1 if clock is None else clock, self.n_rows)
@@ -90,6 +99,7 @@ class DriftStream:
         slots, counts = count_levels(spec, self.layout, rows)
         counts = tuple(map(max, counts, self.levels.counts))
         stored = {slot for block in self.layout.columns for slot in block.factors}
+        stored.update(_other_counts(self.estimate))
         if counts == self.levels.counts or not stored.isdisjoint(slots):
             return self
         levels = self.levels.grown(counts)
@@ -103,13 +113,8 @@ class DriftStream:
 
     def extended(self, spec: Spec) -> "DriftStream":
         """For a formula with more numeric columns."""
-        past = Past.start(spec)
-        if self.past.layout.n_seen:
-            more = (0, 0), (0, spec.encoder.width - self.past.rows.shape[1])
-            past = self.past.in_layout(self.past.layout.extended(spec.encoder))
-            past = replace(past, rows=np.pad(past.rows, more))
-        with one_blas_thread():
-            return _refit(spec, past, self.buffer.widened(spec.encoder.width).held, None)
+        held = self.buffer.widened(spec.encoder.width).held
+        return self.after_past(spec, self.past.extended(spec), held)
 
     def after_past(self, spec: Spec, past: Past, held: Floats) -> "DriftStream":
         """With its past and its buffer's rows in other codes."""
@@ -144,8 +149,8 @@ def absorb(spec: Spec, stream: DriftStream | None, rows: Floats) -> DriftStream:
         count_levels(spec, past.layout, rows)  # refuses too many before any is stored
     else:
         stream, past = stream.with_new_groups(spec, rows), stream.past
-        arguments: tuple[Any, ...] = *stream.arguments(spec), *stream.buffer.arguments(), rows
-        if running.learn(spec.family, *arguments):
+        learn, arguments = stream.learning(spec)
+        if learn(*arguments, rows):
             return stream
         rows = in_order(spec, np.concatenate([stream.buffer.held, rows]))
     with one_blas_thread():
@@ -168,6 +173,11 @@ def _refit(spec: Spec, past: Past, rows: Floats, before: DriftStream | None) -> 
         latest = replace(before.estimate, mean=before.dense[-1])
         guess = latest.carried(present.layout, before.layout)
     return DriftStream.after(spec, past, rows, present, present.fit(spec, guess, ROUGH))
+
+
+def _other_counts(estimate: Estimate) -> dict[int, int]:
+    """The levels of each factor in the law's other parts."""
+    return estimate.others.layouts.stored_counts if estimate.others else {}
 
 
 def _timeless(spec: Spec, layout: Layout) -> bool:

@@ -2,62 +2,25 @@
 
 import math
 
-from onlinebayes.engines.streaming.sites import LONGEST_STEP
+import numpy as np
+
 from onlinebayes.families.family import Family
+from onlinebayes.families.laplace import DISPERSION_NUDGE
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.jit import kernel, leaf
+from onlinebayes.numerics.jit import kernel
 from onlinebayes.posterior.filtering import advance, correct_tiers, locate, project, workspace
 
-# What a sweep reads of each row, and what it finds. MODE is also where the next sweep starts,
-# and from LEVELS on, if there is room, stands each part's level just after the row.
+# What a sweep reads of each row.
 Y, WEIGHT, TIME = range(3)
-EVIDENCE, SLOPE, CURVATURE, SKEW, MODE, LEVELS = range(6)
 
-_LARGEST_MODE = 60.0
-_MOST_STEPS = 100  # enough to cross every mode that is allowed
+# What it finds. The row's log evidence has a slope and a curvature at its eta's mean, which is
+# CENTRE. SKEW and KURTOSIS are that curvature's first two derivatives, over itself. The row's site
+# has a slope and a curvature there too. MODE is where the next sweep starts. From LEVELS on, if
+# there is room, stands each part's level just after the row.
+EVIDENCE, SLOPE, CURVATURE, SKEW, KURTOSIS = range(5)
+CENTRE, SITE_SLOPE, SITE_CURVATURE, MODE, LEVELS = range(5, 10)
 
-# Scores are differences of the evidence, so a mode must be sharp: in eta, and in squared sds.
-_SHORT_STEP = 1e-5
-_SHORT_SQUARED_SDS = 1e-4
-
-# The second-order terms are a series in the variance, so they are held to where it converges.
-_WIDEST = 2.0
-_LEAST_CORRECTION = 0.5
-
-
-@leaf
-def laplace_step(
-    family: Family, y: float, dispersion: float, weight: float, m: float, v: float, at: float
-) -> tuple[float, float, float, float, float]:
-    """Laplace's method, to second order, for one row whose eta is N(m, v) beforehand.
-
-    Returns the log evidence, less that of a mean equal to y; its slope in m; the curvature of an
-    equivalent site; the likelihood's third derivative over its second; and the mode, which is
-    sought from `at`.
-    """
-    m = min(max(m, -_LARGEST_MODE), _LARGEST_MODE)
-    at = min(max(at, -_LARGEST_MODE), _LARGEST_MODE)
-    g = w = third = fourth = step = 0.0
-    for _ in range(_MOST_STEPS):
-        g, w, third, fourth = family.derivatives(y, math.exp(at), dispersion)
-        g = weight * g
-        w = weight * w
-        step = min(max((m - at + v * g) / (1 + v * w), -LONGEST_STEP), LONGEST_STEP)
-        if abs(step) < _SHORT_STEP and w * step * step < _SHORT_SQUARED_SDS:
-            break
-        at += step
-    log_ratio = family.log_ratio(y, math.log(y) if y else 0.0, at, dispersion)
-    slope = (g + w * (at - m)) / (1 + v * w)
-    evidence = weight * log_ratio + step * (g - 0.5 * w * step) - 0.5 * v * slope * slope
-
-    w *= 1 + third * step
-    kept = 1 / (1 + v * w)
-    left = min(v * kept, _WIDEST)
-    squared_skew = w * left * third * third
-    evidence += 0.5 * math.log(kept) + w * left * left * (5 * squared_skew / 24 - fourth / 8)
-    slope -= 0.5 * w * third * left * kept
-    w *= max(1 + left * (0.5 * fourth - squared_skew), _LEAST_CORRECTION)
-    return evidence, slope, w, third, at + step
+_COMMON_COUNTS = 256  # up to here, what depends on the count alone is worked out once
 
 
 @kernel
@@ -69,28 +32,33 @@ def filter_levels(
     rows: Floats,
     given: Floats,
     dispersion: float,
+    others: Floats | None,
     static: Floats,
     columns: Floats,
     innovations: Floats,
     found: Floats,
+    responses: Floats,
 ) -> None:
     """Filter the levels in place. Row i's static part is `static[i] + columns[i] @ theta`.
 
     `innovations` gets each row of `columns` less what the levels have taken up of it. A row's log
     evidence, given the rows before it, then depends on theta through `innovations[i] @ theta`.
+    `responses[i]` gets as many of that evidence's responses as it has room for.
     """
-    work, pulls = workspace(table, lines)
+    work, pulls, latest = workspace(table, lines)
     pull = work[0]
+    n_responses = responses.shape[1]
     for i in range(len(rows)):
-        advance(table, lines, clocks, rows[i], given[TIME, i])
-        v = project(table, lines, clocks, rows[i], given[TIME, i], pulls)
+        advance(table, lines, clocks, rows[i], given[TIME, i], latest)
+        v = project(table, lines, clocks, rows[i], given[TIME, i], pulls, latest)
         for k in range(columns.shape[1]):
             pull[k] -= columns[i, k]
             innovations[i, k] = -pull[k]
         m = static[i] + pull[-1]
         start = m if math.isnan(found[MODE, i]) else found[MODE, i]
-        evidence, slope, curvature, third, mode = laplace_step(
-            family, given[Y, i], dispersion, given[WEIGHT, i], m, v, start
+        law = family.row_law(dispersion, others, i)
+        (evidence, slope, curvature, third, fourth, mode), first, second = family.evidence(
+            given[Y, i], law, given[WEIGHT, i], m, v, start, n_responses > 0
         )
         kept = 1 / (1 + v * curvature)
         correct_tiers(table, lines, rows[i], pulls, slope, curvature * kept)
@@ -98,7 +66,33 @@ def filter_levels(
         found[SLOPE, i] = slope
         found[CURVATURE, i] = curvature * kept
         found[SKEW, i] = third * kept * kept
+        found[KURTOSIS, i] = (fourth - 3 * third * third * (1 - kept)) * kept**3
+        found[CENTRE, i] = m
+        found[SITE_SLOPE, i] = slope * (1 + v * curvature)
+        found[SITE_CURVATURE, i] = curvature
         found[MODE, i] = mode
+        for k in range(n_responses):
+            responses[i, k, 0], responses[i, k, 1], responses[i, k, 2] = second if k else first
         for j in range(len(found) - LEVELS):
             block, level = locate(table, j, rows[i])
             found[LEVELS + j, i] = lines[block, level, -1]
+
+
+@kernel
+def saturated_scores(family: Family, counts: Floats, dispersion: float) -> Floats:
+    """The slope in the log dispersion of what each row's log evidence leaves out."""
+    found = np.empty(len(counts))
+    common = np.full(_COMMON_COUNTS, np.nan)
+    tally = np.ones((2, 1))
+    nudged = dispersion * math.exp(DISPERSION_NUDGE)
+    for i in range(len(counts)):
+        y = tally[0, 0] = counts[i]
+        is_common = y < _COMMON_COUNTS and y == int(y)
+        if is_common and not math.isnan(common[int(y)]):
+            found[i] = common[int(y)]
+            continue
+        rise = family.log_saturated(tally, nudged) - family.log_saturated(tally, dispersion)
+        found[i] = rise / DISPERSION_NUDGE
+        if is_common:
+            common[int(y)] = found[i]
+    return found

@@ -12,17 +12,20 @@ from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.parts.cautions import weak_parts
 from onlinebayes.engines.streaming.parts.fit import PartFit
+from onlinebayes.engines.streaming.parts.priors import PartPrior
 from onlinebayes.engines.streaming.solver import Solution
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.variances.groups import GroupPrior
+from onlinebayes.families.compound.counts import CompoundFamily
 from onlinebayes.families.poisson import Poisson
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
 from onlinebayes.posterior.compound_counts import CompoundCounts
 from onlinebayes.posterior.normal import GaussianCoefficients
 from onlinebayes.posterior.panels import Paths
-from onlinebayes.posterior.parameters import CHAINS, DRAWS, GaussianParameters, Parameter
+from onlinebayes.posterior.parameters import GaussianParameters, Parameter
 from onlinebayes.posterior.part_predictors import marginal
+from onlinebayes.posterior.predictor import Part
 
 _PLAIN = Poisson()  # a part alone has no dispersion
 
@@ -55,35 +58,37 @@ class _OnePart(Approximation):
         return Grid(law.logs + fitted - law.peak, law.probabilities)
 
 
-class PartApproximation:
+def part_alone(
+    basis: Basis,
+    prior: PartPrior,
+    groups: GroupPrior,
+    solution: Solution,
+    converged: bool,
+    top: float,
+) -> Approximation:
+    """One part's, whose root still has the columns of the joint one."""
+    spec = Spec(basis.encoder, _PLAIN, prior.prior, None)
+    priors: Any = _Priors(spec, basis, prior.fixed, groups)
+    return _OnePart(priors, solution, converged, top)
+
+
+class JoinedParts:
     """It answers as an `Approximation` does. `basis` and `coefficients` are the mean's."""
 
-    def __init__(self, found: PartFit, top: float) -> None:
-        self.found = found
-        self.converged = found.converged
-        self.compound = found.solver.spec.compound
-        self.bases = found.solver.bases
+    def __init__(
+        self, family: CompoundFamily, parts: list[Approximation], response: CompoundCounts
+    ) -> None:
+        self.family = family
+        self.compound = family.compound
+        self.parts = parts
+        self.response = response
+        self.converged = parts[0].converged
+        self.bases = [each.basis for each in parts]
         self.basis = self.bases[0]
-        self.response = CompoundCounts(self.compound, top, found.solution.posterior)
-        self.parts = [self._alone(j, top) for j in range(len(self.bases))]
 
-    def _alone(self, j: int, top: float) -> Approximation:
-        """One part's, whose root still has the columns of the joint one."""
-        solver, solution = self.found.solver, self.found.solution
-        layouts = solver.layouts
-        own = solver.gammas[j]
-        spec = Spec(solver.spec.encoder, _PLAIN, solver.priors[j].prior, None)
-        priors: Any = _Priors(spec, self.bases[j], solver.priors[j].fixed, solver.groups[j])
-        alone = Solution(
-            marginal(solution.posterior, layouts.columns[j], layouts.effects[j]),
-            Hyperparameters(_PLAIN.first_grid(), *solution.sds[j]),
-            solution.mean[own],
-            solution.root[own],
-            solution.blocks[j],
-            solution.group_information[j],
-            solution.settled,
-        )
-        return _OnePart(priors, alone, self.converged, top)
+    def other_parts(self) -> dict[str, Part]:
+        others = enumerate(self.compound.names[1:], 1)
+        return {name: Part(self.bases[j], self.coefficients(j)) for j, name in others}
 
     def coefficients(self, j: int = 0) -> GaussianCoefficients:
         """Of one formula's part."""
@@ -116,16 +121,14 @@ class PartApproximation:
             np.concatenate([each.law.mean for _, each in self._with_terms()]),
             np.concatenate([each.law.root for _, each in self._with_terms()]),
             tuple(grid for _, grid in lone),
-            self.joint_draws(CHAINS * DRAWS),
+            _side_by_side([each.law.joint for each in self.parts]),
         )
 
     def joint_draws(self, size: int) -> Floats:
-        """Each part's are in an order of their own, so that the parts are independent."""
-        found = [each.joint_draws(size) for each in self.parts]
-        return np.hstack([np.roll(each, j, axis=0) for j, each in enumerate(found)])
+        return _side_by_side([each.joint_draws(size) for each in self.parts])
 
     def priors(self) -> dict[str, Law | str]:
-        laws = self.found.solver.spec.family.describe_prior() if self.compound.shared_kappa else {}
+        laws = self.family.plain.describe_prior() if self.compound.shared_kappa else {}
         for part, each in self._with_terms():
             laws |= {self.compound.label(part, name): law for name, law in each.priors().items()}
         return {each.name: laws[each.name] for each in self.law.parameters if each.name in laws}
@@ -133,8 +136,45 @@ class PartApproximation:
     def cautions(self) -> Iterator[str]:
         for part, each in self._with_terms():
             yield from (self.compound.about(part, caution) for caution in each.cautions())
-        yield from weak_parts(self.found)
 
     def _with_terms(self) -> list[tuple[int, Approximation]]:
         """All the parts but a shared kappa."""
         return [(self.compound.parts[j], self.parts[j]) for j in self.compound.written]
+
+
+def _side_by_side(draws: list[Floats]) -> Floats:
+    """Each part's are in an order of their own, so that the parts are independent."""
+    return np.hstack([np.roll(each, j, axis=0) for j, each in enumerate(draws)])
+
+
+class PartApproximation(JoinedParts):
+    """Of a model with no drift."""
+
+    def __init__(self, found: PartFit, top: float) -> None:
+        self.found = found
+        family = found.solver.spec.family
+        parts = [self._alone(j, top) for j in range(len(family.parts))]
+        response = CompoundCounts(family.compound, top, found.solution.posterior)
+        super().__init__(family, parts, response)
+
+    def _alone(self, j: int, top: float) -> Approximation:
+        solver, solution = self.found.solver, self.found.solution
+        layouts = solver.layouts
+        own = solver.gammas[j]
+        alone = Solution(
+            marginal(solution.posterior, layouts.columns[j], layouts.effects[j]),
+            Hyperparameters(_PLAIN.first_grid(), *solution.sds[j]),
+            solution.mean[own],
+            solution.root[own],
+            solution.blocks[j],
+            solution.group_information[j],
+            solution.settled,
+        )
+        priors = solver.priors[j], solver.groups[j]
+        return part_alone(solver.bases[j], *priors, alone, self.found.converged, top)
+
+    def cautions(self) -> Iterator[str]:
+        yield from super().cautions()
+        live = self.found.likelihood
+        joint = self.found.solution.posterior
+        yield from weak_parts(live.spec, self.basis, live.layouts, joint, live.rows, live.weights)

@@ -89,8 +89,7 @@ class PartEngine(StreamingEngine):
             return PartApproximation(found, state.buffer.progress.top)
 
     def _other_parts(self, found: Any) -> dict[str, Part]:
-        others = enumerate(self.spec.compound.names[1:], 1)
-        return {name: Part(found.bases[j], found.coefficients(j)) for j, name in others}
+        return found.other_parts()
 
     # Forecasts, from the Gaussian as the rank-one updates have left it.
 

@@ -8,7 +8,6 @@ import numpy as np
 from onlinebayes.design.part_layouts import N_PARTS, PartLayouts, PartRows, diagonal
 from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.parts.sums import PartSums, Sites, site_sums
-from onlinebayes.families.compound.sites import row_sites
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.gaussian import Gaussian
 from onlinebayes.posterior.part_predictors import Points, points
@@ -36,7 +35,7 @@ class PartLikelihood:
 
     def sites(self, at: Points) -> Sites:
         """Before the rows' weights."""
-        return row_sites(self.spec.compound.form, *self.observed, *at)
+        return self.spec.family.matrix_sites(*self.observed, *at)
 
     def plain_sums(self, weights: Floats) -> tuple[Floats, Floats]:
         """The `gram` and the `totals` of the live rows, with these weights."""

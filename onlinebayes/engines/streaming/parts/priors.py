@@ -33,11 +33,17 @@ def of_part(compound: Compound, prior: Mapping[str, Law], part: int) -> Mapping[
     return NamedLaws(found)
 
 
-def check_part_names(compound: Compound, prior: Mapping[str, Law], bases: Sequence[Basis]) -> None:
+def check_part_names(
+    compound: Compound,
+    prior: Mapping[str, Law],
+    bases: Sequence[Basis],
+    of_drifts: Sequence[str] = (),
+) -> None:
     """Refuse a name that no part could have, and a law that does not suit its coefficient."""
     for part, basis in zip(compound.parts, bases, strict=True):
         others = VarianceComponents(basis).sd_names
         others += ["kappa"] * (part == MEAN and compound.shared_kappa)
+        others += of_drifts if part == MEAN else ()
         own = of_part(compound, prior, part)
         check_names(own, basis, others)
         fixed_prior(basis, own, WIDTH, 0.0)

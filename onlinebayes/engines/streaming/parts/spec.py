@@ -5,15 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from onlinebayes.engines.streaming.spec import Spec
+from onlinebayes.families.compound.counts import CompoundFamily
 from onlinebayes.families.compound.family import Compound
 from onlinebayes.numerics.arrays import Floats
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class PartSpec(Spec):
-    """`compound` is the law. `family` is only that of its shared kappa, whose prior it knows."""
+    family: CompoundFamily
 
-    compound: Compound
+    @property
+    def compound(self) -> Compound:
+        return self.family.compound
 
     def censored(self, rows: Floats) -> Floats:
         slot = self.encoder.extra_slot("censored")

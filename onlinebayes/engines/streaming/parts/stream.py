@@ -65,8 +65,7 @@ class PartStream:
         """For formulas with more numeric columns."""
         memory = self.memory
         width = spec.encoder.width
-        wider = (each.extended(spec.encoder, j) for j, each in enumerate(memory.layouts.layouts))
-        layouts = replace(memory.layouts, layouts=tuple(wider))
+        layouts = memory.layouts.extended(spec.encoder)
         rows = np.pad(memory.rows, ((0, 0), (0, width - memory.rows.shape[1])))
         current = replace(memory, posterior=self.current).in_columns(layouts).posterior
         assert current is not None

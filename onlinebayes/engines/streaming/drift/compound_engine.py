@@ -1,0 +1,142 @@
+"""The engine of a count model with `drift()` terms and a compound law."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from onlinebayes.engines.streaming.drift import compound_running
+from onlinebayes.engines.streaming.drift.engine import DriftApproximation, DriftEngine
+from onlinebayes.engines.streaming.drift.stream import DriftStream
+from onlinebayes.engines.streaming.engine import RowCalls
+from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
+from onlinebayes.engines.streaming.parts import cautions
+from onlinebayes.engines.streaming.parts.approximation import JoinedParts, part_alone
+from onlinebayes.engines.streaming.parts.priors import check_part_names
+from onlinebayes.engines.streaming.parts.replay import replay
+from onlinebayes.engines.streaming.parts.spec import PartSpec
+from onlinebayes.engines.streaming.solver import Solution
+from onlinebayes.engines.variances.groups import GroupPrior
+from onlinebayes.families.counts.law import CountLaw
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.jit import bound
+from onlinebayes.posterior.assessment.history import History
+from onlinebayes.posterior.compound_counts import CompoundCounts
+from onlinebayes.posterior.forecaster import Forecaster
+from onlinebayes.posterior.gaussian import Gaussian
+from onlinebayes.posterior.normal import GaussianCoefficients
+from onlinebayes.posterior.panels import Paths
+from onlinebayes.posterior.part_predictors import IndependentPartsAtRows
+from onlinebayes.posterior.predictor import Part, Predictor
+
+
+class CompoundDriftEngine(DriftEngine):
+    """The filter moves the log mean. The other predictors are learned at each refit."""
+
+    spec: PartSpec
+
+    def history(self, in_order: bool) -> History:
+        return super().history(in_order)._replace(replay=functools.partial(replay, self))
+
+    def _check_prior(self, found: Any) -> None:
+        of_drifts = [each.name for each in found.mean.fit.scales.drifts]
+        check_part_names(self.spec.compound, self.prior, found.bases, of_drifts)
+
+    def _bind(self, state: DriftStream, row: Floats) -> RowCalls:
+        learn, arguments = state.learning(self.spec)
+        parts = arguments[1]
+        shared = state.arguments(self.spec)
+        steady = state.arguments(self.spec, reverting=False)
+        record = state.buffer.progress.record
+        return RowCalls(
+            bound(learn, *arguments, row),
+            bound(compound_running.forecast_row, parts, *shared, record, row),
+            bound(compound_running.forecast_row, parts, *steady, record, row),
+        )
+
+    def _converge(self, state: DriftStream) -> Any:
+        return CompoundDriftApproximation(self.spec, state)
+
+    def _other_parts(self, found: Any) -> dict[str, Part]:
+        return found.other_parts()
+
+    def _response(self, state: DriftStream) -> Any:
+        return CompoundCounts(self.spec.compound, state.buffer.progress.top)
+
+    def forecaster(self) -> Forecaster:
+        others = self.require_rows().estimate.others.predictors()
+        return replace(super().forecaster(), other_parts=others)
+
+    def _points(self, state: DriftStream, rows: Floats) -> Floats:
+        return self._response(state).points(*self._at(state, rows))
+
+    def predictive(self, batch: Any, reverting: bool) -> CountLaw:
+        with self.lock:
+            if self.state is None:
+                return super().predictive(batch, reverting)
+            forecaster = self.forecaster()
+            return forecaster.response.predictive(forecaster, batch, reverting)
+
+    def law_at(self, state: DriftStream, rows: Floats) -> CountLaw:
+        return self._response(state).law(*self._at(state, rows), self.stream)
+
+    def _at(self, state: DriftStream, rows: Floats) -> tuple[IndependentPartsAtRows, Floats]:
+        """The predictors at the rows, and the mean's offsets."""
+        assert state.estimate.others is not None
+        predictors: list[Predictor] = [self._predictor(state), *state.estimate.others.predictors()]
+        compound = self.spec.compound
+        each = [predictor.at(rows) for predictor in predictors]
+        at_rows = IndependentPartsAtRows(each, compound.parts, compound.constants)
+        return at_rows, state.layout.offset(rows)
+
+
+class _MeanBesideOthers(DriftApproximation):
+    @functools.cached_property
+    def _widened(self) -> GaussianCoefficients:
+        """The root gains the columns of the other parts' root, which move theta too."""
+        assert self.fit.others is not None
+        given = super()._widened
+        root = np.hstack([given.root, self.solution.root @ self.fit.others.theta_root])
+        stored = self.basis.transform @ root
+        dense = np.vstack([stored @ stored.T, given.gaussian.mean])
+        return GaussianCoefficients(Gaussian(dense, given.gaussian.groups), given.mean, root)
+
+
+class CompoundDriftApproximation(JoinedParts):
+    def __init__(self, spec: PartSpec, state: DriftStream) -> None:
+        self.mean = mean = _MeanBesideOthers(spec, state)
+        self.working_fit = mean.working_fit
+        others = mean.fit.others
+        assert others is not None and mean.fit.estimate.others is not None
+        root = np.pad(others.root, ((0, 0), (len(others.theta_root), 0)))
+        hyper = Hyperparameters.start(spec.family)
+        parts: list[Any] = [mean]
+        for predictor, basis, prior, own in zip(
+            mean.fit.estimate.others.predictors(),
+            others.bases,
+            others.priors,
+            others.spans,
+            strict=True,
+        ):
+            moments = others.gamma[own], root[own]
+            solution = Solution(predictor.gaussian, hyper, *moments, [], np.eye(0), True)
+            groups = GroupPrior.build(spec, basis)
+            parts.append(part_alone(basis, prior, groups, solution, mean.converged, mean.top))
+        super().__init__(spec.family, parts, CompoundCounts(spec.compound, mean.top))
+
+    def coefficients(self, j: int = 0) -> Any:
+        return super().coefficients(j) if j else self.mean.coefficients()
+
+    def paths(self) -> dict[str, Paths]:
+        return self.mean.paths()
+
+    def cautions(self) -> Iterator[str]:
+        yield from super().cautions()
+        estimate: Any = self.mean.fit.estimate.others
+        rows = self.mean.present.rows
+        spec: Any = self.mean.solver.spec
+        joint = estimate.gaussian
+        weights = spec.frequencies(rows)
+        yield from cautions.weak_parts(spec, self.basis, estimate.layouts, joint, rows, weights)

@@ -1,0 +1,121 @@
+"""Newton's step for the coefficients of a law's other predictors, beside the scales and theta."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.part_layouts import diagonal, spans
+from onlinebayes.engines.streaming.drift.other_parts import OtherEstimate, OtherRows
+from onlinebayes.engines.streaming.drift.scale_evidence import ScaleEvidence
+from onlinebayes.engines.streaming.drift.step_gains import StepGains
+from onlinebayes.engines.streaming.parts.priors import PartPrior
+from onlinebayes.families.compound.family import LINEAR, Compound
+from onlinebayes.families.compound.taylor import LOG_KAPPA
+from onlinebayes.numerics import elimination
+from onlinebayes.numerics.arrays import Floats
+
+_RIDGE = 1e-9  # of the rows' weight, for directions that no row has
+
+# Of the coefficients with theta. Their information is by scores and theta's is by curvature, so in
+# a few rows the two can imply a correlation above one.
+_MOST_CORRELATION = 0.9
+
+
+class OtherFit:
+    """Each part's basis and prior, and the present `gamma` of them all.
+
+    Each round is `profiled`, then the scales' own step, then `step`. After it, gamma has the
+    covariance `root @ root.T`, and those columns move theta by `theta_root` of its own root.
+    """
+
+    def __init__(
+        self, spec: Any, rows: OtherRows, guess: OtherEstimate | None, mean_count: float
+    ) -> None:
+        self._rows = rows
+        self._layouts = layouts = rows.sums.layouts
+        pairs = zip(layouts.layouts, layouts.columns, strict=True)
+        self.bases = [
+            Basis(layout, rows.sums.gram[own, own].copy(), spec.encoder, j)
+            for j, (layout, own) in enumerate(pairs, 1)
+        ]
+        self.priors = [
+            PartPrior.of(spec.compound, spec.family.plain, spec.prior, part, basis, np.empty(0))
+            for part, basis in zip(layouts.parts, self.bases, strict=True)
+        ]
+        self.spans = spans([each.size for each in self.bases])
+        self._transform = diagonal([each.transform for each in self.bases])
+        self.gamma = self._nearest_to(guess) if guess else self._first(spec.compound, mean_count)
+        self._gains = StepGains(len(self.gamma))
+
+    def _first(self, compound: Compound, mean_count: float) -> Floats:
+        """Even odds of a zero, and noisy counts: from quiet ones, a drift would take the noise."""
+        gamma = np.zeros(self._transform.shape[1])
+        if compound.variance == LINEAR and LOG_KAPPA in compound.parts:
+            gamma[self.spans[0]] = -math.log1p(mean_count) * self.bases[0].constant
+        return gamma
+
+    def _nearest_to(self, guess: OtherEstimate) -> Floats:
+        if not (size := self._transform.shape[1]):
+            return np.empty(0)
+        coefficients = guess.carried(self._layouts).dense[-1]
+        gram = self._rows.sums.gram
+        weighted = self._transform.T @ gram / gram[0, 0]
+        normal = weighted @ self._transform + _RIDGE * np.eye(size)
+        return np.linalg.solve(normal, weighted @ coefficients)
+
+    @property
+    def coefficients(self) -> Floats:
+        return self._transform @ self.gamma
+
+    def profiled(self, evidence: ScaleEvidence, theta: Floats) -> ScaleEvidence:
+        """The evidence of the scales alone, with gamma at its best for each."""
+        scales = slice(len(evidence.logs))
+        own = slice(scales.stop, None)
+        transform = self._transform
+        gradient = evidence.gradient[own] - theta @ self._rows.sums.cross
+        # Scores miss the curvature of a likelihood that flattens out, as that of rare zeros does.
+        information = evidence.information[own, own] + np.diag(np.abs(gradient) * self._rows.units)
+        precision, linear = self._prior()
+
+        # Given the scales and theta, gamma has this root. The rest is in units of it.
+        _, root = elimination.solve(precision + transform.T @ information @ transform, linear)
+        self._given_root = root
+        self._gradient = (gradient @ transform + linear - precision @ self.gamma) @ root
+        self._with_scales = shared = evidence.information[scales, own] @ transform @ root
+        return ScaleEvidence(
+            evidence.logs,
+            evidence.gradient[scales] - shared @ self._gradient,
+            evidence.information[scales, scales] - shared @ shared.T,
+        )
+
+    def _prior(self) -> tuple[Floats, Floats]:
+        """Gamma's precision and linear term. That of a shared kappa is its tangent here."""
+        stored = self.coefficients
+        pairs = zip(self.priors, self._layouts.columns, strict=True)
+        priors = [prior.near(stored[columns.start], 0.0) for prior, columns in pairs]
+        linear = np.concatenate([stored[:0], *(each[1] for each in priors)])
+        return diagonal([each[0] for each in priors]), linear
+
+    def step(
+        self, scales_step: Floats, scales_precision: Floats, live_cross: Floats, theta_root: Floats
+    ) -> float:
+        """Move gamma, and return the most that any of it had to go, in its own sds."""
+        root = self._given_root
+        cross = theta_root.T @ (self._rows.sums.cross + live_cross) @ self._transform @ root
+        left, correlations, right = np.linalg.svd(cross, full_matrices=False)
+        correlations = np.minimum(correlations, _MOST_CORRELATION)
+        covariance = np.eye(len(root)) + (right.T / (1 - correlations**2) * correlations**2) @ right
+        step = root @ covariance @ (self._gradient - scales_step @ self._with_scales)
+        self.gamma = self.gamma + self._gains.adjusted(step)
+
+        covariance += self._with_scales.T @ np.linalg.solve(scales_precision, self._with_scales)
+        widening = np.linalg.cholesky(covariance)
+        self.root = root @ widening
+        self.theta_root = -(left * correlations) @ right @ widening
+        return float(np.max(np.abs(step) / np.linalg.norm(self.root, axis=1), initial=0))
+
+    def estimate(self) -> OtherEstimate:
+        stored = self._transform @ self.root
+        return OtherEstimate(self._layouts, np.vstack([stored @ stored.T, self.coefficients]))
