@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from onlinebayes import on_demand
 from onlinebayes.checkpoint import archive, migrations, trusted
 from onlinebayes.checkpoint.atomic import Piece
 from onlinebayes.checkpoint.objects import build_checked_object, build_object
@@ -30,6 +31,7 @@ def pieces(tree: Any) -> list[Piece]:
 
 def loads(data: bytes) -> Any:
     """The tree, with arrays of its own. Anything amiss is a `CheckpointError`."""
+    on_demand.import_all()
     if not isinstance(data, (bytes, bytearray, memoryview)):
         raise CheckpointError(f"A saved model is bytes, not {type(data).__name__}.")
     data = bytes(data)

@@ -16,6 +16,7 @@ from onlinebayes.numerics.threads import ordered_map
 
 _ROWS_IN_CACHE = 4096  # columns are interleaved a piece at a time, which stays in the CPU's cache
 _ROWS_A_THREAD = 64 * _ROWS_IN_CACHE  # enough to repay handing the work to a thread
+_SHORT_COLUMN = 4096  # `argmin` starts several times sooner than `min`, and then runs slower
 _PLAIN_NUMBER = re.compile(r"-?[0-9]*\.?[0-9]+")
 
 
@@ -101,8 +102,7 @@ def telling_row(column: Column) -> int:
 def numbers_of(variable: Variable, rows: Rows) -> Floats:
     """The variable's value in each row, within the bounds of its kind."""
     values = _evaluate(variable, rows)
-    low = values[values.argmin()]  # which starts several times sooner than `min`
-    high = values[values.argmax()]
+    low, high = _extremes(values)
     if not -LARGEST < low <= high < LARGEST:
         insane = ~(np.abs(values) < LARGEST)
         if variable.kind == "log":  # the log of no exposure
@@ -124,6 +124,13 @@ def numbers_of(variable: Variable, rows: Rows) -> Floats:
     if variable.kind == "count" and not whole and (fractional := values != np.rint(values)).any():
         _fail(variable, rows, values, fractional, "not a whole number, as a count must be")
     return values
+
+
+def _extremes(values: Floats) -> tuple[float, float]:
+    """The least and the greatest, or NaN if there is one."""
+    if len(values) > _SHORT_COLUMN:
+        return values.min(), values.max()
+    return values[values.argmin()], values[values.argmax()]
 
 
 def _evaluate(variable: Variable, rows: Rows) -> Floats:

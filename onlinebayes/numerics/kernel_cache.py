@@ -20,6 +20,7 @@ from typing import Any
 
 import numba
 from numba.core import caching, serialize
+from numba.core.runtime import rtsys
 
 _NAME_DIGITS = 12  # of a hash in a file's name: short for Windows, and too long to collide
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -83,8 +84,10 @@ class KernelCache(caching.FunctionCache):
             super().save_overload(sig, data)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Numba's own first imports its whole compiler. Machine code needs only the runtime."""
+        rtsys.initialize(target_context)
         with contextlib.suppress(Exception):  # rebuilding can raise anything
-            return super().load_overload(sig, target_context)
+            return self._load_overload(sig, target_context)
         return None
 
 

@@ -167,8 +167,9 @@ class _Simulation:
             deviations = np.sqrt(self.variance) * rng.standard_normal((size, 1))
         else:
             deviations = self.at_rows.deviations(rng, picks)
-        narrowing = np.sqrt(WIDEST_LAW / np.maximum(self.variance, WIDEST_LAW))
-        return self.centre + narrowing * deviations, self.counts.kappas(rng, picks)
+        deviations *= np.sqrt(WIDEST_LAW / np.maximum(self.variance, WIDEST_LAW))
+        deviations += self.centre
+        return deviations, self.counts.kappas(rng, picks)
 
 
 def _kappa_panel(kappa: Grid, axis: Any) -> None:

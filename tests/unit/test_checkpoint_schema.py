@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import onlinebayes as ob
+from onlinebayes import on_demand
 from onlinebayes.checkpoint import migrations, schema
 from onlinebayes.checkpoint.field_types import check_fields, field_tests
 from onlinebayes.checkpoint.migrations.steps import becomes
@@ -30,6 +31,7 @@ SOUND = {
 
 def test_each_kind_of_record_has_one_class_with_its_fields():
     declared = [kind for area in schema.AREAS for kind in area.RECORDS]
+    on_demand.import_all()
     bound = [kind for kind, cls in CLASSES.items() if cls.__module__.startswith("onlinebayes.")]
     assert sorted(declared) == sorted([*bound, "model", "posterior"])
     for kind in bound:

@@ -21,6 +21,7 @@ LAYERS = [
     "checkpoint",
     "design",
     "numerics",
+    "on_demand",
     "records",
     "errors",
 ]

@@ -186,15 +186,18 @@ class NegativeBinomialLaw(CountLaw):
 
 def negative_binomial(rng: np.random.Generator, eta: Floats, shapes: Floats) -> Ints:
     rates = rng.standard_gamma(shapes, eta.shape)
-    rates *= np.exp(eta) / shapes
+    rates *= np.exp(eta)
+    rates *= 1.0 / shapes
     return poisson(rng, rates)
 
 
 def poisson(rng: np.random.Generator, rates: Floats) -> Ints:
+    if rates.max(initial=0.0) <= _NORMAL_FROM:
+        return rng.poisson(rates)
     rates = np.minimum(rates, _LARGEST_RATE)
     counts = rng.poisson(rates)
-    if (huge := rates > _NORMAL_FROM).any():
-        counts[huge] = np.rint(rng.normal(rates[huge], np.sqrt(rates[huge])))
+    huge = rates > _NORMAL_FROM
+    counts[huge] = np.rint(rng.normal(rates[huge], np.sqrt(rates[huge])))
     return counts
 
 

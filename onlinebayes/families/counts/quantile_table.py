@@ -63,11 +63,14 @@ def _axis(values: Floats, step: float, least: float = -np.inf) -> tuple[Floats, 
 
 def _interpolation_errors(table: Floats) -> Floats:
     """A generous bound on the error in each cell."""
-    errors = np.full(table.shape, _OWN_ERROR)
-    for axis in (0, 1):
-        padding = [(3, 3) if other == axis else (1, 1) for other in (0, 1)]
-        rough = np.pad(np.abs(np.diff(table, 4, axis=axis)), padding, mode="edge")
-        errors += _ERROR_FACTOR * np.lib.stride_tricks.sliding_window_view(rough, (3, 3)).max(
-            axis=(2, 3)
-        )
-    return errors
+    roughness = np.add(_roughness(table), _roughness(table.T).T, order="C")
+    return _OWN_ERROR + _ERROR_FACTOR * roughness
+
+
+def _roughness(table: Floats) -> Floats:
+    """The largest fourth difference down the table that is centred on a cell or a neighbour."""
+    rough = np.abs(np.diff(table, 4, axis=0))
+    rough = rough.take(np.arange(-3, len(rough) + 3), axis=0, mode="clip")
+    rough = np.maximum(np.maximum(rough[:-2], rough[1:-1]), rough[2:])
+    rough = rough.take(np.arange(-1, table.shape[1] + 1), axis=1, mode="clip")
+    return np.maximum(np.maximum(rough[:, :-2], rough[:, 1:-1]), rough[:, 2:])
