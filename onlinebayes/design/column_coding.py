@@ -28,7 +28,8 @@ def code_columns(
             _convert_times(encoder, name, rows, learn)
     slots = sorted({encoder.slot(each) for each in wanted})
     numeric = [slot for slot in slots if slot not in encoder.levels]
-    found = {slot: checked.numbers_of(encoder.slots[slot], rows) for slot in numeric}
+    read = encoder.slots if learn else [each.in_forecasts or each for each in encoder.slots]
+    found = {slot: checked.numbers_of(read[slot], rows) for slot in numeric}
     if learn and (exposed := _exposed(encoder, rows, found)) is not None:
         rows = rows.take(exposed)
         found = {slot: values[exposed] for slot, values in found.items()}

@@ -77,6 +77,7 @@ class Encoder:
         self._all = [*self._features, *self.responses, *(e.variable for e in self.extras.values())]
         self.bare_keys = {each.key for each in self._all if each.kind == "auto"}
         self.fixed_keys = _fixed_keys(formulas)
+        self.has_open_levels = any(each.has_open_levels for each in formulas)
         self.by_columns = factors.bare_by_columns(formulas)
         self.unseen = factors.UnseenLevels()
 

@@ -68,6 +68,11 @@ class Formula:
         places = itertools.count()
         return {term: tuple(next(places) for _ in term.axes) for term in self.terms}
 
+    @functools.cached_property
+    def has_open_levels(self) -> bool:
+        """Whether a factor left of a bar has a list of levels that may grow."""
+        return any(each.levels for each in self.reader.open_slopes.values())
+
     def filtered(self, time: str | None) -> "Formula":
         """With its group terms as they stand beside any drifts, which follow the column `time`."""
         return replace(self, terms=beside_drifts(self.terms, time)) if self.drifts else self

@@ -125,12 +125,14 @@ class Layout:
 
     def extended(self, encoder: Encoder, equation: int = 0) -> "Layout":
         """For a formula with more numeric columns, which were zero in every row so far."""
-        terms = Layout.start(encoder, equation, self.eliminated >= 0).terms
+        start = Layout.start(encoder, equation, self.eliminated >= 0)
         origin, low, high = (
             np.pad(each, (0, encoder.width - len(each)))
             for each in (self.origin, self.low, self.high)
         )
-        return replace(self, terms=terms, origin=origin, low=low, high=high)
+        return replace(
+            self, terms=start.terms, groupings=start.groupings, origin=origin, low=low, high=high
+        )
 
     def eliminating_as(self, other: "Layout") -> "Layout":
         return replace(self, eliminated=other.eliminated, absorbed=other.absorbed)

@@ -19,7 +19,7 @@ _TOKEN = re.compile(
       | `(?P<quoted>[^`]+)`
       | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?![\w.]))
       | (?P<name>[^\W\d][\w.]*)
-      | (?P<dot>\.(?![\w.]))
+      | (?P<dots>(?:\.\.)?\.(?![\w.]))
       | (?P<sign>\|\||!=|%in%|[-+*/:^|&<>(),=\[\]~\s])""",
     re.VERBOSE,
 )
@@ -30,7 +30,16 @@ _DOUBLE_BAR = "^"
 _WITHIN = "**~~"  # R's %in%, which binds as `:` does
 _AND = " and "  # as in R, and unlike Python's `&`, it binds more loosely than a comparison
 _DOT = "_dot_"
-_IN_PYTHON = {"%in%": _WITHIN, ":": _COLON, "||": _DOUBLE_BAR, "&": _AND, ".": _DOT, "^": "**"}
+_ELLIPSIS = "_ellipsis_"
+_STAND_INS = {
+    "%in%": _WITHIN,
+    ":": _COLON,
+    "||": _DOUBLE_BAR,
+    "&": _AND,
+    ".": _DOT,
+    "...": _ELLIPSIS,
+}
+_IN_PYTHON = _STAND_INS | {"^": "**"}
 _BETWEEN_SIDES = "),("
 TRUTHS = {"True": True, "TRUE": True, "False": False, "FALSE": False}
 
@@ -142,8 +151,8 @@ class Source:
     def typed(self, node: ast.expr) -> str:
         """A node as the user typed it, less the backticks."""
         code = self._code[node.col_offset : node.end_col_offset]
-        for sign in ("%in%", ":", "||", "&", "."):
-            code = code.replace(_IN_PYTHON[sign], sign)
+        for sign, stand_in in _STAND_INS.items():
+            code = code.replace(stand_in, sign)
         return re.sub(r"_[nt](\d+)_", lambda found: self._words[int(found[1])], code)
 
     def rewritten(self, replacements: Mapping[ast.expr, str]) -> str:
@@ -198,6 +207,11 @@ def within_operands(node: ast.expr) -> tuple[ast.expr, ast.expr] | None:
 def is_dot(node: ast.AST) -> bool:
     """Whether the node is `.`, which stands for the other columns."""
     return isinstance(node, ast.Name) and node.id == _DOT
+
+
+def is_ellipsis(node: ast.AST) -> bool:
+    """Whether the node is `...`, which ends a list of levels that may grow."""
+    return isinstance(node, ast.Name) and node.id == _ELLIPSIS
 
 
 def spelled(column: str) -> str:

@@ -1,9 +1,9 @@
 """Variables: what a formula reads from a row."""
 
 import ast
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from onlinebayes.design.arithmetic import Arithmetic, Compiler, membership
 from onlinebayes.design.labels import Label
@@ -24,6 +24,7 @@ class Variable:
     true or false; or "offset", which beside a count is the "log" of an exposure from zero up, and
     otherwise a number.
     `arithmetic` is given the columns in `labelled` as levels, and the others as numbers.
+    A variable that forecasts read more leniently has a twin `in_forecasts`.
     """
 
     key: str
@@ -32,6 +33,7 @@ class Variable:
     columns: tuple[str, ...] = field(compare=False)
     arithmetic: Arithmetic | None = field(default=None, compare=False)
     labelled: tuple[str, ...] = field(default=(), compare=False)
+    in_forecasts: "Variable | None" = field(default=None, compare=False)
 
 
 def column(name: str, kind: Kind) -> Variable:
@@ -59,11 +61,26 @@ def variable(source: Source, node: ast.expr, kind: Kind) -> Variable:
     return Variable(key, kind, source.typed(node), columns, arithmetic, labelled)
 
 
-def indicator(name: str, level: Label, levels: Sequence[Label], shown: str) -> Variable:
-    """One where a column has this `level`, and zero where it has another of `levels`."""
-    complaint = (
-        f"is not among the levels that have slopes by group, {list(levels)!r:.200}. Those cannot "
-        f"grow: list them all in the formula, as in (C({name}, levels=[...]) | g)."
-    )
+def indicator(
+    name: str, level: Label, levels: Sequence[Label], shown: str, is_open: bool
+) -> Variable:
+    """One where a column has this `level`, and zero where it has another of `levels`.
+
+    If the list `is_open`, a forecast takes a level that is not in it for the average one.
+    """
+    complaint = f"is not among the levels that have slopes by group, {list(levels)!r:.200}."
+    if not is_open:
+        complaint += (
+            " Add it to levels=, or end that list with ... so that it grows."
+        )
     arithmetic = membership(name, [level], levels, complaint)
-    return Variable(f"level(`{name}`,{level!r})", "number", shown, (name,), arithmetic, (name,))
+    strict = Variable(f"level(`{name}`,{level!r})", "number", shown, (name,), arithmetic, (name,))
+    if not is_open:
+        return strict
+    is_level = membership(name, [level])
+    is_listed = membership(name, levels)
+
+    def or_average(values: Mapping[str, Any]) -> Any:
+        return is_level(values) + (1 - is_listed(values)) / len(levels)
+
+    return replace(strict, in_forecasts=replace(strict, arithmetic=or_average))

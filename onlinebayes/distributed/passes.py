@@ -49,7 +49,7 @@ def update(
     engine = model.engine
 
     def absorb() -> None:
-        if engine.state is None and outline:
+        if outline:
             engine.complete(outline)
         learned = Learned.by(engine)
         table = _Partitioned(model, learned.vocabulary, n_partitions, run)

@@ -14,7 +14,7 @@ from onlinebayes.design.formula import parse
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.named_laws import NamedLaws
 from onlinebayes.design.renumbering import Renumbering
-from onlinebayes.engines import dead_levels
+from onlinebayes.engines import dead_levels, new_slopes
 from onlinebayes.engines.metadata import as_json
 from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.screening.fence import encloses
@@ -75,9 +75,14 @@ class Learner(ABC):
         return 0 if state is None else state.n_rows
 
     @property
+    def n_counted(self) -> int:
+        """The rows learned, which a `state` that has started over need not all have seen."""
+        return self.n_rows + self.row_offset
+
+    @property
     def n_taken(self) -> int:
         """The rows as the user counts them, which `state` need not all have."""
-        return self.n_rows + self.row_offset + self.n_unexposed + len(self.screen.waiting)
+        return self.n_counted + self.n_unexposed + len(self.screen.waiting)
 
     def first_layouts(self) -> list[Layout]:
         """Each formula's layout of no rows, once the encoder has read some."""
@@ -104,7 +109,7 @@ class Learner(ABC):
         added = None if metadata is None else as_json(metadata)
         with self.lock:
             recipe, encoder, state = self.recipe, self.encoder, self.state
-            n_rows, n_dropped, known = self.n_rows, self.n_dropped, self.metadata
+            n_rows, n_dropped, known = self.n_counted, self.n_dropped, self.metadata
             n_unexposed, screen, row_offset = self.n_unexposed, self.screen, self.row_offset
             n_held = n_rows + len(screen.waiting)
             mark = encoder.mark()
@@ -113,7 +118,7 @@ class Learner(ABC):
                     self.metadata = known | added
                 change(*arguments)
             except BaseException:
-                if self.n_rows == n_rows:  # or else Ctrl-C came just after the last step
+                if self.n_counted == n_rows:  # or else Ctrl-C came just after the last step
                     self.n_dropped, self.metadata = n_dropped, known
                     self.n_unexposed, self.screen = n_unexposed, screen
                     self.row_offset = row_offset
@@ -121,7 +126,8 @@ class Learner(ABC):
                     if self.encoder is not encoder or self.state is not state:
                         self.adopt(recipe, encoder, state)
                 raise
-            if self.encoder is not encoder and self.n_rows + len(self.screen.waiting) == n_held:
+            if self.encoder is not encoder and self.n_counted + len(self.screen.waiting) == n_held:
+                self.row_offset = row_offset
                 self.screen = screen  # as no row needs the new columns
                 self.adopt(recipe, encoder, state)
 
@@ -134,33 +140,45 @@ class Learner(ABC):
 
     def extend(self, formulas: Sequence[str]) -> None:
         """Take up formulas with more numeric columns, which were zero in all rows so far."""
+        recipe, encoder = self._reworded(formulas)
+        state = None if self.state is None else self._widened(self.state, encoder)
+        self._adopt_wider(recipe, encoder, state)
+
+    def reword(self, texts: Sequence[str]) -> None:
+        """Take up a text for each of the encoder's formulas, and no state."""
+        count = 1 if isinstance(self.recipe.formula, str) else len(self.recipe.formula)
+        for text, formula in zip(texts[count:], self.encoder.formulas[count:], strict=True):
+            if text != formula.text:
+                raise FormulaError(
+                    "An option's terms cannot leave '.' or a factor's levels to the data. "
+                    f"Write them out: '~{text.partition('~')[2].replace(', ...]', ']'):.300}'."
+                )
+        self._adopt_wider(*self._reworded(texts[:count]), None)
+
+    def _reworded(self, formulas: Sequence[str]) -> tuple[Recipe, Encoder]:
         other_parts = self.encoder.formulas[len(formulas) :]
         encoder = self.encoder.extended([*map(parse, formulas), *other_parts])
         formula: Any = formulas[0] if isinstance(self.recipe.formula, str) else list(formulas)
         if isinstance(self.recipe.formula, dict):
             formula = dict(zip(self.recipe.formula, formulas, strict=True))
-        state = None if self.state is None else self._widened(self.state, encoder)
-        if state is not None and self.screens:
+        return self.recipe._replace(formula=formula), encoder
+
+    def _adopt_wider(self, recipe: Recipe, encoder: Encoder, state: Any) -> None:
+        if self.state is not None and self.screens:
             self.screen = self.screen.widened(self.encoder.width, encoder.width)
-        self.adopt(self.recipe._replace(formula=formula), encoder, state)
+        self.adopt(recipe, encoder, state)
 
     def complete(self, batch: Any) -> None:
-        """Write out what the formulas leave to their first batch, such as the columns of `.`."""
-        if not (texts := completed(self.encoder, batch)):
-            return
-        count = 1 if isinstance(self.recipe.formula, str) else len(self.recipe.formula)
-        for text, formula in zip(texts[count:], self.encoder.formulas[count:], strict=True):
-            if text != formula.text:
-                raise FormulaError(
-                    "An option's terms cannot leave '.' or a factor's levels to the first batch. "
-                    f"Write them out: '~{text.partition('~')[2]:.300}'."
-                )
-        self.extend(texts[:count])
+        """Write out what the formulas leave to the data, such as the columns of `.`."""
+        if self.state is not None:
+            new_slopes.add_levels(self, batch)
+        elif texts := completed(self.encoder, batch):
+            self.reword(texts)
 
     def _take(self, batch: Any, formulas: Sequence[str] | None) -> None:
         if formulas is not None:
             self.extend(formulas)
-        if self.state is None:
+        if self.state is None or self.encoder.has_open_levels:
             batch = list(batch) if isinstance(batch, Iterator) else batch  # it is read twice
             self.complete(batch)
         rows, dropped, unexposed = self.encoder.take(batch)
@@ -188,6 +206,10 @@ class Learner(ABC):
     @abstractmethod
     def _widened(self, state: Any, encoder: Encoder) -> Any:
         """The state in the slots of an encoder with more numeric columns."""
+
+    def with_more_slopes(self, state: Any) -> Any:
+        """An earlier state, now that our formulas have more slopes; or None if that cannot be."""
+        return None
 
     @abstractmethod
     def _forget(self) -> None:

@@ -221,21 +221,17 @@ def test_the_dot_leaves_out_what_is_spoken_for(rows):
 
 def test_slopes_on_a_factor_take_their_levels_from_the_first_batch(rows):
     model = Counts("y ~ a + (a | g)").update(rows)
-    assert model.formula == "y ~ a + (C(a, levels=['A', 'B', 'C']) | g)"
+    assert model.formula == "y ~ a + (C(a, levels=['A', 'B', 'C', ...]) | g)"
     assert {"sd(a[T.C]|g)", "cor(a[T.B],a[T.C]|g)"} < set(model.summary().index)
     assert model.group_effects("(a | g)").equals(model.group_effects())
-    with pytest.raises(ob.DataError, match=r"'a', row 1: 'D' is not among.*levels="):
-        model.update(rows[:2].assign(a=["A", "D"]))
-    with pytest.raises(ob.DataError, match=r"only \['A'\].*levels="):
-        Counts("y ~ (a | g)").update(rows[rows.a == "A"])
     with pytest.raises(ob.DataError, match=r"8 levels.*\(1 \| g:g\)"):
         Counts("y ~ (factor(g) | a)").update(rows)
     declared = rows.astype({"a": pd.CategoricalDtype(["C", "A", "B"])})[:1]
-    assert "['C', 'A', 'B']" in Counts("y ~ (a | g)").update(declared).formula
+    assert "['C', 'A', 'B', ...]" in Counts("y ~ (a | g)").update(declared).formula
 
     parts = dd.from_pandas(rows[["x", "b", "g", "y"]].sort_values("b"), npartitions=3, sort=False)
     whole = on_dask.update(Counts("y ~ . + (x + b | g)"), parts)
-    assert whole.formula == "y ~ x + b + (x + C(b, levels=['u', 'v']) | g)"
+    assert whole.formula == "y ~ x + b + (x + C(b, levels=['u', 'v', ...]) | g)"
 
 
 def test_a_comparison_of_an_undefined_value_is_refused(rows):

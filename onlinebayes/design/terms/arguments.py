@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from onlinebayes.design import advice
 from onlinebayes.design.labels import label, parsed
-from onlinebayes.design.syntax import Source, colon_operands
+from onlinebayes.design.syntax import Source, colon_operands, is_ellipsis
 from onlinebayes.design.times import DURATION_HELP, duration_days
 from onlinebayes.design.variables import Variable, column, combination
 
@@ -48,11 +48,16 @@ def read_factor(source: Source, node: ast.expr) -> Variable:
 
 
 class DeclaredFactor(NamedTuple):
-    """`levels` are those that the formula lists, if any. The first is the default `reference`."""
+    """`levels` are those that the formula lists, if any. The first is the default `reference`.
+
+    A list `is_open` if it ends in `...`. `has_ref` says whether the reference was named.
+    """
 
     variable: Variable
     reference: str | float | None
     levels: tuple[str | float, ...]
+    is_open: bool
+    has_ref: bool
 
 
 def read_declared_factor(source: Source, node: ast.expr) -> DeclaredFactor | None:
@@ -73,10 +78,11 @@ def read_declared_factor(source: Source, node: ast.expr) -> DeclaredFactor | Non
             f"{source.typed(node)} should hold the name of a column. "
             "A comparison needs no C(): write I(x > 0)"
         )
-    levels = _read_levels(source, options["levels"]) if "levels" in options else ()
+    levels, is_open = _read_levels(source, options["levels"]) if "levels" in options else ((), True)
     reference = source.literal(options["ref"]) if "ref" in options else next(iter(levels), None)
     shown = f"{'C' if function == 'relevel' else function}({name})"
-    return DeclaredFactor(replace(column(name, "factor"), name=shown), reference, levels)
+    factor = replace(column(name, "factor"), name=shown)
+    return DeclaredFactor(factor, reference, levels, is_open, "ref" in options)
 
 
 def _second_argument(source: Source, node: ast.expr) -> dict[str, ast.expr]:
@@ -91,11 +97,14 @@ def _second_argument(source: Source, node: ast.expr) -> dict[str, ast.expr]:
     return {"ref": given[0]} if given else {}
 
 
-def _read_levels(source: Source, node: ast.expr) -> tuple[str | float, ...]:
-    levels = tuple(map(source.literal, source.items(node) or ()))
+def _read_levels(source: Source, node: ast.expr) -> tuple[tuple[str | float, ...], bool]:
+    """And whether the list ends in `...`."""
+    items = source.items(node) or []
+    is_open = bool(items) and is_ellipsis(items[-1])
+    levels = tuple(map(source.literal, items[:-1] if is_open else items))
     if not levels or len({parsed(label(each)) for each in levels}) < len(levels):
         source.fail(f"levels={source.typed(node)} should list each level once, as in ['a', 'b']")
-    return levels
+    return levels, is_open
 
 
 def read_length(source: Source, node: ast.expr | None) -> tuple[float | None, bool]:

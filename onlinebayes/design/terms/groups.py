@@ -27,11 +27,14 @@ MAX_SLOPES = 3
 
 
 class OpenSlope(NamedTuple):
-    """A column left of a bar that is `declared` a factor with no list of levels, or may be one."""
+    """A column left of a bar that is `declared` a factor, or may be one, and whose `levels` so far
+    are not all. `reference` is the one that `ref=` names.
+    """
 
     column: str
     declared: bool
-    reference: str | float | None
+    reference: str | float | None = None
+    levels: tuple[str | float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,9 @@ class Group(Term):
     then independent at zero, as in lme4, or at the mean of a slope that is `centred`. Correlated
     effects are the same model about any centre, so beside an intercept all theirs are centred.
     Beside a drift they are `filtered` with its levels.
+
+    A factor whose levels may grow has its reference level's indicator among the `references`. That
+    has no effect, but is read from each row, so that a new level is noticed and may take its place.
     """
 
     factor: Variable
@@ -50,6 +56,7 @@ class Group(Term):
     correlated: bool
     centred: tuple[bool, ...]
     left_of_bar: str = field(compare=False)
+    references: tuple[Variable, ...] = field(compare=False)
     filtered: bool = False
 
     @classmethod
@@ -59,9 +66,9 @@ class Group(Term):
             return []
         if not source.is_bracketed(node):
             source.fail("a group term needs brackets, as in (1 | g)")
-        references = dict(reader.references)
+        outer_references = dict(reader.references)
         effects = reader.terms(node.left)
-        reader.references = references  # one named left of the bar holds there alone
+        reader.references = outer_references  # one named left of the bar holds there alone
         intercept = INTERCEPT in effects
         varying = [each for each in effects if each != INTERCEPT]
         if not effects or not all(_is_slope(each, intercept) for each in varying):
@@ -71,7 +78,7 @@ class Group(Term):
                 "and a curve for each group as s(x, by=g)"
             )
         plain = [each.variables[0] for each in varying]
-        slopes = _slopes(reader, node.left, plain, intercept)
+        slopes, references = _slopes(reader, node.left, plain, intercept)
         if intercept + len(slopes) > MAX_SLOPES + 1:
             source.fail(
                 f"({source.typed(node):.200}) may have {MAX_SLOPES + 1} effects at most, counting "
@@ -82,7 +89,7 @@ class Group(Term):
         centred = tuple(intercept and (correlated or each in moved) for each in slopes)
         left = " + ".join(each.name if each.arithmetic else each.columns[0] for each in plain)
         return [
-            cls(each, intercept, slopes, correlated, centred, left)
+            cls(each, intercept, slopes, correlated, centred, left, references)
             for each in _factors(source, node.right)
         ]
 
@@ -101,12 +108,13 @@ class Group(Term):
     @property
     def spellings(self) -> tuple[str, ...]:
         starts = ("1 + ", "") if self.intercept else ("0 + ",)
-        typed = [f"{start}{self.left_of_bar}|{self.factor.name}" for start in starts if self.slopes]
+        left = self.left_of_bar
+        typed = [f"{start}{left}|{self.factor.name}" for start in starts if left]
         return self.name[1:-1], *typed, *(f"({each})" for each in typed)
 
     @property
     def variables(self) -> tuple[Variable, ...]:
-        return self.factor, *self.slopes
+        return self.factor, *self.slopes, *self.references
 
     def stored(self, encoder: Encoder, curves: tuple[int, ...]) -> Stored:
         """The layout gives the levels columns, unless it eliminates this grouping.
@@ -145,34 +153,39 @@ def _is_centred(term: Term) -> bool:
 
 def _slopes(
     reader: Reader, left: ast.expr, variables: list[Variable], intercept: bool
-) -> tuple[Variable, ...]:
-    """A factor with listed levels has a slope for each, less its reference beside an intercept.
+) -> tuple[tuple[Variable, ...], tuple[Variable, ...]]:
+    """A group's `slopes` and `references`.
 
-    The reader is told of any other bare column or factor, whose levels the first batch may list.
+    A factor with listed levels has a slope for each, less its reference beside an intercept. The
+    reader is told of each bare column and each factor whose levels a batch may add to.
     """
     source = reader.source
     indicators: dict[str, list[Variable]] = {}
+    references: list[Variable] = []
     for node in (part for added, part in signed_parts(left) if added):
         declared = read_declared_factor(source, node)
         if declared is None:
             if name := source.name(node):
-                reader.open_slopes[node] = OpenSlope(name, False, None)
+                reader.open_slopes[node] = OpenSlope(name, declared=False)
             continue
-        factor, reference, levels = declared
+        factor, reference, levels, is_open, has_ref = declared
         name = factor.columns[0]
+        if is_open:
+            reader.open_slopes[node] = OpenSlope(name, True, reference if has_ref else None, levels)
         if not levels:
-            reader.open_slopes[node] = OpenSlope(name, True, reference)
             continue
-        if reference not in levels or len(levels) < 2:
+        if reference not in levels or (len(levels) < 2 and not is_open):
             source.fail(f"{source.typed(node)} should list two levels or more, with its reference")
         reduced = intercept or bool(indicators)
         indicators[factor.key] = [
-            indicator(name, level, levels, f"{name}[{'T.' * reduced}{level}]")
+            indicator(name, level, levels, f"{name}[{'T.' * reduced}{level}]", is_open)
             for level in levels
             if not (reduced and level == reference)
         ]
+        if reduced and is_open:
+            references.append(indicator(name, reference, levels, f"{name}[{reference}]", is_open))
     each_own = (indicators.get(each.key, [replace(each, kind="number")]) for each in variables)
-    return tuple(slope for own in each_own for slope in own)
+    return tuple(slope for own in each_own for slope in own), tuple(references)
 
 
 def _factors(source: Source, node: ast.expr) -> list[Variable]:

@@ -175,6 +175,12 @@ class ChainRunner(Engine):
         """The chains stay as they are, and forecasts ignore the new columns until a refresh."""
         return state._replace(stream=self.keeper.widened(state.stream, encoder))
 
+    def with_more_slopes(self, state: ChainState) -> ChainState | None:
+        """The chains start afresh."""
+        if state.stream.frozen:
+            return None
+        return self._widened(state, self.encoder)._replace(ensemble=None)
+
     def _forget(self) -> None:
         accumulate = self.accumulate if self.summarises else None
         self.keeper = Keeper(self.encoder, self.options.window, accumulate, self.thins)

@@ -10,7 +10,7 @@ from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.renumbering import Renumbering
 from onlinebayes.engines.recipe import Recipe
-from onlinebayes.engines.streaming import dead_levels, retraction, running, stream
+from onlinebayes.engines.streaming import dead_levels, new_slopes, retraction, running, stream
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.checks import check_stream
 from onlinebayes.engines.streaming.engine import RowCalls, StreamingEngine
@@ -88,6 +88,9 @@ class StaticEngine(StreamingEngine):
 
     def without(self, state: StaticStream, rows: Floats) -> StaticStream:
         return retraction.without(self.spec, state, rows)
+
+    def with_more_slopes(self, state: StaticStream) -> StaticStream | None:
+        return new_slopes.with_more_slopes(self.spec, state)
 
     def _bind(self, state: StaticStream, row: Floats) -> RowCalls:
         shared = state.arguments(self.spec)
