@@ -2,15 +2,20 @@
 
 import math
 import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from onlinebayes.design.eliminating import may_eliminate
 from onlinebayes.design.encoder import Extra
 from onlinebayes.design.formula import parse
+from onlinebayes.design.priors import Law
 from onlinebayes.errors import FormulaError, OptionError
+from onlinebayes.families.choice import count_family
 from onlinebayes.families.compound import family as compound
+from onlinebayes.families.compound.counts import CompoundFamily
 from onlinebayes.families.compound.family import Compound
 from onlinebayes.families.compound.taylor import LOG_KAPPA, MEAN, ZERO
+from onlinebayes.families.family import Family
 from onlinebayes.models import options as check
 from onlinebayes.models.negbin_options import check_atoms
 
@@ -28,6 +33,10 @@ class LawChoice(NamedTuple):
     texts: list[str]
     atoms: list[float] | None
     extras: dict[str, Extra]
+
+    def family(self, polya: bool, prior: Mapping[str, Law]) -> Family:
+        plain = count_family(self.atoms, polya, prior)
+        return plain if self.compound is None else CompoundFamily(self.compound, plain)
 
 
 def choose_law(

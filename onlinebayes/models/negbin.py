@@ -15,7 +15,6 @@ from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.static import StaticEngine
 from onlinebayes.errors import OptionError
-from onlinebayes.families.choice import count_family
 from onlinebayes.families.compound.counts import CompoundFamily
 from onlinebayes.families.counts.law import CountLaw
 from onlinebayes.models import options as check
@@ -114,9 +113,9 @@ class NegativeBinomialRegression(Model):
             response_kind="amount" if fractional else "count",
         )
         laws = NamedLaws(recipe.options["prior"])
-        family = count_family(law.atoms, polya, laws)
-        if law.compound is not None:
-            part_spec = PartSpec(encoder, CompoundFamily(law.compound, family), laws, life)
+        family = law.family(polya, laws)
+        if isinstance(family, CompoundFamily):
+            part_spec = PartSpec(encoder, family, laws, life)
             self.engine = (CompoundDriftEngine if drifts else PartEngine)(recipe, part_spec)
         else:
             spec = Spec(encoder, family, laws, life)

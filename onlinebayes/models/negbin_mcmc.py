@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from onlinebayes.design.named_laws import NamedLaws
 from onlinebayes.engines.exact.engine import ExactEngine
 from onlinebayes.engines.exact.parts.engine import ExactPartEngine
 from onlinebayes.errors import require
@@ -62,6 +63,7 @@ class NegativeBinomialMCMC(ChainModel):
         missing: str = "raise",
         screen: bool = True,
     ) -> None:
+        polya = method == "polya-gamma"
         law = choose_law(
             formula,
             kappa=kappa,
@@ -69,7 +71,7 @@ class NegativeBinomialMCMC(ChainModel):
             zero_inflation=zero_inflation,
             hurdle=hurdle,
             censored=censored,
-            polya=method == "polya-gamma",
+            polya=polya,
         )
         parts = self._prepare_chains(
             formula,
@@ -89,12 +91,10 @@ class NegativeBinomialMCMC(ChainModel):
             extras=law.extras,
             response_kind="count",
         )
-        if method == "polya-gamma":
+        if polya:
             require("polyagamma", "exact")
-        if law.compound is None:
-            self.engine = ExactEngine(*parts, atoms=law.atoms)
-        else:
-            self.engine = ExactPartEngine(*parts, atoms=law.atoms, compound=law.compound)
+        family = law.family(polya, NamedLaws(parts[0].options["prior"]))
+        self.engine = (ExactPartEngine if law.compound else ExactEngine)(*parts, family=family)
 
     def predictive(self, batch: Any, *, groups: bool = True) -> CountLaw:
         """The law of each row's count. All its calls but `rvs` take the log mean to be normal.

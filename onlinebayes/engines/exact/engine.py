@@ -16,8 +16,8 @@ from onlinebayes.engines.exact import checks
 from onlinebayes.engines.exact.sampler import ExactCountSampler
 from onlinebayes.engines.exact.target import build, variance_components
 from onlinebayes.errors import DataError
-from onlinebayes.families.choice import count_family
 from onlinebayes.families.counts.law import CountLaw
+from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.counts import BEFORE_ANY_ROW, WIDEST_LAW, Counts
@@ -33,10 +33,9 @@ _KEPT_DRAWS = [0.01, 0.99]  # with few groups, the wildest draws of their covari
 class ExactEngine(ChainEngine):
     eliminates = True
 
-    def __init__(self, *arguments: Any, atoms: list[float] | None) -> None:
+    def __init__(self, *arguments: Any, family: Family) -> None:
         super().__init__(*arguments)
-        options = self.recipe.options
-        self.family = count_family(atoms, options["method"] == "polya-gamma", self.prior)
+        self.family = family
 
     def absorbed(self, state: ChainState | None, rows: Floats) -> ChainState:
         for group in (each for formula in self.encoder.formulas for each in formula.groups):

@@ -15,7 +15,7 @@ from onlinebayes.engines.exact.parts.fitting import PartSites
 from onlinebayes.engines.exact.parts.sampler import PartSampler
 from onlinebayes.engines.exact.parts.target import Parts
 from onlinebayes.engines.streaming.parts.priors import check_part_names
-from onlinebayes.families.compound.family import Compound
+from onlinebayes.families.compound.counts import CompoundFamily
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.checks import expect, expect_finite
 from onlinebayes.posterior.compound_counts import CompoundCounts
@@ -26,19 +26,17 @@ from onlinebayes.posterior.tables import Prior
 
 
 class ExactPartEngine(ExactEngine):
-    def __init__(self, *arguments: Any, atoms: list[float] | None, compound: Compound) -> None:
-        super().__init__(*arguments, atoms=atoms)
-        self.compound = compound
+    family: CompoundFamily
 
     def _parts(self, bases: Sequence[Basis]) -> Parts:
-        return Parts(self.compound, self.family, self.prior, bases)
+        return Parts(self.family, self.prior, bases)
 
     def _sampler(self, data: Data) -> PartSampler:
         return PartSampler(self._parts(data.bases), data.rows)
 
     def priors(self) -> list[Prior]:
         _, sampler = self.present()
-        compound = self.compound
+        compound = self.family.compound
         parts = sampler.parts
         laws: dict[str, Law | str] = {}
         sds: dict[str, Law | str] = {}
@@ -48,12 +46,12 @@ class ExactPartEngine(ExactEngine):
             for found, more in (laws, fixed), (sds, parts.components[j].priors()):
                 for name, law in more.items():
                     found[compound.label(compound.parts[j], name)] = own.prior.get(name, law)
-        laws |= (self.family.describe_prior() if compound.shared_kappa else {}) | sds
+        laws |= (self.family.plain.describe_prior() if compound.shared_kappa else {}) | sds
         return [Prior(name, law, name in self.prior) for name, law in laws.items()]
 
     def _parameters(self, sample: Sample, sampler: Any) -> SampledParameters:
         """Every part's coefficients, then kappa, then the sds."""
-        compound = self.compound
+        compound = self.family.compound
         parts = self._parts(sample.bases)
         draws = sample.draws
         gammas, _, hyperparameters = parts.places()
@@ -85,11 +83,11 @@ class ExactPartEngine(ExactEngine):
         return [self._of_part(sample, 0)]
 
     def _other_parts(self, sample: Sample) -> dict[str, Part]:
-        others = enumerate(self.compound.names[1:], 1)
+        others = enumerate(self.family.compound.names[1:], 1)
         return {name: Part(sample.bases[j], self._of_part(sample, j)) for j, name in others}
 
     def _response(self, sample: Sample) -> Any:
-        return CompoundCounts(self.compound, self._top(sample))
+        return CompoundCounts(self.family.compound, self._top(sample))
 
     def _check_chains(self, ensemble: Ensemble, bases: list[Basis]) -> None:
         checks.check_chains(ensemble, bases, self._parts(bases).names)
@@ -100,4 +98,4 @@ class ExactPartEngine(ExactEngine):
         expect_finite("rows' sites", *sites)
 
     def _check_prior(self, bases: list[Basis]) -> None:
-        check_part_names(self.compound, self.prior, bases)
+        check_part_names(self.family.compound, self.prior, bases)

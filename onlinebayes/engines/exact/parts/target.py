@@ -17,6 +17,7 @@ from onlinebayes.design.priors import Law, LogNormal
 from onlinebayes.engines.exact.target import variance_components
 from onlinebayes.engines.streaming.parts.priors import PartPrior, of_part
 from onlinebayes.engines.streaming.priors import LOG_SD_BOUNDS
+from onlinebayes.families.compound.counts import CompoundFamily
 from onlinebayes.families.compound.family import Compound, Form, log_likelihood
 from onlinebayes.families.compound.taylor import LOG_KAPPA, MEAN
 from onlinebayes.families.family import Family
@@ -126,10 +127,13 @@ def _owners(starts: Ints) -> Floats:
 class Parts:
     """A model's parts in some bases: their priors, and where each stands in a position."""
 
-    compound: Compound
-    family: Family
+    family: CompoundFamily
     prior: Mapping[str, Law]
     bases: Sequence[Basis]
+
+    @property
+    def compound(self) -> Compound:
+        return self.family.compound
 
     @property
     def components(self) -> list[Any]:
@@ -158,7 +162,7 @@ class Parts:
         totals[MEAN] = self.bases[0].layout.offset(rows).sum()
         totals[-1] = rows[:, self.bases[0].encoder.response_slot()].sum()
         return [
-            PartPrior.of(self.compound, self.family, self.prior, part, basis, totals)
+            PartPrior.of(self.family, self.prior, part, basis, totals)
             for part, basis in zip(self.compound.parts, self.bases, strict=True)
         ]
 
@@ -177,7 +181,7 @@ class Parts:
         for own, basis in zip(self.priors(rows), self.bases, strict=True):
             precisions.append(np.pad(own.fixed[0], (0, basis.size - basis.n_fixed)))
             linears.append(np.pad(own.fixed[1], (0, basis.size - basis.n_fixed)))
-        law, power = self.family.prior() or (LogNormal(0, 1), 0.0)
+        law, power = self.family.plain.prior() or (LogNormal(0, 1), 0.0)
         return PartTarget(
             form=self.compound.form,
             design=design._replace(loadings=np.ascontiguousarray(loadings.T)),

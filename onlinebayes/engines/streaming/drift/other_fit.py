@@ -41,7 +41,7 @@ class OtherFit:
             for j, (layout, own) in enumerate(pairs, 1)
         ]
         self.priors = [
-            PartPrior.of(spec.compound, spec.family.plain, spec.prior, part, basis, np.empty(0))
+            PartPrior.of(spec.family, spec.prior, part, basis, np.empty(0))
             for part, basis in zip(layouts.parts, self.bases, strict=True)
         ]
         self.spans = spans([each.size for each in self.bases])

@@ -11,6 +11,7 @@ from onlinebayes.design.components import VarianceComponents
 from onlinebayes.design.named_laws import NamedLaws
 from onlinebayes.design.priors import Law, check_names, fixed_prior
 from onlinebayes.engines.streaming.priors import WIDTH, coefficient_prior
+from onlinebayes.families.compound.counts import CompoundFamily
 from onlinebayes.families.compound.family import Compound
 from onlinebayes.families.compound.taylor import LOG_KAPPA, MEAN, ZERO
 from onlinebayes.families.family import Family
@@ -62,19 +63,15 @@ class PartPrior(NamedTuple):
 
     @staticmethod
     def of(
-        compound: Compound,
-        family: Family,
-        prior: Mapping[str, Law],
-        part: int,
-        basis: Basis,
-        totals: Floats,
+        family: CompoundFamily, prior: Mapping[str, Law], part: int, basis: Basis, totals: Floats
     ) -> "PartPrior":
         """`totals` are as in `PartSums`."""
-        own = of_part(compound, prior, part)
+        own = of_part(family.compound, prior, part)
         if part == MEAN:
             return PartPrior(own, coefficient_prior(basis, own, totals[-1], totals[MEAN]))
-        if part == LOG_KAPPA and compound.shared_kappa:
-            return PartPrior(own, (np.zeros((1, 1)), np.zeros(1)), family, basis.transform.item())
+        if part == LOG_KAPPA and family.compound.shared_kappa:
+            flat = np.zeros((1, 1)), np.zeros(1)
+            return PartPrior(own, flat, family.plain, basis.transform.item())
         return PartPrior(own, fixed_prior(basis, own, WIDTH, _CENTRES[part]))
 
     def near(self, log_kappa: float, variance: float) -> tuple[Floats, Floats]:

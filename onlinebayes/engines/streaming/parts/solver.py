@@ -62,7 +62,7 @@ class PartSolver:
             for j, (layout, own) in enumerate(zip(layouts.layouts, layouts.columns, strict=True))
         ]
         self.priors = [
-            PartPrior.of(spec.compound, spec.family.plain, spec.prior, part, basis, totals)
+            PartPrior.of(spec.family, spec.prior, part, basis, totals)
             for part, basis in zip(layouts.parts, self.bases, strict=True)
         ]
         self.groups = [
