@@ -166,7 +166,10 @@ def _require_numbers(name: str, rows: Rows, as_dates: bool) -> None:
         row = telling_row(column)
         held = "is text" if is_text else "is a number"
         needed = "dates" if as_dates else "numbers"
-        rows.fail(name, row, f"{column.value(row)!r} {held}, but {needed} are needed here.")
+        reason = f"{column.value(row)!r} {held}, but {needed} are needed here."
+        if disguise(column.value(row)) == "dates":
+            reason += " Dates count as numbers once they are converted, as by pd.to_datetime."
+        rows.fail(name, row, reason)
 
 
 def _fail(variable: Variable, rows: Rows, values: Floats, bad: np.ndarray, fault: str) -> NoReturn:

@@ -36,6 +36,7 @@ def backtest(
     and forecast row: the `origin`, the `lead` time since it, the data's own columns and index, and
     the forecast with its scores. For counts those are `forecast`, `lower`, `upper`, `log_score`,
     `crps` and `coverage_90`; for quantiles, a column for each and their mean `pinball` loss.
+    If some forecast row is censored, only `log_score` is given, as the others need the real count.
     A column of the data that has one of these names gains an underscore.
 
     Args:
@@ -86,7 +87,10 @@ def backtest(
         own = ahead.rename(columns={name: f"{name}_" for name in [*first, *scores]})
         parts = pd.DataFrame(first, ahead.index), own, pd.DataFrame(scores, ahead.index)
         found.append(pd.concat(parts, axis=1))
-    return pd.concat(found)
+    result = pd.concat(found)
+    if (censored := recipe.options.get("censored")) and result[censored].any():
+        result[["crps", "coverage_90"]] = np.nan  # the other rows alone would favour low forecasts
+    return result
 
 
 def _times(column: "pd.Series", name: str) -> "pd.Index":
@@ -169,13 +173,12 @@ def _scores(learner: Any, rows: "pd.DataFrame", levels: list[float]) -> dict[Any
         return {**dict(zip(taus, forecasts.T, strict=True)), "pinball": losses}
     law = learner.predictive(rows)
     lower, upper = law.interval(_COVERAGE)
-    known = np.where(seen.censored, np.nan, 1.0)  # only the log score can use a censored count
     return {
         "forecast": forecasts,
         "lower": lower,
         "upper": upper,
         **{level: law.ppf(level) for level in levels},
         "log_score": seen.log_likelihoods(law),
-        "crps": known * law.crps(seen.y),
-        "coverage_90": known * ((lower <= seen.y) & (seen.y <= upper)),
+        "crps": law.crps(seen.y),
+        "coverage_90": ((lower <= seen.y) & (seen.y <= upper)).astype(float),
     }

@@ -143,11 +143,12 @@ def drifts(posterior: "Posterior") -> list[Panel]:
 
 def _paths(name: str, paths: Paths, clock: str, axis: Any) -> None:
     for label, (times, levels) in list(paths.items())[:_MOST_PATHS]:
-        axis.plot(times, levels, linewidth=0.7, label=f" {plots.plain(label)}")
+        is_last = np.append(times[1:] != times[:-1], True)  # of the rows that share a time
+        axis.plot(times[is_last], levels[is_last], linewidth=0.7, label=f" {plots.plain(label)}")
     shown = f"\nfirst {_MOST_PATHS} of {len(paths):,} groups" * (len(paths) > _MOST_PATHS)
     axis.set(xlabel=plots.plain(clock), ylabel="effect on the log mean")
     axis.set_title(plots.plain(name) + shown)
     if any(times.dtype.kind == "M" for times, _ in paths.values()):
         plots.date_ticks(axis)
     if len(paths) > 1:
-        axis.legend(frameon=False, fontsize="x-small", ncols=2)
+        axis.legend(frameon=False, fontsize="x-small", loc="upper left", bbox_to_anchor=(1, 1))

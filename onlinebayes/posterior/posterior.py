@@ -148,11 +148,12 @@ class Posterior(Results):
     def read(self, batch: Any, terms: Mapping[int, str | None]) -> Floats:
         """Coded rows for one term of each of some formulas; None stands for a whole formula."""
         needed = []
-        for formula, term in terms.items():
-            if term is None:
+        for place, term in terms.items():
+            basis = self.bases[place]
+            if term is None and len(self.bases) == len(self.encoder.formulas):
                 return self.encoder.read_features(batch)
-            needed += self.bases[formula].terms[term]
-            if any(term == each.name for each in self.bases[formula].formula.drifts):
+            needed += basis.formula.features if term is None else basis.terms[term]
+            if any(term in (None, each.name) for each in basis.formula.drifts):
                 needed += [each.variable for each in self.encoder.extras.values() if each.predicts]
         return self.encoder.read_features(batch, needed)
 

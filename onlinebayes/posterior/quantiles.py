@@ -77,11 +77,14 @@ class Quantiles:
         raise OptionError(NO_LAW)
 
     def panels(self, posterior: "Posterior", summary: Any, level: float) -> list[Panel]:
-        """Each smooth's curves, and each other parameter against the quantile."""
+        """The curves; and each other parameter against the quantile, or else the slopes."""
+        curves = panels.smooths(posterior, level)
+        if len(posterior.labels) == 1 and (slopes := panels.forest(posterior, summary.droplevel(0))):
+            return curves + slopes
         smooth_sds = {block.name for block in posterior.bases[0].blocks if block.kind == "smooth"}
         names = [name for name in summary.index.unique(1) if name not in smooth_sds]
         against_quantile = [functools.partial(_process, summary, name) for name in names]
-        return [*panels.smooths(posterior, level), *against_quantile]
+        return curves + against_quantile
 
 
 def _process(summary: Any, name: str, axis: Any) -> None:
