@@ -1,4 +1,4 @@
-"""A panel of sales that sell out: a backtest with and without `censored=`, and next week's demand."""
+"""Sales that sell out: a backtest with and without `censored=`, and next week's demand."""
 
 import numpy as np
 import pandas as pd

@@ -70,9 +70,7 @@ def indicator(
     """
     complaint = f"is not among the levels that have slopes by group, {list(levels)!r:.200}."
     if not is_open:
-        complaint += (
-            " Add it to levels=, or end that list with ... so that it grows."
-        )
+        complaint += " Add it to levels=, or end that list with ... so that it grows."
     arithmetic = membership(name, [level], levels, complaint)
     strict = Variable(f"level(`{name}`,{level!r})", "number", shown, (name,), arithmetic, (name,))
     if not is_open:
