@@ -79,9 +79,8 @@ class Quantiles:
     def panels(self, posterior: "Posterior", summary: Any, level: float) -> list[Panel]:
         """The curves; and each other parameter against the quantile, or else the slopes."""
         curves = panels.smooths(posterior, level)
-        if len(posterior.labels) == 1 and (
-            slopes := panels.forest(posterior, summary.droplevel(0))
-        ):
+        is_alone = len(posterior.labels) == 1
+        if is_alone and (slopes := panels.forest(posterior, summary.droplevel(0))):
             return curves + slopes
         smooth_sds = {block.name for block in posterior.bases[0].blocks if block.kind == "smooth"}
         names = [name for name in summary.index.unique(1) if name not in smooth_sds]
