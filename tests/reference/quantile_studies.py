@@ -51,7 +51,22 @@ def clusters(rng):
     return {"x": x, "y": x + errors, "school": school}, {"cluster": "school"}, (NORMAL, np.ones(3))
 
 
+def extreme_leverage(rng):
+    """The greatest x is some 400 times the median, and the spread grows with it."""
+    x = rng.lognormal(0, 2, ROWS)
+    y = 1 + x + (0.2 + x) * rng.standard_normal(ROWS)
+    return {"x": x, "y": y}, {}, (1 + 0.2 * NORMAL, 1 + NORMAL)
+
+
+def power_law(rng):
+    """x has no variance, and the errors are skewed."""
+    x = 1 + rng.pareto(1.5, ROWS)
+    factors = np.exp(0.5 * NORMAL)
+    return {"x": x, "y": x * rng.lognormal(0, 0.5, ROWS)}, {}, (np.zeros(3), factors)
+
+
 STUDIES = [unequal_spread, t_errors, small_integers, sampling_weights, clusters]
+LEVERAGE_STUDIES = [extreme_leverage, power_law]
 COVERED = [*(f"intercept, {tau}" for tau in TAUS), *(f"slope, {tau}" for tau in TAUS)]
 COVERED += ["slope, 0.9 − 0.5"]
 

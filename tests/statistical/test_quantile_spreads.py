@@ -63,6 +63,31 @@ def test_tail_sds_are_steady_and_cover_on_engels_incomes(data):
     assert covered.mean() >= 0.92 and (high < 2.5 * low).all()
 
 
+@pytest.mark.parametrize("study", studies.LEVERAGE_STUDIES)
+def test_intervals_cover_under_extreme_leverage(study):
+    covered = studies.coverage(study, 120)
+    assert covered.min() > 0.89 and 0.93 < covered.mean() < 0.98
+
+
+@pytest.mark.parametrize("shape", ["rising", "falling", "both ways"])
+def test_the_scale_is_followed_out_to_the_last_rows(shape):
+    rng = np.random.default_rng(0)
+    distance = rng.pareto(1.2, 20_000)
+    x = distance * {"rising": 1, "falling": -1, "both ways": rng.choice([-1, 1], 20_000)}[shape]
+    y = x + (1 + distance) * rng.standard_normal(20_000)
+    model = ob.QuantileRegression("y ~ x", screen=False).update({"x": x, "y": y})
+    errors = np.log(model.engine.present()[1].fits[0].scales / (1 + distance))
+    assert np.ptp(errors) < np.log(2)
+
+
+def test_rounding_in_the_fit_gives_no_row_a_scale_of_its_own():
+    rng = np.random.default_rng(0)
+    g = rng.integers(3, size=20_000)
+    y = rng.standard_normal(20_000) * np.where(g == 1, 1000, 1)
+    model = ob.QuantileRegression("y ~ C(g)", quantiles=0.9).update({"g": g, "y": y})
+    assert len(np.unique(model.engine.present()[1].fits[0].scales)) <= 3
+
+
 def grouped_rows(rng, groups, each, kind):
     g = np.arange(groups * each) // each
     x = rng.uniform(0, 2, len(g))

@@ -8,31 +8,26 @@ quantiles at once, so the map also couples their draws.
 The map is built from the approximations and not from the draws, so it adds no Monte Carlo error.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from onlinebayes.engines.quantile.approximation import Approximation, approximate, smooth_loss
+from onlinebayes.engines.quantile.approximation import Approximation, smooth_loss
+from onlinebayes.engines.quantile.bread import bread_of
 from onlinebayes.engines.quantile.curvature import Curvature
-from onlinebayes.engines.quantile.densities import kernel_densities, pooled_density, pooled_share
 from onlinebayes.engines.quantile.fitting import QuantileFit
 from onlinebayes.engines.quantile.frozen import LiveRows
-from onlinebayes.engines.quantile.products import group_gram, squared_norms, weighted_gram
-from onlinebayes.engines.quantile.target import (
-    QuantileTarget,
-    check_loss,
-    count_rows,
-    penalties,
-    take_rows,
-    with_scale,
-)
+from onlinebayes.engines.quantile.products import group_gram, weighted_gram
+from onlinebayes.engines.quantile.target import QuantileTarget, penalties
 from onlinebayes.engines.quantile.weighting import SamplingDesign
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.block_diagonal import BlockDiagonal
 from onlinebayes.numerics.elimination import factorise
 
-_FREEDOM = 2.5  # t degrees of freedom for each √(rows on the thin side), chosen by simulation
-_SMOOTHING_ROUNDS = 5  # of Brown and Wang's (2005) induced smoothing, which has then settled
+# Degrees of freedom of a t law, for each √(rows on the thin side). Both were chosen by simulation.
+_FREEDOM = 2.5  # for the kernel's densities alone, or for clusters' totals
+_POOLED_FREEDOM = 6.0
 _CHUNK = 4096  # rows at a time, so that the designs are never all copied
 
 
@@ -45,8 +40,8 @@ def adjust(
     """
     targets, approximations = zip(*(fit.estimate for fit in fits), strict=True)
     dense = targets[0].design.shape[1]
-    breads = [_bread(fit, survey, pools) for fit in fits]
-    meat = factorise(_meat(targets, approximations, breads, survey))[0]
+    breads = [bread_of(fit, pools) for fit in fits]
+    meat = factorise(_meat(targets, approximations, breads, survey, pools))[0]
     curvatures = [fit.approximation.curvature for fit in fits]
     mean = np.einsum("dqc->qc", draws) / len(draws)  # quicker than `mean`, for few coefficients
     draws -= mean
@@ -64,71 +59,12 @@ def adjust(
     draws += mean
 
 
-def _bread(fit: QuantileFit, survey: SamplingDesign, pools: bool) -> Curvature:
-    """The curvature again, from better estimates of the densities."""
-    target, estimate = fit.estimate
-    penalty = penalties(target, estimate.parameters)
-    sampled = fit.approximation
-    usual = check_loss(sampled.residuals, target.tau) / count_rows(fit.target)
-    if fit.target.prior.fixed_scale and sampled.scale < 0.5 * usual:  # the kernel would be empty
-        sampled = approximate(with_scale(fit.target, usual))
-    units = np.full(len(target.response), 1.0 / estimate.scale)  # of curvature, for each density
-    if fit.plain and fit.local is not None:
-        sampled = sampled._replace(residuals=estimate.residuals * fit.local)
-        units *= fit.local
-
-    rows, densities = kernel_densities(fit.target, sampled)
-    nearby = take_rows(target, rows)
-    curvatures = densities * units[rows]
-    bread = Curvature(nearby, curvatures, penalty)
-    share = pooled_share(curvatures * bread.spreads(nearby) ** 2)
-    if not (pools and share) or (pooled := _pooled_densities(fit)) is None:
-        return bread
-    mixed = share * pooled * units
-    mixed[rows] += (1.0 - share) * curvatures
-    if fit.plain:
-        return _smoothed(fit, survey, mixed, pooled * units * estimate.scale, penalty)
-    return Curvature(target, mixed, penalty)
-
-
-def _smoothed(
-    fit: QuantileFit,
-    survey: SamplingDesign,
-    curvatures: Floats,
-    densities: Floats,
-    penalty: BlockDiagonal,
-) -> Curvature:
-    """The plain estimate's own error may exceed a quiet row's scale, which flattens its density.
-
-    That error is its sampling variance, or its gap from the chains' better fit if that is larger.
-    """
-    target, estimate = fit.estimate
-    gaps = (target.design @ (estimate.mean - fit.approximation.mean)) ** 2
-    gram = weighted_gram(target.design, np.ones(len(gaps)) / survey.counts)
-    gradient_root = factorise(gram + target.prior.precision * estimate.scale**2)[0]
-    gradient_root *= (target.tau * (1.0 - target.tau)) ** 0.5 / estimate.scale
-    bread = Curvature(target, curvatures, penalty)
-    for _ in range(_SMOOTHING_ROUNDS):
-        variances = squared_norms(target.design, gradient_root.T @ bread.root.T @ bread.root)
-        flattening = np.sqrt(1.0 + 2.0 * np.pi * np.maximum(variances, gaps) * densities**2)
-        bread = Curvature(target, curvatures / flattening, penalty)
-    return bread
-
-
-def _pooled_densities(fit: QuantileFit) -> Floats | None:
-    """Of the residuals of the chains' target."""
-    scales = fit.scales * fit.multipliers
-    weights = np.ones(len(scales)) if fit.weights is None else fit.weights
-    errors = fit.errors / scales
-    density = pooled_density(errors, weights, fit.target.tau)
-    return None if density is None else density / scales
-
-
 def _meat(
     targets: Sequence[QuantileTarget],
     approximations: Sequence[Approximation],
     breads: Sequence[Curvature],
     survey: SamplingDesign,
+    pools: bool,
 ) -> Floats:
     """J for the dense coefficients of every quantile, with the group effects eliminated."""
     taus = np.array([target.tau for target in targets])
@@ -141,7 +77,13 @@ def _meat(
     else:
         meat = _observed_scores(designs, taus, approximations, survey.clusters)
     scales = np.array([approximation.scale for approximation in approximations], float)
-    units: Floats = np.repeat(_t_multipliers(taus, len(designs[0]), survey) / scales, dense)
+    multipliers = _t_multipliers(taus, len(designs[0]), survey, pools)
+    if pools and survey.clusters is None:
+        multipliers *= [
+            _smoothing_factor(tau, each, survey)
+            for tau, each in zip(taus, approximations, strict=True)
+        ]
+    units: Floats = np.repeat(multipliers / scales, dense)
     meat = meat * units * units[:, None]
     for k, (target, bread) in enumerate(zip(targets, breads, strict=True)):
         dense_penalty, group_penalty = penalties(target, approximations[k].parameters).split(dense)
@@ -214,12 +156,28 @@ def _joint_gram(designs: Sequence[Floats], multipliers: Floats) -> Floats:
     return gram
 
 
-def _t_multipliers(taus: Floats, held: int, survey: SamplingDesign) -> Floats:
+def _smoothing_factor(tau: float, approximation: Approximation, survey: SamplingDesign) -> float:
+    """The sd of a posterior mean over a minimiser's: it blurs the signs of the rows near it.
+
+    A row of density f and spread s takes f s / √π from the variance τ (1 − τ) of its score.
+    """
+    near, densities = smooth_loss(approximation.residuals, approximation.spreads, tau)[2:]
+    lost = densities * approximation.spreads[near] / math.sqrt(math.pi)
+    if survey.weights is None:
+        mean = lost.sum() / len(approximation.spreads)
+    else:
+        squares = survey.weights**2 / survey.counts
+        mean = lost @ squares[near] / squares.sum()
+    return 1.0 / math.sqrt(1.0 + mean / (tau * (1.0 - tau)))
+
+
+def _t_multipliers(taus: Floats, held: int, survey: SamplingDesign, pools: bool) -> Floats:
     """Student's 97.5% point over the normal's, for the noise in the sandwich itself."""
     from scipy.special import ndtri, stdtrit
 
     rows = survey.effective_rows(held)
-    noise = 1.0 / np.maximum(_FREEDOM * np.sqrt(rows * np.minimum(taus, 1.0 - taus)), 2.0)
+    freedom = _POOLED_FREEDOM if pools and survey.clusters is None else _FREEDOM
+    noise = 1.0 / np.maximum(freedom * np.sqrt(rows * np.minimum(taus, 1.0 - taus)), 2.0)
     if survey.clusters is not None:
         noise += 1.0 / survey.clusters.max()
     return stdtrit(1.0 / noise, 0.975) / ndtri(0.975)

@@ -49,10 +49,9 @@ def kernel_densities(target: QuantileTarget, approximation: Approximation) -> tu
     return rows[near], densities
 
 
-def pooled_share(leverages: Floats) -> float:
-    """The pooled estimate's share of the mix, from the rows' leverages under the kernel."""
-    rows_a_coefficient = leverages.sum() / (leverages @ leverages + 1e-300)
-    return max(1.0 - float(rows_a_coefficient) / _ROWS_ENOUGH, 0.0)
+def pooled_share(leverage: Floats) -> Floats:
+    """The pooled estimate's share of the mix, from the `leverage` of a row under the kernel."""
+    return 1.0 - 1.0 / np.maximum(_ROWS_ENOUGH * leverage, 1.0)
 
 
 def pooled_density(errors: Floats, weights: Floats, tau: float) -> float | None:

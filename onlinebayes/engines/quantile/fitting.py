@@ -19,14 +19,22 @@ from onlinebayes.engines.quantile.approximation import (
     held_out_residuals,
     smooth_loss,
 )
-from onlinebayes.engines.quantile.local_scale import Covariates, local_scale
-from onlinebayes.engines.quantile.target import QuantileTarget, sum_rows, weigh, with_scale
+from onlinebayes.engines.quantile.local_scale import Covariates, local_scale, pinning_rows
+from onlinebayes.engines.quantile.target import (
+    QuantileTarget,
+    linear_predictor,
+    sum_rows,
+    take_rows,
+    weigh,
+    with_scale,
+)
 from onlinebayes.numerics.arrays import Floats
 
 _QUIET, _LOUD = 5.0, 4.0  # times under or over the mean scale: a milder difference does no harm
 _BIASED = 0.3  # a quiet row's bias in standard errors is about half this measure of it
 _SPARSE = 0.1  # a loud row's spread, in mean residuals, at which few rows hold its fit
 _MOST_ROUNDS = 4  # each can narrow the quiet rows' scale about as many times as they have rows
+_FAINT = 1e-6  # the weight of a row that is left out of a fit, and still needs its fitted value
 _SETTLED = 3.0  # the ratio within which the scales of two rounds agree
 
 
@@ -68,9 +76,19 @@ class QuantileFit:
 
     @functools.cached_property
     def scales(self) -> Floats:
-        """Each row's relative scale."""
-        fitted = (self.target.response - self.approximation.residuals) / self.multipliers
-        return local_scale(self.covariates, self.sizes, self.weights, fitted).relative
+        """Each row's relative scale. A row far out in a covariate may have tilted all residuals."""
+        fit, weights = self, self.weights
+        if len(pinning := pinning_rows(self.approximation)):
+            kept = np.ones(len(self.sizes))
+            kept[pinning] = 0.0
+            weights = kept if weights is None else kept * weights
+            if self.covariates.has_long_tail and self.local is None:
+                target = weigh(self.target, kept + _FAINT)
+                fit = QuantileFit(
+                    target, approximate(target), self.covariates, self.weights, kept + _FAINT
+                )
+        fitted = linear_predictor(fit.target, fit.approximation.mean) / fit.multipliers
+        return local_scale(self.covariates, fit.sizes, weights, fitted).relative
 
 
 def with_local_scales(pilot: QuantileFit) -> QuantileFit:
@@ -116,7 +134,7 @@ def _is_harmed(fit: QuantileFit) -> bool:
     if not len(unusual):
         return False
     scales = scales[unusual]
-    spreads = fit.approximation.spreads / fit.multipliers
-    is_near = np.abs(fit.approximation.residuals[unusual]) < 4 * fit.approximation.spreads[unusual]
-    spreads = spreads[unusual] * is_near / np.average(fit.sizes, weights=fit.weights)
+    spreads = fit.approximation.curvature.spreads(take_rows(fit.target, unusual))
+    spreads /= np.broadcast_to(fit.multipliers, len(fit.sizes))[unusual]
+    spreads /= np.average(fit.sizes, weights=fit.weights)
     return bool(np.where(scales < 1, spreads > _BIASED * scales**1.5, spreads > _SPARSE).any())
