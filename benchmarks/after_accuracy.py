@@ -19,6 +19,7 @@ CHECK_CASES = [
     (240, 3, 3, 60, True),
     (20_000, 2, 2),
 ]
+LONG_RUN = 2000  # draws in each chain: enough for an sd to 2%
 SHORT_RUN = 400  # draws: enough for a Wald statistic of three coefficients
 
 
@@ -81,32 +82,57 @@ MODELS = {
 }
 
 
-def width_cases():
-    """Formulas and rows for which an sd is poorly known."""
-    rng = np.random.default_rng(0)
-    rare = counts(rng, 600, 0.06, 2)
-    rare["y"] = rng.poisson(0.05 * np.exp(np.sin(6 * rare.noise)))
+def few_events(rng):
+    """About 25 of them, along a curve and in ten groups."""
+    rows = counts(rng, 500, 1, 2, 10)
+    eta = np.sin(6 * rows.noise) + 0.3 * rows.x + rng.normal(0, 0.5, 10)[rows.group]
+    return rows.assign(y=rng.poisson(0.035 * np.exp(eta)))
+
+
+def with_zeros(rng, rows, share=0.25):
+    return rows.assign(y=rows.y * (rng.random(len(rows)) > share))
+
+
+def width_cases(seed=0):
+    """Formulas, rows and options for which an sd is poorly known, or the posterior is skewed."""
+    rng = np.random.default_rng(seed)
+    rare = few_events(rng)
+    five = counts(rng, 300, 5, 3, 5)
+    pairs = counts(rng, 400, 5, 3, 200)
+    inflated = with_zeros(rng, five)
+    groups = "y ~ x + (1 | group)"
+    slopes = "y ~ x + (1 + x | group)"
+    both = "y ~ x + s(noise) + (1 | group)"
     return {
-        "few events, a smooth": ("y ~ x + s(noise)", rare),
-        "few events, 20 groups": ("y ~ x + (1 | group)", counts(rng, 600, 0.06, 2, 20)),
-        "5 groups": ("y ~ x + (1 | group)", counts(rng, 300, 3, 3, 5)),
-        "8 groups, with slopes": ("y ~ x + (1 + x | group)", counts(rng, 400, 3, 3, 8)),
-        "200 groups of 2": ("y ~ x + (1 | group)", counts(rng, 400, 5, 3, 200)),
+        "25 events, a factor": ("y ~ x + arm", rare, {}),
+        "25 events, a smooth": ("y ~ x + s(noise)", rare, {}),
+        "25 events, a smooth and 10 groups": (both, rare, {}),
+        "25 events, 10 groups with slopes": (slopes, rare, {}),
+        "5 groups": (groups, five, {}),
+        "5 groups, crossed with 4": (groups + " + (1 | arm)", five, {}),
+        "8 groups with slopes": (slopes, counts(rng, 400, 3, 3, 8), {}),
+        "60 groups with slopes": (slopes, counts(rng, 480, 3, 3, 60), {}),
+        "200 groups of 2": (groups, pairs, {}),
+        "NB1, 25 events, a smooth and 10 groups": (both, rare, {"variance": "linear"}),
+        "NB1, 200 groups of 2": (groups, pairs, {"variance": "linear"}),
+        "Extra zeros, 5 groups": (groups, inflated, {"zero_inflation": "~ 1"}),
+        "A hurdle, 5 groups in both parts": (both, inflated, {"hurdle": "~ (1 | group)"}),
     }
 
 
-def width_ratios(formula, rows):
+def width_ratios(formula, rows, options):
     """The variational sds over the exact sampler's. Kappa's is that of its logarithm."""
     found = []
     for build in (ob.NegativeBinomialRegression, ob.NegativeBinomialMCMC):
         with warnings.catch_warnings(action="ignore", category=ob.FitWarning):
-            model = build(formula, seed=0).update(rows)
+            model = build(formula, seed=0, **options).update(rows)
+            model = model.sample(LONG_RUN) if hasattr(model, "sample") else model
             sds = model.summary()["sd"][["Intercept", "x"]]
             sds["log kappa"] = np.log(model.draws()["kappa"]).std()
             found.append((sds, model.linear_predictor(rows)["sd"]))
     (ours, our_rows), (exact, exact_rows) = found
-    by_row = (our_rows / exact_rows).quantile([0.05, 0.5, 0.95])
-    return pd.concat([ours / exact, by_row.rename("rows, {:.0%} point".format)])
+    by_row = (our_rows / exact_rows).agg(["min", "median", "max"])
+    return pd.concat([ours / exact, by_row.add_prefix("rows, ")])
 
 
 def main():

@@ -51,3 +51,11 @@ def families():
 def reference():
     """R's fits, by id."""
     return {fit["id"]: fit for fit in json.loads(_existing("reference.json").read_text())["fits"]}
+
+
+@pytest.fixture
+def plain_widths(monkeypatch):
+    """Count models report the fit itself, with no allowance for skewness or unknown sds."""
+    never = property(lambda self: False, lambda self, value: None)
+    path = "onlinebayes.engines.streaming.approximation.Approximation.widens"
+    monkeypatch.setattr(path, never, raising=False)

@@ -58,15 +58,12 @@ class GaussianAtRows(NamedTuple):
     def deviations(self, rng: np.random.Generator, picks: Floats) -> Floats:
         theta = self.theta(rng, len(picks))
         found = self.layout.multiply(self.rows, theta)
-        if (grouping := self.layout.grouping) is None:
+        if self.layout.grouping is None:
             return found.T
         effects = conditional_deviations(rng, self.gaussian.groups, theta)
-        codes = self.rows[:, grouping.factor].astype(np.intp)
-        if grouping.intercept:
-            found += effects[codes, 0]
-        for j, slot in enumerate(grouping.slopes, grouping.intercept):
-            x = self.rows[:, slot] - self.layout.origin[slot] * grouping.intercept
-            found += x[:, None] * effects[codes, j]
+        codes, loadings = group_loadings(self.layout, self.rows)
+        for j, loading in enumerate(loadings.T):
+            found += loading[:, None] * effects[codes, j]
         return found.T
 
 
@@ -159,6 +156,16 @@ class GaussianCoefficients:
         gaussian = self.gaussian.moved(after.transfer(before), before.transfer(after))
         gaussian = gaussian.recentred(coded.recentring(before, after.origin))
         return GaussianCoefficients(gaussian, gamma_map @ self.mean, gamma_map @ self.root)
+
+
+def group_loadings(layout: Layout, rows: Floats) -> tuple[Ints, Floats]:
+    """Each row's eliminated group, and what multiplies that group's stored effects."""
+    if (grouping := layout.grouping) is None:
+        return np.zeros(len(rows), np.intp), np.empty((len(rows), 0))
+    slots = list(grouping.slopes)
+    slopes = rows[:, slots] - layout.origin[slots] * grouping.intercept
+    loadings = np.hstack([np.ones((len(rows), int(grouping.intercept))), slopes])
+    return rows[:, grouping.factor].astype(np.intp), loadings
 
 
 def conditional_deviations(rng: np.random.Generator, lines: Floats, theta: Floats) -> Floats:

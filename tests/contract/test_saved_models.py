@@ -8,24 +8,17 @@ import numpy as np
 import pytest
 
 import onlinebayes as ob
-from onlinebayes.engines.streaming import approximation
 from tests.contract import saved_cases, saved_models
 from tests.contract.cases import CASES
 from tests.contract.saved_models import FOLDER
 
-pytestmark = pytest.mark.filterwarnings("ignore::onlinebayes.FitWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::onlinebayes.FitWarning"),
+    pytest.mark.usefixtures("plain_widths"),  # those of version 1
+]
 
 DRAWS = 400
 STANDARD_ERRORS = 6  # of a quartile, each about the interquartile range over the root of the ess
-
-
-@pytest.fixture(autouse=True)
-def known_sds(monkeypatch):
-    """Version 1 took a count model's sds as known. The fit beneath today's widths is the same."""
-    monkeypatch.setattr(approximation, "mixed", lambda basis, fit, *laws: fit)
-    monkeypatch.setattr(
-        approximation, "widened_dispersion", lambda live, solution, law: solution.hyper.dispersion
-    )
 
 
 def each_file(pattern):

@@ -89,10 +89,18 @@ def test_marginal_means_are_those_of_emmeans(data):
     assert ratio.loc["yes", "sd"] / ratio.loc["yes", "mean"] == pytest.approx(0.284, rel=0.15)
 
 
-@pytest.mark.parametrize("name", ["few events, a smooth", "5 groups", "200 groups of 2"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "25 events, a smooth and 10 groups",
+        "5 groups, crossed with 4",
+        "60 groups with slopes",
+        "200 groups of 2",
+        "Extra zeros, 5 groups",
+    ],
+)
 def test_widths_are_those_of_the_exact_sampler(name):
-    ratios = width_ratios(*width_cases()[name])
-    np.testing.assert_allclose(ratios.drop(["rows, 5% point", "rows, 95% point"]), 1, atol=0.1)
+    np.testing.assert_allclose(width_ratios(*width_cases()[name]), 1, atol=0.1)
 
 
 def test_a_slash_in_a_name_reaches_arviz():

@@ -44,15 +44,17 @@ def test_fits_and_their_ranks_are_glmmtmbs_or_else_the_exact_samplers(data, fami
         aic[name] = fit["aic"]
         summary = models[name].summary()
         ours = {re.sub(r"\[T\.(.*?)\]", r"\1", each): each for each in summary.index}
-        apart = []
+        apart, wider = [], []
         for part, pattern in _PARTS.items():
             for term, value in fit.get(part, {}).get("coef", {}).items():
                 row = summary.loc[ours[pattern.format(term.strip("()"))]]
                 error = fit[part]["se"][term]
-                assert row["sd"] == pytest.approx(error, 0.2)
+                wider += [row.name] * (row["sd"] != pytest.approx(error, 0.2))
                 apart += [row.name] * int(abs(row["mean"] - value) > 0.3 * error)
-        if apart:
-            assert ob.accuracy(models[name], rows, ess=1000).loc[apart, "shift"].abs().max() < 0.15
+        if apart or wider:
+            found = ob.accuracy(models[name], rows, ess=1000)
+            assert (found.loc[apart, "shift"].abs() < 0.15).all()
+            np.testing.assert_allclose(found.loc[wider, "sd_ratio"], 1, atol=0.1)
     elpd = ob.compare(models, rows)["elpd"]
     assert all(elpd[a] > elpd[b] for a in names for b in names if aic[a] < aic[b] - 10)
 

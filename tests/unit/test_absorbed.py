@@ -146,6 +146,7 @@ def test_shards_merge_whether_or_not_each_had_absorbed_it():
     assert_same_law(ob.merge(shards).summary(), whole.summary(), gap=0.1)
 
 
+@pytest.mark.usefixtures("plain_widths")
 def test_single_rows_forecast_as_the_converged_fit_does():
     data = table()
     model = fitted("y ~ x + g", [data])

@@ -22,9 +22,7 @@ _PASSES = 2  # of backfitting; the second takes up what shrinkage and correlatio
 # A value so many sds out, and with so much leverage, hides its variable's correlation with sizes:
 _FAR_OUT, _HIGH_LEVERAGE = 5.0, 0.02
 _PINNING = 0.4  # a row's leverage in the fit's curvature
-_MOST_PINNING = (
-    0.05  # of the rows: any more, as in small groups, are no exceptions
-)
+_MOST_PINNING = 0.05  # of the rows: any more, as in small groups, are no exceptions
 _ROUNDING = 1e-11  # relative: well above a weighted product's error
 _WIDEST = 1e6  # ratio of scales: the squares of greater weights would swamp the other rows' digits
 

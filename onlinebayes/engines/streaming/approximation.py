@@ -10,9 +10,14 @@ from onlinebayes.design.priors import Law, Normal, marginal_priors
 from onlinebayes.engines.streaming import priors
 from onlinebayes.engines.streaming.absorbing import named_law
 from onlinebayes.engines.streaming.likelihood import Likelihood
+from onlinebayes.engines.streaming.sites import Points
+from onlinebayes.engines.streaming.skewed_rows import skewed_rows
 from onlinebayes.engines.streaming.solver import Solution, Solver
-from onlinebayes.engines.variances.coupling import widened_dispersion
-from onlinebayes.engines.variances.mixing import Candidates, mixed
+from onlinebayes.engines.variances.coupling import coupled
+from onlinebayes.engines.variances.group_sds import GroupSds
+from onlinebayes.engines.variances.mixing import BlockSd
+from onlinebayes.engines.variances.noise import Noise
+from onlinebayes.engines.variances.widening import Widened, widened
 from onlinebayes.numerics import elimination
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
@@ -23,16 +28,13 @@ from onlinebayes.posterior.panels import Paths
 from onlinebayes.posterior.parameters import CHAINS, DRAWS, GaussianParameters, Parameter
 from onlinebayes.posterior.predictor import Coefficients
 
-_SURE_SD = 0.12  # a log sd that is known so well widens no interval by more than about 1%
-_MOST_MIXED = 150_000  # groups times columns: mixing more would take a tenth of a second
-_FEW_GROUPS = 25  # with slopes, mixing is dear, and more groups widen a coefficient by under 5%
 _SATURATED = 0.92  # of a smooth's coefficients in effective use: past it, a larger k fits better
 
 
 class Approximation:
     """`top` is the largest log(y + 1) less its offset. `live` has the rows that the fit holds.
 
-    If it `widens`, it allows for the uncertainty in the sds. The paper's algorithm never does.
+    If it `widens`, it allows for skewness and for unknown sds. The paper's algorithm never does.
     """
 
     def __init__(
@@ -54,11 +56,7 @@ class Approximation:
 
     @functools.cached_property
     def response(self) -> Counts:
-        solver = self.solver
-        solution = self.solution
-        if self.live is None or not self.widens or not solver.group_prior.names:
-            return Counts(solution.hyper.dispersion, self.top)
-        return Counts(widened_dispersion(self.live, solution, self._lone_law), self.top)
+        return Counts(self._coupled[0], self.top)
 
     def coefficients(self) -> Coefficients:
         return self._gaussian()
@@ -87,11 +85,9 @@ class Approximation:
 
     def joint_draws(self, size: int) -> Floats:
         """Of the sds and correlations of a group term with several effects, if there is one."""
-        groups = self.solver.group_prior
-        if len(groups.names) <= 1:
+        if len(self.solver.group_prior.names) <= 1:
             return np.empty((size, 0))
-        assert self.solution.hyper.group is not None
-        return groups.draws(self.solution.hyper.group, self.solution.group_information, size)
+        return self.widths.groups[0].draws(size)
 
     def priors(self) -> dict[str, Law | str]:
         spec = self.solver.spec
@@ -153,31 +149,46 @@ class Approximation:
 
     @functools.cached_property
     def _widened(self) -> GaussianCoefficients:
-        basis = self.basis
+        return self.widths.coefficients
+
+    @functools.cached_property
+    def widths(self) -> Widened:
         solution = self.solution
         fit = GaussianCoefficients(solution.posterior, solution.mean, solution.root)
         if not self.widens:
-            return fit
-        candidates = self._candidates()
-        if candidates is None and not basis.blocks:
-            return fit
-        log_sds = [solution.hyper.log_sds[block.name] for block in basis.blocks]
-        return mixed(basis, fit, log_sds, [each.law for each in solution.blocks], candidates)
+            return Widened(fit, [each.law for each in solution.blocks], self.group_sds())
+        skewed = self.live and skewed_rows(self.live, solution.hyper, self._points)
+        return widened(Noise(fit, self.basis.transform), self.block_sds(), self._coupled[1], skewed)
 
-    def _candidates(self) -> Candidates | None:
-        """For the eliminated groups' covariance, unless it is well known or they are very many."""
-        groups = self.solver.group_prior
-        solution = self.solution
-        if not groups.names:
-            return None
-        assert solution.hyper.group is not None
-        lines = solution.posterior.groups
-        if (law := self._lone_law) is not None:
-            is_felt = law.spread > _SURE_SD and lines.size <= _MOST_MIXED
-            return groups.lone_candidates(law) if is_felt else None
-        if len(lines) - 1 > _FEW_GROUPS:
-            return None
-        return groups.joint_candidates(solution.hyper.group, solution.group_information)
+    def block_sds(self, first: int = 0) -> list[BlockSd]:
+        """As the fit has them, for a gamma in which this one starts at `first`."""
+        log_sds = self.solution.hyper.log_sds
+        return [
+            BlockSd(slice(first + block.start, first + block.stop), log_sds[block.name], each.law)
+            for block, each in zip(self.basis.blocks, self.solution.blocks, strict=True)
+        ]
+
+    def group_sds(self, first: int = 0) -> list[GroupSds]:
+        """Likewise those of the eliminated groups, if they have any."""
+        prior = self.solver.group_prior
+        parameters = self.solution.hyper.group
+        if not prior.names or parameters is None:
+            return []
+        return [GroupSds(prior, parameters, self.solution.group_information, self._lone_law, first)]
+
+    @functools.cached_property
+    def _coupled(self) -> tuple[Grid, list[GroupSds]]:
+        """The laws of the dispersion and of the groups' sds."""
+        groups = self.group_sds()
+        if self.live is None or not self.widens or not groups:
+            return self.solution.hyper.dispersion, groups
+        dispersion, sds = coupled(self.live, self._points, self.solution, groups[0])
+        return dispersion, [sds]
+
+    @functools.cached_property
+    def _points(self) -> Points:
+        assert self.live is not None
+        return self.live.points(self.solution.posterior)
 
     @functools.cached_property
     def _lone_law(self) -> Grid | None:
@@ -193,11 +204,10 @@ class Approximation:
     def _sds(self) -> dict[str, Grid]:
         """The law of each sd that has one of its own."""
         basis = self.basis
-        groups = self.solver.group_prior
-        solution = self.solution
-        found = {b.name: each.law for b, each in zip(basis.blocks, solution.blocks, strict=True)}
-        if self._lone_law is not None:
-            found[groups.names[0]] = self._lone_law
+        _, laws, groups = self.widths
+        found = {block.name: law for block, law in zip(basis.blocks, laws, strict=True)}
+        if groups and groups[0].law is not None:
+            found[groups[0].prior.names[0]] = groups[0].law
             for group in basis.formula.groups[basis.layout.eliminated + 1 :]:
                 found[f"sd{group.name}"] = found.pop(f"sd{group.name}")  # in the formula's order
         return found

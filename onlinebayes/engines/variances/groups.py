@@ -12,16 +12,12 @@ from onlinebayes.design.roles import n_effects
 from onlinebayes.engines.streaming.priors import LOG_SD_BOUNDS, SD_PRIOR, WIDTH
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.variances.marginal import block_smoothing
-from onlinebayes.engines.variances.mixing import Candidates
 from onlinebayes.engines.variances.steps import scoring_step
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
 from onlinebayes.posterior.gaussian import Gaussian
 
 _FIRST_LOG_SD = -0.7  # an sd of a half, which is usual on the scale of a log mean
-_ATOMS_A_NODE = 4  # of an sd's law: a dozen nodes give widths to about 1%
-_JOINT_NODES = 128  # for the sds and correlations of several effects
-_PROPOSAL_WIDTH = 1.2  # over the normal law at their mode, whose tails are too light
 _MOST_EXACT = 300  # groups whose joint covariance is formed, for the law of their sd
 
 
@@ -80,25 +76,6 @@ class GroupPrior(NamedTuple):
             self.component, parameters, marginal[:, :, -1], marginal[:, :, :-1], self.to_stored
         )
         return (parameters + step).clip(*LOG_SD_BOUNDS), information
-
-    def lone_candidates(self, law: Grid) -> Candidates:
-        """From `lone_law`. Each node stands for a few atoms, at their mean variance."""
-        shares = law.probabilities.reshape(-1, _ATOMS_A_NODE) + 1e-300
-        variances = np.average(np.exp(2 * law.logs).reshape(shares.shape), axis=1, weights=shares)
-        return Candidates(variances[:, None, None], np.log(shares.sum(axis=1)), given=True)
-
-    def joint_candidates(self, parameters: Floats, information: Floats) -> Candidates:
-        """An importance sample of the parameters about their mode, the same at each call."""
-        assert self.component is not None
-        noise = np.random.default_rng(0).standard_normal((_JOINT_NODES // 2, len(parameters)))
-        noise = np.concatenate([noise, -noise])
-        root = _PROPOSAL_WIDTH * np.linalg.cholesky(np.linalg.inv(information))
-        nodes = (parameters + noise @ root.T).clip(*LOG_SD_BOUNDS)
-        log_sds, entries = np.split(nodes, [len(self.laws)], axis=1)
-        log_weights = ((noise**2).sum(axis=1) - (entries**2).sum(axis=1)) / 2
-        for law, own in zip(self.laws, (log_sds - np.log(self.component.units)).T, strict=True):
-            log_weights += law.log_density_of_log(own)
-        return Candidates(self.covariance(nodes), log_weights, given=False)
 
     def lone_law(self, parameters: Floats, posterior: Gaussian, mean_field: bool) -> Grid:
         """The law of the sd in the data's units, where a group has one effect."""

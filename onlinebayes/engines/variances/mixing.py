@@ -1,29 +1,32 @@
-"""Widths that allow for the sds being unknown.
+"""What a fit's spread gains from its sds being unknown, with the rows' sites held still.
 
-A fit is Gaussian given its sds. Given the sites, its mean and covariance at any other sds are
-closed-form, so the covariance of their mixture over the sds' own law is too. The mean stays.
-
-Here gamma is `mean + root @ z`, with z standard normal under the fit. An eliminated group's effects
-are their mean, less `gains @ z`, plus noise of their own.
+Its mean and covariance at any other sds are then closed-form, and so is the covariance of their
+mixture over the sds' own law.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.design.basis import Basis, Penalised
+from onlinebayes.engines.variances.noise import Noise, Spread
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
-from onlinebayes.posterior.gaussian import Gaussian
-from onlinebayes.posterior.normal import GaussianCoefficients
 
 _UNINFORMED = 1e-12  # a direction whose variance the rows lower by less is lost in rounding
+_ROUNDING = 1e-9  # of a variance
 _TINY = 1e-300
 
 
+class BlockSd(NamedTuple):
+    """Of the entries of gamma at `places`: the `log_sd` that the fit gave them, and its law."""
+
+    places: slice
+    log_sd: float
+    law: Grid
+
+
 class Candidates(NamedTuple):
-    """Covariances `(nodes, d, d)` that a group's stored effects may have a priori.
+    """Covariances `(nodes, d, d)` that d of a group's stored effects may have a priori.
 
     Their `log_weights` still lack the evidence of the rows, unless that is `given` in them.
     """
@@ -33,95 +36,81 @@ class Candidates(NamedTuple):
     given: bool
 
 
-def mixed(
-    basis: Basis,
-    fit: GaussianCoefficients,
-    log_sds: Sequence[float],
-    laws: Sequence[Grid],
-    candidates: Candidates | None,
-) -> GaussianCoefficients:
-    """`log_sds` are those of the blocks in the fit, and `laws` their posteriors."""
-    gaussian = fit.gaussian
-    root = fit.root
-    groups = gaussian.groups
-    covariance: Floats = np.eye(len(root))
-    if candidates is not None:
-        covariance, groups = _over_groups(gaussian, basis.transform @ root, candidates)
-    for block, log_sd, law in zip(basis.blocks, log_sds, laws, strict=True):
-        covariance = covariance + _added_by_block(fit, block, log_sd, law)
-    root = root @ np.linalg.cholesky(covariance)
-    stored = basis.transform @ root
-    dense = np.vstack([stored @ stored.T, gaussian.mean])
-    return GaussianCoefficients(Gaussian(dense, groups), fit.mean, root)
-
-
-def _added_by_block(
-    fit: GaussianCoefficients, block: Penalised, log_sd: float, law: Grid
-) -> Floats:
-    """To the covariance of z. Only widening is kept, so that several blocks' parts can be added."""
-    root = fit.root[block.start : block.stop]
+def over_block(noise: Noise, sd: BlockSd) -> Spread:
+    root = noise.fit.root[sd.places]
     variances, vectors = np.linalg.eigh(root @ root.T)
-    sds = np.sqrt(variances.clip(_TINY))
-    scores = fit.mean[block.start : block.stop] @ vectors / sds
-    before = np.exp(-2 * log_sd)
-    informed = (1 - before * variances).clip(_UNINFORMED)
-    kept = 1 / (informed + np.exp(-2 * law.logs)[:, None] * sds**2)  # of each variance, by atom
-    moves = (kept - law.probabilities @ kept) * scores * (informed > _UNINFORMED)
-    change = (moves.T * law.probabilities) @ moves + np.diag(law.probabilities @ kept - 1)
-    values, directions = np.linalg.eigh(change)
-    added = root.T @ (vectors / sds) @ (directions * np.sqrt(values.clip(0)))
-    return added @ added.T
+    variances = variances.clip(_TINY)
+    directions = vectors / np.sqrt(variances)
+    informed = (1 - np.exp(-2 * sd.log_sd) * variances).clip(_UNINFORMED)
+    scores = noise.fit.mean[sd.places] @ directions * (informed > _UNINFORMED)
+    kept = 1 / (informed + np.exp(-2 * sd.law.logs)[:, None] * variances)  # of each, by atom
+    average = sd.law.probabilities @ kept
+    moves = (kept - average) * scores
+    change = (moves.T * sd.law.probabilities) @ moves + np.diag(average - 1)
+    in_z = root.T @ directions
+    return Spread(in_z @ change @ in_z.T)
 
 
-def _over_groups(
-    gaussian: Gaussian, stored_root: Floats, candidates: Candidates
-) -> tuple[Floats, Floats]:
-    """The covariance of z, and the groups' lines. Arrays have a leading axis for the candidates."""
-    p, size = stored_root.shape
-    lines = gaussian.groups[:-1]
-    count, width, _ = lines.shape
-    gains = lines[:, :, :p] @ stored_root
-    own = lines[:, :, p:-1]
-    means = lines[:, :, -1:] - lines[:, :, :p] @ gaussian.mean[:, None]
-    fitted_prior = gaussian.groups[-1, :, p:-1]
+def over_groups(noise: Noise, effects: slice, candidates: Candidates) -> tuple[Spread, Floats]:
+    """The change, and the candidates' probabilities. They are for these `effects` of each group.
 
-    change = (np.linalg.inv(candidates.covariances) - np.linalg.inv(fitted_prior))[:, None]
-    kept = np.linalg.inv(np.eye(width) + own @ change)
-    pulls = change @ kept
-    flat = gains.reshape(-1, size)
-    precision = np.eye(size) + flat.T @ (pulls @ gains).reshape(len(change), -1, size)
-    linear = flat.T @ (pulls @ means).reshape(len(change), -1, 1)
+    Axes are lettered n for the candidates, s for x = (z, -1), i and j for effects and g for groups,
+    which come last so that NumPy's loops are long. A group's effects are then u - `lines` x.
+    """
+    width = len(noise.group_prior)
+    prior = noise.group_prior[effects, effects]
+    change = np.zeros((len(candidates.covariances), width, width))
+    change[:, effects, effects] = np.linalg.inv(candidates.covariances) - np.linalg.inv(prior)
+    # A group whose rows curve upward, as a lone zero's may, has no posterior under a wide prior.
+    variances = np.einsum("gii->gi", noise.own)[:, effects]
+    is_used = (variances <= (1 + _ROUNDING) * prior.diagonal()).all(axis=1)
+    lines = np.concatenate([noise.gains, noise.effects[..., None]], axis=2).T * is_used
+    precisions = _inverted(noise.own.T)[0][:, :, None] + change.T[..., None] * is_used
+    conditional, log_determinants = _inverted(precisions)
+    pulls = change[:, None] @ np.ascontiguousarray(lines)
+    responses = np.einsum("ijng,nsjg->nsig", conditional, pulls)  # u's mean is these times x
+    flat = *pulls.shape[:2], -1
+    quadratic = (lines - responses).reshape(flat) @ pulls.reshape(flat).mT
+
+    precision = np.eye(noise.size) + quadratic[:, :-1, :-1]
     covariances = np.linalg.inv(precision)
-    shifts = covariances @ linear
-
+    shifts = np.matvec(covariances, quadratic[:, :-1, -1])
     log_weights = candidates.log_weights
     if not candidates.given:
-        evidence = (linear * shifts).sum(axis=(1, 2)) - (means * (pulls @ means)).sum(
-            axis=(1, 2, 3)
-        )
-        evidence += np.linalg.slogdet(kept)[1].sum(axis=1) - np.linalg.slogdet(precision)[1]
-        evidence -= count * np.linalg.slogdet(candidates.covariances)[1]
+        evidence = np.vecdot(quadratic[:, :-1, -1], shifts) - quadratic[:, -1, -1]
+        evidence -= log_determinants.sum(axis=1) + np.linalg.slogdet(precision)[1]
+        evidence -= is_used.sum() * np.linalg.slogdet(candidates.covariances)[1]
         log_weights = log_weights + evidence / 2
-    weights = np.exp(log_weights - log_weights.max())
+    is_proper = (np.einsum("nii->ni", covariances) > 0).all(axis=1) & np.isfinite(log_weights)
+    weights = np.exp(np.where(is_proper, log_weights - log_weights[is_proper].max(), -np.inf))
+    weights /= weights.sum()
 
-    def average(values: Floats) -> Floats:
-        return np.tensordot(weights / weights.sum(), values, 1)
+    means = np.column_stack([shifts, -np.ones(len(shifts))])
+    moments = means[:, :, None] * means[:, None]
+    moments[:, :-1, :-1] += covariances
+    moments *= weights[:, None, None]
+    products = (moments @ responses.reshape(flat)).reshape(responses.shape)
+    z_mean = weights @ shifts
+    u_mean = -products[:, -1].sum(axis=0).T
+    own = np.einsum("nsig,nsjg->gij", products, responses) + (weights @ conditional).T
+    mixture = Spread(
+        moments[:, :-1, :-1].sum(axis=0) - np.outer(z_mean, z_mean),
+        products[:, :-1].sum(axis=0).T - u_mean[:, :, None] * z_mean,
+        own - u_mean[:, :, None] * u_mean[:, None],
+    )
+    return mixture.plus(noise.spread, -1), weights
 
-    moved_gains = kept @ gains
-    effects = kept @ means - moved_gains @ shifts[:, None]
-    effects = effects - average(effects)
-    shifts = shifts - average(shifts)
-    crosses = moved_gains @ covariances[:, None]
-    covariance = average(covariances + shifts @ shifts.mT)
-    cross = average(crosses - effects @ shifts.mT[:, None])
-    variance = average(kept @ own + crosses @ moved_gains.mT + effects @ effects.mT)
 
-    new_gains = cross @ np.linalg.inv(covariance)
-    scales = np.linalg.norm(stored_root, axis=1).clip(_TINY)
-    to_z = np.linalg.pinv(stored_root / scales[:, None]) * (scales > _TINY) / scales
-    groups = gaussian.groups.copy()
-    groups[:-1, :, :p] += (new_gains - gains) @ to_z
-    conditional = variance - new_gains @ cross.mT
-    groups[:-1, :, p:-1] = (conditional + conditional.mT) / 2
-    groups[:-1, :, -1:] = means + groups[:-1, :, :p] @ gaussian.mean[:, None]
-    return covariance, groups
+def _inverted(matrices: Floats) -> tuple[Floats, Floats]:
+    """Of positive definite ones along the first two axes, and the logs of their determinants."""
+    found = matrices.copy()
+    determinants = np.ones(found.shape[2:])
+    for k in range(len(found)):
+        column = found[:, k].copy()
+        determinants *= column[k]
+        found[:, k] = 0.0
+        found[k, k] = 1.0
+        line = found[k] / column[k]
+        found -= column[:, None] * line
+        found[k] = line
+    return found, np.log(np.abs(determinants))

@@ -8,7 +8,12 @@ import numpy as np
 from onlinebayes.design.basis import Basis
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.keyed import keyed_normals
-from onlinebayes.posterior.normal import LEVEL_SCALE, GaussianCoefficients, covariance_root
+from onlinebayes.posterior.normal import (
+    LEVEL_SCALE,
+    GaussianCoefficients,
+    covariance_root,
+    group_loadings,
+)
 from onlinebayes.posterior.parameters import CHAINS, DRAWS, GaussianParameters, SampledParameters
 from onlinebayes.posterior.sampled import SampledCoefficients, SampledPredictor
 
@@ -100,9 +105,7 @@ def _gaussian_draws(
     gains = lines[:, :, : layout.size]
     roots = covariance_root(lines[:, :, layout.size : -1])
     keys = codes[:, None] * roots.shape[1] + np.arange(roots.shape[1]) + part * _KEYS_A_PART
-    slopes = list(grouping.slopes)
-    loadings = rows[:, slopes] - layout.origin[slopes] * grouping.intercept
-    loadings = np.hstack([np.ones((len(rows), int(grouping.intercept))), loadings])
+    _, loadings = group_loadings(layout, rows)
 
     def draws(chosen: Ints) -> Floats:
         effects = roots @ keyed_normals(posterior.seed, keys, chosen) + lines[:, :, -1:]

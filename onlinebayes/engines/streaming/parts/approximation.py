@@ -13,6 +13,7 @@ from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.parts.cautions import weak_parts
 from onlinebayes.engines.streaming.parts.fit import PartFit
 from onlinebayes.engines.streaming.parts.priors import PartPrior
+from onlinebayes.engines.streaming.parts.widening import widen_parts
 from onlinebayes.engines.streaming.solver import Solution
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.variances.groups import GroupPrior
@@ -92,8 +93,7 @@ class JoinedParts:
 
     def coefficients(self, j: int = 0) -> GaussianCoefficients:
         """Of one formula's part."""
-        posterior, _, mean, root, *_ = self.parts[j].solution
-        return GaussianCoefficients(posterior, mean, root)
+        return self.parts[j].widths.coefficients
 
     def paths(self) -> dict[str, Paths]:
         return {}
@@ -154,7 +154,7 @@ class PartApproximation(JoinedParts):
         self.found = found
         family = found.solver.spec.family
         parts = [self._alone(j, top) for j in range(len(family.parts))]
-        response = CompoundCounts(family.compound, top, found.solution.posterior)
+        response = CompoundCounts(family.compound, top, widen_parts(found, parts))
         super().__init__(family, parts, response)
 
     def _alone(self, j: int, top: float) -> Approximation:

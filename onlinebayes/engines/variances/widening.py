@@ -1,0 +1,97 @@
+"""A variational fit with the widths of the true posterior, for counts of any law."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.engines.variances import mixing
+from onlinebayes.engines.variances.group_sds import GroupSds
+from onlinebayes.engines.variances.mixing import BlockSd
+from onlinebayes.engines.variances.noise import Noise, Spread
+from onlinebayes.engines.variances.refitting import Refitter, Rows
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.elimination import Indefinite
+from onlinebayes.numerics.grids import Grid
+from onlinebayes.posterior.normal import GaussianCoefficients
+
+# A row's *skew* is about one over the events that inform it. Its sd is short by a quarter of that.
+# It is allowed for if some row has much, or the average row has some.
+_MUCH_SKEW = 0.25
+_SOME_SKEW = 0.08
+_FELT_SKEW = 0.02  # rows with less keep their sites
+_MOST_WORK = 3e7  # predictors times squared coefficients in one pass, which takes 10 to 20 ms
+_MOST_PREDICTORS = 20_000
+_SURE_SD = 0.12  # a log sd that is known so well widens no interval by more than about 1%
+_MOST_MIXED = 150_000  # groups times columns: mixing more would take a tenth of a second
+
+
+class Widened(NamedTuple):
+    """With the laws of the sds, which are as they were given unless the fit was repeated."""
+
+    coefficients: GaussianCoefficients
+    blocks: list[Grid]
+    groups: list[GroupSds]
+
+
+def are_skewed(skews: Floats, weights: Floats) -> bool:
+    return bool(skews.max(initial=0) > _MUCH_SKEW or weights @ skews > _SOME_SKEW * weights.sum())
+
+
+def skewed_places(
+    skews: Floats, weights: Floats, groups: Ints, shape: tuple[int, int]
+) -> tuple[Ints, bool]:
+    """The rows to look at again, in order of their groups, and whether they are typical.
+
+    `shape` has the numbers of a row's predictors and of the stored coefficients.
+    """
+    places = np.flatnonzero(skews > _FELT_SKEW)
+    if not are_skewed(skews, weights):
+        return places[:0], False
+    are_typical = bool(weights @ skews > _SOME_SKEW * weights.sum())
+    most = int(min(_MOST_PREDICTORS, _MOST_WORK / max(shape[1], 1) ** 2) / shape[0])
+    if len(places) > most:
+        places = np.flatnonzero(skews > _SOME_SKEW)
+        places = places[np.argsort(-skews[places], kind="stable")[:most]]
+        are_typical = False
+    return places[np.argsort(groups[places], kind="stable")], are_typical
+
+
+def widened(
+    noise: Noise, blocks: Sequence[BlockSd], groups: Sequence[GroupSds], skewed: Rows | None
+) -> Widened:
+    refitter = skewed and Refitter(noise, skewed)
+    at_nodes = refitter if skewed and skewed.are_typical else None
+    by_block = [_over_block(noise, each, at_nodes) for each in blocks]
+    by_group = [_over_groups(noise, each, at_nodes) for each in groups]
+    changes = [change for change, _ in (*by_block, *by_group) if change is not None]
+    spread = functools.reduce(Spread.plus, changes, noise.spread)
+    coefficients = noise.fit
+    if refitter is not None:
+        spread = spread.plus(refitter.skewed)
+        coefficients = noise.with_law(spread, refitter.centre(spread))
+    elif changes:
+        coefficients = noise.with_law(spread)
+    return Widened(coefficients, [law for _, law in by_block], [sds for _, sds in by_group])
+
+
+def _over_block(noise: Noise, sd: BlockSd, refitter: Refitter | None) -> tuple[Spread, Grid]:
+    if refitter is not None:
+        with contextlib.suppress(Indefinite):
+            return refitter.over_block(sd)
+    return mixing.over_block(noise, sd), sd.law
+
+
+def _over_groups(
+    noise: Noise, sds: GroupSds, refitter: Refitter | None
+) -> tuple[Spread | None, GroupSds]:
+    if refitter is not None and sds.law is not None:
+        with contextlib.suppress(Indefinite):
+            change, law = refitter.over_groups(sds.first, sds.law)
+            return change, sds._replace(law=law)
+    if sds.spread < _SURE_SD or noise.fit.gaussian.groups.size > _MOST_MIXED:
+        return None, sds
+    change, weights = mixing.over_groups(noise, sds.effects, sds.candidates(len(noise.own)))
+    return change, sds._replace(weights=weights)
