@@ -5,11 +5,13 @@ them: it is a table of integers with a line for each step, and an array of numbe
 into. The numbers start with each slot's origin. The module `plans` writes both.
 """
 
+from typing import Any
+
 import numpy as np
 
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import inline, kernel, leaf
-from onlinebayes.numerics.lanes import LANES, count_up_to, load
+from onlinebayes.numerics.lanes import LANES, count_up_to, lane, load, load_four
 
 # The fields of a step.
 ACTION, ENTRY, SLOT, COLUMNS, TARGET, N_LOADS, TABLE = range(7)
@@ -30,6 +32,9 @@ PERIOD, LOWEST, HIGHEST, INNER_EDGES = range(4)
 # integer's bits, since converting floats would make the step a tenth slower.
 EDGE, INVERSE_WIDTH = range(2)
 MOVE, CONSTANT, LINEAR, SQUARE, CUBE, PIECE_WIDTH = range(2, 3 + 5 * SUPPORT, SUPPORT)
+
+SplineTable = tuple[Floats, Floats, int, float, float, float]
+"""Its pieces, its inner edges, N_LOADS, PERIOD, LOWEST and HIGHEST."""
 
 _JUST_UNDER_ONE = 1 - 2e-16  # keeps a value that rounds up to the period within the last piece
 
@@ -67,27 +72,45 @@ def _split_by_spline(step: Ints, table: Floats, rows: Floats, index: Ints, value
     entry = unsigned(step[ENTRY])
     target = unsigned(step[TARGET])
     slot = unsigned(step[SLOT])
-    n_loads = step[N_LOADS]
-    period = table[PERIOD]
-    lowest, highest = table[LOWEST], table[HIGHEST]
-    inner = table[INNER_EDGES:]
-    pieces = table[INNER_EDGES + LANES * n_loads :]
+    spline = read_spline(step, table)
     for i in range(len(rows)):
-        x = rows[i, slot]
-        if period:
-            x = min(max(x - period * np.floor(x / period), 0.0), period * _JUST_UNDER_ONE)
-        piece = 0
-        for lanes in range(n_loads):  # counting beats a search, whose branches cannot be foreseen
-            piece += count_up_to(load(inner, lanes), x)
-        own = pieces[unsigned(PIECE_WIDTH * piece) :]
-        u = (min(max(x, lowest), highest) - own[EDGE]) * own[INVERSE_WIDTH]
+        piece, splines = splines_at(spline, rows[i, slot])
+        splines = value[i, entry] * splines
         column = index[i, entry]
-        scale = value[i, entry]
         for j in range(SUPPORT):
-            part = target + unsigned(j)
-            upper = own[SQUARE + j] + u * own[CUBE + j]
-            value[i, part] = scale * (own[CONSTANT + j] + u * (own[LINEAR + j] + u * upper))
-            index[i, part] = column + np.float64(own[MOVE + j]).view(np.int64)
+            value[i, target + unsigned(j)] = lane(splines, j)
+        for j in range(SUPPORT):
+            index[i, target + unsigned(j)] = column + move_of(spline, piece, j)
+
+
+@inline
+def read_spline(step: Ints, table: Floats) -> SplineTable:
+    n_loads = step[N_LOADS]
+    pieces = table[INNER_EDGES + LANES * n_loads :]
+    return pieces, table[INNER_EDGES:], n_loads, table[PERIOD], table[LOWEST], table[HIGHEST]
+
+
+@inline
+def splines_at(spline: SplineTable, x: float) -> tuple[int, Any]:
+    """Where the piece that holds x stands among the pieces, and its B-splines at x, in lanes."""
+    pieces, inner, n_loads, period, lowest, highest = spline
+    if period:
+        x = min(max(x - period * np.floor(x / period), 0.0), period * _JUST_UNDER_ONE)
+    count = 0
+    for lanes in range(n_loads):  # counting beats a search, whose branches cannot be foreseen
+        count += count_up_to(load(inner, lanes), x)
+    piece = PIECE_WIDTH * count
+    u = min(max(x, lowest), highest) - pieces[unsigned(piece + EDGE)]
+    u *= pieces[unsigned(piece + INVERSE_WIDTH)]
+    upper = load_four(pieces, piece + SQUARE) + u * load_four(pieces, piece + CUBE)
+    rise = load_four(pieces, piece + LINEAR) + u * upper
+    return piece, load_four(pieces, piece + CONSTANT) + u * rise
+
+
+@inline
+def move_of(spline: SplineTable, piece: int, j: int) -> int:
+    """The columns by which a piece's B-spline j moves an entry."""
+    return np.float64(spline[0][unsigned(piece + MOVE + j)]).view(np.int64)  # type: ignore[return-value]
 
 
 @kernel
@@ -141,9 +164,13 @@ def add_gram(index: Ints, value: Floats, weights: Floats, half: Floats) -> None:
 @kernel
 def widen_range(rows: Floats, low: Floats, high: Floats) -> None:
     """Move each slot's bounds out to cover the rows."""
-    for i in range(rows.shape[0]):
+    for start in range(0, len(rows), TILE):
+        tile = rows[start : start + TILE]
         for j in range(len(low)):
-            if rows[i, j] < low[j]:  # which is rare, so a branch beats a store for every value
-                low[j] = rows[i, j]
-            if rows[i, j] > high[j]:
-                high[j] = rows[i, j]
+            least = low[j]
+            greatest = high[j]
+            for i in range(len(tile)):
+                least = min(least, tile[i, j])
+                greatest = max(greatest, tile[i, j])
+            low[j] = least
+            high[j] = greatest

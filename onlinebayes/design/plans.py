@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from onlinebayes.design.blocks import Block
-from onlinebayes.design.expansion import FACTOR, NUMBER, OPEN, SPLINE, SUPPORT
+from onlinebayes.design.expansion import ACTION, FACTOR, NUMBER, OPEN, SPLINE, SUPPORT
 from onlinebayes.design.splines import Spline
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.lanes import LANES
@@ -20,17 +21,36 @@ if TYPE_CHECKING:
 _NO_SPLINE = (0, 0, 0)  # the fields of a step from TARGET on
 
 
+class TilePlan(NamedTuple):
+    """A plan whose entries are sorted by kind, for kernels that treat each kind in its own way.
+
+    The first `n_fixed` have the same column in every row. Up to `n_single`, they are *scattered*
+    over any columns. Each of the others awaits one of the `band_steps`, which would split it into
+    a *band*: four B-splines in neighbouring columns.
+    """
+
+    steps: Ints
+    band_steps: Ints
+    numbers: Floats
+    n_fixed: int
+    n_single: int
+
+
 def n_entries(block: Block) -> int:
     """How many of its columns a row touches."""
     return int(SUPPORT ** len(block.curves))
 
 
-def write_plan(layout: Layout) -> tuple[Ints, Floats]:
-    """Each block opens an entry, which its factors move, numbers scale and curves split."""
+def write_plan(layout: Layout, blocks: Iterable[Block] | None = None) -> tuple[Ints, Floats]:
+    """Each block opens an entry, which its factors move, numbers scale and curves split.
+
+    With `blocks`, the rows have the entries of just those, in that order.
+    """
     numbers = [layout.origin]
     steps: list[tuple[int, ...]] = []
     entry = 0
-    for block, columns in layout.columns.items():
+    for block in layout.columns if blocks is None else blocks:
+        columns = layout.columns[block]
         shape = layout.shape(block)
         steps.append((OPEN, entry, 0, columns.start, *_NO_SPLINE))
         for j, slot in enumerate(block.factors):
@@ -49,6 +69,25 @@ def write_plan(layout: Layout) -> tuple[Ints, Floats]:
                 steps.append((SPLINE, entry + split, slot, 0, entry + SUPPORT * split, *own))
         entry += n_entries(block)
     return np.array(steps, np.int64), np.concatenate(numbers)
+
+
+def tile_plan(layout: Layout) -> TilePlan:
+    """Of the same design rows as `layout.plan`."""
+    fixed, scattered, banded = [], [], []
+    for block in layout.columns:
+        if block.curves and not layout.splines(block)[-1].periodic:
+            banded.append(block)
+        elif block.curves or block.factors:
+            scattered.append(block)
+        else:
+            fixed.append(block)
+    n_single = len(fixed) + sum(map(n_entries, scattered))
+    plan, numbers = write_plan(layout, fixed + scattered + banded)
+    ends = [*np.flatnonzero(plan[:, ACTION] == OPEN), len(plan)]  # of the blocks' steps
+    makes_band = np.zeros(len(plan), bool)
+    for block, end in zip(banded, ends[len(ends) - len(banded) :], strict=True):
+        makes_band[end - n_entries(block) // SUPPORT : end] = True
+    return TilePlan(plan[~makes_band], plan[makes_band], numbers, len(fixed), n_single)
 
 
 @functools.lru_cache(maxsize=64)

@@ -34,8 +34,8 @@ def _vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
         return value
     number = context.cast(builder, value, kind, types.float64)
     vector = _VECTOR(ir.Undefined)
-    for lane in range(LANES):
-        vector = builder.insert_element(vector, number, ir.IntType(32)(lane))
+    for place in range(LANES):
+        vector = builder.insert_element(vector, number, ir.IntType(32)(place))
     return vector
 
 
@@ -80,6 +80,20 @@ def load(_: Any, array: Any, cell: Any) -> Any:
     return _lanes(array, types.int64), generate
 
 
+@_intrinsic(lambda array, place: np.pad(array.reshape(-1)[place : place + 4], (0, LANES - 4)))
+def load_four(_: Any, array: Any, place: Any) -> Any:
+    """Four floats from any place in the flattened array, and then zeros."""
+    four = ir.VectorType(ir.DoubleType(), 4)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        at = builder.bitcast(builder.gep(data, [arguments[1]]), four.as_pointer())
+        in_turn = ir.VectorType(ir.IntType(32), LANES)(list(range(LANES)))
+        return builder.shuffle_vector(builder.load(at, align=8), four([0.0] * 4), in_turn)
+
+    return _lanes(array, types.int64), generate
+
+
 @_intrinsic(lambda array, cell, value: np.copyto(_cells(array)[cell], value))
 def store(_: Any, array: Any, cell: Any, value: Any) -> Any:
     """Overwrite one cell."""
@@ -102,6 +116,16 @@ def add_to(_: Any, array: Any, cell: Any, value: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(array, types.int64, _lanes), generate
+
+
+@_intrinsic(operator.getitem)
+def lane(_: Any, value: Any, place: Any) -> Any:
+    """The number in one lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.extract_element(*arguments)
+
+    return types.float64(_lanes, types.int64), generate
 
 
 @_intrinsic(lambda value, lane, number: np.where(np.arange(LANES) == lane, number, value))

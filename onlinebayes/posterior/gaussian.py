@@ -10,11 +10,12 @@ from onlinebayes.design.expansion import TILE, expand, unsigned
 from onlinebayes.design.layout import Layout
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import inline, kernel
-from onlinebayes.numerics.runs import parts
+from onlinebayes.numerics.runs import parts, runs
 from onlinebayes.numerics.threads import ordered_map
 from onlinebayes.records import saved
 
 _ROWS_A_THREAD = 16_384  # fewer take less time than starting the thread
+_COLUMNS_AT_ONCE = 64  # of a triangle: enough for BLAS's speed, with few of its zeros
 
 
 @saved("gaussian")
@@ -111,10 +112,13 @@ def _tiled_points(
     layout: Layout, rows: Floats, dense: Floats, groups: Floats, ms: Floats, vs: Floats
 ) -> None:
     p = layout.size
+    upper = 2 * np.triu(dense[:p]) - np.diag(dense.diagonal())  # it has each pair of columns once
     for run, columns, codes, effects in tiles(layout, rows):
-        moved = columns @ dense.T
-        ms[run] = moved[:, p]
-        vs[run] = np.vecdot(moved[:, :p], columns)
+        ms[run] = columns @ dense[p]
+        vs[run] = sum(
+            np.vecdot(columns[:, : block.stop] @ upper[: block.stop, block], columns[:, block])
+            for block in runs(p, _COLUMNS_AT_ONCE)
+        )
         if effects.size:
             own = np.einsum("ij,ijk->ik", effects, groups[np.minimum(codes, len(groups) - 1)])
             ms[run] += own[:, -1]

@@ -6,6 +6,7 @@ import pytest
 
 import onlinebayes as ob
 from onlinebayes.design import dense
+from onlinebayes.engines.streaming import refit, thinning
 from onlinebayes.engines.streaming.summing import PLAIN
 
 NUMBERS = [f"x{j}" for j in range(30)]
@@ -65,3 +66,21 @@ def test_a_stream_whose_dispersion_moves_ends_as_without_tiles(rest, monkeypatch
     theirs = fitted(rest, batches).summary()
     assert (abs(ours["mean"] - theirs["mean"]) < 0.05 * theirs["sd"]).all()
     np.testing.assert_allclose(ours["sd"], theirs["sd"], rtol=0.05)
+
+
+@pytest.mark.parametrize("rest", ["", " + f + s(t)"])
+def test_a_large_wide_batch_is_frozen_once_and_ends_at_the_fit_to_all_rows(rest, monkeypatch):
+    frozen_rows = []
+
+    def thin(whole, *others):
+        frozen_rows.append(len(whole.rows))
+        return thinning.thin(whole, *others)
+
+    monkeypatch.setattr(refit, "thin", thin)
+    rows = table(60_000)
+    ours = fitted(rest, [rows]).summary()
+    assert sum(frozen_rows) < 1.2 * len(rows)
+    monkeypatch.setattr(thinning, "_LEAST_ROWS", len(rows))
+    exact = fitted(rest, [rows]).summary()
+    assert (abs(ours["mean"] - exact["mean"]) < 0.05 * exact["sd"]).all()
+    np.testing.assert_allclose(ours["sd"], exact["sd"], rtol=0.05)

@@ -93,7 +93,7 @@ def newton(
     solver = None
     for _ in range(most_steps or (_MOST_BOUND_STEPS if family.lower_bound else _MOST_STEPS)):
         likelihood.check(hyper)
-        total, frozen = likelihood.total(hyper, points)
+        total, frozen = likelihood.total(hyper, points, with_gram=solver is None)
         solver = solver or Solver(spec, likelihood.layout, total.plain_sums())
         settled = False
         if posterior is not None:

@@ -65,19 +65,29 @@ class Likelihood(NamedTuple):
         return self.frozen.from_lanes(centre, *stand_ins)
 
     def sums(
-        self, weights: Floats, hyper: Hyperparameters, points: Points, lasting: bool = True
+        self,
+        weights: Floats,
+        hyper: Hyperparameters,
+        points: Points,
+        lasting: bool = True,
+        with_gram: bool = True,
     ) -> SiteSums:
         """Of the live rows' sites with these weights, at the nodes that suit `hyper`.
 
-        Sums that are `lasting` must also serve once the dispersion has moved.
+        Sums that are `lasting` must also serve once the dispersion has moved. Unless they are
+        `with_gram`, their `plain_sums` may be incomplete.
         """
         centre = hyper.centre(self.frozen)
         anchors = hyper.dispersion.centre + (_LASTING_ANCHORS if lasting else np.zeros(1))
-        return accumulate(self.spec, self.layout, self.rows, weights, points, centre, anchors)
+        return accumulate(
+            self.spec, self.layout, self.rows, weights, points, centre, anchors, with_gram
+        )
 
-    def total(self, hyper: Hyperparameters, points: Points) -> tuple[SiteSums, SiteSums | None]:
+    def total(
+        self, hyper: Hyperparameters, points: Points, with_gram: bool = True
+    ) -> tuple[SiteSums, SiteSums | None]:
         """All the sites, and the frozen ones alone, at the nodes that suit `hyper`."""
-        total = self.sums(self.weights, hyper, points, lasting=False)
+        total = self.sums(self.weights, hyper, points, lasting=False, with_gram=with_gram)
         if (frozen := self.frozen_at(total.centre)) is not None:
             total.include(frozen)
         return total, frozen

@@ -10,6 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from onlinebayes.design.dense import suits_tiles
+from onlinebayes.engines.streaming.anticipation import anticipated
 from onlinebayes.engines.streaming.calibration import calibrated
 from onlinebayes.engines.streaming.fit import converge, newton
 from onlinebayes.engines.streaming.likelihood import Likelihood
@@ -83,8 +85,13 @@ def _freeze_and_fit(
     """Freeze the rows at the present posterior and then fit; None if it keeps moving too far."""
     hyper = memory.hyper
     has_sds = whole.layout.groupings or whole.layout.curves  # which can have a second mode
-    for _ in range(1 if has_sds else _MOST_FREEZINGS):
-        thinned = thin(whole, hyper, whole.points(guess), rng)
+    is_wide = suits_tiles(whole.layout, len(whole.rows)) and whole.layout.grouping is None
+    for attempt in range(1 if has_sds else _MOST_FREEZINGS):
+        if is_wide and not attempt and memory.posterior is not None:
+            guess, points = anticipated(whole, len(memory.rows), memory.posterior, hyper)
+        else:
+            points = whole.points(guess)
+        thinned = thin(whole, hyper, points, rng)
         rough = thinned.likelihood._replace(spec=replace(whole.spec, rough=True))
         found = newton(rough, guess, hyper, _FEW_STEPS, thinned.points)
         if not found.converged:
@@ -115,7 +122,7 @@ def _freeze_and_update(
     batch = Likelihood(spec, memory.layout, frozen, rows, weights)
     thinned = thin(batch, hyper, batch.points(posterior), rng, share)
     sample = thinned.likelihood
-    total, _ = sample.total(hyper, thinned.points)
+    total, _ = sample.total(hyper, thinned.points, with_gram=False)
     lanes = hyper.lanes(spec.family, frozen)
     posterior = posterior.updated(total.at(lanes)[0] - frozen.at(lanes)[0])
     if not len(sample.rows) or not _sampling_error_is_small(thinned, sample.points(posterior)):

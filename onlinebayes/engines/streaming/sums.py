@@ -127,10 +127,12 @@ def accumulate(
     points: Points,
     centre: int,
     anchors: Floats,
+    with_gram: bool = True,
 ) -> SiteSums:
     """Of rows whose sites expand about `points`, at the nodes about `centre`.
 
-    Weights may be negative. Wide rows' curvatures are exact only at the log dispersions `anchors`.
+    Weights may be negative. Wide rows' curvatures are exact only at the log dispersions `anchors`,
+    and their plain cross-products are summed only `with_gram`.
     """
     family = spec.family
     reading = spec.reading(layout)
@@ -147,7 +149,7 @@ def accumulate(
         own = rows[part], weights[part]
         if suits_tiles(layout, len(m)) and not family.lower_bound:
             mixes = family.node_weights(anchors, centre)
-            add_tiles(spec, layout, *own, (m, v), nodes, mixes, *sums.arrays())
+            add_tiles(spec, layout, *own, (m, v), nodes, mixes, with_gram, *sums.arrays())
         else:
             add_rows(family, *reading, *own, m, v, nodes, *sums.arrays())
         return sums

@@ -29,6 +29,7 @@ def add_tiles(
     points: Points,
     nodes: Floats,
     anchors: Floats,
+    with_gram: bool,
     dense: Floats,
     groups: Floats,
     scalars: Floats,
@@ -49,7 +50,10 @@ def add_tiles(
     linear = slopes
     _to_terms(y, *points, offsets, weights, linear, curvatures, scalars)
 
-    row_weights = np.vstack([weights * anchored, weights])
+    row_weights = weights * anchored
+    if with_gram:
+        row_weights = np.vstack([row_weights, weights])
+        to_lanes = np.vstack([to_lanes, np.eye(LANES)[PLAIN]])
     products = np.zeros((len(row_weights), layout.size, layout.size))
     for tile in tiles(layout, rows):
         run = tile.run
@@ -59,7 +63,6 @@ def add_tiles(
         if tile.effects.size:
             values = np.hstack([tile.columns, tile.effects])
             _add_groups(tile.groups, tile.effects, values, linear[run], curvatures[run], groups)
-    to_lanes = np.vstack([to_lanes, np.eye(LANES)[PLAIN]])
     dense[:, :-1] += np.tensordot(products, to_lanes / 2, (0, 0))
 
 
