@@ -19,7 +19,7 @@ import numpy as np
 
 from onlinebayes.families.family import LARGEST_ETA, bounded
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.jit import inline, kernel, leaf
+from onlinebayes.numerics.jit import inline, kernel, leaf, leaf_kernel
 from onlinebayes.numerics.quadrature import POINTS, SHARES, rule_for
 from onlinebayes.numerics.special import stirling_error
 
@@ -100,7 +100,7 @@ def _add_close_row(histograms: Floats, log_y: float, gap: float, v: float, weigh
     _deposit(histograms[CLOSE], _cubic(-centre, 0.0), misfit)
 
 
-@inline
+@kernel
 def _add_close_rows(line: Floats, kappas: Floats, out: Floats) -> None:
     for place in range(BINS):
         if not line[place]:
@@ -128,11 +128,17 @@ def _log_rising(large: float, small: float) -> float:
     return stirling - small / (12 * large * (large + small))
 
 
-@kernel
 def add_log_likelihood(histograms: Floats, kappas: Floats, out: Floats) -> None:
-    _add_close_rows(histograms[CLOSE], kappas, out)
-    log_kappas = np.empty(len(kappas))
-    log_gammas = np.empty(len(kappas))
+    if np.count_nonzero(histograms[CLOSE]):  # which is rare, so that most fits never compile this
+        _add_close_rows(histograms[CLOSE], kappas, out)
+    _add_other_rows(histograms, kappas, np.empty(len(kappas)), np.empty(len(kappas)), out)
+
+
+@leaf_kernel
+def _add_other_rows(
+    histograms: Floats, kappas: Floats, log_kappas: Floats, log_gammas: Floats, out: Floats
+) -> None:
+    """`log_kappas` and `log_gammas` are room to work in."""
     for k in range(len(kappas)):
         log_kappas[k] = math.log(kappas[k])
         log_gammas[k] = math.lgamma(kappas[k])
