@@ -1,22 +1,17 @@
 """A batch's values, checked: each fault is reported with its column, row and value."""
 
 import re
-from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from onlinebayes.design.batches import Table, open_batch
-from onlinebayes.design.columns import BadValue, Column
+from onlinebayes.design.columns import BadValue, Column, extremes
 from onlinebayes.design.labels import disguise
 from onlinebayes.design.rows import LARGEST, LARGEST_COUNT, LARGEST_LOG
 from onlinebayes.design.variables import Variable
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
-from onlinebayes.numerics.threads import ordered_map
 
-_ROWS_IN_CACHE = 4096  # columns are interleaved a piece at a time, which stays in the CPU's cache
-_ROWS_A_THREAD = 64 * _ROWS_IN_CACHE  # enough to repay handing the work to a thread
-_SHORT_COLUMN = 4096  # `argmin` starts several times sooner than `min`, and then runs slower
 _PLAIN_NUMBER = re.compile(r"-?[0-9]*\.?[0-9]+")
 
 
@@ -50,8 +45,7 @@ def complete_rows(
         if not filled or (may_drop and has_rows):
             return Rows(table, {}, None, 0), filled
     columns = {name: table.column(name) for name in names}
-    missing = ((name, each.missing()) for name, each in columns.items())
-    holes = {name: gaps for name, gaps in missing if np.count_nonzero(gaps)}
+    holes = {name: each.missing() for name, each in columns.items() if each.has_missing()}
     if not holes:
         return Rows(table, columns, None, table.length), 0
     incomplete = np.logical_or.reduce(list(holes.values()))
@@ -63,20 +57,6 @@ def complete_rows(
         table.fail(name, row, f"the value is missing (NaN, null or blank).{advice}")
     complete = Rows(table, columns, None, table.length).take(np.flatnonzero(~incomplete))
     return complete, int(faulty.sum())
-
-
-def side_by_side(columns: Mapping[int, Floats], length: int, width: int) -> Floats:
-    """A matrix of rows with each column in its slot, and zeros in the other slots."""
-    coded = np.zeros((length, width))
-
-    def fill(first: int) -> None:
-        for start in range(first, min(first + _ROWS_A_THREAD, length), _ROWS_IN_CACHE):
-            part = slice(start, start + _ROWS_IN_CACHE)
-            for slot, values in columns.items():
-                coded[part, slot] = values[part]
-
-    list(ordered_map(fill, range(0, length, _ROWS_A_THREAD)))
-    return coded
 
 
 def mixture_fault(column: Column) -> tuple[int, str]:
@@ -102,7 +82,8 @@ def telling_row(column: Column) -> int:
 def numbers_of(variable: Variable, rows: Rows) -> Floats:
     """The variable's value in each row, within the bounds of its kind."""
     values = _evaluate(variable, rows)
-    low, high = _extremes(values)
+    column = rows.columns[variable.columns[0]]
+    low, high = column.extremes if values is column.values else extremes(values)
     if not -LARGEST < low <= high < LARGEST:
         insane = ~(np.abs(values) < LARGEST)
         if variable.kind == "log":  # the log of no exposure
@@ -119,18 +100,10 @@ def numbers_of(variable: Variable, rows: Rows) -> Floats:
             _fail(variable, rows, values, values < 0, "negative")
         if high > LARGEST_COUNT:
             _fail(variable, rows, values, values > LARGEST_COUNT, f"above {LARGEST_COUNT:.0e}")
-    column = rows.columns[variable.columns[0]]
     whole = not variable.arithmetic and column.labels is None and column.values.dtype.kind in "iub"
     if variable.kind == "count" and not whole and (fractional := values != np.rint(values)).any():
         _fail(variable, rows, values, fractional, "not a whole number, as a count must be")
     return values
-
-
-def _extremes(values: Floats) -> tuple[float, float]:
-    """The least and the greatest, or NaN if there is one."""
-    if len(values) > _SHORT_COLUMN:
-        return values.min(), values.max()
-    return values[values.argmin()], values[values.argmax()]
 
 
 def _evaluate(variable: Variable, rows: Rows) -> Floats:

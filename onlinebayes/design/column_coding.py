@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from onlinebayes.design import checked, factors, variables
+from onlinebayes.design.coded_columns import CodedColumns
 from onlinebayes.design.columns import BadValue
 from onlinebayes.design.variables import Variable
 from onlinebayes.design.zones import on_one_clock
@@ -19,8 +20,8 @@ if TYPE_CHECKING:
 
 def code_columns(
     encoder: Encoder, rows: checked.Rows, wanted: list[Variable], learn: bool
-) -> Floats:
-    """Slots that are not `wanted` get zeros. To `learn` is to keep new levels and zones."""
+) -> CodedColumns:
+    """Of the `wanted` variables. To `learn` is to keep new levels and zones."""
     for name, column in rows.columns.items():
         if column.holds != encoder.holds[name] or column.holds == "mixed":
             _allow_change_of_type(encoder, name, rows, learn)
@@ -36,7 +37,7 @@ def code_columns(
     for slot in slots:
         if slot in encoder.levels and rows.length:
             found[slot] = _level_codes(encoder, slot, rows, learn)
-    return checked.side_by_side(found, rows.length, encoder.width)
+    return CodedColumns(found, rows.length, encoder.width)
 
 
 def _exposed(encoder: Encoder, rows: checked.Rows, found: Mapping[int, Floats]) -> Ints | None:

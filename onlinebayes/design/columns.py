@@ -1,6 +1,8 @@
 """One column of a batch, whatever library held it, as numbers or as coded labels."""
 
 import datetime
+import functools
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -11,6 +13,8 @@ from onlinebayes.numerics.arrays import Bools, Floats, Ints
 
 Holds = Literal["numbers", "dates", "text", "mixed"]
 """Only levels may be "mixed": text in some rows, and numbers in others."""
+
+_SHORT_COLUMN = 4096  # `argmin` starts several times sooner than `min`, and then runs slower
 
 
 class BadValue(Exception):
@@ -51,6 +55,16 @@ class Column:
             return self.values < 0
         return self.values != self.values
 
+    def has_missing(self) -> bool:
+        if self.absent is None and self.labels is None and len(self.values) > _SHORT_COLUMN:
+            return self.values.dtype.kind == "f" and math.isnan(self.extremes[0])
+        return bool(np.count_nonzero(self.missing()))
+
+    @functools.cached_property
+    def extremes(self) -> tuple[float, float]:
+        """Of the `values`. A long column is read once, for gaps and for bounds alike."""
+        return extremes(self.values)
+
     def take(self, rows: Ints) -> "Column":
         by_row = ("values", "absent", "moments", "wall_clock")
         taken = {name: each[rows] for name in by_row if (each := getattr(self, name)) is not None}
@@ -65,7 +79,7 @@ class Column:
 
     def levels(self) -> tuple[Ints, list[Label]]:
         """Codes, and their labels in order of first appearance."""
-        if self.by_arrival and self.labels and not np.count_nonzero(self.missing()):
+        if self.by_arrival and self.labels and not self.has_missing():
             return self.values, self.labels
         codes, distinct = factorize(self.values)
         found = distinct.tolist()
@@ -82,6 +96,13 @@ class Column:
         if self.labels is not None:
             return self.labels[self.values[row]]
         return _date_label(self.values[row]) if self.holds == "dates" else self.values[row].item()
+
+
+def extremes(values: Floats) -> tuple[float, float]:
+    """The least and the greatest, or NaN if there is one."""
+    if len(values) > _SHORT_COLUMN:
+        return values.min(), values.max()
+    return values[values.argmin()], values[values.argmax()]
 
 
 def factorize(values: Any) -> tuple[Ints, Any]:

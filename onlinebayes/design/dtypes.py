@@ -103,7 +103,7 @@ def _from_series(series: Any) -> Column:
 
     dtype = series.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        return _from_labels(series.cat.codes.to_numpy(), series.cat.categories.tolist(), True)
+        return _from_labels(series.array.codes, dtype.categories.tolist(), True)
     if isinstance(dtype, pd.ArrowDtype):
         import pyarrow as pa
 

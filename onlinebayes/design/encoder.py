@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onlinebayes.design import checked, factors
+from onlinebayes.design.coded_columns import CodedColumns
 from onlinebayes.design.column_coding import code_columns
 from onlinebayes.design.columns import Column, Holds
 from onlinebayes.design.formula import Formula
@@ -20,6 +21,8 @@ from onlinebayes.design.variables import Kind, Variable
 from onlinebayes.design.zones import Zone
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.records import saved
+
+_LONG_BATCH = 65_536  # rows: the forecasts of fewer take a few milliseconds either way
 
 
 class Extra(NamedTuple):
@@ -146,7 +149,7 @@ class Encoder:
         before = self.mark()
         if any(name not in self.holds for name in rows.columns):
             self._settle(rows.columns)
-        coded = code_columns(self, rows, self._all, learn=True)
+        coded = code_columns(self, rows, self._all, learn=True).rows()
         if not len(coded):
             self.undo(before)
         return coded, dropped, rows.length - len(coded)
@@ -158,6 +161,13 @@ class Encoder:
 
         Nothing is learned. Each unseen level gets a code of its own past the known ones.
         """
+        found = self.read_long_features(batch, only, may_drop)
+        return found.rows() if isinstance(found, CodedColumns) else found
+
+    def read_long_features(
+        self, batch: Any, only: Collection[Variable] | None = None, may_drop: bool = False
+    ) -> Floats | CodedColumns:
+        """The same, but a long batch stays as columns, for a caller that takes it in runs."""
         if only is None and (plain := self._read_plain(batch, False)) is not None:
             return plain
         wanted = self._features if only is None else list(only)
@@ -166,7 +176,8 @@ class Encoder:
         rows, _ = checked.complete_rows(batch, wanted, learn=False, may_drop=may_drop)
         if not rows.length:
             return np.empty((0, self.width))
-        return code_columns(self, rows, wanted, learn=False)
+        columns = code_columns(self, rows, wanted, learn=False)
+        return columns if rows.length > _LONG_BATCH else columns.rows()
 
     def mark(self) -> Any:
         """What `undo` needs to forget everything learned from now on."""

@@ -29,7 +29,12 @@ def encode(
     variable: Variable, rows: checked.Rows, levels: Levels, holds: Mapping[str, Holds], learn: bool
 ) -> tuple[Floats, list[Label]]:
     """Each row's level code, and the labels that `levels` did not have before."""
-    codes, labels, by_value = _labels(variable, rows, holds)
+    if _has_only_known_text(variable, rows, levels, holds):
+        column = rows.columns[variable.columns[0]]
+        codes, labels = column.values, column.labels or []
+        by_value: ByValue = (False,)
+    else:
+        codes, labels, by_value = _labels(variable, rows, holds)
     n_known = len(levels)
     lost_spelling = any(rows.columns[n].holds == "numbers" != holds[n] for n in variable.columns)
     try:
@@ -43,9 +48,22 @@ def encode(
     order = rows.columns[variable.columns[0]].order
     if learn and order is not None and len(variable.columns) == 1:
         levels.declare(order)
+    coded = found.astype(float).take(codes)
     if learn:
-        return found.astype(float)[codes], levels.labels[n_known:]
-    return found.astype(float)[codes], [labels[place] for place in np.flatnonzero(found >= n_known)]
+        return coded, levels.labels[n_known:]
+    return coded, [labels[place] for place in np.flatnonzero(found >= n_known)]
+
+
+def _has_only_known_text(
+    variable: Variable, rows: checked.Rows, levels: Levels, holds: Mapping[str, Holds]
+) -> bool:
+    """If so, the column's own codes serve: the order in which its labels arrive is of no use."""
+    name, *others = variable.columns
+    column = rows.columns[name]
+    if others or column.by_arrival or not column.holds == holds[name] == "text":
+        return False
+    labels = column.labels or []
+    return len(labels) <= rows.length and all(map(levels.codes.__contains__, labels))
 
 
 def _labels(

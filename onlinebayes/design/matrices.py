@@ -4,6 +4,7 @@ pandas takes longer to hand over one column than a model takes to learn ten rows
 in `rows`, this one only ever accepts, and leaves anything unusual to the encoder's general path.
 """
 
+import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,9 +13,12 @@ import numpy as np
 from onlinebayes.design.columns import Holds
 from onlinebayes.design.rows import bounds
 from onlinebayes.design.variables import Variable
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.jit import kernel
 
 _MOST_ROWS = 2048  # with more, reading by columns is as quick, and makes one copy fewer
+
+_latest_columns: tuple[Any, list[Any]] = None, []  # a pandas index, which is immutable
 
 
 class Matrix(Mapping[Any, Floats]):
@@ -49,8 +53,18 @@ def as_matrix(batch: Any, most_columns: int) -> Matrix | None:
     numbers = batch.to_numpy()
     if numbers.dtype.kind not in "fiu":
         return None
-    matrix = Matrix(batch.columns.tolist(), numbers)
+    matrix = Matrix(_names(batch.columns), numbers)
     return matrix if len(matrix) == n_columns else None
+
+
+def _names(columns: Any) -> list[Any]:
+    """Slices of one frame have views of one index, which is slow to list."""
+    global _latest_columns
+    latest, names = _latest_columns
+    if not columns.is_(latest):
+        names = columns.tolist()
+        _latest_columns = columns, names
+    return names
 
 
 def are_plain_numbers(slots: Sequence[Variable], holds: Mapping[str, Holds]) -> bool:
@@ -63,18 +77,35 @@ def are_plain_numbers(slots: Sequence[Variable], holds: Mapping[str, Holds]) -> 
 
 def matrix_reader(slots: Sequence[Variable], wanted: Collection[int]) -> MatrixReader:
     """For slots that `are_plain_numbers`. Those that are not wanted get zeros."""
-    order = sorted(wanted)
-    names = [slots[slot].columns[0] for slot in order]
-    low, high = np.array([bounds(each) for each in slots]).T
-    counts = [slot for slot in order if slots[slot].kind in ("count", "flag")]
+    names = {slot: slots[slot].columns[0] for slot in wanted}
+    limits = np.array([(*bounds(each), each.kind in ("count", "flag")) for each in slots], float)
 
     def read(batch: Any) -> Floats | None:
         matrix = as_matrix(batch, len(slots))
-        if matrix is None or not matrix.places.keys() >= set(names):
+        if matrix is None or (places := places_of(tuple(matrix.places))) is None:
             return None
         coded = np.zeros((len(matrix.numbers), len(slots)))
-        coded[:, order] = matrix.numbers[:, [matrix.places[name] for name in names]]
-        within = ((low <= coded) & (coded <= high)).all()
-        return coded if within and not any((coded[:, slot] % 1).any() for slot in counts) else None
+        columns = np.array(matrix.numbers.T, float, order="C")
+        return coded if _code(columns, places, limits, coded) else None
+
+    @functools.lru_cache(maxsize=1)
+    def places_of(columns: tuple[Any, ...]) -> Ints | None:
+        """Each slot's place among these columns, or -1 if it is not wanted."""
+        places = {name: place for place, name in enumerate(columns)}
+        if not places.keys() >= set(names.values()):
+            return None
+        return np.array([places[names[s]] if s in names else -1 for s in range(len(slots))])
 
     return read
+
+
+@kernel
+def _code(columns: Floats, places: Ints, limits: Floats, coded: Floats) -> bool:
+    """Whether all values are ordinary. `limits` has each slot's bounds, and if it must be whole."""
+    are_ordinary = True
+    for slot in range(len(places)):
+        low, high, is_whole = limits[slot, 0], limits[slot, 1], limits[slot, 2] > 0
+        for i in range(len(coded) if places[slot] >= 0 else 0):
+            value = coded[i, slot] = columns[places[slot], i]
+            are_ordinary &= low <= value <= high and not (is_whole and value != np.floor(value))
+    return are_ordinary

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from onlinebayes.design.coded_columns import CodedColumns
 from onlinebayes.families.counts.law import CountLaw, NegativeBinomialLaw
 from onlinebayes.families.family import LARGEST_ETA
 from onlinebayes.numerics.arrays import Floats
@@ -15,7 +16,8 @@ from onlinebayes.numerics.grids import ATOMS, Grid
 from onlinebayes.numerics.jit import inline, kernel
 from onlinebayes.posterior import panels
 from onlinebayes.posterior.forecaster import Forecaster, Panel
-from onlinebayes.posterior.predictor import AtRows, Predictor
+from onlinebayes.posterior.long_batches import suits_runs, take_in_runs
+from onlinebayes.posterior.predictor import AtRows, Moments, Predictor
 from onlinebayes.records import saved
 
 if TYPE_CHECKING:
@@ -44,17 +46,25 @@ def temper(m: float, v: float, own: float, top: float) -> tuple[float, float]:
     Eta has mean `m` and variance `v + own`, and `top` is the largest log count seen. A law that
     must drop some variance keeps its upper end, so that doubt is not read as a zero.
     """
+    centre, log_point = _temper_logs(m, v, own, top)
+    return centre, math.exp(log_point)
+
+
+@inline
+def _temper_logs(m: float, v: float, own: float, top: float) -> tuple[float, float]:
     ceiling = min(top + _SURE / (v + own + 1e-9), LARGEST_ETA)
     lifted = m + (min(v, _SHARED_LIFT) + min(own, _OWN_LIFT)) / 2
     same_upper_end = m + 2 * (math.sqrt(v + own) - math.sqrt(WIDEST_LAW))
     centre = max(m, min(same_upper_end, top - _LEAST_RAISED))
-    return min(centre, ceiling + _LAW_REACH), math.exp(min(lifted, ceiling + _POINT_REACH))
+    return min(centre, ceiling + _LAW_REACH), min(lifted, ceiling + _POINT_REACH)
 
 
 @kernel
-def _temper_rows(m: Floats, v: Floats, own: Floats, top: Floats, out: Floats) -> None:
+def _temper_rows(
+    m: Floats, v: Floats, own: Floats, top: Floats, centres: Floats, log_points: Floats
+) -> None:
     for i in range(len(m)):
-        out[0, i], out[1, i] = temper(m[i], max(v[i] - own[i], 0.0), own[i], top[i])
+        centres[i], log_points[i] = _temper_logs(m[i], max(v[i] - own[i], 0.0), own[i], top[i])
 
 
 class Tempered(NamedTuple):
@@ -88,10 +98,20 @@ class Counts:
         return Counts(Grid(logs, sizes[sizes > 0] / len(bins), discrete=True), top, log_kappas)
 
     def predict(self, forecaster: Forecaster, batch: Any) -> Floats:
-        return self.points(forecaster.predictors[0], forecaster.encoder.read_features(batch))
+        return self.points(forecaster.predictors[0], forecaster.encoder.read_long_features(batch))
 
-    def points(self, predictor: Predictor, rows: Floats) -> Floats:
-        return self.tempered(predictor, rows).point
+    def points(self, predictor: Predictor, rows: Floats | CodedColumns) -> Floats:
+        if not isinstance(rows, CodedColumns):
+            return self.tempered(predictor, rows).point
+        if not suits_runs(predictor, rows):
+            return self.points(predictor, rows.rows())
+        found = np.empty(rows.length)
+
+        def take(run: slice, coded: Floats, moments: Moments) -> None:
+            self._temper(moments, predictor.layout.offset(coded), np.empty(len(coded)), found[run])
+
+        take_in_runs(predictor, rows, take)
+        return found
 
     def predictive(self, forecaster: Forecaster, batch: Any, reverting: bool = True) -> CountLaw:
         predictor = forecaster.predictors[0]
@@ -132,10 +152,14 @@ class Counts:
 
     def tempered(self, predictor: Predictor, rows: Floats) -> Tempered:
         at_rows = predictor.at(rows)
-        mean, variance, own = at_rows.moments()
-        found = np.empty((2, len(rows)))
-        _temper_rows(mean, variance, own, self.top + predictor.layout.offset(rows), found)
-        return Tempered(at_rows, variance, *found)
+        moments = at_rows.moments()
+        centre, point = np.empty((2, len(rows)))
+        self._temper(moments, predictor.layout.offset(rows), centre, point)
+        return Tempered(at_rows, moments.variance, centre, point)
+
+    def _temper(self, moments: Moments, offsets: Floats, centres: Floats, points: Floats) -> None:
+        _temper_rows(*moments, self.top + offsets, centres, points)
+        np.exp(points, out=points)
 
     def _law(
         self, centre: Floats, variance: Floats, at_rows: AtRows | None, stream: DrawStream

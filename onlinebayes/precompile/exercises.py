@@ -22,6 +22,7 @@ _COUNT_FAMILIES: tuple[dict[str, Any], ...] = (
 )
 _PARTS: dict[str, Any] = {"zero_inflation": "~ x", "kappa": "~ x"}
 _ROWS = 2500  # enough for the methods that only many rows get
+_LONG = 70_000  # rows: enough to be forecast in runs
 _DRAWS = 10
 _SITES = 300  # enough for their effects to be eliminated
 _COLUMNS = [f"c{number}" for number in range(30)]  # enough to be summed by BLAS
@@ -66,6 +67,14 @@ def counts() -> None:
             _use(ob.NegativeBinomialRegression(f"events ~ {terms}", seed=0, **family))
     for terms in (*_TERMS, drifting):
         _use(ob.NegativeBinomialRegression(f"events ~ {terms}", seed=0, **_PARTS))
+    _huge_counts_and_long_batches()
+
+
+def _huge_counts_and_long_batches() -> None:
+    x = np.linspace(0, 1, _LONG)
+    rows = pd.DataFrame({"x": x, "events": np.rint(1e6 * np.exp(x))})
+    model = ob.NegativeBinomialRegression("events ~ x", seed=0)
+    model.update(rows[::100]).update(rows[1::100]).predict(rows)
 
 
 def exact() -> None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onlinebayes.design.coded_columns import CodedColumns
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.priors import check_names
@@ -188,10 +189,18 @@ class StreamingEngine(Engine):
     def predict(self, batch: Any) -> Floats:
         with self.lock:
             if path := self._path_holding(batch):
-                return np.array(path.forecast()[:1])
+                point = np.empty(1)  # in half the time of `np.array`
+                point[0] = path.forecast()[0]
+                return point
             if self.state is None:
                 return np.ones(self._length(batch))
-            return self._points(self.state, self.encoder.read_features(batch))
+            features = self.encoder.read_long_features(batch)
+            if isinstance(features, CodedColumns):
+                return self._long_points(self.state, features)
+            return self._points(self.state, features)
+
+    def _long_points(self, state: Any, columns: CodedColumns) -> Floats:
+        return self._points(state, columns.rows())
 
     def _points(self, state: Any, rows: Floats) -> Floats:
         return self._response(state).points(self._predictor(state), rows)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from onlinebayes.design.coded_columns import CodedColumns
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.renumbering import Renumbering
@@ -126,6 +127,9 @@ class StaticEngine(StreamingEngine):
             arguments: Any = *state.arguments(self.spec), state.buffer.progress.record, rows
             return np.array(running.forecast_row(*arguments)[:1])
         return super()._points(state, rows)
+
+    def _long_points(self, state: StaticStream, columns: CodedColumns) -> Floats:
+        return self._response(state).points(self._predictor(state), columns)
 
     def _converge(self, state: StaticStream) -> Approximation:
         fit = state.view(self.spec)
