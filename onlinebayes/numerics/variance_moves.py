@@ -24,7 +24,7 @@ from onlinebayes.numerics.components import FIRST, WIDTH, count_parameters, leve
 from onlinebayes.numerics.jit import leaf, subroutine
 from onlinebayes.numerics.linalg import dot
 
-_SLICE_WIDTH = 5.0  # in log sd: about the spread of a half-Cauchy's logarithm
+SLICE_WIDTH = 5.0  # in log sd: about the spread of a half-Cauchy's logarithm
 _FEW_LEVELS = 40  # with no more, a second slice costs less than the mixing that it gains
 _NARROWEST = 1e-12  # a slice that shrinks this far has met rounding error, or NaN
 
@@ -55,29 +55,29 @@ def move_span(
     shift = np.zeros(count * width)
     start = parameters[0]
     if width == 1:
-        height = _sd_evidence(likelihood, start, start, shift)
+        height = sd_evidence(likelihood, start, start, shift)
     if correlations is not None:
         border = np.zeros((count, width, 0))
         factor = Arrow(np.zeros((0, 0)), np.zeros((count, width, width)), border)
         scratch = np.zeros((2, width, width))
         deviates = np.zeros(count * width)
         if width > 1:
-            height = _covariance_evidence(likelihood, parameters, factor, scratch, deviates)
+            height = covariance_evidence(likelihood, parameters, factor, scratch, deviates)
     backwards = width > 1 and rng.random() < 0.5
     cheap = width == 1 and count <= _FEW_LEVELS and not len(likelihood.coupling)
     for turn in range(len(parameters) + cheap):
         k = len(parameters) - 1 - turn if backwards else turn % len(parameters)
         old = parameters[k]
         level = height + log_law(laws[k], old) - rng.standard_exponential()
-        lower = -_SLICE_WIDTH * rng.random()
-        upper = lower + _SLICE_WIDTH
+        lower = -SLICE_WIDTH * rng.random()
+        upper = lower + SLICE_WIDTH
         while True:
             step = lower + (upper - lower) * rng.random()
             parameters[k] = old + step
             if width == 1:
-                height = _sd_evidence(likelihood, start, old + step, shift)
+                height = sd_evidence(likelihood, start, old + step, shift)
             elif correlations is not None:
-                height = _covariance_evidence(likelihood, parameters, factor, scratch, shift)
+                height = covariance_evidence(likelihood, parameters, factor, scratch, shift)
             if height + log_law(laws[k], old + step) > level or upper - lower < _NARROWEST:
                 break
             if step < 0.0:
@@ -85,7 +85,7 @@ def move_span(
             else:
                 upper = step
     if width == 1:
-        _follow_sd(likelihood, start, parameters[0], shift)
+        follow_sd(likelihood, start, parameters[0], shift)
     elif correlations is not None:
         for i in range(len(shift)):
             shift[i] -= deviates[i]
@@ -95,7 +95,7 @@ def move_span(
 
 
 @leaf
-def _sd_evidence(likelihood: SpanLikelihood, start: float, log_sd: float, shift: Floats) -> float:
+def sd_evidence(likelihood: SpanLikelihood, start: float, log_sd: float, shift: Floats) -> float:
     """The log density of a log sd that was `start`, less its prior and up to a constant.
 
     With coupling, it leaves the change in the values in `shift`.
@@ -125,8 +125,8 @@ def _sd_evidence(likelihood: SpanLikelihood, start: float, log_sd: float, shift:
 
 
 @leaf
-def _follow_sd(likelihood: SpanLikelihood, start: float, log_sd: float, shift: Floats) -> None:
-    """shift ← the change in the values, where `_sd_evidence` has not left it there."""
+def follow_sd(likelihood: SpanLikelihood, start: float, log_sd: float, shift: Floats) -> None:
+    """shift ← the change in the values, where `sd_evidence` has not left it there."""
     values, gradient, blocks, coupling, _ = likelihood
     before = math.exp(-2.0 * start)
     after = math.exp(-2.0 * log_sd)
@@ -138,10 +138,10 @@ def _follow_sd(likelihood: SpanLikelihood, start: float, log_sd: float, shift: F
 
 
 @leaf
-def _covariance_evidence(
+def covariance_evidence(
     likelihood: SpanLikelihood, parameters: Floats, factor: Arrow, scratch: Floats, to_mean: Floats
 ) -> float:
-    """Like `_sd_evidence`, for several effects.
+    """Like `sd_evidence`, for several effects.
 
     It leaves the `factor` of their conditional precision, and the whitened step `to_mean`.
     """

@@ -84,7 +84,8 @@ def exact() -> None:
 
 
 def quantiles() -> None:
-    for terms, count in itertools.product((*_TERMS, "x + drift()"), (_ROWS, _ROWS // 10)):
+    formulas = (*_TERMS, "x + drift()", "x + C(site)")
+    for terms, count in itertools.product(formulas, (_ROWS, _ROWS // 10)):
         _use(ob.QuantileRegression(f"y ~ {terms}", quantiles=[0.5, 0.8], seed=0), count)
 
 

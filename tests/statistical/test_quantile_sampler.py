@@ -14,7 +14,8 @@ from onlinebayes.design.components import encode
 from onlinebayes.engines.quantile.approximation import approximate
 from onlinebayes.engines.quantile.folding import fold
 from onlinebayes.engines.quantile.leaps import Schedule, run_leaps
-from onlinebayes.engines.quantile.sampler import GroupedMoves, QuantileSampler
+from onlinebayes.engines.quantile.moves import GlobbedMoves, SliceMoves
+from onlinebayes.engines.quantile.sampler import QuantileSampler
 from onlinebayes.engines.quantile.surrogate import surrogate_of
 from onlinebayes.engines.quantile.target import (
     Groups,
@@ -47,6 +48,7 @@ SHAPES = {
     "slopes": [(3, [NORMAL], False), (3, [LOG_NORMAL, NORMAL, CAUCHY], True)],
     "grouped slopes": [(3, [LOG_NORMAL], False), (6, [NORMAL], False), (4, [CAUCHY, NORMAL], True)],
     "grouped independent slopes": [(4, [NORMAL, LOG_NORMAL], False)],
+    "nested grouped slopes": [(2, [NORMAL], False), (6, [LOG_NORMAL, NORMAL], True)],
 }
 
 
@@ -60,7 +62,7 @@ def skeleton(kind, rows=24):
             columns += list(rng.normal(size=(3, rows)))
             stretches += [0.4, 1.0, 2.0]
             continue
-        levels = rng.permutation(rows) % each.count
+        levels = (np.arange(rows) if "nested" in kind else rng.permutation(rows)) % each.count
         for loading in [np.ones(rows), 0.5 + columns[1], rng.normal(size=rows)][: each.width]:
             if "grouped" in kind:
                 effects.append(bounds[-1] + levels)
@@ -96,7 +98,7 @@ def simulate(rng, target):
 def replicates(kind):
     rng, bare = np.random.default_rng(1), skeleton(kind)
     pairs = [simulate(rng, bare) for _ in range(REPLICATES)]
-    return [(at, p, None if "grouped" in kind else approximate(p, 0.3)) for at, p in pairs]
+    return [(at, p, approximate(p, 0.3)) for at, p in pairs]
 
 
 def statistics(target, position):
@@ -153,16 +155,33 @@ def test_a_mixed_sweep_is_exact_at_the_default_radius():
     assert worst_z("smooth", dense_sweeps((1, 4, 0.5, 1), radius=None)) < LIMIT
 
 
-def grouped_sweeps(spoil=lambda target: target):
+def sliced_sweeps(spoil=lambda target: target):
     def advance(rng, target, approximation, position, out):
-        GroupedMoves(spoil(target)).run(rng, position, out)
+        moves = SliceMoves(spoil(target), approximation)
+        moves.prepare(0)
+        moves.run(rng, position, out)
 
     return advance
 
 
-@pytest.mark.parametrize("kind", [kind for kind in SHAPES if "grouped" in kind])
-def test_grouped_sweeps_are_exact(kind):
-    assert worst_z(kind, grouped_sweeps()) < LIMIT
+@pytest.mark.parametrize("kind", SHAPES)
+def test_steps_along_lines_are_exact(kind):
+    assert worst_z(kind, sliced_sweeps()) < LIMIT
+
+
+def globbed_sweeps(spoil=lambda moves: None):
+    def advance(rng, target, approximation, position, out):
+        moves = GlobbedMoves(target, approximation, reach=SMALL_RADIUS)
+        spoil(moves)
+        moves.prepare(0)
+        moves.run(rng, position, out)
+
+    return advance
+
+
+def test_globs_are_exact_when_far_rows_often_change_sign():
+    assert worst_z("linear", globbed_sweeps()) < LIMIT
+    assert worst_z("linear", globbed_sweeps(lambda moves: moves._globs._hinges.fill(0))) > LIMIT
 
 
 def with_wider_law(prior, parameter):
@@ -186,12 +205,12 @@ def test_the_test_fails_when_a_conditional_is_broken(breakage):
 
 
 def test_the_test_fails_when_the_grouped_conditional_is_broken():
-    assert worst_z("grouped", grouped_sweeps(lambda p: p._replace(tau=TAU + 0.03))) > LIMIT
+    assert worst_z("grouped", sliced_sweeps(lambda p: p._replace(tau=TAU + 0.03))) > LIMIT
 
 
 def test_the_test_fails_when_the_conditional_of_a_correlation_is_broken():
     dense = dense_sweeps((1, 0, 0.0, 0), spoil=lambda f, p: (f, with_wider_law(p, -1)))
-    sparse = grouped_sweeps(lambda p: p._replace(prior=with_wider_law(p.prior, -1)))
+    sparse = sliced_sweeps(lambda p: p._replace(prior=with_wider_law(p.prior, -1)))
     assert min(worst_z("slopes", dense), worst_z("grouped slopes", sparse)) > LIMIT
 
 

@@ -18,8 +18,9 @@ from onlinebayes.engines.quantile.bread import bread_of
 from onlinebayes.engines.quantile.curvature import Curvature
 from onlinebayes.engines.quantile.fitting import QuantileFit
 from onlinebayes.engines.quantile.frozen import LiveRows
-from onlinebayes.engines.quantile.products import group_gram, weighted_gram
-from onlinebayes.engines.quantile.target import QuantileTarget, penalties
+from onlinebayes.engines.quantile.products import group_gram, sum_by_group, weighted_gram
+from onlinebayes.engines.quantile.sparse_design import Design
+from onlinebayes.engines.quantile.target import Groups, QuantileTarget, penalties
 from onlinebayes.engines.quantile.weighting import SamplingDesign
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.block_diagonal import BlockDiagonal
@@ -106,17 +107,17 @@ def _sampling_variances(
     return np.maximum(below * above + (1.0 - below) * (live.counts - 1.0 - above), 0.0)
 
 
-def _exchangeable_scores(designs: Sequence[Floats], taus: Floats) -> Floats:
+def _exchangeable_scores(designs: Sequence[Design], taus: Floats) -> Floats:
     """Covariance of Σ (τ − 1[r < 0]) x when each row lies below its quantile with chance τ."""
     bridge = np.minimum.outer(taus, taus) - np.outer(taus, taus)
     if all(design is designs[0] for design in designs):
-        return np.kron(bridge, designs[0].T @ designs[0])
+        return np.kron(bridge, weighted_gram(designs[0], np.ones(len(designs[0]))))
     gram = _joint_gram(designs, np.ones((len(taus), len(designs[0]))))
     return gram * np.kron(bridge, np.ones((designs[0].shape[1],) * 2))
 
 
 def _observed_scores(
-    designs: Sequence[Floats],
+    designs: Sequence[Design],
     taus: Floats,
     approximations: Sequence[Approximation],
     clusters: Ints | None,
@@ -135,7 +136,7 @@ def _observed_scores(
         meat = _joint_gram(designs, scores)
     else:
         pairs = zip(designs, scores, strict=True)
-        totals = np.array([np.bincount(clusters, s * x) for design, s in pairs for x in design.T])
+        totals = np.hstack([sum_by_group(Groups.of(clusters), s, x) for x, s in pairs]).T
         meat = totals @ totals.T * (totals.shape[1] / (totals.shape[1] - 1))
     dense = designs[0].shape[1]
     for k, (design, below) in enumerate(zip(designs, taus[:, None] - scores, strict=True)):
@@ -144,7 +145,7 @@ def _observed_scores(
     return meat
 
 
-def _joint_gram(designs: Sequence[Floats], multipliers: Floats) -> Floats:
+def _joint_gram(designs: Sequence[Design], multipliers: Floats) -> Floats:
     """The Gram matrix of the designs side by side, each with its rows multiplied."""
     gram = np.zeros((len(designs) * designs[0].shape[1],) * 2)
     for start in range(0, len(designs[0]), _CHUNK):

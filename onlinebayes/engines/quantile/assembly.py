@@ -14,26 +14,23 @@ import numpy as np
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.components import Component, VarianceComponents, encode
-from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.priors import Law, fixed_prior, marginal_priors
 from onlinebayes.engines.quantile.approximation import approximate
 from onlinebayes.engines.quantile.between_groups import new_groups
 from onlinebayes.engines.quantile.calibration import calibrate
 from onlinebayes.engines.quantile.catching_up import NewtonSteps
+from onlinebayes.engines.quantile.columns import Columns
 from onlinebayes.engines.quantile.fitting import QuantileFit, with_local_scales
 from onlinebayes.engines.quantile.local_scale import Covariates
 from onlinebayes.engines.quantile.responses import Extent, grid_width, in_order, jitter, winsorise
 from onlinebayes.engines.quantile.sampler import QuantileSampler
-from onlinebayes.engines.quantile.target import Groups, QuantilePrior, QuantileTarget, weigh
+from onlinebayes.engines.quantile.target import QuantilePrior, QuantileTarget, weigh
 from onlinebayes.engines.quantile.tracking import Trackers
 from onlinebayes.engines.quantile.weighting import Past, decay, surveyed
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.new_groups import NewGroups
 
-# Up to these sizes, group effects are dense columns, and so take part in leaps.
-_DENSE_EFFECTS = 128
-_DENSE_ENTRIES = 2 * 10**7
 _SCALE_SHAPE = 0.5  # of the scale's inverse-gamma prior: half a row's worth
 _LEAST_RATE = 1e-11  # of that prior, in spreads a row: it keeps a perfect fit above rounding
 _WIDTH = 2.0  # of the coefficients' default prior, in the response's reaches
@@ -52,35 +49,6 @@ class Settings(NamedTuple):
     half_life: float | None = None
     drifts: bool = False
     local_scales: bool = True  # whether the fit and its intervals allow for unequal spreads
-
-
-class Columns:
-    """The design: dense, and for many group effects sparse."""
-
-    def __init__(self, basis: Basis, rows: Floats) -> None:
-        effects = GroupEffects(basis)
-        self.n_effects = len(effects.names), effects.count
-        smooths = [block for block in basis.blocks if block.kind == "smooth"]
-        stored = [block for block in basis.blocks if block.kind == "group"]
-        self.n_smooths = len(smooths)
-        sizes = [block.stop - block.start for block in basis.blocks]
-        sizes += [effects.count] * len(effects.names)
-        edges = np.cumsum([basis.n_fixed, *sizes])
-        self.size, first = int(edges[-1]), int(edges[len(smooths)])
-        self.n_shared = first  # the coefficients that are not group effects
-
-        self.design = basis.layout.multiply(rows, basis.transform[:, :first])
-        self.groups = Groups.none(len(rows))
-        if self.size > first:
-            levels, values = effects.entries(rows)
-            members = [rows[:, basis.layout.groupings[block.position].factor] for block in stored]
-            bounds = edges[len(smooths) :] - first
-            places = np.array(members + [levels] * len(values), np.int64) + bounds[:-1, None]
-            groups = Groups(places, np.vstack([np.ones((len(stored), len(rows))), values]), bounds)
-            if bounds[-1] <= min(_DENSE_EFFECTS, _DENSE_ENTRIES / len(rows)):
-                self.design = _with_groups(self.design, groups)
-            else:
-                self.groups = groups
 
 
 class Assembly(QuantileSampler):
@@ -204,15 +172,6 @@ def _check_limits(basis: Basis, rows: int, settings: Settings) -> None:
             f"{len(settings.taus)} quantiles of {columns:,} columns is past the limit of "
             f"{MOST_COUPLED:,} in all. Share the quantiles among several models."
         )
-
-
-def _with_groups(design: Floats, groups: Groups) -> Floats:
-    (rows, dense) = design.shape
-    every = np.arange(len(design))
-    wider = np.zeros((rows, dense + groups.bounds[-1]))
-    wider[:, :dense] = design
-    wider[every, dense + groups.effects] = groups.values
-    return wider
 
 
 def _prior(basis: Basis, columns: Columns, settings: Settings, k: int, extent: Extent) -> Priors:

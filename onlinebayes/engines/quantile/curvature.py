@@ -5,17 +5,21 @@ coefficients, u + `coupling` @ θ is independent of θ. Its entries are taken as
 another, but for a level's correlated effects. That is exact for a single group term.
 """
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from onlinebayes.engines.quantile.products import (
+    group_design,
     group_gram,
     spread_over_rows,
     squared_norms,
     sum_by_group,
     weighted_gram,
 )
+from onlinebayes.engines.quantile.sparse_design import Design, SparseDesign
 from onlinebayes.engines.quantile.target import QuantileTarget
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.block_diagonal import BlockDiagonal
@@ -55,6 +59,12 @@ class Curvature:
         """How many of the last sparse blocks are correlated."""
         return self._penalty.blocks.shape[1]
 
+    @functools.cached_property
+    def _group_information(self) -> Any:
+        """Z' diag(weights) Z, as a sparse matrix."""
+        weighted = self._groups._replace(values=self._groups.values * self._weights)
+        return (group_design(self._groups).T @ group_design(weighted)).tocsr()
+
     def _solve_groups(self, right: Floats) -> Floats:
         """The inverse of the group effects' own precision, times some columns."""
 
@@ -62,9 +72,7 @@ class Curvature:
             return self.group_covariance.times(columns.T).T
 
         def multiply(columns: Floats) -> Floats:
-            by_row = spread_over_rows(self._groups, columns)
-            likelihood = sum_by_group(self._groups, self._weights, by_row)
-            return likelihood + self._penalty.times(columns.T).T
+            return self._group_information @ columns + self._penalty.times(columns.T).T
 
         if len(self._groups.effects) == max(self._width, 1):
             return within_terms(right)
@@ -106,10 +114,14 @@ class Curvature:
         covariances = np.einsum("igp,jgp->gij", shared, shared)
         return covariances + self.group_covariance.blocks if sparse else covariances
 
-    def within_groups(self, target: QuantileTarget) -> Floats:
+    def within_groups(self, target: QuantileTarget) -> Design:
         """The design, less the part of it that the group effects absorb."""
         if not len(self.coupling):
             return target.design
+        if isinstance(target.design, SparseDesign):
+            return target.design.plus(
+                target.groups.effects.T, target.groups.values.T, -self.coupling
+            )
         return target.design - spread_over_rows(target.groups, self.coupling)
 
     def spreads(self, target: QuantileTarget) -> Floats:

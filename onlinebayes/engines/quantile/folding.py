@@ -44,11 +44,16 @@ class Fold(NamedTuple):
     unit: float
 
 
+def usual_radius(size: int) -> float:
+    """One that the draws of so many coefficients seldom leave."""
+    return _RADIUS_SLOPE * math.sqrt(size) + _RADIUS_MARGIN
+
+
 def fold(target: QuantileTarget, approximation: Approximation, radius: float | None = None) -> Fold:
-    """Fold the rows about the approximation's mean. The default radius is seldom left."""
-    design = target.design
+    """Fold the rows about the approximation's mean."""
+    design = np.asarray(target.design)
     centre = approximation.mean
-    radius = radius or _RADIUS_SLOPE * math.sqrt(len(centre)) + _RADIUS_MARGIN
+    radius = radius or usual_radius(len(centre))
     unpenalised = approximation.curvature.information + target.prior.precision
     penalty = penalties(target, approximation.parameters)
     factor, root = factorise(penalty.added_to(_LOOSER * unpenalised) / _LOOSER)

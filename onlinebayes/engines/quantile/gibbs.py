@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from onlinebayes.engines.quantile.folding import Fold, far_loss, length_of
-from onlinebayes.engines.quantile.products import weighted_gram
+from onlinebayes.engines.quantile.products import dense_gram
 from onlinebayes.engines.quantile.target import QuantilePrior
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.components import COUNT, FIRST, START, WIDTH, level_precision
@@ -101,7 +101,7 @@ def folded_gibbs(
         pull = precisions[k] * residual + (0.5 if residual < 0.0 else -0.5) / scale
         for j in range(size):
             proposal[j] += pull * design[k, j]
-    precision = weighted_gram(design, precisions)
+    precision = dense_gram(design, precisions)
     for i in range(size):
         for j in range(i + 1):
             precision[i, j] += prior_precision[i, j]

@@ -1,20 +1,38 @@
 """Sums over the rows of a dense design X, and of the group effects' sparse design Z."""
 
+from typing import Any
+
 import numpy as np
 
+from onlinebayes.engines.quantile.sparse_design import Design, SparseDesign, sparse_rows
 from onlinebayes.engines.quantile.target import Groups
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.block_diagonal import BlockDiagonal
 from onlinebayes.numerics.jit import kernel
 from onlinebayes.numerics.linalg import dot
+from onlinebayes.numerics.runs import runs
 
 _CHUNK = 1024  # rows at a time, so that products stay in cache
+_MANY_COLUMNS = 64  # from here, NumPy is quicker than a kernel, as it works out only one triangle
 _FEW_COLUMNS = 4  # with no more, a pass over the rows for each pair is quicker than BLAS
 
 
-@kernel
-def weighted_gram(design: Floats, weights: Floats) -> Floats:
+def weighted_gram(design: Design, weights: Floats) -> Floats:
     """Σ weight × x x'."""
+    if isinstance(design, SparseDesign):
+        return design.transform.T @ design.cross(design.stored, weights)
+    if design.shape[1] < _MANY_COLUMNS:
+        return dense_gram(design, weights)
+    gram = np.zeros((design.shape[1],) * 2)
+    for run in runs(len(design), _CHUNK):
+        part = design[run] * np.sqrt(weights[run, None])
+        gram += part.T @ part
+    return gram
+
+
+@kernel
+def dense_gram(design: Floats, weights: Floats) -> Floats:
+    """`weighted_gram` of an array."""
     rows, size = design.shape
     gram = np.zeros((size, size))
     if size <= _FEW_COLUMNS:
@@ -39,9 +57,31 @@ def weighted_gram(design: Floats, weights: Floats) -> Floats:
     return gram
 
 
-@kernel
-def squared_norms(design: Floats, root: Floats) -> Floats:
+def squared_norms(design: Design, root: Floats) -> Floats:
     """|root @ x|² for each row x."""
+    if isinstance(design, SparseDesign):
+        return _sparse_norms(design.index, design.value, design.transform @ root.T)
+    return _dense_norms(design, root)
+
+
+@kernel
+def _sparse_norms(index: Ints, value: Floats, whitened: Floats) -> Floats:
+    norms = np.empty(len(index))
+    row = np.empty(whitened.shape[1])
+    for i in range(len(index)):
+        for k in range(len(row)):
+            row[k] = 0.0
+        for j in range(index.shape[1]):
+            source = whitened[index[i, j]]
+            entry = value[i, j]
+            for k in range(len(row)):
+                row[k] += entry * source[k]
+        norms[i] = dot(row, row)
+    return norms
+
+
+@kernel
+def _dense_norms(design: Floats, root: Floats) -> Floats:
     norms = np.empty(len(design))
     for start in range(0, len(design), _CHUNK):
         whitened = np.dot(design[start : start + _CHUNK], root.T)
@@ -50,9 +90,20 @@ def squared_norms(design: Floats, root: Floats) -> Floats:
     return norms
 
 
+def group_design(groups: Groups) -> Any:
+    """Z, as SciPy's sparse matrix."""
+    return sparse_rows(groups.effects.T, groups.values.T, groups.bounds[-1])
+
+
+def sum_by_group(groups: Groups, weights: Floats, design: Design) -> Floats:
+    """Z' diag(weights) X."""
+    if isinstance(design, SparseDesign):
+        return design.cross(group_design(groups), weights)
+    return _dense_sums(groups, weights, design)
+
+
 @kernel
-def sum_by_group(groups: Groups, weights: Floats, columns: Floats) -> Floats:
-    """Z' diag(weights) columns, for the group effects' design Z."""
+def _dense_sums(groups: Groups, weights: Floats, columns: Floats) -> Floats:
     totals = np.zeros((groups.bounds[-1], columns.shape[1]))
     for block in range(len(groups.effects)):
         for i in range(len(columns)):

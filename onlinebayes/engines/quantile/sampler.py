@@ -1,5 +1,6 @@
 """The sampler that the chain driver runs: an independent posterior for each quantile."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -8,26 +9,20 @@ import numpy as np
 from numpy.random import Generator
 
 from onlinebayes.design.components import recorded, sd_mask
-from onlinebayes.engines.quantile import grouped
 from onlinebayes.engines.quantile.approximation import Approximation
 from onlinebayes.engines.quantile.catching_up import NewtonSteps
-from onlinebayes.engines.quantile.folding import fold
-from onlinebayes.engines.quantile.leaps import run_leaps
-from onlinebayes.engines.quantile.schedule import Effort, heavy_tails, plan
-from onlinebayes.engines.quantile.surrogate import surrogate_of
-from onlinebayes.engines.quantile.target import QuantileTarget, count_coefficients, for_sampling
+from onlinebayes.engines.quantile.moves import Moves, moves_for
+from onlinebayes.engines.quantile.schedule import Effort
+from onlinebayes.engines.quantile.target import QuantileTarget, for_sampling
 from onlinebayes.engines.quantile.tracking import Trackers
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.components import Needs
-from onlinebayes.numerics.jit import entry_point
 from onlinebayes.posterior.new_groups import NewGroups
 from onlinebayes.records import saved
 
 _DISPERSION = 1.5  # of starting points, in posterior sds
 _PARAMETER_SD = 0.3  # a guess at the posterior sd of a log sd
-# Sweeps in each stage of warm-up. Leaps forget their start at once, sds and Gibbs steps do not.
-_LINEAR_STAGES, _PENALISED_STAGES, _GROUPED_STAGES = (5, 20), (20, 40), (100,)
-_LEAST_MOVING = 0.3  # share of sweeps: chains that move less often fall back on Gibbs steps
+# Sweeps in each stage of warm-up. Leaps forget their start at once, sds do not.
+_LINEAR_STAGES, _PENALISED_STAGES = (5, 20), (20, 40)
 
 
 @saved("quantile_state")
@@ -41,54 +36,6 @@ class QuantileState:
     steps: NewtonSteps | None
     trackers: list[Trackers]
     local_scales: bool = True  # as in `Settings`
-
-
-class DenseMoves:
-    """Leaps and folded Gibbs steps. `radius` overrides the fold's."""
-
-    def __init__(
-        self, target: QuantileTarget, approximation: Approximation, radius: float | None = None
-    ) -> None:
-        self._target, self._approximation = target, approximation
-        self._fold = fold(target, approximation, radius)
-        self._surrogate = surrogate_of(target, approximation)
-        self._tails = heavy_tails(approximation, self._fold, self._surrogate)
-        self._needs = Needs.of(target.prior.components)
-        self._run: Callable[..., None] | None = None
-
-    def prepare(self, effort: int) -> float:
-        if effort == Effort.CAUTIOUS:
-            self._fold = fold(self._target, self._approximation, math.inf)
-        self.schedule, seconds = plan(self._approximation, self._fold, self._tails, effort)
-        return seconds
-
-    def run(self, rng: Generator, position: Floats, out: Floats) -> None:
-        fixed = self._fold, self._surrogate, self._target.prior, self.schedule
-        arguments = rng, *fixed, position, out, *self._needs
-        self._run = self._run or entry_point(run_leaps, *arguments)
-        self._run(*arguments)
-
-
-class GroupedMoves:
-    """Gibbs steps on every row."""
-
-    def __init__(self, target: QuantileTarget) -> None:
-        self._target = target
-        self._tilt = np.zeros(count_coefficients(target)) if target.tilt is None else target.tilt
-
-    def prepare(self, effort: int) -> float:
-        (rows, dense) = self._target.design.shape
-        blocks = len(self._target.groups.effects)
-        # Fitted to timings. It only sets how often the driver looks up from its work.
-        row_seconds = 3e-8 + 1e-10 * dense**2 + blocks * (1e-8 + 2e-9 * dense)
-        return grouped.STEPS * (rows * row_seconds + 1e-7 * count_coefficients(self._target))
-
-    def run(self, rng: Generator, position: Floats, out: Floats) -> None:
-        design, groups, response, tau, prior = self._target[:5]
-        correlations = Needs.of(prior.components).correlations
-        grouped.run_grouped(
-            rng, design, groups, response, tau, prior, self._tilt, position, out, correlations
-        )
 
 
 class QuantileSampler:
@@ -115,8 +62,6 @@ class QuantileSampler:
         )
         self._shifts = np.zeros_like(self._centres)
         self._shifts[:, : self.size] = 0.0 if shifts is None else shifts
-        self._is_grouped = len(targets[0].groups.effects) > 0
-        self._moves: list[DenseMoves | GroupedMoves] = []
         self.width = self._centres.size
 
     def start(self, rngs: Sequence[Generator]) -> QuantileState:
@@ -167,8 +112,6 @@ class QuantileSampler:
         return [], None, []
 
     def warm_up(self, state: QuantileState, carried: bool) -> Sequence[int]:
-        if self._is_grouped:
-            return _GROUPED_STAGES
         return _PENALISED_STAGES if len(self.approximations[0].parameters) else _LINEAR_STAGES
 
     def adapt(self, state: QuantileState, stage: int, draws: Floats) -> QuantileState:
@@ -177,14 +120,14 @@ class QuantileSampler:
         if stage > 0:
             first_coefficients = self.split(draws)[..., 0]
             moving = (first_coefficients[:, 1:] != first_coefficients[:, :-1]).mean(axis=(0, 1))
-            efforts[moving < _LEAST_MOVING] = Effort.CAUTIOUS
+            efforts[moving < [each.least_moving for each in self._moves]] = Effort.CAUTIOUS
         return replace(state, efforts=efforts)
 
+    @functools.cached_property
+    def _moves(self) -> list[Moves]:
+        return list(map(moves_for, self.targets, self.approximations))
+
     def prepare(self, state: QuantileState) -> float:
-        self._moves = self._moves or [
-            GroupedMoves(target) if self._is_grouped else DenseMoves(target, approximation)
-            for target, approximation in zip(self.targets, self.approximations, strict=True)
-        ]
         return sum(m.prepare(e) for m, e in zip(self._moves, state.efforts, strict=True))
 
     def run(self, state: QuantileState, chain: int, rng: Generator, out: Floats) -> None:

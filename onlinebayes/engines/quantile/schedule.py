@@ -10,10 +10,17 @@ import math
 import numpy as np
 
 from onlinebayes.engines.quantile.approximation import Approximation
-from onlinebayes.engines.quantile.folding import Fold
+from onlinebayes.engines.quantile.folding import Fold, usual_radius
+from onlinebayes.engines.quantile.globs import GLOB_REACH
 from onlinebayes.engines.quantile.leaps import STRIDES, Schedule
+from onlinebayes.engines.quantile.lines import Lines
+from onlinebayes.engines.quantile.sparse_design import SparseDesign
 from onlinebayes.engines.quantile.surrogate import Surrogate
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.engines.quantile.target import QuantileTarget
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.components import START, count_parameters
+from onlinebayes.numerics.jit import uncompiled
+from onlinebayes.numerics.variance_moves import SLICE_WIDTH
 
 _PROBES = 6  # directions in which tails are looked for
 _PROBE_SDS = 4.0
@@ -23,6 +30,15 @@ _LEAST_ACCEPTANCE = 0.35  # below it, kicks are cheaper than more leaps
 _LEAPS = 0.6  # over the cube of the acceptance: so many leave successive draws independent
 _FEWEST_KICKS, _MOST_KICKS = 4, 40
 _GIBBS_SHARE, _GIBBS_SHARE_WITH_TAILS = 0.1, 0.25  # of the time: insurance against a poor Gaussian
+_FEWEST_SLICED = 32  # dense coefficients: with fewer, leaps are never much slower
+_MOST_SLICED_ROUGHNESS = 8.0  # for each coefficient: past it, a posterior is all edges and corners
+_SLICE_SECONDS, _ENTRY_SECONDS, _COEFFICIENT_SECONDS = 4e-8, 1.5e-10, 3e-10  # of a step on a line
+_SLICE_PASSES = 1.5  # for an independent draw
+_KEEPING_SECONDS = 2e-7  # to store, adjust and diagnose one unpenalised coefficient of one draw
+_MOST_REPEATS = 3
+_MOST_NEAR = 0.8  # of the rows: with more, testing the others costs what leaving them out saves
+_SLICE_SDS = 14.0  # a narrower slice takes fewer tries, but shorter steps
+_CORRELATION_SDS = 2.0  # the sd of a correlation's parameter, over that of a log sd
 
 
 class Effort(enum.IntEnum):
@@ -31,24 +47,87 @@ class Effort(enum.IntEnum):
     CAUTIOUS = 2  # the usual sweep stood still in warm-up: make a Gibbs step on all rows every time
 
 
+def suits_leaps(target: QuantileTarget, approximation: Approximation) -> bool:
+    """Whether leaps give independent draws sooner than steps along lines."""
+    if len(target.groups.effects) or isinstance(target.design, SparseDesign):
+        return False
+    (rows, size) = target.design.shape
+    roughness = approximation.roughness
+    if size < _FEWEST_SLICED or roughness > _MOST_SLICED_ROUGHNESS * size:
+        return True
+    is_near = np.abs(approximation.residuals) < usual_radius(size) * approximation.spreads
+    evaluations = _plain_leaps(roughness) or 2 * _kicks(roughness)
+    evaluations += 2 * len(approximation.parameters)
+    leap_seconds = evaluations * _leap_seconds(size, int(is_near.sum()))
+    return leap_seconds < _SLICE_PASSES * _pass_seconds(size, rows * size, size * size)
+
+
+def suits_globs(target: QuantileTarget, approximation: Approximation) -> bool:
+    """Whether lines would all move every row, and many of those rows are far from the fit."""
+    if target.components or isinstance(target.design, SparseDesign):
+        return False
+    is_near = np.abs(approximation.residuals) < GLOB_REACH * approximation.spreads
+    return bool(is_near.mean() < _MOST_NEAR)
+
+
+def plan_slices(lines: Lines) -> tuple[int, float]:
+    """The passes in a sweep, and about how many seconds they take.
+
+    Where a pass costs less than keeping its draw, several are made, so that fewer draws are needed.
+    """
+    coefficients = lines.fixed.size + lines.penalised.size
+    seconds = _pass_seconds(len(lines.extents), len(lines.entries), coefficients)
+    repeats = min(math.ceil(_KEEPING_SECONDS * lines.fixed.shape[1] / seconds), _MOST_REPEATS) or 1
+    return repeats, repeats * seconds
+
+
+def slice_widths(lines: Lines, spans: Ints, parameters: Floats) -> Floats:
+    """For the variance components' `parameters`: some sds of each, by Fisher's information."""
+    widths = np.empty(len(parameters))
+    for start, count, width, first in spans:
+        blocks = lines.within_levels[start - spans[0, START] :][: count * width, :width]
+        curvatures = blocks.reshape(width, count, width).diagonal(axis1=0, axis2=2)
+        ratios = curvatures * (np.exp(parameters[first : first + width]) / lines.unit) ** 2
+        sds = (2.0 * ((ratios / (1.0 + ratios)) ** 2).sum(axis=0) + 1e-300) ** -0.5
+        widths[first : first + uncompiled(count_parameters)(width)] = _CORRELATION_SDS * sds.max()
+        widths[first : first + width] = sds
+    return np.minimum(_SLICE_SDS * widths, SLICE_WIDTH)
+
+
+def _pass_seconds(lines: int, entries: int, coefficients: int) -> float:
+    return _SLICE_SECONDS * lines + _ENTRY_SECONDS * entries + _COEFFICIENT_SECONDS * coefficients
+
+
+def _leap_seconds(size: int, near: int) -> float:
+    return 3e-7 + 1e-9 * size**2 + 5e-11 * near * size
+
+
+def _plain_leaps(roughness: float) -> int:
+    """How many make a sweep, or none if too few would be accepted."""
+    acceptance = math.erfc(_ROUGHNESS_COST * math.sqrt(roughness))
+    return math.ceil(_LEAPS / acceptance**3) if acceptance > _LEAST_ACCEPTANCE else 0
+
+
+def _kicks(roughness: float) -> int:
+    return min(_FEWEST_KICKS + math.ceil(math.sqrt(roughness)), _MOST_KICKS)
+
+
 def plan(
     approximation: Approximation, fold: Fold, tails: Floats, effort: int
 ) -> tuple[Schedule, float]:
-    """A sweep, and about how many seconds it takes."""
+    """A sweep of leaps, and about how many seconds it takes."""
     size = len(fold.centre)
     near = len(fold.gaps)
-    leap_seconds = 3e-7 + 1e-9 * size**2 + 5e-11 * near * size
     gibbs_seconds = 2e-6 + near * (6e-8 + 1e-10 * size**2) + 1e-10 * size**3
 
-    acceptance = math.erfc(_ROUGHNESS_COST * math.sqrt(approximation.roughness))
-    leaps = math.ceil(_LEAPS / acceptance**3) if acceptance > _LEAST_ACCEPTANCE else 0
+    leaps = _plain_leaps(approximation.roughness)
     kicks = 0
     may_have_more_tails = len(tails) == _PROBES
     if not leaps or may_have_more_tails or effort != Effort.USUAL:
         leaps = min(leaps, 2)
-        kicks = min(_FEWEST_KICKS + math.ceil(math.sqrt(approximation.roughness)), _MOST_KICKS)
+        kicks = _kicks(approximation.roughness)
     evaluations = leaps + 2 * kicks + 2 * len(approximation.parameters) + STRIDES * len(tails)
-    seconds = leap_seconds * evaluations
+    seconds = _leap_seconds(size, near) * evaluations
     share = (seconds + 2e-6) * (_GIBBS_SHARE_WITH_TAILS if len(tails) else _GIBBS_SHARE)
     chance = 1.0 if effort == Effort.CAUTIOUS else min(1.0, share / gibbs_seconds)
     return Schedule(leaps, kicks, chance, tails), seconds + chance * gibbs_seconds

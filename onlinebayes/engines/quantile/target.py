@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.design.components import Component
+from onlinebayes.engines.quantile.sparse_design import Design
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.block_diagonal import BlockDiagonal
 from onlinebayes.numerics.components import Components
@@ -41,6 +42,11 @@ class Groups(NamedTuple):
     def none(cls, rows: int) -> "Groups":
         return cls(np.empty((0, rows), np.int64), np.empty((0, rows)), np.zeros(1, np.int64))
 
+    @classmethod
+    def of(cls, members: Ints) -> "Groups":
+        """One block of indicators."""
+        return cls(members[None], np.ones((1, len(members))), np.array([0, members.max() + 1]))
+
 
 class QuantileTarget(NamedTuple):
     """`components` are those that the prior holds encoded.
@@ -49,7 +55,7 @@ class QuantileTarget(NamedTuple):
     one, or else as `row_sizes`, by which it has been multiplied.
     """
 
-    design: Floats
+    design: Design
     groups: Groups
     response: Floats
     tau: float

@@ -1,0 +1,221 @@
+"""The lines along which `slices` moves, and what a step along each does to the residuals.
+
+Every penalised coefficient is a line, and so is every level of a plain factor. Rows are sorted by
+level, so all the levels of one term together read each row once. What those lines reach only
+slowly, or not at all, gets lines that move every row; see `directions`.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.engines.quantile.approximation import Approximation, smooth_loss
+from onlinebayes.engines.quantile.directions import (
+    Cells,
+    factor_levels,
+    nests_among,
+    penalised_axes,
+    remaining_directions,
+)
+from onlinebayes.engines.quantile.products import spread_over_rows
+from onlinebayes.engines.quantile.target import (
+    QuantileTarget,
+    linear_predictor,
+    penalties,
+    take_rows,
+)
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.components import START, WIDTH
+from onlinebayes.numerics.runs import runs
+
+ENTRY, ROW, LENGTH, ORDER = range(4)
+_ROWS_AT_ONCE = 1024  # so that their products stay in the processor's cache
+_FARTHEST = 1e30  # in units: a residual that single precision can still hold
+
+
+class Lines(NamedTuple):
+    """The penalised coefficients' lines come first, and then the *directions*.
+
+    A line moves `LENGTH` rows from `ROW`, in one of the `orders`, by its `entries` from `ENTRY`.
+    Along it, the surrogate's loss falls at the rate `pulls` + Σ entry × density × residual.
+    """
+
+    entries: Floats  # in single precision
+    extents: Ints
+    orders: Ints  # each lists places in the first
+    densities: Floats  # in each order, in single precision
+    pulls: Floats
+    curvatures: Floats
+    within_levels: Floats  # for a penalised line, its curvature with each effect of its level
+    by_size: Ints  # each span's levels, in an order that lets the processor foresee their lengths
+    tilts: Floats  # the slope of the prior's linear term, and of the frozen rows' log likelihood
+    fixed: Floats  # each direction's unpenalised coefficients
+    stiffness: Floats  # those, times their prior precision
+    penalised: Floats  # the other coefficients, for the last few directions
+    nests: Ints  # a parent span, a child span, and the child's block that the parent is summed from
+    parents: Ints  # for each nest, each child level's parent
+    tau: float
+    unit: float
+
+
+class LineCoordinates(NamedTuple):
+    """As `Lines` have them: rows in this `order`, and the coefficients `rotated` along `axes`."""
+
+    order: Ints
+    rotated: slice
+    axes: Floats
+    inverse: Floats
+
+    def residuals(self, target: QuantileTarget, coefficients: Floats, unit: float) -> Floats:
+        return in_units(target.response - linear_predictor(target, coefficients), unit)[self.order]
+
+
+def in_units(residuals: Floats, unit: float) -> Floats:
+    """In single precision."""
+    return (residuals / unit).clip(-_FARTHEST, _FARTHEST).astype(np.float32)
+
+
+def lines_of(target: QuantileTarget, approximation: Approximation) -> tuple[Lines, LineCoordinates]:
+    prior = target.prior
+    (rows, dense) = target.design.shape
+    size = len(approximation.mean)
+    spans = prior.components.spans
+    n_fixed = int(spans[0, START]) if len(spans) else dense
+    unit = approximation.scale
+    _, scores, near, near_densities = smooth_loss(
+        approximation.residuals, approximation.spreads, target.tau
+    )
+    densities = np.zeros(rows)
+    densities[near] = near_densities * unit
+
+    axes, span_cells = penalised_axes(target, densities)
+    levels = factor_levels(target.design, n_fixed, densities)
+    partitions = [*itertools.chain(*filter(None, span_cells)), *(cells for cells, _ in levels)]
+    table = _Table(partitions, densities, scores - densities * approximation.residuals / unit)
+    within_levels = np.zeros((size - n_fixed, spans[:, WIDTH].max(initial=1)))
+    for (start, count, width, _), blocks in zip(spans, span_cells, strict=True):
+        own = within_levels[start - n_fixed :][: count * width, :width]
+        if blocks:
+            for cells in blocks:
+                table.add_cells(cells)
+            own[:] = np.block(
+                [[a.sums(densities * b.values)[:, None] for b in blocks] for a in blocks]
+            )
+        else:
+            table.add_dense(target, axes[:, start : start + count])
+            own[:, 0] = table.curvatures[-1]
+    for cells, _ in levels:
+        table.add_cells(cells)
+
+    cheap = np.vstack([axes.T[n_fixed:], *(directions for _, directions in levels)])
+    curvatures = np.concatenate([[], *table.curvatures]) / unit**2
+    curvatures = np.delete(curvatures, slice(dense - n_fixed, size - n_fixed))
+    stiffness = (
+        penalties(target, approximation.parameters).split(dense)[0].added_to(prior.precision)
+    )
+    wide = remaining_directions(approximation.curvature, cheap, curvatures, stiffness) / unit
+    table.add_dense(target, wide.T)
+
+    inverse = np.linalg.inv(axes[n_fixed:, n_fixed:])
+    fixed = np.vstack([cheap[dense - n_fixed :, :n_fixed], wide[:, :n_fixed]])
+    penalised = np.hstack([wide[:, n_fixed:dense] @ inverse.T, wide[:, dense:]])
+    linear = np.zeros(size) if target.tilt is None else target.tilt / unit
+    linear[:dense] = prior.linear @ axes
+    tilts = np.concatenate([linear[n_fixed:], fixed @ linear[:n_fixed]])
+    tilts[len(tilts) - len(wide) :] += penalised @ linear[n_fixed:]
+    arrays = table.arrays()
+    by_size = np.zeros(size - n_fixed, np.int64)
+    for start, count, _, _ in spans:
+        first = slice(start - n_fixed, start - n_fixed + count)
+        by_size[first] = np.argsort(arrays[1][first, LENGTH], kind="stable")
+    lines = Lines(
+        *arrays,
+        within_levels,
+        by_size,
+        tilts,
+        np.ascontiguousarray(fixed),
+        fixed @ prior.precision[:n_fixed, :n_fixed],
+        np.ascontiguousarray(penalised),
+        *nests_among(span_cells),
+        target.tau,
+        unit,
+    )
+    rotated = slice(n_fixed, dense)
+    return lines, LineCoordinates(table.orders[0], rotated, axes[rotated, rotated], inverse)
+
+
+class _Table:
+    """The first fields of `Lines`, as they are gathered.
+
+    The surrogate's loss has the slope `intercepts` + `densities` × residual in each row's residual.
+    """
+
+    def __init__(self, partitions: list[Cells], densities: Floats, intercepts: Floats) -> None:
+        self._densities = densities
+        self._intercepts = intercepts
+        self._members: list[Ints] = []
+        for cells in partitions:
+            if self._order_of(cells) is None:
+                self._members.append(cells.members)
+        self.orders = [np.argsort(each, kind="stable") for each in self._members]
+        self.orders = self.orders or [np.arange(len(densities))]
+        self.curvatures: list[Floats] = []
+        self._pulls: list[Floats] = []
+        self._entries: list[Floats] = []
+        self._extents: list[Ints] = []
+
+    def _order_of(self, cells: Cells) -> int | None:
+        known = enumerate(self._members)
+        return next((k for k, members in known if np.array_equal(members, cells.members)), None)
+
+    def add_cells(self, cells: Cells) -> None:
+        """A line for each cell that is `listed`."""
+        order = self._order_of(cells) or 0
+        lengths = np.bincount(cells.members, minlength=cells.size)
+        firsts = (lengths.cumsum() - lengths)[cells.listed]
+        self._add_extents(firsts, firsts, lengths[cells.listed], order)
+        self._entries.append(cells.values[self.orders[order]].astype(np.float32))
+        self._pulls.append(cells.sums(self._intercepts))
+        self.curvatures.append(cells.sums(self._densities * cells.values))
+
+    def add_dense(self, target: QuantileTarget, directions: Floats) -> None:
+        """A line for each column of coefficients, which may leave out the sparse ones."""
+        count = directions.shape[1]
+        order = self.orders[0]
+        entries = np.empty((count, len(order)), np.float32)
+        pulls = np.zeros(count)
+        curvatures = np.zeros(count)
+        dense = target.design.shape[1]
+        directions = np.ascontiguousarray(directions)
+        for run in runs(len(order), _ROWS_AT_ONCE):
+            rows = order[run]
+            some = take_rows(target, rows)
+            moves = some.design @ directions[:dense]
+            if len(directions) > dense:
+                moves += spread_over_rows(some.groups, directions[dense:])
+            entries[:, run] = moves.T
+            pulls += self._intercepts[rows] @ moves
+            curvatures += self._densities[rows] @ np.square(moves, out=moves)
+        self._add_extents(len(order) * np.arange(count), 0, len(order), 0)
+        self._entries.append(entries.ravel())
+        self._pulls.append(pulls)
+        self.curvatures.append(curvatures)
+
+    def _add_extents(
+        self, entries: Ints, rows: Ints | int, lengths: Ints | int, order: int
+    ) -> None:
+        entries = entries + sum(map(len, self._entries))
+        self._extents.append(np.column_stack(np.broadcast_arrays(entries, rows, lengths, order)))
+
+    def arrays(self) -> tuple[Floats, Ints, Ints, Floats, Floats, Floats]:
+        places = np.empty(len(self._densities), np.uint32)
+        places[self.orders[0]] = np.arange(len(places))
+        return (
+            np.concatenate(self._entries),
+            np.concatenate(self._extents),
+            np.array([places[order] for order in self.orders]),
+            np.array([self._densities[order] for order in self.orders], np.float32),
+            np.concatenate(self._pulls),
+            np.concatenate(self.curvatures),
+        )

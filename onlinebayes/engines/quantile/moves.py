@@ -1,0 +1,153 @@
+"""The ways to advance one quantile's chain, and the choice between them."""
+
+import math
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+from numpy.random import Generator
+
+from onlinebayes.engines.quantile.approximation import Approximation
+from onlinebayes.engines.quantile.folding import fold
+from onlinebayes.engines.quantile.globs import Globs
+from onlinebayes.engines.quantile.leaps import run_leaps
+from onlinebayes.engines.quantile.lines import lines_of
+from onlinebayes.engines.quantile.schedule import (
+    Effort,
+    heavy_tails,
+    plan,
+    plan_slices,
+    slice_widths,
+    suits_globs,
+    suits_leaps,
+)
+from onlinebayes.engines.quantile.slices import run_slices
+from onlinebayes.engines.quantile.surrogate import surrogate_of
+from onlinebayes.engines.quantile.target import QuantileTarget
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.components import Needs
+from onlinebayes.numerics.jit import entry_point
+from onlinebayes.numerics.variance_moves import SLICE_WIDTH
+
+_FIRST_AHEAD = 4  # sweeps made before a test; they double while no test fails
+
+
+class Moves(Protocol):
+    least_moving: float  # share of sweeps: chains that move less often in warm-up turn cautious
+
+    def prepare(self, effort: int) -> float:
+        """Returns about how many seconds a sweep takes."""
+
+    def run(self, rng: Generator, position: Floats, out: Floats) -> None:
+        """Advance `position` by one sweep for each row of `out`, and record it there."""
+
+
+def moves_for(target: QuantileTarget, approximation: Approximation) -> Moves:
+    if suits_leaps(target, approximation):
+        return LeapMoves(target, approximation)
+    if suits_globs(target, approximation):
+        return GlobbedMoves(target, approximation)
+    return SliceMoves(target, approximation)
+
+
+class LeapMoves:
+    """Leaps and folded Gibbs steps. `radius` overrides the fold's."""
+
+    least_moving = 0.3
+
+    def __init__(
+        self, target: QuantileTarget, approximation: Approximation, radius: float | None = None
+    ) -> None:
+        self._target, self._approximation = target, approximation
+        self._fold = fold(target, approximation, radius)
+        self._surrogate = surrogate_of(target, approximation)
+        self._tails = heavy_tails(approximation, self._fold, self._surrogate)
+        self._needs = Needs.of(target.prior.components)
+        self._run: Callable[..., None] | None = None
+
+    def prepare(self, effort: int) -> float:
+        if effort == Effort.CAUTIOUS:
+            self._fold = fold(self._target, self._approximation, math.inf)
+        self.schedule, seconds = plan(self._approximation, self._fold, self._tails, effort)
+        return seconds
+
+    def run(self, rng: Generator, position: Floats, out: Floats) -> None:
+        fixed = self._fold, self._surrogate, self._target.prior, self.schedule
+        arguments = rng, *fixed, position, out, *self._needs
+        self._run = self._run or entry_point(run_leaps, *arguments)
+        self._run(*arguments)
+
+
+class SliceMoves:
+    """Steps along lines."""
+
+    least_moving = 0.0
+
+    def __init__(self, target: QuantileTarget, approximation: Approximation) -> None:
+        self._target = target
+        self._size = len(approximation.mean)
+        self._parameters = approximation.parameters
+        self._lines, self._coordinates = lines_of(target, approximation)
+        self._needs = Needs.of(target.prior.components)
+        self._run: Callable[..., None] | None = None
+
+    def prepare(self, effort: int) -> float:
+        self._widths = slice_widths(
+            self._lines, self._target.prior.components.spans, self._parameters
+        )
+        if effort == Effort.WARMING:
+            self._widths[:] = SLICE_WIDTH
+        self._repeats, seconds = plan_slices(self._lines)
+        return seconds
+
+    def run(self, rng: Generator, position: Floats, out: Floats) -> None:
+        _, rotated, axes, inverse = coordinates = self._coordinates
+        residuals = coordinates.residuals(self._target, position[: self._size], self._lines.unit)
+        moving = position.copy()
+        moving[rotated] = inverse @ position[rotated]
+        fixed = self._lines, self._target.prior, self._repeats, self._widths
+        arguments = rng, *fixed, residuals, moving, out, *self._needs
+        self._run = self._run or entry_point(run_slices, *arguments)
+        self._run(*arguments)
+        out[:, rotated] = out[:, rotated] @ axes.T
+        position[:] = out[-1]
+
+
+class GlobbedMoves:
+    """Steps along lines that read only the near rows. `reach` overrides that of the `Globs`.
+
+    A sweep is reversible, so a Metropolis test on the loss that it left out makes it exact. That
+    test nearly always passes, so many sweeps are made ahead and tested by one matrix product.
+    """
+
+    least_moving = 0.9
+
+    def __init__(
+        self, target: QuantileTarget, approximation: Approximation, reach: float | None = None
+    ) -> None:
+        self._whole = target, approximation
+        self._globs: Globs | None = Globs(target, approximation, reach)
+        self._moves = SliceMoves(*self._globs.reduced())
+
+    def prepare(self, effort: int) -> float:
+        if effort == Effort.CAUTIOUS and self._globs:
+            self._globs = None
+            self._moves = SliceMoves(*self._whole)
+        return self._moves.prepare(effort)
+
+    def run(self, rng: Generator, position: Floats, out: Floats) -> None:
+        if self._globs is None:
+            return self._moves.run(rng, position, out)
+        ahead = len(out)
+        while len(out):
+            made = out[:ahead]
+            self._moves.run(rng, position.copy(), made)
+            path = np.vstack([position, made])
+            left_out = self._globs.left_out(path[:, :-1]) / path[:, -1]
+            failures = np.flatnonzero(np.diff(left_out) > rng.standard_exponential(len(made)))
+            if len(failures):
+                made = made[: failures[0] + 1]
+                made[-1] = path[failures[0]]
+            position[:] = made[-1]
+            out = out[len(made) :]
+            ahead = _FIRST_AHEAD if len(failures) else 2 * ahead
