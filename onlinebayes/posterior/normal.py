@@ -25,7 +25,8 @@ _ROWS_A_LISTED_GROUP = 4  # with so many rows, listing every group is quicker th
 class GaussianAtRows(NamedTuple):
     """`gaussian` has every level of the `rows`, and their groups, in the codes they have here.
 
-    `inflation` multiplies the variance that comes from theta.
+    Codes past its groups are of new ones, which share the prior's entry. `inflation` multiplies
+    the variance that comes from theta.
     """
 
     layout: Layout
@@ -60,8 +61,10 @@ class GaussianAtRows(NamedTuple):
         found = self.layout.multiply(self.rows, theta)
         if self.layout.grouping is None:
             return found.T
-        effects = conditional_deviations(rng, self.gaussian.groups, theta)
         codes, loadings = group_loadings(self.layout, self.rows)
+        groups = self.gaussian.groups
+        entries = np.minimum(np.arange(codes.max(initial=0) + 2), len(groups) - 1)
+        effects = conditional_deviations(rng, groups, theta, entries)
         for j, loading in enumerate(loadings.T):
             found += loading[:, None] * effects[codes, j]
         return found.T
@@ -98,7 +101,7 @@ class GaussianPredictor(NamedTuple):
         else:
             rows = rows.copy()
             listed, rows[:, grouping.factor] = np.unique(codes, return_inverse=True)
-        return np.append(np.minimum(listed, len(self.gaussian.groups) - 1), -1), rows
+        return np.append(listed[listed < len(self.gaussian.groups) - 1], -1), rows
 
 
 @saved("gaussian_coefficients")
@@ -168,11 +171,17 @@ def group_loadings(layout: Layout, rows: Floats) -> tuple[Ints, Floats]:
     return rows[:, grouping.factor].astype(np.intp), loadings
 
 
-def conditional_deviations(rng: np.random.Generator, lines: Floats, theta: Floats) -> Floats:
-    """Draws `(blocks, size, draws)` less their mean, from blocks [K | V | a] and those of theta."""
+def conditional_deviations(
+    rng: np.random.Generator, lines: Floats, theta: Floats, entries: Ints | slice = slice(None)
+) -> Floats:
+    """Draws `(blocks, size, draws)` less their mean, from blocks [K | V | a] and those of theta.
+
+    With `entries`, each of those places among the `lines` is a block with noise of its own.
+    """
     p = len(theta)
-    noise = rng.standard_normal((*lines.shape[:2], theta.shape[1]))
-    return covariance_root(lines[:, :, p:-1]) @ noise - lines[:, :, :p] @ theta
+    roots = covariance_root(lines[:, :, p:-1])[entries]
+    noise = rng.standard_normal((*roots.shape[:2], theta.shape[1]))
+    return roots @ noise - (lines[:, :, :p] @ theta)[entries]
 
 
 def covariance_root(cov: Floats) -> Floats:

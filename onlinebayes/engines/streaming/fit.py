@@ -102,6 +102,7 @@ def newton(
             settled = change <= spec.tolerance * dispersion.spread + 1e-6
             hyper = replace(hyper, dispersion=dispersion)
         solution = solver.solve(total.at(hyper.lanes(family, total)), hyper)
+        del total, frozen  # with many groups, two sets of sums at once would double the memory
         hyper = solution.hyper
         target = likelihood.points(solution.posterior)
         if settled and solution.settled and _sites_serve(likelihood, hyper, points, target):
