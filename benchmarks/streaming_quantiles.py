@@ -129,6 +129,7 @@ def flights():
     table = pd.read_csv(DATA / "flight_delays.csv.gz", parse_dates=["planned", "known"])
     for terms in (FLIGHT_TERMS, f"{FLIGHT_TERMS} + drift()"):
         print(f"Flights, {terms}: {delayed_pinball(table, terms):.2f}", flush=True)
+    print(f"  by the planned time: {delayed_pinball(table, terms, time='planned'):.2f}", flush=True)
 
 
 def main():

@@ -47,7 +47,9 @@ class ChainModel(Model):
         window = check.plain_length(window, length)
         clock = check.extra("time", time, kind)
         own = {"chains": chains, "time": time, "window": window, "refresh": refresh}
-        extras = {**(extras or {}), **(clock if length else {})}
+        extras = {**(extras or {})}
+        if length and "time" not in extras:
+            extras |= clock
         recipe, encoder = self._prepare(formula, texts, {**options, **own}, extras=extras, **shared)
         if not self._takes_drift and any(each.drifts for each in encoder.formulas):
             raise FormulaError(

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from onlinebayes.design.contrasts import spell
+from onlinebayes.design.formula import parse
 from onlinebayes.design.named_laws import NamedLaws
 from onlinebayes.design.priors import Law
 from onlinebayes.design.terms import Drift
 from onlinebayes.engines.quantile.assembly import Settings
-from onlinebayes.engines.quantile.bound import AUTO_ROWS, FEWEST_ROWS, MaxRows
+from onlinebayes.engines.quantile.bound import FEWEST_ROWS, MaxRows
 from onlinebayes.engines.quantile.serving import ServingEngine
 from onlinebayes.engines.quantile.weighting import HALF_LIVES_HELD
 from onlinebayes.errors import FormulaError, OptionError
@@ -42,7 +43,7 @@ class QuantileRegression(ChainModel):
         sampling_weights: A column of inverse inclusion probabilities.
         cluster: A column whose levels were sampled as units.
         chains: How many to run.
-        time: The column by which `window` and `half_life` move. Without it, they count rows.
+        time: The column by which `window`, `half_life` and `drift()` move, or else by rows.
         window: Hold only the latest so many rows, or those within a duration such as `"30d"`.
         half_life: A row's weight halves after so many more rows, or after such a duration.
         max_rows: Hold at most so many rows, and still answer for all. `"auto"` is 32,000, or 200
@@ -102,10 +103,12 @@ class QuantileRegression(ChainModel):
             "max_rows": bound,
         }
         extras = check.extra("sampling_weights", sampling_weights, "amount")
-        if halving:
-            if window is not None:
-                raise OptionError("Give half_life= or window=, not both: each says what to forget.")
-            extras |= check.extra("time", time, clock)
+        if halving and window is not None:
+            raise OptionError("Give half_life= or window=, not both: each says what to forget.")
+        drifts = _check_drifts(parse(formula).drifts, bound)
+        if halving or drifts:
+            clock = clock if halving else check.length("window", window, time)[1]
+            extras |= check.extra("time", time, clock, predicts=drifts)
         recipe, encoder, shared = self._prepare_chains(
             formula,
             [formula],
@@ -121,14 +124,10 @@ class QuantileRegression(ChainModel):
             extras=extras | check.extra("cluster", cluster, "factor"),
         )
         priors = _priors_by_quantile(recipe.options["prior"], taus)
-        settings = Settings(taus, priors, scale, adjust, width if adjust else width or 0.0, halving)
+        width = width if adjust else width or 0.0
+        settings = Settings(taus, priors, scale, adjust, width, halving, drifts)
         if halving:
             shared = shared._replace(window=max(HALF_LIVES_HELD * halving, 0.0 if time else 1.0))
-        if drifts := encoder.formulas[0].drifts:
-            _check_drifts(drifts, bound)
-            settings = settings._replace(drifts=True)
-            shared = shared._replace(window=shared.window or (AUTO_ROWS if bound else None))
-            bound = None
         self.engine = ServingEngine(recipe, encoder, shared, settings, bound)
 
     @property
@@ -151,6 +150,8 @@ class QuantileRegression(ChainModel):
     def drift(self) -> "pd.DataFrame":
         """Where `drift()` stands: a forecast is `level` plus `scale` times the other terms.
 
+        With `time=` that is at the latest time. Further from it, they revert to zero and one.
+
         >>> model = ob.QuantileRegression("cost ~ age + drift()", seed=0).update(patients)
         >>> model.drift().columns.tolist()
         ['level', 'scale']
@@ -161,7 +162,8 @@ class QuantileRegression(ChainModel):
             found = forecaster.response.drift
         if found is None:
             raise OptionError("The formula has no drift().")
-        return pd.DataFrame(found, pd.Index(self.quantiles, name="quantile"), ["level", "scale"])
+        index = pd.Index(self.quantiles, name="quantile")
+        return pd.DataFrame(found.present(), index, ["level", "scale"])
 
     def predictive(self, batch: Any, *, groups: bool = True) -> NoReturn:
         """Refused, whatever the `batch` and `groups`: the likelihood is only a working one."""
@@ -192,13 +194,17 @@ def _check_max_rows(max_rows: Any, window: Any, cluster: str | None) -> MaxRows 
     return check.whole("max_rows", max_rows, FEWEST_ROWS)
 
 
-def _check_drifts(drifts: Sequence[Drift], max_rows: MaxRows | None) -> None:
+def _check_drifts(drifts: Sequence[Drift], max_rows: MaxRows | None) -> bool:
+    """Whether there is one."""
+    if not drifts:
+        return False
     if len(drifts) > 1 or drifts[0].by is not None or drifts[0].half_life is not None:
         raise FormulaError(
             "A quantile model takes one plain drift(), and learns how fast it moves and reverts."
         )
     if max_rows not in (None, "auto"):
         raise OptionError("drift() follows the latest rows, so bound it by window=, not max_rows=.")
+    return True
 
 
 def _check_jitter(jitter: Any) -> float | None:

@@ -12,6 +12,7 @@ from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.posterior import panels, plots
 from onlinebayes.posterior.forecaster import Forecaster, Panel
 from onlinebayes.posterior.new_groups import NewGroups, add_shifts
+from onlinebayes.posterior.quantile_drift import QuantileDrift
 from onlinebayes.records import saved
 
 if TYPE_CHECKING:
@@ -29,15 +30,14 @@ class Quantiles:
     """The `taus` are in the order of the forecasts' columns. A single one may come with no list.
 
     `scales` are the posterior means of the working likelihood's scale. `new_groups` has an entry
-    for each quantile, if the formula has groups. With a `drift`, a forecast is that quantile's
-    first entry, plus its second times the other terms.
+    for each quantile, if the formula has groups.
     """
 
     taus: list[float]
     listed: bool
     scales: Floats
     new_groups: list[NewGroups]
-    drift: Floats | None
+    drift: QuantileDrift | None
 
     @functools.cached_property
     def _amend(self) -> Callable[[Floats, Floats], None] | None:
@@ -48,8 +48,7 @@ class Quantiles:
         if self.new_groups:
             add_shifts(self.new_groups, rows, means)
         if self.drift is not None:
-            means *= self.drift[:, 1]
-            means += self.drift[:, 0]
+            self.drift.apply(rows, means)
 
     @functools.cached_property
     def _ranks(self) -> Ints | None:

@@ -73,8 +73,7 @@ def check_posterior(posterior: Posterior) -> None:
         case Quantiles(taus, listed, scales, new_groups, drift):
             expect((drift is not None) == bool(bases[0].formula.drifts), "drift terms")
             if drift is not None:
-                expect(len(drift) == len(taus), "drift terms")
-                expect_finite("drifts' levels", drift)
+                drift.check(bases[0].encoder.extra_slot("time"), len(taus))
             check_new_groups(new_groups, bases[0].layout, len(taus))
             expect(taus == posterior.labels and len(scales) == len(taus), "quantiles")
             expect(len(bases) == 1 and n_draws and (listed or len(taus) == 1), "outputs")

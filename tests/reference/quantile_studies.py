@@ -137,14 +137,16 @@ def pinball(residuals, taus):
     return (residuals * (np.asarray(taus) - (residuals < 0))).mean(axis=0)
 
 
-def delayed_pinball(flights, terms, tau=0.9, unscored=2000):
+def delayed_pinball(flights, terms, tau=0.9, unscored=2000, time=None):
     """Each flight is forecast at its `planned` time, from the delays that are `known` by then."""
     from onlinebayes.adapters.river import QuantileRegressor
 
     order = np.argsort(flights.known.to_numpy(), kind="stable")
     known = np.searchsorted(flights.known.to_numpy()[order], flights.planned.to_numpy(), "right")
-    rows, delays = flights[["hour", "origin", "carrier"]].to_dict("records"), flights.delay.tolist()
-    model, forecasts = QuantileRegressor(terms, tau, seed=0), []
+    rows = flights[["hour", "origin", "carrier", "planned"]].to_dict("records")
+    delays = flights.delay.tolist()
+    model = QuantileRegressor(terms, tau, time=time, seed=0)
+    forecasts = []
     with warnings.catch_warnings(action="ignore"):
         for x, start, stop in zip(rows, [0, *known], known, strict=False):
             for earlier in order[start:stop]:

@@ -32,7 +32,7 @@ class QuantileRegressor(Regressor):
             give.
         cluster: The entry of `x` that names a set of rows that were sampled together.
         chains: The number of Markov chains.
-        time: The entry of `x` that holds the row's time, for `window` and `half_life`.
+        time: The entry of `x` that holds the row's time, for `window`, `half_life` and `drift()`.
         window: Keep only so many rows, or such a duration as "30d".
         half_life: A row's weight halves after so many more rows, or after such a duration.
         max_rows: Hold at most so many rows, and still answer for all. "auto" is 32,000, or 200 for

@@ -64,7 +64,13 @@ RECORDS = {
         "listed": "bool",
         "scales": "float64[_]",
         "new_groups": "list[new_groups]",
-        "drift": "float64[_, 2] | None",
+        "drift": "quantile_drift | None",
+    },
+    "quantile_drift": {
+        "slot": "count | None",
+        "now": "float",
+        "rates": "float64[rates]",
+        "parts": "float64[2, rates, _]",
     },
     "new_groups": {
         "terms": "list[new_group_term]",

@@ -24,7 +24,9 @@ RECORDS = {
         "unit": "float",
         "anchors": "float64[2]",
         "reaches": "float64[2]",
-        "moves": "float64[4, _]",
+        "moves": "float64[5, _]",
+        "pace": "float",
+        "now": "float",
     },
     "quantile_state": {
         "positions": "float64[_, quantiles, _]",

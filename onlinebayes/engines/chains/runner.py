@@ -55,6 +55,7 @@ class ChainRunner(Engine):
     summarises = False  # whether rows become statistics, and are not kept
     keeps_level_order = False  # so that chains carry on from the same groups' effects
     thins = False  # whether it lets rows go by a rule of its own
+    counts_rows = False  # whether the window does, though there be a time column
 
     keeper: Keeper
     _built: tuple[Data, Any] | None
@@ -138,7 +139,7 @@ class ChainRunner(Engine):
         stream = self.keeper.settled(self.state.stream)
         if window is None or len(rows) > self.n_rows + self.row_offset - stream.rows.held:
             return False
-        slot = self.encoder.extra_slot("time")
+        slot = self.encoder.extra_slot("time") if self.keeper.timed else None
         return slot is None or bool(rows[:, slot].max() < stream.rows.values[:, slot].min())
 
     def has_let_rows_go(self, before: ChainState | None) -> bool:
@@ -183,7 +184,8 @@ class ChainRunner(Engine):
 
     def _forget(self) -> None:
         accumulate = self.accumulate if self.summarises else None
-        self.keeper = Keeper(self.encoder, self.options.window, accumulate, self.thins)
+        window = self.options.window
+        self.keeper = Keeper(self.encoder, window, accumulate, self.thins, self.counts_rows)
         self._built = None
         self._due = DUE_NOW
 

@@ -48,10 +48,12 @@ class Keeper:
     window: float | None
     accumulate: Accumulate | None
     thins: bool = False  # whether the engine lets rows go by a rule of its own
+    counts_rows: bool = False  # whether the window does, though there be a time column
 
     def __post_init__(self) -> None:
         self.drops_rows = self.window is not None or self.accumulate is not None or self.thins
-        self.timed = self.window is not None and "time" in self.encoder.extras
+        self.has_clock = "time" in self.encoder.extras
+        self.timed = self.window is not None and self.has_clock and not self.counts_rows
 
     def start(self, eliminate: bool) -> Stream:
         encoder = self.encoder
@@ -65,7 +67,7 @@ class Keeper:
     def absorb(self, stream: Stream, rows: Floats) -> Stream:
         """At an amortised cost proportional to the new rows."""
         held, layouts, statistics, latest, trim_at, levels, frozen = stream
-        if self.timed:
+        if self.has_clock:
             times = rows[:, self.encoder.extra_slot("time")]
             latest = max(latest, float(times[0] if len(rows) == 1 else times.max()))
         held = held.appended(rows)
@@ -84,7 +86,7 @@ class Keeper:
         is_full = filled == len(buffer) or (self.window and len(head) + filled + 1 >= trim_at)
         if is_full or self.accumulate or not filled or levels != self._levels():
             return None
-        if self.timed:
+        if self.has_clock:
             latest = max(latest, float(row[0, self.encoder.extra_slot("time")]))
         buffer[filled] = row
         held = _record(HeldRows, (head, buffer, filled + 1, seen + 1, early, hashes, until, ids))

@@ -26,7 +26,7 @@ from onlinebayes.engines.quantile.responses import Extent, grid_width, in_order,
 from onlinebayes.engines.quantile.sampler import QuantileSampler
 from onlinebayes.engines.quantile.target import QuantilePrior, QuantileTarget, weigh
 from onlinebayes.engines.quantile.tracking import Trackers
-from onlinebayes.engines.quantile.weighting import Past, decay, surveyed
+from onlinebayes.engines.quantile.weighting import Past, decay, surveyed, times_of
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.new_groups import NewGroups
@@ -135,7 +135,9 @@ class Assembly(QuantileSampler):
         groups = [new_groups(fit, basis) for fit in self.fits if basis.layout.groupings]
         if basis.formula.drifts:
             offsets = basis.layout.offset(self.rows)
-            return groups, None, [Trackers.of(fit, self.values, offsets) for fit in self.fits]
+            times = times_of(basis.encoder, self.rows)
+            trackers = [Trackers.of(fit, self.values, offsets, times) for fit in self.fits]
+            return groups, None, trackers
         steps = NewtonSteps.of(self.fits, basis, self.jitter) if self.survey.is_equal else None
         return groups, steps, []
 

@@ -14,7 +14,6 @@ from onlinebayes.engines.chains.ensemble import Ensemble
 from onlinebayes.engines.chains.stream import Stream
 from onlinebayes.engines.quantile.sampler import QuantileState
 from onlinebayes.engines.quantile.schedule import Effort
-from onlinebayes.engines.quantile.tracking import BANK_SIZE
 from onlinebayes.numerics.checks import expect, expect_covariance, expect_finite, expect_positive
 from onlinebayes.posterior.new_groups import check_new_groups
 
@@ -61,10 +60,8 @@ def check_chains(ensemble: Ensemble, bases: list[Basis], n_quantiles: int) -> No
     expect(set(state.efforts.tolist()) <= set(Effort), "kinds of sweep")
     check_new_groups(state.new_groups, basis.layout, n_quantiles)
     expect(len(state.trackers) == n_quantiles * bool(basis.formula.drifts), "drift terms")
-    for unit, anchors, reaches, moves in state.trackers:
-        expect(moves.shape[1] == BANK_SIZE, "trackers")
-        expect_finite("trackers", np.append(anchors, moves))
-        expect_positive("trackers", np.append(reaches, unit))
+    for each in state.trackers:
+        each.check()
     if (steps := state.steps) is not None:
         expect(steps.curvatures.shape == (n_quantiles, size, size), "curvatures")
         expect(not basis.blocks and size == basis.size and 0 <= steps.jitter < np.inf, "curvatures")

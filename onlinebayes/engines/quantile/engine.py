@@ -23,8 +23,8 @@ from onlinebayes.engines.quantile.adjustment import adjust
 from onlinebayes.engines.quantile.assembly import Assembly, Settings
 from onlinebayes.engines.quantile.cautions import cautions
 from onlinebayes.engines.quantile.merger import QuantileMerger
-from onlinebayes.engines.quantile.tracking import Trackers
-from onlinebayes.engines.quantile.weighting import own_weights
+from onlinebayes.engines.quantile.tracking import drift_of
+from onlinebayes.engines.quantile.weighting import own_weights, times_of
 from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.screening.rules import ROBUST_GAP, Clock
 from onlinebayes.errors import OptionError
@@ -56,6 +56,10 @@ class QuantileEngine(ChainEngine):
         settings: Settings,
         max_rows: bound.MaxRows | None,
     ) -> None:
+        if settings.drifts and max_rows:  # a drift follows the latest rows, so none is frozen
+            self.counts_rows = options.window is None
+            options = options._replace(window=options.window or bound.AUTO_ROWS)
+            max_rows = None
         self.max_rows = max_rows
         self.thins = max_rows is not None
         self._least_bound = bound.AUTO_ROWS if max_rows == "auto" else max_rows or math.inf
@@ -93,6 +97,8 @@ class QuantileEngine(ChainEngine):
                 state = self.absorbed(state, rows[run])
             assert state is not None
             return state
+        if self.settings.drifts and (times := times_of(self.encoder, rows)) is not None:
+            rows = rows[np.argsort(times, kind="stable")]
         state = super().absorbed(state, rows)
         if state.stream.rows.held <= self._least_bound:
             return state
@@ -127,8 +133,10 @@ class QuantileEngine(ChainEngine):
         return ChainState(state.n_rows, stream, None, {})
 
     def _clock(self) -> Clock | None:
-        clock = super()._clock()
-        return clock and clock._replace(memory=self.settings.half_life or clock.memory)
+        if (slot := self.encoder.extra_slot("time")) is None:
+            return None
+        window = self.options.window if self.keeper.timed else None
+        return Clock(slot, self.settings.half_life or window, window, self.settings.drifts)
 
     def live_levels(self, state: ChainState) -> dict[int, Bools]:
         live = super().live_levels(state)
@@ -193,7 +201,7 @@ class QuantileEngine(ChainEngine):
             self._listed,
             scales,
             sample.state.new_groups,
-            drift_of(sample.state.trackers),
+            drift_of(sample.state.trackers, self.encoder.extra_slot("time")),
         )
 
     def _cautions(self, sample: Sample, sampler: Assembly) -> Iterable[str]:
@@ -212,11 +220,6 @@ class QuantileEngine(ChainEngine):
         for laws in self.settings.priors:
             check_names(laws, basis, effects.names)
             fixed_prior(basis, laws, 1.0, 0.0)
-
-
-def drift_of(trackers: Sequence[Trackers]) -> Floats | None:
-    """Each quantile's level and scale, if the formula has a drift."""
-    return np.array([each.drift() for each in trackers]) if trackers else None
 
 
 def positions_of(sample: Sample) -> Floats:

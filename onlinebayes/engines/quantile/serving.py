@@ -11,7 +11,9 @@ from onlinebayes.engines.chains.ensemble import Ensemble
 from onlinebayes.engines.chains.resume import ChainState
 from onlinebayes.engines.chains.sample import Sample
 from onlinebayes.engines.quantile.catching_up import MOST_GROWTH
-from onlinebayes.engines.quantile.engine import QuantileEngine, drift_of, positions_of
+from onlinebayes.engines.quantile.engine import QuantileEngine, positions_of
+from onlinebayes.engines.quantile.tracking import drift_of
+from onlinebayes.engines.quantile.weighting import times_of
 from onlinebayes.engines.screening.fence import encloses
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
@@ -62,19 +64,22 @@ class ServingEngine(QuantileEngine):
     def _track(self, forecaster: Forecaster) -> None:
         """Move the drift by the rows that have come since it last moved."""
         n_rows, trackers = self._tracked
-        if not (count := self.state.n_rows - n_rows):
+        if n_rows == self.state.n_rows:
             return
-        rows = self.state.stream.rows.latest(count)
+        held = self.state.stream.rows
+        rows = held.latest(held.seen - n_rows)
         if (slot := self.encoder.extra_slot("sampling_weights")) is not None:
             rows = rows[rows[:, slot] > 0]
+        times = times_of(self.encoder, rows)
         responses = rows[:, self.encoder.response_slot()]
         fitted = forecaster.means.at_rows(rows.copy()).T.copy()
         trackers = [
-            each.after(tau, own, responses - own)
+            each.after(tau, own, responses - own, times)
             for each, tau, own in zip(trackers, self.settings.taus, fitted, strict=True)
         ]
-        forecaster.response = replace(forecaster.response, drift=drift_of(trackers))
-        self._tracked = self.state.n_rows, trackers
+        drift = drift_of(trackers, self.encoder.extra_slot("time"))
+        forecaster.response = replace(forecaster.response, drift=drift)
+        self._tracked = held.seen, trackers
 
     def _catch_up(self) -> None:
         """Renew the forecasts by a Newton step, if one will do. It is a function of the state."""

@@ -50,6 +50,12 @@ def decay(age: Floats | float, half_life: float | None) -> Floats | float:
     return np.exp(-math.log(2.0) / half_life * age) if half_life else 1.0
 
 
+def times_of(encoder: Encoder, rows: Floats) -> Floats | None:
+    """None unless a time column moves something."""
+    slot = encoder.extra_slot("time")
+    return None if slot is None else rows[:, slot]
+
+
 def own_weights(
     encoder: Encoder, rows: Floats, past: Past, half_life: float | None
 ) -> Floats | None:
@@ -57,8 +63,8 @@ def own_weights(
     slot = encoder.extra_slot("sampling_weights")
     if not half_life:
         return None if slot is None else rows[:, slot]
-    clock = encoder.extra_slot("time")
-    ages = past.now - (past.positions if clock is None else rows[:, clock])
+    times = times_of(encoder, rows)
+    ages = past.now - (past.positions if times is None else times)
     return np.asarray(decay(ages, half_life)) * (1.0 if slot is None else rows[:, slot])
 
 
@@ -89,7 +95,9 @@ def _clusters(encoder: Encoder, rows: Floats) -> Ints | None:
         if not encoder.formulas[0].drifts or len(rows) < _FEWEST_RUNS:
             return None
         runs = max(_FEWEST_RUNS, round(len(rows) ** (1 / 3)))
-        return np.arange(len(rows)) * runs // len(rows)
+        times = times_of(encoder, rows)
+        ranks = np.arange(len(rows)) if times is None else times.argsort(kind="stable").argsort()
+        return ranks * runs // len(rows)
     codes = rows[:, slot].astype(np.int64)
     clusters = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
     return clusters if clusters.any() else None
