@@ -72,7 +72,7 @@ class Encoder:
         self.holds: dict[str, Holds] = {}
         self.zones: dict[str, Zone] = {}  # changed in place, for the row readers that hold it
         self._factor_columns: list[str] = []
-        self._readers: dict[bool, RowReader] = {}
+        self._readers: dict[bool | None, RowReader] = {}  # None learns all but responses
         self._matrix_readers: dict[bool, MatrixReader | None] = {}
         self._found: dict[tuple[str, Kind], int] = {}
         self._features = [each for formula in formulas for each in formula.features]
@@ -127,7 +127,10 @@ class Encoder:
 
     def reader_without_responses(self) -> RowReader:
         """As `reader(True)`, for a caller that writes the responses into the row itself."""
-        return self._reader([each for each in self._all if each not in self.responses], True)
+        if None not in self._readers:
+            others = [each for each in self._all if each not in self.responses]
+            self._readers[None] = self._reader(others, True)
+        return self._readers[None]
 
     def read(self, batch: Any) -> tuple[Floats, int]:
         """As `take`, for a caller that need not count the rows with no exposure."""

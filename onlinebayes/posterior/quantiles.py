@@ -62,15 +62,10 @@ class Quantiles:
         means.sort()
         return means if self._ranks is None else means[:, self._ranks]
 
-    def predict_row(self, forecaster: Forecaster, x: dict[Any, Any]) -> Any:
-        """The same as plain floats; None unless `x` is an ordinary row."""
-        means = forecaster.means.at_row(x, self._amend)
-        if means is None:
-            return None
-        if not self.listed:
-            return means.item()
-        found = sorted(means.tolist()[0])
-        return found if self._ranks is None else [found[rank] for rank in self._ranks]
+    def uncrossed(self, forecasts: list[float]) -> list[float]:
+        """The same sorting, for one row's plain floats."""
+        forecasts.sort()
+        return forecasts if self._ranks is None else [forecasts[rank] for rank in self._ranks]
 
     def predictive(self, forecaster: Forecaster, batch: Any) -> NoReturn:
         raise OptionError(NO_LAW)

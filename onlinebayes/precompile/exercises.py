@@ -87,6 +87,9 @@ def quantiles() -> None:
     formulas = (*_TERMS, "x + drift()", "x + C(site)")
     for terms, count in itertools.product(formulas, (_ROWS, _ROWS // 10)):
         _use(ob.QuantileRegression(f"y ~ {terms}", quantiles=[0.5, 0.8], seed=0), count)
+    served = ob.QuantileRegression("y ~ x", seed=0).update(_table(_ROWS))
+    served.predict({"x": 0.0})
+    served.engine.row_path()
 
 
 def sur() -> None:

@@ -8,7 +8,7 @@ import pytest
 
 import onlinebayes as ob
 from onlinebayes.adapters.river import QuantileRegressor
-from onlinebayes.engines.quantile.engine import QuantileEngine
+from onlinebayes.engines.quantile.serving import ServingEngine
 
 LISTED = [0.9, 0.5, 0.99]
 
@@ -52,7 +52,8 @@ def test_forecasts_never_wait_for_a_fit(monkeypatch):
     for x, target in zip(X[5:].to_dict("records"), y[5:].tolist(), strict=True):
         model.learn_one(x, target)
         with monkeypatch.context() as patch:
-            patch.setattr(QuantileEngine, "forecaster", None)
+            patch.setattr(ServingEngine, "_refreshed", None)
+            patch.setattr(ServingEngine, "_stepped", None)
             assert np.isfinite(model.predict_one(x))
 
 
@@ -71,12 +72,59 @@ def test_steps_between_refits_stay_near_the_batch_fit(shift_at):
 
 
 def test_promise_5_a_pickle_between_refits_changes_no_bit():
-    X, y = events(2600)
+    X, y = events(4200)
     model = QuantileRegressor(quantile=0.7, max_rows=2000, seed=0)
-    for part in np.array_split(np.arange(2600), 7):
+    for part in np.split(np.arange(4200), [300, 1100, 1990, 2001, 2050, 2900, 3700]):
         twin = pickle.loads(pickle.dumps(model))
         assert served(model, X.iloc[part], y[part]) == served(twin, X.iloc[part], y[part])
     assert model.model.engine.state.stream.rows.held <= 2000
+
+
+@pytest.mark.parametrize("order", [None, "x", "shift"])
+def test_promise_1_rows_frozen_about_a_step_end_at_the_batch_fit(order):
+    X, y = events(30_000, 20_000 if order == "shift" else None)
+    if order == "x":
+        X, y = X.sort_values("x"), y[np.argsort(X.x)]
+    model = QuantileRegressor(quantile=0.9, max_rows=4000, seed=0)
+    served(model, X, y)
+    batch = ob.QuantileRegression("y ~ x + z", quantiles=0.9, seed=0).update(X.assign(y=y))
+    ours = model.model.summary()
+    gaps = (ours["mean"] - batch.summary()["mean"]).abs() / ours["sd"]
+    assert gaps.max() < (3 if order == "shift" else 0.2)
+
+
+@pytest.mark.parametrize(
+    ("terms", "options"),
+    [
+        (None, {"quantile": LISTED}),
+        ("s(x, k=5) + f", {"window": 150}),
+        ("x + (1 | f)", {"time": "t", "half_life": 100}),
+        ("x + f + drift()", {"time": "t"}),
+        ("x + f", {"missing": "drop", "max_rows": 2000}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::onlinebayes.FitWarning")
+def test_the_quick_calls_answer_as_the_general_ones(terms, options):
+    X, y = events(400)
+    rows = X.assign(f=np.where(X.z > 0, "a", "b"), t=np.arange(400.0)).to_dict("records")
+    rows[200]["f"] = "new"
+    rows[250] |= {"x": 1e6, "f": "wild"}
+    if "missing" in options:
+        rows[300] |= {"x": None, "f": "dropped"}
+        rows[301]["f"] = "dropped"
+    quick = QuantileRegressor(terms, seed=0, **options)
+    general = quick.clone()
+    general._feed._renew_path = lambda: False
+    for i, (x, target) in enumerate(zip(rows, y.tolist(), strict=True)):
+        assert quick.predict_one(x) == pytest.approx(general.predict_one(x))
+        if i % 7 == 0:
+            quick.predict_one(rows[0])
+        if i % 5 == 0:
+            x["z"] += 1.0  # the same dict, changed since its forecast
+        quick.learn_one(x, target)
+        general.learn_one(x, target)
+    held = [each.model.engine.state.stream.rows.values for each in (quick, general)]
+    np.testing.assert_array_equal(*held)
 
 
 def test_the_adapter_is_bounded_by_default():

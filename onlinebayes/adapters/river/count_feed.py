@@ -74,7 +74,7 @@ def _quick_calls(engine: Any, features: Features | None) -> tuple[Any, Any]:
                 if reuses and (width is None or len(x) == width):
                     last_x = x.copy()
                     last_coded = raw.tobytes()
-            elif not _read_features(features, read_features, x, row):
+            elif not read_loosely(features, read_features, x, row):
                 return None
             return forecast()[0]
 
@@ -91,7 +91,7 @@ def _quick_calls(engine: Any, features: Features | None) -> tuple[Any, Any]:
             else:
                 as_it_stands = plain and type(x) is dict and width in (None, len(x))
                 is_coded = as_it_stands and read_all_but_count(x, row)
-                if not (is_coded or _read_features(features, read_all_but_count, x, row, [])):
+                if not (is_coded or read_loosely(features, read_all_but_count, x, row, [])):
                     return False
             row[slot] = y
             return learn_row()
@@ -99,7 +99,7 @@ def _quick_calls(engine: Any, features: Features | None) -> tuple[Any, Any]:
     return predict, learn
 
 
-def _read_features(
+def read_loosely(
     features: Features | None, read: RowReader, x: Row, out: Any, new: list[Source] | None = None
 ) -> bool:
     """For an `x` with absent features, or with some that are not columns as they stand."""

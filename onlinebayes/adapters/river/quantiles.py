@@ -85,13 +85,25 @@ class QuantileRegressor(Regressor):
         self._listed = taus if is_listed else None
         fitted, self._places = fitted_quantiles(taus[0], confidence_level, taus[1:])
         options["quantiles"] = np.atleast_1d(fitted).tolist() if is_listed else fitted
-        self._feed = QuantileFeed.on_terms(QuantileRegression, terms, options)
+        self._feed: QuantileFeed = QuantileFeed.on_terms(QuantileRegression, terms, options)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The first release's pickles hold a plain feed."""
+        feed = state["_feed"]
+        vars(self).update(state, _feed=QuantileFeed(feed.model, feed.responses, feed.features))
+
+    def learn_one(self, x: dict[Any, Any], y: Any, w: float | None = None) -> None:
+        if w is not None or not self._feed.quick_learn(x, y):
+            super().learn_one(x, y, w)
 
     def predict_one(self, x: dict[Any, Any], with_interval: bool = False) -> Any:
         """The quantile, or a dict of them.
 
         With `with_interval` and a `confidence_level`, it is a `conf.Interval` for a new target.
         """
+        found = self._feed.quick_predict(x)
+        if type(found) is float and not with_interval:
+            return found
         places = self._places  # of the quantiles and an interval's ends, among those fitted
         listed, feed = self._listed, self._feed
         if with_interval and vars(self)["confidence_level"] is None:
@@ -103,7 +115,7 @@ class QuantileRegressor(Regressor):
             if with_interval:
                 return conf.Interval(-np.inf, np.inf)
             return dict.fromkeys(listed, 0.0) if listed else 0.0
-        found = feed.predict(x)
+        found = feed.predict(x) if found is None else found
         if type(found) is not list:
             return found
         if with_interval:

@@ -19,6 +19,9 @@ RECORDS = {
         "curvatures": "float64[quantiles, columns, columns]",
         "densities": "float64[quantiles]",
         "jitter": "float",
+        "n_rows": "count",
+        "gram": "float64[columns, columns]",
+        "gradients": "float64[quantiles, columns]",
     },
     "trackers": {
         "unit": "float",

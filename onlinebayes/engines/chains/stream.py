@@ -19,8 +19,6 @@ _FEWEST_TRIMMED = 256  # rows: trimming a window more often would cost more than
 _TIME_ROUNDING = 1e-15  # relative, in a time held as days
 _ROWS_A_SUM = 64  # lone rows go into statistics together
 
-_record: Any = tuple.__new__  # a named tuple in half the time of its own constructor
-
 Accumulate = Callable[[Any, Sequence[Layout], Floats], Any]
 
 
@@ -79,18 +77,13 @@ class Keeper:
             return self.settled(stream)
         return stream if may_wait else self._laid_out(stream)
 
-    def with_row(self, stream: Stream, row: Floats) -> Stream | None:
-        """As `absorb`, for one row of known levels; None if there is more to do than append it."""
-        rows, layouts, _, latest, trim_at, levels, frozen = stream
-        head, buffer, filled, seen, early, hashes, until, ids = rows
-        is_full = filled == len(buffer) or (self.window and len(head) + filled + 1 >= trim_at)
-        if is_full or self.accumulate or not filled or levels != self._levels():
-            return None
-        if self.has_clock:
-            latest = max(latest, float(row[0, self.encoder.extra_slot("time")]))
-        buffer[filled] = row
-        held = _record(HeldRows, (head, buffer, filled + 1, seen + 1, early, hashes, until, ids))
-        return _record(Stream, (held, layouts, None, latest, trim_at, levels, frozen))
+    def room(self, stream: Stream) -> int:
+        """How many lone rows of known levels `absorb` would only write into the buffer."""
+        rows = stream.rows
+        if self.accumulate or not rows.filled or stream.levels != self._levels():
+            return 0
+        spare = len(rows.buffer) - rows.filled
+        return spare if self.window is None else min(spare, stream.trim_at - rows.held - 1)
 
     def settled(self, stream: Stream) -> Stream:
         """With the layouts up to date, and no row outside the window."""

@@ -74,14 +74,15 @@ def pilot_of(stream: Stream, encoder: Encoder, settings: Settings) -> Pilot:
     return Pilot.of(assembly, basis)
 
 
-def thinned(stream: Stream, encoder: Encoder, settings: Settings, most: int) -> Stream:
-    """A settled stream with well under `most` rows, and the same loss about its fit."""
+def thinned(
+    stream: Stream, encoder: Encoder, settings: Settings, most: int, pilot: Pilot
+) -> Stream:
+    """A settled stream with well under `most` rows, and the same loss about the `pilot`."""
     rows = stream.rows.values
     past = past_of(stream, encoder)
     earlier = unfrozen(stream, past.now, len(settings.taus))
     live = earlier.live
     weights = own_weights(encoder, rows, past, settings.half_life)
-    pilot = pilot_of(stream, encoder, settings)
     residuals, found = pilot.measured(rows, live)
     found *= live.counts if weights is None else live.counts * weights
     risks = (1.0 / (found.sum(axis=1) + 1e-300)) @ found

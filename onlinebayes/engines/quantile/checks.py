@@ -62,9 +62,8 @@ def check_chains(ensemble: Ensemble, bases: list[Basis], n_quantiles: int) -> No
     expect(len(state.trackers) == n_quantiles * bool(basis.formula.drifts), "drift terms")
     for each in state.trackers:
         each.check()
-    if (steps := state.steps) is not None:
-        expect(steps.curvatures.shape == (n_quantiles, size, size), "curvatures")
-        expect(not basis.blocks and size == basis.size and 0 <= steps.jitter < np.inf, "curvatures")
-        expect_finite("curvatures", np.append(steps.curvatures, steps.densities))
+    if state.steps is not None:
+        expect(not basis.blocks and size == basis.size, "curvatures")
+        state.steps.check(n_quantiles, size)
     for block in blocks_of(ensemble):
         expect(block.values.shape[2] == n_quantiles * width and not block.records, "draws")

@@ -23,12 +23,14 @@ from onlinebayes.engines.quantile.adjustment import adjust
 from onlinebayes.engines.quantile.assembly import Assembly, Settings
 from onlinebayes.engines.quantile.cautions import cautions
 from onlinebayes.engines.quantile.merger import QuantileMerger
+from onlinebayes.engines.quantile.thinning import Pilot
 from onlinebayes.engines.quantile.tracking import drift_of
 from onlinebayes.engines.quantile.weighting import own_weights, times_of
 from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.screening.rules import ROBUST_GAP, Clock
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Bools, Floats
+from onlinebayes.numerics.checks import expect
 from onlinebayes.numerics.runs import runs
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.assessment.history import History
@@ -99,10 +101,7 @@ class QuantileEngine(ChainEngine):
             return state
         if self.settings.drifts and (times := times_of(self.encoder, rows)) is not None:
             rows = rows[np.argsort(times, kind="stable")]
-        state = super().absorbed(state, rows)
-        if state.stream.rows.held <= self._least_bound:
-            return state
-        return state._replace(stream=self.within_bound(state.stream))
+        return self.within_bound(super().absorbed(state, rows))
 
     def history(self, in_order: bool) -> History:
         rows = self.present()[0].rows
@@ -116,16 +115,26 @@ class QuantileEngine(ChainEngine):
         size = self.present()[0].snapshot.size
         return History(size, rows, weights=weights, forgets=bool(half_life))
 
-    def within_bound(self, stream: Stream) -> Stream:
+    def within_bound(self, state: ChainState) -> ChainState:
         """Thinned, if it holds too many rows."""
-        assert self.max_rows is not None
-        if stream.rows.held <= self._least_bound:
-            return stream
-        most = bound.most_rows(self.max_rows, stream.layouts[0])
-        if stream.rows.held <= most or (stream := self.keeper.settled(stream)).rows.held <= most:
-            return stream
+        stream = state.stream
+        if stream.rows.held <= self._least_bound or stream.rows.held <= self._most_rows(stream):
+            return state
+        state = state._replace(stream=self.keeper.settled(stream))
+        if state.stream.rows.held <= (most := self._most_rows(state.stream)):
+            return state
         with one_blas_thread():
-            return bound.thinned(stream, self.encoder, self.settings, most)
+            state, pilot = self._before_thinning(state)
+            stream = bound.thinned(state.stream, self.encoder, self.settings, most, pilot)
+        return state._replace(stream=stream)
+
+    def _most_rows(self, stream: Stream) -> int:
+        assert self.max_rows is not None
+        return bound.most_rows(self.max_rows, stream.layouts[0])
+
+    def _before_thinning(self, state: ChainState) -> tuple[ChainState, Pilot]:
+        """A settled state that is ready to lose rows, and the fit about which to freeze them."""
+        return state, bound.pilot_of(state.stream, self.encoder, self.settings)
 
     def without(self, state: ChainState, rows: Floats) -> ChainState:
         stream = self.keeper.settled(state.stream)
@@ -161,6 +170,8 @@ class QuantileEngine(ChainEngine):
         super()._check_state(state, encoder)
         if state.stream.frozen is not None:
             checks.check_frozen(state.stream, encoder, len(self.labels))
+        if state.ensemble and (steps := state.ensemble.run.state.steps):
+            expect(state.ensemble.snapshot.n_rows + steps.n_rows <= state.n_rows, "counts of rows")
 
     def _uninformed(self, n: int) -> Floats:
         return super()._uninformed(n) if self._listed else np.zeros(n)

@@ -77,7 +77,7 @@ class QuantileMerger(Merger):
     ) -> ChainState:
         """The chains start afresh."""
         stream = _joined(layouts[0], [each.kept for each in parts], codes, len(self.engine.labels))
-        return ChainState(stream.rows.seen, self.engine.within_bound(stream), None, {})
+        return self.engine.within_bound(ChainState(stream.rows.seen, stream, None, {}))
 
     def after_table(self, state: Any, shard: Shard | None, table: Table) -> ChainState | None:
         """The chains start afresh here too, as the rows that they knew may be gone."""
@@ -98,7 +98,7 @@ class QuantileMerger(Merger):
             rates = self._rates(pilot, stream, widening, layout)
             stream = table.next_pass(_Freezing(pilot, widening, rates, starts), before)
         marks = state.marks if state else {}
-        return ChainState(stream.rows.seen, self.engine.within_bound(stream), None, marks)
+        return self.engine.within_bound(ChainState(stream.rows.seen, stream, None, marks))
 
     def _least_bound(self) -> int:
         return AUTO_ROWS if self.engine.max_rows == "auto" else self.engine.max_rows

@@ -3,20 +3,20 @@
 import contextlib
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from onlinebayes.engines.chains.ensemble import Ensemble
 from onlinebayes.engines.chains.resume import ChainState
+from onlinebayes.engines.chains.runner import DUE_NOW
 from onlinebayes.engines.chains.sample import Sample
 from onlinebayes.engines.quantile.catching_up import MOST_GROWTH
 from onlinebayes.engines.quantile.engine import QuantileEngine, positions_of
+from onlinebayes.engines.quantile.row_path import RowPath
+from onlinebayes.engines.quantile.thinning import Pilot
 from onlinebayes.engines.quantile.tracking import drift_of
 from onlinebayes.engines.quantile.weighting import times_of
-from onlinebayes.engines.screening.fence import encloses
 from onlinebayes.errors import DataError
-from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.forecaster import Forecaster
 
@@ -24,29 +24,32 @@ _HALF_LIVES_COUNTED = 3  # the rows of so many hold as much information as all, 
 
 
 class ServingEngine(QuantileEngine):
-    def take_coded(self, row: Floats) -> None:
-        """Learn one row whose levels are all known. `row` may be overwritten afterwards."""
-        state = self.state
-        stream = state.stream
-        if not encloses(self.fence(), row, stream.latest):
-            self.atomically(self.judge, None, row.copy())
-        elif stream.rows.held < self._least_bound and (later := self.keeper.with_row(stream, row)):
-            self.state = ChainState(state.n_rows + 1, later, state.ensemble, state.marks)
-        else:
-            self.state = self.absorbed(state, row.copy())
+    @property
+    def due(self) -> tuple[float, float]:
+        """The row count and the time past which forecasts are renewed."""
+        return self._due
 
-    def predict_row(self, x: dict[Any, Any]) -> Any:
-        """Plain floats; None unless `x` is an ordinary row."""
-        is_current = not (self.settings.drifts or self._is_past(self._due))
-        forecaster = self._forecaster if is_current else self.forecaster()
-        return forecaster.response.predict_row(forecaster, x)
+    def row_path(self) -> RowPath:
+        """For the present state. It stops short of the row that would outdate the forecasts."""
+        stream = self.state.stream
+        most = self._most_rows(stream) if stream.frozen else self._least_bound
+        room = min(self.keeper.room(stream), most - stream.rows.held)
+        if self._is_past(self._due):
+            return RowPath(self, 0 if self._has_forecast() else room, math.inf, None)
+        last_row, until = self._due
+        forecaster = self._forecaster if self.screen.first is None else None
+        return RowPath(self, min(room, math.floor(last_row) - self.n_rows), until, forecaster)
 
     def renew_forecasts(self) -> None:
         """Once the model has forecast, do now any work that the next forecast would wait for."""
-        ensemble = self.state and self.state.ensemble
-        if ensemble and self._is_past(self._due) and ensemble.can_forecast:
+        if self._is_past(self._due) and self._has_forecast():
             with contextlib.suppress(DataError):  # the row is learned; a forecast will say why not
-                _ = self.forecaster().means
+                forecaster = self.forecaster()
+                if forecaster.bases[0].layout.groupings:  # their table may be long in the making
+                    _ = forecaster.means
+
+    def _has_forecast(self) -> bool:
+        return bool(self.state and self.state.ensemble and self.state.ensemble.can_forecast)
 
     def forecaster(self) -> Forecaster:
         if self._is_past(self._due):
@@ -82,38 +85,68 @@ class ServingEngine(QuantileEngine):
         self._tracked = held.seen, trackers
 
     def _catch_up(self) -> None:
-        """Renew the forecasts by a Newton step, if one will do. It is a function of the state."""
-        state = self.require_rows()
-        ensemble = state.ensemble
-        if not (ensemble and ensemble.can_forecast and self._may_step(ensemble)):
+        """Renew the forecasts by a Newton step, if one will do."""
+        if not (self._has_forecast() and self.state.ensemble.run.state.steps):
             return
-        fitted = ensemble.snapshot.n_rows
-        stride = math.floor(self.options.refresh * fitted) + 1
-        count = (state.n_rows - fitted) // stride * stride
-        if not count:
-            return
-        bases = ensemble.snapshot.bases(self.encoder)
-        sample = Sample.of(bases, ensemble.run.state, ensemble.draws())
-        centres = positions_of(sample).mean(axis=0)
-        rows = state.stream.rows.latest(state.n_rows - fitted)[:count]
-        means = sample.state.steps.taken(bases[0], np.array(self.labels), centres[:, :-1], rows)
-        if means is not None:
-            centres[:, :-1] = means
-            self._forecast_from(sample._replace(draws=centres.reshape(1, 1, -1)))
-            self._due = fitted + count + stride - 1, math.inf
+        is_due = self.n_rows > self._last_served(self.state.ensemble)
+        if found := self._stepped(self.state, is_due):
+            self.state, sample = found
+            self._forecast_from(sample)
+            self._due = self._last_served(self.state.ensemble), math.inf
 
-    def _may_step(self, ensemble: Ensemble) -> bool:
-        """Whether every row since its fit is held, and has the same columns."""
-        state = self.state
+    def _last_served(self, ensemble: Ensemble) -> float:
+        """The row count up to which its latest step may serve."""
+        summed = ensemble.run.state.steps.n_rows
         snapshot = ensemble.snapshot
+        return snapshot.n_rows + summed + self.options.refresh * (snapshot.size + summed)
+
+    def _before_thinning(self, state: ChainState) -> tuple[ChainState, Pilot]:
+        """While it only forecasts, a step stands for the fit, and goes on without the rows."""
+        ensemble = state.ensemble
+        if ensemble and ensemble.refreshed and not ensemble.run.shown and ensemble.run.state.steps:
+            layout = state.stream.layouts[0]
+            is_alike = layout.same_columns(ensemble.snapshot.layouts[0])
+            if is_alike and (found := self._stepped(state, True)):
+                state, sample = found
+                self._due = DUE_NOW
+                step = np.array(self.labels), positions_of(sample)[0], sample.state.steps
+                return state, Pilot.of_step(sample.bases[0], layout, *step)
+        return super()._before_thinning(state)
+
+    def _stepped(self, state: ChainState, sums_rest: bool) -> tuple[ChainState, Sample] | None:
+        """The step from the rows summed so far, or from all, as one draw; or None, to refit."""
+        ensemble = state.ensemble
+        assert ensemble is not None
+        run = ensemble.run
+        steps = run.state.steps
+        if not (self._may_step(state) if sums_rest else steps.n_rows):
+            return None
+        fitted = ensemble.snapshot.n_rows
+        bases = ensemble.snapshot.bases(self.encoder)
+        positions = positions_of(Sample.of(bases, run.state, ensemble.draws())).mean(axis=0)
+        taus = np.array(self.labels)
+        if sums_rest:
+            rows = state.stream.rows.latest(state.n_rows - fitted - steps.n_rows)
+            steps = steps.after(bases[0], taus, positions[:, :-1], rows)
+            run = replace(run, state=replace(run.state, steps=steps))
+            state = state._replace(ensemble=replace(ensemble, run=run))
+        if (moves := steps.moves(taus, fitted)) is None:
+            return None
+        positions[:, :-1] += moves
+        return state, Sample(bases, run.state, positions.reshape(1, 1, -1), None)
+
+    def _may_step(self, state: ChainState) -> bool:
+        """Whether every row since its fit is summed or held, and has the same columns."""
+        assert state.ensemble is not None
+        snapshot = state.ensemble.snapshot
+        summed = snapshot.n_rows + state.ensemble.run.state.steps.n_rows
         then = snapshot.layouts[0]
         now = state.stream.layouts[0]
         return bool(
-            ensemble.run.state.steps
-            and self.options.refresh
+            self.options.refresh
             and not self.options.window
             and not self._skipped
-            and state.stream.rows.dropped_until <= snapshot.n_rows
+            and state.stream.rows.dropped_until <= summed
             and state.n_rows <= MOST_GROWTH * snapshot.n_rows
             and (then.terms, then.counts) == (now.terms, now.counts)
         )

@@ -13,6 +13,7 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.quantile.assembly import Assembly
+from onlinebayes.engines.quantile.catching_up import NewtonSteps
 from onlinebayes.engines.quantile.frozen import FrozenRows, LiveRows
 from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.elimination import factorise
@@ -56,8 +57,6 @@ class Pilot(NamedTuple):
             levels = effects.entries(assembly.rows)[0]
             sizes = np.bincount(levels, assembly.survey.weights, effects.count) + 1.0
             groups.append((effects, means[:, own], variances[:, own], sizes))
-        gram = transform.T @ basis.gram @ transform
-        gram += _RIDGE * np.diag(gram.diagonal() + 1.0)
         return cls(
             basis.layout,
             basis.encoder.response_slot(),
@@ -66,7 +65,25 @@ class Pilot(NamedTuple):
             transform @ means[:, :shared].T,
             [transform @ np.transpose(root) for root in roots],
             groups,
-            transform @ factorise(gram)[1].T,
+            _whitener(transform, transform.T @ basis.gram @ transform),
+        )
+
+    @classmethod
+    def of_step(
+        cls, basis: Basis, layout: Layout, taus: Floats, positions: Floats, steps: NewtonSteps
+    ) -> "Pilot":
+        """From a linear model's `positions` after a step. `layout` has the columns of `basis`."""
+        transform = basis.transform
+        precisions = steps.present_curvatures() / positions[:, -1, None, None]
+        return cls(
+            layout,
+            basis.encoder.response_slot(),
+            taus,
+            steps.jitter,
+            transform @ positions[:, :-1].T,
+            [transform @ factorise(each)[1].T for each in precisions],
+            [],
+            _whitener(transform, transform.T @ basis.gram @ transform + steps.gram),
         )
 
     def measured(
@@ -92,6 +109,10 @@ class Pilot(NamedTuple):
         distances = np.abs(residuals) / (_REACH * widening * np.sqrt(variances) + 1e-100)
         measures = 1.0 / (1.0 + distances**2), 1.0 / (1.0 + distances), [leverages] * len(self.taus)
         return residuals, np.vstack(measures)
+
+
+def _whitener(transform: Floats, gram: Floats) -> Floats:
+    return transform @ factorise(gram + _RIDGE * np.diag(gram.diagonal() + 1.0))[1].T
 
 
 def sampled(chances: Floats, rng: np.random.Generator) -> Bools:

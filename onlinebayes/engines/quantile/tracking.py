@@ -6,9 +6,9 @@ different rates and memories. Some move the level. Others scale the fit about an
 value of the response, as when delays multiply, or its median, as when the spread changes. The
 forecast averages the bank by the working likelihood of each tracker's recent forecasts.
 
-Time is counted in *paces*: the usual time between rows, or one row. A step's *gain* follows a Kalman
-filter's variance. It is the tracker's rate while a row comes at each pace, grows over a gap, and
-shrinks over rows that come together.
+Time is counted in *paces*: the usual time between rows, or one row. A step's *gain* follows a
+Kalman filter's variance. It is the tracker's rate while a row comes at each pace, grows over a gap,
+and shrinks over rows that come together.
 """
 
 import itertools
