@@ -1,4 +1,4 @@
-"""Smooths of dates, in a model of counts that has several rows a day.
+"""Smooths of time, in a model of counts that has several rows a day, or in each longer unit.
 
 Such rows share shocks, which a plain smooth would chase and then extrapolate. So the fit also has
 *shocks*: noise in the smooth's own columns that is white over the rows, and that forecasts leave
@@ -14,6 +14,7 @@ import numpy as np
 
 from onlinebayes.design.penalties import Penalty
 from onlinebayes.design.terms import Smooth, Term
+from onlinebayes.design.time_columns import days_in_unit
 from onlinebayes.numerics.arrays import Floats
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ SHOCK = "[shock]"  # follows a smooth's name
 _ROWS_A_DAY = 3  # with fewer, a day's shock is hardly more than its rows' own noise
 _FEWEST_DAYS = 3  # over a shorter span, a smooth describes the days themselves
 _SHORTEST_SEASON = 28  # days: a shorter cycle comes round so often that shocks average out
+_MOST_CYCLES = 3  # of a period in plain numbers, which may be hours: past that, it is a short one
 _YEAR = 365.0  # a trend over less cannot be told from a season, and is trusted in proportion
 _UNINFORMED = 1e-9  # of the largest sum of squares: no row has reached such a direction
 
@@ -33,20 +35,30 @@ class TimeSmooths:
 
     def __init__(self, basis: Basis) -> None:
         self._basis = basis
-        self._spans: dict[Term, float] = {}
+        self._spans: dict[Term, tuple[float, float]] = {}  # in days, and the days in a unit
         self._ends: list[tuple[int, float]] = []  # a trend's last stored column, and its trust
         encoder, layout = basis.encoder, basis.layout
         if encoder.responses[0].kind == "number" or not encoder.shocks_in_time:
             return
         for term in basis.formula.smooths:
-            if not isinstance(term, Smooth) or term.x.arithmetic is not None:
+            if not isinstance(term, Smooth):
                 continue
             slot = encoder.slot(term.x)
-            days = float(layout.high[slot] - layout.low[slot])
-            is_dated = encoder.holds[term.x.columns[0]] == "dates"
-            is_long = term.period is None or term.period >= _SHORTEST_SEASON
-            if is_dated and is_long and _FEWEST_DAYS <= days <= layout.n_seen / _ROWS_A_DAY:
-                self._spans[term] = days
+            low, high = float(layout.low[slot]), float(layout.high[slot])
+            if (unit := days_in_unit(encoder, term.x, low, high)) is None:
+                continue
+            days = (high - low) * unit
+            is_shared = _FEWEST_DAYS <= days / max(unit, 1) <= layout.n_seen / _ROWS_A_DAY
+            if is_shared and self._is_long(term, days, unit):
+                self._spans[term] = days, unit
+
+    def _is_long(self, term: Smooth, days: float, unit: float) -> bool:
+        """Whether it is a trend, or a season whose shocks do not average out."""
+        if term.period is None:
+            return True
+        period = term.period * unit
+        is_dated = self._basis.encoder.holds[term.x.columns[0]] == "dates"
+        return period >= _SHORTEST_SEASON and (is_dated or days <= _MOST_CYCLES * period)
 
     def restated(self, term: Term, penalty: Penalty) -> Iterator[tuple[str, Penalty]]:
         """The penalty with its term's name, and then any shocks with theirs."""
@@ -73,12 +85,12 @@ class TimeSmooths:
     def _new_trend(self, term: Smooth, penalty: Penalty) -> Floats:
         """A slope from the last knot on, by which the smooth moves its own sd in as long again,
         or in a season. It lets the interval widen where the trend has levelled off."""
-        days = self._spans[term]
+        days, unit = self._spans[term]
         trust = days / (days + _YEAR)
         self._ends.append((self._columns(penalty).stop - 1, trust))
         knots = self._basis.layout.splines(penalty.block)[0].knots
         column = np.zeros(len(penalty.root))
-        column[-1] = (knots[-1] - knots[-2]) / 3 / max(days, _SHORTEST_SEASON) / trust
+        column[-1] = (knots[-1] - knots[-2]) * unit / 3 / max(days, _SHORTEST_SEASON) / trust
         return column
 
     def _columns(self, penalty: Penalty) -> slice:

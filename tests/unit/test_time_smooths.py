@@ -68,3 +68,41 @@ def test_grocery_demand_stays_flat(data, term, start_and_days):
     model = Counts(f"sold ~ weekday + mailer + (1 | item) + {term}").update(sales[start:stop])
     ahead = sales[stop : stop + 300 * 28]
     assert 0.75 < model.predict(ahead).sum() / ahead.sold.sum() < 1.3
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "unit", "options"),
+    [
+        ("day", 0, 1, {}),
+        ("t", 1, 1, {}),
+        ("DayIndex", 738_000, 1, {}),
+        ("timestamp", 1.7e9, 86_400, {}),
+        ("x", 0, 1, {"time": "x"}),
+    ],
+)
+@pytest.mark.parametrize("is_season", [False, True])
+def test_days_as_numbers_are_fitted_as_dates_are(name, first, unit, options, is_season):
+    dated = days(63).sample(frac=1, random_state=0)
+    numbered = dated.assign(**{name: first + unit * dated.t})
+    known = dated.t < 35
+    periods = (f", period={365 * unit}", ", period='365d'") if is_season else ("", "")
+    model = Counts(f"y ~ s({name}{periods[0]})", **options).update(numbered[known])
+    wanted = Counts(f"y ~ s(day{periods[1]})").update(dated[known]).predict(dated[~known])
+    np.testing.assert_allclose(model.predict(numbered[~known]), wanted, rtol=0.03)
+
+
+def test_numbered_weeks_stay_flat():
+    rows = days(45).rename(columns={"t": "week"})
+    model = Counts("y ~ s(week)").update(rows[rows.week < 35])
+    ahead = rows[rows.week >= 35]
+    assert 0.75 < model.predict(ahead).sum() / ahead["mean"].sum() < 1.3
+
+
+@pytest.mark.parametrize(
+    ("term", "cycle"),
+    [("s(age)", 40), ("s(day_of_month)", 31), ("s(day)", 7), ("s(month)", 12)],
+)
+def test_values_that_recur_keep_a_plain_smooth(term, cycle):
+    rows = days(99)
+    rows[term[2:-1]] = rows.t % cycle
+    assert not Counts(f"y ~ {term}").update(rows).summary().index.str.contains("shock").any()
