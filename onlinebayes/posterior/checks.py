@@ -20,7 +20,7 @@ from onlinebayes.numerics.checks import (
 )
 from onlinebayes.numerics.grids import Grid
 from onlinebayes.posterior.gaussian import Gaussian, overflowed
-from onlinebayes.posterior.levels import LOADINGS, RATE, SLOPES, WIDTH, Levels, are_linked, shape
+from onlinebayes.posterior.levels import LOADINGS, RATE, SLOPES, WIDTH, Levels
 
 
 def check_grid(grid: Grid, largest_log: float = LARGEST_LOG) -> None:
@@ -52,11 +52,13 @@ def check_drift_levels(levels: Levels, layout: Layout, encoder: Encoder) -> None
         least, most = (1, 1) if slot < 0 else (layout.counts[slot], len(encoder.levels[slot]))
         expect(least <= count <= most, "drifts' levels")
     expect(len(set(zip(slots, levels.counts, strict=True))) == len(set(slots)), "drifts' levels")
-    expect(levels.linked or not are_linked(slots, levels.counts), "drifts' levels")
+    linked = tuple(sorted(set(levels.linked) & set(slots)))
+    expect(levels.linked == linked and len(linked) != 1, "drifts' levels")
     expect(levels.loadings.shape == (len(slots), WIDTH - LOADINGS), "drifts' loadings")
     expect_finite("drifts' loadings", levels.loadings)
-    blocks, size = shape(slots, levels.counts, levels.linked)
-    expect(levels.lines.shape == (blocks, size, layout.size + size + 1), "drifts' levels")
+    expect(levels.n_columns == layout.size, "drifts' levels")
+    expect(len(levels.lines) == levels.tiers[-1].cells(layout.size).stop, "drifts' levels")
+    expect(len(levels.clocks) == sum(levels.counts), "drifts' times")
     expect((levels.clocks < np.inf).all(), "drifts' times")
 
 

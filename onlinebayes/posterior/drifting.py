@@ -24,6 +24,7 @@ from onlinebayes.posterior.normal import (
 from onlinebayes.posterior.paths import add_paths
 from onlinebayes.posterior.predictor import Moments, Predictor
 from onlinebayes.posterior.tables import normal_rows
+from onlinebayes.posterior.tiers import COUNT, PART
 from onlinebayes.records import saved
 
 
@@ -48,28 +49,25 @@ class Drifts(NamedTuple):
         """Every level that reverts, unless slowly, counts as one that no row has touched."""
         table = self.table.copy()
         passing = (table[:, columns.RATE] > 0) & (table[:, columns.PACE] != columns.SLOW)
-        table[passing, columns.COUNT] = 0
+        table[passing, COUNT] = 0
         return self._replace(table=table)
 
     def of_rows(self, rows: Floats) -> tuple["Drifts", Floats]:
         """A copy of just the blocks that the rows touch, and the rows in its codes."""
-        table = self.table.copy()
-        kept = [np.zeros(1, np.intp)]
-        if not self.levels.linked:
-            rows = rows.copy()
-            for slot in np.unique(table[:, columns.BY]).astype(np.intp):
-                own = table[:, columns.BY] == slot
-                codes = np.zeros(1, np.intp)
-                if slot >= 0:
-                    codes, rows[:, slot] = np.unique(rows[:, slot].astype(np.intp), False, True)
-                counts = np.searchsorted(codes, table[own, columns.COUNT])
-                blocks = int(table[own, columns.BASE][0]) + codes[: counts.max()]
-                table[own, columns.COUNT] = counts
-                table[own, columns.BASE] = sum(map(len, kept))
-                kept.append(blocks)
-        blocks = np.concatenate(kept)
         levels = self.levels
-        levels = replace(levels, lines=levels.lines[blocks], clocks=levels.clocks[blocks])
+        apart = {slot for slot in levels.slots if slot >= 0 and slot not in levels.linked}
+        if not apart:
+            copied = replace(levels, lines=levels.lines.copy(), clocks=levels.clocks.copy())
+            return self._replace(levels=copied), rows
+        rows = rows.copy()
+        kept = {}
+        for slot in apart:
+            codes, rows[:, slot] = np.unique(rows[:, slot].astype(np.intp), False, True)
+            kept[slot] = codes[codes < levels.counts[levels.slots.index(slot)]]
+        levels = levels.keeping(kept)
+        table = self.table.copy()
+        table[:, : columns.RATE] = levels.places()[table[:, PART].astype(np.intp)]
+        table[self.table[:, COUNT] == 0, COUNT] = 0
         return self._replace(levels=levels, table=table), rows
 
 
@@ -105,7 +103,8 @@ class DriftAtRows(NamedTuple):
     def deviations(self, rng: np.random.Generator, picks: Floats) -> Floats:
         levels = self.drifts.levels
         theta = self.static.theta(rng, len(picks))
-        present = conditional_deviations(rng, levels.lines, theta)
+        tiers = [conditional_deviations(rng, levels.blocks(tier), theta) for tier in levels.tiers]
+        present = np.concatenate([each.reshape(-1, len(picks)) for each in tiers])
         found = self.static.layout.multiply(self.static.rows, theta) * (not self.alone)
         times = self.drifts.times(self.coded)
         add_paths(rng, self.drifts.table, present, levels.clocks, self.coded, times, found)
@@ -205,9 +204,9 @@ def _moments(
     out: Floats,
 ) -> None:
     index = np.empty((1, roles[coded.N_ENTRIES]), np.uint16)
-    work, pulls, latest = workspace(table, lines)
+    work, spreads, latest = workspace(table, dense.shape[1])
     for i in range(len(rows)):
-        own = project(table, lines, clocks, level_rows[i], times[i], pulls, latest)
+        own = project(table, lines, clocks, level_rows[i], times[i], work[0], spreads, latest)
         _, m, v = row_moments(plan, numbers, roles, dense, rows[i : i + 1], index, work)
         out[0, i] = m
         out[1, i] = v + own

@@ -1,8 +1,8 @@
 """The steps of the levels' Kalman filter for one row. `levels` lays out their arguments.
 
-A row's *pull* is the sum of its levels' lines, each times its loading. `pulls` has one for each
-tier. After `project` the last has the whole row's K and a, beside its own V. `latest` has each
-part's last gap and its transition, which the next row often needs again.
+A row's *pull* is [K | a] of the sum of its levels, each times its loading. Its `spreads` are, for
+each tier, that sum's covariances with the levels of the row's block. `latest` has each part's last
+gap and its transition, which the next row often needs again.
 """
 
 import math
@@ -11,22 +11,8 @@ import numpy as np
 
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import inline, leaf, subroutine
-from onlinebayes.posterior.levels import (
-    APART,
-    BASE,
-    BY,
-    COUNT,
-    FIRST,
-    LOADINGS,
-    PACE,
-    RATE,
-    SIZE,
-    SLOPES,
-    SLOW,
-    START,
-    TIER,
-    VARIANCE,
-)
+from onlinebayes.posterior.levels import LOADINGS, PACE, RATE, SLOPES, SLOW, START, VARIANCE
+from onlinebayes.posterior.tiers import APART, BASE, BY, COUNT, FIRST, SIZE, SQUARES, TIER
 
 _WIDEST = 1e4  # a walk's variance over any gap: more would only cost precision
 _MOST_DECAY = 50.0  # a level that has decayed by exp(-50) is gone, and more would underflow
@@ -43,28 +29,39 @@ def add(target: Floats, scale: float, source: Floats, count: int) -> None:
         target[k] += scale * source[k]
 
 
-@subroutine
-def workspace(table: Floats, lines: Floats) -> tuple[Floats, Floats, Floats]:
-    """Room for the row's pull and a spare line; for `pulls`, the last of which is that pull; and
-    for `latest`."""
-    tiers = 1
+@inline
+def spreads_shape(table: Floats) -> tuple[int, int]:
+    n_tiers = size = 0
     for j in range(len(table)):
-        tiers = max(tiers, int(table[j, TIER]) + 1)
-    room = np.empty((tiers + 1, lines.shape[2]))
+        n_tiers = max(n_tiers, int(table[j, TIER]) + 1)
+        size = max(size, int(table[j, SIZE]))
+    return n_tiers, size
+
+
+@subroutine
+def workspace(table: Floats, p: int) -> tuple[Floats, Floats, Floats]:
+    """Room for the row's pull and a spare line, for `spreads`, and for `latest`."""
     latest = np.empty((len(table), 4))
     for j in range(len(table)):
         latest[j, 0] = np.nan
-    return room[tiers - 1 :], room[:tiers], latest
+    return np.empty((2, p + 1)), np.empty(spreads_shape(table)), latest
 
 
 @inline
 def locate(table: Floats, j: int, row: Floats) -> tuple[int, int]:
-    """The block and the level of the row's group in part j. The level is -1 if there is none."""
+    """The row's block in part j, as the number of levels before it; and the level in that block,
+    which is -1 if the row's group has none."""
     code = row[int(table[j, BY])] if table[j, BY] >= 0 else 0.0
     if code >= table[j, COUNT]:
         return 0, -1
     blocks = code * table[j, APART]
-    return int(table[j, BASE] + blocks), int(table[j, FIRST] + code - blocks)
+    return int(table[j, BASE] + blocks * table[j, SIZE]), int(table[j, FIRST] + code - blocks)
+
+
+@inline
+def block_start(table: Floats, j: int, block: int, p: int) -> int:
+    """Where its lines start, if they have p columns for theta."""
+    return block * (p + 1) + int(table[j, SQUARES] + (block - table[j, BASE]) * table[j, SIZE])
 
 
 @inline
@@ -108,22 +105,26 @@ def _recalled(table: Floats, j: int, gap: float, latest: Floats) -> tuple[float,
 
 @inline
 def advance(
-    table: Floats, lines: Floats, clocks: Floats, row: Floats, time: float, latest: Floats
+    table: Floats, lines: Floats, clocks: Floats, row: Floats, time: float, p: int, latest: Floats
 ) -> None:
     """Step the row's levels up to its time. A level that is past it already stays."""
-    p = lines.shape[2] - lines.shape[1] - 1
     for j in range(len(table)):
         block, level = locate(table, j, row)
-        if time > clocks[block, level]:
-            keep, noise, shift = _recalled(table, j, time - clocks[block, level], latest)
+        if time > clocks[block + level]:
+            keep, noise, shift = _recalled(table, j, time - clocks[block + level], latest)
+            size = np.uint64(table[j, SIZE])
+            start = np.uint64(block_start(table, j, block, p))
+            own = np.uint64(p + level)
+            width = np.uint64(p + 1) + size
+            line = start + np.uint64(level) * width
             if keep != 1:
-                for k in range(lines.shape[2]):
-                    lines[block, level, k] *= keep
-                for k in range(lines.shape[1]):
-                    lines[block, k, p + level] *= keep
-            lines[block, level, p + level] += noise
-            lines[block, level, lines.shape[2] - 1] += shift
-            clocks[block, level] = time
+                for k in range(width):
+                    lines[line + k] *= keep
+                for k in range(size):
+                    lines[start + k * width + own] *= keep
+            lines[line + own] += noise
+            lines[line + np.uint64(p) + size] += shift
+            clocks[block + level] = time
 
 
 @inline
@@ -133,36 +134,52 @@ def project(
     clocks: Floats,
     row: Floats,
     time: float,
-    pulls: Floats,
+    pull: Floats,
+    spreads: Floats,
     latest: Floats,
 ) -> float:
-    """Fill `pulls`, and return the variance of the row's summed levels, given theta.
+    """Fill `pull` and `spreads`, and return the variance of the row's summed levels, given theta.
 
     A row before or after a level's clock sees that level through a transition.
     """
-    width = lines.shape[2]
-    p = width - lines.shape[1] - 1
+    p = len(pull) - 1
     variance = 0.0
-    for tier in range(len(pulls)):
-        for k in range(width):
-            pulls[tier, k] = FLOOR
+    for k in range(p + 1):
+        pull[k] = FLOOR
+    for j in range(len(table)):
+        if j == 0 or table[j, TIER] != table[j - 1, TIER]:
+            for k in range(int(table[j, SIZE])):
+                spreads[int(table[j, TIER]), k] = FLOOR
     for j in range(len(table)):
         block, level = locate(table, j, row)
-        gap = abs(time - clocks[block, level]) if level >= 0 else np.inf
+        gap = abs(time - clocks[block + level]) if level >= 0 else np.inf
         keep, noise, shift = _recalled(table, j, gap, latest)
         weight = loading(table, j, row)
         variance += weight * weight * noise
-        pull = pulls[int(table[j, TIER])]
-        pull[width - 1] += shift  # only a drift shifts, and its loading is one
+        pull[p] += shift  # only a drift shifts, and its loading is one
         weight *= keep
         if weight:
-            variance += weight * (2 * pull[p + level] + weight * lines[block, level, p + level])
-            add(pull, weight, lines[block, level], width)
-    whole = pulls[len(pulls) - 1]
-    for tier in range(len(pulls) - 1):
-        add(whole, 1.0, pulls[tier], p)
-        whole[width - 1] += pulls[tier, width - 1]
+            size = int(table[j, SIZE])
+            line = block_start(table, j, block, p) + level * (p + size + 1)
+            spread = spreads[int(table[j, TIER])]
+            variance += weight * (2 * spread[level] + weight * lines[line + p + level])
+            _add_from(pull, weight, lines, line, p)
+            _add_from(spread, weight, lines, line + p, size)
+            pull[p] += weight * lines[line + p + size]
     return max(variance, 0.0)
+
+
+@inline
+def _add_from(target: Floats, scale: float, lines: Floats, start: int, count: int) -> None:
+    """Unsigned indices spare a test for negative ones, which would keep the loop scalar."""
+    for k in range(count):
+        target[k] += scale * lines[np.uint64(start + k)]
+
+
+@inline
+def _add_to(lines: Floats, start: int, scale: float, source: Floats, count: int) -> None:
+    for k in range(count):
+        lines[np.uint64(start + k)] += scale * source[k]
 
 
 @leaf
@@ -179,20 +196,28 @@ def correct(block: Floats, pull: Floats, slope: float, curvature: float) -> None
 
 
 @inline
+def to_gains(pull: Floats, slope: float, curvature: float) -> None:
+    """In place, for arguments as in `correct`: how far [K | a] of a level moves, for each unit of
+    its covariance with the row."""
+    for k in range(len(pull) - 1):
+        pull[k] *= -curvature
+    pull[len(pull) - 1] = slope
+
+
+@inline
 def correct_tiers(
-    table: Floats, lines: Floats, row: Floats, pulls: Floats, slope: float, curvature: float
+    table: Floats, lines: Floats, row: Floats, gains: Floats, spreads: Floats, curvature: float
 ) -> None:
-    """As `correct`, in each of the row's blocks. What it says of their covariances is dropped."""
-    last = lines.shape[2] - 1
-    p = last - lines.shape[1]
+    """Learn a row in each of its blocks. What it says of their covariances is dropped."""
+    p = len(gains) - 1
     for j in range(len(table)):
         if table[j, FIRST] == 0:
             block, _ = locate(table, j, row)
-            pull = pulls[int(table[j, TIER])]
-            if table[j, TIER] < len(pulls) - 1:
-                for k in range(p):
-                    pull[k] = pulls[len(pulls) - 1, k]
-            for level in range(int(table[j, SIZE])):
-                spread = pull[p + level]
-                add(lines[block, level], -curvature * spread, pull, last)
-                lines[block, level, last] += slope * spread
+            size = int(table[j, SIZE])
+            spread = spreads[int(table[j, TIER])]
+            line = block_start(table, j, block, p)
+            for level in range(size):
+                _add_to(lines, line, spread[level], gains, p)
+                _add_to(lines, line + p, -curvature * spread[level], spread, size)
+                lines[line + p + size] += spread[level] * gains[p]
+                line += p + size + 1

@@ -7,7 +7,7 @@ import numpy as np
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import kernel
 from onlinebayes.posterior.filtering import loading, locate, transition
-from onlinebayes.posterior.levels import BY
+from onlinebayes.posterior.tiers import BY
 
 
 def add_paths(
@@ -19,7 +19,7 @@ def add_paths(
     times: Floats,
     out: Floats,
 ) -> None:
-    """Add deviations `(rows, draws)`, from the `present` levels' `(blocks, size, draws)`."""
+    """Add deviations `(rows, draws)`, from the `present` levels' `(levels, draws)`."""
     orders: dict[float, Ints] = {}
     for j, by in enumerate(table[:, BY]):
         codes = rows[:, int(by)] if by >= 0 else np.zeros(len(rows))
@@ -47,13 +47,13 @@ def _add_part(
     for group in range(len(bounds) - 1):
         start, stop = bounds[group], bounds[group + 1]
         block, level = locate(table, j, rows[order[start]])
-        clock = clocks[block, level] if level >= 0 else -np.inf
+        clock = clocks[block + level] if level >= 0 else -np.inf
         split = start
         while split < stop and times[order[split]] < clock:
             split += 1
         for first, last, direction in ((split, stop, 1), (split - 1, start - 1, -1)):
             for draw in range(len(value)):
-                value[draw] = present[block, level, draw] if level >= 0 else 0.0
+                value[draw] = present[block + level, draw] if level >= 0 else 0.0
             then = clock
             so_far = 0.0
             for place in range(first, last, direction):

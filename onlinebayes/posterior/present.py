@@ -12,7 +12,8 @@ from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior import tables
 from onlinebayes.posterior.drifting import DriftAtRows, DriftCoefficients
-from onlinebayes.posterior.levels import BY, COUNT, LOADINGS, SLOPES
+from onlinebayes.posterior.levels import LOADINGS, SLOPES
+from onlinebayes.posterior.tiers import BY, COUNT
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,6 +12,7 @@ from scipy import stats
 import onlinebayes as ob
 from onlinebayes.adapters.river import NegativeBinomialRegressor
 from onlinebayes.engines.streaming.drift import sweep
+from onlinebayes.engines.streaming.drift.scoring import scores_of
 from onlinebayes.families.compound.evidence import summed_evidence
 from tests.reference.compound_counts import FORMS, OPTIONS, probability, table
 
@@ -61,7 +62,9 @@ def test_scores_are_the_slopes_of_the_filters_evidence():
         moves = fit.scales.table(logs, window.levels)
         return window.filter(moves, logs, mean, coefficients, scored=True)
 
-    found = window.scores(fit.scales, filtered(at), coefficients, mean, np.zeros((len(mean), 1)))
+    found = scores_of(
+        window, fit.scales, filtered(at), coefficients, mean, np.zeros((len(mean), 1))
+    )
     rises = [filtered(at + h).found - filtered(at - h).found for h in 0.01 * np.eye(len(at))]
     np.testing.assert_allclose(found.own, np.array(rises)[:, sweep.EVIDENCE] / 0.02, 0.01, 0.003)
 

@@ -8,7 +8,8 @@ import onlinebayes as ob
 from onlinebayes.checkpoint.migrations.drift import with_old_drifts
 from onlinebayes.engines.streaming.drift import past, sweep
 from onlinebayes.engines.streaming.drift.fit import FINE
-from onlinebayes.posterior import levels
+from onlinebayes.engines.streaming.drift.scoring import scores_of
+from onlinebayes.posterior import tiers
 from tests.contract.saved_models import FOLDER
 from tests.reference.drift_process import drifting, stores
 
@@ -32,7 +33,9 @@ def test_scores_are_the_slopes_of_the_plain_filters_evidence(n_items):
         return found[sweep.EVIDENCE]
 
     filtered = window.filter(fit.scales.table(logs, window.levels), logs, mean, scored=True)
-    scores = window.scores(fit.scales, filtered, np.empty(0), mean, np.zeros((len(mean), 1))).own
+    scores = scores_of(
+        window, fit.scales, filtered, np.empty(0), mean, np.zeros((len(mean), 1))
+    ).own
     counts = window.given[sweep.Y]
     scores[0] += 2 * sweep.saturated_scores(engine.spec.family, counts, np.exp(-2 * logs[0]))
     slopes = [(evidence(logs + h) - evidence(logs - h)) / 0.02 for h in 0.01 * np.eye(len(logs))]
@@ -67,11 +70,11 @@ def test_a_groups_prior_can_be_exchanged_after_its_rows(terms):
 def test_tiers_forecast_as_the_exact_filter_does(monkeypatch):
     rows = stores(3, 10, 61)
     known, ahead = rows[rows.t < 60], rows[rows.t == 60]
-    tiers = new().update(known).linear_predictor(ahead)
-    monkeypatch.setattr(levels, "MOST_LINKED", 1000)
+    apart = new().update(known).linear_predictor(ahead)
+    monkeypatch.setattr(tiers, "MOST_LINKED", 1000)
     exact = new().update(known).linear_predictor(ahead)
-    assert np.sqrt(np.mean(((tiers["mean"] - exact["mean"]) / exact["sd"]) ** 2)) < 0.2
-    np.testing.assert_allclose(tiers["sd"], exact["sd"], rtol=0.1)
+    assert np.sqrt(np.mean(((apart["mean"] - exact["mean"]) / exact["sd"]) ** 2)) < 0.2
+    np.testing.assert_allclose(apart["sd"], exact["sd"], rtol=0.1)
 
 
 def test_spreads_of_a_large_panel_are_learned_and_forecasts_cover():
@@ -80,7 +83,7 @@ def test_spreads_of_a_large_panel_are_learned_and_forecasts_cover():
     model = new().update(known)
     means = model.summary()["mean"]
     truth = {"x": 0.3, "kappa": 8, "sd(1|item)": 0.6, "sd(x|item)": 0.2, "sd(drift(by=item))": 0.05}
-    truth |= {"sd(drift(by=store)[fast])": 0.1}
+    truth |= {"sd(drift()[fast])": 0.15, "sd(drift(by=store)[fast])": 0.1}
     np.testing.assert_allclose(means[list(truth)], list(truth.values()), rtol=0.2)
     table = model.linear_predictor(ahead, level=0.9)
     assert 0.85 < ahead.eta.between(table["lower"], table["upper"]).mean() < 0.97

@@ -31,24 +31,30 @@ def with_old_drifts(formula: str) -> str:
     return _QUOTED_OR_CALL.sub(marked, formula)
 
 
-def _linked(levels: Record, old_tree: Tree) -> bool:
-    return len(set(levels["slots"])) > 1
-
-
-def _loadings(levels: Record, old_tree: Tree) -> np.ndarray:
-    return np.tile(_PLAIN_LOADINGS, (len(levels["slots"]), 1))
+def _levels(levels: Record, old_tree: Tree) -> Record:
+    """All levels were linked, unless they had the same `by`."""
+    slots = tuple(sorted(set(levels["slots"])))
+    _, size, width = levels["lines"].shape
+    added = {
+        "linked": slots if len(slots) > 1 else (),
+        "n_columns": width - size - 1,
+        "lines": levels["lines"].ravel(),
+        "clocks": levels["clocks"].ravel(),
+        "loadings": np.tile(_PLAIN_LOADINGS, (len(levels["slots"]), 1)),
+    }
+    return becomes("drift_levels", added=added)(levels, old_tree)
 
 
 def _table(stream: Record, old_tree: Tree) -> np.ndarray:
     """All levels were in one tier. The old columns were the slots that picked a block and a level,
     the first level, the count of levels in a block, and three of how they moved."""
     levels = stream["levels"]
-    size = levels["lines"].shape[1]
     apart = not levels["linked"]
+    size = len(levels["counts"]) if apart else sum(levels["counts"])
     lines = []
-    for old, count in zip(stream["table"], levels["counts"], strict=True):
+    for part, old in enumerate(stream["table"]):
         block, slot, first, _, *motion = old
-        places = [max(block, slot), count, 0, 0, apart, first, size]
+        places = [part, max(block, slot), levels["counts"][part], 0, 0, 0, apart, first, size]
         lines.append([*places, *motion, 0, *_NO_SLOPES, *_PLAIN_LOADINGS])
     return np.array(lines, float)
 
@@ -57,10 +63,14 @@ FROM_VERSION_1: dict[str, Step] = {
     "Estimate": becomes(
         "drift_estimate", renamed={"tuning": "hyper"}, added={"groups": np.empty(0), "others": None}
     ),
-    "Levels": becomes("drift_levels", added={"linked": _linked, "loadings": _loadings}),
+    "Levels": _levels,
     "Quadratic": becomes("drift_scale_evidence", added={"coefficients": np.empty(0)}),
-    "Sums": becomes("drift_sums", renamed={"spreads": "scales"}, added={"others": None}),
-    "Past": becomes("drift_past"),
+    "Sums": becomes(
+        "drift_sums",
+        renamed={"spreads": "scales"},
+        added=dict.fromkeys(["others", "cells", "sensitivities"]),
+    ),
+    "Past": becomes("drift_past", added={"shared": ()}),
     "DriftStream": becomes(
         "drift_stream",
         added={"buffer": buffer_from("recent", _DIALS), "table": _table},

@@ -18,9 +18,10 @@ RECORDS = {
     "drift_levels": {
         "slots": "tuple[int, ...]",
         "counts": "tuple[count, ...]",
-        "linked": "bool",
-        "lines": "float64[blocks, levels, _]",
-        "clocks": "float64[blocks, levels]",
+        "linked": "tuple[int, ...]",
+        "n_columns": "count",
+        "lines": "float64[_]",
+        "clocks": "float64[_]",
         "loadings": "float64[_, _]",
     },
     "drift_scale_evidence": {
@@ -29,6 +30,16 @@ RECORDS = {
         "information": "float64[size, size]",
         "coefficients": "float64[_]",
     },
+    "drift_cell_history": {
+        "shared": "tuple[int, ...]",
+        "rows": "float64[cells, _]",
+        "sites": "float64[cells, _]",
+    },
+    "drift_sensitivities": {
+        "places": "tuple[count, ...]",
+        "n_columns": "count",
+        "lanes": "float64[_, _]",
+    },
     "drift_sums": {
         "precision": "float64[p, p]",
         "linear": "float64[p]",
@@ -36,6 +47,8 @@ RECORDS = {
         "totals": "float64[2]",
         "scales": "drift_scale_evidence | None",
         "others": "drift_other_sums | None",
+        "cells": "drift_cell_history | None",
+        "sensitivities": "drift_sensitivities | None",
     },
     "drift_past": {
         "layout": "layout",
@@ -45,6 +58,7 @@ RECORDS = {
         "estimate": "drift_estimate | None",
         "now": "float",
         "top": "float",
+        "shared": "tuple[int, ...]",
     },
     "drift_stream": {
         "past": "drift_past",

@@ -8,9 +8,11 @@ from onlinebayes.design.checks import check_layout, check_rows
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming.checks import check_buffer, check_hyperparameters
+from onlinebayes.engines.streaming.drift.cell_history import PRECISION, CellHistory
 from onlinebayes.engines.streaming.drift.fit import Estimate
 from onlinebayes.engines.streaming.drift.other_parts import OtherEstimate, OtherSums
 from onlinebayes.engines.streaming.drift.past import Past
+from onlinebayes.engines.streaming.drift.scale_evidence import ScaleEvidence
 from onlinebayes.engines.streaming.drift.scales import drift_scales
 from onlinebayes.engines.streaming.drift.stream import DriftStream
 from onlinebayes.families.compound.counts import CompoundFamily
@@ -20,10 +22,13 @@ from onlinebayes.numerics.checks import (
     expect,
     expect_covariance,
     expect_finite,
+    expect_positive,
     expect_within,
 )
+from onlinebayes.numerics.lanes import LANES
 from onlinebayes.posterior.checks import check_drift_levels, check_drift_table, check_moments
 from onlinebayes.posterior.gaussian import overflowed
+from onlinebayes.posterior.levels import Levels
 
 
 def check_stream(stream: DriftStream, encoder: Encoder, family: Family) -> None:
@@ -64,6 +69,13 @@ def _check_past(past: Past, encoder: Encoder, family: Family) -> None:
     expect(len(sums.linear) == layout.size, "frozen sums' columns")
     expect_finite("frozen sums", past.levels.lines, sums.precision, sums.linear, sums.totals)
     expect_covariance("frozen sums", sums.gram)
+    expect(set(past.shared) <= set(past.levels.slots), "drift terms")
+    if sums.cells is not None:
+        _check_cells(sums.cells, past.levels, encoder)
+    if (carried := sums.sensitivities) is not None:
+        n_lines = past.levels.tiers[-1].cells(carried.n_columns).stop
+        expect(carried.lanes.shape == (n_lines, LANES), "drifts' levels")
+        expect_finite("drifts' levels", carried.lanes)
     _check_other_layouts(sums.others, layout, encoder, family)
     n_coefficients = len(past.estimate.coefficients)
     if sums.others is not None:
@@ -72,11 +84,27 @@ def _check_past(past: Past, encoder: Encoder, family: Family) -> None:
         expect_finite("frozen sums", sums.others.cross)
         expect_covariance("frozen sums", sums.others.gram)
     if sums.scales is not None:
-        expect(len(sums.scales.coefficients) == n_coefficients, "frozen sums' columns")
-        expect(len(sums.scales.gradient) == len(sums.scales.logs) + n_coefficients, "frozen sums")
-        expect(len(sums.scales.logs) == len(past.estimate.logs), "drifts' sds")
-        expect_within("drifts' sds", sums.scales.logs, -LARGEST_LOG, LARGEST_LOG)
-        expect_finite("frozen sums", *sums.scales)
+        _check_evidence(sums.scales, len(past.estimate.logs), n_coefficients)
+
+
+def _check_evidence(evidence: ScaleEvidence, n_scales: int, n_coefficients: int) -> None:
+    expect(len(evidence.coefficients) == n_coefficients, "frozen sums' columns")
+    expect(len(evidence.gradient) == n_scales + n_coefficients, "frozen sums")
+    expect(len(evidence.logs) == n_scales, "drifts' sds")
+    expect_within("drifts' sds", evidence.logs, -LARGEST_LOG, LARGEST_LOG)
+    expect_finite("frozen sums", *evidence)
+
+
+def _check_cells(cells: CellHistory, levels: Levels, encoder: Encoder) -> None:
+    counts = dict(zip(levels.slots, levels.counts, strict=True))
+    expect(encoder.extra_slot("time") is not None, "frozen cells")
+    expect(set(cells.shared) <= set(counts), "drift terms")
+    expect(cells.rows.shape[1] == encoder.width, "frozen cells")
+    expect(cells.sites.shape[1] == levels.n_columns + 2, "frozen cells")
+    expect_finite("frozen cells", cells.rows, cells.sites)
+    expect_positive("frozen cells", cells.sites[:, PRECISION])
+    for slot in (slot for slot in cells.shared if slot >= 0):
+        expect(np.isin(cells.rows[:, slot], np.arange(counts[slot])).all(), "frozen cells")
 
 
 def _check_estimate(estimate: Estimate, layout: Layout, encoder: Encoder, family: Family) -> None:

@@ -50,6 +50,8 @@ def renumbered(spec: Spec, past: Past, renumbering: Renumbering) -> Past:
     forward = layout.transfer(past.layout, renumbering.kept)
     estimate = past.estimate
     sums = past.sums.transferred(back)
+    cells = sums.cells and sums.cells.renumbered(renumbering)
+    sums = replace(sums, cells=cells, sensitivities=None)
     if sums.others and estimate.others:
         layouts = sums.others.layouts
         layouts = replace(layouts, layouts=tuple(map(renumbering.layout, layouts.layouts)))

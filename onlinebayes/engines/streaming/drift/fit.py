@@ -7,17 +7,17 @@ import numpy as np
 
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming.drift import sweep
+from onlinebayes.engines.streaming.drift.cell_scoring import cell_evidence
 from onlinebayes.engines.streaming.drift.groups import FilteredGroups
 from onlinebayes.engines.streaming.drift.other_fit import OtherFit
 from onlinebayes.engines.streaming.drift.other_parts import OtherEstimate
 from onlinebayes.engines.streaming.drift.scale_evidence import NO_COEFFICIENTS, ScaleEvidence
 from onlinebayes.engines.streaming.drift.scales import Scales
+from onlinebayes.engines.streaming.drift.scoring import Scores, scores_of
 from onlinebayes.engines.streaming.drift.step_gains import StepGains
-from onlinebayes.engines.streaming.drift.sums import DriftSums
 from onlinebayes.engines.streaming.drift.window import (
     WIDEST,
     Filtered,
-    Scores,
     Window,
     mixer,
     row_squares,
@@ -35,7 +35,6 @@ ROUGH, FINE = 0.3, 0.02
 _PROBES = 16  # random directions that stand for theta's covariance
 _LONGEST_MOVE = 2.0  # of any row's eta in one step
 _MOST_STEPS = 100
-_MANY_ROWS = 200_000  # a rough fit of more steps the scales once, and the next fit goes on from it
 _LEAST_SD = 0.25  # of a log scale, when judging a step: forecasts hardly feel a sharper one
 
 
@@ -84,8 +83,14 @@ class DriftFit(NamedTuple):
         return self.scales.table(self.estimate.logs, self.levels)
 
 
-def fit(live: Window, scales: Scales, guess: Estimate | None, tolerance: float) -> DriftFit:
-    """Newton steps, until one ends within `tolerance` of where the next would."""
+def fit(
+    live: Window, scales: Scales, guess: Estimate | None, tolerance: float, one_step: bool = False
+) -> DriftFit:
+    """Newton steps, until one ends within `tolerance` of where the next would.
+
+    With `one_step` the scales take only one, and the next fit goes on from it. Shared scales then
+    hear of these rows only once they are frozen, which spares most of the scoring.
+    """
     solver = Solver(live.spec, live.layout, PlainSums(live.sums.gram, *live.sums.totals))
     groups = FilteredGroups(live.spec, solver.basis)
     start = guess or _prior_estimate(scales, solver, groups)
@@ -97,8 +102,9 @@ def fit(live: Window, scales: Scales, guess: Estimate | None, tolerance: float) 
     spreads = start.groups
     group_gains = StepGains(len(spreads))
     group_information: Floats = np.eye(0)
-    is_large = len(live.rows) > _MANY_ROWS and live.sums.scales is not None
-    one_step = is_large and tolerance >= ROUGH
+    cells = live.sums.cells
+    has_cells = cells is not None and cells.shared == live.shared
+    skipped = scales.of_motion(live.are_shared) if one_step and has_cells else []
     for count in range(1, _MOST_STEPS + 1):
         is_last = count == _MOST_STEPS
         window = live.under(groups, spreads)
@@ -121,27 +127,30 @@ def fit(live: Window, scales: Scales, guess: Estimate | None, tolerance: float) 
         if one_step and not is_near and not is_last:
             continue
 
-        scores = window.scores(scales, filtered, coefficients, mean, probes)
-        evidence = window.evidence(scores)
+        scores = scores_of(window, scales, filtered, coefficients, mean, probes, skipped)
+        evidence = scores.live_evidence(window).after(window.sums.scales)
+        if cells:
+            evidence = evidence.after(cell_evidence(cells, window, scales, logs, mean, probes))
         if others:
             evidence = others.profiled(evidence, mean)
         step, precision = scales.step(evidence)
         is_far = _is_far(step, precision, tolerance)
         logs = (logs + gains.adjusted(step)).clip(scales.low, scales.high)
         if others:
-            cross = window.cross(filtered, scores)
+            cross = scores.cross(window, filtered)
             is_far |= others.step(logs - scores.logs, precision, cross, stored_root) > tolerance
-        group_step = spreads
+        group_step: Floats = np.zeros(len(spreads))
+        groups_are_far = False
         if groups.terms:
             dense = solution.posterior.dense
             group_step, group_information = groups.step(spreads, filtered.given_theta(), dense)
-            is_far |= _is_far(group_step, group_information, tolerance)
+            groups_are_far = _is_far(group_step, group_information, tolerance)
         is_smoothed = solution.settled or tolerance >= ROUGH
-        converged = bool(is_near and (one_step or not is_far) and is_smoothed)
+        converged = bool(is_near and (one_step or not (is_far or groups_are_far)) and is_smoothed)
+        if not (converged or is_last) or (one_step and groups_are_far):
+            spreads = spreads + group_gains.adjusted(group_step)
         if converged or is_last:
             break
-        if groups.terms:
-            spreads = spreads + group_gains.adjusted(group_step)
     evidence = evidence.moved(logs)
     hyper = replace(hyper, dispersion=scales.dispersion(evidence))
     return DriftFit(
@@ -157,19 +166,6 @@ def fit(live: Window, scales: Scales, guess: Estimate | None, tolerance: float) 
         others,
         converged,
     )
-
-
-def freeze(window: Window, found: DriftFit) -> tuple[Levels, DriftSums]:
-    """What the first of a fit's rows leave behind, with their sites where it has put them."""
-    estimate = found.estimate
-    window = window.under(found.groups, estimate.groups)
-    filtered = window.filter(found.table, estimate.logs, estimate.mean, estimate.coefficients)
-    sums = window.summed(filtered, row_squares(filtered.innovations @ estimate.probes))
-    sums = replace(sums, scales=window.evidence(found.scores))
-    if window.others:
-        cross = window.cross(filtered, found.scores)
-        sums = sums.with_cross(cross, estimate.mean, estimate.coefficients)
-    return filtered.given_theta(), sums
 
 
 def _remainder(

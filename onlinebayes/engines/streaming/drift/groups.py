@@ -19,7 +19,10 @@ from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.variances.groups import GroupPrior
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.gaussian import Gaussian
-from onlinebayes.posterior.levels import APART, BASE, COUNT, FIRST, Levels
+from onlinebayes.posterior.levels import Levels
+from onlinebayes.posterior.tiers import APART, COUNT, FIRST
+
+_SAME_PRIOR = 5e-4  # a relative change in an sd that is not worth an exchange
 
 
 class FilteredGroup(NamedTuple):
@@ -29,6 +32,15 @@ class FilteredGroup(NamedTuple):
     parts: list[int]
     columns: slice
     span: slice
+
+    def root(self, parameters: Floats) -> Floats:
+        """Takes a group's levels to its effects, in the data's units."""
+        assert self.prior.component is not None
+        return self.prior.to_reported @ self.prior.component.root(parameters[self.span])
+
+    def to_new(self, parameters: Floats, levels: Levels) -> Floats:
+        """Takes a group's levels to those that give the same effects under these parameters."""
+        return np.linalg.solve(self.root(parameters), levels.loadings[self.parts, self.columns].T)
 
     def posterior(self, parameters: Floats, levels: Levels, dense: Floats) -> Gaussian:
         """Of its effects as the static engine stores them, beside theta's `dense` moments."""
@@ -77,6 +89,11 @@ class FilteredGroups:
             step[term.span] = moved - own
         return step, information
 
+    def are_in_force(self, parameters: Floats, levels: Levels) -> bool:
+        """Whether the levels were filtered under these parameters, or as good as."""
+        changes = (term.to_new(parameters, levels) - np.eye(len(term.parts)) for term in self.terms)
+        return all(np.abs(change).max() < _SAME_PRIOR for change in changes)
+
     def exchanged(self, parameters: Floats, levels: Levels) -> tuple[Levels, Floats, Floats]:
         """The levels as if filtered under these parameters, and what that adds to the precision
         and the linear term of theta."""
@@ -84,22 +101,19 @@ class FilteredGroups:
         added = np.zeros((p, p + 1))
         changed = replace(levels, lines=levels.lines.copy(), loadings=levels.loadings.copy())
         for term in self.terms:
-            assert term.prior.component is not None
-            old = levels.loadings[term.parts, term.columns].T
-            new = term.prior.to_reported @ term.prior.component.root(parameters[term.span])
             changed.loadings[term.parts] = 0
-            changed.loadings[term.parts, term.columns] = new.T
+            changed.loadings[term.parts, term.columns] = term.root(parameters).T
             if levels.clocks.max() > -np.inf:
-                added += _exchange(*_span(changed, term.parts, np.linalg.solve(new, old)))
+                added += _exchange(*_span(changed, term.parts, term.to_new(parameters, levels)))
         return changed, added[:, :p], added[:, p]
 
 
 def _span(levels: Levels, parts: list[int], to_new: Floats) -> tuple[Floats, slice, Floats]:
     """The blocks that hold these parts, their levels there, and `to_new` for all of those."""
     place = levels.places()[parts[0]]
-    blocks, repeats = (place[COUNT], 1) if place[APART] else (1, place[COUNT])
+    repeats = 1 if place[APART] else place[COUNT]
     own = slice(place[FIRST], place[FIRST] + len(parts) * repeats)
-    return levels.lines[place[BASE] : place[BASE] + blocks], own, np.kron(to_new, np.eye(repeats))
+    return levels.blocks(levels.tier_of(parts[0])), own, np.kron(to_new, np.eye(repeats))
 
 
 def _exchange(blocks: Floats, own: slice, to_new: Floats) -> Floats:

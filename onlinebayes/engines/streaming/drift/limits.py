@@ -6,7 +6,7 @@ from onlinebayes.design.parts import part_slots, parts_of
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.posterior.levels import are_linked, shape
+from onlinebayes.posterior.tiers import linkable, tiers_of
 
 MOST_CELLS = 30_000_000  # 240 MB, of which a fit makes several copies
 
@@ -27,8 +27,10 @@ def count_levels(
         for slot in set(slots)
     }
     counts = tuple(by_slot[slot] for slot in slots)
-    blocks, size = shape(slots, counts, are_linked(slots, counts))
-    if blocks > (most := MOST_CELLS // (size * (layout.size + size + 1))):
+    tiers = tiers_of(slots, counts, linkable(slots, counts, slots))
+    if (cells := tiers[-1].cells(layout.size).stop) > MOST_CELLS:
+        blocks = sum(tier.n_blocks for tier in tiers)
+        most = blocks * MOST_CELLS // cells
         widest = parts_of(spec.encoder.formulas[0])[counts.index(max(counts))].term.name
         raise DataError(
             f"The drifts and group terms have {blocks:,} groups, {max(counts):,} of them in "

@@ -10,7 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming.drift.fit import DriftFit, Estimate, fit, freeze
+from onlinebayes.engines.streaming.drift import runs
+from onlinebayes.engines.streaming.drift.fit import ROUGH, DriftFit, Estimate, fit
+from onlinebayes.engines.streaming.drift.freezing import freeze
 from onlinebayes.engines.streaming.drift.limits import count_levels
 from onlinebayes.engines.streaming.drift.other_parts import OtherSums, grown
 from onlinebayes.engines.streaming.drift.scales import Scales
@@ -31,6 +33,12 @@ _ROWS_A_LEVEL_IN_VERSION_1 = 8
 _MOST_LAG = 180_000  # so that a refit takes a second or two
 _MOST_LAG_CELLS = 2**21  # those rows' design is dense
 
+# Once a wide panel's scales are known, short strides keep every update quick.
+_YOUNG_STRIDES = 4
+_LEAST_SHORT_STRIDE = 2**16
+_ROWS_A_LEVEL_IN_A_SHORT_STRIDE = 3
+_MANY_ROWS = 200_000  # after so many, a rough fit of a long window steps the scales once
+
 _SEVERAL = 1.5  # rows of a level at one time, on average
 _TRIMMED = 10  # one in so many times, at each end, is left out of the usual time between rows
 
@@ -41,6 +49,7 @@ class Past:
     """`levels` and `sums` are the frozen rows', as of the time `now`. The latest `rows` stay live.
 
     `layout` and `estimate` have seen both. `top` is the largest log(y + 1) less its offset.
+    The live rows come in runs that have the same groups in the `shared` slots.
     """
 
     layout: Layout
@@ -50,6 +59,7 @@ class Past:
     estimate: Estimate | None = None
     now: float = -math.inf
     top: float = -math.inf
+    shared: tuple[int, ...] = ()
 
     @staticmethod
     def start(spec: Spec) -> "Past":
@@ -57,13 +67,28 @@ class Past:
         return Past(layout, None, None, np.empty((0, spec.encoder.width)))
 
     def stride(self, spec: Spec) -> int:
-        """The new rows that bring the next freezing. Half as many stay live after it."""
+        """The new rows that bring the next freezing."""
+        return self._stride_and_lag(spec)[0]
+
+    def _stride_and_lag(self, spec: Spec) -> tuple[int, int]:
+        """The lag is the rows that stay live after a freezing."""
         if self.levels is None:
-            return 2 * _LEAST_LAG
+            return 2 * _LEAST_LAG, _LEAST_LAG
         is_old = spec.encoder.formulas[0].drifts[0].version_1
         each = _ROWS_A_LEVEL_IN_VERSION_1 if is_old else _ROWS_A_LEVEL
-        more = min(each * max(self.levels.counts), _MOST_LAG_CELLS // self.layout.size, _MOST_LAG)
-        return 2 * (_LEAST_LAG + more)
+        widest = max(self.levels.counts)
+        lag = _LEAST_LAG + min(each * widest, _MOST_LAG_CELLS // self.layout.size, _MOST_LAG)
+        short = max(_LEAST_SHORT_STRIDE, _ROWS_A_LEVEL_IN_A_SHORT_STRIDE * widest)
+        if short < 2 * lag <= self.layout.n_seen / _YOUNG_STRIDES and not is_old:
+            return short, _LEAST_LAG
+        return 2 * lag, lag
+
+    @property
+    def is_large(self) -> bool:
+        """Whether a fit is dear, and the scales are near enough for one step to do."""
+        has_frozen = self.sums is not None and self.sums.scales is not None
+        is_long = len(self.rows) >= _LEAST_SHORT_STRIDE
+        return has_frozen and is_long and self.layout.n_seen > _MANY_ROWS
 
     def with_rows(self, spec: Spec, rows: Floats) -> "Past":
         """With these rows live too, in columns and levels that hold them."""
@@ -77,18 +102,17 @@ class Past:
             sums = self.sums
             if sums.others:
                 sums = sums.in_other_layouts(grown(sums.others.layouts, rows))
+            if sums.sensitivities:
+                sums = replace(sums, sensitivities=sums.sensitivities.grown(self.levels, counts))
             past = replace(self, levels=self.levels.grown(counts), sums=sums).in_layout(layout)
         now = spec.latest_time(layout)
         assert past.sums is not None
         if spec.half_life is not None:
             past = replace(past, sums=past.sums.scaled(spec.decay(now, self.now)))
-        live = np.concatenate([self.rows, rows])
         assert past.levels is not None
-        if not past.levels.is_exact and spec.encoder.extra_slot("time") is not None:
-            # A block credits a shock to the groups that it sees first, so a time's rows are mixed.
-            live = live[np.random.default_rng(0).permutation(len(live))]
-        live = in_order(spec, live)
-        return replace(past, rows=live, now=now, top=max(self.top, spec.top(layout, rows)))
+        live, shared = _arranged(spec, np.concatenate([self.rows, rows]), past.levels)
+        top = max(self.top, spec.top(layout, rows))
+        return replace(past, rows=live, now=now, top=top, shared=shared)
 
     def in_layout(self, layout: Layout) -> "Past":
         if self.levels is None or self.sums is None or layout.same_columns(self.layout):
@@ -112,6 +136,9 @@ class Past:
             others = self.estimate.others.carried(layouts)
             sums = self.sums.in_other_layouts(layouts)
             past = replace(self, sums=sums, estimate=replace(self.estimate, others=others))
+        assert past.sums is not None
+        cells = past.sums.cells and past.sums.cells.widened(spec.encoder.width)
+        past = replace(past, sums=replace(past.sums, cells=cells))
         more = (0, 0), (0, spec.encoder.width - self.rows.shape[1])
         past = past.in_layout(self.layout.extended(spec.encoder))
         return replace(past, rows=np.pad(self.rows, more))
@@ -122,14 +149,14 @@ class Past:
         rows = self.rows[:count]
         first = float(self.layout.n_seen - len(self.rows))
         times = spec.times(rows, first + np.arange(len(rows)))
-        return Window(spec, self.layout, self.levels, self.sums, rows, times, self.now)
+        return Window(spec, self.layout, self.levels, self.sums, rows, times, self.now, self.shared)
 
     def fit(self, spec: Spec, guess: Estimate | None, tolerance: float) -> DriftFit:
         window = self.window(spec, len(self.rows))
         largest = (window.given[Y] * window.given[WEIGHT]).max()
         scales = Scales(spec, window.levels, *self._steps(spec, window), largest)
         try:
-            found = fit(window, scales, guess, tolerance)
+            found = fit(window, scales, guess, tolerance, self.is_large and tolerance >= ROUGH)
             if found.converged or guess is None:
                 return found
             return fit(window, scales, None, tolerance)
@@ -143,12 +170,13 @@ class Past:
         """Each part's usual time from one row of a level to its next, and whether a
         level usually has several rows at one time."""
         counts = np.array(window.levels.counts, float)
-        if spec.encoder.extra_slot("time") is None:
+        if (clock := spec.encoder.extra_slot("time")) is None:
             return counts, np.zeros(len(counts), bool)
         times = window.given[TIME]
         trimmed = len(times) // _TRIMMED
         bulk = times[trimmed : len(times) - trimmed]
-        gaps = np.diff(times)
+        cells = window.sums.cells
+        gaps = np.diff(np.concatenate([cells.rows[:, clock], times]) if cells else times)
         least = gaps[gaps > 0].min() if gaps.any() else 1.0
         between_rows = counts * np.ptp(bulk) / len(bulk)
         shared = between_rows * _SEVERAL < least * window.given[WEIGHT].mean()
@@ -156,12 +184,29 @@ class Past:
 
     def frozen(self, spec: Spec, found: DriftFit) -> "Past":
         """With only the latest rows live."""
-        count = len(self.rows) - self.stride(spec) // 2
+        stride, lag = self._stride_and_lag(spec)
+        count = len(self.rows) - lag
         if count <= 0:
             return replace(self, estimate=found.estimate)
-        levels, sums = freeze(self.window(spec, count), found)
+        levels, sums = freeze(self.window(spec, count), found, stride)
+        is_short = stride > 2 * lag  # so the lanes stand hardly past the frozen rows
+        sums = replace(sums, sensitivities=found.scores.sensitivities if is_short else None)
         rows = self.rows[count:].copy()
         return replace(self, levels=levels, sums=sums, rows=rows, estimate=found.estimate)
+
+
+def _arranged(spec: Spec, rows: Floats, levels: Levels) -> tuple[Floats, tuple[int, ...]]:
+    """The rows in the filter's order, and the slots that their runs share."""
+    clock = spec.encoder.extra_slot("time")
+    if clock is None:
+        return rows, ()
+    rows = in_order(spec, rows)
+    is_old = spec.encoder.formulas[0].drifts[0].version_1
+    shared = () if is_old else runs.shared_slots(rows, clock, levels)
+    is_mixed = len(levels.tiers) > 1
+    if shared or is_mixed:
+        rows = rows.take(runs.in_runs(rows, clock, shared, is_mixed), axis=0)
+    return rows, shared
 
 
 def in_order(spec: Spec, rows: Floats) -> Floats:

@@ -13,7 +13,7 @@ from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import inline, kernel
 from onlinebayes.posterior.counts import temper
 from onlinebayes.posterior.drifting import row_moments
-from onlinebayes.posterior.filtering import advance, correct_tiers, project, workspace
+from onlinebayes.posterior.filtering import advance, correct_tiers, project, to_gains, workspace
 
 # A refit comes once in each half-life. If that holds very few rows, it waits for several.
 _FEW_ROWS = 16
@@ -47,14 +47,14 @@ def learn(
     if refit_is_due(roles, progress, fence, held, rows):
         return False
     index = np.empty((1, roles[coded.N_ENTRIES]), np.uint16)
-    work, pulls, latest = workspace(table, lines)
+    work, spreads, latest = workspace(table, dense.shape[1])
     most_ratio = fence[MOST_RATIO]
     for i in range(len(rows)):
         row = rows[i]
         y = row[roles[coded.RESPONSE]]
         time = buffer.time_of(roles, progress, row, 0.0)
-        advance(table, lines, clocks, row, time, latest)
-        own = project(table, lines, clocks, row, time, pulls, latest)
+        advance(table, lines, clocks, row, time, dense.shape[1], latest)
+        own = project(table, lines, clocks, row, time, work[0], spreads, latest)
         offset, m, v = row_moments(plan, numbers, roles, dense, rows[i : i + 1], index, work)
         if is_far_above(y, m, most_ratio):  # which is finite only for a lone row
             return False
@@ -69,8 +69,9 @@ def learn(
             buffer.note_residual(progress, score * score * (1 / curvature + variance), y, offset)
         site = score * (1 + curvature * variance), curvature
         moments = m - offset - work[0, -1], v, own
-        given_theta = condition(dense, lines[0, :0], work, site, moments, inflation, share)
-        correct_tiers(table, lines, row, pulls, given_theta[0], given_theta[1])
+        slope, curvature = condition(dense, dense[:0], work, site, moments, inflation, share)
+        to_gains(work[0], slope, curvature)
+        correct_tiers(table, lines, row, work[0], spreads, curvature)
         buffer.append(progress, held, row, time)
     return True
 
@@ -90,9 +91,9 @@ def forecast_row(
     """The point forecast, and eta's tempered mean and variance. Stored levels must be known."""
     progress = record[0]
     index = np.empty((1, roles[coded.N_ENTRIES]), np.uint16)
-    work, pulls, latest = workspace(table, lines)
+    work, spreads, latest = workspace(table, dense.shape[1])
     time = buffer.time_of(roles, progress, row[0], 0.0)
-    own = project(table, lines, clocks, row[0], time, pulls, latest)
+    own = project(table, lines, clocks, row[0], time, work[0], spreads, latest)
     offset, m, v = row_moments(plan, numbers, roles, dense, row, index, work)
     m, point = temper(m, v, own, progress.top + offset)
     return point, m, v + own

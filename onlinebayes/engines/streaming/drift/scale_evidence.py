@@ -10,6 +10,8 @@ from onlinebayes.records import saved
 
 NO_COEFFICIENTS = np.empty(0)
 
+_WILD_SCORE = 8.0  # a row with a larger one is an outlier
+
 
 @saved("drift_scale_evidence")
 class ScaleEvidence(NamedTuple):
@@ -22,6 +24,35 @@ class ScaleEvidence(NamedTuple):
     gradient: Floats
     information: Floats
     coefficients: Floats = NO_COEFFICIENTS
+
+    @staticmethod
+    def of_scores(
+        logs: Floats,
+        scores: Floats,
+        shares: Floats,
+        repeats: Floats | float = 1.0,
+        units: Floats | None = None,
+    ) -> "ScaleEvidence":
+        """With the outer product of the rows' scores as information. A row may stand for several
+        `repeats`. An outlier's curvature grows only as fast as its score, so it counts for no more.
+        """
+        scored = np.flatnonzero(scores.any(axis=1))
+        own = scores[scored]
+        sizes = np.abs(own) if units is None else np.abs(own) / units[scored, None]
+        repeats = np.maximum(np.maximum(repeats, 1), sizes.max(axis=0, initial=0) / _WILD_SCORE)
+        gradient = np.zeros(len(scores))
+        gradient[scored] = own @ shares
+        own *= np.sqrt(shares / repeats)
+        information = np.zeros((len(scores), len(scores)))
+        information[scored[:, None], scored] = own @ own.T
+        return ScaleEvidence(logs, gradient, information)
+
+    def without(self, places: list[int]) -> "ScaleEvidence":
+        """It then says nothing of the scales at these places."""
+        kept = np.ones(len(self.gradient))
+        kept[places] = 0
+        information = self.information * kept * kept[:, None]
+        return self._replace(gradient=self.gradient * kept, information=information)
 
     def moved(self, logs: Floats, coefficients: Floats = NO_COEFFICIENTS) -> "ScaleEvidence":
         """Downward it is quadratic in the variances, as a score is linear in them. Upward it is
@@ -48,10 +79,14 @@ class ScaleEvidence(NamedTuple):
         )
 
     def after(self, earlier: "ScaleEvidence | None") -> "ScaleEvidence":
-        """With that of earlier rows."""
+        """With that of earlier rows, which may be of the scales alone."""
         if earlier is None:
             return self
-        _, gradient, information, _ = earlier.moved(self.logs, self.coefficients)
-        return self._replace(
-            gradient=self.gradient + gradient, information=self.information + information
-        )
+        coefficients = self.coefficients[: len(earlier.coefficients)]
+        _, more_gradient, more_information, _ = earlier.moved(self.logs, coefficients)
+        own = slice(len(more_gradient))
+        gradient = self.gradient.copy()
+        gradient[own] += more_gradient
+        information = self.information.copy()
+        information[own, own] += more_information
+        return self._replace(gradient=gradient, information=information)

@@ -161,6 +161,11 @@ class Scales:
         cells[..., self._cells] = self._factors * np.exp(2 * logs[..., self._setters])
         return table
 
+    def of_motion(self, parts: Bools) -> list[int]:
+        """The places of the scales that say how the chosen parts move."""
+        moving = [parts[each.part] and each.column != columns.START for each in self.drifts]
+        return [place for place, chosen in enumerate(moving, 1) if chosen]
+
     def _log_prior(self, place: int, logs: Floats) -> Floats:
         if place:
             return self.laws[place - 1].log_density_of_log(self.drifts[place - 1].power * logs)
@@ -222,7 +227,10 @@ class Scales:
         marginal = self._log_marginals(evidence)
 
         def grid(place: int, power: int) -> Grid:
-            low, high = sorted([power * (self.low[place] - _BELOW), power * self.high[place]])
+            # The quadratic says nothing of a half-life past the longest, where its mode is held.
+            is_held = power < 0 and evidence.logs[place] <= self.low[place]
+            least = self.low[place] - (0 if is_held else _BELOW)
+            low, high = sorted([power * least, power * self.high[place]])
             return locate(lambda logs: marginal(place, logs / power), (low, high))
 
         return {each.name: grid(place, each.power) for place, each in enumerate(self.drifts, 1)}

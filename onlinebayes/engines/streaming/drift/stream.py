@@ -160,8 +160,9 @@ def absorb(spec: Spec, stream: DriftStream | None, rows: Floats) -> DriftStream:
             found = present.fit(spec, present.estimate, ROUGH)
             past = present.frozen(spec, found)
             stream = None
-            if not len(rows):
-                return DriftStream.after(spec, past, rows, present, found)
+            if not len(rows) or (present.is_large and len(rows) < past.stride(spec)):
+                stream = DriftStream.after(spec, past, rows[:0], present, found)
+                return absorb(spec, stream, rows) if len(rows) else stream
         return _refit(spec, past, rows, stream)
 
 

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onlinebayes.design.part_layouts import PartLayouts
+from onlinebayes.engines.streaming.drift.cell_history import CellHistory
 from onlinebayes.engines.streaming.drift.other_parts import OtherSums
 from onlinebayes.engines.streaming.drift.scale_evidence import ScaleEvidence
+from onlinebayes.engines.streaming.drift.sensitivities import Sensitivities
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.records import saved
 
@@ -16,8 +18,9 @@ from onlinebayes.records import saved
 class DriftSums:
     """Sums over rows, which shrink to forget. The first two are the log evidence of theta.
 
-    `totals` are of responses and of offsets. `scales` is the evidence for those. Where the law has
-    `others`, `linear` is as if their coefficients were zero, and their gradient as if theta were.
+    `totals` are of responses and of offsets. `scales` is the evidence for those, less what the
+    `cells` still hold. Where the law has `others`, `linear` is as if their coefficients were zero,
+    and their gradient as if theta were.
     """
 
     precision: Floats
@@ -26,6 +29,8 @@ class DriftSums:
     totals: Floats
     scales: ScaleEvidence | None = None
     others: OtherSums | None = None
+    cells: CellHistory | None = None
+    sensitivities: Sensitivities | None = None
 
     @staticmethod
     def zero(p: int, others: OtherSums | None) -> "DriftSums":
@@ -39,6 +44,8 @@ class DriftSums:
             factor * self.totals,
             self.scales and self.scales.scaled(factor),
             self.others and self.others.scaled(factor),
+            self.cells,
+            self.sensitivities,
         )
 
     def plus(self, precision: Floats, linear: Floats) -> "DriftSums":
@@ -74,6 +81,7 @@ class DriftSums:
             linear=self.linear @ move,
             gram=move.T @ self.gram @ move,
             others=self.others and replace(self.others, cross=move.T @ self.others.cross),
+            cells=self.cells and self.cells.transferred(move),
         )
 
     def in_other_layouts(self, layouts: PartLayouts) -> "DriftSums":

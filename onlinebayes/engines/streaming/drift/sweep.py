@@ -5,10 +5,19 @@ import math
 import numpy as np
 
 from onlinebayes.families.family import Family
-from onlinebayes.families.laplace import DISPERSION_NUDGE
-from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.jit import kernel
-from onlinebayes.posterior.filtering import advance, correct_tiers, locate, project, workspace
+from onlinebayes.families.laplace import DISPERSION_NUDGE, Evidence
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.jit import inline, kernel, leaf
+from onlinebayes.posterior.filtering import (
+    advance,
+    block_start,
+    correct_tiers,
+    locate,
+    project,
+    to_gains,
+    workspace,
+)
+from onlinebayes.posterior.tiers import PART, SIZE
 
 # What a sweep reads of each row.
 Y, WEIGHT, TIME = range(3)
@@ -16,21 +25,24 @@ Y, WEIGHT, TIME = range(3)
 # What it finds. The row's log evidence has a slope and a curvature at its eta's mean, which is
 # CENTRE. SKEW and KURTOSIS are that curvature's first two derivatives, over itself. The row's site
 # has a slope and a curvature there too. MODE is where the next sweep starts. From LEVELS on, if
-# there is room, stands each part's level just after the row.
+# there is room, stands each part's level just after the row, or its run.
 EVIDENCE, SLOPE, CURVATURE, SKEW, KURTOSIS = range(5)
 CENTRE, SITE_SLOPE, SITE_CURVATURE, MODE, LEVELS = range(5, 10)
 
 _COMMON_COUNTS = 256  # up to here, what depends on the count alone is worked out once
+_LEAST_LEFT = 1e-12  # of a run's variance: a smaller share is rounding error
 
 
 @kernel
 def filter_levels(
     family: Family,
     table: Floats,
+    n_shared: int,
     lines: Floats,
     clocks: Floats,
     rows: Floats,
     given: Floats,
+    runs: Ints,
     dispersion: float,
     others: Floats | None,
     static: Floats,
@@ -38,44 +50,111 @@ def filter_levels(
     innovations: Floats,
     found: Floats,
     responses: Floats,
+    run_sites: Floats,
 ) -> None:
     """Filter the levels in place. Row i's static part is `static[i] + columns[i] @ theta`.
 
     `innovations` gets each row of `columns` less what the levels have taken up of it. A row's log
     evidence, given the rows before it, then depends on theta through `innovations[i] @ theta`.
     `responses[i]` gets as many of that evidence's responses as it has room for.
+
+    The table's first parts are shared by the rows of each of the `runs`. `run_sites` gets what a
+    run says of their sum, as `cell_history` lays that out.
     """
-    work, pulls, latest = workspace(table, lines)
+    p = columns.shape[1]
+    shared = table[:n_shared]
+    own = table[n_shared:]
+    work, spreads, latest = workspace(table, p)
+    own_latest = latest[n_shared:]
     pull = work[0]
+    run_pull = work[1]
+    run_gains = np.empty(p + 1)
     n_responses = responses.shape[1]
-    for i in range(len(rows)):
-        advance(table, lines, clocks, rows[i], given[TIME, i], latest)
-        v = project(table, lines, clocks, rows[i], given[TIME, i], pulls, latest)
-        for k in range(columns.shape[1]):
-            pull[k] -= columns[i, k]
-            innovations[i, k] = -pull[k]
-        m = static[i] + pull[-1]
-        start = m if math.isnan(found[MODE, i]) else found[MODE, i]
-        law = family.row_law(dispersion, others, i)
-        (evidence, slope, curvature, third, fourth, mode), first, second = family.evidence(
-            given[Y, i], law, given[WEIGHT, i], m, v, start, n_responses > 0
+    for run in range(len(runs) - 1):
+        start, stop = runs[run], runs[run + 1]
+        run_variance = _open_run(
+            shared, lines, clocks, rows[start], given[TIME, start], run_pull, spreads, latest
         )
-        kept = 1 / (1 + v * curvature)
-        correct_tiers(table, lines, rows[i], pulls, slope, curvature * kept)
-        found[EVIDENCE, i] = evidence
-        found[SLOPE, i] = slope
-        found[CURVATURE, i] = curvature * kept
-        found[SKEW, i] = third * kept * kept
-        found[KURTOSIS, i] = (fourth - 3 * third * third * (1 - kept)) * kept**3
-        found[CENTRE, i] = m
-        found[SITE_SLOPE, i] = slope * (1 + v * curvature)
-        found[SITE_CURVATURE, i] = curvature
-        found[MODE, i] = mode
-        for k in range(n_responses):
-            responses[i, k, 0], responses[i, k, 1], responses[i, k, 2] = second if k else first
-        for j in range(len(found) - LEVELS):
-            block, level = locate(table, j, rows[i])
-            found[LEVELS + j, i] = lines[block, level, -1]
+        left = 1.0  # the share of that variance which the run's rows have not yet explained
+        run_curvature = 0.0
+        for k in range(p + 1):
+            run_gains[k] = 0.0
+        for i in range(start, stop):
+            advance(own, lines, clocks, rows[i], given[TIME, i], p, own_latest)
+            v = project(own, lines, clocks, rows[i], given[TIME, i], pull, spreads, own_latest)
+            v += left * run_variance
+            for k in range(p):
+                pull[k] += run_pull[k] - columns[i, k]
+                innovations[i, k] = -pull[k]
+            m = static[i] + pull[p] + run_pull[p]
+            mode = m if math.isnan(found[MODE, i]) else found[MODE, i]
+            law = family.row_law(dispersion, others, i)
+            evidence, first, second = family.evidence(
+                given[Y, i], law, given[WEIGHT, i], m, v, mode, n_responses > 0
+            )
+            _record(found, i, evidence, m, v)
+            for k in range(n_responses):
+                responses[i, k, 0], responses[i, k, 1], responses[i, k, 2] = second if k else first
+
+            curvature = found[CURVATURE, i]
+            to_gains(pull, found[SLOPE, i], curvature)
+            correct_tiers(own, lines, rows[i], pull, spreads, curvature)
+            for k in range(p + 1):
+                run_gains[k] += left * pull[k]
+                run_pull[k] += run_variance * left * pull[k]
+            run_curvature += curvature * left * left
+            left *= max(1 - curvature * left * run_variance, 0.0)
+            if len(found) > LEVELS:
+                _record_levels(found, i, i + 1, own, lines, rows[i], p)
+        correct_tiers(shared, lines, rows[start], run_gains, spreads, run_curvature)
+        if len(found) > LEVELS:
+            _record_levels(found, start, stop, shared, lines, rows[start], p)
+        precision = run_curvature / max(left, _LEAST_LEFT)
+        for k in range(p + 1):
+            run_sites[run, k] = precision * run_pull[k] + run_gains[k]
+        run_sites[run, p + 1] = precision
+
+
+@leaf
+def _open_run(
+    table: Floats,
+    lines: Floats,
+    clocks: Floats,
+    row: Floats,
+    time: float,
+    pull: Floats,
+    spreads: Floats,
+    latest: Floats,
+) -> float:
+    advance(table, lines, clocks, row, time, len(pull) - 1, latest)
+    return project(table, lines, clocks, row, time, pull, spreads, latest)
+
+
+@inline
+def _record(found: Floats, i: int, of_row: Evidence, m: float, v: float) -> None:
+    evidence, slope, curvature, third, fourth, mode = of_row
+    kept = 1 / (1 + v * curvature)
+    found[EVIDENCE, i] = evidence
+    found[SLOPE, i] = slope
+    found[CURVATURE, i] = curvature * kept
+    found[SKEW, i] = third * kept * kept
+    found[KURTOSIS, i] = (fourth - 3 * third * third * (1 - kept)) * kept**3
+    found[CENTRE, i] = m
+    found[SITE_SLOPE, i] = slope * (1 + v * curvature)
+    found[SITE_CURVATURE, i] = curvature
+    found[MODE, i] = mode
+
+
+@leaf
+def _record_levels(
+    found: Floats, start: int, stop: int, table: Floats, lines: Floats, row: Floats, p: int
+) -> None:
+    for j in range(len(table)):
+        block, level = locate(table, j, row)
+        width = p + int(table[j, SIZE]) + 1
+        mean = lines[block_start(table, j, block, p) + (level + 1) * width - 1]
+        for i in range(start, stop):
+            found[LEVELS + int(table[j, PART]), i] = mean
 
 
 @kernel

@@ -4,20 +4,16 @@ Those of `nudged` differ from these by about a percent. That moves a weakly know
 twentieth of its own sd, and a file of version 1 must answer more closely than that.
 """
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from onlinebayes.engines.streaming.drift import sweep
 from onlinebayes.engines.streaming.drift.scales import Scales
+from onlinebayes.engines.streaming.drift.window import Window
 from onlinebayes.numerics.arrays import Floats
-
-if TYPE_CHECKING:
-    from onlinebayes.engines.streaming.drift.window import Window
 
 
 def swept_scores(
-    window: "Window", scales: Scales, logs: Floats, mean: Floats, probes: Floats, nudge: float
+    window: Window, scales: Scales, logs: Floats, mean: Floats, probes: Floats, nudge: float
 ) -> Floats:
     """`(scales, rows)`, less the saturated scores."""
 

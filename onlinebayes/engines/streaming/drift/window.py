@@ -8,24 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming.drift import nudged, sweep
+from onlinebayes.engines.streaming.drift import runs, sweep
 from onlinebayes.engines.streaming.drift.groups import FilteredGroups
 from onlinebayes.engines.streaming.drift.other_parts import OtherRows, dense_design
-from onlinebayes.engines.streaming.drift.scale_evidence import NO_COEFFICIENTS, ScaleEvidence
-from onlinebayes.engines.streaming.drift.scales import Scales, dispersion_of
+from onlinebayes.engines.streaming.drift.scale_evidence import NO_COEFFICIENTS
+from onlinebayes.engines.streaming.drift.scales import dispersion_of
 from onlinebayes.engines.streaming.drift.sums import DriftSums
-from onlinebayes.engines.streaming.drift.version_1 import swept_scores
 from onlinebayes.engines.streaming.spec import LEAST_WEIGHT, Spec
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.lanes import LANES
 from onlinebayes.posterior.levels import Levels
+from onlinebayes.posterior.tiers import Numbers
 
-_NUDGE = 3e-5  # in a log scale or a predictor, for its scores
-# Beside so many rows theta's doubt hardly moves the scales, and a few directions can stand for it.
-_MANY_ROWS = 8192
-_FEW_PROBES = 3
-
-_WILD_SCORE = 8.0  # a row with a larger one is an outlier
 _LEAST_NET_CURVATURE = 0.5  # the share that rows which curve upward must leave of the others'
 
 WIDEST = 2.0
@@ -42,25 +35,17 @@ class Filtered(NamedTuple):
     innovations: Floats
     found: Floats
     responses: Floats
+    run_sites: Floats
 
     def given_theta(self) -> Levels:
         return self.levels.about(-self.mean)
 
 
-class Scores(NamedTuple):
-    """Derivatives of each row's log evidence, at these log scales and other parts' coefficients.
-
-    `own` are `(scales + coefficients, rows)`. `crossed` are those in a coefficient and in eta.
-    """
-
-    logs: Floats
-    coefficients: Floats
-    own: Floats
-    crossed: Floats
-
-
 class Window:
-    """Live rows in time order, after `levels` and `sums`. Forgetting counts back from `now`."""
+    """Live rows in time order, after `levels` and `sums`. Forgetting counts back from `now`.
+
+    They come in `runs`, whose rows have the same groups in the `shared` slots.
+    """
 
     def __init__(
         self,
@@ -71,16 +56,20 @@ class Window:
         rows: Floats,
         times: Floats,
         now: float,
+        shared: Numbers,
     ) -> None:
         self.spec = spec
         self.layout = layout
         self.levels = levels
         self.rows = rows
+        self.now = now
+        self.shared = shared
+        self.runs = runs.run_bounds(spec.encoder, shared, rows)
+        self.are_shared = runs.are_shared(spec.encoder, shared)
+        self.shared_first = np.argsort(~self.are_shared, kind="stable")
         frequencies = spec.frequencies(rows)
         self.given = np.array([spec.response(rows), frequencies, times])
-        self.shares = np.ones(len(rows))
-        if spec.half_life is not None:
-            self.shares = np.exp2((times - now) / spec.half_life)
+        self.shares = self.shares_at(times)
         self.design = dense_design(layout, rows)
         self.offsets = layout.offset(rows)
         weights = np.maximum(frequencies * self.shares, LEAST_WEIGHT)
@@ -93,6 +82,12 @@ class Window:
         )
         self._modes = np.full(len(rows), np.nan)
 
+    def shares_at(self, times: Floats) -> Floats:
+        """What forgetting has left of a row's weight."""
+        if self.spec.half_life is None:
+            return np.ones(len(times))
+        return np.exp2((times - self.now) / self.spec.half_life)
+
     def _gram(self, weights: Floats) -> Floats:
         if not self.layout.is_dense:
             return self.layout.gram(self.rows, weights)
@@ -101,7 +96,7 @@ class Window:
 
     def under(self, groups: FilteredGroups, parameters: Floats) -> "Window":
         """As if the frozen rows' group effects had had the prior with these parameters."""
-        if not groups.terms:
+        if groups.are_in_force(parameters, self.levels):
             return self
         window = copy.copy(self)
         window.levels, precision, linear = groups.exchanged(parameters, self.levels)
@@ -128,13 +123,14 @@ class Window:
         found[sweep.MODE] = self._modes
         n_responses = 2 if len(coefficients) else int(family.parameter is not None)
         responses = np.empty((size, scored * n_responses, 3))
-        state = table, levels.lines, levels.clocks
+        run_sites = np.empty((len(self.runs) - 1, len(mean) + 2))
+        state = table[self.shared_first], int(self.are_shared.sum()), levels.lines, levels.clocks
         law = dispersion_of(logs), self.others.at(coefficients) if self.others else None
         theta = self.design @ mean + self.offsets, self.design
-        out = innovations, found, responses
-        sweep.filter_levels(family, *state, self.rows, self.given, *law, *theta, *out)
+        out = innovations, found, responses, run_sites
+        sweep.filter_levels(family, *state, self.rows, self.given, self.runs, *law, *theta, *out)
         self._modes[:] = found[sweep.MODE]
-        return Filtered(logs, mean, levels, innovations, found, responses)
+        return Filtered(logs, mean, levels, *out)
 
     def summed(self, filtered: Filtered, variances: Floats) -> DriftSums:
         """With these rows' evidence for theta, averaged over each row's variance from theta."""
@@ -148,71 +144,6 @@ class Window:
         precision = scaled.T @ scaled
         linear = self.sums.linear + slopes @ filtered.innovations + precision @ filtered.mean
         return replace(self.sums, precision=self.sums.precision + precision, linear=linear)
-
-    def scores(
-        self, scales: Scales, filtered: Filtered, coefficients: Floats, mean: Floats, probes: Floats
-    ) -> Scores:
-        """Where the sweep was, but for theta, which has since moved to this `mean`.
-
-        They are averaged over theta, whose covariance `probes @ probes.T` estimates, so that their
-        sum is the slope of the marginal likelihood.
-        """
-        family = self.spec.family
-        logs = filtered.logs
-        if self.spec.encoder.formulas[0].drifts[0].version_1 and not self.others:
-            found = swept_scores(self, scales, logs, mean, probes, _NUDGE)[None]
-        else:
-            found = self._nudged(scales, filtered, mean, probes)
-        if family.parameter:
-            saturated = sweep.saturated_scores(family, self.given[sweep.Y], dispersion_of(logs))
-            found[0, 0] -= 2 * self.given[sweep.WEIGHT] * saturated
-        return Scores(logs, coefficients, found[0], found[-1, len(logs) :])
-
-    def _nudged(self, scales: Scales, filtered: Filtered, mean: Floats, probes: Floats) -> Floats:
-        """What `filter_nudged` finds, for seven parameters at a time."""
-        logs = filtered.logs
-        n_scales = len(logs)
-        if len(self.rows) > _MANY_ROWS:
-            probes = probes @ mixer(probes.shape[1], _FEW_PROBES)
-        start = self.levels.about(mean, probes)
-        theta = self.design @ mean + self.offsets, self.design @ probes
-        rows = self.rows, self.given, *theta, filtered.found, filtered.responses
-        nudges = _NUDGE / self._units(n_scales)
-        found = np.zeros((1 + bool(self.others), len(nudges), len(self.rows)))
-        for first in range(self.spec.family.parameter is None, len(nudges), LANES - 1):
-            some = slice(first, first + LANES - 1)
-            moves = np.eye(LANES, len(nudges), first - 1) * nudges
-            moves[0] = 0
-            changes = -2 * moves[None, None, :, 0]  # in the log dispersion
-            if self.others:
-                changes = self.others.changes(moves[:, n_scales:])
-            tables = scales.table(logs + moves[:, :n_scales], start)
-            state = tables, nudged.in_lanes(start), start.clocks.copy()
-            nudged.filter_nudged(*state, *rows, changes, nudges[some], found, first)
-        return found
-
-    def _units(self, n_scales: int) -> Floats:
-        """The most that a unit of each log scale, and of each coefficient, is to a row."""
-        ones = np.ones(n_scales)
-        return np.concatenate([ones, self.others.units]) if self.others else ones
-
-    def evidence(self, scores: Scores) -> ScaleEvidence:
-        """All rows', with the outer product of scores as information. Later rows' are left out.
-
-        An outlier's curvature grows only as fast as its score, so it counts for no more.
-        """
-        own = scores.own[:, : len(self.rows)]
-        sizes = np.abs(own)
-        if self.others:
-            sizes /= self._units(len(scores.logs))[:, None]
-        repeats = np.maximum(self.given[sweep.WEIGHT], sizes.max(axis=0) / _WILD_SCORE)
-        information = (own * (self.shares / np.maximum(repeats, 1))) @ own.T
-        live = ScaleEvidence(scores.logs, own @ self.shares, information, scores.coefficients)
-        return live.after(self.sums.scales)
-
-    def cross(self, filtered: Filtered, scores: Scores) -> Floats:
-        """These rows' part of `OtherSums.cross`."""
-        return -filtered.innovations.T @ (scores.crossed[:, : len(self.rows)] * self.shares).T
 
 
 def _downward(curvatures: Floats) -> Floats:

@@ -1,0 +1,84 @@
+"""Drifts that many rows share at each time, so that the live rows span few times."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import onlinebayes as ob
+from onlinebayes.engines.streaming.drift import past, runs
+from tests.reference.drift_process import counts, panel, reverting, stores
+
+SHARED = "y ~ drift() + drift(by=store)"
+PANEL = "y ~ x + (1 + x | item) + drift() + drift(by=store) + drift(by=item)"
+
+
+def new(formula, **options):
+    return ob.NegativeBinomialRegression(formula, time="t", seed=0, **options)
+
+
+def shocked(n_stores, n_rows, n_times):
+    """The rows, and the sds that the whole's and the stores' fast levels came to have."""
+    rng = np.random.default_rng(0)
+    whole = reverting(rng, (n_times, 1), 0.15, 1)
+    own = reverting(rng, (n_times, n_stores), 0.1, 2)
+    eta = (2 + whole + own).repeat(n_rows, axis=1).ravel()
+    t, place = np.divmod(np.arange(len(eta)), n_stores * n_rows)
+    rows = pd.DataFrame({"y": counts(rng, eta, 8.0), "t": t, "store": place // n_rows, "eta": eta})
+    return rows, [whole.std(), own.std()]
+
+
+@pytest.mark.parametrize(("n_stores", "n_rows"), [(5, 300), (16, 60), (45, 40), (150, 10)])
+def test_shared_shocks_keep_their_sds_however_many_rows_a_time_has(n_stores, n_rows):
+    rows, sds = shocked(n_stores, n_rows, 100)
+    table = new(SHARED).update(rows).summary()
+    found = table["mean"][["sd(drift()[fast])", "sd(drift(by=store)[fast])"]]
+    np.testing.assert_allclose(found, sds, rtol=0.15)
+    half_life = table.loc["half_life(drift()[fast])"]
+    assert half_life["lower"] < 1 < half_life["upper"]
+
+
+def test_grand_totals_are_as_wide_as_the_shocks_make_them():
+    rows = stores(5, 80, 151)
+    model = new(PANEL).update(rows[rows.t < 150])
+    total = model.totals(rows[rows.t == 150], draws=4000).iloc[0]
+    variance = 0.15**2 * (1 - 2**-2) + 0.1**2 * (1 - 2**-1) / 5 + 0.45 / 400
+    assert total["sd"] / total["mean"] == pytest.approx(variance**0.5, rel=0.1)
+
+
+def test_runs_filter_as_single_rows_do(monkeypatch):
+    rows, _ = shocked(3, 12, 40)
+    rows["x"] = np.random.default_rng(1).integers(2, size=len(rows))
+    formula = f"{SHARED} + x + (0 + x | store)"
+    in_runs = new(formula).update(rows).summary()
+    monkeypatch.setattr(runs, "_ROWS_A_TIME", 1000)
+    pd.testing.assert_frame_equal(
+        in_runs, new(formula).update(rows).summary(), rtol=0.01, atol=1e-4
+    )
+
+
+def test_cells_follow_new_columns_and_dead_groups_and_do_not_pile_up():
+    rows, sds = shocked(4, 8, 900)
+    rows["store"] += 4 * (rows.t // 300)
+    rows["kind"] = np.where(rows.t < 400, "a", np.where(rows.index % 2, "a", "b"))
+    model = new(f"{SHARED} + kind", half_life=30)
+    for _, part in rows.groupby(rows.t // 100):
+        model = ob.from_bytes(model.update(part).to_bytes())
+    assert len(model.group_effects("store")) < 12
+    assert len(model.engine.state.past.sums.cells.rows) <= 4 * 256
+    assert model.summary()["mean"]["sd(drift()[fast])"] == pytest.approx(sds[0], rel=0.25)
+
+
+def test_short_strides_learn_a_walk_and_keep_promise_1(monkeypatch):
+    """The limits are scaled down, so that 1,000 series are filtered as 30,000 would be."""
+    limits = {"_LEAST_LAG": 64, "_MOST_LAG": 6000, "_LEAST_SHORT_STRIDE": 2000, "_MANY_ROWS": 7000}
+    for name, value in limits.items():
+        monkeypatch.setattr(past, name, value)
+    rows = panel(1000, 200)
+    rows = rows[(rows.g < 980) | (rows.t > 150)]
+    formula = "y ~ drift() + drift(by=g)"
+    whole = new(formula).update(rows)
+    assert len(whole.engine.state.past.rows) == 64
+    means = whole.summary()["mean"]
+    assert means["sd(drift(by=g))"] == pytest.approx(0.05, rel=0.05)
+    cut = ob.from_bytes(new(formula).update(rows[:120_001]).to_bytes()).update(rows[120_001:])
+    assert cut.summary().equals(whole.summary())
