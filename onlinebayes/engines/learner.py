@@ -1,10 +1,11 @@
 """The half of an engine that takes rows: whole batches or none, screened, and perhaps retracted."""
 
 import copy
+import math
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,10 @@ from onlinebayes.design.renumbering import Renumbering
 from onlinebayes.engines import dead_levels, new_slopes
 from onlinebayes.engines.metadata import as_json
 from onlinebayes.engines.recipe import Recipe
-from onlinebayes.engines.screening.fence import encloses
+from onlinebayes.engines.reviewing import reviewed
+from onlinebayes.engines.screening.fence import encloses, lows
+from onlinebayes.engines.screening.gate import Gate
+from onlinebayes.engines.screening.review import Evidence
 from onlinebayes.engines.screening.rules import GAP, Clock, Rules
 from onlinebayes.engines.screening.screen import Believed, Screen
 from onlinebayes.engines.screening.sifting import Sifted, sift
@@ -27,10 +31,16 @@ from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.draw_stream import DrawStream
 from onlinebayes.numerics.forks import model_lock
 
-if TYPE_CHECKING:
-    pass
-
 _SEED_BITS = 63  # so that it fits an int64
+
+
+class Fences(NamedTuple):
+    """Those of one screen. `quick` holds while the state has fewer rows than `until`."""
+
+    screen: Screen
+    ranges: Floats
+    quick: Floats
+    until: float
 
 
 class Learner(ABC):
@@ -55,7 +65,8 @@ class Learner(ABC):
         self.screens: bool = recipe.options["screen"]
         self.screen = Screen.start()
         self._rules: tuple[Any, Rules | None] = None, None  # and the slots that they are for
-        self._fenced: tuple[Screen, Floats] | None = None
+        self.gate: Gate | None = None
+        self._fenced: Fences | None = None
         self.metadata: dict[str, Any] = {}
         self.lock = model_lock()
         seed = recipe.options["seed"]
@@ -134,7 +145,7 @@ class Learner(ABC):
     def adopt(self, recipe: Recipe, encoder: Encoder, state: Any) -> None:
         """Take up another encoder, and a state in its codes."""
         self.recipe, self.encoder = recipe, encoder
-        self._fenced = None
+        self._fenced = self.gate = None
         self._forget()
         self.state = state
 
@@ -244,14 +255,19 @@ class Learner(ABC):
         start = self.n_taken
         learned = Believed.nothing(self.encoder.width) if self.state is None else self._believed()
         sifted = sift(rules, self.screen, learned, rows, start)
-        sifted, state = self._judged_by_forecast(rules, sifted)
-        self.screen, news = sifted.screen.announced(start + len(rows) - sifted.n_dropped)
-        self.n_dropped += sifted.n_dropped
-        if state is None:
+        gate = self.gate
+        n_uncounted = 0
+        if self._needs_review(sifted):
+            sifted, state, gate, n_uncounted = reviewed(self, sifted)
+        else:
             state = None if sifted.afresh else self.state
             state = self.absorbed(state, sifted.rows) if len(sifted.rows) else state
+        self.screen, news = sifted.screen.announced(start + len(rows) - sifted.n_dropped)
+        self.n_dropped += sifted.n_dropped
+        self.row_offset += n_uncounted
         if sifted.afresh:
             self.start_over()
+        self.gate = gate
         if state is self.state and self.screen.first is None:
             state = copy.copy(state)  # so that calls bound to it and the old fence are bound again
         self.state = state
@@ -261,6 +277,7 @@ class Learner(ABC):
     def judge_again(self) -> None:
         """The rows set aside, once the state has had others added to it."""
         if self.screen.waiting:
+            self.gate = Gate(0, 0)
             self.judge(np.empty((0, self.encoder.width)))
 
     def screened_alone(self, rows: Floats) -> tuple[Screen, Floats]:
@@ -276,17 +293,74 @@ class Learner(ABC):
         return rules
 
     def fence(self) -> Floats:
-        """Within it, a row needs no judging."""
-        if self._fenced is None or self._fenced[0] is not self.screen:
-            self._fenced = self.screen, self.screen.fence(self.rules(), self._believed())
-        return self._fenced[1]
+        """Within it, one more row needs no judging."""
+        fenced = self._fenced
+        if fenced is None or fenced.screen is not self.screen or self.state.n_rows >= fenced.until:
+            fenced = self._fences()
+        return fenced.quick
+
+    def _fences(self) -> Fences:
+        fenced = self._fenced
+        if fenced is None or fenced.screen is not self.screen:
+            ranges = self.screen.fence(self.rules(), self._believed())
+        else:
+            ranges = fenced.ranges
+        quick = ranges
+        until = math.inf
+        if self.screens:
+            gate = self._gate()
+            quick = gate.around(ranges)
+            until = min(gate.until, self._next_check()) - 1
+            if self.n_rows >= until:
+                lows(quick)[:] = math.inf
+        self._fenced = Fences(self.screen, ranges, quick, until)
+        return self._fenced
+
+    def _gate(self) -> Gate:
+        if self.gate is None:
+            self.gate = self._first_gate()
+        return self.gate
 
     def _needs_judging(self, rows: Floats) -> bool:
-        return not encloses(self.fence(), rows, self._now())
+        self.fence()
+        assert self._fenced is not None
+        is_in_range = encloses(self._fenced.ranges, rows, self._now())
+        return not is_in_range or (self.screens and not self._passes_gate(rows))
 
-    def _judged_by_forecast(self, rules: Rules, sifted: Sifted) -> tuple[Sifted, Any]:
-        """Less any rows that only a fit shows to be wild; and their state, if that was built."""
-        return sifted, None
+    def _needs_review(self, sifted: Sifted) -> bool:
+        if not self.screens or sifted.screen.first is not None:
+            return False
+        if self.state is None or self.screen.first is not None:
+            return True
+        return not self._passes_gate(sifted.rows)
+
+    def _passes_gate(self, rows: Floats) -> bool:
+        gate = self._gate()
+        return self.n_rows + len(rows) < gate.until and self._are_ordinary(gate, rows)
+
+    def _first_gate(self) -> Gate:
+        """For a state that has had no review, as after a load."""
+        return Gate(0, 0)
+
+    def _next_check(self) -> float:
+        """The number of rows at which the gate must see a row, even one within the fence."""
+        return math.inf
+
+    def rows_between_reviews(self) -> float:
+        """At most."""
+        return math.inf
+
+    @abstractmethod
+    def _are_ordinary(self, gate: Gate, rows: Floats) -> bool:
+        """Whether the gate lets these rows by, with no review."""
+
+    @abstractmethod
+    def evidence(self, state: Any, rows: Floats) -> tuple[Evidence, Any]:
+        """For a review, with more rows; and the state that has those, if it was built aside."""
+
+    def unsummed_rows(self) -> Floats:
+        """The latest that were learned. Only if the engine's evidence is sums."""
+        raise NotImplementedError
 
     @abstractmethod
     def _clock(self) -> Clock | None:
@@ -316,5 +390,5 @@ class Learner(ABC):
 
     def start_over(self) -> None:
         """Drop all that rests on the state's rows only ever being added to."""
-        self._fenced = None
+        self._fenced = self.gate = None
         self._forget()

@@ -1,6 +1,7 @@
 """Taking rows back. A model that holds all its rows starts over from the others."""
 
 import copy
+import itertools
 from typing import Any
 
 import numpy as np
@@ -48,8 +49,10 @@ def _take_back(engine: Engine, rows: Floats) -> None:
         _start_from(engine, _less(screen.first, rows))
     else:
         gone, found = matched(coded(engine.encoder, screen.waiting), rows)
-        waiting = tuple(each for each, goes in zip(screen.waiting, gone, strict=True) if not goes)
-        engine.screen = screen._replace(waiting=waiting)
+        waiting = tuple(itertools.compress(screen.waiting, ~gone))
+        lost, _ = matched(coded(engine.encoder, screen.watched), rows[~found])
+        watched = tuple(itertools.compress(screen.watched, ~lost))
+        engine.screen = screen._replace(waiting=waiting, watched=watched)
         _unlearn(engine, rows[~found])
     engine.row_offset += n_left - engine.n_taken
 

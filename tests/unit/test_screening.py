@@ -208,17 +208,28 @@ REAL = {
     "crsp_daily.csv": ["ge ~ crsp", "ibm ~ mobil"],
     "engel.csv": ["foodexp ~ income"],
     "flight_delays.csv.gz": ["delay ~ distance + hour"],
-    "mcycle.csv": ["accel ~ times"],
+    "grunfeld5.csv": ["invest_gm ~ value_gm"],
+    "kmenta.csv": ["consump_demand ~ price + income"],
+    "mcycle.csv": ["accel ~ s(times)"],
+    "oxboys.csv": ["height ~ age + (1 | boy)"],
+    "pnw_temperature.csv": ["obs_ksea ~ fc_ksea"],
+    "seoul_tmax.csv": ["obs_01 ~ fc_01"],
 }
+
+
+def models_of(formula):
+    if type(formula) is str:
+        return Counts(formula), Counts(formula, kappa=np.inf), ob.NegativeBinomialMCMC(formula)
+    return ob.SUR(formula, errors="normal"), ob.QuantileRegression(formula[0])
 
 
 @pytest.mark.parametrize("name", REAL)
 def test_no_real_row_is_set_aside(data, name):
-    rows, formula = data(name), REAL[name]
+    rows = data(name)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Set aside")
         for n_single in 0, 400:
-            model = Counts(formula) if type(formula) is str else ob.SUR(formula, errors="normal")
-            feed(model, rows[:n_single], 1)
-            feed(model, rows[n_single:], 2000 if n_single else len(rows))
-            assert model.set_aside.empty
+            for model in models_of(REAL[name]):
+                feed(model, rows[:n_single], 1)
+                feed(model, rows[n_single:], 2000 if n_single else len(rows))
+                assert model.set_aside.empty

@@ -14,5 +14,6 @@ def from_version_1(tree: Tree, old_tree: Tree) -> dict[str, Any]:
         tree = {**tree, "formula": with_independent_slopes(tree["formula"])}
     if tree["model"] == "NegativeBinomialRegression":
         tree = {**tree, "formula": with_old_drifts(tree["formula"])}
-    screen = Record("screen", {"waiting": (), "first": None, "sparse": {}, "step": 0.0})
+    unscreened: Any = {"waiting": (), "first": None, "sparse": {}, "step": 0.0, "watched": ()}
+    screen = Record("screen", unscreened)
     return {**tree, "draws_made": 0, "n_unexposed": 0, "row_offset": 0, "screen": screen}

@@ -20,6 +20,7 @@ RECORDS = {
         "first": "float64[_, _] | None",
         "sparse": "dict[count, tuple[float, count]]",
         "step": "float",
+        "watched": "tuple[waiting_row, ...]",
     },
     "waiting_row": {
         "values": "list[str | bool | bigint | float]",

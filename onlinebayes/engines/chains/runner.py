@@ -26,10 +26,13 @@ from onlinebayes.engines.chains.resume import ChainState, Marks, check_file, is_
 from onlinebayes.engines.chains.run import Run
 from onlinebayes.engines.chains.sampler import Sampler
 from onlinebayes.engines.chains.saver import Saver
-from onlinebayes.engines.chains.stream import Keeper, Stream
+from onlinebayes.engines.chains.stream import Keeper, Stream, next_sum
 from onlinebayes.engines.engine import Engine
 from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.screening.fence import encloses
+from onlinebayes.engines.screening.gate import Gate
+from onlinebayes.engines.screening.pilots import Summed
+from onlinebayes.engines.screening.review import Evidence
 from onlinebayes.engines.screening.rules import Clock
 from onlinebayes.engines.screening.screen import Believed
 from onlinebayes.errors import CheckpointError
@@ -38,6 +41,7 @@ from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.diagnostics import Diagnostics
 
 DUE_NOW = (-math.inf, -math.inf)
+_FEWEST_BETWEEN_REVIEWS = 1024  # rows, so that a short window is not reviewed all the time
 _RECENT_ROWS = 1024  # enough to show how the clock usually moves
 
 
@@ -96,6 +100,10 @@ class ChainRunner(Engine):
 
     def _grams(self, statistics: Any, layouts: Sequence[Layout]) -> list[Floats]:
         """Each layout's `gram`, taken from the statistics."""
+        raise NotImplementedError
+
+    def _sums_by_response(self, statistics: Any, layouts: Sequence[Layout]) -> list[Summed]:
+        """The same, with each layout's response as one more column."""
         raise NotImplementedError
 
     def _row_grams(self, stream: Stream, ensemble: Ensemble | None) -> list[Floats]:
@@ -165,6 +173,39 @@ class ChainRunner(Engine):
 
     def _now(self) -> float:
         return self.state.stream.latest
+
+    def rows_between_reviews(self) -> float:
+        if self.options.window is None or self.state is None:
+            return math.inf
+        return max(self.state.stream.rows.held, _FEWEST_BETWEEN_REVIEWS)
+
+    def _next_check(self) -> float:
+        return next_sum(self.n_rows) if self.summarises else math.inf
+
+    def _are_ordinary(self, gate: Gate, rows: Floats) -> bool:
+        """Rows that came singly are checked more closely together, before they are summed."""
+        if not self.summarises:
+            return not len(rows) or gate.passes(rows)
+        stream = self.state.stream
+        if n_unchecked := max(self.n_rows - gate.n_checked, 0):
+            rows = np.concatenate([stream.rows.latest(n_unchecked), rows])
+        if len(rows) and not gate.passes(rows, summing=True):
+            return False
+        gate.n_checked = self.n_rows + len(rows) - n_unchecked
+        return True
+
+    def evidence(self, state: ChainState | None, rows: Floats) -> tuple[Evidence, ChainState]:
+        state = self.absorbed(state, rows) if state is None or len(rows) else state
+        stream = self.keeper.settled(state.stream)
+        layouts = stream.layouts[: 1 if self.rules().counts else None]
+        if (statistics := self.keeper.statistics(stream)) is not None:
+            sums = self._sums_by_response(statistics, layouts)
+            return Evidence(layouts, rows, round(sums[0].matrix[0, 0]), sums=sums), state
+        n_rows = state.n_rows if stream.frozen or self.summarises else stream.rows.held
+        return Evidence(layouts, stream.rows.values, n_rows), state
+
+    def unsummed_rows(self) -> Floats:
+        return self.state.stream.rows.values
 
     def _believed(self) -> Believed:
         held = self.state.stream.rows
@@ -292,6 +333,7 @@ class ChainRunner(Engine):
                 self.encoder = copy.copy(self.encoder)
                 self.encoder.restore(theirs["vocabulary"])
                 self.screen = theirs["screen"]
+                self.gate = None
             self.state = ChainState(ours.n_rows, stream, state.ensemble, state.marks)
             self.seed = theirs["seed"]
             self.metadata = theirs["metadata"] | self.metadata

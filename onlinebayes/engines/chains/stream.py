@@ -143,3 +143,8 @@ class Keeper:
             ready = values[~unsettled] if unsettled.any() else values
             statistics = accumulate(statistics, grown.layouts, ready)
         return grown._replace(rows=grown.rows.keeping(unsettled), statistics=statistics)
+
+
+def next_sum(n_rows: int) -> int:
+    """The next number of rows at which those that came singly go into statistics."""
+    return n_rows + _ROWS_A_SUM - n_rows % _ROWS_A_SUM

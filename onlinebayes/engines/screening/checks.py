@@ -13,14 +13,15 @@ def check_screen(screen: Screen, encoder: Encoder, n_learned: int) -> None:
     """`encoder` is the file's own, and may learn the levels of rows that wait."""
     expect(0 <= screen.step < math.inf, "times")
     expect(all(slot < encoder.width for slot in screen.sparse), "screened columns")
-    expect(n_learned or (screen.first is None and not screen.waiting), "rows set aside")
+    kept = screen.waiting + screen.watched
+    expect(n_learned or (screen.first is None and not kept), "rows set aside")
     if screen.first is not None:
         expect(len(screen.first) == n_learned + len(screen.waiting) < FIRST_ROWS, "first rows")
         expect(all(each.position < len(screen.first) for each in screen.waiting), "first rows")
         check_rows(screen.first, encoder)
-    for each in screen.waiting:
+    for each in kept:
         expect(each.slot < len(each.values) <= encoder.width, "rows set aside")
         for slot, value in enumerate(each.values):
             expect(slot in encoder.levels or type(value) is float, "rows set aside")
-    if screen.waiting:
-        check_rows(coded(encoder, screen.waiting), encoder)
+    if kept:
+        check_rows(coded(encoder, kept), encoder)

@@ -8,11 +8,17 @@ import numpy as np
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import inline, kernel
 
-TIME_SLOT, MOST_AHEAD, MOST_BEHIND, MOST_RATIO = range(-4, 0)
+TIME_SLOT, MOST_AHEAD, MOST_BEHIND, SPREAD = range(-4, 0)
 _NO_OTHER_BOUNDS = np.array([-1, np.inf, np.inf, np.inf])
 
 LEAST_WILD_COUNT = 100
 """A smaller count cannot move a fit far, whatever its forecast."""
+
+LEAST_WILD_SCORE = 25.0
+"""A response that lies fewer sds from its forecast is never wild."""
+
+SUSPECT_SCORE = LEAST_WILD_SCORE / 2
+"""From here on it is looked into, as a quick forecast may be some way off."""
 
 
 def open_fence(width: int) -> Floats:
@@ -22,7 +28,7 @@ def open_fence(width: int) -> Floats:
 
 
 def between(low: Floats, high: Floats) -> Floats:
-    """With no bound on the clock's moves or on a count's ratio to its forecast."""
+    """With no bound on the clock's moves or on a count's distance from its forecast."""
     return np.concatenate([low, high, _NO_OTHER_BOUNDS])
 
 
@@ -67,6 +73,9 @@ def encloses(fence: Floats, rows: Floats, now: float) -> bool:
 
 
 @inline
-def is_far_above(count: float, log_forecast: float, most_ratio: float) -> bool:
-    """Whether a count must be judged against its forecast."""
-    return count >= LEAST_WILD_COUNT and count > most_ratio * np.exp(log_forecast)
+def is_far_off(count: float, log_forecast: float, spread: float) -> bool:
+    """Whether a count must be judged against its forecast, of which its sd is `spread` times."""
+    if count < LEAST_WILD_COUNT and log_forecast < np.log(LEAST_WILD_COUNT):
+        return False
+    mean = np.exp(log_forecast)
+    return (count - mean) ** 2 > SUSPECT_SCORE**2 * (1 + mean + (spread * mean) ** 2)

@@ -38,6 +38,16 @@ class Rules(NamedTuple):
     screens: bool
     others: Ints  # the slots that are not screened covariates
 
+    @property
+    def counts(self) -> bool:
+        """Whether the response has a log link."""
+        return self.encoder.responses[0].kind != "number"
+
+    @property
+    def falls(self) -> bool:
+        """Whether a count can be too low: extra zeros and censoring explain any."""
+        return len(self.encoder.formulas) == 1 and "censored" not in self.encoder.extras
+
     @staticmethod
     def of(encoder: Encoder, response_gap: float, clock: Clock | None, screens: bool) -> "Rules":
         """Periodic variables cannot be far away, and weights and flags are the user's own word."""

@@ -1,7 +1,7 @@
 """What a model keeps in order to screen its rows, and what its engine has learned so far."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +21,6 @@ FIRST_ROWS = 32
 
 FEWEST_JUDGED = 16
 """Fewer rows leave wide gaps by chance."""
-
-LEAST_RATIO = 30.0
-"""Of a count to its forecast, below which it is never wild."""
 
 
 class Believed(NamedTuple):
@@ -52,13 +49,15 @@ class Screen(NamedTuple):
     """`first` has every row so far, until there are `FIRST_ROWS`.
 
     `sparse` has each slot that has seldom varied: its usual value, and how often it had another.
-    One row may move the clock by `step`.
+    One row may move the clock by `step`. Where rows are summed, a few learned ones are `watched`:
+    they may yet prove wild, or show that another is not.
     """
 
     waiting: tuple[WaitingRow, ...]
     first: Floats | None
     sparse: dict[int, tuple[float, int]]
     step: float
+    watched: tuple[WaitingRow, ...] = ()
 
     @staticmethod
     def start() -> "Screen":
@@ -68,17 +67,22 @@ class Screen(NamedTuple):
     def united(screens: Sequence["Screen"], sizes: Sequence[int]) -> "Screen":
         """Of streams with so many rows each, one after another."""
         starts = np.cumsum([0, *sizes]).tolist()
-        waiting = tuple(
-            row._replace(position=start + row.position)
-            for screen, start in zip(screens, starts, strict=False)
-            for row in screen.waiting
-        )
+
+        def in_turn(parts: Iterable[tuple[WaitingRow, ...]]) -> tuple[WaitingRow, ...]:
+            return tuple(
+                row._replace(position=start + row.position)
+                for rows, start in zip(parts, starts, strict=False)
+                for row in rows
+            )
+
+        waiting = in_turn(each.waiting for each in screens)
+        watched = in_turn(each.watched for each in screens)
         sparse = {
             slot: (usual, max(each.sparse[slot][1] for each in screens))
             for slot, (usual, _) in screens[0].sparse.items()
             if all(slot in each.sparse for each in screens)
         }
-        return Screen(waiting, None, sparse, max(each.step for each in screens))
+        return Screen(waiting, None, sparse, max(each.step for each in screens), watched)
 
     def widened(self, before: int, width: int) -> "Screen":
         """With more numeric slots, which were zero in every row so far."""
@@ -130,7 +134,6 @@ class Screen(NamedTuple):
             low[slot], high[slot] = believed.low - margin, believed.high + margin
         for slot, (usual, _) in self.sparse.items():
             low[slot] = high[slot] = usual
-        fence[fences.MOST_RATIO] = LEAST_RATIO
         if clock:
             ahead = [each.values[clock.slot] for each in self.waiting if each.reason == "time"]
             high[clock.slot] = math.nextafter(min(ahead, default=math.inf) - self.step, -math.inf)

@@ -17,7 +17,7 @@ Reason = Literal["time", "range", "forecast"]
 _EXPLANATIONS = {
     "time": "is far ahead of the stream",
     "range": "is far from all other values",
-    "forecast": "is far above its forecast",
+    "forecast": "is far from what the other rows forecast",
 }
 _ROWS_NAMED = 3  # in one warning
 _MILLISECONDS_A_DAY = 86_400e3

@@ -4,6 +4,7 @@ A live row whose weight was raised at some linear predictor answers for frozen s
 about that point, its *anchor*. The further the fit has moved since, the more rests on the sample.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +51,11 @@ class Anchors(NamedTuple):
     def has_shifted(self) -> bool:
         """Whether the later rows plainly disagree with the earlier ones."""
         return self.is_strained or self.shift > _LARGE_SHIFT
+
+    def allowing_for(self, overdispersion: float) -> "Anchors":
+        """In the sds of rows that vary so many times more than their law allows."""
+        shift = self.shift / math.sqrt(overdispersion)
+        return self._replace(error=self.error / overdispersion, shift=shift)
 
     def means(self) -> Floats:
         """Each row's anchor, and the level of the whole fit at that time."""

@@ -10,6 +10,7 @@ from onlinebayes.design.priors import Law, Normal, marginal_priors
 from onlinebayes.engines.streaming import priors
 from onlinebayes.engines.streaming.absorbing import named_law
 from onlinebayes.engines.streaming.likelihood import Likelihood
+from onlinebayes.engines.streaming.sampling_error import has_shifted
 from onlinebayes.engines.streaming.sites import Points
 from onlinebayes.engines.streaming.skewed_rows import skewed_rows
 from onlinebayes.engines.streaming.solver import Solution, Solver
@@ -99,8 +100,7 @@ class Approximation:
 
     def cautions(self) -> Iterator[str]:
         """Of a shift, and of smooths that use nearly all their coefficients and could use more."""
-        has_shifted = self.live is not None and self.live.anchors.has_shifted
-        if has_shifted and self.solver.spec.half_life is None:
+        if self.live and not self.solver.spec.half_life and has_shifted(self.live, self.solution):
             yield (
                 "The stream has shifted: its later rows disagree with its earlier ones, and the "
                 "fit is an average of both. To follow the change, add drift() to the formula, or "

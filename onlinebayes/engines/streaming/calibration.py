@@ -122,6 +122,6 @@ def _totals(spec: Spec, memory: Memory) -> tuple[Floats, Floats]:
         effects = posterior.with_groups(len(groups)).marginal_groups()[:-1, :, -1]
         slopes -= np.einsum("gjp,gj->p", groups[:, :, :p], effects)
         first = groups[:, 0]
-        in_groups[0] = first[:, -1] - first[:, :p] @ mean - (first[:, p:-1] * effects).sum(axis=1)
-        in_groups[1] = first[:, p]
+        own = first[:, -1] - first[:, :p] @ mean - (first[:, p:-1] * effects).sum(axis=1)
+        in_groups[:, : len(groups)] = own, first[:, p]  # later groups have no frozen rows
     return np.array([slopes, precision[0]]), in_groups

@@ -17,10 +17,10 @@ from onlinebayes.design.rows import RowReader
 from onlinebayes.engines.engine import Engine
 from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.screening import fence as fences
-from onlinebayes.engines.screening.forecasts import has_suspect, sift_counts
-from onlinebayes.engines.screening.rules import Clock, Rules
+from onlinebayes.engines.screening.gate import Forecast, Gate, next_doubling
+from onlinebayes.engines.screening.review import Evidence
+from onlinebayes.engines.screening.rules import Clock
 from onlinebayes.engines.screening.screen import Believed
-from onlinebayes.engines.screening.sifting import Sifted
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.errors import warn
@@ -155,29 +155,32 @@ class StreamingEngine(Engine):
     def _believed(self) -> Believed:
         return Believed.of(self.n_rows, self._fitted(self.state)[0], self.state.buffer.held)
 
-    def _needs_judging(self, rows: Floats) -> bool:
-        if not self.screens:
-            return False
-        if len(rows) > self.n_rows or super()._needs_judging(rows):
-            return True
-        return has_suspect(self.rules(), lambda: self._predictor(self.state), rows)
+    def _first_gate(self) -> Gate:
+        """Until a review has learned the counts' spread, the model's own serves."""
+        until = next_doubling(self.n_rows)
+        return Gate(until, until, spread=self.state.buffer.progress.dispersion**-0.5)
 
-    def _judged_by_forecast(self, rules: Rules, sifted: Sifted) -> tuple[Sifted, Any]:
+    def _are_ordinary(self, gate: Gate, rows: Floats) -> bool:
+        largest = self._fitted(self.state)[0].high[self.encoder.response_slot()]
+        return gate.passes_counts(self.rules(), rows, self._forecast_by(self.state), largest)
+
+    def evidence(self, state: Any, rows: Floats) -> tuple[Evidence, Any]:
         """Rows are judged by the fit before them; or, if they outnumber its rows, by their own."""
-        state = None if sifted.afresh else self.state
-        rows = sifted.rows
-        if not self.screens or sifted.screen.first is not None or not len(rows):
-            return sifted, None
         if state is not None and len(rows) <= state.n_rows:
-            if has_suspect(rules, lambda: self._predictor(state), rows):
-                believed = np.concatenate([self._fitted(state)[1], state.buffer.held])
-                sifted = sift_counts(rules, sifted, self._predictor(state), believed)
-            return sifted, None
-        trial = self.absorbed(state, rows)  # by a refit, which leaves `state` as it is
-        if not has_suspect(rules, lambda: self._predictor(trial), self._fitted(trial)[1]):
-            return sifted, trial
-        judged = sift_counts(rules, sifted, self._predictor(trial), rows[:0])
-        return judged, trial if judged.screen.waiting == sifted.screen.waiting else None
+            layout, live = self._fitted(state)
+            at_hand = np.concatenate([live, state.buffer.held, rows])
+            n_rows = state.n_rows + len(rows)
+            return Evidence([layout], at_hand, n_rows, self._forecast_by(state)), None
+        state = self.absorbed(state, rows)  # by a refit, which leaves the old state as it is
+        layout, live = self._fitted(state)
+        return Evidence([layout], live, state.n_rows, self._forecast_by(state)), state
+
+    def _forecast_by(self, state: Any) -> Forecast:
+        def forecast(rows: Floats) -> tuple[Floats, Floats]:
+            mean, variance, _ = self._predictor(state).at(rows).moments()
+            return mean, np.abs(variance)
+
+        return forecast
 
     def _widened(self, state: Any, encoder: Encoder) -> Any:
         return state.extended(replace(self.spec, encoder=encoder))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.design import roles as coded
-from onlinebayes.engines.screening.fence import MOST_RATIO, is_far_above
+from onlinebayes.engines.screening.fence import SPREAD, is_far_off
 from onlinebayes.engines.streaming import buffer
 from onlinebayes.engines.streaming.rank_one import condition
 from onlinebayes.engines.streaming.sites import settled_site
@@ -74,7 +74,7 @@ def learn(
     progress = record[0]
     if buffer.refit_is_due(roles, progress, fence, len(held), rows, MOST_HALF_LIVES):
         return False
-    most_ratio = fence[MOST_RATIO]
+    spread = fence[SPREAD]
     for i in range(len(rows)):
         row = rows[i]
         y = row[roles[coded.RESPONSE]]
@@ -82,7 +82,7 @@ def learn(
         weight = buffer.frequency_of(roles, row) * growth(progress, time)
         group, own = _project_group(numbers, roles, groups, row, work)
         offset, m, v = row_moments(plan, numbers, roles, dense, rows[i : i + 1], index, work)
-        if is_far_above(y, m, most_ratio):  # which is finite only for a lone row
+        if is_far_off(y, m, spread):  # which is finite only for a lone row
             return False
         site = settled_site(family, y, progress.dispersion, m, v + own, weight)
         if weight:

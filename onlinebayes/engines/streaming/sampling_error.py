@@ -13,6 +13,7 @@ from onlinebayes.design import roles as coded
 from onlinebayes.design.penalties import add_to_diagonal
 from onlinebayes.engines.streaming.calibration import ColumnRegression, group_fits
 from onlinebayes.engines.streaming.fit import StaticFit
+from onlinebayes.engines.streaming.likelihood import Likelihood
 from onlinebayes.engines.streaming.solver import Solution
 from onlinebayes.engines.streaming.summing import PLAIN
 from onlinebayes.numerics.arrays import Floats
@@ -54,6 +55,17 @@ def with_sampling_error(fit: StaticFit) -> StaticFit:
     own += own @ variance.groups @ own
     posterior = Gaussian(solution.posterior.dense, levels)
     return fit._replace(solution=solution._replace(posterior=posterior))
+
+
+def has_shifted(likelihood: Likelihood, solution: Solution) -> bool:
+    """By the spread that the rows show, which for Poisson counts may be far more than the law's."""
+    if not likelihood.anchors.has_shifted:
+        return False
+    points = likelihood.points(solution.posterior)
+    slopes, curvatures = likelihood.sites(solution.hyper, points)
+    shares = likelihood.weights * points[1]
+    overdispersion = float(shares @ slopes**2 / (shares @ curvatures))
+    return likelihood.anchors.allowing_for(max(overdispersion, 1.0)).has_shifted
 
 
 def _widened(fit: StaticFit, variance: Floats) -> Solution:

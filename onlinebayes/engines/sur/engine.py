@@ -17,6 +17,7 @@ from onlinebayes.engines.chains.runner import ChainOptions
 from onlinebayes.engines.chains.sample import Sample
 from onlinebayes.engines.merger import Merger
 from onlinebayes.engines.recipe import Recipe
+from onlinebayes.engines.screening.pilots import Summed
 from onlinebayes.engines.screening.rules import GAP, ROBUST_GAP
 from onlinebayes.engines.sur import cautions, checks, priors, retraction
 from onlinebayes.engines.sur.components import StackedComponents
@@ -158,6 +159,11 @@ class SUREngine(ChainEngine):
 
     def _grams(self, statistics: Any, layouts: Sequence[Layout]) -> list[Floats]:
         return statistics.completed(layouts).grams
+
+    def _sums_by_response(self, statistics: Any, layouts: Sequence[Layout]) -> list[Summed]:
+        sums = statistics.completed(layouts)
+        kept = [np.r_[span, j - len(layouts)] for j, span in enumerate(sums.spans)]
+        return list(map(Summed, (sums.matrix[np.ix_(each, each)] for each in kept), sums.origin))
 
     def _sampler(self, data: Data) -> NormalSampler:
         if data.statistics is None:

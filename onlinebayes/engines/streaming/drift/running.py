@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.design import roles as coded
-from onlinebayes.engines.screening.fence import MOST_RATIO, is_far_above
+from onlinebayes.engines.screening.fence import SPREAD, is_far_off
 from onlinebayes.engines.streaming import buffer
 from onlinebayes.engines.streaming.rank_one import condition
 from onlinebayes.families.family import Family
@@ -48,7 +48,6 @@ def learn(
         return False
     index = np.empty((1, roles[coded.N_ENTRIES]), np.uint16)
     work, spreads, latest = workspace(table, dense.shape[1])
-    most_ratio = fence[MOST_RATIO]
     for i in range(len(rows)):
         row = rows[i]
         y = row[roles[coded.RESPONSE]]
@@ -56,7 +55,7 @@ def learn(
         advance(table, lines, clocks, row, time, dense.shape[1], latest)
         own = project(table, lines, clocks, row, time, work[0], spreads, latest)
         offset, m, v = row_moments(plan, numbers, roles, dense, rows[i : i + 1], index, work)
-        if is_far_above(y, m, most_ratio):  # which is finite only for a lone row
+        if is_far_off(y, m, fence[SPREAD]):  # which is finite only for a lone row
             return False
         ahead = 2.0 ** ((time - progress.now) * progress.forgetting) if progress.forgetting else 1.0
         inflation, share = max(ahead, 1.0), min(ahead, 1.0)  # a late row is old on arrival

@@ -12,7 +12,7 @@ import numpy as np
 from onlinebayes.design import roles as coded
 from onlinebayes.design.expansion import ACTION, COLUMNS, OPEN
 from onlinebayes.design.part_layouts import N_PARTS, PartLayouts
-from onlinebayes.engines.screening.fence import MOST_RATIO, is_far_above
+from onlinebayes.engines.screening.fence import SPREAD, is_far_off
 from onlinebayes.engines.streaming import buffer
 from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.rank_one import condition
@@ -159,7 +159,7 @@ def learn(
                 offset, means[part], v, own = _project(
                     reading, part, dense, block, row, index, work
                 )
-        if is_far_above(y, means[MEAN], fence[MOST_RATIO]):  # finite only for a lone row
+        if is_far_off(y, means[MEAN], fence[SPREAD]):  # finite only for a lone row
             return False
         at, found, first = _settled(form, y, censored, means, v + own, weight)
         if weight:

@@ -1,0 +1,159 @@
+"""An engine's side of a review: what it has at hand, and what it learns or unlearns after one."""
+
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from onlinebayes.design.encoder import Encoder
+from onlinebayes.engines.matching import matched
+from onlinebayes.engines.screening.gate import Gate, next_doubling
+from onlinebayes.engines.screening.review import review
+from onlinebayes.engines.screening.sifting import Sifted
+from onlinebayes.engines.screening.waiting import WaitingRow, coded
+from onlinebayes.numerics.arrays import Bools, Floats, Ints
+from onlinebayes.numerics.threads import one_blas_thread
+
+if TYPE_CHECKING:
+    from onlinebayes.engines.learner import Learner
+
+_MOST_WATCHED = 128  # rows that a model keeps beside its sums
+
+
+class Placed(NamedTuple):
+    """Coded rows, and their positions in the stream."""
+
+    rows: Floats
+    positions: Ints
+
+    @staticmethod
+    def of(encoder: Encoder, kept: Sequence[WaitingRow]) -> "Placed":
+        return Placed(coded(encoder, kept), np.array([each.position for each in kept], np.int64))
+
+    def then(self, later: "Placed") -> "Placed":
+        if not (len(self.rows) and len(later.rows)):
+            return self if len(self.rows) else later
+        rows = np.concatenate([self.rows, later.rows])
+        return Placed(rows, np.concatenate([self.positions, later.positions]))
+
+    def where(self, chosen: Bools | list[int]) -> "Placed":
+        return Placed(self.rows[chosen], self.positions[chosen])
+
+    def kept(self, encoder: Encoder, slots: dict[bytes, int]) -> list[WaitingRow]:
+        """`slots` has the one at fault in each wild row."""
+        return [
+            WaitingRow.of(encoder, row, position, slots.get(_key(row), 0), "forecast")
+            for row, position in zip(*self, strict=True)
+        ]
+
+
+class Reviewed(NamedTuple):
+    """`state` has the rows that are believed. It counts `n_uncounted` fewer than it should."""
+
+    sifted: Sifted
+    state: Any
+    gate: Gate
+    n_uncounted: int = 0
+
+
+def reviewed(engine: "Learner", sifted: Sifted) -> Reviewed:
+    """The engine is left as it is, but that its state may take the rows in place."""
+    before = None if sifted.afresh else engine.state
+    new = Placed(sifted.rows, sifted.positions)
+    earlier = [each for each in sifted.screen.waiting if each.reason == "forecast"]
+    waited = Placed.of(engine.encoder, earlier)
+    evidence, state = engine.evidence(before, new.rows)
+    learned = Placed.of(engine.encoder, [])
+    if evidence.sums and before is not None:
+        learned = _beside_sums(engine)
+    if evidence.sums:
+        at_hand = learned.then(new).then(waited)
+        evidence = evidence._replace(rows=at_hand.rows)
+    elif earlier:
+        evidence = evidence._replace(rows=np.concatenate([evidence.rows, waited.rows]))
+    evidence = evidence._replace(n_rows=evidence.n_rows + len(earlier))
+    gate = _next_gate(engine, len(new.rows) + (0 if before is None else before.n_rows))
+    with one_blas_thread():
+        found = review(engine.rules(), evidence, len(earlier), gate)
+    if evidence.sums:
+        watched = at_hand.where(found.watched[-_MOST_WATCHED:]).kept(engine.encoder, {})
+        sifted = sifted._replace(screen=sifted.screen._replace(watched=tuple(watched)))
+    if not (found.wild or earlier):
+        return Reviewed(sifted, state or _after(engine, before, new.rows), gate)
+
+    wild = evidence.rows[list(found.wild)]
+    slots = dict(zip(map(_key, wild), found.wild.values(), strict=True))
+    waits_on, has_waited = matched(waited.rows, wild)
+    is_wild, is_new = matched(new.rows, wild[~has_waited])
+    set_aside = new.where(is_wild)
+    n_uncounted = 0
+    if before is not None and not is_new.all():
+        before, taken_back = _unlearned(engine, learned, wild[~has_waited][~is_new])
+        n_uncounted = engine.n_rows - len(taken_back.rows) - before.n_rows
+        set_aside = set_aside.then(taken_back)
+        sifted = sifted._replace(afresh=before is not engine.state)
+    if state is None or len(set_aside.rows):
+        state = _after(engine, before, new.rows[~is_wild])
+    state = _after(engine, state, waited.rows[~waits_on])
+    gate.recount(state.n_rows)
+    waiting = [each for each in sifted.screen.waiting if each.reason != "forecast"]
+    waiting += [*itertools.compress(earlier, waits_on), *set_aside.kept(engine.encoder, slots)]
+    screen = sifted.screen._replace(waiting=tuple(sorted(waiting, key=lambda each: each.position)))
+    return Reviewed(sifted._replace(screen=screen), state, gate, n_uncounted)
+
+
+def _unlearned(engine: "Learner", beside_sums: Placed, wild: Floats) -> tuple[Any, Placed]:
+    """The state less those of the wild rows whose places are still known; and those rows."""
+    whole = engine.every_row()
+    learned = beside_sums if whole is None else _with_positions(engine, whole)
+    goes, _ = matched(learned.rows, wild)
+    state = engine.state
+    if goes.any() and whole is None:
+        state = engine.without(state, learned.rows[goes])
+    elif goes.any():
+        state = engine.absorbed(None, learned.rows[~goes])
+    return state, learned.where(goes)
+
+
+def _key(row: Floats) -> bytes:
+    return (row + 0.0).tobytes()  # -0.0 becomes 0.0
+
+
+def _next_gate(engine: "Learner", n_rows: int) -> Gate:
+    """A window is reviewed at least once each time that it has been renewed."""
+    last = engine.gate
+    if last is None or n_rows >= last.renewal:
+        renewal = next_doubling(n_rows, engine.rows_between_reviews())
+        return Gate(renewal, renewal, n_checked=n_rows)
+    n_reviews = last.n_reviews + (n_rows < last.until)
+    return Gate(last.renewal, last.renewal, n_reviews, n_checked=n_rows)
+
+
+def _after(engine: "Learner", state: Any, rows: Floats) -> Any:
+    return engine.absorbed(state, rows) if len(rows) else state
+
+
+def _beside_sums(engine: "Learner") -> Placed:
+    """The learned rows that are still at hand: those watched, and the latest."""
+    screen = engine.screen
+    watched = Placed.of(engine.encoder, screen.watched)
+    if screen.first is not None:
+        positions = np.arange(len(screen.first))
+        return Placed(screen.first, positions).where(~np.isin(positions, _waiting_at(engine)))
+    latest = _with_positions(engine, engine.unsummed_rows())
+    if len(watched.rows) and len(latest.rows):
+        latest = latest.where(~matched(latest.rows, watched.rows)[0])
+    return watched.then(latest)
+
+
+def _with_positions(engine: "Learner", latest: Floats) -> Placed:
+    """Of the rows that were learned last."""
+    waiting = _waiting_at(engine)
+    positions = np.arange(engine.n_taken - len(latest) - len(waiting), engine.n_taken)
+    positions = positions[~np.isin(positions, waiting)] if waiting else positions
+    return Placed(latest, positions[len(positions) - len(latest) :].clip(0))
+
+
+def _waiting_at(engine: "Learner") -> list[int]:
+    return [each.position for each in engine.screen.waiting]
