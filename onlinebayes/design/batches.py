@@ -16,6 +16,8 @@ from onlinebayes.numerics.arrays import Bools
 
 _NEAR_ENOUGH = 0.75  # difflib's likeness, above which a name is offered as the one that was meant
 _NAMES_SHOWN = 20
+_MANY_COLUMNS = 12  # fetching fewer, one by one, is as quick as taking them together
+_FEW_ROWS = 4096  # with more, the copy costs more than the calls
 
 
 @dataclass(frozen=True)
@@ -82,8 +84,7 @@ def open_batch(batch: Any, used: Sequence[str]) -> Table:
     import pandas  # waits for any thread that is importing it, as a look in sys.modules would not
 
     if isinstance(batch, pandas.DataFrame):
-        names = batch.columns.tolist()
-        return Table(len(batch), names, lambda name: from_values(batch[name]), batch.index)
+        return _from_pandas(batch, used)
     if isinstance(batch, pandas.Series):
         return _from_rows([batch.to_dict()])
     if isinstance(batch, Mapping):
@@ -121,6 +122,26 @@ def aligned(values: Any, index: Any, name: str, leader: str) -> Any:
         f"The indexes of {leader} and {name} cannot be aligned: {fault}. Give them one index, or "
         "pair them by position with .to_numpy()."
     )
+
+
+def _from_pandas(frame: Any, used: Sequence[str]) -> Table:
+    """pandas is slow to hand over a column, so a short frame's many floats come all at once."""
+    names = frame.columns.tolist()
+    floats = {}
+    if len(used) >= _MANY_COLUMNS and len(frame) <= _FEW_ROWS:
+        wanted = set(used)
+        places = [
+            place
+            for place, dtype in enumerate(frame.dtypes.tolist())
+            if isinstance(dtype, np.dtype) and dtype == np.float64 and names[place] in wanted
+        ]
+        columns = np.ascontiguousarray(frame.take(places, axis=1).to_numpy().T)
+        floats = {names[place]: column for place, column in zip(places, columns, strict=True)}
+
+    def fetch(name: Any) -> Column:
+        return Column("numbers", floats[name]) if name in floats else from_values(frame[name])
+
+    return Table(len(frame), names, fetch, frame.index)
 
 
 def _from_rows(rows: list[Any]) -> Table:

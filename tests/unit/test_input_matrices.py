@@ -61,3 +61,18 @@ def test_the_result_or_the_message_is_that_of_reading_by_columns(name, call, mon
 def test_a_plain_frame_is_read_at_once():
     encoder = ob.NegativeBinomialRegression("y ~ x + offset(o)").update(DATA).engine.encoder
     np.testing.assert_array_equal(encoder.matrix_reader(True)(SMALL), encoder.read(dict(SMALL))[0])
+
+
+def test_the_many_floats_of_a_mixed_frame_are_read_as_each_would_be():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.random((40, 14))).add_prefix("x")
+    frame = frame.astype({"x3": "float32", "x5": "Float64"}).iloc[:, ::-1]
+    frame.insert(4, "f", rng.choice(list("ab"), 40))
+    frame = frame.assign(y=rng.poisson(3, 40), unused=np.nan)
+    formula = "y ~ f + " + " + ".join(f"x{j}" for j in range(14))
+    model = ob.NegativeBinomialRegression(formula).update(frame)
+    by_column = {name: frame[name] for name in frame}
+    np.testing.assert_array_equal(model.predict(frame), model.predict(by_column))
+    frame.loc[7, "x9"] = np.nan
+    with pytest.raises(ob.DataError, match="'x9', row 7: the value is missing"):
+        model.update(frame)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.design import roles as coded
+from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming import absorbing, running
 from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.fit import StaticFit, converge
@@ -30,7 +31,12 @@ MOST_SPARE = 4096
 
 _MOST_PATIENCE = 512
 _SPARE_GROUPS = 16  # places for new groups, beyond as many again as there are
-_BATCH_SHARE = 1 / 16  # of the rows seen: a larger batch is quicker by a refit
+
+# Batches, as shares of the rows seen, that are learned row by row; and that get a rough refit.
+# Either leaves forecasts within a few hundredths of a posterior sd.
+_BATCH_SHARE = 1 / 4
+_BATCH_SHARE_WITH_SDS = 1 / 16  # as those wait for a refit
+_ROUGH_SHARE = 1 / 2
 
 # In a wide model, a refit for each new level would cost the fourth power of their number.
 _WIDE = 128  # columns
@@ -130,6 +136,11 @@ class StaticStream:
             return with_sampling_error(fit)
 
 
+def _most_row_by_row(layout: Layout) -> float:
+    share = _BATCH_SHARE_WITH_SDS if layout.curves or layout.groupings else _BATCH_SHARE
+    return max(share * layout.n_seen, 1)
+
+
 def absorb(spec: Spec, stream: StaticStream | None, rows: Floats) -> StaticStream:
     if stream is None:
         memory = Memory.start(spec)
@@ -137,13 +148,14 @@ def absorb(spec: Spec, stream: StaticStream | None, rows: Floats) -> StaticStrea
         surprised = False
     else:
         memory, guess, buffer = stream.memory, stream.current, stream.buffer
-        if len(rows) == 1 or len(rows) <= _BATCH_SHARE * memory.layout.n_seen:
+        if len(rows) <= _most_row_by_row(memory.layout):
             arguments: tuple[Any, ...] = *stream.arguments(spec), *buffer.arguments(), rows
             if running.learn(spec.family, *arguments):
                 return stream
         if len(rows) == 1 and (later := stream.with_deferred(rows)):
             return later
-        spec = replace(spec, rough=len(rows) == 1 and not spec.family.lower_bound)
+        is_small = len(rows) <= max(_ROUGH_SHARE * stream.n_rows, 1)
+        spec = replace(spec, rough=is_small and not spec.family.lower_bound)
         rows = np.concatenate([buffer.held, rows]) if len(buffer.held) else rows
         surprised = buffer.progress.alarmed
     with one_blas_thread():
