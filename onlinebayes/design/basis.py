@@ -14,6 +14,7 @@ from onlinebayes.design.effects import Loading, loadings
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.penalties import Penalised, Penalty, regress
+from onlinebayes.design.tiers import tiers_of
 from onlinebayes.design.time_smooths import SHOCK, TimeSmooths
 from onlinebayes.design.variables import Variable
 from onlinebayes.numerics.arrays import Floats
@@ -34,7 +35,7 @@ class Basis:
     `fitted_transform`, which also has the blocks that are `shocks`; see `time_smooths`.
 
     An `absorbed` factor has no part in gamma or in `names`. Its prior needs the `level_sums` of
-    the stored columns.
+    the stored columns. Nor have the terms in `tiers`.
     """
 
     def __init__(
@@ -49,26 +50,30 @@ class Basis:
         self.gram = gram
         self.encoder = encoder
         self.formula = encoder.formulas[equation]
-        self._all_pieces = self._pieces = pieces(encoder, equation)
+        self.all_pieces = self._pieces = pieces(encoder, equation)
         self._level_sums = level_sums
-        self._orders = {
+        self.orders = {
             slot: encoder.levels[slot].order(layout.counts[slot], self._reference(slot))
             for slot in layout.term_factors
         }
         if layout.absorbed >= 0:
             self._pieces, position = without_factor(self._pieces, layout.absorbed)
-        self._fixed = fixed.whiten(layout, gram, self._pieces, self._orders, level_sums)
+        if layout.sparse:
+            self._pieces = tuple(p for p in self._pieces if not layout.is_tier(p.block.factors))
+        self._fixed = fixed.whiten(layout, gram, self._pieces, self.orders, level_sums)
         self.absorbed = self._absorbed_factor(position) if layout.absorbed >= 0 else None
         self.constant = self._fixed.constant
         self.n_fixed = len(self.constant)
 
         self._time_smooths = TimeSmooths(self)
+        penalties = [(term, each) for term in self.formula.terms for each in term.penalties(self)]
         stated = [
             each
-            for term in self.formula.terms
-            for penalty in term.penalties(self)
+            for term, penalty in penalties
+            if not penalty.tier
             for each in self._time_smooths.restated(term, penalty)
         ]
+        self.tiers = tiers_of(self, [(term.name, each) for term, each in penalties])
         self._penalties = [penalty for _, penalty in stated]
         size = self.n_fixed + sum(penalty.root.shape[1] for penalty in self._penalties)
         self.transform: Floats = np.zeros((layout.size, size))
@@ -91,12 +96,12 @@ class Basis:
     def _absorbed_factor(self, position: int) -> AbsorbedFactor:
         starts = [0, *(span.stop for span in self._fixed.spans)]
         constant = [piece.block for piece in self._pieces].index(Block())
-        order = np.array(self._orders[self.layout.absorbed])
-        return AbsorbedFactor(self._all_pieces[position], order, starts[constant], starts[position])
+        order = np.array(self.orders[self.layout.absorbed])
+        return AbsorbedFactor(self.all_pieces[position], order, starts[constant], starts[position])
 
     def _append(self, term: str, penalty: Penalty) -> None:
         """Give a penalised block the next coefficients of gamma."""
-        name, kind, position, block, root, first, _, centre = penalty
+        name, kind, position, block, root, first, _, centre, _ = penalty
         start = self.size
         stop = self.size + root.shape[1]
         tops = []
@@ -115,14 +120,14 @@ class Basis:
         """Of the rows of `report`."""
         return self._names(self._pieces)
 
-    @property
+    @functools.cached_property
     def all_names(self) -> list[str]:
-        """Of the coefficients in a summary, which lists those of an absorbed factor too."""
-        return self.names if self.absorbed is None else self._names(self._all_pieces)
+        """Of the coefficients in a summary, which lists those that have no part in gamma too."""
+        return self.names if self._pieces is self.all_pieces else self._names(self.all_pieces)
 
     def names_of(self, term: str) -> list[str]:
         """Those among `all_names` that belong to one term."""
-        return self._names(tuple(piece for piece in self._all_pieces if piece.term == term))
+        return self._names(tuple(piece for piece in self.all_pieces if piece.term == term))
 
     def unpenalised_part(self, term: str) -> Floats:
         """The matrix that takes the first `n_fixed` of gamma to a term's own coefficients."""
@@ -135,13 +140,13 @@ class Basis:
             self._name(piece, dict(zip(piece.factors, cell, strict=True)))
             for piece in coded
             if piece.reported
-            for cell in fixed.cells(piece, self._orders)
+            for cell in fixed.cells(piece, self.orders)
         ]
 
     @property
     def patterns(self) -> list[str]:
         """The names with their levels blanked, as in `x:g[]`."""
-        reported = [piece.parts for piece in self._all_pieces if piece.reported]
+        reported = [piece.parts for piece in self.all_pieces if piece.reported]
         return [":".join(each.name + "[]" * each.is_factor for each in parts) for parts in reported]
 
     @property
@@ -151,14 +156,14 @@ class Basis:
     @property
     def references(self) -> dict[str, str]:
         """The reference level of each factor that has one."""
-        reduced = {slot for piece in self._all_pieces for slot in piece.reduced}
-        return {self.layout.factor_names[s]: self.label(s, self._orders[s][0]) for s in reduced}
+        reduced = {slot for piece in self.all_pieces for slot in piece.reduced}
+        return {self.layout.factor_names[s]: self.label(s, self.orders[s][0]) for s in reduced}
 
     def absent_references(self) -> list[str]:
         """The factors whose declared reference level has not come yet."""
         return [
             self.layout.factor_names[slot]
-            for slot in self._orders
+            for slot in self.orders
             if (wanted := self._reference(slot)) is not None
             and self.encoder.levels[slot].code(wanted) is None
         ]
@@ -171,7 +176,7 @@ class Basis:
 
         A block with no factor has one cell, with no label.
         """
-        for codes in itertools.product(*(self._orders[slot] for slot in block.factors)):
+        for codes in itertools.product(*(self.orders[slot] for slot in block.factors)):
             yield ":".join(map(self.label, block.factors, codes)) if codes else None, codes
 
     def loadings(self, position: int) -> list[Loading]:
@@ -186,9 +191,7 @@ class Basis:
     def unidentified(self) -> list[str]:
         """The coefficients and smooths about which the rows leave some direction to the prior."""
         transform = self._fixed.transform
-        gram = fixed.within_levels(self.gram, self._level_sums) / self.gram[0, 0]
-        values, vectors = np.linalg.eigh(transform.T @ gram @ transform)
-        directions = vectors[:, values < _NO_INFORMATION]
+        directions = self._uninformed(self._level_sums if self.absorbed else None)
         moves = self._fixed.own @ directions
         least = _INVOLVED * np.linalg.norm(self._fixed.own, axis=1)
         free = np.linalg.norm(moves, axis=1) > least
@@ -201,11 +204,27 @@ class Basis:
             effects = -fixed.level_means(self._level_sums) @ (transform @ directions)
             least = self.absorbed.inserted(least, np.full(len(self.absorbed.listed), _INVOLVED))
             free = np.linalg.norm(self.absorbed.reported(moves, effects), axis=1) > least
-        named = itertools.compress(self.all_names, free) if free.any() else ()
-        return [*named, *dict.fromkeys(lines)]
+        names = () if not free.any() else self.all_names if self.absorbed else self.names
+        return [*itertools.compress(names, free), *dict.fromkeys(lines)]
+
+    def constant_within(self, factors: tuple[int, ...], cell_sums: Floats) -> list[str]:
+        """The coefficients that a tier's cells leave to the prior, other than its own margins."""
+        own = self._fixed.own
+        moves = np.linalg.norm(own @ self._uninformed(cell_sums), axis=1)
+        free = moves > _INVOLVED * np.linalg.norm(own, axis=1)
+        for piece, span in zip(self._pieces, self._fixed.spans, strict=True):
+            free[span] &= bool(piece.degree or set(piece.factors) - set(factors))
+        return list(itertools.compress(self.names, free))
+
+    def _uninformed(self, level_sums: Floats | None) -> Floats:
+        """The directions of unpenalised gamma that do not vary within levels with these sums."""
+        transform = self._fixed.transform
+        gram = fixed.within_levels(self.gram, level_sums) / self.gram[0, 0]
+        values, vectors = np.linalg.eigh(transform.T @ gram @ transform)
+        return vectors[:, values < _NO_INFORMATION]
 
     def slope_means(self) -> Floats:
-        """From stored coefficients to what the slopes add, on average, in each absorbed level."""
+        """From stored coefficients to what the slopes add, on average, in each of `level_sums`."""
         assert self._level_sums is not None
         slopes = slice(self._fixed.n_levels, self.n_fixed)
         scales = np.linalg.norm(self.transform, axis=1).clip(_TINY)

@@ -13,11 +13,7 @@ def cautions(basis: Basis) -> Iterator[str]:
     """Each warning that the rows so far call for."""
     layout = basis.layout
     if unidentified := basis.unidentified():
-        yield (
-            f"The rows so far cannot identify {', '.join(unidentified):.300}: some are constant, "
-            "collinear or never seen together, so they rest on the prior. Drop a term, or "
-            "give it a prior=."
-        )
+        yield not_identified(unidentified)
     suspect = max(_FEWEST_SUSPECT_LEVELS, _SUSPECT_LEVELS_A_ROW * layout.n_seen)
     for slot in layout.term_factors:
         if layout.counts[slot] >= suspect:
@@ -31,3 +27,10 @@ def cautions(basis: Basis) -> Iterator[str]:
         yield from term.cautions(basis)
     if absent := basis.absent_references():
         yield f"No row has had the ref= level of {', '.join(absent)}, so another stands in."
+
+
+def not_identified(names: list[str]) -> str:
+    return (
+        f"The rows so far cannot identify {', '.join(names):.300}: some are constant, collinear or "
+        "never seen together, so they rest on the prior. Drop a term, or give it a prior=."
+    )

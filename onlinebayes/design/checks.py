@@ -67,7 +67,10 @@ def check_columns(layout: Layout, encoder: Encoder, equation: int, eliminate: bo
     expect(all(n <= len(encoder.levels[s]) for s, n in layout.counts.items()), "counts of levels")
     if layout.absorbable:
         expect(eliminate and {*layout.absorbable} <= {*absorbable(first, encoder)}, "factors")
-    _check_eliminated(layout, first)
+    if layout.sparse:
+        _check_tiers(layout)
+    else:
+        _check_eliminated(layout, first)
     for curve, first_curve in zip(layout.curves, first.curves, strict=True):
         _check_knots(curve, first_curve)
     check_limits(layout)
@@ -139,3 +142,11 @@ def _check_moving_knots(curve: Curve, n_seen: int) -> None:
     for counts in (tally.places, curve.shares):
         expect_within("counts between knots", counts, 0, MOST_ROWS)
     expect_finite("sums between knots", tally.responses, np.array(tally.centre))
+
+
+def _check_tiers(layout: Layout) -> None:
+    tiers = list(layout.sparse or ())
+    possible = {each.factors for each in layout.terms} | {(g.factor,) for g in layout.groupings}
+    sloped = {(each.factor,) for each in layout.groupings if each.slopes}
+    expect(tiers == sorted(set(tiers)) and sloped <= set(tiers) <= possible - {()}, "tiers")
+    expect(layout.eliminated == layout.absorbed == -1, "group terms")

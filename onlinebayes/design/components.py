@@ -103,7 +103,7 @@ class VarianceComponents:
 
     An sd that `prior` does not name is half-Cauchy with this `scale`, on standardised variables.
     `names` and `kinds` have an entry for each parameter. `eliminated` is that component, or None.
-    `filtered` are those of the group terms beside drifts.
+    `filtered` are those of the group terms beside drifts, and `sparse` those in tiers.
     """
 
     def __init__(
@@ -123,6 +123,10 @@ class VarianceComponents:
             if group.filtered:
                 self._add_group(basis, position)
         self.filtered = self.components[n_stored:]
+        for position, grouping in enumerate(basis.layout.groupings):
+            if basis.layout.is_tier((grouping.factor,)):
+                self._add_group(basis, position)
+        self.sparse = self.components[n_stored + len(self.filtered) :]
         self.eliminated: Component | None = None
         if basis.layout.eliminated >= 0:
             self._add_group(basis, basis.layout.eliminated)

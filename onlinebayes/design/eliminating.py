@@ -54,7 +54,7 @@ def absorbing(layout: Layout) -> Layout:
 
     Sizes are compared by powers of two, so that factors of one size seldom change places.
     """
-    if not layout.absorbable:
+    if layout.sparse or not layout.absorbable:
         return layout
 
     def rank(slot: int) -> tuple[bool, int]:

@@ -108,8 +108,6 @@ def _parse(text: str) -> Formula:
     formula = Formula(text, response, tuple(terms), reader.references, reader)
     if not formula.estimated:
         source.fail("it has no term to estimate")
-    if sum(bool(group.slopes) for group in formula.groups) > 1:
-        source.fail("only one group term may have slopes. Join them, as in (1 + x + z || g)")
     if response.key in {each.key for each in formula.features}:
         source.fail(f"the response {response.name} is also on the right side")
     return formula

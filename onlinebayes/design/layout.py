@@ -54,6 +54,8 @@ class Layout:
     `eliminated` is the position in `groupings` of the one whose effects get no stored columns,
     because the model treats them apart at a cost linear in groups; or -1. Instead, one
     of the `absorbable` plain factors may be treated so: its slot is `absorbed`, or else that is -1.
+    Or the terms on several sets of factors may be `sparse`, as `tiers` lays out. That is None for a
+    model that can have no tiers.
     """
 
     terms: tuple[Block, ...]
@@ -69,6 +71,7 @@ class Layout:
     n_seen: int = 0
     absorbable: tuple[int, ...] = ()
     absorbed: int = -1
+    sparse: tuple[tuple[int, ...], ...] | None = None
 
     @staticmethod
     def start(encoder: Encoder, equation: int = 0, eliminate: bool = False) -> "Layout":
@@ -117,7 +120,7 @@ class Layout:
             n_seen=self.n_seen + len(rows),
         )
         grown = absorbing(grown)
-        if not self.same_columns(grown):
+        if self.sparse or not self.same_columns(grown):
             check_limits(grown)
         elif "plan" in self.__dict__:
             grown.__dict__.update(plan=self.plan, columns=self.columns, n_entries=self.n_entries)
@@ -174,11 +177,18 @@ class Layout:
     @functools.cached_property
     def blocks(self) -> list[Block]:
         """The terms' blocks, then the levels and slopes of each grouping that is not eliminated."""
-        blocks = [block for block in self.terms if self.absorbed not in block.factors]
+        blocks = [self.stored(each) for each in self.terms if self.absorbed not in each.factors]
         for place, (factor, _, slopes, filtered) in enumerate(self.groupings):
-            if place != self.eliminated and not filtered:
+            if place != self.eliminated and not (filtered or self.is_tier((factor,))):
                 blocks += [Block((factor,)), *(Block((factor,), (slot,)) for slot in slopes)]
         return list(dict.fromkeys(blocks))
+
+    def is_tier(self, factors: tuple[int, ...]) -> bool:
+        return bool(self.sparse) and factors in (self.sparse or ())
+
+    def stored(self, block: Block) -> Block:
+        """The block that has stored columns for this one: in a tier, that of one cell."""
+        return block._replace(factors=()) if self.is_tier(block.factors) else block
 
     def splines(self, block: Block) -> tuple[Spline, ...]:
         return tuple([self.curves[place].spline for place in block.curves])

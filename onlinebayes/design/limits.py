@@ -13,12 +13,18 @@ if TYPE_CHECKING:
 
 MAX_LEVELS = 1000
 MAX_COLUMNS = 2000  # a dense solve of more takes seconds
+MOST_GROUP_CELLS = 10_000_000  # groups times effects times columns: 640 MB of sums
+MOST_HELD_ROWS = 30_000_000  # of a model with tiers: a refit of so many takes 8 GB
+
+# In tiers. Each effect has a number for each stored column, and for each other effect of its cell.
+_MOST_EFFECTS = 1_500_000
+_MOST_EFFECT_NUMBERS = 40_000_000
 
 
 def check_limits(layout: Layout) -> None:
     """Refuse more levels or columns than dense algebra can take."""
-    for slot in layout.term_factors:
-        if layout.counts[slot] > MAX_LEVELS and slot != layout.absorbed:
+    for slot in stored_factors(layout):
+        if layout.counts[slot] > MAX_LEVELS:
             name = layout.factor_names[slot]
             raise DataError(
                 f"Column {name!r} has {layout.counts[slot]:,} levels, and a factor may have "
@@ -32,6 +38,45 @@ def check_limits(layout: Layout) -> None:
             f"The model needs more than {MAX_COLUMNS:,} columns, of which {sizes[widest]:,} "
             f"for {names or 'one smooth'}. Use fewer levels, interactions or knots. Counts "
             "and quantiles take one (1 | g) of any size."
+        )
+    if layout.sparse:
+        _check_tiers(layout, sum(sizes.values()))
+
+
+def most_groups(layout: Layout) -> int:
+    """Of the grouping that has no stored columns."""
+    grouping = layout.grouping
+    n_effects = grouping.intercept + len(grouping.slopes) if grouping else 0
+    return MOST_GROUP_CELLS // max(n_effects * (sum(nominal_sizes(layout).values()) + 2), 1)
+
+
+def stored_factors(layout: Layout) -> list[int]:
+    """The factors of products and smooths that have a stored column for each level."""
+    blocks = (each for each in layout.terms if not layout.is_tier(each.factors))
+    return sorted({slot for block in blocks for slot in block.factors} - {layout.absorbed})
+
+
+def _check_tiers(layout: Layout, n_columns: int) -> None:
+    cells = {
+        factors: math.prod(map(layout.counts.__getitem__, factors))
+        for factors in layout.sparse or ()
+    }
+    widths = dict.fromkeys(cells, 0)
+    for block in (each for each in layout.terms if each.factors in cells):
+        widths[block.factors] += math.prod([layout.curves[place].k for place in block.curves])
+    for each in (each for each in layout.groupings if (each.factor,) in cells):
+        widths[(each.factor,)] += each.intercept + len(each.slopes)
+    sizes = {factors: cells[factors] * widths[factors] for factors in cells}
+    most = min(_MOST_EFFECTS, _MOST_EFFECT_NUMBERS // (n_columns + max(widths.values())))
+    if sum(sizes.values()) > most:
+        widest = max(sizes, key=sizes.__getitem__)
+        names = " and ".join(repr(layout.factor_names[slot]) for slot in widest)
+        advice = "Use fewer terms, or keep one model for each part of the levels."
+        if len(widest) > 1:
+            advice = "If most cells are empty, write (1 | a:b), which has only those that occur."
+        raise DataError(
+            f"The model has {sum(sizes.values()):,} effects of levels, of which {sizes[widest]:,} "
+            f"for {names}, and beside its other terms it may have {most:,}. {advice}"
         )
 
 

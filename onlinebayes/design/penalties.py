@@ -26,6 +26,7 @@ class Penalty(NamedTuple):
     `root` takes its part of gamma to the coefficients of `block`, from column `first` of that on,
     with the block's numbers taken about `centre`. A smooth has `gram`, the cross-products of
     those columns, under which `root` is orthogonal to all that the term leaves unpenalised.
+    In a `tier`, it serves each cell of those factors, and has no part in gamma.
     """
 
     name: str
@@ -36,6 +37,7 @@ class Penalty(NamedTuple):
     first: int = 0
     gram: Floats | None = None
     centre: float = 0.0
+    tier: tuple[int, ...] = ()
 
 
 class Penalised(NamedTuple):

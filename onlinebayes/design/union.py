@@ -14,6 +14,7 @@ from onlinebayes.design.labels import Label
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.levels import AmbiguousLevel, Levels
 from onlinebayes.design.limits import check_limits
+from onlinebayes.design.tiering import tiered
 from onlinebayes.design.zones import Zone
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -145,7 +146,7 @@ def spanning(layout: Layout, low: Floats, high: Floats, n_seen: int) -> Layout:
     sizes = [(len(each.slopes), counts[each.factor]) for each in layout.groupings]
     eliminated = sizes.index(max(sizes)) if layout.eliminated >= 0 else -1
     wider = replace(layout, counts=counts, eliminated=eliminated, low=low, high=high, n_seen=n_seen)
-    wider = absorbing(wider)
+    wider = tiered(absorbing(wider))
     check_limits(wider)
     return wider
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from onlinebayes.design.formula import parse
 from onlinebayes.design.named_laws import NamedLaws
+from onlinebayes.engines.streaming.crossed.engine import CrossedEngine
 from onlinebayes.engines.streaming.drift.compound_engine import CompoundDriftEngine
 from onlinebayes.engines.streaming.drift.engine import DriftEngine
 from onlinebayes.engines.streaming.engine import StreamingEngine
 from onlinebayes.engines.streaming.parts.engine import PartEngine
 from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.spec import Spec
-from onlinebayes.engines.streaming.static import StaticEngine
 from onlinebayes.errors import OptionError
 from onlinebayes.families.compound.counts import CompoundFamily
 from onlinebayes.families.counts.law import CountLaw
@@ -110,6 +110,7 @@ class NegativeBinomialRegression(Model):
             missing=missing,
             screen=screen,
             extras=extras,
+            has_tiers=not (polya or drifts or law.compound),
             response_kind="amount" if fractional else "count",
         )
         laws = NamedLaws(recipe.options["prior"])
@@ -119,7 +120,7 @@ class NegativeBinomialRegression(Model):
             self.engine = (CompoundDriftEngine if drifts else PartEngine)(recipe, part_spec)
         else:
             spec = Spec(encoder, family, laws, life)
-            self.engine = (DriftEngine if drifts else StaticEngine)(recipe, spec)
+            self.engine = (DriftEngine if drifts else CrossedEngine)(recipe, spec)
 
     def predictive(self, batch: Any, *, reverting: bool = True, groups: bool = True) -> CountLaw:
         """The law of each row's count, with the uncertainty in the coefficients and in kappa.

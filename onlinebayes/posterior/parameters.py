@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from onlinebayes.numerics.keyed import keyed_normals
 from onlinebayes.posterior.diagnostics import Diagnostics, diagnose
 from onlinebayes.posterior.tables import COLUMNS, draw_rows, normal_rows, tails
 from onlinebayes.records import saved
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 Kind = Literal["coefficient", "sd", "correlation", "dispersion", "shape"]
 
@@ -59,10 +62,15 @@ class OwnNoise(NamedTuple):
 
     def root(self, chosen: Ints) -> Floats:
         """Of the chosen coefficients, with a column for each key that they have."""
+        return self.sparse_root(chosen).toarray()
+
+    def sparse_root(self, chosen: Ints) -> "csr_array":
+        from scipy.sparse import csr_array
+
         keys, columns = np.unique(self.keys[chosen], return_inverse=True)
-        root = np.zeros((len(chosen), len(keys)))
-        np.add.at(root, (np.arange(len(chosen))[:, None], columns), self.weights[chosen])
-        return root
+        rows = np.repeat(np.arange(len(chosen)), self.keys.shape[1])
+        entries = self.weights[chosen].ravel(), (rows, columns.ravel())
+        return csr_array(entries, (len(chosen), len(keys)))
 
 
 class ParameterLaw(Protocol):

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from onlinebayes.checkpoint.field_types import check_fields
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.checks import check_columns, check_gram, check_vocabulary
@@ -11,6 +13,7 @@ from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.part_layouts import PartLayouts
 from onlinebayes.design.rows import LARGEST
+from onlinebayes.design.tiers import design_of
 from onlinebayes.numerics.checks import (
     LARGEST_LOG,
     expect,
@@ -30,6 +33,8 @@ from onlinebayes.posterior.parameters import GaussianParameters, SampledParamete
 from onlinebayes.posterior.posterior import Posterior
 from onlinebayes.posterior.quantiles import Quantiles
 from onlinebayes.posterior.sampled import SampledCoefficients
+from onlinebayes.posterior.tier_checks import check_tiered
+from onlinebayes.posterior.tiered import TieredCoefficients
 
 _LARGEST_LOG_SD = 700.0  # in the data's own units an sd may be of any size that a float can hold
 _SHAPES = {"normal": set(), "student-t": {"nu"}, "dp-mixture": {"clusters", "alpha", "tau"}}
@@ -87,6 +92,7 @@ def _check_coefficients(coefficients: Any, basis: Basis) -> None:
     if not isinstance(coefficients, SampledCoefficients):  # a quantile's drift is in its response
         has_drifts = isinstance(coefficients, DriftCoefficients)
         expect(has_drifts == bool(basis.formula.drifts), "drift terms")
+    expect(isinstance(coefficients, TieredCoefficients) == bool(basis.layout.sparse), "tiers")
     match coefficients:
         case DriftCoefficients(static, drifts):
             clock = basis.encoder.extra_slot("time")
@@ -95,6 +101,15 @@ def _check_coefficients(coefficients: Any, basis: Basis) -> None:
             checks.check_drift_table(drifts.table, drifts.levels, basis.encoder)
             expect_finite("drifts' levels", drifts.levels.lines)
             _check_normal(static, basis)
+        case TieredCoefficients(gaussian, mean, root, centres):
+            check_tiered(gaussian, basis.layout)
+            expect(
+                np.array_equal(gaussian.design.spans, design_of(basis.layout, basis.tiers).spans),
+                "tiers",
+            )
+            expect(len(mean) == basis.size == gaussian.dense.shape[1] - 1, "coefficients")
+            expect(len(centres) == len(gaussian.effects.table), "coefficients")
+            expect_finite("coefficients", mean, root, centres)
         case GaussianCoefficients():
             _check_normal(coefficients, basis)
         case SampledCoefficients(draws, level_scale, group_covariance):

@@ -67,7 +67,18 @@ def counts() -> None:
             _use(ob.NegativeBinomialRegression(f"events ~ {terms}", seed=0, **family))
     for terms in (*_TERMS, drifting):
         _use(ob.NegativeBinomialRegression(f"events ~ {terms}", seed=0, **_PARTS))
+    for family in (each for each in _COUNT_FAMILIES if "approximation" not in each):
+        _use(
+            ob.NegativeBinomialRegression("events ~ (1 + x | site) + (1 + z | g)", seed=0, **family)
+        )
     _huge_counts_and_long_batches()
+    _sums_from_before_tiers()
+
+
+def _sums_from_before_tiers() -> None:
+    rows = _table(4 * _ROWS)
+    model = ob.NegativeBinomialRegression("events ~ (1 | site) + (1 | shop)", seed=0)
+    model.update(rows.assign(shop=0)).update(rows.assign(shop=rows.index % _SITES))
 
 
 def _huge_counts_and_long_batches() -> None:

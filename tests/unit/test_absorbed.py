@@ -7,8 +7,7 @@ import pandas as pd
 import pytest
 
 import onlinebayes as ob
-from onlinebayes.design import eliminating
-from onlinebayes.engines.streaming import memory
+from onlinebayes.design import eliminating, limits, tiering
 
 LEVELS = 150
 FORMULAS = [
@@ -54,6 +53,7 @@ def fitted(formula, batches, absorb=True, **options):
     with pytest.MonkeyPatch.context() as patch:
         if not absorb:
             patch.setattr(eliminating, "_FEWEST_TO_ABSORB", 10**9)
+            patch.setattr(tiering, "_MANY_LEVELS", 10**9)
         model = ob.NegativeBinomialRegression(formula, **options)
         for batch in batches:
             model.update(batch)
@@ -124,7 +124,8 @@ def test_a_stream_absorbs_the_factor_after_rows_were_frozen(formula):
     assert_same_law(model.summary(), fitted(formula, [data]).summary(), gap=0.1)
 
 
-def test_a_grouping_that_outgrows_the_factor_takes_its_place():
+def test_a_grouping_that_outgrows_the_factor_takes_its_place(monkeypatch):
+    monkeypatch.setattr(tiering, "_MANY_LEVELS", 10**9)
     data = table(20_000).assign(
         h=lambda rows: np.where(rows.index < 12_000, rows.index % 5, rows.index % 600)
     )
@@ -198,9 +199,10 @@ def test_twenty_thousand_levels_fit_and_only_joint_tables_are_refused():
 
 
 def test_promises_4_and_10_too_many_levels_are_refused_and_change_nothing(monkeypatch):
-    monkeypatch.setattr(memory, "MOST_GROUP_CELLS", 1000)
+    monkeypatch.setattr(limits, "MOST_GROUP_CELLS", 1000)
+    monkeypatch.setattr(limits, "_MOST_EFFECTS", 250)
     model = fitted("y ~ x + g", [table()])
     before = model.to_bytes()
-    with pytest.raises(ob.DataError, match=r"'g' has 400 levels.*may have 250"):
+    with pytest.raises(ob.DataError, match=r"400 for 'g'.*may have 250"):
         model.update(table(levels=400))
     assert model.to_bytes() == before

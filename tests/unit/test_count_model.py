@@ -149,9 +149,10 @@ def test_promise_9_a_smooth_that_needs_more_knots_says_so():
 
 
 def test_promise_10_a_stream_at_the_limit_of_groups_goes_on_with_those_it_has(monkeypatch):
-    monkeypatch.setattr("onlinebayes.engines.streaming.memory.MOST_GROUP_CELLS", 3 * 50)
+    monkeypatch.setattr("onlinebayes.design.limits.MOST_GROUP_CELLS", 3 * 40)
+    monkeypatch.setattr("onlinebayes.design.limits._MOST_EFFECTS", 50)
     model = ob.NegativeBinomialRegression("y ~ (1 | g)")
-    with pytest.raises(ob.DataError, match=r"has 51 groups.*may have 50"):
+    with pytest.raises(ob.DataError, match=r"has 51 effects.*may have 50"):
         for g in range(60):
             model.update({"y": g % 3, "g": g})
     assert len(model.update({"y": range(50), "g": range(50)}).group_effects()) == 50

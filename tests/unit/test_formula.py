@@ -42,7 +42,6 @@ def test_terms_expand_as_in_r(terms, names):
         ("y ~ s(x, range=(3, 1))", "low, high"),
         ("y ~ s(x, period='1 fortnight')", "a duration"),
         ("y ~ x + 1 | g", "needs brackets"),
-        ("y ~ (1 + x | g) + (1 + z | h)", "only one group term"),
         ("y ~ (s(x) || g)", r"left of the bar in \(s\(x\) \|\| g\)"),
         ("y ~ x + y", "also on the right"),
         ("y ~ 0", "no term"),

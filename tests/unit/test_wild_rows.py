@@ -95,7 +95,9 @@ def spoiled(seed, n=700):
     return rows
 
 
-@pytest.mark.parametrize("seed", [*range(12), 29, 98, 342])  # in the last three, one error hides another
+@pytest.mark.parametrize(
+    "seed", [*range(12), 29, 98, 342]
+)  # in the last three, one error hides another
 def test_promise_1_normal_sur_ends_with_the_same_rows_in_any_order(seed):
     rows = spoiled(seed)
     batch = sur("normal").update(rows)

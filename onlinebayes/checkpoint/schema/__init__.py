@@ -16,6 +16,7 @@ another is in each engine's `checks.py`.
 
 from onlinebayes.checkpoint.schema import (
     chains,
+    crossed,
     design,
     drift,
     exact,
@@ -27,7 +28,7 @@ from onlinebayes.checkpoint.schema import (
     sur,
 )
 
-AREAS = design, streaming, parts, drift, chains, quantile, sur, exact, model, posterior
+AREAS = design, streaming, crossed, parts, drift, chains, quantile, sur, exact, model, posterior
 RECORDS: dict[str, dict[str, str]] = {
     kind: fields for area in AREAS for kind, fields in area.RECORDS.items()
 }

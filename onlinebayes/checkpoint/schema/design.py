@@ -66,6 +66,7 @@ RECORDS = {
         "n_seen": "count",
         "absorbable": "tuple[count, ...]",
         "absorbed": "int",
+        "sparse": "tuple[tuple[count, ...], ...] | None",
     },
     "normal": {"mean": "float", "sd": "float"},
     "half_cauchy": {"scale": "float"},

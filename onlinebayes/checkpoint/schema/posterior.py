@@ -9,7 +9,10 @@ RECORDS = {
         "vocabulary": "vocabulary",
         "layouts": "list[layout]",
         "grams": "list[float64[_, _]]",
-        "coefficients": "list[gaussian_coefficients | drift_coefficients | sampled_coefficients]",
+        "coefficients": (
+            "list[gaussian_coefficients | tiered_coefficients | drift_coefficients"
+            " | sampled_coefficients]"
+        ),
         "law": "gaussian_parameters | sampled_parameters",
         "response": "count_response | compound_response | quantile_response | joint_response",
         "n_rows": "count",

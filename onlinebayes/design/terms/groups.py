@@ -132,10 +132,12 @@ class Group(Term):
         if position == basis.layout.eliminated or self.filtered:
             return
         grouping = basis.layout.groupings[position]
-        levels = np.eye(basis.layout.counts[grouping.factor])
+        stored = basis.layout.stored(Block((grouping.factor,)))
+        tier = () if stored.factors else (grouping.factor,)
+        levels = np.eye(1 if tier else basis.layout.counts[grouping.factor])
         for name, (slot, centre, unit) in zip(self.sd_names, basis.loadings(position), strict=True):
-            block = Block((grouping.factor,), () if slot is None else (slot,))
-            yield Penalty(name, "group", position, block, levels / unit, centre=centre)
+            block = Block(stored.factors, () if slot is None else (slot,))
+            yield Penalty(name, "group", position, block, levels / unit, centre=centre, tier=tier)
 
 
 def _is_slope(term: Term, intercept: bool) -> bool:

@@ -80,14 +80,16 @@ class TensorTerm(Term):
             yield Unpenalised(self.multipliers, axes)
 
     def penalties(self, basis: Basis) -> Iterator[Penalty]:
-        block = self._block(basis.encoder, basis.formula.curves[self])
+        whole = self._block(basis.encoder, basis.formula.curves[self])
+        block = basis.layout.stored(whole)
+        tier = () if block == whole else whole.factors
         splines = basis.layout.splines(block)
         free = line_products(splines, ((), *self.lines))
         penalties = spline_penalties(basis, block, free, self.wiggles(splines))
         for penalty, axes in zip(penalties, itertools.cycle(self.bending_axes)):
             places = [block.curves[axis] for axis in axes]
             coarsest = min(places, key=lambda place: basis.layout.curves[place].on_every_value)
-            yield penalty._replace(position=coarsest)
+            yield penalty._replace(position=coarsest, tier=tier)
 
     def cautions(self, basis: Basis) -> Iterator[str]:
         for axis, place in zip(self.axes, basis.formula.curves[self], strict=True):

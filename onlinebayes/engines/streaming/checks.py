@@ -28,7 +28,8 @@ from onlinebayes.posterior.checks import check_gaussian, check_grid
 def check_stream(stream: StaticStream, encoder: Encoder, family: Family) -> None:
     layout = stream.memory.layout
     buffer = stream.buffer
-    _check_memory(stream.memory, encoder, family)
+    check_memory(stream.memory, encoder, family)
+    expect(stream.memory.posterior is not None, "posterior's moments")
     check_gaussian(stream.current, layout, running=True)
     check_buffer(buffer, layout, encoder)
     progress = buffer.progress
@@ -72,9 +73,10 @@ def check_sds(
         expect_within("groups' sds", group[:effects], -LARGEST_LOG, LARGEST_LOG)
 
 
-def _check_memory(memory: Memory, encoder: Encoder, family: Family) -> None:
+def check_memory(memory: Memory, encoder: Encoder, family: Family) -> None:
     layout = memory.layout
     check_layout(layout, encoder, 0, eliminate=True)
+    expect(not layout.sparse, "tiers")
     check_groups(layout)
     check_rows(memory.rows, encoder, layout)
     expect(0 < len(memory.rows) <= layout.n_seen, "counts of rows")
@@ -84,7 +86,6 @@ def _check_memory(memory: Memory, encoder: Encoder, family: Family) -> None:
     expect_within("anchors", memory.anchors.gained, 0, math.inf)
     expect(memory.now < math.inf and math.isfinite(memory.top), "latest time and largest count")
     check_hyperparameters(memory.hyper, layout, encoder.formulas[0])
-    expect(memory.posterior is not None, "posterior's moments")
     if memory.posterior is not None:
         check_gaussian(memory.posterior, layout)
     if memory.frozen is not None:

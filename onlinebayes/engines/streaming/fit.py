@@ -16,6 +16,11 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.elimination import Indefinite
 from onlinebayes.posterior.gaussian import Gaussian
 
+UNFITTABLE = (
+    "These rows cannot be fitted in floating point. Look for values or offsets of wildly "
+    "different sizes; an offset is usually a logarithm."
+)
+
 _MOST_STEPS = 100
 _MOST_BOUND_STEPS = 2000  # those on a lower bound converge only linearly
 
@@ -55,10 +60,7 @@ def converge(likelihood: Likelihood, guess: Gaussian | None, hyper: Hyperparamet
         alone = likelihood._replace(frozen=frozen.faded(0))
     safe = _attempt(alone, None, Hyperparameters.start(family)) or found
     if safe is None:
-        raise DataError(
-            "These rows cannot be fitted in floating point. Look for values or offsets of "
-            "wildly different sizes; an offset is usually a logarithm."
-        )
+        raise DataError(UNFITTABLE)
     for share in _KEPT_SHARES if frozen is not None else ():
         corrected = likelihood._replace(frozen=frozen and frozen.faded(share))
         found = _attempt(corrected, safe.solution.posterior, safe.solution.hyper)
@@ -105,16 +107,15 @@ def newton(
         del total, frozen  # with many groups, two sets of sums at once would double the memory
         hyper = solution.hyper
         target = likelihood.points(solution.posterior)
-        if settled and solution.settled and _sites_serve(likelihood, hyper, points, target):
+        if settled and solution.settled and sites_serve(likelihood, hyper, points, target):
             return StaticFit(likelihood, solver, solution, target, True)
-        length = _step_length(likelihood, hyper, points, target[0] - points[0])
-        points = _step(points, target, length)
-        posterior = solution.posterior if length > _NEARLY_WHOLE else None
+        points, is_near = stepped(likelihood, hyper, points, target)
+        posterior = solution.posterior if is_near else None
     assert solver is not None
     return StaticFit(likelihood, solver, solution, target, False)
 
 
-def _sites_serve(
+def sites_serve(
     likelihood: Likelihood, hyper: Hyperparameters, points: Points, target: Points
 ) -> bool:
     """Whether the sites at `points` are so like those at `target` that a further step is idle."""
@@ -123,6 +124,14 @@ def _sites_serve(
     freedom = information @ target[1]
     allowed = _ROUGH_ERROR if likelihood.spec.rough else _FINE_ERROR
     return bool(error < allowed * math.sqrt(1 + freedom))
+
+
+def stepped(
+    likelihood: Likelihood, hyper: Hyperparameters, points: Points, target: Points
+) -> tuple[Points, bool]:
+    """The next points, and whether they are near enough to the target to teach the dispersion."""
+    length = _step_length(likelihood, hyper, points, target[0] - points[0])
+    return _step(points, target, length), length > _NEARLY_WHOLE
 
 
 def _step_length(

@@ -7,7 +7,7 @@ import numpy as np
 
 from onlinebayes.design import roles as coded
 from onlinebayes.design.layout import Layout
-from onlinebayes.design.limits import nominal_sizes
+from onlinebayes.design.limits import most_groups
 from onlinebayes.engines.streaming.anchors import Anchors
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.likelihood import Likelihood
@@ -20,8 +20,6 @@ from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.posterior.gaussian import Gaussian
 from onlinebayes.records import saved
-
-MOST_GROUP_CELLS = 10_000_000  # groups times effects times columns: 640 MB of sums
 
 
 @saved("stream_memory")
@@ -116,11 +114,6 @@ def carry(memory: Memory, guess: Gaussian, before: Layout) -> tuple[Memory, Gaus
     posterior = memory.posterior.moved(forward, back)
     memory = replace(memory, frozen=frozen, posterior=posterior, unlearned=1.0)
     return memory, guess.moved(forward, back)
-
-
-def most_groups(layout: Layout) -> int:
-    cells = coded.n_effects(layout) * (sum(nominal_sizes(layout).values()) + 2)
-    return MOST_GROUP_CELLS // max(cells, 1)
 
 
 def check_groups(layout: Layout) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from onlinebayes.design.layout import Layout
+from onlinebayes.design.survey import Survey
 from onlinebayes.design.union import Codes
 from onlinebayes.engines.merger import Chunk, Merger, Shard, Statistic, Table
 from onlinebayes.engines.streaming import passes, shards
@@ -44,8 +45,12 @@ class SiteMerger(Merger):
 
     def after_table(self, state: Any, shard: Shard | None, table: Table) -> StaticStream | None:
         survey = table.survey(shard, passes.PILOT_ROWS)
-        if survey is None:
-            return None
+        return None if survey is None else self.after_survey(state, shard, table, survey)
+
+    def after_survey(
+        self, state: Any, shard: Shard | None, table: Table, survey: Survey
+    ) -> StaticStream:
+        """As `after_table`, once its columns are known."""
         ends = itertools.accumulate(table.sizes.values(), initial=state.n_rows if shard else 0)
         starts = dict(zip(table.sizes, ends, strict=False))
 

@@ -16,6 +16,9 @@ def coefficient_prior(
     basis: Basis, prior: Mapping[str, Law], total_count: float, total_offset: float
 ) -> tuple[Floats, Floats]:
     """The precision and linear term of the fixed part, centred on the log of the mean count."""
+    return fixed_prior(basis, prior, WIDTH, centre(basis, total_count, total_offset))
+
+
+def centre(basis: Basis, total_count: float, total_offset: float) -> float:
     n = basis.gram[0, 0]
-    centre = math.log((max(total_count, 0) + 0.5 * min(n, 1)) / n) - total_offset / n
-    return fixed_prior(basis, prior, WIDTH, centre)
+    return math.log((max(total_count, 0) + 0.5 * min(n, 1)) / n) - total_offset / n

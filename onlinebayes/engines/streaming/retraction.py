@@ -45,7 +45,7 @@ def without(spec: Spec, stream: StaticStream, rows: Floats) -> StaticStream:
     check_range(memory.layout, rows)
     fit = converge(memory.likelihood(spec, rows[:0], np.empty(0)), memory.posterior, memory.hyper)
     if len(rows):
-        likelihood = _less(fit, rows, _weights(spec, rows, memory.now))
+        likelihood = _less(fit, rows, present_weights(spec, rows, memory.now))
         fit = _refitted(likelihood, fit)
     return shards.resumed(fit, memory.now, memory.top)
 
@@ -71,7 +71,7 @@ def _refitted(likelihood: Likelihood, before: StaticFit) -> StaticFit:
     return fit
 
 
-def _weights(spec: Spec, rows: Floats, now: float) -> Floats:
+def present_weights(spec: Spec, rows: Floats, now: float) -> Floats:
     if spec.half_life is not None and "time" not in spec.encoder.extras:
         raise DataError(
             f"{len(rows):,} of the rows to retract are not among the latest, and half_life= counts "

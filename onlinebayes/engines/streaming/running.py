@@ -55,6 +55,14 @@ def growth(progress: Any, time: float) -> float:
     return math.exp((time - progress.refit_time) * progress.forgetting * math.log(2))
 
 
+@inline
+def note_count(family: Family, progress: Any, y: float, m: float, v: float, offset: float) -> None:
+    """How far it lies from its forecast, whose log mean is N(m, v)."""
+    mean = math.exp(min(m, LARGEST_ETA))
+    variance = family.variance(mean, progress.dispersion) + mean * mean * v
+    buffer.note_residual(progress, (y - mean) ** 2 / (variance + 1e-9), y, offset)
+
+
 @leaf_kernel
 def learn(
     family: Family,
@@ -86,9 +94,7 @@ def learn(
             return False
         site = settled_site(family, y, progress.dispersion, m, v + own, weight)
         if weight:
-            mean = math.exp(min(m, LARGEST_ETA))
-            variance = family.variance(mean, progress.dispersion) + mean * mean * (v + own)
-            buffer.note_residual(progress, (y - mean) ** 2 / (variance + 1e-9), y, offset)
+            note_count(family, progress, y, m, v + own, offset)
         condition(dense, groups[group], work, site, (m - offset - work[0, -1], v, own), 1.0, 1.0)
         buffer.append(progress, held, row, time)
     return True

@@ -101,11 +101,17 @@ def fit_together(
     hyper: Hyperparameters,
 ) -> StaticFit:
     """With the nodes where the last summand has them, if they suit `hyper`."""
-    centre = hyper.centre(summands[-1].frozen)
-    aligned = [
+    return converge(
+        aligned(spec, layout, summands, hyper.centre(summands[-1].frozen)), guess, hyper
+    )
+
+
+def aligned(spec: Spec, layout: Layout, summands: Sequence[Summand], centre: int) -> Likelihood:
+    """Their sum, with its nodes about this centre."""
+    own = [
         each._replace(frozen=each.likelihood(spec, layout).frozen_at(centre)) for each in summands
     ]
-    return converge(add(aligned).likelihood(spec, layout), guess, hyper)
+    return add(own).likelihood(spec, layout)
 
 
 def resumed(found: StaticFit, now: float, top: float) -> StaticStream:

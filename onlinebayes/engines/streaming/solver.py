@@ -1,6 +1,8 @@
 """From sums of sites to the Gaussian posterior, with a step of the sds on the way."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -39,9 +41,9 @@ class Solver:
 
     def __init__(self, spec: Spec, layout: Layout, sums: PlainSums) -> None:
         self.spec = spec
-        level_sums = sums.groups if layout.absorbed >= 0 else None
+        level_sums = sums.groups if layout.absorbed >= 0 or layout.sparse else None
         self.basis = spec.bases.of(layout, sums.gram, spec.encoder, level_sums)
-        self.level_prior = None if level_sums is None else absorbing.prior_lines(self.basis)
+        self.level_prior = absorbing.prior_lines(self.basis) if layout.absorbed >= 0 else None
         self.fixed_prior = priors.coefficient_prior(
             self.basis, spec.prior, sums.response, sums.offset
         )
@@ -50,14 +52,20 @@ class Solver:
 
     def solve(self, sites: tuple[Floats, Floats], hyper: Hyperparameters) -> Solution:
         """`sites` are as from `SiteSums.at`. It raises `Indefinite` if there is no maximum."""
+        if self.level_prior is not None:
+            sites = absorbing.with_prior_gains(*sites, self.level_prior)
+        return self.solve_reduced(functools.partial(self._reduce, *sites), hyper)
+
+    def solve_reduced(
+        self, reduce: Callable[[Floats], Reduced], hyper: Hyperparameters
+    ) -> Solution:
+        """`reduce` integrates out the eliminated effects, given the parameters of their prior."""
         blocks = self.basis.blocks
         tolerance = self.spec.tolerance
         log_sds = np.array([hyper.log_sds.get(block.name, 0.0) for block in blocks])
         group = self.group_prior.start() if hyper.group is None else hyper.group
         before = np.concatenate([group, log_sds])
-        if self.level_prior is not None:
-            sites = absorbing.with_prior_gains(*sites, self.level_prior)
-        reduced = self._reduce(*sites, group)
+        reduced = reduce(group)
         mean, root = self._gamma(reduced, log_sds)
         settled = True
 
@@ -67,7 +75,7 @@ class Solver:
             step = moved - group
             settled = float(step @ information @ step) < tolerance**2
             group = group + self._damping.share * step
-            reduced = self._reduce(*sites, group)
+            reduced = reduce(group)
             mean, root = self._gamma(reduced, log_sds)
 
         smoothings = []

@@ -42,7 +42,8 @@ class Spec:
         layout = Layout.start(self.encoder, eliminate=True)
         if self.family.lower_bound:
             return layout
-        return replace(layout, absorbable=absorbable(layout, self.encoder, self.prior))
+        factors = absorbable(layout, self.encoder, self.prior)
+        return replace(layout, absorbable=factors, sparse=())
 
     def reading(self, layout: Layout) -> tuple[Ints, Floats, Ints]:
         """The plan, its numbers and the roles, as kernels that take coded rows want them."""

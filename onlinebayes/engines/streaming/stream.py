@@ -8,10 +8,11 @@ import numpy as np
 
 from onlinebayes.design import roles as coded
 from onlinebayes.design.layout import Layout
+from onlinebayes.design.limits import most_groups
 from onlinebayes.engines.streaming import absorbing, running
 from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.fit import StaticFit, converge
-from onlinebayes.engines.streaming.memory import Memory, carry, check_groups, most_groups, prepare
+from onlinebayes.engines.streaming.memory import Memory, carry, check_groups, prepare
 from onlinebayes.engines.streaming.refit import refit
 from onlinebayes.engines.streaming.sampling_error import with_sampling_error
 from onlinebayes.engines.streaming.spec import Spec

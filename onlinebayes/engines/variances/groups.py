@@ -17,7 +17,7 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
 from onlinebayes.posterior.gaussian import Gaussian
 
-_FIRST_LOG_SD = -0.7  # an sd of a half, which is usual on the scale of a log mean
+FIRST_LOG_SD = -0.7  # an sd of a half, which is usual on the scale of a log mean
 _MOST_EXACT = 300  # groups whose joint covariance is formed, for the law of their sd
 
 
@@ -50,7 +50,7 @@ class GroupPrior(NamedTuple):
         return self.component.laws if self.component else []
 
     def start(self) -> Floats:
-        return np.where(np.arange(len(self.names)) < len(self.laws), _FIRST_LOG_SD, 0.0)
+        return np.where(np.arange(len(self.names)) < len(self.laws), FIRST_LOG_SD, 0.0)
 
     def covariance(self, parameters: Floats) -> Floats:
         """Of one group's stored effects, for parameters with any leading axes."""

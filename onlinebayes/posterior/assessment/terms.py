@@ -13,7 +13,7 @@ import numpy as np
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.posterior.assessment.working import WorkingFit
+from onlinebayes.posterior.assessment.working import Cells, WorkingFit
 from onlinebayes.posterior.parameters import ParameterLaw
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _DEPENDENT = 1e-10  # an eigenvalue, over the largest, that counts as zero
 _MOST_JOINT = 400  # eliminated effects: among more, the little that they share is left out
+_WALD_ERROR = 1e-8  # of the residual: the statistic's own is about its square
 _VARIANCE_STEP = 0.1  # on the log scale, which finds the statistic to a few parts in a thousand
 _LEAST_SHRINKAGE = 1e-3  # the search starts where the best-known direction keeps this of its size
 
@@ -64,6 +65,7 @@ def term_tests(
         basis = posterior.bases[output % len(posterior.bases)]
         penalised = {block.term for block in basis.blocks}
         penalised |= {group.name for group in basis.formula.groups if not group.filtered}
+        penalised |= {run.term for tier in basis.tiers for run in tier.runs}
         fit = working_fit(output) if penalised else None
         for term in basis.terms:
             if term == "Intercept":
@@ -97,12 +99,16 @@ def _wald(law: ParameterLaw, places: Ints) -> TermTest:
 
 
 def _many_levels(law: Any, places: Ints) -> float:
-    """Wald's statistic of an absorbed factor, whose covariance is diagonal plus low rank."""
-    own, reference = law.own.weights[places].T
-    shared = np.column_stack([law.root[places], reference]) / own[:, None]
-    scores = law.mean[places] / own
-    along = scores @ shared
-    return scores @ scores - along @ np.linalg.solve(np.eye(len(along)) + shared.T @ shared, along)
+    """Wald's statistic where the covariance is a sparse matrix plus one of low rank."""
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    own = law.own.sparse_root(places)
+    shared = law.root[places]
+    shape = len(places), len(places)
+    cov = LinearOperator(shape, lambda x: own @ (own.T @ x) + shared @ (x @ shared), dtype=float)
+    variances = own.power(2).sum(axis=1) + np.vecdot(shared, shared)
+    scaling = LinearOperator(shape, lambda x: x / variances, dtype=float)
+    return law.mean[places] @ cg(cov, law.mean[places], rtol=_WALD_ERROR, M=scaling)[0]
 
 
 def _penalised(basis: Basis, fit: WorkingFit, term: str) -> TermTest:
@@ -111,6 +117,8 @@ def _penalised(basis: Basis, fit: WorkingFit, term: str) -> TermTest:
     if term == basis.eliminated_term:
         edf, information = _of_groups(fit)
         straight: Floats = np.empty(0)
+    elif term in fit.cells:
+        edf, information, straight = _of_cells(fit.cells[term])
     else:
         edf, information, straight = _of_blocks(basis, fit, term)
     statistic = float(straight @ straight) + _likelihood_ratio(information)
@@ -142,6 +150,19 @@ def _of_blocks(basis: Basis, fit: WorkingFit, term: str) -> tuple[float, Informa
     line_mean = lines @ fit.mean[: basis.n_fixed] - regression @ mean  # where the rest is zero
     _, triangle = np.linalg.qr((line_root - regression @ root).T)
     return edf + len(lines), information, np.linalg.solve(triangle.T, line_mean)
+
+
+def _of_cells(cells: Cells) -> tuple[float, Information, Floats]:
+    """As `_of_blocks`, with the cells taken as independent."""
+    means, covariances, prior = cells
+    n_lines = means.shape[1] - prior.shape[1]
+    lines, own = slice(n_lines), slice(n_lines, None)
+    inverse = np.linalg.inv(covariances[:, own, own])
+    information = Information.of(inverse - prior, (inverse @ means[:, own, None])[..., 0])
+    edf = means.size - np.sum(covariances[:, own, own] * prior)
+    joint = np.linalg.inv(covariances)[:, lines]
+    scores = np.linalg.solve(np.linalg.cholesky(joint[..., lines]), joint @ means[..., None])
+    return edf, information, scores.ravel()
 
 
 def _of_groups(fit: WorkingFit) -> tuple[float, Information]:

@@ -1,5 +1,7 @@
 """A Gaussian posterior at fixed sds, from which the likelihood can be read back."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,14 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.sampled import SampledCoefficients
 
 _FLAT = 1e-10  # of its information: a prior that only keeps collinear columns solvable
+
+
+class Cells(NamedTuple):
+    """A term's law in each cell of a tier: any straight lines, and then the penalised effects."""
+
+    means: Floats
+    covariances: Floats
+    prior_precisions: Floats
 
 
 class WorkingFit(NamedTuple):
@@ -25,6 +35,7 @@ class WorkingFit(NamedTuple):
     sds: Floats
     lines: Floats
     group_prior: Floats
+    cells: Mapping[str, Cells] = MappingProxyType({})  # by term
 
 
 class Sites(NamedTuple):

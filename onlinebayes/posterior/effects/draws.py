@@ -16,6 +16,7 @@ from onlinebayes.posterior.normal import (
 )
 from onlinebayes.posterior.parameters import CHAINS, DRAWS, GaussianParameters, SampledParameters
 from onlinebayes.posterior.sampled import SampledCoefficients, SampledPredictor
+from onlinebayes.posterior.tiered import TieredCoefficients
 
 if TYPE_CHECKING:
     from onlinebayes.posterior.posterior import Posterior
@@ -64,6 +65,12 @@ def predictor_draws(
     if isinstance(coefficients, GaussianCoefficients):
         return _gaussian_draws(posterior, coefficients, basis, rows, term, part)
 
+    if isinstance(coefficients, TieredCoefficients):
+        tiered = coefficients.predictor(basis, term).at(rows)
+        centres = tiered.moments().mean[:, None]
+        shared = _gamma_noise(posterior)[:, : basis.size]
+        return lambda chosen: centres + tiered.numbered(posterior.seed, chosen, shared[chosen].T)
+
     def generator(chosen: Ints) -> np.random.Generator:
         return np.random.default_rng([*posterior.seed, output + part, chosen[0]])
 
@@ -86,7 +93,7 @@ def _gaussian_draws(
     part: int,
 ) -> Draws:
     layout = basis.layout
-    gamma = coefficients.mean + _gamma_noise(posterior, coefficients) @ coefficients.root.T
+    gamma = coefficients.mean + _gamma_noise(posterior) @ coefficients.root.T
     transform = basis.transform if term is None else basis.term_transform(term)
     stored = SampledPredictor(layout, gamma @ transform.T, None, LEVEL_SCALE, None, term is None)
     dense = stored.at(rows)
@@ -118,7 +125,7 @@ def _gaussian_draws(
     return draws
 
 
-def _gamma_noise(posterior: "Posterior", coefficients: GaussianCoefficients) -> Floats:
+def _gamma_noise(posterior: "Posterior") -> Floats:
     """Standard normals `(draws, columns of the root)` that give the coefficients of `draws()`."""
     law = posterior.law
     assert isinstance(law, GaussianParameters)

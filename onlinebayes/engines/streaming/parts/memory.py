@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onlinebayes.design.limits import nominal_sizes
+from onlinebayes.design.limits import MOST_GROUP_CELLS, nominal_sizes
 from onlinebayes.design.part_layouts import PartLayouts
-from onlinebayes.engines.streaming.memory import MOST_GROUP_CELLS
 from onlinebayes.engines.streaming.parts.fit import PartFit, attempt, converge
 from onlinebayes.engines.streaming.parts.likelihood import PartLikelihood
 from onlinebayes.engines.streaming.parts.solver import Sds

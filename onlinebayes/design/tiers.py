@@ -1,0 +1,165 @@
+"""Terms whose effects have no stored columns, but are held sparsely.
+
+A *tier* is all the terms on some factors. Each *cell* of those factors has the same few effects,
+which are independent between cells a priori. What multiplies them in a row, their *loadings*, is a
+combination of the row's stored columns.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import numpy as np
+
+from onlinebayes.design import fixed
+from onlinebayes.design.coding import Piece
+from onlinebayes.design.layout import Layout
+from onlinebayes.design.penalties import Penalty
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.tiered.pattern import spans_of
+from onlinebayes.records import saved
+
+if TYPE_CHECKING:
+    from onlinebayes.design.basis import Basis
+
+# A factor has places for levels that are yet to come: so many, and this share of those it has.
+_SPARE_LEVELS = 16
+_SPARE_SHARE = 1 / 8
+
+
+class Run(NamedTuple):
+    """Effects of one cell that share a prior. Unless they are plain, `name` is its first sd's."""
+
+    kind: Literal["plain", "group", "smooth"]
+    term: str
+    name: str
+    effects: slice
+
+    def sd_name(self, cell: str | None) -> str:
+        """Of a smooth, in the cell with this label."""
+        return f"{self.name[:-1]}[{cell}])"
+
+
+class Tier(NamedTuple):
+    """`own` takes the plain run, which comes first, to the coefficients of the `pieces`.
+
+    `natural` has the stored columns that each of those multiplies.
+    """
+
+    factors: tuple[int, ...]
+    loadings: Floats
+    runs: list[Run]
+    pieces: list[Piece]
+    own: Floats
+    natural: Floats
+
+    @property
+    def constant(self) -> Floats:
+        """The plain effects that add one to each of a cell's rows; or zeros, if none can."""
+        found = np.zeros(self.loadings.shape[1])
+        found[: len(self.own)] = np.linalg.solve(self.own, [not p.degree for p in self.pieces])
+        return found
+
+
+@saved("tier_design")
+class TierDesign(NamedTuple):
+    """As kernels take it. A row's cell is its codes times the tier's `strides`.
+
+    A code counts as at most its slot's entry of `unseen`. `is_spread` marks the loadings of group
+    terms, whose variance is real spread and not doubt.
+    """
+
+    spans: Ints
+    strides: Ints
+    unseen: Ints
+    loadings: Floats
+    is_spread: Floats
+
+    def cells(self, rows: Floats, tier: int) -> Ints:
+        found = np.zeros(len(rows), np.int64)
+        for slot in np.flatnonzero(self.strides[tier]):
+            codes = np.minimum(rows[:, slot], self.unseen[slot]).astype(np.int64)
+            found += codes * self.strides[tier, slot]
+        return found
+
+
+def room(layout: Layout, slot: int) -> int:
+    """The levels that have a place. One more place serves all others."""
+    return int(layout.counts[slot] * (1 + _SPARE_SHARE)) + _SPARE_LEVELS
+
+
+def places_of(layout: Layout, tiers: Sequence[tuple[int, ...]]) -> tuple[Ints, Ints]:
+    """The `strides` and `unseen` of tiers with these factors."""
+    strides = np.zeros((len(tiers), len(layout.origin)), np.int64)
+    unseen = np.zeros(len(layout.origin), np.int64)
+    for own, factors in zip(strides, tiers, strict=True):
+        for place, slot in enumerate(factors):
+            unseen[slot] = room(layout, slot)
+            own[slot] = count_cells(layout, factors[place + 1 :])
+    return strides, unseen
+
+
+def design_of(layout: Layout, tiers: Sequence[Tier]) -> TierDesign:
+    strides, unseen = places_of(layout, [tier.factors for tier in tiers])
+    cells = [count_cells(layout, tier.factors) for tier in tiers]
+    spans = spans_of(cells, [tier.loadings.shape[1] for tier in tiers])
+    loadings = np.ascontiguousarray(np.hstack([tier.loadings for tier in tiers]))
+    is_spread = [
+        float(run.kind == "group")
+        for tier in tiers
+        for run in tier.runs
+        for _ in range(run.effects.start, run.effects.stop)
+    ]
+    return TierDesign(spans, strides, unseen, loadings, np.array(is_spread))
+
+
+def count_cells(layout: Layout, factors: Sequence[int]) -> int:
+    return math.prod([room(layout, slot) + 1 for slot in factors])
+
+
+def known_cells(layout: Layout, factors: Sequence[int]) -> Ints:
+    """Those of levels that rows have had, with the last factor varying fastest."""
+    cells = np.zeros(1, np.int64)
+    for slot in factors:
+        cells = (cells[:, None] * (room(layout, slot) + 1) + np.arange(layout.counts[slot])).ravel()
+    return cells
+
+
+def tiers_of(basis: Basis, penalties: Sequence[tuple[str, Penalty]]) -> list[Tier]:
+    """From all the formula's penalties, with their terms. The largest comes last."""
+    layout = basis.layout
+    found = []
+    for factors in layout.sparse or ():
+        own = [piece for piece in basis.all_pieces if piece.block.factors == factors]
+        plain = fixed.whiten(layout, basis.gram, tuple(map(_without_factors, own)), {})
+        columns = [plain.transform]
+        runs = [Run("plain", "", f"levels{factors}", slice(0, len(own)))] if own else []
+        for term, penalty in (each for each in penalties if each[1].tier == factors):
+            columns.append(np.zeros((layout.size, penalty.root.shape[1])))
+            for stored, weight in layout.about_zero(penalty.block, penalty.centre):
+                columns[-1][stored] = weight * penalty.root
+            start = runs[-1].effects.stop if runs else 0
+            stop = start + penalty.root.shape[1]
+            if penalty.kind == "group" and runs and runs[-1].term == term:
+                runs[-1] = runs[-1]._replace(effects=slice(runs[-1].effects.start, stop))
+            else:
+                runs.append(Run(penalty.kind, term, penalty.name, slice(start, stop)))
+        found.append(Tier(factors, np.hstack(columns), runs, own, plain.own, plain.natural))
+    return sorted(
+        found, key=lambda tier: count_cells(layout, tier.factors) * tier.loadings.shape[1]
+    )
+
+
+def _without_factors(piece: Piece) -> Piece:
+    numbers = tuple(part for part in piece.parts if not part.is_factor)
+    return Piece(piece.term, numbers, piece.block._replace(factors=()), piece.lines)
+
+
+def run_of(tiers: Sequence[Tier], term: str) -> tuple[int, Run] | None:
+    """The place of the tier that holds a group term, and its run."""
+    own = (
+        (place, run) for place, tier in enumerate(tiers) for run in tier.runs if run.term == term
+    )
+    return next(own, None)

@@ -1,0 +1,168 @@
+"""What a sparse model remembers: its rows, and any sums from when its terms were still small."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.design.layout import Layout
+from onlinebayes.design.limits import MOST_HELD_ROWS
+from onlinebayes.design.union import Codes, recoded
+from onlinebayes.engines.matching import check_range, matched, never_learned
+from onlinebayes.engines.streaming import retraction, shards
+from onlinebayes.engines.streaming.memory import Memory
+from onlinebayes.engines.streaming.spec import Spec
+from onlinebayes.engines.streaming.staging import joined
+from onlinebayes.engines.streaming.stream import StaticStream
+from onlinebayes.errors import DataError
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.records import saved
+
+_FORGOTTEN = 2.0**-14  # of the mean weight: all the rows below it weigh too little to be felt
+
+
+@saved("sealed_memory")
+class Sealed(NamedTuple):
+    """A dense model's memory that takes no more rows. `codes` are its levels' present ones."""
+
+    memory: Memory
+    codes: dict[int, Ints]
+    weight: float
+
+    def moved(self, layout: Layout, codes: Codes) -> shards.Summand:
+        return shards.moved(self.memory, layout, codes, self.weight)
+
+    def widened(self, spec: Spec) -> "Sealed":
+        """For a formula with more numeric columns."""
+        before = self.memory.layout
+        layout = before.extended(spec.encoder)
+        frozen = self.memory.frozen and self.memory.frozen.transferred(before.transfer(layout))
+        rows = _padded(self.memory.rows, spec)
+        return self._replace(memory=replace(self.memory, layout=layout, frozen=frozen, rows=rows))
+
+
+@saved("crossed_memory")
+@dataclass(frozen=True, eq=False)
+class Held:
+    """`now` and `top` are as in `Memory`. A row with a negative weight is a retracted one."""
+
+    layout: Layout
+    rows: Floats
+    weights: Floats
+    sealed: tuple[Sealed, ...]
+    now: float
+    top: float
+
+    @staticmethod
+    def of(memory: "Memory | Held") -> "Held":
+        if isinstance(memory, Held):
+            return memory
+        rows, weights = memory.rows, memory.weights
+        if memory.frozen is None:
+            return Held(memory.layout, rows, weights, (), memory.now, memory.top)
+        codes: dict[int, Ints] = {
+            slot: np.arange(count) for slot, count in memory.layout.counts.items()
+        }
+        sealed = (Sealed(replace(memory, posterior=None), codes, 1.0),)
+        return Held(memory.layout, rows[:0], weights[:0], sealed, memory.now, memory.top)
+
+    def grown(self, spec: Spec, rows: Floats) -> "Held":
+        """With these rows too. Its layout must have the tiers that they call for."""
+        if not len(rows):
+            return self
+        layout = self.layout.grow(rows)
+        positions = np.arange(self.layout.n_seen, layout.n_seen if spec.half_life else 0)
+        now = max(self.now, spec.times(rows, positions).max()) if spec.half_life else self.now
+        aged = self._scaled(spec.decay(now, self.now))
+        weights = joined(aged.weights, spec.weights(rows, positions, now))
+        top = max(self.top, spec.top(layout, rows))
+        found = Held(layout, joined(aged.rows, rows), weights, aged.sealed, float(now), top)
+        return found._checked(spec)
+
+    @staticmethod
+    def united(
+        spec: Spec, layout: Layout, parts: Sequence["Held"], codes: Sequence[Codes]
+    ) -> "Held":
+        """Where age counts rows, each part's come after those before it."""
+        clocks = spec.clocks([each.now for each in parts], [each.layout.n_seen for each in parts])
+        now = max(clocks)
+        parts = [
+            each._scaled(spec.decay(now, clock)) for each, clock in zip(parts, clocks, strict=True)
+        ]
+        rows = np.concatenate([recoded(p.rows, own) for p, own in zip(parts, codes, strict=True)])
+        sealed = tuple(
+            each._replace(codes={slot: own[slot][old] for slot, old in each.codes.items()})
+            for part, own in zip(parts, codes, strict=True)
+            for each in part.sealed
+        )
+        weights = np.concatenate([each.weights for each in parts])
+        top = max(each.top for each in parts)
+        return Held(layout, rows, weights, sealed, now, top)._checked(spec)
+
+    def widened(self, spec: Spec) -> "Held":
+        """For a formula with more numeric columns."""
+        layout = self.layout.extended(spec.encoder)
+        sealed = tuple(each.widened(spec) for each in self.sealed)
+        return replace(self, layout=layout, rows=_padded(self.rows, spec), sealed=sealed)
+
+    def without(self, spec: Spec, rows: Floats) -> "Held":
+        """Rows that were sealed come back with negative weights. Others may have been forgotten."""
+        gone, found = matched(self.rows, rows)
+        if (self.weights[gone] < 0).any() or not (found.all() or self.sealed or spec.half_life):
+            raise never_learned()
+        left = replace(self, rows=self.rows[~gone], weights=self.weights[~gone])
+        if found.all() or not self.sealed:
+            return left
+        rows = rows[~found]
+        check_range(self.layout, rows)
+        weights = joined(left.weights, -retraction.present_weights(spec, rows, self.now))
+        return replace(left, rows=joined(left.rows, rows), weights=weights)
+
+    def as_dense(self, spec: Spec) -> StaticStream:
+        """Its layout must have no tiers."""
+        summands = [each.moved(self.layout, each.codes) for each in self.sealed]
+        is_learned = self.weights > 0
+        summands.insert(
+            0, shards.Summand(None, self.rows[is_learned], self.weights[is_learned], self.top)
+        )
+        found = shards.resumed(shards.fit_afresh(spec, self.layout, summands), self.now, self.top)
+        return (
+            found if is_learned.all() else retraction.without(spec, found, self.rows[~is_learned])
+        )
+
+    def _scaled(self, factor: float) -> "Held":
+        if factor == 1:
+            return self
+        sealed = tuple(each._replace(weight=each.weight * factor) for each in self.sealed)
+        return replace(self, weights=self.weights * factor, sealed=sealed)
+
+    def _checked(self, spec: Spec) -> "Held":
+        """Less what is forgotten, and within the limit."""
+        found = self
+        if spec.half_life is not None and len(self.rows):
+            sizes = np.abs(self.weights)
+            kept = sizes >= _FORGOTTEN * sizes.mean()
+            total = sizes.sum()
+            sealed = tuple(
+                each
+                for each in self.sealed
+                if each.weight * math.fsum(each.memory.weights) > _FORGOTTEN * total
+            )
+            kept &= (self.weights > 0) | bool(sealed)
+            found = replace(self, rows=self.rows[kept], weights=self.weights[kept], sealed=sealed)
+        check_count(len(found.rows))
+        return found
+
+
+def check_count(n_rows: int) -> None:
+    if n_rows > MOST_HELD_ROWS:
+        raise DataError(
+            f"A model with several large terms keeps its rows, and may have {MOST_HELD_ROWS:,}. "
+            "Set half_life=, or give rows that are alike once, with weights=."
+        )
+
+
+def _padded(rows: Floats, spec: Spec) -> Floats:
+    return np.pad(rows, ((0, 0), (0, spec.encoder.width - rows.shape[1])))

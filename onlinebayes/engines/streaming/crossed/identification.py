@@ -1,0 +1,32 @@
+"""What the rows leave to the prior, where plain factors are held sparsely."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from onlinebayes.engines.streaming.crossed.likelihood import TieredLikelihood
+from onlinebayes.numerics.arrays import Ints
+
+
+def unidentified(likelihood: TieredLikelihood) -> Iterator[str]:
+    """Empty cells, coefficients that are constant within cells, and factors that are nested."""
+    basis = likelihood.basis
+    design = likelihood.design
+    plain = [(place, basis.tiers[place]) for place in likelihood.plain_tiers]
+    for place, tier in plain:
+        sums = likelihood.cell_sums(place)
+        if (sums[:, 0] <= 0).any():
+            yield f"some cells of {tier.pieces[0].term}"
+        yield from basis.constant_within(tier.factors, sums)
+    rows = likelihood.live.rows
+    for (coarse, outer), (fine, inner) in itertools.combinations(plain, 2):
+        is_margin = set(outer.factors) <= set(inner.factors)
+        if not is_margin and _is_nested(design.cells(rows, fine), design.cells(rows, coarse)):
+            yield f"{outer.pieces[0].term} beside {inner.pieces[0].term}"
+
+
+def _is_nested(inner: Ints, outer: Ints) -> bool:
+    parents = np.zeros(inner.max() + 1, np.int64)
+    parents[inner] = outer
+    return bool((parents[inner] == outer).all())

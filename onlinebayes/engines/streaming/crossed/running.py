@@ -1,0 +1,97 @@
+"""Between refits of a sparse model, each row updates the few noises that it weighs.
+
+They are held independent of one another, which serves for forecasts until the next refit.
+"""
+
+import numpy as np
+
+from onlinebayes.design import roles as coded
+from onlinebayes.design.expansion import expand
+from onlinebayes.design.tiers import TierDesign
+from onlinebayes.engines.screening.fence import SPREAD, is_far_off
+from onlinebayes.engines.streaming import buffer
+from onlinebayes.engines.streaming.running import MOST_HALF_LIVES, growth, note_count
+from onlinebayes.engines.streaming.sites import settled_site
+from onlinebayes.families.family import Family
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.jit import leaf, leaf_kernel
+from onlinebayes.posterior.counts import temper
+from onlinebayes.posterior.tier_rows import Tables, Workspace, row_moments
+
+
+@leaf
+def _moments(
+    plan: Ints,
+    numbers: Floats,
+    roles: Ints,
+    design: TierDesign,
+    tables: Tables,
+    work: Workspace,
+    row: Floats,
+) -> tuple[float, float, float, float]:
+    """The offset, and then as `row_moments` with the offset added."""
+    expand(plan, numbers, row, work.columns, work.value)
+    m, v, own = row_moments(design, tables, row[0], work.columns[0], work.value[0], work)
+    offset = coded.read_extras(numbers, roles, row[0], work.gains)[1]
+    return offset, m + offset, v, own
+
+
+@leaf_kernel
+def learn(
+    family: Family,
+    plan: Ints,
+    numbers: Floats,
+    roles: Ints,
+    design: TierDesign,
+    tables: Tables,
+    work: Workspace,
+    record: np.ndarray,
+    fence: Floats,
+    held: Floats,
+    rows: Floats,
+) -> bool:
+    """Learn the rows in place and hold them; or, if a refit is due, change nothing."""
+    progress = record[0]
+    if buffer.refit_is_due(roles, progress, fence, len(held), rows, MOST_HALF_LIVES):
+        return False
+    learned = tables.learned
+    for i in range(len(rows)):
+        row = rows[i]
+        y = row[roles[coded.RESPONSE]]
+        time = buffer.time_of(roles, progress, row, 0.0)
+        weight = buffer.frequency_of(roles, row) * growth(progress, time)
+        offset, m, v, _ = _moments(plan, numbers, roles, design, tables, work, rows[i : i + 1])
+        if is_far_off(y, m, fence[SPREAD]):  # which is finite only for a lone row
+            return False
+        slope, curvature = settled_site(family, y, progress.dispersion, m, v, weight)
+        if weight:
+            note_count(family, progress, y, m, v, offset)
+        own = 0.0
+        for j, place in enumerate(work.places):
+            own += learned[place, 1] * work.noises[j] ** 2
+        kept = 1 / (1 + curvature * max(v, own))
+        for j, place in enumerate(work.places):
+            pull = learned[place, 1] * work.noises[j]
+            learned[place, 0] += slope * kept * pull
+            learned[place, 1] -= curvature * kept * pull * pull
+        buffer.append(progress, held, row, time)
+    return True
+
+
+@leaf_kernel
+def forecast_row(
+    plan: Ints,
+    numbers: Floats,
+    roles: Ints,
+    design: TierDesign,
+    tables: Tables,
+    work: Workspace,
+    record: np.ndarray,
+    row: Floats,
+) -> tuple[float, float, float]:
+    """The point forecast, and eta's tempered mean and variance. Stored levels must be known."""
+    progress = record[0]
+    offset, m, v, own = _moments(plan, numbers, roles, design, tables, work, row)
+    v = (v - own) * growth(progress, progress.now)
+    m, point = temper(m, v, own, progress.top + offset)
+    return point, m, v + own

@@ -1,0 +1,59 @@
+"""Whether a file's tiered posterior has the shapes and the places that kernels rely on."""
+
+import itertools
+
+import numpy as np
+
+from onlinebayes.design.layout import Layout
+from onlinebayes.design.tiers import count_cells, places_of
+from onlinebayes.numerics.checks import expect, expect_finite, expect_within
+from onlinebayes.numerics.lanes import LANES
+from onlinebayes.numerics.tiered import pattern
+from onlinebayes.numerics.tiered.schur import Schur
+from onlinebayes.numerics.tiered.sparse import SparseRows
+from onlinebayes.posterior.tiered import TieredGaussian
+
+
+def check_tiered(gaussian: TieredGaussian, layout: Layout) -> None:
+    spans, strides, unseen, loadings, is_spread = gaussian.design
+    effects = gaussian.effects
+    tiers = [tuple(np.flatnonzero(each).tolist()) for each in strides]
+    expect(tuple(sorted(tiers)) == layout.sparse, "tiers")
+    expect(all(map(np.array_equal, (strides, unseen), places_of(layout, tiers))), "tiers' cells")
+    widths = spans[:, pattern.WIDTH]
+    expect_within("tiers' effects", widths, 1, len(is_spread))
+    right = pattern.spans_of([count_cells(layout, each) for each in tiers], widths)
+    expect(np.array_equal(spans, right) and np.array_equal(effects.schur.spans, right), "tiers")
+    expect(loadings.shape == (layout.size, widths.sum()), "tiers' loadings")
+    expect(effects.n_probes % LANES == 0 and effects.n_shared > 0, "probes")
+    n_columns = effects.n_shared + -effects.n_shared % LANES + 2 * effects.n_probes
+    expect(effects.table.shape[1] == n_columns, "probes")
+    expect(gaussian.dense.shape == (layout.size, effects.n_shared), "posterior's columns")
+    expect(len(effects.table) == pattern.count_effects(spans), "tiers' effects")
+    expect_finite("posterior's moments", loadings, is_spread, gaussian.dense, effects.table)
+    _check_schur(effects.schur)
+
+
+def _check_schur(schur: Schur) -> None:
+    spans = schur.spans
+    size = pattern.count_effects(spans)
+    cells, width = spans[-1, [pattern.CELLS, pattern.WIDTH]]
+    expect(schur.passed.shape == (cells, width, width), "tiers' effects")
+    expect_finite("posterior's moments", schur.passed)
+    blocks = pattern.empty_blocks(spans)
+    for part in (schur.blocks, schur.roots):
+        _check_pattern(part, blocks)
+    starts, columns, _ = schur.cross
+    expect(len(starts) == size + 1 and starts[0] == 0 and starts[-1] == len(columns), "crossings")
+    expect_within("crossings", np.diff(starts), 0, size)
+    expect_within("crossings", columns, 0, size - 1)
+    met = schur.cross._replace(values=np.ones(len(columns), bool)).for_scipy(size)
+    pairs = itertools.combinations(range(len(spans)), 2)
+    _check_pattern(
+        schur.cross, pattern.empty_cross(spans, (pattern.cells_in(met, spans, *p) for p in pairs))
+    )
+
+
+def _check_pattern(found: SparseRows, right: SparseRows) -> None:
+    expect(all(map(np.array_equal, found[:2], right[:2])), "crossings")
+    expect_finite("posterior's moments", found.values)
