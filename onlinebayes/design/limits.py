@@ -40,7 +40,7 @@ def check_limits(layout: Layout) -> None:
             "and quantiles take one (1 | g) of any size."
         )
     if layout.sparse:
-        _check_tiers(layout, sum(sizes.values()))
+        _check_tiers(layout)
 
 
 def most_groups(layout: Layout) -> int:
@@ -56,7 +56,14 @@ def stored_factors(layout: Layout) -> list[int]:
     return sorted({slot for block in blocks for slot in block.factors} - {layout.absorbed})
 
 
-def _check_tiers(layout: Layout, n_columns: int) -> None:
+def has_room_for_tiers(layout: Layout) -> bool:
+    sizes, most = _tier_sizes(layout)
+    return sum(sizes.values()) <= most
+
+
+def _tier_sizes(layout: Layout) -> tuple[dict[tuple[int, ...], int], int]:
+    """The effects of each tier, and the most that there may be in all."""
+    n_columns = sum(nominal_sizes(layout).values())
     cells = {
         factors: math.prod(map(layout.counts.__getitem__, factors))
         for factors in layout.sparse or ()
@@ -67,7 +74,11 @@ def _check_tiers(layout: Layout, n_columns: int) -> None:
     for each in (each for each in layout.groupings if (each.factor,) in cells):
         widths[(each.factor,)] += each.intercept + len(each.slopes)
     sizes = {factors: cells[factors] * widths[factors] for factors in cells}
-    most = min(_MOST_EFFECTS, _MOST_EFFECT_NUMBERS // (n_columns + max(widths.values())))
+    return sizes, min(_MOST_EFFECTS, _MOST_EFFECT_NUMBERS // (n_columns + max(widths.values())))
+
+
+def _check_tiers(layout: Layout) -> None:
+    sizes, most = _tier_sizes(layout)
     if sum(sizes.values()) > most:
         widest = max(sizes, key=sizes.__getitem__)
         names = " and ".join(repr(layout.factor_names[slot]) for slot in widest)

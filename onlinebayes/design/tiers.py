@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ import numpy as np
 from onlinebayes.design import fixed
 from onlinebayes.design.coding import Piece
 from onlinebayes.design.layout import Layout
+from onlinebayes.design.limits import has_room_for_tiers
 from onlinebayes.design.penalties import Penalty
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.tiered.pattern import spans_of
@@ -88,6 +90,18 @@ class TierDesign(NamedTuple):
 def room(layout: Layout, slot: int) -> int:
     """The levels that have a place. One more place serves all others."""
     return int(layout.counts[slot] * (1 + _SPARE_SHARE)) + _SPARE_LEVELS
+
+
+def admitted_levels(layout: Layout) -> dict[int, int]:
+    """For each factor of a tier, the levels that have a place and would break no limit."""
+    spare = {s: room(layout, s) - layout.counts[s] for tier in layout.sparse or () for s in tier}
+    while True:
+        counts = {slot: layout.counts[slot] + more for slot, more in spare.items()}
+        if not any(spare.values()) or has_room_for_tiers(
+            replace(layout, counts=layout.counts | counts)
+        ):
+            return counts
+        spare = {slot: more // 2 for slot, more in spare.items()}
 
 
 def places_of(layout: Layout, tiers: Sequence[tuple[int, ...]]) -> tuple[Ints, Ints]:

@@ -9,6 +9,7 @@ import numpy as np
 from onlinebayes.design.eliminating import largest_grouping
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.tiering import tiered
+from onlinebayes.design.tiers import admitted_levels
 from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.crossed.fit import Guess, TieredFit, converge
 from onlinebayes.engines.streaming.crossed.held import Held
@@ -43,9 +44,7 @@ class CrossedStream:
         gaussian = fit.solution.gaussian
         hyper = fit.solution.dense.hyper
         layout = held.layout
-        limits = {
-            slot: gaussian.design.unseen[slot] for tier in layout.sparse or () for slot in tier
-        }
+        limits: dict[int, float] = {**admitted_levels(layout)}
         limits |= {slot: layout.counts[slot] for block in layout.columns for slot in block.factors}
         held = sealed(spec, held, fit)
         n_held = len(held.rows) + sum(len(each.memory.rows) for each in held.sealed)
