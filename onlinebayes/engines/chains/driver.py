@@ -1,6 +1,7 @@
 """How long chains run: to a total or to convergence, pausing for the clock and for signals."""
 
 import contextlib
+import functools
 import math
 import signal
 import time
@@ -25,8 +26,7 @@ TARGET_R_HAT = 1.01
 # The first check of convergence.
 _FIRST_DRAWS = 1.4 * TARGET_ESS  # over all chains: enough if they mix well
 _FEWEST_BEFORE_CHECK = 100  # a shorter chain cannot show its autocorrelation
-_UNNOTICED_SECONDS = 0.02  # more draws are made while they cost less than this,
-_MOST_BEFORE_CHECK = 2500  # up to where summaries would be what takes the time
+_MOST_BEFORE_CHECK = 2500  # of cheap draws: past this, summaries would be what takes the time
 _SECONDS_PER_VALUE = 1e-7  # to store and diagnose one parameter of one draw
 
 # Later checks.
@@ -38,6 +38,8 @@ _MOST_GROWTH = 3.0  # since a small ESS is a poor guide
 _CAP_SECONDS = 300
 HIGHEST_CAP = 50_000  # sweeps of one chain, however cheap
 _LOWEST_CAP_DRAWS = 20 * TARGET_ESS  # over all chains, however slow
+
+_Plan = Callable[[float], tuple[int, int]]  # from a sweep's seconds to the first check and the cap
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,13 @@ def drive(
     begin: Callable[[], tuple[Sampler[Any], Run]],
     judge: Callable[[], Diagnostics],
     request: Request,
+    spare_seconds: float,
     saver: Saver | None = None,
 ) -> None:
-    """Advance the run that `begin` gives. `judge` diagnoses the draws that the run shows."""
+    """Advance the run that `begin` gives. `judge` diagnoses the draws that the run shows.
+
+    More draws than convergence needs are made while they cost less than `spare_seconds`.
+    """
     started = saved_at = time.monotonic()
     signals = (signal.SIGINT, signal.SIGTERM) if saver else (signal.SIGINT,)
     with held_signals(*signals) as signalled:
@@ -87,7 +93,10 @@ def drive(
         bar = ProgressBar(request.progress, started)
         with thread_map(threads) as threaded_map, contextlib.closing(bar):
             stepper = Stepper(sampler, run, threaded_map)
-            for goal in _steps(stepper, run, sampler.width, judge, request.total_draws):
+            plan = functools.partial(
+                _first_check_and_cap, len(run.rngs), sampler.width, spare_seconds
+            )
+            for goal in _steps(stepper, run, plan, judge, request.total_draws):
                 let_forks_pass()
                 now = time.monotonic()
                 bar.show(run, goal, now)
@@ -107,14 +116,14 @@ def _seconds(limit: float | None) -> float:
 
 
 def _steps(
-    stepper: Stepper, run: Run, width: int, judge: Callable[[], Diagnostics], total: int | None
+    stepper: Stepper, run: Run, plan: _Plan, judge: Callable[[], Diagnostics], total: int | None
 ) -> Iterator[int]:
     """Step, yielding the present goal in sweeps wherever the run may be saved or left."""
     while run.warming:
         stepper.step()
         yield total or 0
     if total is None:
-        yield from _steps_to_convergence(stepper, run, width, judge)
+        yield from _steps_to_convergence(stepper, run, plan, judge)
         return
     run.shown = max(run.shown, min(total, run.sweeps))
     while run.sweeps < total:
@@ -124,9 +133,9 @@ def _steps(
 
 
 def _steps_to_convergence(
-    stepper: Stepper, run: Run, width: int, judge: Callable[[], Diagnostics]
+    stepper: Stepper, run: Run, plan: _Plan, judge: Callable[[], Diagnostics]
 ) -> Iterator[int]:
-    first_check, cap = _first_check_and_cap(stepper.sweep_seconds, len(run.rngs), width)
+    first_check, cap = plan(stepper.sweep_seconds)
     while True:
         goal = run.next_check or first_check
         while run.sweeps < goal:
@@ -142,10 +151,12 @@ def _steps_to_convergence(
         run.next_check = min(cap, math.ceil(run.shown * growth))
 
 
-def _first_check_and_cap(sweep_seconds: float, chains: int, width: int) -> tuple[int, int]:
-    """Both in sweeps of one chain. Cheap draws are worth having more of."""
+def _first_check_and_cap(
+    chains: int, width: int, spare_seconds: float, sweep_seconds: float
+) -> tuple[int, int]:
+    """Both in sweeps of one chain."""
     seconds = chains * (sweep_seconds + _SECONDS_PER_VALUE * width)
-    cheap = min(int(_UNNOTICED_SECONDS / seconds), _MOST_BEFORE_CHECK)
+    cheap = min(int(spare_seconds / seconds), _MOST_BEFORE_CHECK)
     first_check = max(math.ceil(_FIRST_DRAWS / chains), _FEWEST_BEFORE_CHECK, cheap)
     affordable = min(int(_CAP_SECONDS / seconds), HIGHEST_CAP)
     return first_check, max(_LOWEST_CAP_DRAWS // chains, first_check, affordable)

@@ -60,6 +60,7 @@ class ChainRunner(Engine):
     keeps_level_order = False  # so that chains carry on from the same groups' effects
     thins = False  # whether it lets rows go by a rule of its own
     counts_rows = False  # whether the window does, though there be a time column
+    spare_seconds = 0.02  # for more draws than convergence needs: too short to notice
 
     keeper: Keeper
     _built: tuple[Data, Any] | None
@@ -281,7 +282,7 @@ class ChainRunner(Engine):
             return self.present()[1], ensemble.run
 
         with one_blas_thread():
-            drive(begin, self.diagnostics, request, saver)
+            drive(begin, self.diagnostics, request, self.spare_seconds, saver)
 
     def _make_up_skipped(self) -> None:
         if self._skipped is not None and self._skipped[0] == self.n_rows and not self.has_draws():

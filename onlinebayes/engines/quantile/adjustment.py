@@ -25,10 +25,12 @@ from onlinebayes.engines.quantile.weighting import SamplingDesign
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.block_diagonal import BlockDiagonal
 from onlinebayes.numerics.elimination import factorise
+from onlinebayes.numerics.runs import runs
 
 # Degrees of freedom of a t law, for each √(rows on the thin side). Both were chosen by simulation.
 _FREEDOM = 2.5  # for the kernel's densities alone, or for clusters' totals
 _POOLED_FREEDOM = 6.0
+_VALUES_AT_ONCE = 2**16  # of the groups' draws: these stay in the processor's cache
 _CHUNK = 4096  # rows at a time, so that the designs are never all copied
 
 
@@ -54,8 +56,10 @@ def adjust(
         if len(target.groups.effects):  # the same map, for the effects given θ
             own_meat = _group_meat(target, approximations[k], survey, k).factors()[0]
             own_map = bread.group_covariance @ own_meat @ curvature.group_factor.transposed
-            effects += theta @ curvature.coupling.T
-            np.subtract(own_map.times(effects), adjusted @ bread.coupling.T, out=effects)
+            couplings = np.vstack([own_map.times(curvature.coupling.T), -bread.coupling.T])
+            for run in runs(len(draws), _VALUES_AT_ONCE // effects.shape[1] + 1):
+                shared = np.hstack([theta[run], adjusted[run]]) @ couplings
+                np.add(own_map.times(effects[run]), shared, out=effects[run])
         theta[:] = adjusted
     draws += mean
 

@@ -56,8 +56,8 @@ class Globs:
         """For each row of coefficients, the far rows' loss less that of the globs."""
         unit = self._approximation.scale
         moves = coefficients - self._approximation.mean
-        crossings = self._hinges @ (moves / unit).astype(np.float32).T
-        crossings -= self._gaps[:, None]
-        hinges = np.maximum(crossings, 0.0, out=crossings).sum(axis=0, dtype=float)
+        crossings = (moves / unit).astype(np.float32) @ self._hinges.T
+        crossings -= self._gaps
+        hinges = np.maximum(crossings, 0.0, out=crossings).sum(axis=1).astype(float)
         beyond = (moves @ self._design.T - self._residuals) * [1.0, -1.0]
         return unit * hinges - np.maximum(beyond, 0.0).sum(axis=1)

@@ -52,6 +52,7 @@ class Lines(NamedTuple):
     tilts: Floats  # the slope of the prior's linear term, and of the frozen rows' log likelihood
     fixed: Floats  # each direction's unpenalised coefficients
     stiffness: Floats  # those, times their prior precision
+    bends: Floats  # the product of the last two
     penalised: Floats  # the other coefficients, for the last few directions
     nests: Ints  # a parent span, a child span, and the child's block that the parent is summed from
     parents: Ints  # for each nest, each child level's parent
@@ -129,13 +130,15 @@ def lines_of(target: QuantileTarget, approximation: Approximation) -> tuple[Line
     for start, count, _, _ in spans:
         first = slice(start - n_fixed, start - n_fixed + count)
         by_size[first] = np.argsort(arrays[1][first, LENGTH], kind="stable")
+    stiffness = fixed @ prior.precision[:n_fixed, :n_fixed]
     lines = Lines(
         *arrays,
         within_levels,
         by_size,
         tilts,
         np.ascontiguousarray(fixed),
-        fixed @ prior.precision[:n_fixed, :n_fixed],
+        stiffness,
+        (stiffness * fixed).sum(axis=1),
         np.ascontiguousarray(penalised),
         *nests_among(span_cells),
         target.tau,

@@ -16,7 +16,7 @@ from onlinebayes.engines.quantile.schedule import (
     Effort,
     heavy_tails,
     plan,
-    plan_slices,
+    slice_seconds,
     slice_widths,
     suits_globs,
     suits_leaps,
@@ -97,15 +97,14 @@ class SliceMoves:
         )
         if effort == Effort.WARMING:
             self._widths[:] = SLICE_WIDTH
-        self._repeats, seconds = plan_slices(self._lines)
-        return seconds
+        return slice_seconds(self._lines)
 
     def run(self, rng: Generator, position: Floats, out: Floats) -> None:
         _, rotated, axes, inverse = coordinates = self._coordinates
         residuals = coordinates.residuals(self._target, position[: self._size], self._lines.unit)
         moving = position.copy()
         moving[rotated] = inverse @ position[rotated]
-        fixed = self._lines, self._target.prior, self._repeats, self._widths
+        fixed = self._lines, self._target.prior, self._widths
         arguments = rng, *fixed, residuals, moving, out, *self._needs
         self._run = self._run or entry_point(run_slices, *arguments)
         self._run(*arguments)

@@ -13,7 +13,7 @@ from onlinebayes.numerics.linalg import dot
 from onlinebayes.numerics.runs import runs
 
 _CHUNK = 1024  # rows at a time, so that products stay in cache
-_MANY_COLUMNS = 64  # from here, NumPy is quicker than a kernel, as it works out only one triangle
+_MANY_COLUMNS = 64  # from here, BLAS's triangular products are quicker than a kernel's whole ones
 _FEW_COLUMNS = 4  # with no more, a pass over the rows for each pair is quicker than BLAS
 
 
@@ -58,10 +58,18 @@ def dense_gram(design: Floats, weights: Floats) -> Floats:
 
 
 def squared_norms(design: Design, root: Floats) -> Floats:
-    """|root @ x|² for each row x."""
+    """|root @ x|² for each row x, and a lower-triangular root."""
     if isinstance(design, SparseDesign):
         return _sparse_norms(design.index, design.value, design.transform @ root.T)
-    return _dense_norms(design, root)
+    if design.shape[1] < _MANY_COLUMNS:
+        return _dense_norms(design, root)
+    from scipy.linalg.blas import dtrmm
+
+    norms = np.empty(len(design))
+    for run in runs(len(design), _CHUNK):
+        whitened = dtrmm(1.0, root.T, design[run].T, trans_a=True)
+        np.einsum("ij,ij->j", whitened, whitened, out=norms[run])
+    return norms
 
 
 @kernel

@@ -131,10 +131,11 @@ class QuantileSampler:
         return sum(m.prepare(e) for m, e in zip(self._moves, state.efforts, strict=True))
 
     def run(self, state: QuantileState, chain: int, rng: Generator, out: Floats) -> None:
-        records = np.empty((len(out), self._centres.shape[1]))
         for k, moves in enumerate(self._moves):
+            own = self.split(out)[:, k]
+            records = own if own.flags.c_contiguous else np.empty(own.shape)
             moves.run(rng, state.positions[chain, k], records)
-            np.add(records, self._shifts[k], out=self.split(out)[:, k])
+            np.add(records, self._shifts[k], out=own)
 
     def refresh(
         self, state: QuantileState, rngs: Sequence[Generator]

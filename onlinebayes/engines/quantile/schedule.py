@@ -34,8 +34,6 @@ _FEWEST_SLICED = 32  # dense coefficients: with fewer, leaps are never much slow
 _MOST_SLICED_ROUGHNESS = 8.0  # for each coefficient: past it, a posterior is all edges and corners
 _SLICE_SECONDS, _ENTRY_SECONDS, _COEFFICIENT_SECONDS = 4e-8, 1.5e-10, 3e-10  # of a step on a line
 _SLICE_PASSES = 1.5  # for an independent draw
-_KEEPING_SECONDS = 2e-7  # to store, adjust and diagnose one unpenalised coefficient of one draw
-_MOST_REPEATS = 3
 _MOST_NEAR = 0.8  # of the rows: with more, testing the others costs what leaving them out saves
 _SLICE_SDS = 14.0  # a narrower slice takes fewer tries, but shorter steps
 _CORRELATION_SDS = 2.0  # the sd of a correlation's parameter, over that of a log sd
@@ -70,15 +68,10 @@ def suits_globs(target: QuantileTarget, approximation: Approximation) -> bool:
     return bool(is_near.mean() < _MOST_NEAR)
 
 
-def plan_slices(lines: Lines) -> tuple[int, float]:
-    """The passes in a sweep, and about how many seconds they take.
-
-    Where a pass costs less than keeping its draw, several are made, so that fewer draws are needed.
-    """
+def slice_seconds(lines: Lines) -> float:
+    """About how long a sweep takes."""
     coefficients = lines.fixed.size + lines.penalised.size
-    seconds = _pass_seconds(len(lines.extents), len(lines.entries), coefficients)
-    repeats = min(math.ceil(_KEEPING_SECONDS * lines.fixed.shape[1] / seconds), _MOST_REPEATS) or 1
-    return repeats, repeats * seconds
+    return _pass_seconds(len(lines.extents), len(lines.entries), coefficients)
 
 
 def slice_widths(lines: Lines, spans: Ints, parameters: Floats) -> Floats:

@@ -24,7 +24,6 @@ def run_slices(
     rng: np.random.Generator,
     lines: Lines,
     prior: QuantilePrior,
-    repeats: int,
     widths: Floats,
     residuals: Floats,
     position: Floats,
@@ -32,7 +31,7 @@ def run_slices(
     any_spans: bool | None,
     correlations: bool | None,
 ) -> None:
-    """Advance `position` and its `residuals` by `repeats` passes for each row of `out`.
+    """Advance `position` and its `residuals` by one sweep for each row of `out`.
 
     Both are as `LineCoordinates` has them. `widths` are those of the parameters' slices. The last
     two arguments are as in `Needs`. With no spans, a sweep is reversible.
@@ -44,21 +43,20 @@ def run_slices(
     reordered = np.empty(len(residuals), np.float32)
     for sweep in range(len(out)):
         position[-1] = _draw_scale(rng, lines, prior, residuals)
-        for _ in range(repeats):
-            if any_spans is not None:
-                take_logs(spans, parameters)
-                for s in range(len(spans)):
-                    order = lines.extents[spans[s, START] - spans[0, START], ORDER]
-                    _gather(lines.orders, order, residuals, reordered)
-                    own = reordered if order else residuals
-                    move_effects(
-                        rng, lines, prior, s, widths, own, position, precisions[s], correlations
-                    )
-                    _scatter(lines.orders, order, reordered, residuals)
-                for k in range(len(lines.nests)):
-                    move_parents(rng, lines, prior, k, position, precisions, correlations)
-                undo_logs(spans, parameters)
-            _move_along_directions(rng, lines, spans, precisions, residuals, reordered, position)
+        if any_spans is not None:
+            take_logs(spans, parameters)
+            for s in range(len(spans)):
+                order = lines.extents[spans[s, START] - spans[0, START], ORDER]
+                _gather(lines.orders, order, residuals, reordered)
+                own = reordered if order else residuals
+                move_effects(
+                    rng, lines, prior, s, widths, own, position, precisions[s], correlations
+                )
+                _scatter(lines.orders, order, reordered, residuals)
+            for k in range(len(lines.nests)):
+                move_parents(rng, lines, prior, k, position, precisions, correlations)
+            undo_logs(spans, parameters)
+        _move_along_directions(rng, lines, spans, precisions, residuals, reordered, position)
         position[-1] = _draw_scale(rng, lines, prior, residuals)
         copy_vector(position, out[sweep])
 
@@ -97,7 +95,7 @@ def _move_along_directions(
             _gather(lines.orders, order, residuals, reordered)
         own = reordered if order else residuals
         slope = -dot(lines.stiffness[k], position)
-        bend = dot(lines.stiffness[k], lines.fixed[k])
+        bend = lines.bends[k]
         for s in range(len(spans) if k >= first_wide else 0):
             levels, width = spans[s, COUNT], spans[s, WIDTH]
             direction = lines.penalised[k - first_wide][spans[s, START] - n_fixed :]

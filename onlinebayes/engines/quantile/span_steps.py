@@ -200,7 +200,7 @@ def _move_parameters(
     for i in range(len(taken)):
         likelihood.values[i] += taken[i]
     if len(residuals):
-        _shift_rows(lines, first_line, taken, residuals)
+        _shift_rows(lines, first_line, count, taken, residuals)
 
 
 @leaf
@@ -217,7 +217,7 @@ def _excess(
     count, width, _ = likelihood.blocks.shape
     for i in range(len(shifts)):
         shifts[i] = 0.0
-    _shift_rows(lines, first_line, steps, shifts)
+    _shift_rows(lines, first_line, count, steps, shifts)
     score = slopes(shifts, residuals, shifts, lines.tau)[0]
     gain = -sharpness * (score + crossed(shifts, residuals, -1.0))
     for j in range(width):
@@ -232,10 +232,14 @@ def _excess(
 
 
 @leaf
-def _shift_rows(lines: Lines, first_line: int, steps: Floats, residuals: Floats) -> None:
-    for i in range(len(steps)):
-        entries, rows = extent(lines, first_line + i, residuals)
-        shift(entries, rows, steps[i] / lines.unit)
+def _shift_rows(
+    lines: Lines, first_line: int, count: int, steps: Floats, residuals: Floats
+) -> None:
+    """By the `steps` of a span with `count` levels."""
+    for first in range(0, len(steps), count):
+        for g in lines.by_size[first_line : first_line + count]:
+            entries, rows = extent(lines, first_line + first + g, residuals)
+            shift(entries, rows, steps[first + g] / lines.unit)
 
 
 @inline
