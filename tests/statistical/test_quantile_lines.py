@@ -107,3 +107,19 @@ def test_promise_5_many_columns_resume_to_the_bit():
     assert isinstance(assembly_of(model)._moves[0], moves.GlobbedMoves)
     assert resumed.sample(400).draws().equals(model.sample(400).draws())
     assert model.summary().ess.min() > 4 * 400 / 3
+
+
+@pytest.mark.parametrize("terms", ["(1 | g)", "(1 + x | g)", "(1 + x || g)"])
+@pytest.mark.parametrize("others", ["", "(1 | f) + (1 | h) + "])
+def test_crossed_effects_are_solved_alike_for_few_columns_and_many(table, others, terms):
+    model = ob.QuantileRegression(f"y ~ x + {others}{terms}").update(table)
+    curvature = assembly_of(model).approximations[0].curvature
+    right = np.random.default_rng(0).normal(size=(len(curvature.coupling), 20))
+    many = curvature._solve_groups(right)
+    np.testing.assert_allclose(many[:, :2], curvature._solve_groups(right[:, :2]), atol=1e-6)
+
+
+def test_promise_10_draws_of_too_many_effects_are_refused(table):
+    model = ob.QuantileRegression("y ~ x + (1 | row)", quantiles=list(np.linspace(0.1, 0.9, 41)))
+    with pytest.raises(ob.DataError, match="limit is 120,000"):
+        model.update(table.assign(row=np.arange(ROWS))).sample()

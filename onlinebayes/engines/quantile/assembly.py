@@ -21,21 +21,19 @@ from onlinebayes.engines.quantile.calibration import calibrate
 from onlinebayes.engines.quantile.catching_up import NewtonSteps
 from onlinebayes.engines.quantile.columns import Columns
 from onlinebayes.engines.quantile.fitting import QuantileFit, with_local_scales
+from onlinebayes.engines.quantile.limits import check_size
 from onlinebayes.engines.quantile.local_scale import Covariates
 from onlinebayes.engines.quantile.responses import Extent, grid_width, in_order, jitter, winsorise
 from onlinebayes.engines.quantile.sampler import QuantileSampler
 from onlinebayes.engines.quantile.target import QuantilePrior, QuantileTarget, weigh
 from onlinebayes.engines.quantile.tracking import Trackers
 from onlinebayes.engines.quantile.weighting import Past, decay, surveyed, times_of
-from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.new_groups import NewGroups
 
 _SCALE_SHAPE = 0.5  # of the scale's inverse-gamma prior: half a row's worth
 _LEAST_RATE = 1e-11  # of that prior, in spreads a row: it keeps a perfect fit above rounding
 _WIDTH = 2.0  # of the coefficients' default prior, in the response's reaches
-MOST_ENTRIES = 5 * 10**8  # of the dense design: 4 GB
-MOST_COUPLED = 8000  # dense coefficients times quantiles, whose joint covariance is formed
 
 Priors = tuple[QuantilePrior, Sequence[Component]]
 
@@ -57,7 +55,7 @@ class Assembly(QuantileSampler):
     def __init__(self, basis: Basis, rows: Floats, settings: Settings, past: Past) -> None:
         rows, self.survey = surveyed(basis.encoder, rows, past, settings.half_life)
         live, weights = self.survey.live, self.survey.weights
-        _check_limits(basis, len(rows), settings)
+        check_size(basis, len(settings.taus), settings.adjusts)
         columns = self.columns = Columns(basis, rows)
         self._basis = basis
         self.rows = rows
@@ -160,20 +158,6 @@ class Assembly(QuantileSampler):
             laws |= each.priors()
         learned = f"InverseGamma({prior.shape:g}, {prior.rate:.4g})"
         return laws | {"(scale)": f"{prior.fixed_scale:g}" if prior.fixed_scale else learned}
-
-
-def _check_limits(basis: Basis, rows: int, settings: Settings) -> None:
-    columns = basis.size - sum(b.stop - b.start for b in basis.blocks if b.kind == "group")
-    if rows * columns > MOST_ENTRIES:
-        raise DataError(
-            f"{rows:,} rows by {columns:,} columns is past the limit of {MOST_ENTRIES:,} entries. "
-            "Write a factor of many levels as (1 | g), or hold fewer rows with max_rows=."
-        )
-    if settings.adjusts and len(settings.taus) * columns > MOST_COUPLED:
-        raise DataError(
-            f"{len(settings.taus)} quantiles of {columns:,} columns is past the limit of "
-            f"{MOST_COUPLED:,} in all. Share the quantiles among several models."
-        )
 
 
 def _prior(basis: Basis, columns: Columns, settings: Settings, k: int, extent: Extent) -> Priors:

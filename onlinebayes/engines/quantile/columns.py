@@ -4,6 +4,7 @@ import numpy as np
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.effects import GroupEffects
+from onlinebayes.engines.quantile.limits import check_entries
 from onlinebayes.engines.quantile.sparse_design import Design, SparseDesign
 from onlinebayes.engines.quantile.target import Groups
 from onlinebayes.numerics.arrays import Floats
@@ -58,11 +59,13 @@ def _design(basis: Basis, rows: Floats, shared: int, groups: Groups) -> Design:
     transform = basis.transform[:, :shared]
     count = int(groups.bounds[-1])
     if is_sparse(len(rows), shared + count, layout.n_entries + len(groups.effects)):
+        check_entries(len(rows), shared - basis.n_fixed + layout.n_entries)  # smooths are dense
         index, value, _ = layout.expand(rows)
         design = SparseDesign(
             index.astype(np.int64), value, np.pad(transform, ((0, 0), (0, count)))
         )
         return design.plus(groups.effects.T, groups.values.T, np.eye(count, shared + count, shared))
+    check_entries(len(rows), shared)
     dense = layout.multiply(rows, transform)
     if not count:
         return dense

@@ -6,13 +6,11 @@ another, but for a level's correlated effects. That is exact for a single group 
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from onlinebayes.engines.quantile.crossed import CrossedTerms
 from onlinebayes.engines.quantile.products import (
-    group_design,
     group_gram,
     spread_over_rows,
     squared_norms,
@@ -25,8 +23,6 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.block_diagonal import BlockDiagonal
 from onlinebayes.numerics.elimination import factorise
 
-_MOST_ITERATIONS = 500  # of conjugate gradients, which mostly take a few dozen
-_TOLERANCE = 1e-16  # of the first squared residual
 _NO_EFFECTS = BlockDiagonal(np.empty(0))
 
 
@@ -60,23 +56,14 @@ class Curvature:
         return self._penalty.blocks.shape[1]
 
     @functools.cached_property
-    def _group_information(self) -> Any:
-        """Z' diag(weights) Z, as a sparse matrix."""
-        weighted = self._groups._replace(values=self._groups.values * self._weights)
-        return (group_design(self._groups).T @ group_design(weighted)).tocsr()
+    def _crossed(self) -> CrossedTerms:
+        return CrossedTerms(self._groups, self._weights, self._penalty)
 
     def _solve_groups(self, right: Floats) -> Floats:
         """The inverse of the group effects' own precision, times some columns."""
-
-        def within_terms(columns: Floats) -> Floats:
-            return self.group_covariance.times(columns.T).T
-
-        def multiply(columns: Floats) -> Floats:
-            return self._group_information @ columns + self._penalty.times(columns.T).T
-
         if len(self._groups.effects) == max(self._width, 1):
-            return within_terms(right)
-        return _conjugate_gradients(multiply, within_terms, right)
+            return self.group_covariance.times(right.T).T
+        return self._crossed.solve(right, self.group_covariance)
 
     def solve(self, vector: Floats) -> Floats:
         """The covariance of all the coefficients, times a vector."""
@@ -135,27 +122,3 @@ class Curvature:
             covariances = self.group_covariance.blocks[effects[-1] - bounds[-2]]
             variances += np.einsum("ir,rij,jr->r", values[alone:], covariances, values[alone:])
         return np.sqrt(variances, out=variances)
-
-
-def _conjugate_gradients(
-    multiply: Callable[[Floats], Floats], precondition: Callable[[Floats], Floats], right: Floats
-) -> Floats:
-    """Solve for every column of `right` at once."""
-    solution = np.zeros_like(right)
-    residual = right.copy()
-    direction = precondition(residual)
-    error = (residual * direction).sum(axis=0)
-    tolerance = _TOLERANCE * error
-    for _ in range(_MOST_ITERATIONS):
-        unsolved = error > tolerance
-        if not unsolved.any():
-            break
-        image = multiply(direction)
-        length = unsolved * error / np.where(unsolved, (direction * image).sum(axis=0), 1.0)
-        solution += length * direction
-        residual -= length * image
-        scaled = precondition(residual)
-        previous = error
-        error = (residual * scaled).sum(axis=0)
-        direction = scaled + unsolved * error / np.where(unsolved, previous, 1.0) * direction
-    return solution

@@ -26,6 +26,10 @@ class Cells(NamedTuple):
     size: int
     listed: Ints | slice = slice(None)
 
+    def lengths(self) -> Ints:
+        """The rows in each column."""
+        return np.bincount(self.members, minlength=self.size)
+
     def sums(self, multipliers: Floats) -> Floats:
         """Σ multiplier × value, in each column that is `listed`."""
         return np.bincount(self.members, multipliers * self.values, self.size).astype(float)[

@@ -18,6 +18,7 @@ from onlinebayes.engines.quantile.directions import (
     penalised_axes,
     remaining_directions,
 )
+from onlinebayes.engines.quantile.limits import check_entries
 from onlinebayes.engines.quantile.products import spread_over_rows
 from onlinebayes.engines.quantile.target import (
     QuantileTarget,
@@ -26,7 +27,7 @@ from onlinebayes.engines.quantile.target import (
     take_rows,
 )
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.components import START, WIDTH
+from onlinebayes.numerics.components import COUNT, START, WIDTH
 from onlinebayes.numerics.runs import runs
 
 ENTRY, ROW, LENGTH, ORDER = range(4)
@@ -79,60 +80,41 @@ def in_units(residuals: Floats, unit: float) -> Floats:
 
 def lines_of(target: QuantileTarget, approximation: Approximation) -> tuple[Lines, LineCoordinates]:
     prior = target.prior
-    (rows, dense) = target.design.shape
-    size = len(approximation.mean)
+    dense = target.design.shape[1]
     spans = prior.components.spans
     n_fixed = int(spans[0, START]) if len(spans) else dense
     unit = approximation.scale
-    _, scores, near, near_densities = smooth_loss(
-        approximation.residuals, approximation.spreads, target.tau
-    )
-    densities = np.zeros(rows)
-    densities[near] = near_densities * unit
-
+    densities, intercepts = _surrogate_by_row(approximation, target.tau)
     axes, span_cells = penalised_axes(target, densities)
     levels = factor_levels(target.design, n_fixed, densities)
-    partitions = [*itertools.chain(*filter(None, span_cells)), *(cells for cells, _ in levels)]
-    table = _Table(partitions, densities, scores - densities * approximation.residuals / unit)
-    within_levels = np.zeros((size - n_fixed, spans[:, WIDTH].max(initial=1)))
-    for (start, count, width, _), blocks in zip(spans, span_cells, strict=True):
-        own = within_levels[start - n_fixed :][: count * width, :width]
-        if blocks:
-            for cells in blocks:
-                table.add_cells(cells)
-            own[:] = np.block(
-                [[a.sums(densities * b.values)[:, None] for b in blocks] for a in blocks]
-            )
-        else:
-            table.add_dense(target, axes[:, start : start + count])
-            own[:, 0] = table.curvatures[-1]
+
+    partitions = [*itertools.chain(*span_cells), *(cells for cells, _ in levels)]
+    table = _Table(partitions, densities, intercepts)
+    within_levels, by_size = _add_spans(table, target, axes, span_cells)
     for cells, _ in levels:
         table.add_cells(cells)
-
-    cheap = np.vstack([axes.T[n_fixed:], *(directions for _, directions in levels)])
-    curvatures = np.concatenate([[], *table.curvatures]) / unit**2
-    curvatures = np.delete(curvatures, slice(dense - n_fixed, size - n_fixed))
-    stiffness = (
-        penalties(target, approximation.parameters).split(dense)[0].added_to(prior.precision)
+    level_directions = np.vstack([axes[:0], *(directions for _, directions in levels)])
+    sparse_lines = slice(dense - n_fixed, len(by_size))
+    information = np.delete(np.concatenate([[], *table.curvatures]), sparse_lines) / unit**2
+    penalty = penalties(target, approximation.parameters).split(dense)[0]
+    cheap = np.vstack([axes.T[n_fixed:], level_directions])
+    wide = remaining_directions(
+        approximation.curvature, cheap, information, penalty.added_to(prior.precision)
     )
-    wide = remaining_directions(approximation.curvature, cheap, curvatures, stiffness) / unit
+    wide /= unit
     table.add_dense(target, wide.T)
 
-    inverse = np.linalg.inv(axes[n_fixed:, n_fixed:])
-    fixed = np.vstack([cheap[dense - n_fixed :, :n_fixed], wide[:, :n_fixed]])
-    penalised = np.hstack([wide[:, n_fixed:dense] @ inverse.T, wide[:, dense:]])
-    linear = np.zeros(size) if target.tilt is None else target.tilt / unit
+    rotated = slice(n_fixed, dense)
+    inverse = np.linalg.inv(axes[rotated, rotated])
+    fixed = np.vstack([level_directions[:, :n_fixed], wide[:, :n_fixed]])
+    penalised = np.hstack([wide[:, rotated] @ inverse.T, wide[:, dense:]])
+    stiffness = fixed @ prior.precision[:n_fixed, :n_fixed]
+    linear = np.zeros(len(approximation.mean)) if target.tilt is None else target.tilt / unit
     linear[:dense] = prior.linear @ axes
     tilts = np.concatenate([linear[n_fixed:], fixed @ linear[:n_fixed]])
     tilts[len(tilts) - len(wide) :] += penalised @ linear[n_fixed:]
-    arrays = table.arrays()
-    by_size = np.zeros(size - n_fixed, np.int64)
-    for start, count, _, _ in spans:
-        first = slice(start - n_fixed, start - n_fixed + count)
-        by_size[first] = np.argsort(arrays[1][first, LENGTH], kind="stable")
-    stiffness = fixed @ prior.precision[:n_fixed, :n_fixed]
     lines = Lines(
-        *arrays,
+        *table.arrays(),
         within_levels,
         by_size,
         tilts,
@@ -144,8 +126,40 @@ def lines_of(target: QuantileTarget, approximation: Approximation) -> tuple[Line
         target.tau,
         unit,
     )
-    rotated = slice(n_fixed, dense)
     return lines, LineCoordinates(table.orders[0], rotated, axes[rotated, rotated], inverse)
+
+
+def _surrogate_by_row(approximation: Approximation, tau: float) -> tuple[Floats, Floats]:
+    """The `densities` and `intercepts` of a `_Table`."""
+    residuals = approximation.residuals
+    _, scores, near, near_densities = smooth_loss(residuals, approximation.spreads, tau)
+    densities = np.zeros(len(residuals))
+    densities[near] = near_densities
+    return densities * approximation.scale, scores - densities * residuals
+
+
+def _add_spans(
+    table: "_Table", target: QuantileTarget, axes: Floats, span_cells: list[list[Cells]]
+) -> tuple[Floats, Ints]:
+    """A line for each penalised coefficient. Returns `within_levels` and `by_size` of `Lines`."""
+    spans = target.prior.components.spans
+    size = int((spans[:, COUNT] * spans[:, WIDTH]).sum())
+    within_levels = np.zeros((size, spans[:, WIDTH].max(initial=1)))
+    by_size = np.zeros(size, np.int64)
+    for (start, count, width, _), blocks in zip(spans, span_cells, strict=True):
+        first = start - spans[0, START]
+        own = within_levels[first : first + count * width]
+        if not blocks:
+            table.add_dense(target, axes[:, start : start + count])
+            own[:, 0] = table.curvatures[-1]
+            by_size[first : first + count] = np.arange(count)
+            continue
+        for j, cells in enumerate(blocks):
+            table.add_cells(cells)
+            for k, other in enumerate(blocks):
+                own[j * count : (j + 1) * count, k] = cells.sums(table.densities * other.values)
+        by_size[first : first + count] = np.argsort(blocks[0].lengths(), kind="stable")
+    return within_levels, by_size
 
 
 class _Table:
@@ -155,7 +169,7 @@ class _Table:
     """
 
     def __init__(self, partitions: list[Cells], densities: Floats, intercepts: Floats) -> None:
-        self._densities = densities
+        self.densities = densities
         self._intercepts = intercepts
         self._members: list[Ints] = []
         for cells in partitions:
@@ -175,17 +189,18 @@ class _Table:
     def add_cells(self, cells: Cells) -> None:
         """A line for each cell that is `listed`."""
         order = self._order_of(cells) or 0
-        lengths = np.bincount(cells.members, minlength=cells.size)
+        lengths = cells.lengths()
         firsts = (lengths.cumsum() - lengths)[cells.listed]
         self._add_extents(firsts, firsts, lengths[cells.listed], order)
         self._entries.append(cells.values[self.orders[order]].astype(np.float32))
         self._pulls.append(cells.sums(self._intercepts))
-        self.curvatures.append(cells.sums(self._densities * cells.values))
+        self.curvatures.append(cells.sums(self.densities * cells.values))
 
     def add_dense(self, target: QuantileTarget, directions: Floats) -> None:
         """A line for each column of coefficients, which may leave out the sparse ones."""
         count = directions.shape[1]
         order = self.orders[0]
+        check_entries(len(order), count)
         entries = np.empty((count, len(order)), np.float32)
         pulls = np.zeros(count)
         curvatures = np.zeros(count)
@@ -199,7 +214,7 @@ class _Table:
                 moves += spread_over_rows(some.groups, directions[dense:])
             entries[:, run] = moves.T
             pulls += self._intercepts[rows] @ moves
-            curvatures += self._densities[rows] @ np.square(moves, out=moves)
+            curvatures += self.densities[rows] @ np.square(moves, out=moves)
         self._add_extents(len(order) * np.arange(count), 0, len(order), 0)
         self._entries.append(entries.ravel())
         self._pulls.append(pulls)
@@ -212,13 +227,13 @@ class _Table:
         self._extents.append(np.column_stack(np.broadcast_arrays(entries, rows, lengths, order)))
 
     def arrays(self) -> tuple[Floats, Ints, Ints, Floats, Floats, Floats]:
-        places = np.empty(len(self._densities), np.uint32)
+        places = np.empty(len(self.densities), np.uint32)
         places[self.orders[0]] = np.arange(len(places))
         return (
             np.concatenate(self._entries),
             np.concatenate(self._extents),
             np.array([places[order] for order in self.orders]),
-            np.array([self._densities[order] for order in self.orders], np.float32),
+            np.array([self.densities[order] for order in self.orders], np.float32),
             np.concatenate(self._pulls),
             np.concatenate(self.curvatures),
         )

@@ -14,6 +14,8 @@ from onlinebayes.numerics.runs import runs
 
 _CHUNK = 1024  # rows at a time, so that products stay in cache
 _MANY_COLUMNS = 64  # from here, BLAS's triangular products are quicker than a kernel's whole ones
+_BLAS_SPEED = 4  # how many times sooner it makes a product than a pass over sparse rows does
+_LEAST_FORM = 1e-16  # of its first term: rounding may have taken a quadratic form below zero
 _FEW_COLUMNS = 4  # with no more, a pass over the rows for each pair is quicker than BLAS
 
 
@@ -60,7 +62,10 @@ def dense_gram(design: Floats, weights: Floats) -> Floats:
 def squared_norms(design: Design, root: Floats) -> Floats:
     """|root @ x|² for each row x, and a lower-triangular root."""
     if isinstance(design, SparseDesign):
-        return _sparse_norms(design.index, design.value, design.transform @ root.T)
+        whitened = design.transform @ root.T
+        if len(whitened) ** 2 > _BLAS_SPEED * design.index.size:
+            return _sparse_norms(design.index, design.value, whitened)
+        return _quadratic_forms(design.index, design.value, whitened @ whitened.T)
     if design.shape[1] < _MANY_COLUMNS:
         return _dense_norms(design, root)
     from scipy.linalg.blas import dtrmm
@@ -70,6 +75,18 @@ def squared_norms(design: Design, root: Floats) -> Floats:
         whitened = dtrmm(1.0, root.T, design[run].T, trans_a=True)
         np.einsum("ij,ij->j", whitened, whitened, out=norms[run])
     return norms
+
+
+@kernel
+def _quadratic_forms(index: Ints, value: Floats, matrix: Floats) -> Floats:
+    forms = np.empty(len(index))
+    for i in range(len(index)):
+        total = 0.0
+        for j in range(index.shape[1]):
+            for k in range(index.shape[1]):
+                total += value[i, j] * value[i, k] * matrix[index[i, j], index[i, k]]
+        forms[i] = max(total, _LEAST_FORM * value[i, 0] ** 2 * matrix[0, 0])
+    return forms
 
 
 @kernel
