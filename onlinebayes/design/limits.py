@@ -36,8 +36,8 @@ def check_limits(layout: Layout) -> None:
         names = " and ".join(repr(layout.factor_names[slot]) for slot in widest.factors)
         raise DataError(
             f"The model needs more than {MAX_COLUMNS:,} columns, of which {sizes[widest]:,} "
-            f"for {names or 'one smooth'}. Use fewer levels, interactions or knots. Counts "
-            "and quantiles take one (1 | g) of any size."
+            f"for {names or 'one smooth'}. Use fewer levels, interactions or knots. In "
+            "counts and quantiles, the largest (1 | g) takes no columns."
         )
     if layout.sparse:
         _check_tiers(layout)

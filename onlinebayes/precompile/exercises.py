@@ -24,6 +24,7 @@ _PARTS: dict[str, Any] = {"zero_inflation": "~ x", "kappa": "~ x"}
 _ROWS = 2500  # enough for the methods that only many rows get
 _LONG = 70_000  # rows: enough to be forecast in runs
 _DRAWS = 10
+_WARDS = 60  # enough for a sparse design, and few beside the rows
 _SITES = 300  # enough for their effects to be eliminated
 _COLUMNS = [f"c{number}" for number in range(30)]  # enough to be summed by BLAS
 
@@ -33,6 +34,7 @@ def _table(count: int = _ROWS) -> pd.DataFrame:
     x, z = rng.random((2, count))
     y, w = x + rng.standard_t(5, (2, count))
     factors = {"g": rng.choice(list("abc"), count), "site": rng.integers(_SITES, size=count)}
+    factors["ward"] = factors["site"] % _WARDS
     events = rng.negative_binomial(4, 4 / (4 + np.exp(1 + x)))
     columns = {name: rng.random(count) for name in _COLUMNS}
     return pd.DataFrame({"x": x, "z": z, "y": y, "w": w, "events": events, **factors, **columns})
@@ -95,7 +97,7 @@ def exact() -> None:
 
 
 def quantiles() -> None:
-    formulas = (*_TERMS, "x + drift()", "x + C(site)")
+    formulas = (*_TERMS, "x + drift()", "x + C(site)", "x + C(ward)")
     for terms, count in itertools.product(formulas, (_ROWS, _ROWS // 10)):
         _use(ob.QuantileRegression(f"y ~ {terms}", quantiles=[0.5, 0.8], seed=0), count)
     served = ob.QuantileRegression("y ~ x", seed=0).update(_table(_ROWS))
