@@ -62,7 +62,7 @@ def fill_moments(
             for i in range(count):
                 slots[slot, i] = columns[slot, unsigned(start + i)]
         expansion.expand(steps, numbers, slots.T, index.T, value.T)
-        _start_with_fixed(singles, n_fixed, dense, m, half)
+        _start_with_fixed(singles, n_fixed, dense, count, sums[0], sums[1])
         for entry in range(n_fixed, n_single):
             _add_scattered(singles, entry, dense, m, half)
         for band in range(len(band_steps)):
@@ -89,12 +89,12 @@ def fill_moments(
 
 @inline
 def _start_with_fixed(
-    singles: Entries, n_fixed: int, dense: Floats, m: Floats, half: Floats
+    singles: Entries, n_fixed: int, dense: Floats, count: int, m: Floats, half: Floats
 ) -> None:
     """The fixed entries' part of the mean, and their pairs. It fills whole cells of lanes."""
     index, value = singles
     mean = dense[len(dense) - 1]
-    for cell in range((len(m) + LANES - 1) // LANES):
+    for cell in range((count + LANES - 1) // LANES):
         constant = load(value, cell)  # the first entry, in column 0
         own_mean = mean[0] * constant
         own_half = 0.5 * dense[0, 0] * constant
@@ -137,8 +137,10 @@ def _make_band(
 ) -> None:
     spline = expansion.read_spline(step, numbers[step[TABLE] :])
     x = slots[step[SLOT]]
-    columns, scales = entries[0][step[ENTRY]], entries[1][step[ENTRY]]
-    firsts, cells = bands[0][band], bands[1][band]
+    columns = entries[0][step[ENTRY]]
+    scales = entries[1][step[ENTRY]]
+    firsts = bands[0][band]
+    cells = bands[1][band]
     for i in range(count):
         piece, splines = expansion.splines_at(spline, x[i])
         store(cells, i, scales[i] * splines)
