@@ -116,6 +116,8 @@ def _level_code(names: Sequence[str], levels: Levels) -> Converter:
         return codes[":".join(parts)]
 
     def code(value: Any, row: Row) -> float:
+        if type(value) is str:  # the usual case; an unseen one raises, and is declined
+            return codes[value]
         if isinstance(value, float) and abs(value) >= EXACT_IN_FLOAT:
             return math.nan
         try:

@@ -58,6 +58,7 @@ class RowPath(NamedTuple):
     learn: Callable[[], bool]
     forecast: Callable[[], tuple[float, float, float]]
     steady: Callable[[], tuple[float, float, float]]
+    cells: memoryview  # of `row`, which a reader fills sooner than it does an array
 
 
 class StreamingEngine(Engine):
@@ -102,7 +103,7 @@ class StreamingEngine(Engine):
                 path = self._path
                 if path is None or path.state is not self.state:  # which spares most rows a call
                     path = self.row_path()
-                if path and path.read(batch, path.row) and path.learn():
+                if path and path.read(batch, path.cells) and path.learn():
                     return
         self.atomically(self._take, metadata, batch, formulas)
 
@@ -115,7 +116,7 @@ class StreamingEngine(Engine):
             read_features = self.encoder.reader(False)
             fence = fences.narrowed(self.fence(), self._safe_fence(state))
             calls = self._bind(replace(state, buffer=state.buffer.within(fence)), row)
-            path = self._path = RowPath(state, row, read, read_features, *calls)
+            path = self._path = RowPath(state, row, read, read_features, *calls, row.data)
         return path
 
     def absorbed(self, state: Any, rows: Floats) -> Any:
@@ -225,7 +226,7 @@ class StreamingEngine(Engine):
         path = self._path
         if path is None or path.state is not self.state:
             path = self.row_path()
-        return path if path and path.read_features(batch, path.row) else None
+        return path if path and path.read_features(batch, path.cells) else None
 
     def forecaster(self) -> Forecaster:
         state = self.require_rows()

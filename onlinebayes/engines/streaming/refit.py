@@ -39,14 +39,19 @@ def refit(
     factors = {slot for block in memory.layout.blocks for slot in block.factors}
     known = all(memory.layout.counts[slot] == before.counts[slot] for slot in factors)
     trusted = guess is not None and known and not surprised
+    has_sds = memory.layout.groupings or memory.layout.curves
+    n_left = len(rows)
     for stage in stages(len(rows), before.n_seen, capacity(memory.layout), rng):
+        n_left -= len(rows if stage is None else stage)
+        is_rough = n_left and not has_sds and not spec.family.lower_bound  # a start for the next
+        own_spec = replace(spec, rough=True) if is_rough else spec
         taken = None
         if not memory.anchors.is_strained:
-            whole = memory.likelihood(spec, rows, weights, stage)
+            whole = memory.likelihood(own_spec, rows, weights, stage)
             taken = _take(memory, whole, guess, trusted, rng)
         if taken is None or taken.anchors.is_strained:
             memory = calibrated(spec, memory)
-            whole = memory.likelihood(spec, rows, weights, stage)
+            whole = memory.likelihood(own_spec, rows, weights, stage)
             taken = _take(memory, whole, guess, trusted, rng)
         memory = taken
         guess = memory.posterior

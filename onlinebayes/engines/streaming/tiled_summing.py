@@ -68,12 +68,18 @@ def add_tiles(
 
 def _weighted_products(columns: Floats, weights: Floats) -> Floats:
     """NumPy halves the work for a matrix times its own transpose, so weights go in as roots."""
-    rooted = columns * np.sqrt(np.abs(weights))[:, None]
-    negative = rooted[weights < 0]
-    products = rooted.T @ rooted
-    if len(negative):
-        products -= 2 * (negative.T @ negative)
+    products = _rooted_products(columns, weights)
+    if weights.min() < 0:
+        products -= _rooted_products(columns, -weights)
     return products
+
+
+def _rooted_products(columns: Floats, weights: Floats) -> Floats:
+    """Of the rows whose weights are positive."""
+    is_positive = weights > 0
+    rooted = columns.compress(is_positive, axis=0)
+    rooted *= np.sqrt(weights[is_positive])[:, None]
+    return rooted.T @ rooted
 
 
 @kernel
