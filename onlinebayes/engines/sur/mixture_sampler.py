@@ -24,7 +24,7 @@ _JUMPS = 0.25  # split–merge tries in a sweep
 _USUAL_CLUSTERS = 5  # for the cost of a sweep
 _TUNING_SWEEPS = 15  # of the warm-up, which show how many clusters there are
 _FEWEST_TUNED_ROWS = 2000  # with fewer, the labels are not what takes the time
-_MOST_GIBBS_CLUSTERS = 10  # with more, a Metropolis step gains more time than it loses mixing
+_MOST_GIBBS_CLUSTERS = 18  # with no more, Metropolis steps save little time and need more draws
 _GIBBS_DENSITIES = 3  # then Gibbs steps get about so many densities for each row of a sweep
 _LEAST_GIBBS_SHARE = 0.06  # with less, rows in the small clusters of the tails seldom move
 
