@@ -10,7 +10,6 @@ from onlinebayes.numerics.arrow import (
     Arrow,
     colour_levels,
     eliminate,
-    standardise_levels,
     whiten_levels,
 )
 from onlinebayes.numerics.components import (
@@ -25,7 +24,6 @@ from onlinebayes.numerics.jit import inline, spliced, subroutine
 from onlinebayes.numerics.linalg import (
     cholesky,
     dot,
-    multiply_transposed,
     solve_lower,
     solve_transposed,
 )
@@ -66,15 +64,13 @@ def gibbs_step(
     system: System,
     sds: Floats,
     constraints: Floats | None,
-    relaxation: float | None,
     inflation: float,
     any_spans: bool | None,
     correlations: bool | None,
 ) -> bool:
     """Move `sds`, a chain's record of the parameters, and `system.values`. Spoils the equations.
 
-    The core is moved with the levels integrated out. A new standardised value may have the
-    correlation `relaxation` with the old, or else obey `constraints`, rows [C | r] for Cθ = r.
+    The core is moved with the levels integrated out. It obeys `constraints`, [C | r] for Cθ = r.
     Pivots are multiplied by `inflation`, against rounding. Returns False if that was not enough.
     The last two arguments are as in `Needs`.
     """
@@ -97,9 +93,7 @@ def gibbs_step(
             undo_logs(spans, sds)
             return False
         whiten_levels(arrow, linear)
-        if relaxation is not None:
-            standardise_levels(arrow, values, values)
-        _renew(rng, values[size:], linear[size:], relaxation)
+        _renew(rng, values[size:], linear[size:])
         for s in range(in_core):
             if spans[s, WIDTH] == 1:
                 _move(rng, system, s, sds, correlations)
@@ -111,9 +105,7 @@ def gibbs_step(
     definite = cholesky(core)
     if definite:
         solve_lower(core, linear)
-        if relaxation is not None:
-            multiply_transposed(core, values, values)
-        _renew(rng, values[:size], linear, relaxation)
+        _renew(rng, values[:size], linear)
         if constraints is not None:
             _project(core, constraints, values[:size])
         solve_transposed(core, values)
@@ -123,16 +115,10 @@ def gibbs_step(
 
 
 @inline
-def _renew(
-    rng: np.random.Generator, values: Floats, means: Floats, relaxation: float | None
-) -> None:
+def _renew(rng: np.random.Generator, values: Floats, means: Floats) -> None:
     """New values for independent normals with sd one."""
     for i in range(len(values)):
-        deviate = rng.standard_normal()
-        if relaxation is not None:
-            deviate *= math.sqrt(1.0 - relaxation * relaxation)
-            deviate += relaxation * (values[i] - means[i])
-        values[i] = means[i] + deviate
+        values[i] = means[i] + rng.standard_normal()
 
 
 @subroutine

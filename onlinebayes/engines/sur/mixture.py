@@ -150,7 +150,7 @@ def _draw_locations(
             system.values[first + j] = clusters[k, size, j]
     any_spans, correlations = terms.needs
     definite = gibbs_step(
-        rng, system, chain.sds, terms.constraints, None, INFLATION, any_spans, correlations
+        rng, system, chain.sds, terms.constraints, INFLATION, any_spans, correlations
     )
     take_values(system, terms, chain, definite)
     for k in range(used):

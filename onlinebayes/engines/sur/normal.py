@@ -52,9 +52,7 @@ def run_normal(
         reset(system, terms, chain)
         add_products(system, products.dense, precision, equations[: len(terms.linear)])
         _fill_levels(system, products.grouped, precision, equations)
-        definite = gibbs_step(
-            rng, system, sds, constraints, None, INFLATION, any_spans, correlations
-        )
+        definite = gibbs_step(rng, system, sds, constraints, INFLATION, any_spans, correlations)
         take_values(system, terms, chain, definite)
 
         covariance_of(chain.factor, scratch)

@@ -80,9 +80,7 @@ def run_student(
         find_products(rows.dense, rows.responses, everyone, weights, buffer, products)
         add_products(system, products, precision, equations[:dense])
         add_level_rows(system, rows, everyone, weights, precision, equations, -1)
-        definite = gibbs_step(
-            rng, system, sds, constraints, None, INFLATION, any_spans, correlations
-        )
+        definite = gibbs_step(rng, system, sds, constraints, INFLATION, any_spans, correlations)
         take_values(system, terms, chain, definite)
 
         covariance_of(chain.factor, scratch)
