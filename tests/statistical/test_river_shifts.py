@@ -37,7 +37,7 @@ def test_a_shift_raises_one_alarm_that_lasts_as_long(factor, name, within):
     (alarm,) = run(detector, [1] * 1200 + [factor] * 48)
     assert 1200 < alarm < 1200 + within and detector.shift == name
     detector = pickle.loads(pickle.dumps(detector))
-    assert not run(detector, [1] * 48, 1) and detector.shift is None
+    assert not run(detector, [1] * 24, 1) and detector.shift is None
 
 
 def test_a_spike_is_no_shift():
@@ -63,5 +63,4 @@ def test_halved_bike_rentals(data):
 
 def test_a_week_with_no_rentals_does_not_dull_the_scorer(data):
     bike = data("bike_hourly.csv")
-    undulled = later_outages(bike, 0)
-    assert undulled > 0.6 and later_outages(bike, 168) > 0.9 * undulled
+    assert later_outages(bike, 168) > 0.9 * later_outages(bike, 0) > 0.6

@@ -1,5 +1,6 @@
 """Page's cumulative sum of normal scores, with each row's part limited."""
 
+import math
 from dataclasses import dataclass
 
 
@@ -8,7 +9,8 @@ class Cusum:
     """Evidence that scores have shifted toward `sign`, which is 1 or -1.
 
     A row adds what its score has beyond `allowance`, or takes away what it lacks, but never more
-    than `largest_step`. The alarm begins at `threshold`, where the total stops, and ends at zero.
+    than `largest_step`. The alarm begins at `threshold`, where the total stops. It ends, and the
+    total starts again from zero, once that has fallen by `release` or to zero.
     """
 
     sign: int
@@ -17,10 +19,12 @@ class Cusum:
     threshold: float
     total: float = 0.0
     alarmed: bool = False
+    release: float = math.inf
 
     def total_after(self, score: float) -> float:
         step = min(max(self.sign * score - self.allowance, -self.largest_step), self.largest_step)
-        return min(max(self.total + step, 0.0), self.threshold)
+        total = min(max(self.total + step, 0.0), self.threshold)
+        return 0.0 if self.alarmed and total <= self.threshold - self.release else total
 
     def add(self, score: float) -> bool:
         """Whether this score raises the alarm."""

@@ -11,6 +11,7 @@ from onlinebayes.models.options import positive
 # such that one spike is no shift, and one quiet hour does not end one.
 _FALL = 0.6, 1.0
 _RISE = 0.8, 1.3
+_RELEASE = 7.0  # about ten ordinary rows end an alarm, however high its threshold
 
 
 class ShiftDetector(CountMonitor):
@@ -44,8 +45,8 @@ class ShiftDetector(CountMonitor):
         self.fall_threshold = positive("fall_threshold", fall_threshold)
         self.rise_threshold = positive("rise_threshold", rise_threshold)
         self._sums = {
-            "fall": Cusum(-1, *_FALL, self.fall_threshold),
-            "rise": Cusum(1, *_RISE, self.rise_threshold),
+            "fall": Cusum(-1, *_FALL, self.fall_threshold, release=_RELEASE),
+            "rise": Cusum(1, *_RISE, self.rise_threshold, release=_RELEASE),
         }
         self.drift_detected = False
 
