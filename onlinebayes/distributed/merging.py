@@ -73,7 +73,7 @@ def merge(models: Iterable[Any]) -> Any:
     if named:
         screens, sizes = zip(*((each.screen, each.n_taken) for each in named.values()), strict=True)
         engine.screen = Screen.united(screens, sizes)
-        engine.judge_again()
+        engine.settle_parts()
     return merged
 
 

@@ -62,7 +62,7 @@ def update(
             screens += [table.screen] if table.screen else []
             engine.screen = Screen.united(screens or [Screen.start()], [learned.n_taken])
             engine.adopt(engine.recipe, table.engine.encoder, state)
-            engine.judge_again()
+            engine.settle_parts()
 
     engine.atomically(absorb, metadata)
 

@@ -274,11 +274,13 @@ class Learner(ABC):
         if news and not quietly:
             warn(announcement(self.encoder, news))
 
-    def judge_again(self) -> None:
-        """The rows set aside, once the state has had others added to it."""
+    def settle_parts(self) -> None:
+        """Once parts have been added up: judge the rows set aside again, and drop dead levels."""
         if self.screen.waiting:
             self.gate = Gate(0, 0)
             self.judge(np.empty((0, self.encoder.width)))
+        if self.remembers and self.encoder.levels:
+            dead_levels.drop(self)
 
     def screened_alone(self, rows: Floats) -> tuple[Screen, Floats]:
         """Part of a table as if it were all: a screen with its doubtful rows, and the others."""

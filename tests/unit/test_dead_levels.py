@@ -161,3 +161,18 @@ def test_river_learns_through_ever_new_groups():
     model = pickle.loads(pickle.dumps(model))
     assert n_levels(model.model) < 70
     assert model.predict_one(x) == pytest.approx(rows["mean"].iloc[-1], rel=0.35)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + g", "y ~ x + (1 | g)"])
+@pytest.mark.parametrize("name", ["counts", "timed counts"])
+def test_merge_and_dask_drop_them_too(name, formula):
+    dd = pytest.importorskip("dask.dataframe")
+    from onlinebayes.adapters.dask import update
+
+    rows = passing(12_000, 100)
+    parts = [MODELS[name](formula).update(rows[at : at + 1500]) for at in range(0, 12_000, 1500)]
+    table = dd.from_pandas(rows, npartitions=4)
+    for model in ob.merge(parts), update(MODELS[name](formula), table, scheduler="sync"):
+        model = ob.from_bytes(model.to_bytes())
+        assert n_levels(model) < 30 and model.n_rows == 12_000
+        assert_forecasts(model, rows[-200::50])
