@@ -90,7 +90,7 @@ def reviewed(engine: "Learner", sifted: Sifted) -> Reviewed:
     n_uncounted = 0
     if before is not None and not is_new.all():
         before, taken_back = _unlearned(engine, learned, wild[~has_waited][~is_new])
-        n_uncounted = engine.n_rows - len(taken_back.rows) - before.n_rows
+        n_uncounted = engine.n_rows - len(taken_back.rows) - (before.n_rows if before else 0)
         set_aside = set_aside.then(taken_back)
         sifted = sifted._replace(afresh=before is not engine.state)
     if state is None or len(set_aside.rows):
@@ -112,7 +112,7 @@ def _unlearned(engine: "Learner", beside_sums: Placed, wild: Floats) -> tuple[An
     if goes.any() and whole is None:
         state = engine.without(state, learned.rows[goes])
     elif goes.any():
-        state = engine.absorbed(None, learned.rows[~goes])
+        state = _after(engine, None, learned.rows[~goes])
     return state, learned.where(goes)
 
 

@@ -55,3 +55,31 @@ def agreement(stream, batch, rows):
         np.sqrt(np.mean(((ours["mean"] - theirs["mean"]) / theirs["sd"]) ** 2)),
         (ours["sd"] / theirs["sd"]).median(),
     )
+
+
+def mixed_scales(seed):
+    """A formula, its options, and batches whose means and covariates run from 1e-4 to 1e9."""
+    rng = np.random.default_rng(seed)
+    formula = FORMULAS[rng.integers(len(FORMULAS))]
+    poisson = {"kappa": np.inf}
+    forgetting = {"half_life": 200}
+    options = [{}, poisson, forgetting, poisson | forgetting][rng.integers(4)]
+    options = options | {"screen": bool(rng.integers(2))}
+    scales_covariates = rng.random() < 0.5
+
+    def scale(applies=True):
+        return 10 ** rng.uniform(-4, 9) if applies else 1
+
+    def batch():
+        n = rng.choice([3, 20, 200, 1500])
+        x = rng.normal(size=n)
+        kappa = rng.choice([0.5, 5, 1e6])
+        return {
+            "y": counts(rng, scale() * np.exp(x / 2), kappa),
+            "x": x * scale(scales_covariates),
+            "z": rng.random(n) * scale(scales_covariates),
+            "g": rng.integers(10, size=n) + rng.choice([0, 5, 10]),
+            "f": rng.choice(list("abcd"), n),
+        }
+
+    return formula, options, [batch() for _ in range(rng.integers(2, 6))]

@@ -9,7 +9,7 @@ import pytest
 import onlinebayes as ob
 from onlinebayes.engines.streaming import calibration, refit, stream
 from tests.reference.count_streams import counts, streamed
-from tests.reference.hostile_streams import agreement, hostile_stream
+from tests.reference.hostile_streams import agreement, hostile_stream, mixed_scales
 
 Counts = ob.NegativeBinomialRegression
 FORMULA = "y ~ s(x, range=(-5, 5))"
@@ -118,3 +118,16 @@ def test_a_poisson_model_does_not_take_overdispersion_for_a_shift(level, kappa, 
     rows.loc[50_000:, "y"] *= 3
     with pytest.warns(ob.FitWarning, match="shifted"):
         streamed("y ~ x", rows, 500, kappa=np.inf).summary()
+
+
+@pytest.mark.filterwarnings("ignore::onlinebayes.FitWarning")
+@pytest.mark.parametrize("seed", [18, 50, 111, 126, 153])
+def test_a_prior_that_is_lost_in_rounding_brings_no_refusal(seed):
+    """Of random streams, these drive an sd to its bound, or prove their first rows wild."""
+    formula, options, batches = mixed_scales(seed)
+    model = Counts(formula, **options)
+    for batch in batches:
+        model.update(batch)
+    assert model.n_rows == sum(len(batch["y"]) for batch in batches)
+    assert np.isfinite(model.summary()["mean"]).all()
+    assert np.isfinite(ob.from_bytes(model.to_bytes()).predict(batches[-1])).all()

@@ -174,7 +174,11 @@ class Approximation:
         parameters = self.solution.hyper.group
         if not prior.names or parameters is None:
             return []
-        return [GroupSds(prior, parameters, self.solution.group_information, self._lone_law, first)]
+        information = self.solution.group_information
+        sizes, directions = np.linalg.eigh(information)
+        if sizes[0] < 0:  # as rounding may leave it beside a huge sd
+            information = (directions * np.abs(sizes)) @ directions.T
+        return [GroupSds(prior, parameters, information, self._lone_law, first)]
 
     @functools.cached_property
     def _coupled(self) -> tuple[Grid, list[GroupSds]]:

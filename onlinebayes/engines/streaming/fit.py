@@ -30,6 +30,7 @@ _ROUGH_ERROR = 0.2
 
 _NEARLY_WHOLE = 0.8  # after a shorter step, the solution is too far off to teach the dispersion
 _FIRST_CUT = 0.9  # a long step most often fails only just, so it is first cut by little
+_LIFTS = 1e-13, 1e-10, 1e-7  # of a diagonal: from a sum's rounding to that of many moves of knots
 _KEPT_SHARES = 1, 1 / 2, 1 / 4  # of frozen sites that have misled a fit
 
 
@@ -103,7 +104,7 @@ def newton(
             change = abs(dispersion.centre - hyper.dispersion.centre)
             settled = change <= spec.tolerance * dispersion.spread + 1e-6
             hyper = replace(hyper, dispersion=dispersion)
-        solution = solver.solve(total.at(hyper.lanes(family, total)), hyper)
+        solution = _solved(solver, total.at(hyper.lanes(family, total)), hyper)
         del total, frozen  # with many groups, two sets of sums at once would double the memory
         hyper = solution.hyper
         target = likelihood.points(solution.posterior)
@@ -113,6 +114,23 @@ def newton(
         posterior = solution.posterior if is_near else None
     assert solver is not None
     return StaticFit(likelihood, solver, solution, target, False)
+
+
+def _solved(solver: Solver, sites: tuple[Floats, Floats], hyper: Hyperparameters) -> Solution:
+    """Beside huge counts or a huge sd, the prior is lost in the rounding of the sites' precision.
+
+    A direction that only the prior holds may then seem to have no maximum. So the precision's
+    diagonal is lifted by about that rounding, if it must be. An empty column takes the constant's.
+    """
+    for lift in _LIFTS:
+        with contextlib.suppress(Indefinite):
+            return solver.solve(sites, hyper)
+        dense, groups = sites
+        columns = np.arange(len(dense))
+        dense[columns, columns] += lift * (np.abs(dense[columns, columns]) + abs(dense[0, 0]))
+        effects = np.arange(groups.shape[1])
+        groups[:, effects, len(dense) + effects] *= 1 + lift
+    return solver.solve(sites, hyper)
 
 
 def sites_serve(

@@ -69,11 +69,13 @@ def widened(
     changes = [change for change, _ in (*by_block, *by_group) if change is not None]
     spread = functools.reduce(Spread.plus, changes, noise.spread)
     coefficients = noise.fit
-    if refitter is not None:
-        spread = spread.plus(refitter.skewed)
-        coefficients = noise.with_law(spread, refitter.centre(spread))
-    elif changes:
-        coefficients = noise.with_law(spread)
+    # Where two confounded terms each narrow one direction, their changes cannot be added.
+    with contextlib.suppress(Indefinite):
+        if refitter is not None:
+            spread = spread.plus(refitter.skewed)
+            coefficients = noise.with_law(spread, refitter.centre(spread))
+        elif changes:
+            coefficients = noise.with_law(spread)
     return Widened(coefficients, [law for _, law in by_block], [sds for _, sds in by_group])
 
 
