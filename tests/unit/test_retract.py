@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import onlinebayes as ob
+from onlinebayes.engines.streaming import journal
 from tests.reference.hourly import MODELS, Counts, changed, feed, hours, normal_sur
 
 pytestmark = pytest.mark.filterwarnings("ignore::onlinebayes.FitWarning")
@@ -73,14 +74,45 @@ def test_a_twentieth_of_frozen_counts(terms, options, is_run, spoil):
     assert distance(model, twin, rows[:7]) < 0.5
 
 
-def test_promise_9_rows_that_ruined_the_frozen_sites_leave_a_sane_fit_and_a_warning():
-    rows = hours(12_000)
-    rows.loc[7::20, "y"] *= 1000
-    model = feed(Counts("y ~ x + g"), rows, 1000)
-    with pytest.warns(ob.FitWarning, match="several sds off"):
-        model.retract(rows[7::20])
-    twin = Counts("y ~ x + g").update(rows.drop(rows.index[7::20]))
-    np.testing.assert_allclose(model.predict(rows[:50]), twin.predict(rows[:50]), rtol=0.15)
+PLACES = {
+    "scattered": slice(7, None, 20),
+    "a run": slice(12_000, 13_500),
+    "the start": slice(1500),
+}
+
+
+@pytest.mark.filterwarnings("error:The retracted rows")
+@pytest.mark.parametrize("places", PLACES)
+@pytest.mark.parametrize(
+    ("terms", "options", "factor"),
+    [
+        ("x + g", {}, 10),
+        ("s(x) + (1 | g)", {}, 1000),
+        ("x + g", {"kappa": np.inf}, 30),
+        ("x", {"time": "ts", "half_life": "2y"}, 1000),
+    ],
+)
+def test_a_twentieth_of_counts_that_were_grossly_wrong(terms, options, factor, places):
+    rows = hours(30_000)
+    places = rows.index[PLACES[places]]
+    rows.loc[places, "y"] *= factor
+    model = reloaded(feed(Counts(f"y ~ {terms}", **options), rows, 1000))
+    model = reloaded(model.retract(rows.loc[places[:700]])).retract(rows.loc[places[700:]])
+    twin = Counts(f"y ~ {terms}", **options).update(rows.drop(places))
+    assert reloaded(model).n_rows == 28_500
+    assert distance(model, twin, rows[:7]) < 0.5
+
+
+def test_promise_8_the_rows_kept_for_a_retraction_are_bounded_and_only_where_needed(monkeypatch):
+    monkeypatch.setattr(journal, "_MOST_CELLS", 40_000)
+    rows = hours(60_000)
+    assert feed(Counts("y ~ x"), rows, 2000).engine.state.journal is None
+    rows.loc[7::20, "y"] *= 100
+    model = feed(Counts("y ~ x"), rows, 2000)
+    assert model.engine.state.journal.rows.size <= 40_000
+    twin = Counts("y ~ x").update(rows.drop(rows.index[7::20]))
+    assert distance(model.retract(rows[7::20]), twin, rows[:7]) < 0.5
+    assert model.engine.state.journal is None
 
 
 @pytest.mark.parametrize(

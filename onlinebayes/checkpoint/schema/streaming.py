@@ -60,5 +60,7 @@ RECORDS = {
         "current": "gaussian",
         "buffer": "row_buffer",
         "n_spare": "count",
+        "journal": "journal | None",
     },
+    "journal": {"base": "stream_memory | None", "rows": "float64[_, _]"},
 }

@@ -22,20 +22,39 @@ from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.fit import StaticFit, converge
 from onlinebayes.engines.streaming.likelihood import Likelihood
 from onlinebayes.engines.streaming.spec import LEAST_WEIGHT, Spec
-from onlinebayes.engines.streaming.stream import StaticStream
+from onlinebayes.engines.streaming.stream import StaticStream, absorb
 from onlinebayes.engines.streaming.summing import PLAIN
 from onlinebayes.errors import DataError, warn
 from onlinebayes.numerics.arrays import Bools, Floats
 
 _SAME_WEIGHT = 1e-9  # relative: weights that have aged by different steps differ by rounding
 
-# Shifts of the log mean, or of half the log dispersion. Past the first, frozen sites may be half
+# Shifts of the log mean, or of a count's log sd. Past the first, frozen sites may be half
 # a posterior sd off; past the second, the live rows do better without them.
 _FAR = 0.5
 _TOO_FAR = 1.0
+_SMALL_SHARE = 0.1  # of the rows: the error of their sums is lost among the others
 
 
 def without(spec: Spec, stream: StaticStream, rows: Floats) -> StaticStream:
+    """Where there is a journal, its other rows are learned again."""
+    if stream.journal is None:
+        return _subtracted(spec, stream, rows)
+    base, kept = stream.journal
+    kept = np.concatenate([kept, stream.buffer.held])
+    gone, found = matched(kept, rows)
+    start = None if base is None else StaticStream.after(spec, base)
+    if not found.all():
+        if start is None:
+            raise never_learned((~found).sum())
+        n_left = start.n_rows - (~found).sum()
+        share = n_left / (n_left + (~gone).sum())
+        start = _subtracted(spec, start, rows[~found], share) if n_left else None
+    return start if start and gone.all() else absorb(spec, start, kept[~gone])
+
+
+def _subtracted(spec: Spec, stream: StaticStream, rows: Floats, share: float = 1.0) -> StaticStream:
+    """What is left will be this `share` of the model's rows."""
     buffer = stream.buffer
     gone, found = matched(buffer.held, rows)
     left = buffer.held[~gone]
@@ -46,20 +65,22 @@ def without(spec: Spec, stream: StaticStream, rows: Floats) -> StaticStream:
     fit = converge(memory.likelihood(spec, rows[:0], np.empty(0)), memory.posterior, memory.hyper)
     if len(rows):
         likelihood = _less(fit, rows, present_weights(spec, rows, memory.now))
-        fit = _refitted(likelihood, fit)
+        fit = _refitted(likelihood, fit, share)
     return shards.resumed(fit, memory.now, memory.top)
 
 
-def _refitted(likelihood: Likelihood, before: StaticFit) -> StaticFit:
+def _refitted(likelihood: Likelihood, before: StaticFit, share: float) -> StaticFit:
     """Grossly wrong rows have pulled the fit, and so spoiled the sites that others froze there."""
     posterior, hyper = before.solution.posterior, before.solution.hyper
     fit = converge(likelihood, posterior, hyper)
     if likelihood.frozen is None:
         return fit
     moves = fit.points[0] - likelihood.points(posterior)[0]
-    in_dispersion = abs(fit.solution.hyper.dispersion.centre - hyper.dispersion.centre)
+    mean = np.average(likelihood.spec.response(likelihood.rows), weights=likelihood.weights)
+    log_kappas = np.array([fit.solution.hyper.dispersion.centre, hyper.dispersion.centre])
+    in_dispersion = np.ptp(np.log1p(mean * np.exp(-log_kappas)))
     shift = max(math.sqrt(np.average(moves**2, weights=likelihood.weights)), in_dispersion / 2)
-    if shift > _FAR:
+    if shift > _FAR and share > _SMALL_SHARE:
         warn(
             "The retracted rows had pulled the fit so far that the other rows were summed about a "
             "wrong one. The fit may now be several sds off. For a close one, learn the rows again."

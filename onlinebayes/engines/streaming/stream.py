@@ -12,6 +12,7 @@ from onlinebayes.design.limits import most_groups
 from onlinebayes.engines.streaming import absorbing, running
 from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.fit import StaticFit, converge
+from onlinebayes.engines.streaming.journal import Journal, after_refit
 from onlinebayes.engines.streaming.memory import Memory, carry, check_groups, prepare
 from onlinebayes.engines.streaming.refit import refit
 from onlinebayes.engines.streaming.sampling_error import with_sampling_error
@@ -56,9 +57,10 @@ class StaticStream:
     current: Gaussian
     buffer: Buffer
     n_spare: int = 0
+    journal: Journal | None = None
 
     @staticmethod
-    def after(spec: Spec, memory: Memory) -> "StaticStream":
+    def after(spec: Spec, memory: Memory, journal: Journal | None = None) -> "StaticStream":
         assert memory.posterior is not None
         layout = memory.layout
         growth = _GROWTH_WITH_SDS if layout.curves or layout.groupings else 1
@@ -81,7 +83,7 @@ class StaticStream:
             most_patience=_MOST_PATIENCE,
         )
         with_room = absorbing.with_room if layout.absorbed >= 0 else Gaussian.with_groups
-        return StaticStream(memory, with_room(memory.posterior, groups), buffer)
+        return StaticStream(memory, with_room(memory.posterior, groups), buffer, 0, journal)
 
     @property
     def n_rows(self) -> int:
@@ -96,11 +98,11 @@ class StaticStream:
     def for_file(self) -> "StaticStream":
         room = len(self.buffer.rows)
         n_spare = min(room - self.buffer.progress.n_held, MOST_SPARE)
-        return StaticStream(self.memory, self.current, self.buffer.resized(room - n_spare), n_spare)
+        return replace(self, buffer=self.buffer.resized(room - n_spare), n_spare=n_spare)
 
     def from_file(self) -> "StaticStream":
         room = len(self.buffer.rows) + self.n_spare
-        return StaticStream(self.memory, self.current, self.buffer.resized(room))
+        return replace(self, buffer=self.buffer.resized(room), n_spare=0)
 
     def extended(self, spec: Spec) -> "StaticStream":
         """For a formula with more numeric columns."""
@@ -160,4 +162,6 @@ def absorb(spec: Spec, stream: StaticStream | None, rows: Floats) -> StaticStrea
         rows = np.concatenate([buffer.held, rows]) if len(buffer.held) else rows
         surprised = buffer.progress.alarmed
     with one_blas_thread():
-        return StaticStream.after(spec, refit(spec, memory, guess, rows, surprised))
+        later_memory = refit(spec, memory, guess, rows, surprised)
+        journal = after_refit(spec, stream.journal if stream else None, memory, later_memory, rows)
+        return StaticStream.after(spec, later_memory, journal)
