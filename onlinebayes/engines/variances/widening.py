@@ -24,6 +24,7 @@ _SOME_SKEW = 0.08
 _FELT_SKEW = 0.02  # rows with less keep their sites
 _MOST_WORK = 3e7  # predictors times squared coefficients in one pass, which takes 10 to 20 ms
 _MOST_PREDICTORS = 20_000
+_HUGE_LOG_SD = 12.0  # such a prior holds nothing, and its precision is lost in rounding
 _SURE_SD = 0.12  # a log sd that is known so well widens no interval by more than about 1%
 _MOST_MIXED = 150_000  # groups times columns: mixing more would take a tenth of a second
 
@@ -89,6 +90,8 @@ def _over_block(noise: Noise, sd: BlockSd, refitter: Refitter | None) -> tuple[S
 def _over_groups(
     noise: Noise, sds: GroupSds, refitter: Refitter | None
 ) -> tuple[Spread | None, GroupSds]:
+    if sds.law is None and sds.parameters.max() > _HUGE_LOG_SD:
+        return None, sds
     if refitter is not None and sds.law is not None:
         with contextlib.suppress(Indefinite):
             change, law = refitter.over_groups(sds.first, sds.law)
