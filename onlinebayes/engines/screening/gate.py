@@ -18,6 +18,7 @@ Forecast = Callable[[Floats], tuple[Floats, Floats]]
 """An engine's own mean and variance of each coded row's log mean."""
 
 _FREE_REVIEWS = 64  # that find nothing, as the rows double; each further one widens the gate
+_AT_THE_ENDS = 1.8  # times a suspect score, which is half a wild one: few fits lie at the very ends
 _BEYOND = 0.25  # of a covariate's range: farther out, a fit may leave the range of those so far
 
 
@@ -102,9 +103,10 @@ class Gate:
         high = layout.high + reach
         for slot, pilot, suspect, _ in self.watches:
             if pilot is not None:
+                widening = _AT_THE_ENDS if suspect >= fences.SUSPECT_SCORE else 1.0
                 ends = np.array([layout.low[slot], layout.high[slot]])
                 ends = np.log(ends + 0.5) if rules.counts else ends
-                lows, highs = pilot.noise.bounds(ends, self.slack * suspect)
+                lows, highs = pilot.noise.bounds(ends, self.slack * suspect * widening)
                 low[slot] = lows.max()
                 high[slot] = highs.min()
         self.bounds = fences.between(low, high)

@@ -4,6 +4,7 @@ It has no priors, and treats groups as fixed. So it is the same for every model,
 sums alone, whatever the order of the rows.
 """
 
+import functools
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -100,7 +101,22 @@ class LeastSquares:
         self.freedom = round(sums.n_rows - rank - n_groups)
         self.residual_sum = float(within[-1, -1] - slopes @ (2 * linear - gram @ slopes))
 
+    @functools.cached_property
+    def _plane(self) -> tuple[Floats, float] | None:
+        """A slope for each slot, and an intercept, if the columns are just the rows' numbers."""
+        layout = self.columns.layout
+        is_bent = any(each.factors or each.curves or each.numerics[1:] for each in layout.columns)
+        if is_bent or len(self._effects):
+            return None
+        slopes = np.zeros(len(layout.origin))
+        for block, place in layout.columns.items():
+            slopes[list(block.numerics)] = self._slopes[place]
+        return slopes, float(self._slopes[0] - layout.origin @ slopes)
+
     def fitted(self, rows: Floats) -> Floats:
+        if self._plane is not None:
+            slopes, intercept = self._plane
+            return rows @ slopes + intercept
         rows = self.columns.known(rows)
         found = self.columns.layout.multiply(rows, self._slopes[:, None])[:, 0]
         return found + self._effects[self.columns.codes(rows)] if len(self._effects) else found

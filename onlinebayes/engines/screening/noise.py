@@ -33,7 +33,10 @@ class NormalNoise(NamedTuple):
         return np.abs(y - fitted) / np.sqrt(self.sd**2 + variances)
 
     def rough_scores(self, y: Floats, fitted: Floats, variances: Floats | float = 0.0) -> Floats:
-        return self.scores(y, fitted, variances)
+        """For ranking. No part of a real response's fit is taken from elsewhere."""
+        gaps = y - fitted
+        gaps /= self.sd
+        return np.abs(gaps, out=gaps)
 
     def bounds(self, fitted: Floats, score: float) -> tuple[Floats, Floats]:
         return fitted - score * self.sd, fitted + score * self.sd

@@ -54,8 +54,13 @@ class Pilot(NamedTuple):
 
     def bounds(self, rows: Floats, score: float) -> tuple[Floats, Floats]:
         """Of the responses with at most this score. Only offsets may have been `known`."""
-        offsets = self.fit.columns.layout.offset(rows)
-        return self.noise.bounds(self.fit.fitted(rows) + offsets + self.origin, score)
+        return self.noise.bounds(self.fitted(rows), score)
+
+    def fitted(self, rows: Floats) -> Floats:
+        layout = self.fit.columns.layout
+        found = self.fit.fitted(rows)
+        found += self.origin + layout.offset(rows) if layout.offsets else self.origin
+        return found
 
 
 class Trial(NamedTuple):
@@ -75,8 +80,7 @@ class RealTrials:
         self.equation = equation
         columns, _, rows, known, _, summed = equation
         self._origin = float(equation.y[0] - known[0]) if summed is None else summed.origin
-        self._responses = equation.y - known
-        self._weights = np.ones(len(rows))
+        self._weights = np.broadcast_to(1.0, len(rows))
         if summed is None:
             self._sums = self._sums_of(slice(None), 1.0)
             return
@@ -96,12 +100,11 @@ class RealTrials:
             return None
         variance = fit.residual_sum / fit.freedom
         pilot = Pilot(fit, self._origin, NormalNoise(math.sqrt(variance)))
-        fitted = fit.fitted(equation.rows) + equation.known + self._origin
-        return Trial(pilot, fitted, equation.y, self._weights, variance)
+        return Trial(pilot, pilot.fitted(equation.rows), equation.y, self._weights, variance)
 
     def _sums_of(self, places: slice | list[int], sign: float) -> Sums:
         rows = self.equation.rows[places]
-        responses = self._responses[places] - self._origin
+        responses = self.equation.y[places] - self.equation.known[places] - self._origin
         return Sums.of(self.equation.columns, rows, responses, sign * self._weights[places])
 
 

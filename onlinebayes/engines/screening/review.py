@@ -138,8 +138,9 @@ def _trials(rules: Rules, evidence: Evidence, n_waiting: int) -> Iterator[RealTr
     for place, layout in enumerate(evidence.layouts):
         summed = evidence.sums[place]._replace(n_unsummed=n_waiting) if evidence.sums else None
         slot = rules.encoder.response_slot(place)
-        certain = np.zeros(len(rows))
-        equation = Equation(Columns.of(layout), slot, rows, layout.offset(rows), certain, summed)
+        zeros = np.broadcast_to(0.0, len(rows))
+        offsets = layout.offset(rows) if layout.offsets else zeros
+        equation = Equation(Columns.of(layout), slot, rows, offsets, zeros, summed)
         yield CountTrials(equation, rules.falls) if rules.counts else RealTrials(equation)
 
 
