@@ -80,5 +80,7 @@ def test_short_strides_learn_a_walk_and_keep_promise_1(monkeypatch):
     assert len(whole.engine.state.past.rows) == 64
     means = whole.summary()["mean"]
     assert means["sd(drift(by=g))"] == pytest.approx(0.05, rel=0.05)
+    assert means["kappa"] == pytest.approx(10, rel=0.03)
+    assert means["sd(drift(by=g)[fast])"] < 0.1
     cut = ob.from_bytes(new(formula).update(rows[:120_001]).to_bytes()).update(rows[120_001:])
     assert cut.summary().equals(whole.summary())

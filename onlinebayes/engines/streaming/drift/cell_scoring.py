@@ -46,7 +46,7 @@ def _observed(cells: CellHistory, times: Floats, mean: Floats, probes: Floats) -
     swept = np.zeros((sweep.LEVELS, len(times)))
     swept[sweep.CENTRE] = cells.sites[:, VALUE] / precisions
     swept[sweep.SITE_CURVATURE] = precisions
-    one_run = np.array([0, len(times)])
+    one_run = np.unique([0, len(times)])  # or none, if every cell has gone
     no_responses = np.empty((len(times), 0, 3))
     theta = design @ mean, design @ probes
     return nudged.Observed(cells.rows, times, one_run, *theta, swept, no_responses)

@@ -84,13 +84,15 @@ class DriftFit(NamedTuple):
 
 
 def fit(
-    live: Window, scales: Scales, guess: Estimate | None, tolerance: float, one_step: bool = False
+    live: Window, scales: Scales, guess: Estimate | None, tolerance: float, n_scored: int | None
 ) -> DriftFit:
     """Newton steps, until one ends within `tolerance` of where the next would.
 
-    With `one_step` the scales take only one, and the next fit goes on from it. Shared scales then
-    hear of these rows only once they are frozen, which spares most of the scoring.
+    With `n_scored` the scales take one step only, from the scores of the first so many rows, and
+    the next fit goes on from it. Shared scales then hear of rows only once they are frozen, which
+    spares most of the scoring.
     """
+    one_step = n_scored is not None
     solver = Solver(live.spec, live.layout, PlainSums(live.sums.gram, *live.sums.totals))
     groups = FilteredGroups(live.spec, solver.basis)
     start = guess or _prior_estimate(scales, solver, groups)
@@ -127,7 +129,7 @@ def fit(
         if one_step and not is_near and not is_last:
             continue
 
-        scores = scores_of(window, scales, filtered, coefficients, mean, probes, skipped)
+        scores = scores_of(window, scales, filtered, coefficients, mean, probes, skipped, n_scored)
         evidence = scores.live_evidence(window).after(window.sums.scales)
         if cells:
             evidence = evidence.after(cell_evidence(cells, window, scales, logs, mean, probes))

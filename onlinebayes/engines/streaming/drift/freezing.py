@@ -31,7 +31,7 @@ def freeze(window: Window, found: DriftFit, most_cells: int) -> tuple[Levels, Dr
     for each in spent:
         at = estimate.logs, estimate.mean, estimate.probes
         evidence = evidence.after(cell_evidence(each, window, found.scales, *at))
-    sums = replace(sums, scales=evidence, cells=cells)
+    sums = replace(sums, scales=evidence, cells=cells, sensitivities=None)
     if window.others:
         cross = found.scores.cross(window, filtered)
         sums = sums.with_cross(cross, estimate.mean, estimate.coefficients)

@@ -36,7 +36,7 @@ _MOST_LAG_CELLS = 2**21  # those rows' design is dense
 # Once a wide panel's scales are known, short strides keep every update quick.
 _YOUNG_STRIDES = 4
 _LEAST_SHORT_STRIDE = 2**16
-_ROWS_A_LEVEL_IN_A_SHORT_STRIDE = 3
+_ROWS_A_LEVEL_IN_A_SHORT_STRIDE = 2
 _MANY_ROWS = 200_000  # after so many, a rough fit of a long window steps the scales once
 
 _SEVERAL = 1.5  # rows of a level at one time, on average
@@ -82,6 +82,10 @@ class Past:
         if short < 2 * lag <= self.layout.n_seen / _YOUNG_STRIDES and not is_old:
             return short, _LEAST_LAG
         return 2 * lag, lag
+
+    def _has_short_strides(self, spec: Spec) -> bool:
+        stride, lag = self._stride_and_lag(spec)
+        return stride > 2 * lag
 
     @property
     def is_large(self) -> bool:
@@ -155,11 +159,16 @@ class Past:
         window = self.window(spec, len(self.rows))
         largest = (window.given[Y] * window.given[WEIGHT]).max()
         scales = Scales(spec, window.levels, *self._steps(spec, window), largest)
+        n_scored = None
+        # After a short stride, too few rows are live to hold the scales over many steps.
+        if self._has_short_strides(spec) or (self.is_large and tolerance >= ROUGH):
+            # Sensitivities that had seen the rows which stay live would bias their next scores.
+            n_scored = max(len(self.rows) - _LEAST_LAG, 0)
         try:
-            found = fit(window, scales, guess, tolerance, self.is_large and tolerance >= ROUGH)
+            found = fit(window, scales, guess, tolerance, n_scored)
             if found.converged or guess is None:
                 return found
-            return fit(window, scales, None, tolerance)
+            return fit(window, scales, None, tolerance, None)
         except Indefinite:
             raise DataError(
                 "These rows cannot be fitted with drift(). Look for values, offsets or times of "
@@ -179,6 +188,9 @@ class Past:
         gaps = np.diff(np.concatenate([cells.rows[:, clock], times]) if cells else times)
         least = gaps[gaps > 0].min() if gaps.any() else 1.0
         between_rows = counts * np.ptp(bulk) / len(bulk)
+        if self._has_short_strides(spec):  # then the live rows may all have one time
+            span = self.layout.high[clock] - self.layout.low[clock]
+            between_rows = counts * span / self.layout.n_seen
         shared = between_rows * _SEVERAL < least * window.given[WEIGHT].mean()
         return np.maximum(between_rows, least), shared
 
@@ -189,8 +201,8 @@ class Past:
         if count <= 0:
             return replace(self, estimate=found.estimate)
         levels, sums = freeze(self.window(spec, count), found, stride)
-        is_short = stride > 2 * lag  # so the lanes stand hardly past the frozen rows
-        sums = replace(sums, sensitivities=found.scores.sensitivities if is_short else None)
+        if self._has_short_strides(spec):  # then the scored rows are just those that are frozen
+            sums = replace(sums, sensitivities=found.scores.sensitivities)
         rows = self.rows[count:].copy()
         return replace(self, levels=levels, sums=sums, rows=rows, estimate=found.estimate)
 

@@ -11,7 +11,7 @@ from onlinebayes.engines.streaming.drift.scales import Scales, dispersion_of
 from onlinebayes.engines.streaming.drift.sensitivities import Sensitivities
 from onlinebayes.engines.streaming.drift.version_1 import swept_scores
 from onlinebayes.engines.streaming.drift.window import Filtered, Window, mixer
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Floats, Ints
 
 # Beside so many rows theta's doubt hardly moves the scales, and a few directions can stand for it.
 _MANY_ROWS = 8192
@@ -22,7 +22,7 @@ class Scores(NamedTuple):
     """Derivatives of each row's log evidence, at these log scales and other parts' coefficients.
 
     `own` are `(scales + coefficients, rows)`. `crossed` are those in a coefficient and in eta.
-    `sensitivities` stand after the last row.
+    `sensitivities` stand after the last row that was scored.
     """
 
     logs: Floats
@@ -52,11 +52,13 @@ def scores_of(
     mean: Floats,
     probes: Floats,
     skipped: Collection[int] = (),
+    n_scored: int | None = None,
 ) -> Scores:
     """Where the sweep was, but for theta, which has since moved to this `mean`.
 
     They are averaged over theta, whose covariance `probes @ probes.T` estimates, so that their
-    sum is the slope of the marginal likelihood. Those at the `skipped` places are zero.
+    sum is the slope of the marginal likelihood. Those at the `skipped` places are zero, and so
+    are those of any rows after the first `n_scored`.
     """
     family = window.spec.family
     logs = filtered.logs
@@ -66,15 +68,19 @@ def scores_of(
     else:
         if len(window.rows) > _MANY_ROWS:
             probes = probes @ mixer(probes.shape[1], _FEW_PROBES)
-        found, sensitivities = _nudged(window, scales, filtered, mean, probes, skipped)
+        runs = window.runs if n_scored is None else np.unique(window.runs.clip(max=n_scored))
+        found, sensitivities = _nudged(window, runs, scales, filtered, mean, probes, skipped)
     if family.parameter:
         saturated = sweep.saturated_scores(family, window.given[sweep.Y], dispersion_of(logs))
         found[0, 0] -= 2 * window.given[sweep.WEIGHT] * saturated
+    if n_scored is not None:
+        found[:, :, n_scored:] = 0
     return Scores(logs, coefficients, found[0], found[-1, len(logs) :], sensitivities)
 
 
 def _nudged(
     window: Window,
+    runs: Ints,
     scales: Scales,
     filtered: Filtered,
     mean: Floats,
@@ -85,7 +91,7 @@ def _nudged(
     logs = filtered.logs
     n_scales = len(logs)
     start = window.levels.about(mean, probes)
-    rows = window.rows, window.given[sweep.TIME], window.runs
+    rows = window.rows, window.given[sweep.TIME], runs
     theta = window.design @ mean + window.offsets, window.design @ probes
     observed = nudged.Observed(*rows, *theta, filtered.found, filtered.responses)
     nudges = nudged.NUDGE / _units(window, n_scales)
