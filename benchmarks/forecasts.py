@@ -50,7 +50,7 @@ def bikes() -> Stream | None:
     return Stream(
         table,
         "s(hour, by=workingday) + s(temp) + s(humidity) + weather",
-        "drift() + drift(half_life=2) + drift(by=hour:workingday)",
+        "drift() + drift(half_life=2) + drift(by=hour:workingday, half_life=inf)",
         "t",
         ["temp", "humidity", "windspeed"],
         [["hour", "workingday"], ["weather"]],

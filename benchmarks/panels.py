@@ -18,6 +18,7 @@ from benchmarks import harness
 from tests.reference.drift_process import stores
 
 LEVELS = np.arange(1, 20) / 20
+N_ORIGINS = 30  # for a single series
 WINDOWS = 7, 28, 84  # of the rolling means that LightGBM gets, in steps
 
 
@@ -49,15 +50,20 @@ def grocery() -> Panel:
 
 
 def juice() -> Panel:
+    """A brand's average offer in a week moves sales by more than one store's departure from it."""
     rows = pd.read_csv(harness.DATA / "juice.csv.gz")
+    offers = ["log_price", "log_rivals", "deal", "feature"]
+    averages = rows.groupby(["brand", "week"])[offers].transform("mean").add_prefix("mean_")
+    rows = rows.join(averages)
     return Panel(
         rows.assign(t=rows.week, series=rows.store + rows.brand),
-        "brand * (log_price + deal + feature) + log_rivals + (1 + log_price | store:brand)",
-        "drift(by=brand) + drift(by=store:brand)",
+        "brand * (log_price + deal + feature) + log_rivals + (1 + log_price | store:brand) + "
+        + " + ".join(averages),
+        "drift(by=store:brand) + (1 | brand:t)",
         [137, 145, 153],
         8,
         ["brand", "t"],
-        ["store", "brand", "log_price", "log_rivals", "deal", "feature"],
+        ["store", "brand", *offers],
         1,
     )
 
@@ -85,9 +91,11 @@ def ours(panel: Panel, terms: str) -> tuple[np.ndarray, float, float]:
         quantiles = model.update(past[model.n_rows :]).predictive(ahead).ppf(LEVELS[:, None])
         seconds += time.process_time() - start
         scores.append(crps(quantiles, ahead.sold))
-        totals = model.totals(ahead, panel.totals, draws=500)
-        covered += list(ahead.groupby(panel.totals).sold.sum().between(totals[0.05], totals[0.95]))
-    return np.concatenate(scores), seconds, float(np.mean(covered))
+        if panel.totals:
+            totals = model.totals(ahead, panel.totals, draws=500)
+            sold = ahead.groupby(panel.totals).sold.sum()
+            covered += list(sold.between(totals[0.05], totals[0.95]))
+    return np.concatenate(scores), seconds, sum(covered) / max(len(covered), 1)
 
 
 def dispersed(means: np.ndarray, fitted: np.ndarray, y: Any) -> np.ndarray:
@@ -181,25 +189,29 @@ def single_series() -> None:
     """What a plain `drift()` gains or costs, over a short horizon and a long one."""
     bikes = pd.read_csv(harness.DATA / "bike_hourly.csv").eval("t = 24 * day + hour")
     pollen = pd.read_csv(harness.DATA / "ragweed.csv").assign(t=lambda rows: rows.index)
-    for name, rows, formula, horizons in [
-        ("bikes", bikes, "count ~ s(hour, by=workingday) + s(temp) + weather", (24, 24 * 28)),
-        ("ragweed", pollen, "pollen_count ~ s(day_in_season) + temperature + rain", (1, 28)),
+    for name, rows, terms, horizons in [
+        (
+            "bikes",
+            bikes.assign(sold=bikes["count"]),
+            "s(hour, by=workingday) + s(temp) + weather",
+            (24, 24 * 28),
+        ),
+        (
+            "ragweed",
+            pollen.assign(sold=pollen.pollen_count),
+            "s(day_in_season) + temperature + rain",
+            (1, 28),
+        ),
     ]:
         for horizon in horizons:
             origins = np.unique(
-                np.linspace(rows.t.median(), rows.t.max() - horizon, 30).astype(int)
+                np.linspace(rows.t.median(), rows.t.max() - horizon, N_ORIGINS).astype(int)
             )
-            plain, drifting = (
-                ob.backtest(
-                    ob.NegativeBinomialRegression(each, time="t"),
-                    rows,
-                    horizon=horizon,
-                    origins=origins,
-                )
-                for each in (formula, f"{formula} + drift()")
-            )
-            change = difference(drifting.crps.to_numpy(), plain.crps.to_numpy(), plain.origin)
-            print(f"{name}, {horizon} steps: {plain.crps.mean():.2f} static, {change} with drift()")
+            panel = Panel(rows, terms, "drift()", list(origins), horizon, [], [], 1)
+            plain, drifting = (ours(panel, each)[0] for each in (terms, f"{terms} + drift()"))
+            at = np.repeat(origins, [len(ahead) for _, ahead in splits(panel)])
+            change = difference(drifting, plain, at)
+            print(f"{name}, {horizon} steps: {plain.mean():.2f} static, {change} with drift()")
 
 
 def large(n_items: int = 3000, n_days: int = 365) -> None:
@@ -207,7 +219,7 @@ def large(n_items: int = 3000, n_days: int = 365) -> None:
     series = 10 * n_items
     rows = stores(10, n_items, n_days + 42).drop(columns="eta")
     formula = "y ~ x + (1 + x | item) + drift() + drift(by=store) + drift(by=item)"
-    ob.NegativeBinomialRegression(formula, time="t").update(stores(2, 20, 9)).predictive(
+    ob.NegativeBinomialRegression(formula, time="t").update(stores(2, 40, 60)).predictive(
         rows[:500]
     ).ppf(0.5)
     model = ob.NegativeBinomialRegression(formula, time="t")
@@ -229,6 +241,7 @@ def large(n_items: int = 3000, n_days: int = 365) -> None:
     print(f"90% intervals cover {ahead.y.between(lower, upper).mean():.1%}")
     kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(f"peak memory, data included: {kilobytes / 1e6:.2f} GB")
+    print(model.summary().iloc[:, :2])
 
 
 def main(words: list[str]) -> None:
