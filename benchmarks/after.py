@@ -32,6 +32,7 @@ def calls(model, rival, rows):
         "simultaneous band": lambda: model.linear_predictor(rows, simultaneous=True),
         "average_prediction": lambda: model.average_prediction(rows),
         "average_slope": lambda: model.average_slope(rows, "x"),
+        "marginal_means": lambda: model.marginal_means(rows, "arm"),
         "predict, groups=False": lambda: model.predict(rows, groups=False),
         "to_arviz(rows)": lambda: model.to_arviz(rows[: SIZES[0]]),
     }

@@ -1,4 +1,4 @@
-"""How often the tests after a fit reject a true model, and how wide count intervals are."""
+"""How wide count intervals are, beside the exact sampler's."""
 
 import math
 import warnings
@@ -8,19 +8,7 @@ import pandas as pd
 
 import onlinebayes as ob
 
-LEVEL = 0.05
-CHECK_REPLICATES = 100
-TERM_REPLICATES = 300
-CHECK_CASES = [
-    (300, 2, 2),
-    (300, 0.5, 1),
-    (240, 5, 5, 60),
-    (300, 2, math.inf),
-    (240, 3, 3, 60, True),
-    (20_000, 2, 2),
-]
 LONG_RUN = 2000  # draws in each chain: enough for an sd to 2%
-SHORT_RUN = 400  # draws: enough for a Wald statistic of three coefficients
 
 
 def counts(rng, n, mean, kappa, n_groups=0):
@@ -35,51 +23,6 @@ def counts(rng, n, mean, kappa, n_groups=0):
         "idle": rng.integers(15, size=n),
     }
     return pd.DataFrame({"y": rng.poisson(rate), "x": x, "group": group, **nulls})
-
-
-def check_sizes(replicates, n, mean, kappa, n_groups=0, held_out=False):
-    """The share of each of `check()`'s p-values that is below the level."""
-    found = []
-    for seed in range(replicates):
-        rng = np.random.default_rng(seed)
-        rows = counts(rng, n * (1 + held_out), mean, kappa, n_groups)
-        formula = "y ~ x" + " + (1 | group)" * bool(n_groups)
-        model = ob.NegativeBinomialRegression(
-            formula, kappa=None if kappa < math.inf else kappa, seed=seed
-        )
-        with warnings.catch_warnings(action="ignore", category=ob.FitWarning):
-            found.append(model.update(rows[:n]).check(rows[n:] if held_out else None).p_value)
-    return (pd.DataFrame(found) < LEVEL).mean()
-
-
-def term_sizes(replicates, build, n, mean, kappa):
-    """The share of p-values below the level, for a smooth, a factor and groups that do nothing."""
-    found = []
-    for seed in range(replicates):
-        rng = np.random.default_rng(seed)
-        rows = counts(rng, n, mean, kappa)
-        rows["real"] = rows.x + rng.standard_t(5, n)
-        model = build("x + s(noise, k=10) + arm + (1 | idle)", seed).update(rows)
-        with warnings.catch_warnings(action="ignore", category=ob.FitWarning):
-            model = model.sample(SHORT_RUN) if hasattr(model, "sample") else model
-            found.append(model.term_summary().p_value.to_numpy()[1:])
-    return dict(
-        zip(["factor", "smooth", "groups"], np.mean(np.array(found) < LEVEL, axis=0), strict=True)
-    )
-
-
-MODELS = {
-    "counts": lambda terms, seed: ob.NegativeBinomialRegression(f"y ~ {terms}", seed=seed),
-    "exact counts": lambda terms, seed: ob.NegativeBinomialMCMC(
-        f"y ~ {terms}", seed=seed, chains=1
-    ),
-    "quantiles": lambda terms, seed: ob.QuantileRegression(
-        f"real ~ {terms}", quantiles=0.75, seed=seed, chains=1
-    ),
-    "normal system": lambda terms, seed: ob.SUR(
-        f"real ~ {terms}", errors="normal", seed=seed, chains=1
-    ),
-}
 
 
 def few_events(rng):
@@ -136,16 +79,8 @@ def width_ratios(formula, rows, options):
 
 
 def main():
-    print("\n## Sizes of check(): rows, mean, kappa, groups, held out\n")
-    for case in CHECK_CASES:
-        print(case, check_sizes(CHECK_REPLICATES, *case).round(3).to_dict(), flush=True)
-    print("\n## Sizes of term_summary()\n")
-    for name, build in MODELS.items():
-        print(name, pd.Series(term_sizes(TERM_REPLICATES, build, 300, 2, 2)).round(3).to_dict())
-    print("\n## Variational sds over exact ones\n")
-    print(
-        pd.DataFrame({name: width_ratios(*case) for name, case in width_cases().items()}).round(2)
-    )
+    found = {name: width_ratios(*case) for name, case in width_cases().items()}
+    print(pd.DataFrame(found).T.round(2).to_string())
 
 
 if __name__ == "__main__":

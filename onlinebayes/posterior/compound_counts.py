@@ -37,7 +37,7 @@ from onlinebayes.records import saved
 if TYPE_CHECKING:
     from onlinebayes.posterior.posterior import Posterior
 
-_EFFECTS = {"log_kappa": "effect on log kappa", "zero": "effect on the logit of a zero"}
+_EFFECTS = {"log_kappa": "effect on log kappa", "zero": "effect on a zero's logit"}
 
 
 @leaf
@@ -139,7 +139,7 @@ class CompoundCounts:
         found = panels.drifts(posterior)
         found += panels.smooths(posterior, level, "effect on the log mean")
         for name in posterior.other_parts:
-            found += panels.smooths(posterior.part(name), level, _EFFECTS[name])
+            found += panels.smooths(posterior.part(name), level, _EFFECTS[name], name)
         return found + panels.forest(posterior, summary) or [
             functools.partial(plots.forest, table=summary, title="Parameters")
         ]

@@ -77,10 +77,11 @@ def figure(panels: Sequence[Panel], n_formulas: int = 1) -> Any:
     return result
 
 
-def smooths(posterior: "Posterior", level: float, effect: str = "") -> list[Panel]:
+def smooths(posterior: "Posterior", level: float, effect: str = "", part: str = "") -> list[Panel]:
     """One for each term that is drawn along one axis, with a curve for each level of its `by`.
 
-    With quantiles each level has a panel, with a curve for each quantile.
+    With quantiles each level has a panel, with a curve for each quantile. `part` names any of a
+    count law's but the mean.
     """
     found: list[Panel] = []
     for formula, basis in enumerate(posterior.bases):
@@ -103,6 +104,7 @@ def smooths(posterior: "Posterior", level: float, effect: str = "") -> list[Pane
             ((label, coefficients),) = outputs.items()
             term = coefficients.predictor(basis, smooth.name)
             title = smooth.name if len(posterior.bases) == 1 else (label, smooth.name)
+            title = f"{part}({title})" if part else title
             found.append(functools.partial(_curves, along, effect, level, title, term, grid.rows))
     return found
 

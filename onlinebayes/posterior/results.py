@@ -230,10 +230,14 @@ class Results(Assessments, Effects, Totals):
 def _caption(posterior: "Posterior", exp: bool) -> str:
     """The formulas, and how many rows and groups they were fitted to."""
     sizes = {"rows": posterior.n_rows}
-    for basis in posterior.bases:
+    others = {name: part.basis for name, part in posterior.other_parts.items()}
+    for basis in (*posterior.bases, *others.values()):
         for group in basis.formula.groups:
             slot = posterior.encoder.slot(group.factor)
             sizes[f"groups of {group.factor.name}"] = basis.layout.counts[slot]
     counts = ", ".join(f"{size:,} {name}" for name, size in sizes.items())
     formulas = [basis.formula.text for basis in posterior.bases]
+    for name, basis in others.items():
+        if name == "zero" or list(basis.terms) != ["Intercept"]:
+            formulas.append(f"{name} ~{basis.formula.text.partition('~')[2]}")
     return "\n".join([*formulas, counts + "; coefficients are exponentiated" * exp])

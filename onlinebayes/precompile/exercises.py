@@ -53,7 +53,7 @@ def _use(model: Any, count: int = _ROWS) -> None:
     model.summary()
     model.predict(rows[:1].to_dict("records")[0])
     model.linear_predictor(rows)
-    model.score(rows[:100])
+    model.score(rows[:400])
     if not isinstance(model, ob.QuantileRegression):
         law = model.predictive(rows)
         law.cdf(law.interval(0.9)[0])

@@ -194,7 +194,7 @@ def test_every_term_has_a_test(case):
     if "rich" in case.name:
         assert 1 < found.loc[case.key("s(z)"), "edf"] < 7
         assert found.loc[case.key("s(z)"), "p_value"] < 0.01
-        assert case.drifts or found.loc[case.key("(1|site)"), "p_value"] < 0.01
+        assert found.loc[case.key("(1|site)"), "p_value"] < 0.01
 
 
 @each(lambda case: "rich" in case.name and not case.has_zero_part)
@@ -223,3 +223,38 @@ def test_a_simultaneous_band_holds_whole_curves(case):
     draws = draws.reshape(len(draws), 30, -1)[..., 0]
     inside = (band.lower.to_numpy() <= draws) & (draws <= band.upper.to_numpy())
     assert inside.all(axis=1).mean() == pytest.approx(0.9, abs=0.02)
+
+
+@each_rich
+def test_marginal_means_weigh_the_levels_alike(case):
+    model, rows = case.fitted(), table()
+    first = slice(None) if not case.outputs else case.outputs[0]
+    gaps = model.marginal_means(rows, "g", compare=True).loc[first]
+    summary = model.summary().loc[[case.key(f"g[T.{level}]") for level in "bc"]]
+    np.testing.assert_allclose(gaps["sd"], summary["sd"], rtol=0.06)
+    assert (np.abs(gaps["mean"].to_numpy() - summary["mean"]) < 0.1 * summary["sd"]).all()
+    by_level = model.marginal_means(rows, "g").loc[first]["mean"]
+    overall = model.marginal_means(rows.assign(x=rows.x.mean()), "x").loc[first]["mean"]
+    assert overall.item() == pytest.approx(by_level.mean())
+
+
+def test_every_part_of_a_law_has_its_terms_tested():
+    rows = table(600)
+    rows["count"] *= np.random.default_rng(0).random(600) > 0.8 * rows.z**2
+    for build in (ob.NegativeBinomialRegression, ob.NegativeBinomialMCMC):
+        model = build("count ~ x + s(z)", hurdle="~ s(z) + (1 | site)", kappa="~ g", seed=0)
+        found = model.update(rows).term_summary()["p_value"]
+        assert found.index[2:].tolist() == ["log_kappa(g)", "zero(s(z))", "zero((1|site))"]
+        assert found["zero(s(z))"] < 1e-4 < found["log_kappa(g)"]
+    assert "\nzero ~ s(z) + (1 | site)\n600 rows, " in str(model.summary())
+
+
+def test_later_rows_of_a_drift_with_no_clock_are_checked_in_turn():
+    rows = table(400).assign(step=np.arange(400))
+    found = [
+        ob.NegativeBinomialRegression("count ~ x + drift(half_life=inf)", seed=0, **clock)
+        .update(rows[:200])
+        .residuals(rows[200:])
+        for clock in ({}, {"time": "step"})
+    ]
+    np.testing.assert_allclose(*found, atol=1e-6)

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import onlinebayes as ob
-from benchmarks.after_accuracy import MODELS, counts, term_sizes, width_cases, width_ratios
+from benchmarks.after_accuracy import counts, width_cases, width_ratios
+from benchmarks.after_sizes import TERM_CASES, sizes, term_p_values
 from tests.conftest import DATA
 
 pytestmark = pytest.mark.filterwarnings("ignore::onlinebayes.FitWarning")
@@ -64,9 +65,7 @@ def test_a_stream_finds_its_faults_in_its_live_sample():
 
 
 def test_terms_that_do_nothing_are_rejected_at_the_level():
-    assert all(
-        0.03 <= size <= 0.08 for size in term_sizes(300, MODELS["counts"], 300, 2, 2).values()
-    )
+    assert sizes(term_p_values, TERM_CASES["counts"], 300).between(0.03, 0.08).all()
 
 
 @pytest.mark.parametrize("name", ["epil_smooth", "bei_additive", "bei_surface"])
@@ -81,9 +80,24 @@ def test_terms_have_the_verdicts_of_mgcv(name, data):
 
 
 def test_marginal_means_are_those_of_emmeans(data):
-    """From glmmTMB's nbinom2 fit: the contrast of mined sites is -2.26 ± 0.284."""
+    """From glmmTMB's nbinom2 fit. It takes the sites' sd as known, so its errors are smaller."""
     rows = data("salamanders.csv")
     model = fit("count ~ spp + mined + (1 | site)", rows)
+    for by, means, errors in [
+        ("mined", [0.5823, -1.6810], [0.1731, 0.2282]),
+        (
+            "spp",
+            [0.2413, -0.2396, -0.1830, -1.2614, 0.0198, -0.5516, -1.8713],
+            [0.1913, 0.2063, 0.2012, 0.2359, 0.1955, 0.2071, 0.2737],
+        ),
+    ]:
+        found = model.marginal_means(rows, by)
+        np.testing.assert_array_less(abs(found["mean"] - means), 0.25 * np.array(errors))
+        np.testing.assert_allclose(found["sd"], errors, rtol=0.2)
+    rates = model.marginal_means(rows, "mined", exp=True)["mean"]
+    np.testing.assert_allclose(rates, [1.7901, 0.1862], rtol=0.06)
+    adjusted = model.average_prediction(rows, vary={"mined": ["no", "yes"]}, groups=False)
+    np.testing.assert_allclose(adjusted["mean"], [2.5032, 0.2604], rtol=0.15)  # with bias.adjust
     ratio = model.average_prediction(rows, vary={"mined": ["no", "yes"]}, compare="ratio")
     assert np.log(ratio.loc["yes", "mean"]) == pytest.approx(-2.263, abs=0.1)
     assert ratio.loc["yes", "sd"] / ratio.loc["yes", "mean"] == pytest.approx(0.284, rel=0.15)

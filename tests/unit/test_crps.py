@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import onlinebayes as ob
+from benchmarks.after_accuracy import counts, with_zeros
 from onlinebayes.families.counts.law import NegativeBinomialLaw
 
 
@@ -15,10 +17,10 @@ def law_of(mean, variance, kappa):
 @pytest.mark.parametrize(("mean", "variance"), [(0.02, 0.1), (3, 0.0), (8, 0.7), (400, 0.001)])
 def test_the_score_is_its_definition(mean, variance, kappa):
     law = law_of(np.log(mean), variance, kappa)
-    counts = np.arange(20_000.0)
-    cdf = law.cdf(counts)
+    every = np.arange(20_000.0)
+    cdf = law.cdf(every)
     seen = np.array([0, 1, round(mean), round(3 * mean), 15_000])
-    expected = [np.sum((cdf - (counts >= y)) ** 2) for y in seen]
+    expected = [np.sum((cdf - (every >= y)) ** 2) for y in seen]
     np.testing.assert_allclose(law.crps(seen), expected, rtol=3e-4)
 
 
@@ -33,3 +35,17 @@ def test_each_row_has_its_own_score():
 def test_between_two_counts_the_score_is_a_line():
     law = law_of(1.0, 0.1, 3.0)
     assert law.crps(2.25) == pytest.approx(0.75 * law.crps(2) + 0.25 * law.crps(3))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"kappa": np.inf}, {"variance": "linear", "zero_inflation": "~ x"}, {"hurdle": "~ x"}],
+)
+def test_many_rows_are_scored_as_each_is_alone(options):
+    rng = np.random.default_rng(0)
+    rows = with_zeros(rng, counts(rng, 600, 6, 3, 30))
+    model = ob.NegativeBinomialRegression("y ~ x + (1 | group)", **options).update(rows)
+    rows.loc[:2, "y"] = 5000
+    rows.loc[3:5, "x"] = [-12, 9, 30]
+    alone = model.predictive(rows[:40]).crps(rows.y[:40])
+    np.testing.assert_allclose(model.predictive(rows).crps(rows.y)[:40], alone, rtol=3e-4)

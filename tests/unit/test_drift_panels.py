@@ -182,7 +182,7 @@ def test_the_calls_after_a_fit_take_filtered_groups():
     model = new(f"{FORMULA} + (1 | t)").update(rows)
     tests = model.term_summary()["p_value"]
     assert tests["x"] < 1e-6
-    assert np.isnan(tests["(1 + x|item)"])
+    assert tests["(1 + x|item)"] < 1e-6
     assert set(model.prior_summary().index) == set(model.summary().index)
     assert np.isfinite(model.loo(rows)["elpd_loo"])
     last = rows[-40:]

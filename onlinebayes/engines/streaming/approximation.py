@@ -16,6 +16,7 @@ from onlinebayes.engines.streaming.skewed_rows import skewed_rows
 from onlinebayes.engines.streaming.solver import Solution, Solver
 from onlinebayes.engines.variances.coupling import coupled
 from onlinebayes.engines.variances.group_sds import GroupSds
+from onlinebayes.engines.variances.groups import GroupPrior
 from onlinebayes.engines.variances.mixing import BlockSd
 from onlinebayes.engines.variances.noise import Noise
 from onlinebayes.engines.variances.widening import Widened, widened
@@ -24,6 +25,7 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
 from onlinebayes.posterior.assessment.working import WorkingFit
 from onlinebayes.posterior.counts import Counts
+from onlinebayes.posterior.gaussian import Gaussian
 from onlinebayes.posterior.normal import GaussianCoefficients
 from onlinebayes.posterior.panels import Paths
 from onlinebayes.posterior.parameters import CHAINS, DRAWS, GaussianParameters, Parameter
@@ -126,13 +128,20 @@ class Approximation:
         if groups.component is None:
             return WorkingFit(solution.mean, solution.root, sds, np.empty((0, 0, 0)), np.eye(0))
         assert solution.hyper.group is not None
+        lines = self._standardised(groups, solution.hyper.group, solution.posterior)
+        return WorkingFit(solution.mean, solution.root, sds, *lines)
+
+    def _standardised(
+        self, prior: GroupPrior, parameters: Floats, posterior: Gaussian
+    ) -> tuple[Floats, Floats]:
+        """A group term's lines and prior covariance, as a `WorkingFit` has them."""
+        assert prior.component is not None
         size = self.basis.layout.size
-        to_standard = np.linalg.inv(groups.to_stored)
-        stored = to_standard @ solution.posterior.groups[:-1]
+        to_standard = np.linalg.inv(prior.to_stored)
+        stored = to_standard @ posterior.groups[:-1]
         parts = stored[..., :size] @ self.basis.transform, stored[..., size:-1] @ to_standard.T
         lines = np.concatenate([*parts, stored[..., -1:]], axis=2)
-        prior = groups.component.covariance(solution.hyper.group)
-        return WorkingFit(solution.mean, solution.root, sds, lines, prior)
+        return lines, prior.component.covariance(parameters)
 
     def _coefficient_priors(self) -> dict[str, Law]:
         precision, linear = self.solver.fixed_prior

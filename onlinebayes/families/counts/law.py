@@ -12,9 +12,11 @@ from onlinebayes.families.counts import kernels
 from onlinebayes.families.counts.atoms import ladder
 from onlinebayes.families.counts.crps import crps
 from onlinebayes.families.counts.integrals import SERIES_TERMS
+from onlinebayes.families.counts.mixtures import POINTS, SHARES, Mixture
 from onlinebayes.families.counts.quantile_table import FEWEST_ROWS, tabulated
-from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.draw_stream import DrawStream
+from onlinebayes.numerics.runs import runs
 
 Simulate = Callable[[np.random.Generator, int], tuple[Floats, Floats]]
 
@@ -45,6 +47,14 @@ class CountLaw(ABC):
     @abstractmethod
     def _draw(self, rng: np.random.Generator, size: int) -> Ints:
         """Counts `(size, rows)`."""
+
+    @abstractmethod
+    def _of_rows(self, rows: slice | Ints) -> "CountLaw":
+        """The law of some rows, which cannot be drawn from."""
+
+    @abstractmethod
+    def _mixture(self) -> tuple[Mixture, Bools]:
+        """And the rows for which it serves."""
 
     def std(self) -> Floats:
         return np.sqrt(self.var())
@@ -84,7 +94,21 @@ class CountLaw(ABC):
 
         It is in the counts' own units, and for a sure forecast it is the absolute error.
         """
-        return crps(self, y)
+        seen = np.asarray(y, dtype=float)
+        if seen.shape != self._mean.shape or len(seen) < FEWEST_ROWS:
+            return crps(self, y)
+        found = np.empty(len(seen))
+        left = []
+        for run in runs(len(seen), _CHUNK):
+            with np.errstate(all="ignore"):
+                mixture, served = self._of_rows(run)._mixture()
+            served &= (seen[run] >= 0) & (seen[run] == np.floor(seen[run]))
+            chosen = Mixture._make(each[served] for each in mixture)
+            found[run][served] = chosen.crps(seen[run][served])
+            left.append(run.start + np.flatnonzero(~served))
+        if len(rows := np.concatenate(left)):
+            found[rows] = crps(self._of_rows(rows), seen[rows])
+        return found
 
     def rvs(self, size: int | tuple[int, ...] | None = None, random_state: Any = None) -> Ints:
         """Counts of shape (size, n), or (n,). The rows of one draw share their parameters.
@@ -147,6 +171,20 @@ class NegativeBinomialLaw(CountLaw):
         mean = self.mean()
         excess = np.expm1(self._variance)
         return mean + mean**2 * (excess + (1.0 + excess) * dispersion)
+
+    def _of_rows(self, rows: slice | Ints) -> CountLaw:
+        own = self._mean[rows], self._variance[rows], self._kappas, self._probabilities
+        return NegativeBinomialLaw(*own, self._simulate, stream=self._stream)
+
+    def _mixture(self) -> tuple[Mixture, Bools]:
+        atoms = ladder(self._kappas, self._probabilities)
+        kappas, probabilities, _ = atoms[atoms[:, 2] == atoms[0, 2]].T
+        means = np.exp(self._mean[:, None] + np.sqrt(self._variance)[:, None] * POINTS)
+        means = np.tile(means, len(kappas))
+        weights = np.broadcast_to(np.kron(probabilities, SHARES), means.shape)
+        shapes = np.broadcast_to(np.repeat(kappas, len(POINTS)), means.shape)
+        mixture = Mixture(weights, means, shapes, np.zeros(len(means)))
+        return mixture, mixture.serves(self._variance)
 
     def _quantiles(self, levels: Floats) -> Floats:
         if len(self._mean) < FEWEST_ROWS or levels.shape[-1:] not in ((), (1,)):

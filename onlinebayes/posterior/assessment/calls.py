@@ -11,7 +11,7 @@ from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.assessment.kinds import kind_of
 from onlinebayes.posterior.assessment.observations import Observations
 from onlinebayes.posterior.assessment.residuals import residual_generator
-from onlinebayes.posterior.assessment.terms import TermTest, term_tests
+from onlinebayes.posterior.assessment.terms import TermTest, Tested, term_tests
 from onlinebayes.posterior.assessment.working import WorkingFit
 from onlinebayes.posterior.reading import Readable
 
@@ -133,7 +133,8 @@ class Assessments(Readable):
 
         `edf` is the number of coefficients that the term effectively uses. A factor or an
         interaction has Wald's chi-square as its `statistic`, and a smooth or a group term a
-        restricted likelihood ratio. A `drift()` has no test: use `ob.compare`.
+        restricted likelihood ratio. The terms of a count law's other parts are named as in
+        `zero(s(x))`. A `drift()` has no test: use `ob.compare`.
 
         >>> model = ob.NegativeBinomialRegression("visits ~ s(age) + clinic").update(patients)
         >>> (model.term_summary()["p_value"] < 0.001).to_dict()
@@ -146,10 +147,10 @@ class Assessments(Readable):
             index = tables.index_of(list(found), posterior.outer)
             return pd.DataFrame(list(found.values()), index, list(TermTest._fields), dtype=float)
 
-    def _working_fit(self, posterior: "Posterior", output: int) -> WorkingFit:
+    def _working_fit(self, posterior: "Posterior", tested: Tested) -> WorkingFit:
         history = self._history()
         if history.working_fit is not None:
-            return history.working_fit(output)
+            return history.working_fit(tested.output)
         if not history.complete:
             raise OptionError(
                 "The test of a smooth or a group term needs the likelihood, which neither a "
@@ -157,9 +158,8 @@ class Assessments(Readable):
                 "or use linear_predictor(batch, term, simultaneous=True)."
             )
         seen = history.sample(posterior, "term_summary")
-        sites = kind_of(posterior.response).sites(posterior, output, seen)
-        basis = posterior.bases[output % len(posterior.bases)]
-        return sites.fit(basis, posterior.coefficients[output])
+        sites = kind_of(posterior.response).sites(posterior, tested.output, seen)
+        return sites.fit(tested.basis, tested.coefficients)
 
     def _checked_rows(
         self, posterior: "Posterior", batch: Any, call: str

@@ -52,7 +52,9 @@ def of_residuals(posterior: "Posterior", seen: Observations, residuals: Floats) 
         found.append(functools.partial(_pit, prefix, own, seen))
         order = np.cumsum(seen.weights / seen.frequencies.clip(1e-300))
         found.append(functools.partial(_against, prefix, "order", order, None, own, seen))
-        for slot, variable in {encoder.slot(v): v for v in basis.formula.features}.items():
+        bases = [basis, *(part.basis for part in posterior.other_parts.values())]
+        variables = {encoder.slot(v): v for each in bases for v in each.formula.features}
+        for slot, variable in variables.items():
             x: np.ndarray = seen.rows[:, slot]
             names = None
             if slot in encoder.levels:

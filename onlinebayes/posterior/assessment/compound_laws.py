@@ -9,11 +9,11 @@ from onlinebayes.design.part_layouts import N_PARTS
 from onlinebayes.families.compound.family import Form
 from onlinebayes.families.compound.law import CompoundLaw, expected_counts
 from onlinebayes.families.compound.sites import row_sites
-from onlinebayes.families.compound.taylor import MEAN
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.draw_stream import DrawStream
 from onlinebayes.numerics.runs import runs
 from onlinebayes.posterior.assessment.observations import Observations
+from onlinebayes.posterior.assessment.working import Sites
 from onlinebayes.posterior.counts import WIDEST_LAW
 from onlinebayes.posterior.effects.draws import VALUES_AT_ONCE, Draws, predictor_draws
 from onlinebayes.posterior.normal import covariance_root
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from onlinebayes.posterior.posterior import Posterior
 
 _NO_DRAWS = DrawStream(0)  # every draw from these laws is given its own generator
+_LEAST_CURVATURE = 0.1  # the share that rows keep where the part as a whole curves upward
 _MOST_LEVERAGE = 0.999  # a row that alone informs a predictor has one, but for the prior
 
 
@@ -53,16 +54,19 @@ def forecast_draws(posterior: "Posterior", rows: Floats) -> Draws:
     return lambda chosen: expected_counts(_form(posterior), draws(chosen)).T
 
 
-def sites(posterior: "Posterior", seen: Observations) -> tuple[Floats, Floats, Floats, Floats]:
-    """Of the log mean alone."""
-    means, covs, slopes, curvatures = _sites(posterior, seen)
-    variance = covs[:, MEAN, MEAN]
-    return (
-        means[:, MEAN],
-        variance,
-        variance * curvatures[:, MEAN, MEAN],
-        variance * slopes[:, MEAN],
-    )
+def sites(posterior: Any, output: int, seen: Observations) -> Sites:
+    """Of one of the law's parts, given the others.
+
+    Some rows curve upward. They count as flat, and the others give up as much of their curvature.
+    """
+    family = posterior.response.family
+    part = family.parts[output]
+    means, _, slopes, curvatures = _sites(posterior, seen)
+    own = curvatures[:, part, part]
+    weights = own.clip(0)
+    weights *= max(own.sum() / max(weights.sum(), 1e-300), _LEAST_CURVATURE)
+    basis = posterior.part(family.names[output]).bases[0]
+    return Sites.of_rows(basis, seen.rows, means[:, part], slopes[:, part], weights)
 
 
 def left_out(posterior: "Posterior", seen: Observations) -> tuple[Any, Any, Floats, Floats]:

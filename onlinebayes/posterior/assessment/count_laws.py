@@ -67,10 +67,8 @@ def given_draws(posterior: "Posterior", rows: Floats, chosen: Ints) -> Iterator[
 def sites(posterior: "Posterior", seen: Observations) -> tuple[Floats, Floats, Floats, Floats]:
     """Each row's log mean as N(m, v); and for its site's precision w and slope g, wv and vg.
 
-    Stein's lemma gives those from the log-likelihood alone, whatever the law.
+    Stein's lemma gives those from the log-likelihood alone.
     """
-    if isinstance(posterior.response, CompoundCounts):
-        return compound_laws.sites(posterior, seen)
     kappa = posterior.response.kappa  # type: ignore[attr-defined]
     mean, variance, _ = posterior.forecaster.predictors[0].at(seen.rows).moments()
     variance = np.minimum(variance, WIDEST_LAW)

@@ -1,6 +1,7 @@
 """How forecasts of counts are judged. It asks a law only for SciPy's calls, and `crps`."""
 
 import functools
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from onlinebayes.posterior.assessment.observations import Observations
 from onlinebayes.posterior.assessment.residuals import normal_scores
 from onlinebayes.posterior.assessment.working import Sites
 from onlinebayes.posterior.compound_counts import CompoundCounts
+from onlinebayes.posterior.drifting import DriftCoefficients, Drifts
 from onlinebayes.posterior.effects.draws import VALUES_AT_ONCE, Draws, predictor_draws, spaced_draws
 from onlinebayes.posterior.forecaster import Forecaster, Panel, Response
 from onlinebayes.posterior.parameters import SampledParameters
@@ -38,20 +40,24 @@ def score(forecaster: Forecaster, seen: Observations) -> "pd.Series":
     """Only the log score can use a censored row, and the others would be biased without it."""
     import pandas as pd
 
-    law = forecaster.response.predictive(forecaster, seen.batch)
-    errors = seen.y - forecaster.response.predict(forecaster, seen.batch)
-    lower, upper = law.interval(_COVERAGE)
-    found = pd.Series(
-        {
-            "log_score": seen.mean(seen.log_likelihoods(law)),
-            "crps": seen.mean(law.crps(seen.y)),
-            "rmse": np.sqrt(seen.mean(errors**2)),
-            "coverage_90": seen.mean((lower <= seen.y) & (seen.y <= upper)),
-        }
-    )
+    parts = map(seen.take, runs(seen.size, _ROWS_AT_ONCE))
+    totals = sum(_scores(forecaster, part) @ part.weights for part in parts)
+    found = pd.Series(totals / seen.weights.sum(), ["log_score", "crps", "rmse", "coverage_90"])
+    found["rmse"] **= 0.5
     if seen.censored.any():
         found.iloc[1:] = np.nan
     return found
+
+
+def _scores(forecaster: Forecaster, seen: Observations) -> Floats:
+    """Each row's log score, CRPS and squared error, and whether its central interval holds it."""
+    law = forecaster.response.predictive(forecaster, seen.batch)
+    errors = seen.y - forecaster.response.predict(forecaster, seen.batch)
+    logs = seen.log_likelihoods(law)
+    up_to = law.cdf(seen.y)
+    tail = (1 - _COVERAGE) / 2
+    is_covered = (up_to >= tail) & (up_to - np.exp(logs) < 1 - tail)
+    return np.array([logs, law.crps(seen.y), errors**2, is_covered])
 
 
 def held_out(forecaster: Forecaster, seen: Observations) -> Floats:
@@ -129,6 +135,8 @@ def forecast_draws(posterior: "Posterior", output: int, rows: Floats) -> Draws:
 
 
 def sites(posterior: "Posterior", output: int, seen: Observations) -> Sites:
+    if isinstance(posterior.response, CompoundCounts):
+        return compound_laws.sites(posterior, output, seen)
     mean, variance, leverages, pulls = count_laws.sites(posterior, seen)
     variance = variance.clip(1e-300)
     weights = leverages.clip(0) / variance
@@ -138,10 +146,23 @@ def sites(posterior: "Posterior", output: int, seen: Observations) -> Sites:
 def _law_without(posterior: "Posterior", seen: Observations, fitted: History | None) -> Any:
     """Each row's law from a fit that has not had it."""
     if fitted is None:
-        return posterior.response.predictive(posterior.forecaster, seen.batch)
+        return posterior.response.predictive(_in_turn(posterior).forecaster, seen.batch)
     if fitted.replay is not None:
         return fitted.replay(seen.rows)
     return count_laws.left_out(posterior, seen).law
+
+
+class _DriftsInTurn(Drifts):
+    def times(self, rows: Floats) -> Floats:
+        return self.next_row + np.arange(len(rows), dtype=float)
+
+
+def _in_turn(posterior: "Posterior") -> "Posterior":
+    """With no `time=`, a forecast takes each row for the next. Later rows come one by one."""
+    (own,) = posterior.coefficients
+    if not isinstance(own, DriftCoefficients) or own.drifts.clock >= 0:
+        return posterior
+    return replace(posterior, coefficients=[replace(own, drifts=_DriftsInTurn(*own.drifts))])
 
 
 def _residuals(law: Any, seen: Observations, rng: np.random.Generator) -> Floats:

@@ -9,6 +9,8 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.assessment.observations import Observations
 
 _BIAS_A_COEFFICIENT = 0.5  # in sds of one row, as found with 600 fixed levels of ten rows each
+_FEWEST_BEYOND = 3
+_REPLICATED = 4  # the place of the replicates' total among `_sums`
 _MOST_SKEW = 3.0  # the skewness of a few rare events is itself too noisy to trust further
 
 
@@ -51,7 +53,10 @@ def compare_totals(
         for name, each in draw.items():
             sums.setdefault(name, []).append(_sums(each, seen))
     bias = _BIAS_A_COEFFICIENT * n_free / np.sqrt(seen.weights.sum())
-    return {name: _test(np.array(each), fitted, bias) for name, each in sums.items()}
+    found = {name: _test(np.array(each), fitted, bias) for name, each in sums.items()}
+    if fitted or not np.isin(seen.weights, (0, 1)).all():
+        return found
+    return {name: _by_rank(found[name], np.array(each)) for name, each in sums.items()}
 
 
 def _sums(values: Discrepancy, seen: Observations) -> Floats:
@@ -95,6 +100,18 @@ def _test(sums: Floats, fitted: bool, bias: float) -> Verdict:
     laws = pearson3(skew), pearson3(0.0)
     tail = max(min(law.cdf(z), law.sf(z)) for law in laws)
     return Verdict(observed.mean(), expected.mean(), min(2 * float(tail), 1.0))
+
+
+def _by_rank(verdict: Verdict, sums: Floats) -> Verdict:
+    """Where enough replicates lie beyond the rows, their share is better than any fitted law."""
+    gap = verdict.observed - verdict.expected
+    replicated = sums[:, _REPLICATED]
+    ties = np.isclose(replicated, gap)
+    beyond = min(np.sum(side & ~ties) for side in (replicated < gap, replicated > gap))
+    beyond += ties.sum() / 2
+    if beyond < _FEWEST_BEYOND:
+        return verdict
+    return verdict._replace(p_value=min((2 * beyond + 1) / (len(replicated) + 1), 1.0))
 
 
 def _no_replicate(observed: Floats, expected: Floats) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.runs import runs
 from onlinebayes.posterior.assessment import check_panels
 from onlinebayes.posterior.assessment.discrepancies import Verdict, normal_test
 from onlinebayes.posterior.assessment.history import History
@@ -14,7 +15,7 @@ from onlinebayes.posterior.assessment.loo import Pointwise
 from onlinebayes.posterior.assessment.observations import Observations
 from onlinebayes.posterior.assessment.residuals import normal_scores
 from onlinebayes.posterior.assessment.working import Sites
-from onlinebayes.posterior.effects.draws import predictor_draws
+from onlinebayes.posterior.effects.draws import VALUES_AT_ONCE, predictor_draws, spaced_draws
 from onlinebayes.posterior.forecaster import Forecaster, Panel
 
 if TYPE_CHECKING:
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
 
 _HALL_SHEATHER = 1.5 * 1.96**2  # the constant of their bandwidth, for 95% intervals
 _LEAST_SPACING = 1e-6  # of the errors' size, where many are tied at the quantile
+_CHECKED_VALUES = 10**7  # rows times draws
+_CHECKED_DRAWS = (50, 400)
+_SURELY_ABSORBED = 0.85  # of a posterior variance, which is itself only an estimate
 _MOST_LEVERAGE = 0.9  # past it a row holds up the fit alone, and the cavity has no width to go by
 
 forecast_draws = predictor_draws
@@ -67,20 +71,31 @@ def residuals(
 def check(
     posterior: "Posterior", seen: Observations, fitted: History | None, rng: np.random.Generator
 ) -> dict[Any, Verdict]:
-    """`curvature` is how the share below moves with the square of the fitted quantile."""
+    """`curvature` is how the share below moves with the square of the fitted quantile.
+
+    A total's variance over the posterior is what the fit has absorbed of it, if the rows were
+    fitted. For other rows, it is what the fit's own error adds.
+    """
     if fitted is not None:
         _refuse_drift(posterior)
     forecasts = seen.responses - _errors(posterior.forecaster, seen)
     shares = seen.weights / seen.weights.sum()
-    estimation = 1.0 if fitted else 1 + 1 / (shares @ shares * posterior.n_rows)
+    chosen = spaced_draws(posterior, int(np.clip(_CHECKED_VALUES // seen.size, *_CHECKED_DRAWS)))
     found = {}
-    for tau, forecast in zip(posterior.labels, forecasts.T, strict=True):
+    for output, (tau, forecast) in enumerate(zip(posterior.labels, forecasts.T, strict=True)):
         assert isinstance(tau, float)
-        below = seen.y < forecast
-        variance = tau * (1 - tau) * estimation
-        found[tau, "share_below"] = normal_test(shares @ below, tau, variance * shares @ shares)
-        bend = shares * _bend(forecast, shares)
-        found[tau, "curvature"] = normal_test(bend @ (below - tau), 0.0, variance * bend @ bend)
+        contrasts = np.array([shares, shares * _bend(forecast, shares)])
+        draws = predictor_draws(posterior, output, seen.rows)
+        parts = runs(len(chosen), VALUES_AT_ONCE // seen.size)
+        totals = np.hstack([contrasts @ (seen.responses < draws(chosen[run])) for run in parts])
+        variances = tau * (1 - tau) * np.vecdot(contrasts, contrasts)
+        moved = totals.var(axis=1)
+        variances += -_SURELY_ABSORBED * np.minimum(moved, variances) if fitted else moved
+        observed = contrasts @ (seen.y < forecast)
+        centres = totals.mean(axis=1) if fitted else observed
+        for k, (name, expected) in enumerate([("share_below", tau), ("curvature", 0.0)]):
+            verdict = normal_test(centres[k], expected, variances[k])
+            found[tau, name] = verdict._replace(observed=observed[k])
     return found
 
 
@@ -172,13 +187,17 @@ def _scale(posterior: "Posterior", output: int, errors: Floats) -> float:
 
 
 def _density(errors: Floats, tau: float) -> float:
-    """At the quantile, from the spacing of those about it. The bandwidth is Hall and Sheather's."""
+    """At the quantile, from the spacing of those about it. The bandwidth is Hall and Sheather's.
+
+    They are spaced in normal scores, along which a tail is nearly straight.
+    """
     normal = NormalDist()
     z = normal.inv_cdf(tau)
     reach = np.cbrt(_HALL_SHEATHER * normal.pdf(z) ** 2 / (2 * z**2 + 1) / len(errors))
-    reach = min(reach, tau, 1 - tau)
-    low, high = np.quantile(errors, [tau - reach, tau + reach])
-    return 2 * reach / max(high - low, _LEAST_SPACING * np.abs(errors).mean(), 1e-150)
+    reach = min(reach, tau, 1 - tau) / normal.pdf(z)
+    low, high = np.quantile(errors, [normal.cdf(z - reach), normal.cdf(z + reach)])
+    spacing = max(high - low, _LEAST_SPACING * np.abs(errors).mean(), 1e-150)
+    return 2 * reach * normal.pdf(z) / spacing
 
 
 def _bend(forecast: Floats, shares: Floats) -> Floats:

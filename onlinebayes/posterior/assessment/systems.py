@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
     from onlinebayes.posterior.posterior import Posterior
 
+_SIMULATED_ROWS = 2000
+_REPLICATES = 300  # they give an sd to 4%
 _FEWEST_ROWS = 20  # SciPy's tests of skewness and kurtosis need so many
 
 forecast_draws = predictor_draws
@@ -95,13 +97,51 @@ def check(
         raise DataError(f"A system's checks need {_FEWEST_ROWS} rows, and these are {seen.size}.")
     scores = residuals(posterior, seen, fitted, rng)
     forecasts = posterior.response.predict(posterior.forecaster, seen.batch)
-    found = {}
-    for name, own, forecast in zip(posterior.labels, scores.T, forecasts.T, strict=True):
-        spread = stats.pearsonr(own**2, forecast) if np.ptp(forecast) else (0.0, 1.0)
-        found[name, "skewness"] = Verdict(stats.skew(own), 0.0, stats.skewtest(own).pvalue)
-        found[name, "tails"] = Verdict(stats.kurtosis(own), 0.0, stats.kurtosistest(own).pvalue)
-        found[name, "dispersion"] = Verdict(spread[0], 0.0, spread[1])
-    return found
+    z = _statistics(scores, forecasts)
+    if fitted is None:
+        z /= _shared_widening(posterior, seen, rng)
+    p_values = 2 * stats.norm.sf(np.abs(z))
+    spreads = np.mean(_standardised(scores**2) * _standardised(forecasts), axis=0)
+    observed = {"skewness": stats.skew(scores), "tails": stats.kurtosis(scores)}
+    return {
+        (name, test): Verdict(values[equation], 0.0, p_values[place, equation])
+        for equation, name in enumerate(posterior.labels)
+        for place, (test, values) in enumerate((observed | {"dispersion": spreads}).items())
+    }
+
+
+def _statistics(scores: Floats, forecasts: Floats) -> Floats:
+    """Of the three tests, over the first axis. They are standard normal for independent scores."""
+    from scipy import stats
+
+    products = _standardised(scores**2) * _standardised(forecasts)
+    spread = products.sum(axis=0) / np.linalg.norm(products, axis=0).clip(1e-300)
+    return np.array([stats.skewtest(scores)[0], stats.kurtosistest(scores)[0], spread])
+
+
+def _shared_widening(
+    posterior: "Posterior", seen: Observations, rng: np.random.Generator
+) -> Floats:
+    """The sds of `_statistics` for new rows, which share one draw of the errors' law.
+
+    They are simulated on a sample of the rows. What is shared grows in proportion to the rows.
+    """
+    from scipy.special import ndtri
+
+    sample = seen.thinned(_SIMULATED_ROWS, rng)
+    law = posterior.response.predictive(posterior.forecaster, sample.batch)
+    forecasts = law.mean()[:, None]
+    errors = law.rvs(_REPLICATES, random_state=rng).swapaxes(0, 1) - forecasts
+    ranks = errors.reshape(-1, errors.shape[2]).argsort(axis=0).argsort(axis=0)
+    scores = ndtri((ranks + 0.5) / len(ranks)).reshape(errors.shape)
+    shared = (_statistics(scores, forecasts).var(axis=1) - 1).clip(0)
+    return np.sqrt(1 + shared * seen.size / sample.size)
+
+
+def _standardised(values: Floats) -> Floats:
+    """Along the first axis. A constant becomes zero."""
+    sds = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.inf)
+    return (values - values.mean(axis=0)) / sds
 
 
 def sites(posterior: "Posterior", output: int, seen: Observations) -> Sites:

@@ -6,7 +6,8 @@ smooth adds Wald's statistic for its straight part. The posterior would not serv
 shrunk the very coefficients that are in question.
 """
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -55,28 +56,54 @@ class Information(NamedTuple):
         return Information(values[informed], along[informed] / np.sqrt(values[informed]))
 
 
+class Tested(NamedTuple):
+    """A predictor whose terms are tested: a quantile's, an equation's, or a part of a count's law.
+
+    `output` is its number among those, and `key` spells its own names as tables have them.
+    """
+
+    output: int
+    basis: Basis
+    coefficients: Any
+    key: Callable[[str], Any]
+
+
 def term_tests(
-    posterior: "Posterior", working_fit: Callable[[int], WorkingFit]
+    posterior: "Posterior", working_fit: Callable[[Tested], WorkingFit]
 ) -> dict[Any, TermTest]:
-    """By each term's key. `working_fit` is asked only for outputs that have penalised terms."""
+    """By each term's key. `working_fit` is asked only for predictors with penalised terms."""
     places = {key: place for place, key in enumerate(posterior.keys)}
     found = {}
-    for output, label in enumerate(posterior.labels):
-        basis = posterior.bases[output % len(posterior.bases)]
+    for predictor in _predictors(posterior):
+        basis = predictor.basis
         penalised = {block.term for block in basis.blocks}
-        penalised |= {group.name for group in basis.formula.groups if not group.filtered}
+        penalised |= {group.name for group in basis.formula.groups}
         penalised |= {run.term for tier in basis.tiers for run in tier.runs}
-        fit = working_fit(output) if penalised else None
+        fit = working_fit(predictor) if penalised else None
         for term in basis.terms:
             if term == "Intercept":
                 continue
             if fit is not None and term in penalised:
                 test = _penalised(basis, fit, term)
             else:
-                keys = [name if label is None else (label, name) for name in basis.names_of(term)]
-                test = _wald(posterior.law, np.array([places[key] for key in keys], np.intp))
-            found[term if label is None else (label, term)] = test
+                own = [places[predictor.key(name)] for name in basis.names_of(term)]
+                test = _wald(posterior.law, np.array(own, np.intp))
+            found[predictor.key(term)] = test
     return found
+
+
+def _predictors(posterior: "Posterior") -> Iterator[Tested]:
+    for output, label in enumerate(posterior.labels):
+        basis = posterior.bases[output % len(posterior.bases)]
+        key = functools.partial(_with_label, label)
+        yield Tested(output, basis, posterior.coefficients[output], key)
+    for output, part in enumerate(posterior.other_parts.values(), 1):
+        family = posterior.response.family  # type: ignore[attr-defined]
+        yield Tested(output, *part, functools.partial(family.label, family.parts[output]))
+
+
+def _with_label(label: Any, name: str) -> Any:
+    return name if label is None else (label, name)
 
 
 def _wald(law: ParameterLaw, places: Ints) -> TermTest:
@@ -114,7 +141,10 @@ def _many_levels(law: Any, places: Ints) -> float:
 def _penalised(basis: Basis, fit: WorkingFit, term: str) -> TermTest:
     from scipy.special import chdtr, chdtrc
 
-    if term == basis.eliminated_term:
+    if term in fit.filtered:
+        lines, prior = fit.filtered[term]
+        fit = fit._replace(lines=lines, group_prior=prior)
+    if term == basis.eliminated_term or term in fit.filtered:
         edf, information = _of_groups(fit)
         straight: Floats = np.empty(0)
     elif term in fit.cells:

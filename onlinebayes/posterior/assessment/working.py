@@ -27,7 +27,8 @@ class WorkingFit(NamedTuple):
     """Gamma is N(`mean`, `root @ root.T`), and each block has its entry of `sds` for a prior.
 
     Given gamma, the standardised effects of an eliminated group are N(a - K gamma, V), where its
-    entry of `lines` is [K | V | a]. A priori they have the covariance `group_prior`.
+    entry of `lines` is [K | V | a]. A priori they have the covariance `group_prior`. The group
+    terms beside drifts are `filtered`, and each has those two by its name.
     """
 
     mean: Floats
@@ -36,6 +37,7 @@ class WorkingFit(NamedTuple):
     lines: Floats
     group_prior: Floats
     cells: Mapping[str, Cells] = MappingProxyType({})  # by term
+    filtered: Mapping[str, tuple[Floats, Floats]] = MappingProxyType({})
 
 
 class Sites(NamedTuple):

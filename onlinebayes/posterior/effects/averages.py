@@ -32,7 +32,7 @@ def prediction(
 ) -> "pd.DataFrame":
     if compare not in (None, *_COMPARISONS):
         raise OptionError(f'compare= should be "difference" or "ratio", not {compare!r:.80}.')
-    table = _open(posterior, batch)
+    table = open_rows(posterior, batch)
     vary = {} if vary is None else vary
     cases = scenarios.varied(posterior.encoder, table, vary)
     if compare and len(cases) < 2:
@@ -51,7 +51,7 @@ def prediction(
 def slope(
     posterior: "Posterior", batch: Any, column: str, by: Any, level: float, groups: bool
 ) -> "pd.DataFrame":
-    table = _open(posterior, batch)
+    table = open_rows(posterior, batch)
     lower, upper, steps = scenarios.nudged(posterior.encoder, table, column)
     sets = scenarios.sets(table, by)
     draws = _averages(
@@ -60,7 +60,7 @@ def slope(
     return _summarised(posterior, draws.sum(axis=2), sets.labels, sets.names, level, column)
 
 
-def _open(posterior: "Posterior", batch: Any) -> Table:
+def open_rows(posterior: "Posterior", batch: Any) -> Table:
     variables = scenarios.features(posterior.encoder)
     table = open_batch(batch, [name for each in variables for name in each.columns])
     if not table.length:
@@ -114,6 +114,14 @@ def _weights(posterior: "Posterior", table: Table) -> Floats:
     return np.ones(table.length)
 
 
+def index_of(labels: list[tuple[Any, ...]], names: list[str], alone: str = "average") -> "pd.Index":
+    """`alone` labels a table's only row, if nothing else does."""
+    import pandas as pd
+
+    index = pd.MultiIndex.from_tuples(labels, names=names) if names else pd.Index([alone])
+    return index.get_level_values(0) if len(names) == 1 else index
+
+
 def _summarised(
     posterior: "Posterior",
     draws: Floats,
@@ -122,11 +130,7 @@ def _summarised(
     level: float,
     alone: str = "average",
 ) -> "pd.DataFrame":
-    """`alone` labels a table's only row, if nothing else does."""
-    import pandas as pd
-
-    index = pd.MultiIndex.from_tuples(labels, names=names) if names else pd.Index([alone])
-    index = index.get_level_values(0) if len(names) == 1 else index
+    index = index_of(labels, names, alone)
     found = {}
     for label, own in zip(posterior.labels, draws, strict=True):
         rows = tables.draw_rows(own.reshape(len(labels), -1), level)

@@ -4,11 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from onlinebayes.errors import OptionError
 from onlinebayes.families.compound.taylor import PARTS
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.runs import runs
 from onlinebayes.posterior.effects import averages
 from onlinebayes.posterior.effects.draws import VALUES_AT_ONCE, predictor_draws, spaced_draws
+from onlinebayes.posterior.effects.marginal_means import marginal_means
 from onlinebayes.posterior.reading import Readable, grouped, terms_named
 from onlinebayes.posterior.tables import check_draws, check_size, tails
 
@@ -89,6 +91,31 @@ class Effects(Readable):
         tails(level)
         with self._reading() as posterior:
             return averages.prediction(posterior, batch, vary, by, compare, level, groups)
+
+    def marginal_means(
+        self, batch: Any, by: Any, compare: bool = False, *, exp: bool = False, level: float = 0.95
+    ) -> "pd.DataFrame":
+        """Estimated marginal means of the linear predictor, as R's `emmeans` has them.
+
+        Every combination of the other factors' levels counts alike. Numbers are at their means,
+        and the effects of groups and drifts are zero.
+
+        Args:
+            batch: Rows that give the levels and those means. They need no response.
+            by: A column or a list of them, for each of whose values there is a mean.
+            compare: If True, the later means are held against the first.
+            exp: Exponentiate, as `summary` does: for counts, into rates or their ratios.
+            level: The probability inside the interval.
+
+        >>> model = ob.NegativeBinomialRegression("visits ~ age + clinic", seed=0).update(patients)
+        >>> model.marginal_means(patients, "clinic", exp=True).index.tolist()
+        ['east', 'north', 'south', 'west']
+        """
+        tails(level)
+        if compare not in (True, False):
+            raise OptionError(f"compare= should be True or False here, not {compare!r:.80}.")
+        with self._reading() as posterior:
+            return marginal_means(posterior, batch, by, bool(compare), exp, level)
 
     def average_slope(
         self, batch: Any, column: str, by: Any = None, *, level: float = 0.95, groups: bool = True

@@ -38,7 +38,7 @@ def varied(encoder: Encoder, table: Table, vary: Any) -> dict[tuple[Any, ...], T
         raise OptionError(f"vary= is a dict such as {{'dose': [0, 1]}}, not {vary!r:.80}.")
     options = []
     for name, values in vary.items():
-        _require_feature(encoder, name, "vary=")
+        require_feature(encoder, name, "vary=")
         options.append(list(values) if is_column(values) else [values])
         if not options[-1] or len(set(options[-1])) < len(options[-1]):
             raise OptionError(f"vary= should give {name!r} some values, each only once.")
@@ -51,7 +51,7 @@ def varied(encoder: Encoder, table: Table, vary: Any) -> dict[tuple[Any, ...], T
 
 def nudged(encoder: Encoder, table: Table, name: str) -> tuple[Table, Table, Floats]:
     """The table with a column a little lower and a little higher, and each row's whole step."""
-    _require_feature(encoder, name, "column=")
+    require_feature(encoder, name, "column=")
     readers = [encoder.resolve(each) for each in features(encoder) if name in each.columns]
     if encoder.holds[name] != "numbers" or any(each.kind == "factor" for each in readers):
         raise OptionError(
@@ -91,7 +91,7 @@ def sets(table: Table, by: Any) -> Sets:
     return Sets(names, grouped.ngroup().to_numpy(), values)
 
 
-def _require_feature(encoder: Encoder, name: Any, option: str) -> None:
+def require_feature(encoder: Encoder, name: Any, option: str) -> None:
     known = list(dict.fromkeys(column for each in features(encoder) for column in each.columns))
     if name not in known:
         raise OptionError(f"{option} takes a column of the formula, {known}, not {name!r:.80}.")

@@ -107,7 +107,6 @@ class _MeanBesideOthers(DriftApproximation):
 class CompoundDriftApproximation(JoinedParts):
     def __init__(self, spec: PartSpec, state: DriftStream) -> None:
         self.mean = mean = _MeanBesideOthers(spec, state)
-        self.working_fit = mean.working_fit
         others = mean.fit.others
         assert others is not None and mean.fit.estimate.others is not None
         root = np.pad(others.root, ((0, 0), (len(others.theta_root), 0)))

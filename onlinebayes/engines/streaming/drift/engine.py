@@ -26,6 +26,7 @@ from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.grids import Grid
 from onlinebayes.numerics.jit import bound
 from onlinebayes.posterior.assessment.history import History
+from onlinebayes.posterior.assessment.working import WorkingFit
 from onlinebayes.posterior.counts import Counts
 from onlinebayes.posterior.drifting import DriftCoefficients, DriftPredictor
 from onlinebayes.posterior.gaussian import Gaussian, overflowed
@@ -126,6 +127,15 @@ class DriftApproximation(Approximation):
         scales = self.fit.scales
         names = [each.name for each in scales.drifts]
         return super().priors() | dict(zip(names, scales.laws, strict=True))
+
+    def working_fit(self, output: int = 0) -> WorkingFit:
+        fit = self.fit
+        parameters = fit.estimate.groups
+        filtered = {}
+        for group, term in zip(self.basis.formula.groups, fit.groups.terms, strict=False):
+            effects = term.posterior(parameters, fit.levels, fit.solution.posterior.dense)
+            filtered[group.name] = self._standardised(term.prior, parameters[term.span], effects)
+        return super().working_fit()._replace(filtered=filtered)
 
     def paths(self) -> dict[str, Paths]:
         """For each term and group, the live rows' times and the level just after each of them."""

@@ -21,6 +21,7 @@ from onlinebayes.families.compound.counts import CompoundFamily
 from onlinebayes.families.poisson import Poisson
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
+from onlinebayes.posterior.assessment.working import WorkingFit
 from onlinebayes.posterior.compound_counts import CompoundCounts
 from onlinebayes.posterior.normal import GaussianCoefficients
 from onlinebayes.posterior.panels import Paths
@@ -94,6 +95,9 @@ class JoinedParts:
     def coefficients(self, j: int = 0) -> GaussianCoefficients:
         """Of one formula's part."""
         return self.parts[j].widths.coefficients
+
+    def working_fit(self, output: int) -> WorkingFit:
+        return self.parts[output].working_fit()
 
     def paths(self) -> dict[str, Paths]:
         return {}

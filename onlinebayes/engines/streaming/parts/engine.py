@@ -47,10 +47,8 @@ class PartEngine(StreamingEngine):
         found: Any = self.approximation()
         live = found.found.likelihood
         replayed = functools.partial(replay, self) if in_order or self.spec.half_life else None
-        working_fit = found.parts[0].working_fit
-        return History(
-            self.n_rows, live.rows, weights=live.weights, replay=replayed, working_fit=working_fit
-        )
+        held = self.n_rows, live.rows
+        return History(*held, weights=live.weights, replay=replayed, working_fit=found.working_fit)
 
     def every_row(self) -> Floats | None:
         memory = self.state.memory
