@@ -61,7 +61,7 @@ def simulate(shape):
         shape.factors + shape.groupings, shape.levels + shape.groups, strict=True
     ):
         codes = rng.integers(count, size=n)
-        table[name] = pd.Categorical(np.char.add("level", codes.astype(str)))
+        table[name] = pd.Categorical.from_codes(codes, [f"level{j}" for j in range(count)])
         shared += rng.normal(0, 0.3, count)[codes]
     for name in shape.curves:
         table[name] = rng.random(n)

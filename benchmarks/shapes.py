@@ -8,6 +8,7 @@ A target under 1x is a posterior within so much of a peer's point estimate.
 from benchmarks import harness  # isort: skip
 
 import functools
+import resource
 import sys
 import warnings
 
@@ -33,6 +34,10 @@ FITS = [
     (Shape("dp-mixture", 10_000, columns=2, equations=2), peers.linearmodels, None),
     (Shape("dp-mixture", 10_000, columns=2, equations=8), peers.linearmodels, None),
 ]
+LARGEST = [
+    Shape("counts", 10_000_000, groups=(50_000, 20_000)),
+    Shape("counts", 3_000_000, groups=(800_000, 200_000)),
+]
 CONQUER_EACH = """
 parts <- split(data, rep(1:1000, each=200))
 result <- cpu(for (part in parts) conquer(as.matrix(part[1:3]), part$y0, 0.9, ci="asymptotic"))
@@ -44,6 +49,15 @@ def fit(shape, peer, target):
     peers.ours(shape, rows)  # compiles
     own = timed(lambda: peers.ours(shape, rows))[0]
     return Result("", own, peers.seconds(peer, shape, rows), target, peer.__name__)
+
+
+def alone(shape):
+    """With no peer. Run it by itself, since the memory is the process's peak."""
+    peers.ours(shape, simulate(shape._replace(rows=10_000)))
+    rows = simulate(shape)
+    seconds = timed(lambda: peers.ours(shape, rows))[0]
+    print(f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GB", file=sys.stderr)
+    return Result("", seconds)
 
 
 def small_models():
@@ -114,6 +128,7 @@ def sur_intervals(fitted):
 
 CASES = [
     *((str(each[0]), functools.partial(fit, *each)) for each in FITS),
+    *((f"{each}, alone", functools.partial(alone, each)) for each in LARGEST),
     ("1,000 quantile models of 200 rows", small_models),
     ("one count row, with a 300-level factor", one_row),
     *((f"2,000 count batches of {n} rows", functools.partial(small_batches, n)) for n in (10, 100)),

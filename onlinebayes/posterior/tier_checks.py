@@ -6,12 +6,20 @@ import numpy as np
 
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.tiers import count_cells, places_of
+from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.checks import expect, expect_finite, expect_within
 from onlinebayes.numerics.lanes import LANES
 from onlinebayes.numerics.tiered import pattern
 from onlinebayes.numerics.tiered.schur import Schur
 from onlinebayes.numerics.tiered.sparse import SparseRows
 from onlinebayes.posterior.tiered import TieredGaussian
+
+_LARGEST = 1e45  # past any sum over the largest counts and weights, yet six may be multiplied
+
+
+def expect_moderate(values: Floats) -> None:
+    """Effects are standardised, so nothing of theirs has the data's own units."""
+    expect_within("posterior's moments", values, -_LARGEST, _LARGEST)
 
 
 def check_tiered(gaussian: TieredGaussian, layout: Layout) -> None:
@@ -30,7 +38,9 @@ def check_tiered(gaussian: TieredGaussian, layout: Layout) -> None:
     expect(effects.table.shape[1] == n_columns, "probes")
     expect(gaussian.dense.shape == (layout.size, effects.n_shared), "posterior's columns")
     expect(len(effects.table) == pattern.count_effects(spans), "tiers' effects")
-    expect_finite("posterior's moments", loadings, is_spread, gaussian.dense, effects.table)
+    expect_finite("posterior's moments", loadings, gaussian.dense)
+    expect_within("tiers' loadings", is_spread, 0, 1)
+    expect_moderate(effects.table)
     _check_schur(effects.schur)
 
 
@@ -39,7 +49,7 @@ def _check_schur(schur: Schur) -> None:
     size = pattern.count_effects(spans)
     cells, width = spans[-1, [pattern.CELLS, pattern.WIDTH]]
     expect(schur.passed.shape == (cells, width, width), "tiers' effects")
-    expect_finite("posterior's moments", schur.passed)
+    expect_moderate(schur.passed)
     blocks = pattern.empty_blocks(spans)
     for part in (schur.blocks, schur.roots):
         _check_pattern(part, blocks)
@@ -56,4 +66,4 @@ def _check_schur(schur: Schur) -> None:
 
 def _check_pattern(found: SparseRows, right: SparseRows) -> None:
     expect(all(map(np.array_equal, found[:2], right[:2])), "crossings")
-    expect_finite("posterior's moments", found.values)
+    expect_moderate(found.values)

@@ -40,14 +40,18 @@ def with_level_code(data, code):
     return sealed(header)
 
 
-def test_promise_7_edited_files_are_refused_or_work():
+def assert_refused_or_work(paths):
     command = [sys.executable, "-m", "tests.crash.fuzz_files", "0", str(TRIALS)]
     root = Path(__file__).parents[2]
-    run = subprocess.run([*command, *map(saved, FUZZED)], cwd=root, capture_output=True, text=True)
+    run = subprocess.run([*command, *paths], cwd=root, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-300:] + run.stderr[-3000:]
     outcomes = [line.rpartition(" -> ")[2] for line in run.stdout.splitlines()]
-    assert len(outcomes) == TRIALS * len(FUZZED)
+    assert len(outcomes) == TRIALS * len(paths)
     assert {"refused", "worked"} <= set(outcomes)
+
+
+def test_promise_7_edited_files_are_refused_or_work():
+    assert_refused_or_work([*map(saved, FUZZED)])
 
 
 @pytest.mark.parametrize("code", [-1, 0.5, 10**6, float("nan")])
@@ -83,3 +87,11 @@ def test_only_the_very_bytes_that_were_written_here_skip_the_checks(monkeypatch)
             ob.from_bytes(edited)
     with pytest.raises(ob.CheckpointError, match="checksum"):
         ob.from_bytes(edited[:-64] + data[-64:])
+
+
+def test_promise_7_edited_files_of_a_sparse_model_are_refused_or_work(tmp_path):
+    model = ob.NegativeBinomialRegression("count ~ x + (1 + x | site) + (1 + z | g)", seed=0)
+    model.update(saved_cases.rows(2900)).update(saved_cases.rows(50, 1))
+    assert model.engine.state.held.sealed
+    model.save(tmp_path / "sparse.npz")
+    assert_refused_or_work([tmp_path / "sparse.npz"])

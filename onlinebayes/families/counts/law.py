@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from onlinebayes.errors import OptionError
+from onlinebayes.errors import DataError, OptionError
 from onlinebayes.families.counts import kernels
 from onlinebayes.families.counts.atoms import ladder
 from onlinebayes.families.counts.crps import crps
@@ -232,6 +232,8 @@ def negative_binomial(rng: np.random.Generator, eta: Floats, shapes: Floats) -> 
 def poisson(rng: np.random.Generator, rates: Floats) -> Ints:
     if rates.max(initial=0.0) <= _NORMAL_FROM:
         return rng.poisson(rates)
+    if np.isnan(rates).any():
+        raise DataError("Some forecasts overflow, so they have no draws. Look for huge values.")
     rates = np.minimum(rates, _LARGEST_RATE)
     counts = rng.poisson(rates)
     huge = rates > _NORMAL_FROM

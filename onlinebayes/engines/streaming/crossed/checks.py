@@ -8,8 +8,8 @@ from onlinebayes.design.rows import LARGEST_COUNT
 from onlinebayes.engines.streaming.checks import check_buffer, check_hyperparameters, check_memory
 from onlinebayes.engines.streaming.crossed.stream import CrossedStream
 from onlinebayes.families.family import Family
-from onlinebayes.numerics.checks import LARGEST_LOG, expect, expect_finite, expect_within
-from onlinebayes.posterior.tier_checks import check_tiered
+from onlinebayes.numerics.checks import LARGEST_LOG, expect, expect_within
+from onlinebayes.posterior.tier_checks import check_tiered, expect_moderate
 
 
 def check_stream(stream: CrossedStream, encoder: Encoder, family: Family) -> None:
@@ -39,4 +39,4 @@ def check_stream(stream: CrossedStream, encoder: Encoder, family: Family) -> Non
     check_tiered(gaussian, layout)
     n_noises = len(gaussian.effects.table) + gaussian.dense.shape[1] - 1
     expect(len(stream.learned) == n_noises, "effects")
-    expect_finite("effects", stream.learned)
+    expect_moderate(stream.learned)

@@ -16,6 +16,7 @@ from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.sites import WIDEST, Points
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.errors import DataError, OptionError
+from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.elimination import Indefinite
 from onlinebayes.numerics.tiered.effects import FEWEST_PROBES, Effects
 from onlinebayes.posterior.predictor import Predictor
@@ -82,8 +83,7 @@ def _newton(likelihood: TieredLikelihood, guess: Guess | None) -> TieredFit:
             change = abs(dispersion.centre - hyper.dispersion.centre)
             settled = solution is not None and change <= spec.tolerance * dispersion.spread + 1e-6
             hyper = replace(hyper, dispersion=dispersion)
-        sites = live.sites(hyper, points)
-        sums = likelihood.sums(hyper, sites, points[0], n_probes)
+        sums = likelihood.sums(hyper, points, n_probes)
         priors.add(sums, priors.at(parameters))
         tolerance = _ROUGH_SOLVE if spec.rough or solution is None else FINE_SOLVE
         solution = solve(likelihood.solver, design, sums, hyper, solution, tolerance)
@@ -102,8 +102,8 @@ def _newton(likelihood: TieredLikelihood, guess: Guess | None) -> TieredFit:
     return TieredFit(likelihood, priors, solution, fitted, step, target, False)
 
 
-def _points(m: np.ndarray, v: np.ndarray) -> Points:
-    return m, np.minimum(v, WIDEST)
+def _points(m: Floats, v: Floats) -> Points:
+    return m, np.minimum(v, WIDEST, out=v)
 
 
 def _probes_for(likelihood: TieredLikelihood, effects: Effects) -> int:

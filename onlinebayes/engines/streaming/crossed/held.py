@@ -78,7 +78,8 @@ class Held:
         aged = self._scaled(spec.decay(now, self.now))
         weights = joined(aged.weights, spec.weights(rows, positions, now))
         top = max(self.top, spec.top(layout, rows))
-        found = Held(layout, joined(aged.rows, rows), weights, aged.sealed, float(now), top)
+        rows = joined(aged.rows, rows) if len(aged.rows) else rows
+        found = Held(layout, rows, weights, aged.sealed, float(now), top)
         return found._checked(spec)
 
     @staticmethod

@@ -103,13 +103,13 @@ class TieredLikelihood:
 
         return family.grid(log_density, near)
 
-    def sums(
-        self, hyper: Hyperparameters, sites: tuple[Floats, Floats], etas: Floats, n_probes: int
-    ) -> TierSums:
-        """Of the frozen sites, and of the live rows' slopes and curvatures at these etas."""
-        weights = self.live.weights
+    def sums(self, hyper: Hyperparameters, points: Points, n_probes: int) -> TierSums:
+        """Of the frozen sites, and of the live rows' about these points."""
+        slopes, curvatures = self.live.sites(hyper, points)
+        slopes *= self.live.weights
+        curvatures *= self.live.weights
         lanes = [hyper.lanes(self.spec.family, each.frozen) for each in self._sealed]
-        return self._summed((weights * sites[0], weights * sites[1], etas), n_probes, lanes)
+        return self._summed((slopes, curvatures, points[0]), n_probes, lanes)
 
     @functools.cached_property
     def counts(self) -> TierSums:

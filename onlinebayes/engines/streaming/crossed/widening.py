@@ -83,8 +83,7 @@ def widened(fit: TieredFit, laws: Laws) -> TieredSolution:
         return before
     hyper = before.dense.hyper
     design = likelihood.design
-    sites = likelihood.live.sites(hyper, fit.points)
-    sums = likelihood.sums(hyper, sites, fit.points[0], before.gaussian.effects.n_probes)
+    sums = likelihood.sums(hyper, fit.points, before.gaussian.effects.n_probes)
     fit.priors.add(sums, priors)
     for place, run, own in mixed:
         blocks = read_blocks(sums.blocks, design.spans[place])
