@@ -145,7 +145,8 @@ def test_a_batch_is_put_in_time_order():
 
 def test_a_very_late_row_is_treated_as_old():
     def moved_by(t):
-        model, present = new(time="t").update(ROWS), {"x": 0.0, "t": 5000}
+        model = new(time="t", screen=False).update(ROWS)
+        present = {"x": 0.0, "t": 5000}
         before = model.linear_predictor(present)["mean"][0], np.log(model.predict(present)[0])
         model.update({"y": 2000, "x": 0.0, "t": t})
         after = model.linear_predictor(present)["mean"][0], np.log(model.predict(present)[0])
