@@ -5,6 +5,7 @@ Name `speed`, `peers`, `coverage` or `shop` to run only those. `peers` is `speed
 
 from benchmarks.harness import DATA, Result, report, run_r, timed  # isort: skip
 
+import functools
 import sys
 import warnings
 
@@ -26,6 +27,17 @@ result <- cpu(getExportedValue("pscl", args$call)(as.formula(args$formula), data
 """
 
 
+def statsmodels_seconds(option, columns, rows):
+    from statsmodels.discrete import count_model, truncated_model
+
+    design = rows[columns].assign(one=1.0).to_numpy()
+    if option == "hurdle":
+        model = truncated_model.HurdleCountModel(rows.y.to_numpy(), design, dist="negbin")
+    else:
+        model = count_model.ZeroInflatedNegativeBinomialP(rows.y.to_numpy(), design, design)
+    return timed(lambda: model.fit(maxiter=500, disp=0).bse)[0]
+
+
 def fit_seconds(formula, rows, repeats=1, **options):
     Model(formula, **options).update(rows[:20_000]).summary()
     return timed(lambda: Model(formula, **options).update(rows).summary(), repeats)[0]
@@ -44,16 +56,22 @@ def speed(peers):
     formula = "y ~ a + b + (1 | g)"
     rows = table(OPTIONS["inflated"], 200_000, groups=5000, sd=0.4)
     theirs = in_r(GLMMTMB, rows, "glmmTMB", formula=formula, zeros="~ a + b", repeats=1)
-    ours = fit_seconds(formula, rows, **OPTIONS["inflated"])
+    ours = fit_seconds(formula, rows, 3, **OPTIONS["inflated"])
     yield Result("Zero-inflated, 200,000 rows in 5,000 groups", ours, theirs, 200, "glmmTMB")
 
     noise = dict(zip("cdefhij", np.random.default_rng(1).normal(size=(7, 10**6)), strict=True))
     terms = " + ".join(["a", "b", *noise])
+    formula = f"y ~ {terms}"
     rows = table(OPTIONS["inflated"], 10**6).assign(**noise)
     for option, call in ("zero_inflation", "zeroinfl"), ("hurdle", "hurdle"):
-        theirs = in_r(PSCL, rows, "pscl", call=call, formula=f"y ~ {terms}")
-        ours = fit_seconds(f"y ~ {terms}", rows, **{option: f"~ {terms}"})
-        yield Result(f"{option}, 1e6 rows, 10 columns in each part", ours, theirs, 30, "pscl")
+        timers = {
+            "pscl": functools.partial(in_r, PSCL, package="pscl", call=call, formula=formula),
+            "statsmodels": functools.partial(statsmodels_seconds, option, ["a", "b", *noise]),
+        }
+        peer = min(timers, key=lambda name: timers[name](rows[:100_000]) or np.inf) if peers else ""
+        theirs = timers[peer](rows) if peers else None
+        ours = fit_seconds(formula, rows, 3, **{option: f"~ {terms}"})
+        yield Result(f"{option}, 1e6 rows, 10 columns in each part", ours, theirs, 30, peer)
 
     plain = row_seconds({})
     for name in "inflated", "hurdle", "censored":

@@ -79,12 +79,18 @@ def predictor_draws(exact: Posterior, batch: Any, term: str | None) -> Iterator[
 
 def parameter_cdfs(law: GaussianParameters) -> dict[str, Cdf]:
     """By name, for all but a parameter that is fixed."""
-    normals = map(normal_cdf, law.mean, np.linalg.norm(law.root, axis=1))
+    normals = list(map(normal_cdf, law.mean, np.linalg.norm(law.root, axis=1)))
+    if law.skew is not None:
+        for place, draws in zip(law.skew.places, law.skew.draws(law.mean, law.root), strict=True):
+            normals[place] = _sampled_cdf(draws)
     grids = [functools.partial(_grid_cdf, g) if len(g.logs) > 1 else None for g in law.grids]
-    below = np.linspace(0, 1, len(law.joint))
-    sampled = [functools.partial(np.interp, xp=each, fp=below) for each in np.sort(law.joint.T)]
+    sampled = map(_sampled_cdf, law.joint.T)
     pairs = zip(law.parameters, [*normals, *grids, *sampled], strict=True)
     return {parameter.name: cdf for parameter, cdf in pairs if cdf}
+
+
+def _sampled_cdf(draws: Floats) -> Cdf:
+    return functools.partial(np.interp, xp=np.sort(draws), fp=np.linspace(0, 1, len(draws)))
 
 
 def normal_cdf(mean: float, sd: float) -> Cdf:

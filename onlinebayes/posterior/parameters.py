@@ -12,6 +12,7 @@ from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.grids import Grid
 from onlinebayes.numerics.keyed import keyed_normals
 from onlinebayes.posterior.diagnostics import Diagnostics, diagnose
+from onlinebayes.posterior.skew import Skew
 from onlinebayes.posterior.tables import COLUMNS, draw_rows, normal_rows, tails
 from onlinebayes.records import saved
 
@@ -95,7 +96,7 @@ class GaussianParameters:
     The coefficients are normal, with this `mean` and the covariance `root @ root.T`. The dispersion
     and each lone sd have one of the `grids`. The sds and correlations of a group term with several
     effects are known by `joint` draws `(draws, parameters)`. The levels of an absorbed factor are
-    too many for `root`, and add their `own` noise.
+    too many for `root`, and add their `own` noise. A few coefficients may have a `skew`.
     """
 
     parameters: tuple[Parameter, ...]
@@ -104,6 +105,7 @@ class GaussianParameters:
     grids: tuple[Grid, ...]
     joint: Floats
     own: OwnNoise | None = None
+    skew: Skew | None = None
 
     def summarise(self, level: float) -> tuple[Floats, list[str]]:
         ends = np.array(tails(level))
@@ -114,14 +116,19 @@ class GaussianParameters:
             np.hstack([self._grid_moments, np.reshape(intervals, (-1, 2))]),
             draw_rows(self.joint.T, level),
         ]
+        if self.skew is not None:
+            ends = draw_rows(self.skew.draws(self.mean, self.root), level)[:, 2:]
+            rows[0][self.skew.places, 2:] = ends
         return np.concatenate(rows), COLUMNS
 
     def draws(self, seed: list[int]) -> Floats:
         _check_size(len(self.parameters), "draws")
         rng = np.random.default_rng(seed)
         size = CHAINS * DRAWS
-        triangle = np.asarray(np.linalg.qr(self.root.T, mode="r"))
-        coefficients = self.mean + rng.standard_normal((size, len(triangle))) @ triangle
+        frame, triangle = np.linalg.qr(self.root.T)
+        noise = rng.standard_normal((size, len(triangle)))
+        noise = noise if self.skew is None else self.skew.imposed(noise, frame, seed)
+        coefficients = self.mean + noise @ triangle
         for keys, weights in zip(*(each.T for each in self.own or ()), strict=True):
             distinct, places = np.unique(keys, return_inverse=True)
             coefficients += keyed_normals(seed, distinct, np.arange(size))[places].T * weights

@@ -131,7 +131,11 @@ def _check_normal(coefficients: GaussianCoefficients, basis: Basis) -> None:
 
 def _check_parameters(law: Any) -> None:
     match law:
-        case GaussianParameters(parameters, mean, root, grids, joint, own):
+        case GaussianParameters(parameters, mean, root, grids, joint, own, skew):
+            if skew is not None:
+                expect(len(skew.directions) == root.shape[1] and len(skew.scores), "skew")
+                expect_within("skewed coefficients", skew.places, 0, len(mean) - 1)
+                expect_finite("parameters", skew.directions, skew.scores)
             if own is not None:
                 expect(len(own.keys) == len(mean) and own.keys.min() >= 0, "coefficients")
                 expect_finite("parameters", own.weights)

@@ -67,7 +67,7 @@ def counts() -> None:
     for family, terms in itertools.product(_COUNT_FAMILIES, (*_TERMS, wide, drifting)):
         if terms != drifting or "approximation" not in family:
             _use(ob.NegativeBinomialRegression(f"events ~ {terms}", seed=0, **family))
-    for terms in (*_TERMS, drifting):
+    for terms in ("x + z", *_TERMS, drifting):
         _use(ob.NegativeBinomialRegression(f"events ~ {terms}", seed=0, **_PARTS))
     for family in (each for each in _COUNT_FAMILIES if "approximation" not in each):
         _use(

@@ -102,6 +102,7 @@ def test_shards_and_partitions_add_up_with_groups_in_two_parts(monkeypatch, smal
 
 
 def test_frozen_sites_follow_a_change_of_the_eliminated_grouping(monkeypatch, small_sample):
+    monkeypatch.setattr(thinning, "_MOST_EXCESS", 2)  # or else every row would stay live
     formula, options = "y ~ a + (1 | g) + (1 | h)", OPTIONS["inflated"]
     rows = table(options, 8000, groups=12, sd=0.4)
     rows["h"] = np.where(rows.index < 5000, rows.index % 5, rows.index % 251)

@@ -75,7 +75,8 @@ def test_one_row_a_batch_and_a_saved_posterior_forecast_alike(name):
     np.testing.assert_allclose(model.predictive(new).mean(), forecasts, 0.01)
     np.testing.assert_allclose(model.predictive(new).rvs(20_000).mean(axis=0), forecasts, 0.05)
     saved = ob.from_bytes(model.posterior().to_bytes())
-    np.testing.assert_allclose(saved.predict(new), forecasts, 0.005)
+    np.testing.assert_allclose(saved.predict(new[:5]), forecasts[:5], 0.005)
+    np.testing.assert_array_equal(saved.predict(new), model.posterior().predict(new))
     average = model.average_prediction(new[:5])["mean"].item()
     assert average == pytest.approx(forecasts[:5].mean(), 0.01)
 
@@ -172,3 +173,21 @@ def test_river_learns_features_as_they_come():
     assert (abs(ours["mean"] - theirs["mean"]) < 0.05 * theirs["sd"]).all()
     x = {"a": 0.5, "b": 0.0}
     assert regressor.predict_one(x) == pytest.approx(batch.predict(x).item(), 0.03)
+
+
+@pytest.mark.parametrize("form", FORMS, ids=str)
+@pytest.mark.parametrize("size", [5e3, 1e5, 1e9])
+@pytest.mark.parametrize("widths", [0.0, 0.2, 30.0])
+def test_large_counts_that_are_nearly_poisson_match_a_grid(form, size, widths):
+    """The log mean's sd is so many `widths` of a Poisson count's own law."""
+    sd = widths / math.sqrt(size)
+    mean = np.array([math.log(size), 0.5 + math.log(size) * (form[0] != 2), -0.5])
+    law = independent_law(form, mean[None], np.diag([sd**2, 0, 0])[None])
+    scores = np.linspace(-7, 7, 1401 if widths > 1 else 29)
+    shares = np.exp(-(scores**2) / 2) / np.exp(-(scores**2) / 2).sum()
+    k = np.rint(size * np.exp(math.hypot(sd, size**-0.5) * np.array([-3, -1, 0, 1e-3, 2, 3.5])))
+    at = mean[0] + sd * scores, *mean[1:]
+    sf = probability(form, k[:, None] + 1, *at, True) @ shares
+    np.testing.assert_allclose(law.sf(k), sf, 1e-4)
+    np.testing.assert_allclose(law.pmf(k), probability(form, k[:, None], *at) @ shares, 1e-4)
+    np.testing.assert_array_equal(law.isf((law.sf(k) + law.sf(k - 1)) / 2), k)

@@ -53,7 +53,9 @@ RECORDS = {
         "grids": "tuple[grid, ...]",
         "joint": "float64[_, _]",
         "own": "own_noise | None",
+        "skew": "skew | None",
     },
+    "skew": {"places": "int64[_]", "directions": "float64[_, r]", "scores": "float64[_, r]"},
     "own_noise": {"keys": "int64[coefficients, w]", "weights": "float64[coefficients, w]"},
     "sampled_parameters": {
         "parameters": "tuple[parameter, ...]",

@@ -48,9 +48,14 @@ class Anchors(NamedTuple):
         return self.error > _LARGE_ERROR
 
     @property
+    def has_moved(self) -> bool:
+        """Whether the fit lies further from the anchors than chance would take it."""
+        return self.shift > _LARGE_SHIFT
+
+    @property
     def has_shifted(self) -> bool:
         """Whether the later rows plainly disagree with the earlier ones."""
-        return self.is_strained or self.shift > _LARGE_SHIFT
+        return self.is_strained or self.has_moved
 
     def allowing_for(self, overdispersion: float) -> "Anchors":
         """In the sds of rows that vary so many times more than their law allows."""
@@ -88,6 +93,11 @@ class Anchors(NamedTuple):
         sums[:, : len(old)] += self.sums.take(old, axis=1)
         return self._replace(sums=sums)
 
+    def calibrated(self, growth: Floats) -> "Anchors":
+        """Once the weight that each row has gained is multiplied by `growth`."""
+        in_time = self.is_calibrated or not self.is_strained
+        return self._replace(sums=self.sums * growth, is_calibrated=in_time)
+
     def measured(self, weights: Floats, curvatures: Floats, points: Points) -> "Anchors":
         """With `error` and `shift`, for a fit under which the rows have these points."""
         eta, variance = points
@@ -102,5 +112,10 @@ class Anchors(NamedTuple):
         is_calibrated = self.is_calibrated and bool(error > _LARGE_ERROR)
         return Anchors(self.sums, float(error), float(shift), is_calibrated)
 
+
+SHIFT_WARNING = (
+    "The stream has shifted: its later rows disagree with its earlier ones, and the fit is an "
+    "average of both. To follow the change, add drift() to the formula, or set half_life=."
+)
 
 NO_ANCHORS = Anchors.none()

@@ -9,6 +9,7 @@ from onlinebayes.design.components import VarianceComponents
 from onlinebayes.design.priors import Law, Normal, marginal_priors
 from onlinebayes.engines.streaming import priors
 from onlinebayes.engines.streaming.absorbing import named_law
+from onlinebayes.engines.streaming.anchors import SHIFT_WARNING
 from onlinebayes.engines.streaming.likelihood import Likelihood
 from onlinebayes.engines.streaming.sampling_error import has_shifted
 from onlinebayes.engines.streaming.sites import Points
@@ -103,11 +104,7 @@ class Approximation:
     def cautions(self) -> Iterator[str]:
         """Of a shift, and of smooths that use nearly all their coefficients and could use more."""
         if self.live and not self.solver.spec.half_life and has_shifted(self.live, self.solution):
-            yield (
-                "The stream has shifted: its later rows disagree with its earlier ones, and the "
-                "fit is an average of both. To follow the change, add drift() to the formula, or "
-                "set half_life=."
-            )
+            yield SHIFT_WARNING
         curves = self.basis.layout.curves
         saturated = {
             block.term: self.basis.larger_k(block.term)

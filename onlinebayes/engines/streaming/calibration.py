@@ -20,11 +20,11 @@ from onlinebayes.engines.streaming.thinning import risks
 from onlinebayes.numerics.arrays import Floats, Ints
 
 _RIDGE = 1e-4  # of each total's variance: the columns are collinear, and some have few rows
-_SLACK = 0.3  # of a column's information: a total need not be matched far within its own noise
+SLACK = 0.3  # of a column's information: a total need not be matched far within its own noise
 _GROUP_RIDGE = 0.02  # more in a group, whose sample may be a row or two
 _MOST_CUT = 0.75  # of the weight that a row has gained
 _MOST_RISK = 2.5  # times the usual: a total that few rows could match must not come to rest on one
-_ROUNDS = 3  # each makes up for the last one's bounds, and for the other kind of total
+ROUNDS = 3  # each makes up for the last one's bounds, and for the other kind of total
 
 
 class ColumnRegression:
@@ -72,6 +72,12 @@ def group_fits(codes: Ints, weights: Floats, factors: Floats, totals: Floats) ->
     return (coefficients.T * factors).sum(axis=0)
 
 
+def bounds_of_changes(weights: Floats, gained: Floats, risk: Floats) -> tuple[Floats, Floats]:
+    """How far each row's weight may fall, as a negative number, and rise."""
+    room = _MOST_RISK * np.median(risk[gained > 0]) / risk - 1
+    return -_MOST_CUT * gained, np.minimum(weights * room, _MOST_RISK * gained).clip(0)
+
+
 def calibrated(spec: Spec, memory: Memory) -> Memory:
     """The same likelihood about the present fit, with a better sample for the next move."""
     frozen, posterior, hyper = memory.frozen, memory.posterior, memory.hyper
@@ -84,27 +90,22 @@ def calibrated(spec: Spec, memory: Memory) -> Memory:
     gained = np.minimum(memory.anchors.gained, memory.weights)
     variances = memory.weights * gained
     information = layout.gram(rows, memory.weights * factors[1]).diagonal()
-    columns = ColumnRegression(layout, rows, variances, factors, np.tile(_SLACK * information, 2))
+    columns = ColumnRegression(layout, rows, variances, factors, np.tile(SLACK * information, 2))
     changes = np.zeros(len(rows))
-    risk = risks(memory.weights, points[1], *factors)
-    room = _MOST_RISK * np.median(risk[gained > 0]) / risk - 1
-    most = np.minimum(memory.weights * room, _MOST_RISK * gained).clip(0)
+    bounds = bounds_of_changes(memory.weights, gained, risks(memory.weights, points[1], *factors))
     rest = frozen = live.frozen_at(hyper.centre(frozen)) or frozen
     steps = [False] if layout.grouping is None or not layout.grouping.intercept else [False, True]
-    for in_groups in steps * _ROUNDS:
+    for in_groups in steps * ROUNDS:
         column_totals, group_totals = _totals(spec, replace(memory, frozen=rest))
         if in_groups and layout.grouping is not None:
             codes = rows[:, layout.grouping.factor].astype(np.intp)
             changes += variances * group_fits(codes, variances, factors, group_totals)
         else:
             changes += columns.changes(column_totals)
-        changes = changes.clip(-_MOST_CUT * gained, most)
+        changes = changes.clip(*bounds)
         rest = live.sums(-changes, hyper, points)
         rest.include(frozen)
-    growth = 1 + changes / np.where(gained > 0, gained, 1)
-    anchors = memory.anchors
-    in_time = anchors.is_calibrated or not anchors.is_strained
-    anchors = anchors._replace(sums=anchors.sums * growth, is_calibrated=in_time)
+    anchors = memory.anchors.calibrated(1 + changes / np.where(gained > 0, gained, 1))
     return replace(memory, frozen=rest, weights=memory.weights + changes, anchors=anchors)
 
 

@@ -8,6 +8,7 @@ from onlinebayes.design.formula import Formula
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.roles import n_effects, n_groups
 from onlinebayes.design.rows import LARGEST_COUNT
+from onlinebayes.engines.streaming.anchors import Anchors
 from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.memory import Memory, check_groups
@@ -78,6 +79,12 @@ def check_sds(
         expect_within("groups' sds", group[:effects], -LARGEST_LOG, LARGEST_LOG)
 
 
+def check_anchors(anchors: Anchors, n_live: int) -> None:
+    expect(anchors.sums.shape in ((3, 0), (3, n_live)), "anchors")
+    expect_finite("anchors", anchors.sums)
+    expect_within("anchors", anchors.gained, 0, math.inf)
+
+
 def check_memory(memory: Memory, encoder: Encoder, family: Family) -> None:
     layout = memory.layout
     check_layout(layout, encoder, 0, eliminate=True)
@@ -86,9 +93,7 @@ def check_memory(memory: Memory, encoder: Encoder, family: Family) -> None:
     check_rows(memory.rows, encoder, layout)
     expect(0 < len(memory.rows) <= layout.n_seen, "counts of rows")
     expect_within("weights", memory.weights, math.ulp(0), LARGEST_COUNT * MOST_ROWS)
-    expect(memory.anchors.sums.shape in ((3, 0), (3, len(memory.rows))), "anchors")
-    expect_finite("anchors", memory.anchors.sums)
-    expect_within("anchors", memory.anchors.gained, 0, math.inf)
+    check_anchors(memory.anchors, len(memory.rows))
     expect(memory.now < math.inf and math.isfinite(memory.top), "latest time and largest count")
     check_hyperparameters(memory.hyper, layout, encoder.formulas[0])
     if memory.posterior is not None:

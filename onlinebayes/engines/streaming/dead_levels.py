@@ -1,7 +1,9 @@
 """The levels that a static count model has all but forgotten, and its state without them."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from onlinebayes.engines.streaming.memory import Memory, in_layout
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.stream import StaticStream
 from onlinebayes.engines.streaming.summing import PLAIN
-from onlinebayes.numerics.arrays import Bools, Floats
+from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.posterior.gaussian import Gaussian
 
 _LEAST_INFORMATION = 0.01  # a precision of eta, beside 0.16 from a factor's prior
@@ -31,16 +33,23 @@ def least_weight(spec: Spec, rows: Floats, weights: Floats, dispersion: float) -
 
 
 def live_levels(spec: Spec, stream: StaticStream) -> dict[int, Bools]:
+    dispersion = math.exp(stream.memory.hyper.dispersion.centre)
+    return weighty_levels(spec, stream, dispersion, _frozen_weights)
+
+
+def weighty_levels(
+    spec: Spec, stream: Any, dispersion: float, frozen_weights: Callable[[Any, int], Floats]
+) -> dict[int, Bools]:
+    """Of either static engine's stream. `frozen_weights` are its memory's, for a factor's slot."""
     memory = stream.memory
     progress = stream.buffer.progress
-    dispersion = math.exp(memory.hyper.dispersion.centre)
     least = least_weight(spec, memory.rows, memory.weights, dispersion)
     least /= spec.decay(max(progress.now, memory.now), memory.now) or 1e-300
     live = levels_in(stream.buffer.held, spec.encoder)
     for slot, is_live in live.items():
         codes = memory.rows[:, slot].astype(np.intp)
         weights: np.ndarray = np.bincount(codes, memory.weights, len(is_live))
-        frozen = _frozen_weights(memory, slot)
+        frozen = frozen_weights(memory, slot)
         weights[: len(frozen)] += frozen
         is_live |= weights >= least
         is_live[codes[memory.weights.argmax()]] = True  # so that some row is always left
@@ -59,6 +68,12 @@ def _frozen_weights(memory: Memory, slot: int) -> Floats:
     return np.empty(0) if found is None else found
 
 
+def of_groups(posterior: Gaussian, kept: Ints) -> Gaussian:
+    """With only these groups listed, in this order."""
+    places = np.append(np.minimum(kept, len(posterior.groups) - 1), -1)
+    return Gaussian(posterior.dense, posterior.groups[places])
+
+
 def renumbered(spec: Spec, stream: StaticStream, renumbering: Renumbering) -> StaticStream:
     """`spec` has the new codes."""
     memory = shards.flushed(spec, stream)
@@ -73,8 +88,7 @@ def renumbered(spec: Spec, stream: StaticStream, renumbering: Renumbering) -> St
         frozen = frozen.transferred(back)
     start = None
     if (guess := memory.posterior) is not None:
-        lines = guess.groups[np.append(np.minimum(groups, len(guess.groups) - 1), -1)]
-        start = Gaussian(guess.dense, lines).moved(layout.transfer(old, renumbering.kept), back)
+        start = of_groups(guess, groups).moved(layout.transfer(old, renumbering.kept), back)
     rows, survives = renumbering.rows(memory.rows)
     weights = memory.weights[survives]
     anchors = memory.anchors.of(survives)

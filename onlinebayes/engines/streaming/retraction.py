@@ -7,9 +7,11 @@ are frozen there too, and the other live rows then follow the fit as it moves.
 
 import math
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from onlinebayes.design.layout import Layout
 from onlinebayes.engines.matching import (
     check_range,
     check_subtraction,
@@ -55,18 +57,21 @@ def without(spec: Spec, stream: StaticStream, rows: Floats) -> StaticStream:
 
 def _subtracted(spec: Spec, stream: StaticStream, rows: Floats, share: float = 1.0) -> StaticStream:
     """What is left will be this `share` of the model's rows."""
-    buffer = stream.buffer
-    gone, found = matched(buffer.held, rows)
-    left = buffer.held[~gone]
-    buffer = Buffer(left, buffer.limits, replace(buffer.progress, n_held=len(left)))
+    buffer, rows = less_held(stream.buffer, rows)
     memory = shards.flushed(spec, replace(stream, buffer=buffer))
-    rows = rows[~found]
     check_range(memory.layout, rows)
     fit = converge(memory.likelihood(spec, rows[:0], np.empty(0)), memory.posterior, memory.hyper)
     if len(rows):
         likelihood = _less(fit, rows, present_weights(spec, rows, memory.now))
         fit = _refitted(likelihood, fit, share)
     return shards.resumed(fit, memory.now, memory.top)
+
+
+def less_held(buffer: Buffer, rows: Floats) -> tuple[Buffer, Floats]:
+    """The buffer without those of the rows that it holds, and the other rows."""
+    gone, found = matched(buffer.held, rows)
+    left = buffer.held[~gone]
+    return Buffer(left, buffer.limits, replace(buffer.progress, n_held=len(left))), rows[~found]
 
 
 def _refitted(likelihood: Likelihood, before: StaticFit, share: float) -> StaticFit:
@@ -80,16 +85,21 @@ def _refitted(likelihood: Likelihood, before: StaticFit, share: float) -> Static
     log_kappas = np.array([fit.solution.hyper.dispersion.centre, hyper.dispersion.centre])
     in_dispersion = np.ptp(np.log1p(mean * np.exp(-log_kappas)))
     shift = max(math.sqrt(np.average(moves**2, weights=likelihood.weights)), in_dispersion / 2)
+    if spoils_frozen_sites(shift, share):
+        blank = likelihood.frozen.faded(0)
+        blank = replace(blank, family_sums=np.zeros_like(blank.family_sums))
+        return converge(likelihood._replace(frozen=blank), None, fit.solution.hyper)
+    return fit
+
+
+def spoils_frozen_sites(shift: float, share: float = 1.0) -> bool:
+    """Whether the live rows do better alone after this shift. It warns of a smaller one too."""
     if shift > _FAR and share > _SMALL_SHARE:
         warn(
             "The retracted rows had pulled the fit so far that the other rows were summed about a "
             "wrong one. The fit may now be several sds off. For a close one, learn the rows again."
         )
-    if shift > _TOO_FAR:
-        blank = likelihood.frozen.faded(0)
-        blank = replace(blank, family_sums=np.zeros_like(blank.family_sums))
-        return converge(likelihood._replace(frozen=blank), None, fit.solution.hyper)
-    return fit
+    return shift > _TOO_FAR
 
 
 def present_weights(spec: Spec, rows: Floats, now: float) -> Floats:
@@ -101,57 +111,90 @@ def present_weights(spec: Spec, rows: Floats, now: float) -> Floats:
     return spec.weights(rows, np.empty(0), now)
 
 
+class Removal(NamedTuple):
+    """Sites to freeze: some distinct `rows`, with net `weights`. And which live rows are `kept`,
+    with what `shares` of their weights."""
+
+    rows: Floats
+    weights: Floats
+    kept: Bools
+    shares: Floats
+
+    @staticmethod
+    def of(whole: Any, rows: Floats, weights: Floats, emptied: Bools) -> "Removal":
+        """Of these rows from either static engine's likelihood.
+
+        A live row goes whole, with the weight by which it stood for others too, if it has no equal
+        or its level is `emptied`.
+        """
+        of_live, of_rows = identities(whole.rows, rows)
+        places = np.flatnonzero(of_live >= 0)
+        of_live = of_live[places]
+        wanted = np.bincount(of_rows, weights)
+        live = np.bincount(of_live, whole.weights[places], len(wanted))
+        goes_whole = np.bincount(of_live, minlength=len(wanted)) == 1
+        goes_whole[of_live[emptied[places]]] = True
+        taken = np.where(goes_whole, live, np.minimum(live, wanted))
+        net = np.where(np.isclose(taken, wanted, _SAME_WEIGHT, 2 * LEAST_WEIGHT), 0, taken - wanted)
+        if net.any() and whole.frozen is None:
+            raise never_learned(int(np.count_nonzero(net)))
+        shares = np.ones(len(whole.rows))
+        shares[places] -= taken[of_live] / live[of_live]
+        kept = shares > _SAME_WEIGHT
+        if not kept.any():
+            raise DataError("Too few rows would be left to go on from. Start a new model instead.")
+        distinct = rows[np.unique(of_rows, return_index=True)[1]]
+        return Removal(distinct[net != 0], net[net != 0], kept, shares[kept])
+
+    def live_fields(self, whole: Any) -> dict[str, Any]:
+        """The likelihood's rows, weights and anchors, after it."""
+        return {
+            "rows": whole.rows[self.kept],
+            "weights": whole.weights[self.kept] * self.shares,
+            "anchors": whole.anchors.of(self.kept, self.shares),
+        }
+
+
 def _less(fit: StaticFit, rows: Floats, weights: Floats) -> Likelihood:
-    """A live row with no equal goes whole, with the weight by which it stood for others too."""
     whole = fit.likelihood
     hyper = fit.solution.hyper
-    of_live, of_rows = identities(whole.rows, rows)
-    places = np.flatnonzero(of_live >= 0)
-    of_live = of_live[places]
-    wanted = np.bincount(of_rows, weights)
-    live = np.bincount(of_live, whole.weights[places], len(wanted))
-    goes_whole = np.bincount(of_live, minlength=len(wanted)) == 1
-    goes_whole[of_live[_in_emptied_levels(fit, rows, weights)[places]]] = True
-    taken = np.where(goes_whole, live, np.minimum(live, wanted))
-    net = np.where(np.isclose(taken, wanted, _SAME_WEIGHT, 2 * LEAST_WEIGHT), 0, taken - wanted)
-
+    removal = Removal.of(whole, rows, weights, _emptied(fit, rows, weights))
     frozen = whole.frozen
-    if net.any():
-        if frozen is None:
-            raise never_learned(int(np.count_nonzero(net)))
-        distinct = rows[np.unique(of_rows, return_index=True)[1]][net != 0]
-        change = whole._replace(rows=distinct, weights=net[net != 0])
+    if len(removal.rows):
+        change = whole._replace(rows=removal.rows, weights=removal.weights)
         frozen = change.sums(change.weights, hyper, change.points(fit.solution.posterior))
         frozen.include(whole.frozen_at(frozen.centre) or frozen.scaled(0))
-    shares = np.ones(len(whole.rows))
-    shares[places] -= taken[of_live] / live[of_live]
-    kept = shares > _SAME_WEIGHT
-    if not kept.any():
-        raise DataError("Too few rows would be left to go on from. Start a new model instead.")
-    weights = (whole.weights * shares)[kept]
-    anchors = whole.anchors.of(kept, shares[kept])
-    return whole._replace(frozen=frozen, rows=whole.rows[kept], weights=weights, anchors=anchors)
+    return whole._replace(frozen=frozen, **removal.live_fields(whole))
 
 
-def _in_emptied_levels(fit: StaticFit, rows: Floats, weights: Floats) -> Bools:
-    """The live rows of any level or group that has lost all its rows. None may lose more."""
+def _emptied(fit: StaticFit, rows: Floats, weights: Floats) -> Bools:
+    """The live rows of any level or group that has lost all its rows."""
     whole = fit.likelihood
     hyper = fit.solution.hyper
     layout = whole.layout
     retracted = whole._replace(rows=rows, weights=weights)
     taken = retracted.sums(weights, hyper, retracted.points(fit.solution.posterior))
     before = whole.total(hyper, fit.points)[0]
-    gram = before.plain_sums().gram
-    left = gram - taken.plain_sums().gram
-    check_subtraction(gram, left)
-    is_empty = left.diagonal() <= _SAME_WEIGHT * gram.diagonal()
-    for block, columns in layout.columns.items():
-        is_empty[columns] &= not (block.numerics or block.curves)
-    found = layout.multiply(whole.rows, is_empty[:, None] * 1.0)[:, 0] > 0
+    found = in_emptied_levels(layout, whole.rows, before.plain_sums().gram, taken.plain_sums().gram)
     if layout.grouping is not None:
         had, lost = (each.groups[:, 0, layout.size, PLAIN] for each in (before, taken))
-        if (lost > had * (1 + _SAME_WEIGHT) + LEAST_WEIGHT * len(rows)).any():
-            raise never_learned()
         codes = whole.rows[:, layout.grouping.factor].astype(np.intp)
-        found |= (lost > had * (1 - _SAME_WEIGHT))[codes]
+        found |= emptied_groups(had, lost, len(rows))[codes]
     return found
+
+
+def in_emptied_levels(layout: Layout, live: Floats, had: Floats, lost: Floats) -> Bools:
+    """Of the `live` rows, from plain cross-products. No level may lose more than it had."""
+    left = had - lost
+    check_subtraction(had, left)
+    is_empty = left.diagonal() <= _SAME_WEIGHT * had.diagonal()
+    for block, columns in layout.columns.items():
+        is_empty[columns] &= not (block.numerics or block.curves)
+    return layout.multiply(live, is_empty[:, None] * 1.0)[:, 0] > 0
+
+
+def emptied_groups(had: Floats, lost: Floats, n_retracted: int) -> Bools:
+    """Likewise, from each group's weight."""
+    if (lost > had * (1 + _SAME_WEIGHT) + LEAST_WEIGHT * n_retracted).any():
+        raise never_learned()
+    return lost > had * (1 - _SAME_WEIGHT)

@@ -5,7 +5,8 @@ sums are worth a precision of P (P + S)⁻¹ P. The sds are learned from that to
 does not take the sample's noise for a bend.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from onlinebayes.engines.streaming.fit import StaticFit
 from onlinebayes.engines.streaming.likelihood import Likelihood
 from onlinebayes.engines.streaming.solver import Solution
 from onlinebayes.engines.streaming.summing import PLAIN
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.elimination import Indefinite
 from onlinebayes.posterior.gaussian import Gaussian
 
@@ -24,12 +25,46 @@ _MOST_STEPS = 30  # of the sds, which start near their end
 _EPOCHS = 64  # levels of the fit, by which rows that were frozen together are told
 _RIDGE = 1e-9  # of a diagonal, as stored columns are collinear
 
+AnySolution = Any
+"""Of either static engine: it has a `posterior` and a `root`, and says if it has `settled`."""
+
 
 class SlopeVariance(NamedTuple):
     """S: for the stored columns with the groups eliminated, and within each group."""
 
     columns: Floats
     groups: Floats
+
+    @staticmethod
+    def of(columns: Floats, groups: Floats, posterior: Gaussian) -> "SlopeVariance":
+        """From that of the columns before elimination, and each group's lines of summed sites."""
+        p = len(columns)
+        gains = posterior.groups[: len(groups), :, :p]
+        crossed = np.einsum("gjp,gjq->pq", gains, groups[:, :, :p] - groups[:, :, p:-1] @ gains / 2)
+        return SlopeVariance(columns - crossed - crossed.T, groups[:, :, p:-1])
+
+    def carried_into(
+        self,
+        solution: AnySolution,
+        sites: tuple[Floats, Floats],
+        solve: Callable[[tuple[Floats, Floats], AnySolution], AnySolution],
+        transform: Floats,
+    ) -> AnySolution:
+        """A solution of these summed sites. `solve` takes one step of the sds from another."""
+        dense, groups = sites
+        sites = _discounted(dense, groups, solution.posterior, self.columns), groups
+        found = solution
+        try:
+            for _ in range(_MOST_STEPS):
+                found = solve(sites, found)
+                if found.settled:
+                    break
+        except Indefinite:  # the frozen sites curve upward somewhere, and only the prior held them
+            found = _widened(solution, transform, self.columns)
+        levels = found.posterior.groups.copy()
+        own = levels[: len(self.groups), :, len(dense) : -1]
+        own += own @ self.groups @ own
+        return found._replace(posterior=Gaussian(found.posterior.dense, levels))
 
 
 def with_sampling_error(fit: StaticFit) -> StaticFit:
@@ -39,22 +74,14 @@ def with_sampling_error(fit: StaticFit) -> StaticFit:
     fit = fit._replace(likelihood=likelihood)
     if not likelihood.anchors.is_strained:
         return fit
-    variance = _slope_variance(fit)
     total, _ = likelihood.total(solution.hyper, fit.points)
-    dense, groups = total.at(solution.hyper.lanes(likelihood.spec.family, total))
-    sites = _discounted(dense, groups, solution.posterior, variance.columns), groups
-    try:
-        for _ in range(_MOST_STEPS):
-            solution = fit.solver.solve(sites, solution.hyper)
-            if solution.settled:
-                break
-    except Indefinite:  # the frozen sites curve upward somewhere, and only the prior held them
-        solution = _widened(fit, variance.columns)
-    levels = solution.posterior.groups.copy()
-    own = levels[: len(variance.groups), :, len(dense) : -1]
-    own += own @ variance.groups @ own
-    posterior = Gaussian(solution.posterior.dense, levels)
-    return fit._replace(solution=solution._replace(posterior=posterior))
+    solution = _slope_variance(fit).carried_into(
+        solution,
+        total.at(solution.hyper.lanes(likelihood.spec.family, total)),
+        lambda sites, last: fit.solver.solve(sites, last.hyper),
+        fit.solver.basis.transform,
+    )
+    return fit._replace(solution=solution)
 
 
 def has_shifted(likelihood: Likelihood, solution: Solution) -> bool:
@@ -63,15 +90,17 @@ def has_shifted(likelihood: Likelihood, solution: Solution) -> bool:
         return False
     points = likelihood.points(solution.posterior)
     slopes, curvatures = likelihood.sites(solution.hyper, points)
-    shares = likelihood.weights * points[1]
-    overdispersion = float(shares @ slopes**2 / (shares @ curvatures))
-    return likelihood.anchors.allowing_for(max(overdispersion, 1.0)).has_shifted
+    spread = overdispersion(likelihood.weights * points[1], slopes, curvatures)
+    return likelihood.anchors.allowing_for(spread).has_shifted
 
 
-def _widened(fit: StaticFit, variance: Floats) -> Solution:
+def overdispersion(shares: Floats, slopes: Floats, curvatures: Floats) -> float:
+    """The rows' squared slopes over their curvatures, weighted by `shares`, and at least one."""
+    return max(float(shares @ slopes**2 / (shares @ curvatures)), 1.0)
+
+
+def _widened(solution: AnySolution, transform: Floats, variance: Floats) -> AnySolution:
     """The same mean and sds, with the covariance that this `variance` of the slopes adds."""
-    solution = fit.solution
-    transform = fit.solver.basis.transform
     stored = transform @ solution.root
     values, vectors = np.linalg.eigh(stored.T @ variance @ stored)
     stretch = vectors * np.sqrt(1 + values.clip(0))
@@ -79,6 +108,11 @@ def _widened(fit: StaticFit, variance: Floats) -> Solution:
     dense = np.vstack([stored @ stored.T, solution.posterior.mean])
     posterior = Gaussian(dense, solution.posterior.groups)
     return solution._replace(posterior=posterior, root=solution.root @ stretch)
+
+
+def epochs_of(levels: Floats) -> Ints:
+    """Rows that were frozen at about the same level of the fit have the same number."""
+    return (_EPOCHS * (levels - levels.min()) / (np.ptp(levels) or 1)).astype(np.intp)
 
 
 def _slope_variance(fit: StaticFit) -> SlopeVariance:
@@ -96,7 +130,7 @@ def _slope_variance(fit: StaticFit) -> SlopeVariance:
     errors = likelihood.sites(hyper, fit.points)[0] - factors[0] + factors[1] * (eta - anchor)
 
     # The rows of each time were calibrated apart, and have since moved by a distance of their own.
-    epochs = (_EPOCHS * (level - level.min()) / (np.ptp(level) or 1)).astype(np.intp)
+    epochs = epochs_of(level)
     sizes = [np.bincount(epochs, weights * factors[1] * each) for each in (errors, factors[1])]
     factors *= (sizes[0] / np.where(sizes[1] > 0, sizes[1], 1))[epochs]
     explained: Floats = np.zeros((p, p))
@@ -110,11 +144,8 @@ def _slope_variance(fit: StaticFit) -> SlopeVariance:
         errors -= group_fits(codes, weights, factors, np.array(by_group, float))
 
     sums = likelihood.sums(weights * errors**2, hyper, fit.points, lasting=False)
-    groups = sums.groups[..., PLAIN]
-    gains = fit.solution.posterior.groups[: len(groups), :, :p]
-    crossed = np.einsum("gjp,gjq->pq", gains, groups[:, :, :p] - groups[:, :, p:-1] @ gains / 2)
-    columns = sums.plain_sums().gram - explained - crossed - crossed.T
-    return SlopeVariance(columns, groups[:, :, p:-1])
+    columns = sums.plain_sums().gram - explained
+    return SlopeVariance.of(columns, sums.groups[..., PLAIN], fit.solution.posterior)
 
 
 def _discounted(dense: Floats, groups: Floats, posterior: Gaussian, variance: Floats) -> Floats:

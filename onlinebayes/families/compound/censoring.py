@@ -4,10 +4,27 @@ import math
 
 from onlinebayes.families.compound.dispersed import POISSON_SHAPE, count, log_probability
 from onlinebayes.families.compound.taylor import Taylor, of_count
-from onlinebayes.families.counts.integrals import continued_fraction
+from onlinebayes.families.counts.integrals import continued_fraction, log_fall
 from onlinebayes.numerics.jit import leaf
 
 _NUDGE = 2e-3  # of the log shape: its differences then lose 1e-7, to rounding and to curvature
+
+# The continued fraction is slow within so many sds of a large count, if the shape is large too.
+# There a saddlepoint approximation is right to 1e-7.
+_NEARLY_NORMAL = 2000.0
+_BULK = 6.0
+_AT_THE_SADDLE = 1e-4  # nearer in the log mean, its correction would be lost in rounding
+
+
+@leaf
+def _normal_score(y: float, eta: float, shape: float, slope: float) -> float:
+    """Of P(count >= y): Barndorff-Nielsen's r*. `slope` is that of log P(count = y) in eta."""
+    distance = eta - math.log(y)
+    root = math.copysign(math.sqrt(max(-2 * log_fall(y, shape, distance), 0.0)), distance)
+    width = math.sqrt(1 / y + 1 / shape)
+    if abs(distance) < _AT_THE_SADDLE:
+        return root + width * (shape - y) / (shape + y) / 3
+    return root + math.log(-slope * width / root) / root
 
 
 @leaf
@@ -16,6 +33,11 @@ def log_tails(y: float, eta: float, shape: float) -> tuple[float, float]:
     mean = math.exp(eta)
     share = 1 / (shape + mean)
     slope = shape * share * (y - mean)
+    if min(y, shape) > _NEARLY_NORMAL:
+        score = _normal_score(y, eta, shape, slope)
+        if abs(score) < _BULK:
+            upper = 0.5 * math.erfc(-score / math.sqrt(2))
+            return math.log(0.5 * math.erfc(score / math.sqrt(2))), math.log(upper)
     is_upper = mean * (shape + 1) < shape * (y + 1)
     if is_upper:
         ratio = continued_fraction(y, shape, mean * share, slope)

@@ -11,6 +11,7 @@ import numpy as np
 from onlinebayes.families.compound.censoring import log_tails
 from onlinebayes.families.compound.dispersed import log_probability
 from onlinebayes.families.compound.family import HURDLE, NO_EXTRA_ZEROS, Form, of_counting, shape_of
+from onlinebayes.families.compound.large_counts import upper_tail
 from onlinebayes.families.compound.zero_inflation import softplus
 from onlinebayes.families.family import bounded
 from onlinebayes.numerics.arrays import Floats
@@ -25,7 +26,14 @@ _ONE_SERVES, _THREE_SERVE, _SEVEN_SERVE = 1e-7, 2e-3, 0.1  # the variances for s
 _PANEL_POINTS, _PANEL_SHARES = np.polynomial.legendre.leggauss(6)
 _PANEL = 2.0  # its length, in the widths of the narrowest thing within it
 _REACH = 6.0  # sds of the log mean, past which lies 1e-9 of its law
-_SMOOTH = 0.4  # seven Hermite points serve while the log probability changes by less over one sd
+
+# Seven Hermite points serve, or three, while the log probability changes by less over one sd.
+_SMOOTH, _VERY_SMOOTH = 0.4, 0.1
+
+# A count's probability that is so narrow in the log mean is nearly normal, and soon ends.
+_NARROW = 0.05
+_NARROW_REACH = 7.9  # of its widths
+_NEARLY_APART = 0.005  # a logit that moves less over one sd of the log mean is taken as linear
 _MOST_NEWTON_STEPS = 200  # they are cut to their logarithms, so far tails take many
 _MOST_PANELS = 400  # on each side
 
@@ -81,24 +89,26 @@ def _given_predictors(
 
 
 @leaf
-def _peak(form: Form, y: float, log_kappa: float, m: float, v: float) -> tuple[float, float, bool]:
+def _peak(form: Form, y: float, log_kappa: float, m: float, v: float) -> tuple[float, float, float]:
     """Where P(count = y) times the log mean's density peaks, and its width there.
 
-    Last, whether that probability changes little across the log mean's law.
+    Last, about how much its logarithm changes over one sd of the log mean.
     """
-    at, width, is_smooth = m, 0.0, False
+    at = m
+    width = change = 0.0
     for attempt in range(_MOST_NEWTON_STEPS):
         found = of_counting((form[0], 0 * form[1]), y, y < 0, at, log_kappa, y < 0)
         curvature = abs(found.mm)
-        if not attempt and v * (found.m**2 + curvature + 1) < _SMOOTH**2:
-            is_smooth = True
-            break
+        if not attempt:
+            change = math.sqrt(v * (found.m**2 + curvature + 1))
+            if change < _SMOOTH:
+                break
         step = (found.m - (at - m) / v) / (curvature + 1 / v)
         at += math.copysign(math.log1p(abs(step)), step)
         width = 1 / math.sqrt(curvature + 1 / v + 1)
         if not abs(step) > width / 3:
             break
-    return at, width, is_smooth
+    return at, width, change
 
 
 @inline
@@ -125,14 +135,20 @@ def _over_log_mean(
     """`eta` is a mean and a variance. `logit` is a mean, a slope on eta, and the variance left."""
     m, v = eta
     sd = math.sqrt(v)
+    if what == TAILS and abs(logit[1]) * sd < _NEARLY_APART:
+        upper, shift = upper_tail(form, y, log_kappa, m, v)
+        if upper:
+            upper *= zero_shares(form, logit[0] + logit[1] * shift, logit[2])[1]
+            return 0.0, 1 - upper, upper
     total = -1e300, 0.0, 0.0
     centre = m + 2 * v
     width = min(sd, 1.0)
-    is_smooth = sd < _SMOOTH / 2
+    change = 2 * sd
     if what != MOMENTS:
-        centre, width, is_smooth = _peak(form, y, log_kappa, m, v)
-    if is_smooth:
-        start, stop = hermite_rule(_SEVEN_SERVE)
+        centre, width, change = _peak(form, y, log_kappa, m, v)
+    if change < _SMOOTH:
+        is_very_smooth = max(change, abs(logit[1]) * sd) < _VERY_SMOOTH
+        start, stop = hermite_rule(_THREE_SERVE if is_very_smooth else _SEVEN_SERVE)
         for j in range(start, stop):
             shift = sd * POINTS[j]
             shares = zero_shares(form, logit[0] + logit[1] * shift, logit[2])
@@ -145,6 +161,10 @@ def _over_log_mean(
         for panel in range(_MOST_PANELS):
             longest = max(_PANEL * min(sd, 1.0), (reach - done) / (_MOST_PANELS - panel) * 2)
             half = min(max(_PANEL * width, done / 2), longest) / 2
+            if width < _NARROW and done > _NARROW_REACH * width and what != MOMENTS:
+                if what == PROBABILITY:
+                    break
+                half = longest / 2
             for j in range(len(_PANEL_POINTS)):
                 shift = centre - m + side * (done + half * (1 + _PANEL_POINTS[j]))
                 shares = zero_shares(form, logit[0] + logit[1] * shift, logit[2])

@@ -98,12 +98,17 @@ def mixture(form: Form, means: Floats, covs: Floats) -> tuple[Mixture, Bools]:
     return found, found.serves(covs[:, MEAN, MEAN]) & are_sure & is_exposed
 
 
+def log_zero_chances(variance: int, predictors: Floats) -> Floats:
+    """Of a count, before any extra zeros or truncation. Predictors are along the last axis."""
+    eta, shapes = _log_means_and_shapes(variance, predictors)
+    return -shapes * np.log1p(np.exp(eta) / shapes)
+
+
 def expected_counts(form: Form, predictors: Floats) -> Floats:
     """One for each set of three predictors, which are along the last axis."""
-    eta, shapes = _log_means_and_shapes(form[0], predictors)
-    means = np.exp(eta)
+    means = np.exp(predictors[..., MEAN].clip(-LARGEST_ETA, LARGEST_ETA))
     if form[1] == HURDLE:
-        means /= -np.expm1(-shapes * np.log1p(means / shapes))
+        means /= -np.expm1(log_zero_chances(form[0], predictors))
     if form[1] != NO_EXTRA_ZEROS:
         means *= np.exp(-np.logaddexp(0, predictors[..., ZERO]))
     return means * (predictors[..., MEAN] > -np.inf)

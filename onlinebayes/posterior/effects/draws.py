@@ -132,5 +132,6 @@ def _gamma_noise(posterior: "Posterior") -> Floats:
     size = CHAINS * DRAWS
     reported, _ = np.linalg.qr(law.root.T)
     shared = np.random.default_rng(posterior.seed).standard_normal((size, reported.shape[1]))
+    shared = shared if law.skew is None else law.skew.imposed(shared, reported, posterior.seed)
     noise = np.random.default_rng([*posterior.seed, 1]).standard_normal((size, len(reported)))
     return noise + (shared - noise @ reported) @ reported.T

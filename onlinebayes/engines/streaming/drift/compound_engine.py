@@ -9,6 +9,7 @@ import numpy as np
 
 from onlinebayes.engines.streaming.drift import compound_running
 from onlinebayes.engines.streaming.drift.engine import DriftApproximation, DriftEngine
+from onlinebayes.engines.streaming.drift.skewed_zeros import sampled_zeros
 from onlinebayes.engines.streaming.drift.stream import DriftStream
 from onlinebayes.engines.streaming.engine import RowCalls
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
@@ -111,6 +112,8 @@ class CompoundDriftApproximation(JoinedParts):
         assert others is not None and mean.fit.estimate.others is not None
         root = np.pad(others.root, ((0, 0), (len(others.theta_root), 0)))
         hyper = Hyperparameters.start(spec.family)
+        live = mean.present.window(spec, len(mean.present.rows))
+        zeros = sampled_zeros(spec, mean.fit, live, root)
         parts: list[Any] = [mean]
         for predictor, basis, prior, own in zip(
             mean.fit.estimate.others.predictors(),
@@ -123,7 +126,7 @@ class CompoundDriftApproximation(JoinedParts):
             solution = Solution(predictor.gaussian, hyper, *moments, [], np.eye(0), True)
             groups = GroupPrior.build(spec, basis)
             parts.append(part_alone(basis, prior, groups, solution, mean.converged, mean.top))
-        super().__init__(spec.family, parts, CompoundCounts(spec.compound, mean.top))
+        super().__init__(spec.family, parts, CompoundCounts(spec.compound, mean.top), zeros)
 
     def coefficients(self, j: int = 0) -> Any:
         return super().coefficients(j) if j else self.mean.coefficients()

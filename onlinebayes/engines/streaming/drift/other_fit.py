@@ -81,7 +81,7 @@ class OtherFit:
 
         # Given the scales and theta, gamma has this root. The rest is in units of it.
         _, root = elimination.solve(precision + transform.T @ information @ transform, linear)
-        self._given_root = root
+        self.given_root = root
         self._gradient = (gradient @ transform + linear - precision @ self.gamma) @ root
         self._with_scales = shared = evidence.information[scales, own] @ transform @ root
         return ScaleEvidence(
@@ -102,7 +102,7 @@ class OtherFit:
         self, scales_step: Floats, scales_precision: Floats, live_cross: Floats, theta_root: Floats
     ) -> float:
         """Move gamma, and return the most that any of it had to go, in its own sds."""
-        root = self._given_root
+        root = self.given_root
         cross = theta_root.T @ (self._rows.sums.cross + live_cross) @ self._transform @ root
         left, correlations, right = np.linalg.svd(cross, full_matrices=False)
         correlations = np.minimum(correlations, _MOST_CORRELATION)

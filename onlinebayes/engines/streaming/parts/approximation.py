@@ -8,11 +8,14 @@ import numpy as np
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.priors import Law
+from onlinebayes.engines.streaming.anchors import SHIFT_WARNING
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
-from onlinebayes.engines.streaming.parts.cautions import weak_parts
+from onlinebayes.engines.streaming.parts.cautions import confounded_parts, weak_parts
 from onlinebayes.engines.streaming.parts.fit import PartFit
 from onlinebayes.engines.streaming.parts.priors import PartPrior
+from onlinebayes.engines.streaming.parts.sampling_error import has_shifted, with_sampling_error
+from onlinebayes.engines.streaming.parts.skewed_zeros import SampledZeros, axes_of, sampled_zeros
 from onlinebayes.engines.streaming.parts.widening import widen_parts
 from onlinebayes.engines.streaming.solver import Solution
 from onlinebayes.engines.streaming.spec import Spec
@@ -28,6 +31,7 @@ from onlinebayes.posterior.panels import Paths
 from onlinebayes.posterior.parameters import GaussianParameters, Parameter
 from onlinebayes.posterior.part_predictors import marginal
 from onlinebayes.posterior.predictor import Part
+from onlinebayes.posterior.skew import Skew
 
 _PLAIN = Poisson()  # a part alone has no dispersion
 
@@ -78,7 +82,11 @@ class JoinedParts:
     """It answers as an `Approximation` does. `basis` and `coefficients` are the mean's."""
 
     def __init__(
-        self, family: CompoundFamily, parts: list[Approximation], response: CompoundCounts
+        self,
+        family: CompoundFamily,
+        parts: list[Approximation],
+        response: CompoundCounts,
+        zeros: SampledZeros | None = None,
     ) -> None:
         self.family = family
         self.compound = family.compound
@@ -87,6 +95,18 @@ class JoinedParts:
         self.converged = parts[0].converged
         self.bases = [each.basis for each in parts]
         self.basis = self.bases[0]
+        self._zeros = zeros
+        self._skew = None if zeros is None else self._with_sampled(zeros)
+
+    def _with_sampled(self, zeros: SampledZeros) -> Skew:
+        """Give the zeros' part the moments of these draws. Its coefficients are the last."""
+        last = self.parts[-1]
+        normal = last.widths.coefficients
+        directions = axes_of(normal.root[: last.basis.n_fixed])
+        sampled = zeros.applied(last.basis, normal, directions)
+        last.widths = last.widths._replace(coefficients=sampled)
+        count = sum(len(each.basis.all_names) for _, each in self._with_terms())
+        return Skew(np.arange(count - len(last.basis.all_names), count), directions, zeros.scores)
 
     def other_parts(self) -> dict[str, Part]:
         others = enumerate(self.compound.names[1:], 1)
@@ -126,6 +146,7 @@ class JoinedParts:
             np.concatenate([each.law.root for _, each in self._with_terms()]),
             tuple(grid for _, grid in lone),
             _side_by_side([each.law.joint for each in self.parts]),
+            skew=self._skew,
         )
 
     def joint_draws(self, size: int) -> Floats:
@@ -140,6 +161,7 @@ class JoinedParts:
     def cautions(self) -> Iterator[str]:
         for part, each in self._with_terms():
             yield from (self.compound.about(part, caution) for caution in each.cautions())
+        yield from confounded_parts(self.compound, self._zeros)
 
     def _with_terms(self) -> list[tuple[int, Approximation]]:
         """All the parts but a shared kappa."""
@@ -155,11 +177,12 @@ class PartApproximation(JoinedParts):
     """Of a model with no drift."""
 
     def __init__(self, found: PartFit, top: float) -> None:
-        self.found = found
+        zeros = sampled_zeros(found)
+        self.found = found = with_sampling_error(found)
         family = found.solver.spec.family
         parts = [self._alone(j, top) for j in range(len(family.parts))]
         response = CompoundCounts(family.compound, top, widen_parts(found, parts))
-        super().__init__(family, parts, response)
+        super().__init__(family, parts, response, zeros)
 
     def _alone(self, j: int, top: float) -> Approximation:
         solver, solution = self.found.solver, self.found.solution
@@ -180,5 +203,7 @@ class PartApproximation(JoinedParts):
     def cautions(self) -> Iterator[str]:
         yield from super().cautions()
         live = self.found.likelihood
+        if live.spec.half_life is None and has_shifted(self.found):
+            yield SHIFT_WARNING
         joint = self.found.solution.posterior
         yield from weak_parts(live.spec, self.basis, live.layouts, joint, live.rows, live.weights)

@@ -6,8 +6,9 @@ import numpy as np
 
 from onlinebayes.design.checks import MOST_ROWS, check_layout, check_rows
 from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.part_layouts import N_PARTS
 from onlinebayes.design.rows import LARGEST_COUNT
-from onlinebayes.engines.streaming.checks import check_buffer, check_sds
+from onlinebayes.engines.streaming.checks import check_anchors, check_buffer, check_sds
 from onlinebayes.engines.streaming.parts.memory import PartMemory, check_groups
 from onlinebayes.engines.streaming.parts.stream import PartStream
 from onlinebayes.families.compound.family import Compound
@@ -44,6 +45,10 @@ def _check_memory(memory: PartMemory, encoder: Encoder) -> None:
     check_rows(memory.rows, encoder, first)
     expect(0 < len(memory.rows) <= first.n_seen, "counts of rows")
     expect_within("weights", memory.weights, math.ulp(0), LARGEST_COUNT * MOST_ROWS)
+    expect(len(memory.anchors.each) == N_PARTS, "anchors")
+    for anchors in memory.anchors.each:
+        check_anchors(anchors, len(memory.rows))
+        expect(np.array_equal(anchors.gained, memory.anchors.gained), "anchors")
     expect(memory.now < math.inf and math.isfinite(memory.top), "latest time and largest count")
     expect(memory.posterior is not None, "posterior's moments")
     if memory.posterior is not None:

@@ -9,8 +9,11 @@ import numpy as np
 
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
+from onlinebayes.design.renumbering import Renumbering
+from onlinebayes.engines.recipe import Recipe
+from onlinebayes.engines.streaming.dead_levels import LIVE_HALF_LIVES
 from onlinebayes.engines.streaming.engine import RowCalls, StreamingEngine
-from onlinebayes.engines.streaming.parts import running, stream
+from onlinebayes.engines.streaming.parts import dead_levels, retraction, running, stream
 from onlinebayes.engines.streaming.parts.approximation import PartApproximation
 from onlinebayes.engines.streaming.parts.checks import check_stream
 from onlinebayes.engines.streaming.parts.fit import converge
@@ -20,9 +23,8 @@ from onlinebayes.engines.streaming.parts.replay import replay
 from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.parts.stream import PartStream
 from onlinebayes.engines.streaming.running import growth
-from onlinebayes.errors import OptionError
 from onlinebayes.families.counts.law import CountLaw
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.jit import bound, uncompiled
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.assessment.history import History
@@ -40,6 +42,10 @@ class PartEngine(StreamingEngine):
     eliminates = True
     spec: PartSpec
 
+    def __init__(self, recipe: Recipe, spec: PartSpec) -> None:
+        super().__init__(recipe, spec)
+        self.remembers = LIVE_HALF_LIVES * (spec.half_life or 0.0)
+
     def merger(self) -> PartMerger:
         return PartMerger(self)
 
@@ -56,11 +62,17 @@ class PartEngine(StreamingEngine):
         return np.concatenate([memory.rows, self.state.buffer.held]) if is_whole else None
 
     def without(self, state: PartStream, rows: Floats) -> PartStream:
-        raise OptionError(
-            'With zero_inflation=, hurdle=, censored=, variance="linear" or terms for kappa, rows '
-            "can be retracted only while the model still holds them all, which is at least the "
-            "first 8,192. Learn the other rows again in a new model."
-        )
+        return retraction.without(self.spec, state, rows)
+
+    def live_levels(self, state: PartStream) -> dict[int, Bools]:
+        return dead_levels.live_levels(self.spec, state)
+
+    def renumbered(self, state: PartStream, renumbering: Renumbering) -> PartStream:
+        with one_blas_thread():
+            return dead_levels.renumbered(self.spec, state, renumbering)
+
+    def has_let_rows_go(self, before: PartStream | None) -> bool:
+        return before is None or self.state.memory is not before.memory
 
     def _check_state(self, state: PartStream, encoder: Encoder) -> None:
         check_stream(state, encoder, self.spec.compound)

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.engines.streaming.parts.likelihood import PartLikelihood
-from onlinebayes.engines.streaming.parts.mixing import Mixer, residuals
+from onlinebayes.engines.streaming.parts.mixing import Mixer
 from onlinebayes.engines.streaming.parts.solver import Centre, PartSolution, PartSolver, Sds
+from onlinebayes.engines.streaming.parts.steps import part_way, remainder, residuals
+from onlinebayes.engines.streaming.parts.sums import Sites
 from onlinebayes.errors import DataError
-from onlinebayes.families.compound.sites import WIDEST, first_sites
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.families.compound.sites import first_sites
 from onlinebayes.numerics.damping import Damping
 from onlinebayes.numerics.elimination import Indefinite
 from onlinebayes.posterior.gaussian import Gaussian
@@ -28,19 +29,28 @@ _ROUGH_ERROR = 0.05
 _FINE_MOVE = 0.003
 _ROUGH_MOVE = 0.03
 
+_UNLEARNED_STEPS = 1  # from a cold start: the first sites would throw the sds far off
 _PLAIN_STEPS = 4  # before any are mixed: most fits need no more
 
+_PATIENCE = 20  # steps with no gain: frozen sites have then left no fixed point nearby
 _KEPT_SHARES = 1, 1 / 2, 1 / 4  # of frozen sites that have misled a fit
 
 
 class PartFit(NamedTuple):
-    """`points` are the live rows' under the solution."""
+    """`points` are the live rows' under the solution, which is that of `sites` at `expansion`."""
 
     likelihood: PartLikelihood
     solver: PartSolver
     solution: PartSolution
     points: Points
+    expansion: Points
+    sites: Sites
     converged: bool
+
+    def measured(self) -> "PartFit":
+        """With anchors that say how far from them it lies."""
+        curvatures = np.abs(diagonals(self.sites[1]))
+        return self._replace(likelihood=self.likelihood.measured(self.points, curvatures))
 
 
 def converge(
@@ -80,62 +90,61 @@ def _newton(
     likelihood: PartLikelihood, guess: Gaussian | None, sds: tuple[Sds, ...] | None, most_steps: int
 ) -> PartFit:
     spec, layouts = likelihood.spec, likelihood.layouts
+    likelihood.check()
     solver = PartSolver(spec, layouts, *likelihood.plain_total())
     sds = sds or tuple(Sds({}) for _ in layouts.parts)
+    n_unlearned = _UNLEARNED_STEPS if guess is None else 0
     if guess is None:
-        means, *sites = first_sites(
-            spec.compound.form, likelihood.design.offsets, likelihood.observed[0]
+        means, slopes, curvatures = first_sites(
+            spec.compound.form, likelihood.offsets, likelihood.observed[0]
         )
         nowhere = Centre(
             np.zeros(layouts.size), np.zeros((layouts.n_groups, layouts.n_effects)), np.ones(())
         )
-        alone = likelihood.site_sums(likelihood.weights, means, (sites[0], sites[1]))
-        guess = solver.solve(alone, sds, nowhere).posterior
+        alone = likelihood.site_sums(likelihood.weights, means, (slopes, curvatures))
+        guess = solver.solve(alone, sds, nowhere, learns=False).posterior
     centre = solver.centre(guess)
     points = likelihood.points(guess)
     damping = Damping()
     mixer = Mixer()
+    least_error = math.inf
+    last_gain = 0
     for step in range(most_steps):
-        slopes, curvatures = likelihood.sites(points)
-        solution = solver.solve(likelihood.total(points[0], (slopes, curvatures)), sds, centre)
+        likelihood.check(points[0])
+        expansion = points
+        sites = likelihood.sites(points)
+        sums = likelihood.total(points[0], sites)
+        solution = solver.solve(sums, sds, centre, learns=step >= n_unlearned)
         sds = solution.sds
         target = likelihood.points(solution.posterior)
-        information = likelihood.weights[:, None] * np.abs(diagonals(curvatures))
-        error = information.sum(axis=1) @ remainder(points, target) ** 2
+        information = likelihood.weights[:, None] * np.abs(diagonals(sites[1]))
+        error = (remainder(points, target) ** 2 @ information).sum()
         freedom = np.vdot(information, diagonals(target[1]))
         allowed = (_ROUGH_ERROR if spec.rough else _FINE_ERROR) * math.sqrt(1 + freedom)
-        residual = residuals(points, target) if step >= _PLAIN_STEPS else np.ones(1)
+        is_slow = step >= _PLAIN_STEPS and error > allowed
+        residual = residuals(points, target) if is_slow else np.ones(1)
         is_still = np.abs(residual).max() < (_ROUGH_MOVE if spec.rough else _FINE_MOVE)
         if solution.settled and (error < allowed or is_still):
-            return PartFit(likelihood, solver, solution, target, True)
+            return PartFit(likelihood, solver, solution, target, expansion, sites, True)
+        if error < least_error or not is_slow:
+            least_error = error
+            last_gain = step
+        if likelihood.frozen is not None and step > last_gain + _PATIENCE:
+            break
         move = target[0] - points[0]
         largest = max(np.abs(move).max(), 1.0)
-        if largest > 1:
+        if largest > 1 or step < _PLAIN_STEPS:
             damping.note(move.ravel() / largest)
             mixer.forget()
-        length = damping.share * (1 + math.log(largest)) / largest if largest > 1 else 1.0
+        length = damping.share * (1 + math.log(largest)) / largest
         centre = _between(centre, solver.centre(solution.posterior), length)
-        points = points[0] + length * move, _narrowed(points[1], target[1], length)
-        if step >= _PLAIN_STEPS and largest == 1:
+        points = part_way(points, target, length)
+        if is_slow and largest == 1:
             means, covs, *others = mixer.mixed((*points, *centre), residual)
             points = (means, covs)
             centre = Centre(*others)
-    return PartFit(likelihood, solver, solution, target, False)
-
-
-def remainder(before: Points, after: Points) -> Floats:
-    """The error in each row's slopes, per unit of curvature, from expanding at `before`."""
-    moved = after[0] - before[0]
-    old, new = (np.minimum(diagonals(each[1]), WIDEST) for each in (before, after))
-    return (moved * moved + np.abs(new - old)) @ np.full(moved.shape[1], 0.5)
+    return PartFit(likelihood, solver, solution, target, expansion, sites, False)
 
 
 def _between(old: Centre, new: Centre, length: float) -> Centre:
     return Centre(*(a + length * (b - a) for a, b in zip(old, new, strict=True)))
-
-
-def _narrowed(old: Floats, new: Floats, length: float) -> Floats:
-    """A large variance raises the curvature that then lowers it, so it moves only part way."""
-    least = np.minimum(diagonals(old), diagonals(new)).clip(0, WIDEST)
-    shares = length / (1 + least.max(axis=1) / 2)
-    return old + shares[:, None, None] * (new - old)

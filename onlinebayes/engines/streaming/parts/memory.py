@@ -1,4 +1,4 @@
-"""What a model with several predictors remembers, and how it takes rows in at a refit."""
+"""What a model with several predictors remembers, and how that follows columns and time."""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,7 +7,8 @@ import numpy as np
 
 from onlinebayes.design.limits import MOST_GROUP_CELLS, nominal_sizes
 from onlinebayes.design.part_layouts import PartLayouts
-from onlinebayes.engines.streaming.parts.fit import PartFit, attempt, converge
+from onlinebayes.engines.streaming.parts.anchors import NO_ANCHORS, PartAnchors
+from onlinebayes.engines.streaming.parts.fit import PartFit
 from onlinebayes.engines.streaming.parts.likelihood import PartLikelihood
 from onlinebayes.engines.streaming.parts.solver import Sds
 from onlinebayes.engines.streaming.parts.spec import PartSpec
@@ -15,14 +16,11 @@ from onlinebayes.engines.streaming.parts.sums import PartSums
 from onlinebayes.engines.streaming.parts.thinning import capacity, thin
 from onlinebayes.engines.streaming.parts.transfer import moved_sums
 from onlinebayes.engines.streaming.spec import LEAST_WEIGHT
-from onlinebayes.engines.streaming.staging import joined, stages
-from onlinebayes.engines.streaming.thinning import MOST_ERROR, SEED
+from onlinebayes.engines.streaming.staging import joined
 from onlinebayes.errors import DataError
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.posterior.gaussian import Gaussian, overflowed
 from onlinebayes.records import saved
-
-_FEW_STEPS = 12  # a fit that needs more has moved too far for rows that were frozen before it
 
 
 @saved("part_memory")
@@ -37,6 +35,7 @@ class PartMemory:
     frozen: PartSums | None
     rows: Floats
     weights: Floats
+    anchors: PartAnchors = NO_ANCHORS
     posterior: Gaussian | None = None
     sds: tuple[Sds, ...] | None = None
     now: float = -math.inf
@@ -48,19 +47,22 @@ class PartMemory:
         return PartMemory(layouts, None, np.empty((0, spec.encoder.width)), np.empty(0))
 
     def likelihood(self, spec: PartSpec) -> PartLikelihood:
-        if any(each.groupings for each in self.layouts.layouts):
-            spec.family.check_grouped(spec.response(self.rows), self.weights)
-        return PartLikelihood(spec, self.layouts, self.frozen, self.rows, self.weights)
+        return PartLikelihood(
+            spec, self.layouts, self.frozen, self.rows, self.weights, self.anchors
+        )
 
-    def with_live(self, rows: Floats, weights: Floats) -> "PartMemory":
-        return replace(self, rows=joined(self.rows, rows), weights=joined(self.weights, weights))
+    def with_live(self, rows: Floats, weights: Floats, chosen: Ints | None = None) -> "PartMemory":
+        """With these rows as well, or the `chosen` ones among them."""
+        weights = joined(self.weights, weights, chosen)
+        return replace(self, rows=joined(self.rows, rows, chosen), weights=weights)
 
     def holding(self, found: PartFit, rng: np.random.Generator | None) -> "PartMemory":
         """With this fit. Given a generator, its live rows are thinned if they are too many."""
-        live, (posterior, sds, *_) = found.likelihood, found.solution
+        live = found.measured().likelihood
+        posterior, sds, *_ = found.solution
         if rng is not None and len(live.rows) > capacity(self.layouts):
-            live = thin(live, posterior, rng).likelihood
-        parts = live.frozen, live.rows, live.weights, posterior, sds
+            live = thin(live, (found.expansion, found.sites), rng).likelihood
+        parts = live.frozen, live.rows, live.weights, live.anchors, posterior, sds
         return PartMemory(self.layouts, *parts, self.now, self.top)
 
     def in_columns(self, layouts: PartLayouts) -> "PartMemory":
@@ -79,7 +81,9 @@ class PartMemory:
         weights = self.weights * factor
         kept = (weights > LEAST_WEIGHT) | (factor == 1)
         frozen = self.frozen.scaled(factor) if self.frozen and kept.any() else None
-        return replace(self, frozen=frozen, rows=self.rows[kept], weights=weights[kept])
+        anchors = self.anchors.padded(len(kept)).of(kept, factor)
+        rows = self.rows[kept]
+        return replace(self, frozen=frozen, rows=rows, weights=weights[kept], anchors=anchors)
 
 
 def most_groups(layouts: PartLayouts) -> int:
@@ -108,34 +112,3 @@ def prepare(spec: PartSpec, memory: PartMemory, rows: Floats) -> tuple[PartMemor
     if memory.posterior is not None and overflowed(memory.posterior.dense):
         memory = replace(memory, posterior=None)
     return replace(memory.in_columns(layouts), top=top), spec.weights(rows, positions, memory.now)
-
-
-def refit(spec: PartSpec, memory: PartMemory, rows: Floats, surprised: bool) -> PartMemory:
-    """Take the rows in. `surprised` says that the memory's posterior is far off."""
-    before = memory.layouts
-    memory, weights = prepare(spec, memory, rows)
-    rng = np.random.default_rng([SEED, before.n_seen])
-    trusted = memory.layouts.stored_counts == before.stored_counts if before.n_seen else False
-    trusted &= not surprised and memory.layouts.n_groups == before.n_groups
-    for stage in stages(len(rows), before.n_seen, capacity(memory.layouts), rng):
-        part = (rows, weights) if stage is None else (rows[stage], weights[stage])
-        memory = _take(spec, memory.with_live(*part), trusted, rng)
-        trusted = True
-    return memory
-
-
-def _take(
-    spec: PartSpec, memory: PartMemory, trusted: bool, rng: np.random.Generator
-) -> PartMemory:
-    """Rows that can be frozen before the fit are touched only once, so that is tried first."""
-    likelihood = memory.likelihood(spec)
-    guess = memory.posterior
-    crowded = len(memory.rows) > 2 * capacity(memory.layouts)
-    if crowded and trusted and guess is not None:
-        sample = thin(likelihood, guess, rng)
-        found = attempt(sample.likelihood, guess, memory.sds, _FEW_STEPS)
-        if found is not None and found.converged:
-            if sample.sampling_error(found.points) < MOST_ERROR**2:
-                return memory.holding(found, None)
-            guess = found.solution.posterior
-    return memory.holding(converge(likelihood, guess, memory.sds), rng)

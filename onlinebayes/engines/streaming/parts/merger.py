@@ -15,10 +15,12 @@ from onlinebayes.design.layout import Layout
 from onlinebayes.design.part_layouts import PartLayouts
 from onlinebayes.design.union import Codes, recoded
 from onlinebayes.engines.merger import Chunk, Merger, Shard, Statistic, Table
-from onlinebayes.engines.streaming.parts.fit import PartFit, converge, remainder
+from onlinebayes.engines.streaming.parts.anchors import PartAnchors
+from onlinebayes.engines.streaming.parts.fit import PartFit, converge
 from onlinebayes.engines.streaming.parts.likelihood import PartLikelihood
 from onlinebayes.engines.streaming.parts.memory import PartMemory, check_groups
 from onlinebayes.engines.streaming.parts.spec import PartSpec
+from onlinebayes.engines.streaming.parts.steps import remainder
 from onlinebayes.engines.streaming.parts.stream import PartStream
 from onlinebayes.engines.streaming.parts.thinning import thin
 from onlinebayes.engines.streaming.parts.transfer import moved_sums
@@ -54,7 +56,7 @@ class PartMerger(Merger):
             for memory, own, clock in zip(memories, codes, clocks, strict=True)
         ]
         total = replace(_added(moved), now=max(clocks))
-        return _resumed(spec, total, _fit_afresh(spec, total))
+        return PartStream.resumed(spec, total, _fit_afresh(spec, total))
 
     def after_table(self, state: Any, shard: Shard | None, table: Table) -> PartStream | None:
         survey = table.survey(shard, PILOT_ROWS)
@@ -87,7 +89,7 @@ class PartMerger(Merger):
                 f"The fit was still moving after {MOST_PASSES} passes over the table. Fewer terms "
                 "or a prior= will help."
             )
-        return _resumed(spec, total, found)
+        return PartStream.resumed(spec, total, found)
 
     def _joined(self, layouts: Sequence[Layout]) -> PartLayouts:
         return PartLayouts(tuple(layouts), self.engine.spec.compound.parts)
@@ -112,7 +114,8 @@ class _Sites(Statistic):
         rng = np.random.default_rng([SEED, start, 2])
         live, stands_for, _, _ = thin(part, self.posterior, rng, len(rows) / self.n_rows)
         top = spec.top(self.layouts.layouts[0], rows)
-        return PartMemory(self.layouts, live.frozen, live.rows, live.weights, top=top), stands_for
+        kept = live.frozen, live.rows, live.weights, live.anchors
+        return PartMemory(self.layouts, *kept, top=top), stands_for
 
     def join(self, engine: Any, found: Sequence[Measured], codes: Sequence[Codes]) -> Measured:
         return _added([memory for memory, _ in found]), np.concatenate([each for _, each in found])
@@ -122,7 +125,8 @@ def _moved(memory: PartMemory, layouts: PartLayouts, codes: Codes, factor: float
     """In the union's columns, and with its weight multiplied by `factor`."""
     memory = memory.faded(factor)
     frozen = memory.frozen and moved_sums(memory.frozen, memory.layouts, layouts, codes)
-    return PartMemory(layouts, frozen, recoded(memory.rows, codes), memory.weights, top=memory.top)
+    rows = recoded(memory.rows, codes)
+    return PartMemory(layouts, frozen, rows, memory.weights, memory.anchors, top=memory.top)
 
 
 def _added(memories: Sequence[PartMemory]) -> PartMemory:
@@ -132,7 +136,8 @@ def _added(memories: Sequence[PartMemory]) -> PartMemory:
     rows = np.concatenate([each.rows for each in memories])
     weights = np.concatenate([each.weights for each in memories])
     top = max(each.top for each in memories)
-    return PartMemory(memories[0].layouts, frozen, rows, weights, top=top)
+    anchors = PartAnchors.joined([each.anchors.padded(len(each.rows)) for each in memories])
+    return PartMemory(memories[0].layouts, frozen, rows, weights, anchors, top=top)
 
 
 def _fit_afresh(spec: PartSpec, memory: PartMemory) -> PartFit:
@@ -142,11 +147,6 @@ def _fit_afresh(spec: PartSpec, memory: PartMemory) -> PartFit:
         replace(likelihood, frozen=memory.frozen and memory.frozen.faded(0)), None, None
     )
     return converge(likelihood, *found.solution[:2]) if memory.frozen else found
-
-
-def _resumed(spec: PartSpec, memory: PartMemory, found: PartFit) -> PartStream:
-    rng = np.random.default_rng([SEED, memory.layouts.n_seen, 1])  # not the next refit's draws
-    return PartStream.after(spec, memory.holding(found, rng))
 
 
 def _has_converged(

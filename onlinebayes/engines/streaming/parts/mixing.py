@@ -8,7 +8,7 @@ from collections import deque
 import numpy as np
 
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.posterior.part_predictors import Points, diagonals
+from onlinebayes.posterior.part_predictors import diagonals
 
 _DEPTH = 5  # of the steps that are remembered
 _RIDGE = 1e-6  # of their squared lengths, for steps that are nearly parallel
@@ -16,14 +16,6 @@ _SAFE_CHANGE = 0.5  # the mix moves no predictor by more, and no variance by a l
 
 State = tuple[Floats, ...]
 """The rows' `Points`, and then any other arrays that move with them."""
-
-
-def residuals(before: Points, after: Points) -> Floats:
-    """The changes in each row's means, in sds, and in its sds, as shares."""
-    old = diagonals(before[1])
-    new = diagonals(after[1])
-    variances = (old + new) / 2 + 1e-300
-    return np.hstack([(after[0] - before[0]) / np.sqrt(variances), (new - old) / variances / 2])
 
 
 class Mixer:
@@ -44,10 +36,10 @@ class Mixer:
         gram = changes @ changes.T
         gram += np.diag(_RIDGE * gram.diagonal() + 1e-300)
         shares = np.linalg.solve(gram, -changes @ residual)
-        moves = [
-            np.tensordot(shares, [state[j] for state, _ in past], 1) - shares.sum() * own
-            for j, own in enumerate(stepped)
-        ]
+        moves = [-shares.sum() * own for own in stepped]
+        for share, (state, _) in zip(shares, past, strict=True):
+            for j, earlier in enumerate(state):
+                moves[j] += share * earlier
         widening = np.abs(diagonals(moves[1])) / (diagonals(stepped[1]) + 1e-300)
         length = _SAFE_CHANGE / max(np.abs(moves[0]).max(), widening.max(), _SAFE_CHANGE)
         return tuple(own + length * move for own, move in zip(stepped, moves, strict=True))

@@ -22,6 +22,8 @@ from onlinebayes.numerics.damping import Damping
 from onlinebayes.posterior.gaussian import Gaussian
 from onlinebayes.records import saved
 
+_GROUP_STEPS = 2  # of their sds for each pass over the rows, which costs far more
+
 
 @saved("part_sds")
 class Sds(NamedTuple):
@@ -79,14 +81,21 @@ class PartSolver:
         column = self._kappa_column
         return Centre(posterior.mean, effects, posterior.cov[column, column])
 
-    def solve(
-        self, sums: tuple[Floats, Floats], sds: tuple[Sds, ...], centre: Centre
-    ) -> PartSolution:
-        """`sums` are as from `site_sums`. It raises `Indefinite` if they have overflowed."""
-        log_sds = [
+    def log_sds(self, sds: tuple[Sds, ...]) -> list[Floats]:
+        """Of each part's penalised blocks."""
+        return [
             np.array([own.log_sds.get(block.name, 0.0) for block in basis.blocks])
             for own, basis in zip(sds, self.bases, strict=True)
         ]
+
+    def solve(
+        self, sums: tuple[Floats, Floats], sds: tuple[Sds, ...], centre: Centre, learns: bool = True
+    ) -> PartSolution:
+        """`sums` are as from `site_sums`. It raises `Indefinite` if they have overflowed.
+
+        The sds take their step only if it `learns`.
+        """
+        log_sds = self.log_sds(sds)
         groups = [
             prior.start() if own.group is None else own.group
             for own, prior in zip(sds, self.groups, strict=True)
@@ -95,12 +104,15 @@ class PartSolver:
         given = functools.partial(self._given_sds, sums, centre, groups, log_sds)
         posterior, mean, root = given()
         information: list[Floats] = [np.eye(len(each)) for each in groups]
-        settled = True
-        if self.layouts.n_effects:
-            settled &= self._step_groups(posterior, groups, information)
+        settled = learns
+        for _ in range(_GROUP_STEPS if learns and self.layouts.n_effects else 0):
+            has_settled = self._step_groups(posterior, groups, information)
+            settled &= has_settled
             posterior, mean, root = given()
+            if has_settled or self._damping.share < 1:
+                break
         blocks: list[list[smoothing.Smoothing]] = [[] for _ in sds]
-        if any(map(len, log_sds)):
+        if learns and any(map(len, log_sds)):
             settled &= self._step_blocks(mean, root, log_sds, blocks)
             posterior, mean, root = given()
         self._damping.note(np.concatenate([*groups, *log_sds]) - before)
@@ -153,7 +165,7 @@ class PartSolver:
         """That of a shared kappa, whose part is always the second."""
         return self.layouts.columns[0].stop if self.spec.compound.shared_kappa else 0
 
-    def _prior(self, log_sds: list[Floats], centre: Centre) -> tuple[Floats, Floats]:
+    def prior(self, log_sds: list[Floats], centre: Centre) -> tuple[Floats, Floats]:
         """Gamma's precision and linear term."""
         size = self.transform.shape[1]
         precision = np.zeros((size, size))
@@ -186,7 +198,7 @@ class PartSolver:
         linear = transform.T @ reduced.linear
         if not np.isfinite(precision).all():
             raise elimination.Indefinite
-        prior_precision, prior_linear = self._prior(log_sds, centre)
+        prior_precision, prior_linear = self.prior(log_sds, centre)
         if (lift := curvature.core_lift(precision, prior_precision)) is not None:
             scales = np.linalg.norm(transform, axis=1).clip(1e-300)
             gamma = np.linalg.lstsq(transform / scales[:, None], centre.theta / scales)[0]

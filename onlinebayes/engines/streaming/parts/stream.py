@@ -7,9 +7,12 @@ import numpy as np
 
 from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.parts import running
-from onlinebayes.engines.streaming.parts.memory import PartMemory, most_groups, prepare, refit
+from onlinebayes.engines.streaming.parts.fit import PartFit
+from onlinebayes.engines.streaming.parts.memory import PartMemory, most_groups, prepare
+from onlinebayes.engines.streaming.parts.refit import refit
 from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.parts.thinning import capacity
+from onlinebayes.engines.streaming.thinning import SEED
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.gaussian import Gaussian
@@ -52,6 +55,12 @@ class PartStream:
             most_patience=_MOST_PATIENCE,
         )
         return PartStream(memory, memory.posterior.with_groups(groups), buffer)
+
+    @staticmethod
+    def resumed(spec: PartSpec, memory: PartMemory, found: PartFit) -> "PartStream":
+        """After a fit to that memory's rows which was no refit."""
+        rng = np.random.default_rng([SEED, memory.layouts.n_seen, 1])  # not the next refit's draws
+        return PartStream.after(spec, memory.holding(found, rng))
 
     @property
     def n_rows(self) -> int:

@@ -20,13 +20,14 @@ class PartSums:
     """`dense` and `groups` are as one lane of `SiteSums`, over the columns of all the parts.
 
     `gram` has each part's plain cross-products along its diagonal. `totals` are those of each
-    predictor's offsets, and last of the responses.
+    predictor's offsets, and last of the responses. `sizes` are each group's weight.
     """
 
     dense: Floats
     groups: Floats
     gram: Floats
     totals: Floats
+    sizes: Floats
 
     def scaled(self, factor: float) -> "PartSums":
         return PartSums(*(factor * each for each in self.arrays()))
@@ -47,10 +48,16 @@ class PartSums:
         p = len(move)
         dense = move.T @ np.column_stack([self.dense[:, :p] @ move, self.dense[:, p]])
         groups = np.concatenate([self.groups[:, :, :p] @ move, self.groups[:, :, p:]], axis=2)
-        return PartSums(dense, groups, move.T @ self.gram @ move, self.totals)
+        return replace(self, dense=dense, groups=groups, gram=move.T @ self.gram @ move)
 
-    def arrays(self) -> tuple[Floats, Floats, Floats, Floats]:
-        return self.dense, self.groups, self.gram, self.totals
+    def of_groups(self, kept: Ints) -> "PartSums":
+        """With only these groups, in this order. Those that it lacks have no rows."""
+        places = np.minimum(kept, len(self.sizes))
+        groups = np.concatenate([self.groups, np.zeros((1, *self.groups.shape[1:]))])
+        return replace(self, groups=groups[places], sizes=np.append(self.sizes, 0.0)[places])
+
+    def arrays(self) -> tuple[Floats, ...]:
+        return self.dense, self.groups, self.gram, self.totals, self.sizes
 
 
 def site_sums(
@@ -62,6 +69,17 @@ def site_sums(
     groups = np.zeros((n_groups, d, size + d + 1))
     _add_sites(*design, weights, means, *sites, dense, groups)
     return dense, groups
+
+
+def slopes_at(
+    dense: Floats, groups: Floats, theta: Floats, effects: Floats
+) -> tuple[Floats, Floats]:
+    """Of summed sites, in theta and in each group's effects."""
+    p = len(dense)
+    slopes = dense[:, p] - dense[:, :p] @ theta - theta @ dense[:, :p]
+    slopes -= np.tensordot(effects, groups[:, :, :p])
+    own = np.vecdot(groups[:, :, p:-1], effects[:, None])
+    return slopes, groups[:, :, -1] - groups[:, :, :p] @ theta - own
 
 
 @kernel

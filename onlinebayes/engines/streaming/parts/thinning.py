@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.design.part_layouts import PartLayouts
-from onlinebayes.engines.streaming.parts.fit import remainder
 from onlinebayes.engines.streaming.parts.likelihood import PartLikelihood
-from onlinebayes.engines.streaming.parts.sums import PartSums
+from onlinebayes.engines.streaming.parts.steps import remainder
+from onlinebayes.engines.streaming.parts.sums import PartSums, Sites
 from onlinebayes.engines.streaming.thinning import corrections, inclusion_chances
 from onlinebayes.families.compound.taylor import MEAN
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -57,9 +57,12 @@ def capacity(layouts: PartLayouts) -> int:
 
 
 def thin(
-    whole: PartLikelihood, posterior: Gaussian, rng: np.random.Generator, share: float = 1
+    whole: PartLikelihood,
+    about: Gaussian | tuple[Points, Sites],
+    rng: np.random.Generator,
+    share: float = 1,
 ) -> PartSample:
-    """With sites about this posterior. The sample may take up `share` of the capacity."""
+    """With sites about a posterior, or these. The sample may take up `share` of the capacity."""
     layouts = whole.layouts
     runs = parts(len(whole.rows), _ROWS_A_RUN + 4 * layouts.size**2, most=_MOST_RUNS)
     if layouts.n_effects:  # each group's sample is weighted as a whole
@@ -67,27 +70,43 @@ def thin(
     per_weight = share * capacity(layouts) / whole.weights.sum()
     rngs = rng.spawn(len(runs))
 
-    def one(place: int) -> tuple[PartSums, tuple[np.ndarray, ...]]:
+    def one(place: int) -> tuple[PartSums | None, tuple[np.ndarray, ...]]:
         run = runs[place]
-        part = replace(whole, rows=whole.rows[run], weights=whole.weights[run])
-        means, covs = part.points(posterior)
-        sites = part.sites((means, covs))
+        part = whole
+        if len(runs) > 1:
+            part = replace(whole, rows=whole.rows[run], weights=whole.weights[run])
+        if isinstance(about, Gaussian):
+            means, covs = part.points(about)
+            sites = part.sites((means, covs))
+        else:
+            (means, covs), sites = ((first[run], second[run]) for first, second in about)
         curvatures = np.abs(diagonals(sites[1]))
         count = per_weight * part.weights.sum()
         kept, raised = _sample(part, diagonals(covs), sites[0], curvatures, count, rngs[place])
         rest = part.weights.copy()
         rest[kept] -= raised
-        sums = PartSums(*part.site_sums(rest, means, sites), *part.plain_sums(rest))
+        sums = part.sums(rest, means, sites) if rest.any() else None
         return sums, (kept + run.start, raised, means[kept], covs[kept], curvatures[kept])
 
     frozen = whole.frozen
     samples = []
     for sums, sample in ordered_map(one, range(len(runs))):
-        frozen = sums.plus(frozen)
+        frozen = frozen if sums is None else sums.plus(frozen)
         samples.append(sample)
     kept, weights, means, covs, curvatures = map(np.concatenate, zip(*samples, strict=True))
-    likelihood = replace(whole, frozen=frozen, rows=whole.rows[kept], weights=weights)
-    return PartSample(likelihood, np.abs(weights - whole.weights[kept]), (means, covs), curvatures)
+    gains = weights - whole.weights[kept]
+    anchors = whole.anchors.raised(kept, gains, means)
+    live = replace(whole, frozen=frozen, rows=whole.rows[kept], weights=weights, anchors=anchors)
+    return PartSample(live, np.abs(gains), (means, covs), curvatures)
+
+
+def risks(weights: Floats, variances: Floats, slopes: Floats, curvatures: Floats) -> Floats:
+    """Each row's shares of the posterior variance, of leverage and of influence, in all parts."""
+    spreads = weights[:, None] * variances
+    risk = np.full(len(weights), 1e-300)
+    for measure in spreads, spreads * curvatures, spreads * np.abs(slopes):
+        risk += measure @ (1 / (np.ones(len(measure)) @ measure + 1e-300))
+    return risk
 
 
 def _sample(
@@ -101,11 +120,9 @@ def _sample(
     """Which rows stay live, and their raised weights. Each predictor has an equal say."""
     weights, layouts = part.weights, part.layouts
     spreads = weights[:, None] * variances
-    risk = np.full(len(weights), 1e-300)
-    for measure in spreads, spreads * curvatures, spreads * np.abs(slopes):
-        risk += measure @ (1 / (np.ones(len(measure)) @ measure + 1e-300))
+    risk = risks(weights, variances, slopes, curvatures)
     # In sds, how wrong a frozen site will be once its predictors have moved by their own sds.
-    error = (spreads * np.sqrt(variances.clip(0, 1)) * (curvatures + np.abs(slopes))).sum(axis=1)
+    error = np.vecdot(spreads * np.sqrt(variances.clip(0, 1)), curvatures + np.abs(slopes))
     risk += risk.sum() * error / (error.sum() + 1e-300)
     wanted = error.sum() ** 2 / (_WIDE_ERROR**2 * np.vdot(spreads, curvatures) + 1e-300)
     chances = inclusion_chances(risk, min(max(count, wanted), _MOST_EXCESS * count))

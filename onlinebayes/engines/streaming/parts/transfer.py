@@ -27,20 +27,21 @@ def moved_sums(
     back = new.recentring([each.origin for each in old.layouts])
     own = back.T @ frozen.groups
     own[:, :, new.size : -1] = own[:, :, new.size : -1] @ back
-    groups = np.zeros((new.n_groups, *own.shape[1:]))
-    groups[codes[slot][: len(own)]] = own
-    return replace(frozen, groups=groups)
+    old_codes = np.full(new.n_groups, len(own))
+    old_codes[codes[slot][: len(own)]] = np.arange(len(own))
+    return replace(frozen, groups=own).of_groups(old_codes)
 
 
 def _regrouped(frozen: PartSums, old: PartLayouts, new: PartLayouts) -> PartSums:
     """For layouts that differ only in which of one part's crossed intercepts is eliminated.
 
-    The plain cross-products of the old groups were never kept. They serve only to scale priors,
-    which a group's columns do not enter.
+    The old groups' plain products with other columns were never kept, and are taken to be as for
+    the average row. No prior rests on them.
     """
     p = old.size
     kept: list[Ints] = []
     taken = np.empty(0, np.int64)
+    constant = 0
     for before, after, own in zip(old.layouts, new.layouts, old.columns, strict=True):
         places = {
             block: own.start + np.arange(span.start, span.stop)
@@ -48,9 +49,12 @@ def _regrouped(frozen: PartSums, old: PartLayouts, new: PartLayouts) -> PartSums
         }
         if before.grouping is not None and after.grouping is not None:
             places.setdefault(Block((before.grouping.factor,)), p + np.arange(old.n_groups))
+            constant = own.start
             taken = places[Block((after.grouping.factor,))]
         kept += [places[block] for block in after.columns]
     columns = np.concatenate(kept)
     sites = exchanged(frozen.dense, frozen.groups, p + old.n_groups, columns, taken)
-    gram = np.pad(frozen.gram, (0, old.n_groups))[np.ix_(columns, columns)]
-    return PartSums(*sites, gram, frozen.totals)
+    sizes = frozen.of_groups(np.arange(old.n_groups)).sizes
+    crossed = np.outer(sizes, frozen.gram[constant] / (frozen.gram[constant, constant] or 1))
+    gram = np.block([[frozen.gram, crossed.T], [crossed, np.diag(sizes)]])
+    return PartSums(*sites, gram[np.ix_(columns, columns)], frozen.totals, gram.diagonal()[taken])
