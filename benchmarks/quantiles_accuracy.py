@@ -10,6 +10,7 @@ import onlinebayes as ob
 from tests.reference import quantile_studies as studies
 from tests.reference.quantile_studies import TAUS
 
+REPLICATES = 1000
 SPLITS = 20
 SPLINE = """
 result <- lapply(seq_len(nrow(args$folds)), function(split) {
@@ -34,7 +35,8 @@ result <- sd(replicate(400, {
 
 
 def coverage():
-    rates = {study.__name__: studies.coverage(study, 2000) for study in studies.STUDIES}
+    designs = studies.STUDIES + studies.LEVERAGE_STUDIES
+    rates = {study.__name__: studies.coverage(study, REPLICATES) for study in designs}
     print((100 * pd.DataFrame(rates).T).round(1).to_string())
     print("Bands for a known curve:", (100 * studies.band_coverage(200)).round(1), flush=True)
 

@@ -5,6 +5,9 @@
 
 from benchmarks import harness  # noqa: F401  # isort: skip
 
+import asyncio
+import logging
+import resource
 import sys
 import threading
 import time
@@ -17,15 +20,17 @@ import onlinebayes as ob
 
 FORMULA, TAU, HELD, BATCH, DRAWS = "y ~ a + b + c + d + e", 0.9, 32_000, 50_000, 2000
 PARTITION = 1_000_000
+FEWEST_PARTITIONS = 8
 Z = stats.norm.ppf(TAU)
 TRUTH = np.array([Z, 1, 1, 0.5 * Z, 0, 0])
 
 
-def table(seed, rows=PARTITION):
+def table(seed, rows):
     rng = np.random.default_rng(seed)
-    found = pd.DataFrame(rng.standard_normal((rows, 5)), columns=list("abcde"))
-    found["c"] = rng.random(rows)
-    return found.assign(y=found.a + found.b + (1 + 0.5 * found.c) * rng.standard_normal(rows))
+    a, b, d, e, errors = rng.standard_normal((5, rows))
+    c = rng.random(rows)
+    y = a + b + (1 + 0.5 * c) * errors
+    return pd.DataFrame({"a": a, "b": b, "c": c, "d": d, "e": e, "y": y}, copy=False)
 
 
 def model(**options):
@@ -76,23 +81,67 @@ def against_batch(n):
     report("Streamed, with a shift midway", streamed, rows, batch)
 
 
+def partition(seed, rows, middle):
+    """The middle one says which worker has it."""
+    from distributed import Queue, get_worker
+
+    if seed == middle:
+        Queue("readers").put(get_worker().name)
+    return table(seed, rows)
+
+
+def kill_in_second_pass(client):
+    from distributed import Queue
+
+    readers = Queue("readers", client)
+    readers.get()
+    victim = client.cluster.workers[readers.get()].process.process
+    asyncio.run_coroutine_threadsafe(killed(victim), client.cluster.loop.asyncio_loop).result()
+    print(f"Killed a worker in the second pass; its exit code is {victim.exitcode}.", flush=True)
+
+
+async def killed(process):
+    await process.kill()
+    await process.join()
+
+
+def gaps_to_the_minimiser(mean, count, rows):
+    """One Newton step on every row's exact score, with the true densities; and the true sds."""
+    score, curvature, gram = np.zeros(6), np.zeros((6, 6)), np.zeros((6, 6))
+    for seed in range(count):
+        part = table(seed, rows)
+        design = np.vstack([np.ones(rows), *(part[name] for name in "abcde")])
+        score += design @ (TAU - (part.y.to_numpy() < mean @ design))
+        curvature += design * (stats.norm.pdf(Z) / (1 + 0.5 * design[3])) @ design.T
+        gram += design @ design.T
+    inverse = np.linalg.inv(curvature)
+    return inverse @ score, np.sqrt(TAU * (1 - TAU) * np.diag(inverse @ gram @ inverse))
+
+
 def on_a_cluster(n):
     import dask.dataframe as dd
     from distributed import Client
 
     from onlinebayes.adapters.dask import update
 
-    with Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
-        victim = client.cluster.workers[0].process.process
-        killer = threading.Timer(10, victim.kill)
-        killer.start()
+    count = max(n // PARTITION, FEWEST_PARTITIONS)
+    rows = n // count
+    parts = dd.from_map(partition, range(count), rows=rows, middle=count // 2, meta=table(0, 0))
+    local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    with Client(n_workers=2, threads_per_worker=1, **local) as client:
+        threading.Thread(target=kill_in_second_pass, args=[client], daemon=True).start()
         start = time.perf_counter()
-        fit = update(model(max_rows=HELD), dd.from_map(table, range(n // PARTITION)))
-        killer.cancel()
-        print(f"{fit.n_rows:,} rows in {time.perf_counter() - start:.0f} s.", end=" ")
-        print("A worker was killed." if not victim.is_alive() else "It ended before the kill.")
-    summary = fit.summary()
-    print("Errors, in sds:", ((summary["mean"] - TRUTH) / summary["sd"]).round(2).tolist())
+        fit = update(model(max_rows=HELD), parts)
+        seconds = time.perf_counter() - start
+    workers = resource.getrusage(resource.RUSAGE_CHILDREN)
+    print(f"{fit.n_rows:,} rows in {seconds:.0f} s, to {len(fit.to_bytes()) / 1e6:.1f} MB.")
+    print(f"The workers: {workers.ru_utime + workers.ru_stime:.0f} CPU s,", end=" ")
+    print(f"and {workers.ru_maxrss / 1e3:.0f} MB at most in one.")
+    summary = fit.sample(DRAWS).summary()
+    gaps, sds = gaps_to_the_minimiser(summary["mean"].to_numpy(), count, rows)
+    print("Gaps to the minimiser, in sds:", (gaps / sds).round(3))
+    print("Errors, in sds:", ((summary["mean"].to_numpy() - TRUTH) / sds).round(2))
+    print("Sds over the true ones:", (summary["sd"].to_numpy() / sds).round(2))
 
 
 if __name__ == "__main__":

@@ -72,6 +72,18 @@ def test_curves_and_many_groups_survive_thinning(table):
     assert np.sqrt((gaps**2).mean()) < 0.25
 
 
+@pytest.mark.parametrize("terms", ["(1 | g)", "C(g)"])
+def test_the_tails_of_many_levels_hold_with_few_rows_for_each(terms):
+    rng = np.random.default_rng(0)
+    g = rng.integers(60, size=15_000)
+    effects = 2 * rng.standard_normal(60)
+    rows = pd.DataFrame({"g": g, "y": effects[g] + rng.standard_normal(len(g))})
+    model = model_of(f"y ~ {terms}", quantiles=[0.05, 0.95], max_rows=3000, chains=1)
+    fit = streamed(model, rows, 3000).sample(200).linear_predictor({"g": np.arange(60)})
+    errors = fit["mean"] - np.add.outer([-1.645, 1.645], effects).ravel()
+    assert np.sqrt((errors**2).mean()) < 0.35 and (abs(errors) < 2 * fit["sd"]).mean() > 0.88
+
+
 def test_after_a_shift_the_intervals_carry_the_samples_error(table):
     rows = table.assign(y=table.y + 2.0 * (np.arange(ROWS) > ROWS / 2))
     ours = streamed(model_of(max_rows=2000), rows, 1000).summary()

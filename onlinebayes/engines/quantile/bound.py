@@ -22,7 +22,7 @@ MaxRows = int | Literal["auto"]
 FEWEST_ROWS = 2000  # more than a smooth keeps while it places its knots
 AUTO_ROWS = 32_000  # enough for ten million rows of a small model to end near their batch fit
 _AUTO_ROWS_A_COEFFICIENT = 200
-_FEWEST_ROWS_A_COEFFICIENT = 20  # with fewer, some group would soon have no row left
+_FEWEST_ROWS_A_COEFFICIENT = 40  # with half as many, groups' tails stray beyond their few rows
 _KEPT = 0.6  # of the bound, after a thinning: more would make thinnings, and so fits, frequent
 
 
@@ -86,9 +86,9 @@ def thinned(
     residuals, found = pilot.measured(rows, live)
     found *= live.counts if weights is None else live.counts * weights
     risks = (1.0 / (found.sum(axis=1) + 1e-300)) @ found
-    is_unsettled = pilot.layout.unsettled(rows)
-    chances = inclusion_chances(risks, max(math.floor(_KEPT * most) - is_unsettled.sum(), 1))
-    chances[is_unsettled] = 1.0
+    is_certain = pilot.layout.unsettled(rows) | pilot.outermost(rows, residuals)
+    chances = inclusion_chances(risks, max(math.floor(_KEPT * most) - is_certain.sum(), 1))
+    chances[is_certain] = 1.0
     keep = sampled(chances, np.random.default_rng([SEED, stream.rows.seen]))
     frozen = frozen_about(pilot, rows, residuals, weights, live, chances, keep, past.now)
     frozen = frozen.plus(earlier, float(decay(past.now - earlier.now, settings.half_life)))

@@ -32,7 +32,7 @@ class ServingEngine(QuantileEngine):
     def row_path(self) -> RowPath:
         """For the present state. It stops short of the row that would outdate the forecasts."""
         stream = self.state.stream
-        most = self._most_rows(stream) if stream.frozen else self._least_bound
+        most = self._most_rows(stream) if self.max_rows == "auto" else self._least_bound
         room = min(self.keeper.room(stream), most - stream.rows.held)
         if self._is_past(self._due):
             return RowPath(self, 0 if self._has_forecast() else room, math.inf, None)

@@ -3,8 +3,10 @@
 A row's chance is an even mix of three measures, for each quantile. With r its residual and s the sd
 of its fit, they are 1/(1 + (r/4s)²), for rows that small moves carry across the fit; s/(|r| + 4s),
 for those that large moves do; and its leverage, so that rare levels and young groups keep rows.
+Leverage on a group's effects is shared evenly between the two sides of its fit.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +22,7 @@ from onlinebayes.numerics.elimination import factorise
 from onlinebayes.numerics.runs import runs
 
 _REACH = 4.0  # sds of the fit, within which a row is as likely as not to change sign some day
+_OUTERMOST = 2  # rows on each side of a level: one may be outweighed by the prior's pull
 _VALUES_AT_ONCE = 2**17  # these stay in the cache
 _RIDGE = 1e-9  # so that a direction which no row informs has a leverage
 
@@ -100,15 +103,38 @@ class Pilot(NamedTuple):
             residuals[:, run] = response[run] - products[:, : len(self.taus)].T
             whitened = products[:, len(self.taus) :].reshape(len(products), len(squares), -1)
             squares[:, run] = np.einsum("ikj,ikj->ki", whitened, whitened)
-        variances, leverages = squares[:-1], squares[-1]
+        variances = squares[:-1]
+        within_groups = np.zeros(len(rows))
         for effects, own_means, own_variances, sizes in self.groups:
             levels, values = effects.entries(rows)
             residuals -= (own_means[..., levels] * values).sum(axis=1)
             variances += (own_variances[..., levels] * values**2).sum(axis=1)
-            leverages += (values**2).sum(axis=0) / sizes[levels]
+            within_groups += (values**2).sum(axis=0) / sizes[levels]
+        leverages = np.broadcast_to(squares[-1], residuals.shape)
+        if self.groups:
+            leverages = leverages + within_groups / np.abs(self.taus[:, None] - (residuals >= 0.0))
         distances = np.abs(residuals) / (_REACH * widening * np.sqrt(variances) + 1e-100)
-        measures = 1.0 / (1.0 + distances**2), 1.0 / (1.0 + distances), [leverages] * len(self.taus)
+        measures = 1.0 / (1.0 + distances**2), 1.0 / (1.0 + distances), leverages
         return residuals, np.vstack(measures)
+
+    def outermost(self, rows: Floats, residuals: Floats) -> Bools:
+        """Each level's rows that lie furthest below the lowest fit, and above the highest.
+
+        A level with no live row on one side would have nothing to stop its frozen loss falling.
+        """
+        found = np.zeros(len(rows), bool)
+        depths = -residuals[self.taus.argmin()], residuals[self.taus.argmax()]
+        for (slot, count), depth in itertools.product(self.layout.counts.items(), depths):
+            codes = rows[:, slot].astype(np.intp)
+            left = depth.copy()
+            for _ in range(_OUTERMOST):
+                greatest = np.full(count, -np.inf)
+                np.maximum.at(greatest, codes, left)
+                tied = np.flatnonzero(left == greatest[codes])
+                chosen = tied[np.unique(codes[tied], return_index=True)[1]]
+                found[chosen] = True
+                left[chosen] = -np.inf
+        return found
 
 
 def _whitener(transform: Floats, gram: Floats) -> Floats:
