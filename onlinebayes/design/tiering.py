@@ -15,6 +15,7 @@ from onlinebayes.design.limits import (
     nominal_sizes,
     stored_factors,
 )
+from onlinebayes.errors import FormulaError
 
 if TYPE_CHECKING:
     from onlinebayes.design.layout import Layout
@@ -54,7 +55,14 @@ def tiered(layout: Layout) -> Layout:
     while (widest := _widest(found, most)) and _may_be_tier(layout, widest):
         tiers.append(widest)
         found = replace(found, sparse=tuple(sorted(tiers)))
-    return found if tiers and all((slot,) in tiers for slot in sloped) else dense
+    if all((slot,) in tiers for slot in sloped):
+        return found if tiers else dense
+    if len(sloped) > 1:
+        raise FormulaError(
+            "Where several group terms have slopes, their factors cannot also be the by= of a "
+            "curve that multiplies a number. Leave out one of those terms."
+        )
+    return dense
 
 
 def dense_form(layout: Layout) -> Layout:

@@ -3,13 +3,12 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from onlinebayes.design.blocks import Block
 from onlinebayes.design.cautions import not_identified
-from onlinebayes.design.priors import Law, Normal, marginal_priors
+from onlinebayes.design.priors import Law, marginal_priors
 from onlinebayes.design.tier_contrasts import Contrasts
 from onlinebayes.design.tiers import Tier
 from onlinebayes.engines.streaming import priors
@@ -17,22 +16,19 @@ from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.crossed import widening
 from onlinebayes.engines.streaming.crossed.fit import TieredFit
 from onlinebayes.engines.streaming.crossed.identification import unidentified
+from onlinebayes.engines.streaming.crossed.named import contrast_priors, with_contrasts
 from onlinebayes.engines.streaming.crossed.widening import laws_of
 from onlinebayes.engines.variances.groups import GroupPrior
 from onlinebayes.engines.variances.noise import Noise
 from onlinebayes.engines.variances.widening import Widened, widened
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
-from onlinebayes.numerics.tiered.combinations import combined_moments, own_noises
 from onlinebayes.numerics.tiered.pattern import by_cell
 from onlinebayes.posterior.assessment.working import Cells, WorkingFit
 from onlinebayes.posterior.counts import Counts
 from onlinebayes.posterior.normal import GaussianCoefficients
-from onlinebayes.posterior.parameters import GaussianParameters, OwnNoise, Parameter
+from onlinebayes.posterior.parameters import GaussianParameters, Parameter
 from onlinebayes.posterior.tiered import TieredCoefficients, TieredGaussian
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 
 class TieredApproximation(Approximation):
@@ -84,11 +80,11 @@ class TieredApproximation(Approximation):
     def law(self) -> GaussianParameters:
         law = super().law
         if any(tier.pieces for tier in self.basis.tiers):
-            law = self._with_contrasts(law)
+            law = with_contrasts(law, self._contrasts, self._tiered.gaussian.effects)
         for component in self._fit.priors.components.values():
             if component.width > 1:
-                kinds = ["sd"] * component.width + ["correlation"] * len(component.names)
-                own = map(Parameter, component.names, kinds)  # type: ignore[arg-type]
+                own = [Parameter(name, "sd") for name in component.names[: component.width]]
+                own += [Parameter(name, "correlation") for name in component.names[len(own) :]]
                 name = component.names[0]
                 moments = self._fit.parameters[name], self._fit.step.information[name]
                 draws = GroupPrior(component, np.eye(0), np.eye(0)).draws(*moments, len(law.joint))
@@ -97,34 +93,9 @@ class TieredApproximation(Approximation):
                 law = replace(law, parameters=(*law.parameters, *own), joint=joint)
         return law
 
-    def _with_contrasts(self, law: GaussianParameters) -> GaussianParameters:
-        """Each has its right sd. What it shares with others only through neighbours is left out."""
-        effects = self._tiered.gaussian.effects
-        weights = self._contrasts.named()
-        dense = self._among_all(np.column_stack([law.mean, law.root]))
-        mean, variance = combined_moments(effects, weights, dense)
-        _, gains, _, e = effects.parts(weights @ effects.table)
-        root = np.hstack([gains + dense[:, 1:], e])
-        own = _own_noise(own_noises(effects, weights))
-        shared = np.vecdot(root, root)
-        left = (variance - shared).clip(0) / np.vecdot(own.weights, own.weights).clip(1e-300)
-        own.weights[:] *= np.sqrt(left * own.weights.any(axis=1))[:, None]
-        total = shared + np.vecdot(own.weights, own.weights)
-        scales = np.sqrt(variance / total.clip(1e-300))[:, None]
-        return replace(
-            law, mean=mean, root=scales * root, own=own._replace(weights=scales * own.weights)
-        )
-
     @property
     def _contrasts(self) -> Contrasts:
         return Contrasts(self.basis, self._fit.likelihood.design, self._tiered.centres)
-
-    def _among_all(self, values: Floats) -> Floats:
-        """Rows for `basis.names` as rows for `basis.all_names`, with zeros for the others."""
-        is_stored = np.fromiter(map(set(self.basis.names).__contains__, self.basis.all_names), bool)
-        found = np.zeros((len(is_stored), values.shape[1]))
-        found[is_stored] = values
-        return found
 
     def _sds(self) -> dict[str, Grid]:
         found: dict[str, dict[str, Grid]] = {block.term: {} for block in self.basis.blocks}
@@ -184,27 +155,10 @@ class TieredApproximation(Approximation):
         stored = marginal_priors(self.basis, *self.solver.fixed_prior)
         if not any(tier.pieces for tier in self.basis.tiers):
             return stored
-        moments = np.array([(law.mean, law.sd) for law in stored.values()]).reshape(-1, 2)  # type: ignore[attr-defined]
-        means, sds = self._among_all(moments).T
-        design = self._fit.likelihood.design
-        weights = Contrasts(self.basis, design, 0 * self._tiered.centres).named()
-        centres = [each for each, _ in self._fit.priors.at(self._fit.parameters)]
-        means = means + weights @ np.concatenate(centres, axis=None)
-        sds = np.hypot(sds, priors.WIDTH * np.sqrt(weights.power(2).sum(axis=1)))
-        return dict(zip(self.basis.all_names, map(Normal, means, sds), strict=True))
+        means = [each for each, _ in self._fit.priors.at(self._fit.parameters)]
+        return contrast_priors(stored, self._contrasts, np.concatenate(means, axis=None))
 
     def cautions(self) -> Iterator[str]:
         yield from super().cautions()
         if names := list(dict.fromkeys(unidentified(self._fit.likelihood))):
             yield not_identified(names)
-
-
-def _own_noise(noises: "csr_array") -> OwnNoise:
-    """With each row's entries side by side, and zeros after them."""
-    lengths = np.diff(noises.indptr)
-    is_entry = np.arange(max(lengths.max(), 1)) < lengths[:, None]
-    keys = np.zeros(is_entry.shape, np.int64)
-    weights = np.zeros(is_entry.shape)
-    keys[is_entry] = noises.indices
-    weights[is_entry] = noises.data
-    return OwnNoise(keys, weights)
