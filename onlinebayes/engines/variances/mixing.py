@@ -51,7 +51,9 @@ def over_block(noise: Noise, sd: BlockSd) -> Spread:
     return Spread(in_z @ change @ in_z.T)
 
 
-def over_groups(noise: Noise, effects: slice, candidates: Candidates) -> tuple[Spread, Floats]:
+def over_groups(
+    noise: Noise, effects: slice, candidates: Candidates
+) -> tuple[Spread, Floats | None]:
     """The change, and the candidates' probabilities. They are for these `effects` of each group.
 
     Axes are lettered n for the candidates, s for x = (z, -1), i and j for effects and g for groups,
@@ -82,6 +84,8 @@ def over_groups(noise: Noise, effects: slice, candidates: Candidates) -> tuple[S
         evidence -= is_used.sum() * np.linalg.slogdet(candidates.covariances)[1]
         log_weights = log_weights + evidence / 2
     is_proper = (np.einsum("nii->ni", covariances) > 0).all(axis=1) & np.isfinite(log_weights)
+    if not is_proper.any():  # the fit's precisions are lost in rounding
+        return Spread(np.zeros((noise.size, noise.size))), None
     weights = np.exp(np.where(is_proper, log_weights - log_weights[is_proper].max(), -np.inf))
     weights /= weights.sum()
 
