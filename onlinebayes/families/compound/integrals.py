@@ -34,6 +34,7 @@ _SMOOTH, _VERY_SMOOTH = 0.4, 0.1
 _NARROW = 0.05
 _NARROW_REACH = 7.9  # of its widths
 _NEARLY_APART = 0.005  # a logit that moves less over one sd of the log mean is taken as linear
+_UNFELT = 25.0  # a probability whose logarithm is so far below another's adds nothing to it
 _MOST_NEWTON_STEPS = 200  # they are cut to their logarithms, so far tails take many
 _MOST_PANELS = 400  # on each side
 
@@ -111,6 +112,15 @@ def _peak(form: Form, y: float, log_kappa: float, m: float, v: float) -> tuple[f
     return at, width, change
 
 
+@leaf
+def _only_zeros_below(form: Form, y: float, log_kappa: float, eta: float, logit: float) -> bool:
+    """Whether, from this log mean up, a count below y is as good as always from the zeros' part."""
+    if form[1] == NO_EXTRA_ZEROS or not eta > math.log(y) + 1:
+        return False
+    eta = bounded(eta)
+    return log_tails(y, eta, shape_of(form, eta, log_kappa))[0] < min(logit, 0.0) - _UNFELT
+
+
 @inline
 def _added(
     total: tuple[float, float, float], log_weight: float, more: tuple[float, float, float]
@@ -144,7 +154,9 @@ def _over_log_mean(
     centre = m + 2 * v
     width = min(sd, 1.0)
     change = 2 * sd
-    if what != MOMENTS:
+    is_flat = what == TAILS and change < _SMOOTH
+    is_flat = is_flat and _only_zeros_below(form, y, log_kappa, m - _REACH * sd, logit[0])
+    if what != MOMENTS and not is_flat:
         centre, width, change = _peak(form, y, log_kappa, m, v)
     if change < _SMOOTH:
         is_very_smooth = max(change, abs(logit[1]) * sd) < _VERY_SMOOTH
