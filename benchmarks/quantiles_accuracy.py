@@ -10,7 +10,7 @@ import onlinebayes as ob
 from tests.reference import quantile_studies as studies
 from tests.reference.quantile_studies import TAUS
 
-REPLICATES = 1000
+REPLICATES = 400
 SPLITS = 20
 SPLINE = """
 result <- lapply(seq_len(nrow(args$folds)), function(split) {
@@ -38,7 +38,7 @@ def coverage():
     designs = studies.STUDIES + studies.LEVERAGE_STUDIES
     rates = {study.__name__: studies.coverage(study, REPLICATES) for study in designs}
     print((100 * pd.DataFrame(rates).T).round(1).to_string())
-    print("Bands for a known curve:", (100 * studies.band_coverage(200)).round(1), flush=True)
+    print("Bands for a known curve:", (100 * studies.band_coverage(100)).round(1), flush=True)
 
 
 def tails(table):
