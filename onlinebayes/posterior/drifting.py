@@ -8,10 +8,11 @@ import numpy as np
 from onlinebayes.design import expansion
 from onlinebayes.design import roles as coded
 from onlinebayes.design.basis import Basis
+from onlinebayes.design.expansion import TILE
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.parts import places_of
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.jit import kernel, leaf
+from onlinebayes.numerics.jit import inline, kernel, leaf
 from onlinebayes.posterior import levels as columns
 from onlinebayes.posterior.filtering import add, project, workspace
 from onlinebayes.posterior.levels import Levels
@@ -203,11 +204,32 @@ def _moments(
     times: Floats,
     out: Floats,
 ) -> None:
-    index = np.empty((1, roles[coded.N_ENTRIES]), np.uint16)
+    index = np.empty((TILE, roles[coded.N_ENTRIES]), np.uint16)
+    value = np.empty((TILE, roles[coded.N_ENTRIES]))
     work, spreads, latest = workspace(table, dense.shape[1])
-    for i in range(len(rows)):
-        own = project(table, lines, clocks, level_rows[i], times[i], work[0], spreads, latest)
-        _, m, v = row_moments(plan, numbers, roles, dense, rows[i : i + 1], index, work)
-        out[0, i] = m
-        out[1, i] = v + own
-        out[2, i] = own
+    for start in range(0, len(rows), TILE):
+        expansion.expand(plan, numbers, rows[start : start + TILE], index, value)
+        for i in range(start, min(start + TILE, len(rows))):
+            pull = work[0]
+            own = project(table, lines, clocks, level_rows[i], times[i], pull, spreads, latest)
+            for a in range(index.shape[1]):
+                pull[index[i - start, a]] -= value[i - start, a]
+            m, v = _over_theta(dense, pull)
+            out[0, i] = m + coded.read_extras(numbers, roles, rows[i], work[1])[1]
+            out[1, i] = v + own
+            out[2, i] = own
+
+
+@inline
+def _over_theta(dense: Floats, pull: Floats) -> tuple[float, float]:
+    """The mean and the variance of a - K theta, where `pull` is [K | a]."""
+    p = dense.shape[1]
+    m: float = pull[p]
+    v = 0.0
+    for j in range(p):
+        spread = 0.0
+        for k in range(p):
+            spread += dense[j, k] * pull[k]
+        m -= pull[j] * dense[p, j]
+        v += pull[j] * spread
+    return m, max(v, 0.0)
