@@ -97,7 +97,8 @@ def exact() -> None:
 
 
 def quantiles() -> None:
-    formulas = (*_TERMS, "x + drift()", "x + C(site)", "x + C(ward)")
+    nested = ("x + (1 | site) + (1 | ward)", "x + (1 + x | site) + (1 | ward)")
+    formulas = (*_TERMS, *nested, "x + drift()", "x + C(site)", "x + C(ward)")
     for terms, count in itertools.product(formulas, (_ROWS, _ROWS // 10)):
         _use(ob.QuantileRegression(f"y ~ {terms}", quantiles=[0.5, 0.8], seed=0), count)
     served = ob.QuantileRegression("y ~ x", seed=0).update(_table(_ROWS))

@@ -105,7 +105,8 @@ class SliceMoves:
         moving = position.copy()
         moving[rotated] = inverse @ position[rotated]
         fixed = self._lines, self._target.prior, self._widths
-        arguments = rng, *fixed, residuals, moving, out, *self._needs
+        any_nests = bool(len(self._lines.nests)) or None
+        arguments = rng, *fixed, residuals, moving, out, *self._needs, any_nests
         self._run = self._run or entry_point(run_slices, *arguments)
         self._run(*arguments)
         out[:, rotated] = out[:, rotated] @ axes.T

@@ -30,11 +30,12 @@ def run_slices(
     out: Floats,
     any_spans: bool | None,
     correlations: bool | None,
+    any_nests: bool | None,
 ) -> None:
     """Advance `position` and its `residuals` by one sweep for each row of `out`.
 
     Both are as `LineCoordinates` has them. `widths` are those of the parameters' slices. The last
-    two arguments are as in `Needs`. With no spans, a sweep is reversible.
+    three arguments are as in `Needs`. With no spans, a sweep is reversible.
     """
     spans = prior.components.spans
     parameters = position[lines.fixed.shape[1] + lines.penalised.shape[1] : -1]
@@ -53,8 +54,9 @@ def run_slices(
                     rng, lines, prior, s, widths, own, position, precisions[s], correlations
                 )
                 _scatter(lines.orders, order, reordered, residuals)
-            for k in range(len(lines.nests)):
-                move_parents(rng, lines, prior, k, position, precisions, correlations)
+            if any_nests is not None:
+                for k in range(len(lines.nests)):
+                    move_parents(rng, lines, prior, k, position, precisions, correlations)
             undo_logs(spans, parameters)
         _move_along_directions(rng, lines, spans, precisions, residuals, reordered, position)
         position[-1] = _draw_scale(rng, lines, prior, residuals)
