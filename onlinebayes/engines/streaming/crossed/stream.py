@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.design.eliminating import largest_grouping
+from onlinebayes.design.expansion import widen_range
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.tiering import tiered
 from onlinebayes.design.tiers import admitted_levels
@@ -104,7 +105,8 @@ def refitted(spec: Spec, held: Held, guess: Guess | None = None) -> CrossedStrea
 
 def tiered_for(layout: Layout, rows: Floats) -> Layout:
     """As it is, but with the tiers that it should have after these rows."""
-    high = np.maximum(layout.high, rows.max(axis=0))
+    high = layout.high.copy()
+    widen_range(rows, layout.low.copy(), high)
     later = replace(
         layout,
         counts={slot: int(high[slot]) + 1 for slot in layout.counts},
