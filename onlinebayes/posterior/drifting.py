@@ -224,7 +224,7 @@ def _moments(
 def _over_theta(dense: Floats, pull: Floats) -> tuple[float, float]:
     """The mean and the variance of a - K theta, where `pull` is [K | a]."""
     p = dense.shape[1]
-    m: float = pull[p]
+    m = float(pull[p])
     v = 0.0
     for j in range(p):
         spread = 0.0
