@@ -9,7 +9,8 @@ from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parents[1]
 ADAPTERS = {"river": "river", "scikit-learn": "sklearn"}
-_MANUAL_ROW = re.compile(r"^\| \[(.+?)\]\((?:docs/)?(.+?\.md)\) \|", re.MULTILINE)
+_MANUAL_ROW = re.compile(r"^\| ([^|]+) \| (\[.+) \|$", re.MULTILINE)
+_PAGE_LINK = re.compile(r"\[(.+?)\]\((?:docs/)?(.+?\.md)\)")
 
 
 def reference_pages():
@@ -58,9 +59,13 @@ def _entry(value):
 
 
 def on_config(config):
-    manual = [{title: path} for title, path in _MANUAL_ROW.findall(_read("README.md"))]
+    table = _read("README.md").partition("## Manual")[2]
+    manual = [
+        {part: [{title: path} for title, path in _PAGE_LINK.findall(links)]}
+        for part, links in _MANUAL_ROW.findall(table)
+    ]
     reference = [{title: _path(title)} for title in reference_pages()]
-    config.nav = [{"Home": "index.md"}, {"Manual": manual}, {"API reference": reference}]
+    config.nav = [{"Home": "index.md"}, *manual, {"API reference": reference}]
 
 
 def on_files(files, config):
