@@ -10,6 +10,7 @@ from onlinebayes.design.encoder import Encoder
 from onlinebayes.engines.matching import matched
 from onlinebayes.engines.screening.gate import Gate, next_doubling
 from onlinebayes.engines.screening.review import review
+from onlinebayes.engines.screening.screen import Screen
 from onlinebayes.engines.screening.sifting import Sifted
 from onlinebayes.engines.screening.waiting import WaitingRow, coded
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
@@ -76,9 +77,10 @@ def reviewed(engine: "Learner", sifted: Sifted) -> Reviewed:
     gate = _next_gate(engine, len(new.rows) + (0 if before is None else before.n_rows))
     with one_blas_thread():
         found = review(engine.rules(), evidence, len(earlier), gate)
+    let_in = [each for each in engine.screen.watched if each.announced]
     if evidence.sums:
-        watched = at_hand.where(found.watched[-_MOST_WATCHED:]).kept(engine.encoder, {})
-        sifted = sifted._replace(screen=sifted.screen._replace(watched=tuple(watched)))
+        watched = at_hand.where(found.watched).kept(engine.encoder, {})
+        sifted = sifted._replace(screen=_watching(sifted.screen, watched, let_in))
     if not (found.wild or earlier):
         return Reviewed(sifted, state or _after(engine, before, new.rows), gate)
 
@@ -98,9 +100,23 @@ def reviewed(engine: "Learner", sifted: Sifted) -> Reviewed:
     state = _after(engine, state, waited.rows[~waits_on])
     gate.recount(state.n_rows)
     waiting = [each for each in sifted.screen.waiting if each.reason != "forecast"]
-    waiting += [*itertools.compress(earlier, waits_on), *set_aside.kept(engine.encoder, slots)]
+    waiting += itertools.compress(earlier, waits_on)
+    known = {tuple(each.values): each for each in let_in}
+    waiting += [known.pop(tuple(e.values), e) for e in set_aside.kept(engine.encoder, slots)]
     screen = sifted.screen._replace(waiting=tuple(sorted(waiting, key=lambda each: each.position)))
+    if not engine.remembers:
+        others = [each for each in screen.watched if not each.announced]
+        screen = _watching(
+            screen, others, [*known.values(), *itertools.compress(earlier, ~waits_on)]
+        )
     return Reviewed(sifted._replace(screen=screen), state, gate, n_uncounted)
+
+
+def _watching(screen: Screen, watched: list[WaitingRow], let_in: list[WaitingRow]) -> Screen:
+    """Rows that were `let_in` after waiting keep their records, as they may have to wait again."""
+    values = [each.values for each in let_in]
+    others = [each for each in watched if each.values not in values]
+    return screen._replace(watched=(*others, *let_in)[-_MOST_WATCHED:])
 
 
 def _unlearned(engine: "Learner", beside_sums: Placed, wild: Floats) -> tuple[Any, Placed]:

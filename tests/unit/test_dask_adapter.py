@@ -177,7 +177,7 @@ def test_promise_9_too_few_passes_warn(monkeypatch):
         (lambda: Counts("y ~ drift()"), spread, "in turn"),
         (lambda: Counts("y ~ x"), lambda rows: rows, r"model\.update"),
         (lambda: Counts("y ~ xx"), spread, "no column 'xx'"),
-        (lambda: Counts("y ~ x:C(t)"), spread, r"levels.*\(1 \| t\)"),
+        (lambda: Counts("y ~ x:C(t)", approximation="polya-gamma"), spread, r"levels.*\(1 \| t\)"),
         (lambda: Counts("y ~ x", prior={"q": ob.Normal(0, 1)}), spread, "prior= names 'q'"),
         (lambda: normal(prior={"q": ob.Normal(0, 1)}), spread, "prior= names 'q'"),
     ],

@@ -95,10 +95,10 @@ class CountLaw(ABC):
         It is in the counts' own units, and for a sure forecast it is the absolute error.
         """
         seen = np.asarray(y, dtype=float)
-        if seen.shape != self._mean.shape or len(seen) < FEWEST_ROWS:
+        if seen.shape != self._mean.shape:
             return crps(self, y)
         found = np.empty(len(seen))
-        left = []
+        left = [np.empty(0, np.intp)]
         for run in runs(len(seen), _CHUNK):
             with np.errstate(all="ignore"):
                 mixture, served = self._of_rows(run)._mixture()
