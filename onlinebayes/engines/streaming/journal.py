@@ -41,29 +41,31 @@ class Journal(NamedTuple):
 
 
 class Bulk(NamedTuple):
-    """All but the outlying rows: their log `level` against the fit, and one over their kappa.
-
-    `pull` is how many times the outlying rows raise the variance of a count.
-    """
+    """All but the outlying rows: their log `level` against the fit, and one over their kappa."""
 
     level: float
     dispersion: float
-    pull: float
 
     @staticmethod
-    def of(spec: Spec, memory: Memory) -> "Bulk":
-        """By the live sample. Very overdispersed counts owe much to their own long tail."""
+    def if_pulled(spec: Spec, memory: Memory) -> "Bulk | None":
+        """None unless the outlying rows raise a count's variance by more than `_MOST_PULL` times.
+
+        It goes by the live sample. Very overdispersed counts owe much to their own long tail.
+        """
         y = spec.response(memory.rows)
         weights = memory.weights
         fitted = _fitted(memory, memory.rows)
+        means = mean_of(fitted)
+        mean = float(np.average(y, weights=weights))
+        inflation = 1 + _moments(y, means, weights)[1] * mean
+        if inflation <= _MOST_PULL:  # even if the bulk is Poisson
+            return None
         ratios = log_ratios(y, fitted)
         median = ratios[_lowest(ratios, weights, 0.5)].max()  # a pulled fit is off for every row
         in_bulk = _lowest(np.abs(ratios - median), weights, 1 - _OUTLYING_SHARE)
-        _, of_all = _moments(y, mean_of(fitted), weights)
-        level, of_bulk = _moments(y, mean_of(fitted), weights * in_bulk)
-        mean = float(np.average(y, weights=weights))
-        pull = (1 + of_all * mean) / (1 + of_bulk * mean) / (1 + of_bulk) ** _TAIL_POWER
-        return Bulk(level, of_bulk, pull)
+        level, of_bulk = _moments(y, means, weights * in_bulk)
+        pull = inflation / (1 + of_bulk * mean) / (1 + of_bulk) ** _TAIL_POWER
+        return Bulk(level, of_bulk) if pull > _MOST_PULL else None
 
 
 def after_refit(
@@ -78,8 +80,8 @@ def after_refit(
     rows = np.concatenate([journal.rows, rows])
     if rows.size <= _MOST_CELLS:
         return Journal(journal.base, rows)
-    bulk = Bulk.of(spec, after)
-    if bulk.pull <= _MOST_PULL:  # the gross rows are too many to be mistakes, or too few to matter
+    bulk = Bulk.if_pulled(spec, after)
+    if bulk is None:  # the gross rows are too many to be mistakes, or too few to matter
         return None
     noise = CountNoise(bulk.dispersion, falls=True)
     scores = noise.rough_scores(spec.response(rows), _fitted(after, rows) + bulk.level)
@@ -96,9 +98,9 @@ def _is_wanted(spec: Spec, before: Memory, after: Memory, rows: Floats) -> bool:
         return False
     change = after.hyper.dispersion.centre - before.hyper.dispersion.centre
     if before.frozen is None or after.anchors.has_shifted or abs(change) > _SUDDEN_CHANGE:
-        return _has_leapt(spec, before, after, rows) or Bulk.of(spec, after).pull > _MOST_PULL
+        return _has_leapt(spec, before, after, rows) or bool(Bulk.if_pulled(spec, after))
     stages = np.floor(_CHECKS_A_DOUBLING * np.log2([before.layout.n_seen, after.layout.n_seen]))
-    return bool(stages[1] > stages[0]) and Bulk.of(spec, after).pull > _MOST_PULL
+    return bool(stages[1] > stages[0] and Bulk.if_pulled(spec, after))
 
 
 def _has_leapt(spec: Spec, before: Memory, after: Memory, rows: Floats) -> bool:
