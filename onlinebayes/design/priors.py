@@ -27,7 +27,7 @@ class Law:
 
     def __post_init__(self: Any) -> None:
         try:
-            values = [math.ldexp(value, 0) for value in astuple(self)]
+            values = [math.ldexp(value, 0) for value in vars(self).values()]
         except (TypeError, OverflowError):
             values = [math.nan]
         if not (all(abs(value) < _LARGEST for value in values) and values[-1] > 1 / _LARGEST):

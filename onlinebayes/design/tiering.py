@@ -18,6 +18,7 @@ from onlinebayes.design.limits import (
 from onlinebayes.errors import FormulaError
 
 if TYPE_CHECKING:
+    from onlinebayes.design.encoder import Encoder
     from onlinebayes.design.layout import Layout
 
 _MANY_LEVELS = 128  # with fewer, stored columns take a batch as quickly
@@ -63,6 +64,12 @@ def tiered(layout: Layout) -> Layout:
             "curve that multiplies a number. Leave out one of those terms."
         )
     return dense
+
+
+def may_have_tiers(encoder: Encoder) -> bool:
+    """Not if no group has slopes, and even all the factors together have too few cells for one."""
+    is_sloped = any(group.slopes for each in encoder.formulas for group in each.groups)
+    return is_sloped or math.prod(map(len, encoder.levels.values())) >= _FEWEST_CELLS
 
 
 def dense_form(layout: Layout) -> Layout:

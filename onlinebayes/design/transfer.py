@@ -20,6 +20,8 @@ def transfer_matrix(target: Layout, source: Layout, codes: Mapping[int, Ints] | 
     A block is a product, so it moves by the Kronecker product of what moves each of its factors
     and splines. A shift in the origin of its numbers spills it into its margins.
     """
+    if not codes and target.same_columns(source) and target.columns == source.columns:
+        return np.eye(target.size)
     matrix = np.zeros((target.size, source.size))
     origin = np.zeros(len(source.origin))  # a number that the target's rows lack was zero in them
     origin[: len(target.origin)] = target.origin[: len(origin)]

@@ -78,8 +78,8 @@ def locate(
     for _ in range(_MOST_REFINEMENTS):
         logs = low + (high - low) * _STEPS
         values = log_density(logs)
-        alive = np.flatnonzero(values >= values.max() - _NEGLIGIBLE)
-        if not len(alive):  # the density is NaN, as from a start that overflowed
+        alive = (values >= values.max() - _NEGLIGIBLE).nonzero()[0].tolist()
+        if not alive:  # the density is NaN, as from a start that overflowed
             raise Indefinite
         cut_below = alive[0] == 0 and low > bounds[0] + _ROUNDING
         cut_above = alive[-1] == ATOMS - 1 and high < bounds[1] - _ROUNDING

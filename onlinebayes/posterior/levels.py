@@ -114,7 +114,8 @@ class Levels:
                 new[:, :q] = old[:, :p] @ move
                 new[:, q:] = old[:, p:]
             new[:, -1] -= old[:, :p] @ origin
-        return replace(self, n_columns=q, lines=lines, clocks=self.clocks.copy())
+        clocks = self.clocks.copy()
+        return Levels(self.slots, self.counts, self.linked, q, lines, clocks, self.loadings)
 
     def _copied_to(self, target: "Levels", codes: list[Ints]) -> "Levels":
         """Each part's groups with these codes become the target's first."""

@@ -84,19 +84,22 @@ class NormalSampler:
     ) -> SURState:
         swept = self._still_swept(state.swept, kept)
         swept[swept < _STALE * self.n_rows] = 0
+        new_sds = self.components.near_prior_mode()
         chains = [
-            self._carried(chain, state, kept, move) if chain and count else None
+            self._carried(chain, state, kept, move, new_sds) if chain and count else None
             for chain, count in zip(state.chains, swept, strict=True)
         ]
         return self._state(chains, swept)
 
-    def _carried(self, chain: SURChain, state: SURState, kept: Ints, move: Move) -> SURChain:
+    def _carried(
+        self, chain: SURChain, state: SURState, kept: Ints, move: Move, new_sds: Floats
+    ) -> SURChain:
         before = chain.coefficients + state.centre
         theta = np.empty(self.stack.size)
         for j, (old, new) in enumerate(zip(state.places, self.stack.places, strict=True)):
             theta[new] = move(j, before[old])
         known = dict(zip(state.sd_names, chain.sds, strict=True))
-        sds = np.array([*map(known.get, self.sd_names, self.components.near_prior_mode())], float)
+        sds = np.array([*map(known.get, self.sd_names, new_sds)], float)
         labels = chain.labels
         if len(labels):
             labels = np.concatenate([labels[kept], np.full(self.n_rows - len(kept), -1, np.int32)])
@@ -134,7 +137,8 @@ class NormalSampler:
     def refresh(
         self, state: SURState, rngs: Sequence[Generator]
     ) -> tuple[SURState, Floats, Records]:
-        sweeps = int(np.clip(_REFRESH_SECONDS / self._sweep_seconds(), *_REFRESH_SWEEPS))
+        fewest, most = _REFRESH_SWEEPS
+        sweeps = min(max(int(_REFRESH_SECONDS / self._sweep_seconds()), fewest), most)
         is_warm = state.swept[0] >= _WARM * self.n_rows
         settling = min(sweeps // 4, _MOST_SETTLING) if is_warm else self.warm_up_sweeps[1]
         first, *others = state.chains

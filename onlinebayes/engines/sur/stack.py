@@ -1,6 +1,7 @@
 """The equations' coefficients as one vector θ, and the data in its terms."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from onlinebayes.design.basis import Basis, Penalised
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.layout import CHUNK
+from onlinebayes.design.penalties import add_to_diagonal
 from onlinebayes.engines.sur.inputs import Products, StackedRows
 from onlinebayes.engines.sur.statistics import CrossProducts, net_responses
 from onlinebayes.errors import DataError
@@ -89,17 +91,19 @@ class Stack:
         mean = sums.origin[equation] + cross[0] / count
         shift = cross[0] / count if basis.constant.any() else -sums.origin[equation]
         squares = max(sums.matrix[last, last] - 2 * shift * cross[0] + count * shift**2, 0.0)
-        spread = float(np.sqrt(squares / count))
+        spread = math.sqrt(squares / count)
         spread = spread if spread > _CONSTANT * abs(mean) else abs(mean) or 1.0
-        penalty = np.where(np.arange(basis.size) < basis.n_fixed, _RIDGE * count, _PILOT_PENALTY)
-        inverse = np.linalg.inv(basis.transform.T @ gram @ basis.transform + np.diag(penalty))
+        penalty = np.empty(basis.size)
+        penalty[: basis.n_fixed] = _RIDGE * count
+        penalty[basis.n_fixed :] = _PILOT_PENALTY
+        normal = basis.transform.T @ gram @ basis.transform
+        add_to_diagonal(normal, penalty)
+        inverse = np.linalg.inv(normal)
         linear = basis.transform.T @ (cross - shift * gram[0])
         gamma = inverse @ linear
         left = max(squares - gamma @ (linear + penalty * gamma), _ROUNDING * squares)
         free = count - basis.size + inverse.diagonal() @ penalty
-        noise = (
-            min(float(np.sqrt(left / free)), spread) if free > _LEAST_FREEDOM and left else spread
-        )
+        noise = min(math.sqrt(left / free), spread) if free > _LEAST_FREEDOM and left else spread
         gamma[: basis.n_fixed] += mean * basis.constant
         return Pilot(mean, spread, noise, gamma)
 

@@ -1,5 +1,6 @@
 """The cross-products of every equation's stored columns and responses."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -44,7 +45,7 @@ class CrossProducts:
     @property
     def spans(self) -> list[slice]:
         """Where each equation's stored columns stand. The first of each is the constant."""
-        ends = np.cumsum([layout.size for layout in self.layouts]).tolist()
+        ends = list(itertools.accumulate([layout.size for layout in self.layouts]))
         return list(map(slice, [0, *ends], ends))
 
     @property

@@ -73,7 +73,7 @@ def sweep(
     found = []
     mean = mean.copy()
     cov = root @ root.T
-    for block, log_sd in zip(blocks, log_sds, strict=True):
+    for block, log_sd in zip(blocks, log_sds.tolist(), strict=True):
         own = slice(block.start, block.stop)
         later = slice(block.stop, None)
         variances, vectors = np.linalg.eigh(cov[own, own])
@@ -82,10 +82,12 @@ def sweep(
         found.append(block_smoothing(variances, means, log_sd, law, mean_field))
         if block.term in at_mode and not mean_field:
             found[-1] = found[-1]._replace(log_sd=found[-1].law.peak)
+        if block.stop == len(mean):  # no later coefficient is left to move
+            continue
         before = np.exp(-2 * log_sd)
         after = np.exp(-2 * found[-1].log_sd)
-        informed = (1 - before * variances).clip(_UNINFORMED)
-        gain = (after - before) / (informed + after * variances.clip(0))
+        informed = np.maximum(1 - before * variances, _UNINFORMED)
+        gain = (after - before) / (informed + after * np.maximum(variances, 0))
         cross = cov[later, own] @ vectors
         mean[later] -= cross @ (gain * means)
         cov[later, later] -= (cross * gain) @ cross.T

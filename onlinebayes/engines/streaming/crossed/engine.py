@@ -11,7 +11,7 @@ from onlinebayes.design.coded_columns import CodedColumns
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.renumbering import Renumbering
-from onlinebayes.design.tiering import tiered
+from onlinebayes.design.tiering import may_have_tiers, tiered
 from onlinebayes.engines.streaming import dead_levels
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.crossed import running
@@ -68,7 +68,7 @@ class CrossedEngine(StaticEngine):
         """Whether a dense model that could have tiers meets levels for which it has no place."""
         levels = self.encoder.levels
         if state is None:
-            return bool(levels) and not self.spec.family.lower_bound
+            return may_have_tiers(self.encoder) and not self.spec.family.lower_bound
         limits = state.buffer.limits
         is_full = any(len(each) > limits[slot] for slot, each in levels.items())
         return is_full and state.memory.layout.sparse is not None

@@ -149,7 +149,7 @@ def fit(
             groups_are_far = _is_far(group_step, group_information, tolerance)
         is_smoothed = solution.settled or tolerance >= ROUGH
         converged = bool(is_near and (one_step or not (is_far or groups_are_far)) and is_smoothed)
-        if not (converged or is_last) or (one_step and groups_are_far):
+        if groups.terms and (not (converged or is_last) or (one_step and groups_are_far)):
             spreads = spreads + group_gains.adjusted(group_step)
         if converged or is_last:
             break
