@@ -6,12 +6,13 @@ set them at quantiles. Later, values beyond them, in an empty interval or in a c
 intervals are also halved where the response bends too fast.
 """
 
+import functools
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.design import placement
+from onlinebayes.design import gaps, placement
 from onlinebayes.design.placement import OUTLIERS_TO_MOVE, Outliers
 from onlinebayes.design.scanning import scan
 from onlinebayes.design.splines import Spline
@@ -121,8 +122,13 @@ class Curve:
         """The knots of each run of intervals whose values are outliers."""
         if self.shares.all():
             return []
-        ends = np.flatnonzero(np.diff(self.shares == 0, prepend=False, append=False))
-        return [self.spline.knots[first : last + 1] for first, last in ends.reshape(-1, 2)]
+        return [self.spline.knots[first : last + 1] for first, last in self._runs]
+
+    @functools.cached_property
+    def _runs(self) -> Ints:
+        """The positions among the knots of each such run's first and last."""
+        is_waiting = np.concatenate([[False], self.shares == 0, [False]])
+        return np.flatnonzero(is_waiting[1:] != is_waiting[:-1]).reshape(-1, 2)
 
     def transfer(self, source: "Curve") -> Floats:
         """Takes coefficients on `source` to those of the nearest curve here, over our rows."""
@@ -156,6 +162,7 @@ class Curve:
         x, y = first
         distinct = placement.bulk(x)
         knots = placement.at_quantiles(distinct, self.k - 2)
+        knots = gaps.marked(knots, distinct, 2 * self.k - 2)
         wild = np.flatnonzero((x < knots[0]) | (x > knots[-1]))
         if len(wild):
             knots = placement.extended(knots, Outliers(x[wild], wild, self.k - 3))
@@ -211,10 +218,12 @@ class Curve:
         x = self.outliers
         rows = self.outlier_rows
         outliers = Outliers(x, rows, self.resolution - 3)
-        inner = [placement.between(knots, outliers) for knots in self._waiting()]
+        entered = gaps.entered(old, self.tally.mass, self._runs, outliers)
+        inner = [gap.filled() for gap in entered]
         knots = np.unique(np.concatenate([placement.extended(old, outliers), *inner]))
         tally = self.tally.on(knots).added(x, 1.0)
-        knots = placement.thinned(knots, tally.mass, old, 2 * self.resolution - 2)
+        spare = np.delete(old, self._runs.ravel())  # a gap's ends keep summed rows out of it
+        knots = placement.thinned(knots, tally.mass, spare, 2 * self.resolution - 2)
         moved = self._on(knots)
         if len(knots) <= len(tally.mass):
             tally = tally.on(knots)
@@ -224,6 +233,8 @@ class Curve:
         was_empty = np.pad(self.shares, 1)[old.searchsorted(middles)] == 0
         skipped = (middles > min(old[0], x.min())) & (middles < max(old[-1], x.max()))
         waits = was_empty & skipped & placement.unserved(knots, outliers)
+        for gap in entered:
+            waits = gap.revised(waits, middles)
         return replace(
             moved,
             on_every_value=self.on_every_value and moved.spline is self.spline,

@@ -1,4 +1,4 @@
-"""Knots for a set of values: the first ones, more beyond or between those, and fewer."""
+"""Knots for a set of values: the first ones, more beyond those, and fewer."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ CLOSEST = 1e-9  # of the span, between two knots: any closer, and the penalty is
 
 _TREND_RATE = 0.1  # over this share of the rows they mean a trend; otherwise a tail
 _FEWEST_TOGETHER = OUTLIERS_TO_MOVE // 4  # in one place, for a trend or a cluster
-_FEWEST_IN_TAIL = OUTLIERS_TO_MOVE // 8  # on one side, for the knots to reach them
+FEWEST_IN_TAIL = OUTLIERS_TO_MOVE // 8  # on one side, for the knots to reach them
 _TREND_PERCENT = 90  # of a trend's outliers are covered, so that the wildest do not set the step
 _TRIMMED = 20  # one in so many of the distinct values, at each end, lies outside their bulk
 _WILD = 10  # spans of the bulk, past which a value is no part of it
@@ -23,6 +23,7 @@ _DENSER = 0.6  # of an even step: a sweep that moves less has come to denser row
 _MARGIN = 4  # usual spacings of a few values: later ones will seldom lie further beyond them
 _GAP = 1 / 4  # of the first rows' span: so wide a stretch with no value parts two clusters
 _PARTING = 0.8  # the same for the few outliers, among which chance leaves wider gaps
+_WIDER = 1.25  # than the median interval: clearly more, so that rounding does not part even ones
 _GAP_KNOTS = np.array([1, 2]) / 3  # with three pieces in a gap, the two sides share no cubic
 
 
@@ -136,7 +137,7 @@ def _extended_upward(knots: Floats, outliers: Outliers) -> Floats:
         if 0 < (stride := above.stride()) < _DENSER * step:
             step = max(stride, distance / outliers.even)
         return np.append(knots, end + step * np.arange(1, np.ceil(distance / step + 0.5) + 1))
-    if len(near) < _FEWEST_IN_TAIL:
+    if len(near) < FEWEST_IN_TAIL:
         return knots
     if near[-1] < (end - knots[-2]) / 2:
         return np.append(knots[:-1], end + near[-1])
@@ -147,24 +148,18 @@ def _is_apart(values: Floats, end: float, span: float) -> bool:
     return bool(values.min() - end > max(span / 2, np.ptp(values)))
 
 
-def between(old: Floats, outliers: Outliers) -> Floats:
-    """More knots for the outliers that lie among these, and none close to one of them."""
-    found = [np.empty(0)]
-    for cluster in outliers.within(old[0], old[-1]).clusters():
-        knots = cluster.knots()
-        margin = np.diff(knots).min() / 2 if len(knots) > 1 else 0
-        is_apart = np.abs(knots[:, None] - old).min(axis=1) > margin
-        found.append(knots[is_apart & (knots > old[0]) & (knots < old[-1])])
-    return np.concatenate(found)
-
-
 def unserved(knots: Floats, outliers: Outliers) -> Bools:
-    """The intervals that are far wider than those of most outliers, or than a cluster in them."""
+    """The intervals that are far wider than those of most outliers, or than a cluster in them.
+
+    So are those wider than the usual interval that no outlier has reached.
+    """
     widths = np.diff(knots)
     places = knots[1:-1].searchsorted(outliers.values)
     found = widths > 2 * np.median(widths[places])
+    counts = np.bincount(places, minlength=len(widths))
+    found |= (counts == 0) & (widths > _WIDER * np.median(widths))
     if not outliers.stride():
-        for place in np.flatnonzero(np.bincount(places) >= _FEWEST_TOGETHER):
+        for place in np.flatnonzero(counts >= _FEWEST_TOGETHER):
             found[place] |= 0 < np.ptp(outliers.values[places == place]) < widths[place] / 2
     return found
 

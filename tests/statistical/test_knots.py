@@ -32,6 +32,23 @@ ORDERS = {
     "a wide range first": lambda u, rng: np.r_[100 * rng.random(1500) - 50, u],
 }
 
+SITES_GRID = np.r_[np.linspace(0.2, 9.8, 50), np.linspace(50.2, 59.8, 50)]
+
+# What the rows of two sites, from 0 to 10 and from 50 to 60, are sorted by.
+SWEEPS = {
+    "sorted": lambda x: x,
+    "inside out": lambda x: abs(x - 55),
+    "each from both ends": lambda x: -abs(x % 50 - 5),
+    "one and then the other from both ends": lambda x: x // 50 * 10 - abs(x % 50 - 5),
+    "each from its middle": lambda x: abs(x % 50 - 5),
+    "in eight bands at once": lambda x: x % 2.5,
+}
+
+# Each with the rows that it takes at once.
+LEARNERS = {
+    "system": (lambda: ob.SUR(["w ~ s(x)"], errors="normal", seed=0, chains=2), 1000),
+}
+
 
 def wave(x):
     return 2 + np.sin(6 * x) * ((x >= 0) & (x <= 1))
@@ -65,6 +82,42 @@ def test_any_order_fits_nearly_as_well_as_the_shuffled_rows(name, formula):
     rows = ordered(name)
     shuffled = streamed(formula, rows.sample(frac=1, random_state=0), 500)
     assert error(streamed(formula, rows, 500), wave) < 1.5 * error(shuffled, wave)
+
+
+def two_sites(seed):
+    rng = np.random.default_rng(seed)
+    x = 10 * rng.random(6000) + rng.choice([0, 50], 6000)
+    eta = 1.5 + np.sin(2 * x)
+    return pd.DataFrame({"x": x, "y": rng.poisson(np.exp(eta)), "w": rng.normal(eta, 0.4)})
+
+
+def forecast_error(learner, rows):
+    """Of `predict`, which for counts does not wait for a refit."""
+    start, size = LEARNERS[learner]
+    model = start()
+    batches = (rows[i : i + size] for i in range(0, len(rows), size))
+    for batch in rows.to_dict("records") if size == 1 else batches:
+        model.update(batch)
+    found = np.ravel(model.predict({"x": SITES_GRID}))
+    eta = found if learner == "system" else np.log(found)
+    return np.sqrt(np.mean((eta - 1.5 - np.sin(2 * SITES_GRID)) ** 2))
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_sweeps_of_two_sites_forecast_nearly_as_well_as_the_shuffled_rows(learner, seed):
+    rows = two_sites(seed)
+    shuffled = forecast_error(learner, rows)
+    for name, key in SWEEPS.items():
+        assert forecast_error(learner, rows.sort_values("x", key=key)) < 1.5 * shuffled, name
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+def test_promise_1_knots_ignore_cuts_in_sweeps_of_two_sites(name):
+    rows = two_sites(0).sort_values("x", key=SWEEPS[name])
+    cuts = np.sort(np.random.default_rng(1).choice(len(rows), 60, replace=False))
+    whole, cut = (laid_out("y ~ s(x)", rows, each).curves[0] for each in ((), cuts))
+    np.testing.assert_array_equal(whole.spline.knots, cut.spline.knots)
 
 
 @pytest.mark.parametrize("name", ORDERS)
