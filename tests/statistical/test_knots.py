@@ -46,6 +46,8 @@ SWEEPS = {
 
 # Each with the rows that it takes at once.
 LEARNERS = {
+    "counts": (lambda: ob.NegativeBinomialRegression("y ~ s(x)"), 250),
+    "row dicts": (lambda: ob.NegativeBinomialRegression("y ~ s(x)"), 1),
     "system": (lambda: ob.SUR(["w ~ s(x)"], errors="normal", seed=0, chains=2), 1000),
 }
 

@@ -22,6 +22,7 @@ from onlinebayes.engines.screening.review import Evidence
 from onlinebayes.engines.screening.rules import Clock
 from onlinebayes.engines.screening.screen import Believed
 from onlinebayes.engines.streaming.approximation import Approximation
+from onlinebayes.engines.streaming.knot_lag import KnotLag
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.errors import warn
 from onlinebayes.families.counts.law import CountLaw
@@ -68,7 +69,7 @@ class StreamingEngine(Engine):
         super().__init__(recipe, spec.encoder)
         self.spec = spec
         self._path: RowPath | None = None
-        self._safe: tuple[Layout, Floats] | None = None
+        self._lag: KnotLag | None = None
         self._latest: tuple[int, Approximation] | None = None
         self._posterior: Posterior | None = None
 
@@ -114,15 +115,20 @@ class StreamingEngine(Engine):
             row = np.zeros((1, self.encoder.width))
             read = self.encoder.reader(True)
             read_features = self.encoder.reader(False)
-            fence = fences.narrowed(self.fence(), self._safe_fence(state))
-            calls = self._bind(replace(state, buffer=state.buffer.within(fence)), row)
+            lag = self._knot_lag(state)
+            fence = fences.narrowed(self.fence(), lag.fence)
+            buffer = lag.until_next_look(state.buffer).within(fence)
+            calls = self._bind(replace(state, buffer=buffer), row)
             path = self._path = RowPath(state, row, read, read_features, *calls, row.data)
         return path
 
     def absorbed(self, state: Any, rows: Floats) -> Any:
-        may_update = state is not None and len(rows) <= len(state.buffer.rows)
-        if may_update and not fences.encloses(self._safe_fence(state), rows, 0.0):
-            state = replace(state, buffer=state.buffer.branched(surprise=math.inf, patience=0))
+        if state is not None and len(rows) <= len(state.buffer.rows):
+            lag = self._knot_lag(state)
+            if lag.has_gaps:
+                self._path = None  # whose room may have run out
+            if lag.calls_for_refit(state.buffer, rows):
+                state = replace(state, buffer=state.buffer.branched(surprise=math.inf, patience=0))
         grown = self._after(state, rows)
         if state is None and self.prior:
             with one_blas_thread():
@@ -133,15 +139,15 @@ class StreamingEngine(Engine):
         names = [each.name for each in found.law.parameters if each.kind != "correlation"]
         check_names(self.prior, found.basis, names)
 
-    def _safe_fence(self, state: Any) -> Floats:
-        """A covariate past it brings a refit. One that has not varied goes by its own size."""
+    def _knot_lag(self, state: Any) -> KnotLag:
+        """A covariate past its outer fence brings a refit. A constant one goes by its own size."""
         layout = self._fitted(state)[0]
-        if self._safe is None or self._safe[0] is not layout:
+        if self._lag is None or self._lag.layout is not layout:
             spans = layout.high - layout.low
             reach = _FARTHEST_UPDATE * np.where(spans, spans, np.maximum(abs(layout.high), 1))
             reach[self.rules().others] = np.inf
-            self._safe = layout, fences.between(layout.low - reach, layout.high + reach)
-        return self._safe[1]
+            self._lag = KnotLag(layout, fences.between(layout.low - reach, layout.high + reach))
+        return self._lag
 
     def _clock(self) -> Clock | None:
         slot = self.encoder.extra_slot("time")
