@@ -34,6 +34,7 @@ _FEWEST_SLICED = 32  # dense coefficients: with fewer, leaps are never much slow
 _MOST_SLICED_ROUGHNESS = 8.0  # for each coefficient: past it, a posterior is all edges and corners
 _SLICE_SECONDS, _ENTRY_SECONDS, _COEFFICIENT_SECONDS = 4e-8, 1.5e-10, 3e-10  # of a step on a line
 _SLICE_PASSES = 1.5  # for an independent draw
+_PENALISED_SLICE_PASSES = 4.0  # each try of an sd reads its term's entries again
 _MOST_NEAR = 0.8  # of the rows: with more, testing the others costs what leaving them out saves
 _SLICE_SDS = 14.0  # a narrower slice takes fewer tries, but shorter steps
 _CORRELATION_SDS = 2.0  # the sd of a correlation's parameter, over that of a log sd
@@ -57,7 +58,8 @@ def suits_leaps(target: QuantileTarget, approximation: Approximation) -> bool:
     evaluations = _plain_leaps(roughness) or 2 * _kicks(roughness)
     evaluations += 2 * len(approximation.parameters)
     leap_seconds = evaluations * _leap_seconds(size, int(is_near.sum()))
-    return leap_seconds < _SLICE_PASSES * _pass_seconds(size, rows * size, size * size)
+    passes = _PENALISED_SLICE_PASSES if len(approximation.parameters) else _SLICE_PASSES
+    return leap_seconds < passes * _pass_seconds(size, rows * size, size * size)
 
 
 def suits_globs(target: QuantileTarget, approximation: Approximation) -> bool:
