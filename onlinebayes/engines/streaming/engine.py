@@ -146,7 +146,8 @@ class StreamingEngine(Engine):
             spans = layout.high - layout.low
             reach = _FARTHEST_UPDATE * np.where(spans, spans, np.maximum(abs(layout.high), 1))
             reach[self.rules().others] = np.inf
-            self._lag = KnotLag(layout, fences.between(layout.low - reach, layout.high + reach))
+            outer = fences.between(layout.low - reach, layout.high + reach)
+            self._lag = KnotLag(layout, outer, bool(self.encoder.formulas[0].drifts))
         return self._lag
 
     def _clock(self) -> Clock | None:

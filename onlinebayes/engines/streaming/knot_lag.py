@@ -26,12 +26,13 @@ class KnotLag:
     """Watches the knots of one refit's layout.
 
     `fence` is the `outer` one, drawn in to the knots. No fence can leave out a gap between them.
+    No knots are watched if the model `drifts`: its refits are dear, and its level takes up the lag.
     """
 
-    def __init__(self, layout: Layout, outer: Floats) -> None:
+    def __init__(self, layout: Layout, outer: Floats, drifts: bool) -> None:
         self.layout = layout
         self.outer = outer
-        self.curves = [curve for curve in layout.curves if not curve.fixed]
+        self.curves = [curve for curve in layout.curves if not (curve.fixed or drifts)]
         self.has_gaps = not all(curve.shares.all() for curve in self.curves)
         self.wait = min(max(int(_WAITING_SHARE * layout.n_seen), OUTLIERS_TO_MOVE), _LONGEST_WAIT)
         self.fence = outer.copy()
