@@ -112,8 +112,31 @@ def test_frozen_sites_follow_a_change_of_the_eliminated_grouping(monkeypatch, sm
     assert gap(model, whole(monkeypatch, formula, rows, **options)) < 0.1
 
 
-def test_weights_are_copies_and_forgetting_is_weights():
-    options = OPTIONS["all"]
+@pytest.mark.parametrize("name", OPTIONS)
+def test_every_law_merges_and_runs_on_dask_and_in_river(name, monkeypatch, small_sample):
+    import dask.dataframe as dd
+
+    from onlinebayes.adapters import dask as adapter
+    from onlinebayes.adapters.river import NegativeBinomialRegressor
+
+    formula, options = "y ~ a + b", OPTIONS[name]
+    rows = table(options, 6000)
+    batch = whole(monkeypatch, formula, rows, **options)
+    assert (
+        gap(ob.merge([Model(formula, **options).update(rows[j::2]) for j in (0, 1)]), batch) < 0.1
+    )
+    parts = dd.from_pandas(rows, npartitions=2)
+    assert gap(adapter.update(Model(formula, **options), parts, scheduler="sync"), batch) < 0.1
+    regressor = NegativeBinomialRegressor("a + b", **options)
+    for row in rows.to_dict("records"):
+        y = row.pop("y")
+        regressor.learn_one(row, y)
+    assert gap(regressor.model, batch) < 0.1
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_weights_are_copies_and_forgetting_is_weights(name):
+    options = OPTIONS[name]
     rows = table(options, 2000).assign(w=lambda each: 1 + each.index % 3)
     copies = Model("y ~ a + b", **options).update(rows.loc[rows.index.repeat(rows.w)])
     assert gap(Model("y ~ a + b", weights="w", **options).update(rows), copies) < 0.02
