@@ -8,6 +8,7 @@ other work on the machine counts against neither. Chains are timed for each effe
 
 from benchmarks import harness  # isort: skip
 
+import compileall
 import contextlib
 import os
 import subprocess
@@ -24,6 +25,7 @@ TARGET = 0.95
 @contextlib.contextmanager
 def worker(folder):
     """Yields a function from a line to the worker's answer."""
+    compileall.compile_dir(Path(folder, "onlinebayes"), quiet=1)  # as installing it would
     path = os.pathsep.join([str(folder), os.environ.get("PYTHONPATH", "")])
     command = [sys.executable, "-P", str(Path(__file__).with_name("released_cases.py"))]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
