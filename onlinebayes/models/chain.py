@@ -7,7 +7,7 @@ from onlinebayes.checkpoint import atomic
 from onlinebayes.design.encoder import Encoder, Extra
 from onlinebayes.engines.chains.driver import Request
 from onlinebayes.engines.chains.engine import ChainEngine
-from onlinebayes.engines.chains.runner import ChainOptions
+from onlinebayes.engines.chains.holder import ChainOptions
 from onlinebayes.engines.recipe import Recipe
 from onlinebayes.errors import FormulaError, OptionError
 from onlinebayes.models import options as check

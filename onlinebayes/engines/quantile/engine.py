@@ -13,8 +13,8 @@ from onlinebayes.design.priors import check_names, fixed_prior
 from onlinebayes.design.renumbering import Renumbering
 from onlinebayes.engines.chains.engine import ChainEngine
 from onlinebayes.engines.chains.ensemble import Data, Ensemble
+from onlinebayes.engines.chains.holder import ChainOptions
 from onlinebayes.engines.chains.resume import ChainState
-from onlinebayes.engines.chains.runner import ChainOptions
 from onlinebayes.engines.chains.sample import Sample
 from onlinebayes.engines.chains.stream import Stream
 from onlinebayes.engines.merger import Merger

@@ -12,8 +12,8 @@ from onlinebayes.design.priors import marginal_priors
 from onlinebayes.engines.chains.driver import TARGET_ESS, Request
 from onlinebayes.engines.chains.engine import ChainEngine
 from onlinebayes.engines.chains.ensemble import Data, Ensemble
+from onlinebayes.engines.chains.holder import ChainOptions
 from onlinebayes.engines.chains.resume import ChainState
-from onlinebayes.engines.chains.runner import ChainOptions
 from onlinebayes.engines.chains.sample import Sample
 from onlinebayes.engines.merger import Merger
 from onlinebayes.engines.recipe import Recipe
