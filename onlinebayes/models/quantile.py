@@ -12,7 +12,7 @@ from onlinebayes.design.named_laws import NamedLaws
 from onlinebayes.design.priors import Law
 from onlinebayes.design.terms import Drift
 from onlinebayes.engines.quantile.assembly import Settings
-from onlinebayes.engines.quantile.bound import FEWEST_ROWS, MaxRows
+from onlinebayes.engines.quantile.bounded.bound import FEWEST_ROWS, MaxRows
 from onlinebayes.engines.quantile.serving import ServingEngine
 from onlinebayes.engines.quantile.weighting import HALF_LIVES_HELD
 from onlinebayes.errors import FormulaError, OptionError

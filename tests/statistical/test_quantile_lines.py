@@ -104,7 +104,7 @@ def test_promise_5_many_columns_resume_to_the_bit():
     rows = pd.DataFrame(rng.normal(size=(4000, 101))).add_prefix("x")
     model = ob.QuantileRegression("x0 ~ " + " + ".join(rows.columns[1:]), quantiles=0.9, seed=0)
     resumed = ob.from_bytes(model.update(rows).sample(30).to_bytes())
-    assert isinstance(assembly_of(model)._moves[0], moves.GlobbedMoves)
+    assert isinstance(assembly_of(model)._moves[0], moves.NearSliceMoves)
     assert resumed.sample(400).draws().equals(model.sample(400).draws())
     assert model.summary().ess.min() > 4 * 400 / 3
 

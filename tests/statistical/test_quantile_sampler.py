@@ -12,11 +12,11 @@ import pytest
 import onlinebayes as ob
 from onlinebayes.design.components import encode
 from onlinebayes.engines.quantile.approximation import approximate
-from onlinebayes.engines.quantile.folding import fold
-from onlinebayes.engines.quantile.leaps import Schedule, run_leaps
-from onlinebayes.engines.quantile.moves import GlobbedMoves, SliceMoves
+from onlinebayes.engines.quantile.hamiltonian.reduced_loss import reduce_loss
+from onlinebayes.engines.quantile.hamiltonian.surrogate import surrogate_of
+from onlinebayes.engines.quantile.hamiltonian.sweep import Schedule, run_hamiltonian
+from onlinebayes.engines.quantile.moves import NearSliceMoves, SliceMoves
 from onlinebayes.engines.quantile.sampler import QuantileSampler
-from onlinebayes.engines.quantile.surrogate import surrogate_of
 from onlinebayes.engines.quantile.target import (
     Groups,
     QuantilePrior,
@@ -34,9 +34,9 @@ PRIOR_MEAN = np.array([0.5, -1.0])
 SMALL_RADIUS = 0.8  # most of the posterior lies outside it
 SCHEDULES = {
     "gibbs": (0, 0, 1.0, 0),
-    "leaps": (1, 0, 0.0, 0),
+    "rotations": (1, 0, 0.0, 0),
     "kicks": (0, 3, 0.0, 0),
-    "strides": (0, 0, 0.0, 2),
+    "random walks": (0, 0, 0.0, 2),
 }
 CAUCHY, LOG_NORMAL, NORMAL = ob.HalfCauchy(0.25), ob.LogNormal(-1, 0.7), ob.Normal(0.2, 0.4)
 SMOOTH = (3, [CAUCHY], False)
@@ -133,13 +133,20 @@ def worst_z(kind, advance):
     return np.abs(changes.mean(axis=0) / (changes.std(axis=0) + 1e-12)).max() * REPLICATES**0.5
 
 
-def dense_sweeps(counts, radius=SMALL_RADIUS, spoil=lambda folded, prior: (folded, prior)):
+def dense_sweeps(counts, radius=SMALL_RADIUS, spoil=lambda reduced, prior: (reduced, prior)):
     def advance(rng, target, approximation, position, out):
-        folded, prior = spoil(fold(target, approximation, radius), target.prior)
+        reduced, prior = spoil(reduce_loss(target, approximation, radius), target.prior)
         schedule = Schedule(*counts[:3], approximation.curvature.root[: counts[3]])
         needs = Needs.of(prior.components)
-        run_leaps(
-            rng, folded, surrogate_of(target, approximation), prior, schedule, position, out, *needs
+        run_hamiltonian(
+            rng,
+            reduced,
+            surrogate_of(target, approximation),
+            prior,
+            schedule,
+            position,
+            out,
+            *needs,
         )
 
     return advance
@@ -169,9 +176,9 @@ def test_steps_along_lines_are_exact(kind):
     assert worst_z(kind, sliced_sweeps()) < LIMIT
 
 
-def globbed_sweeps(spoil=lambda moves: None):
+def near_slice_sweeps(spoil=lambda moves: None):
     def advance(rng, target, approximation, position, out):
-        moves = GlobbedMoves(target, approximation, reach=SMALL_RADIUS)
+        moves = NearSliceMoves(target, approximation, reach=SMALL_RADIUS)
         spoil(moves)
         moves.prepare(0)
         moves.run(rng, position, out)
@@ -179,9 +186,11 @@ def globbed_sweeps(spoil=lambda moves: None):
     return advance
 
 
-def test_globs_are_exact_when_far_rows_often_change_sign():
-    assert worst_z("linear", globbed_sweeps()) < LIMIT
-    assert worst_z("linear", globbed_sweeps(lambda moves: moves._globs._hinges.fill(0))) > LIMIT
+def test_slices_on_near_rows_are_exact_when_far_rows_often_change_sign():
+    assert worst_z("linear", near_slice_sweeps()) < LIMIT
+    assert (
+        worst_z("linear", near_slice_sweeps(lambda moves: moves._far_rows._hinges.fill(0))) > LIMIT
+    )
 
 
 def with_wider_law(prior, parameter):

@@ -14,10 +14,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from onlinebayes.engines.quantile.approximation import Approximation, smooth_loss
+from onlinebayes.engines.quantile.bounded.frozen import LiveRows
 from onlinebayes.engines.quantile.bread import bread_of
 from onlinebayes.engines.quantile.curvature import Curvature
 from onlinebayes.engines.quantile.fitting import QuantileFit
-from onlinebayes.engines.quantile.frozen import LiveRows
 from onlinebayes.engines.quantile.products import group_gram, sum_by_group, weighted_gram
 from onlinebayes.engines.quantile.sparse_design import Design
 from onlinebayes.engines.quantile.target import Groups, QuantileTarget, penalties

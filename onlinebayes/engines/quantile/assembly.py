@@ -16,13 +16,13 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.components import Component, VarianceComponents, encode
 from onlinebayes.design.priors import Law, fixed_prior, marginal_priors
 from onlinebayes.engines.quantile.approximation import approximate
-from onlinebayes.engines.quantile.between_groups import new_groups
 from onlinebayes.engines.quantile.calibration import calibrate
-from onlinebayes.engines.quantile.catching_up import NewtonSteps
 from onlinebayes.engines.quantile.columns import Columns
 from onlinebayes.engines.quantile.fitting import QuantileFit, with_local_scales
 from onlinebayes.engines.quantile.limits import check_size
 from onlinebayes.engines.quantile.local_scale import Covariates
+from onlinebayes.engines.quantile.new_groups import new_groups
+from onlinebayes.engines.quantile.newton_steps import NewtonSteps
 from onlinebayes.engines.quantile.responses import Extent, grid_width, in_order, jitter, winsorise
 from onlinebayes.engines.quantile.sampler import QuantileSampler
 from onlinebayes.engines.quantile.target import QuantilePrior, QuantileTarget, weigh

@@ -18,12 +18,13 @@ from onlinebayes.engines.chains.resume import ChainState
 from onlinebayes.engines.chains.sample import Sample
 from onlinebayes.engines.chains.stream import Stream
 from onlinebayes.engines.merger import Merger
-from onlinebayes.engines.quantile import bound, checks, retraction
+from onlinebayes.engines.quantile import checks
 from onlinebayes.engines.quantile.adjustment import adjust
 from onlinebayes.engines.quantile.assembly import Assembly, Settings
+from onlinebayes.engines.quantile.bounded import bound, retraction
+from onlinebayes.engines.quantile.bounded.merger import QuantileMerger
+from onlinebayes.engines.quantile.bounded.thinning import Pilot
 from onlinebayes.engines.quantile.cautions import cautions
-from onlinebayes.engines.quantile.merger import QuantileMerger
-from onlinebayes.engines.quantile.thinning import Pilot
 from onlinebayes.engines.quantile.tracking import drift_of
 from onlinebayes.engines.quantile.weighting import own_weights, times_of
 from onlinebayes.engines.recipe import Recipe

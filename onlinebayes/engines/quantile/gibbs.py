@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from onlinebayes.engines.quantile.folding import Fold, far_loss, length_of
+from onlinebayes.engines.quantile.hamiltonian.reduced_loss import ReducedLoss, far_loss, length_of
 from onlinebayes.engines.quantile.products import dense_gram
 from onlinebayes.engines.quantile.target import QuantilePrior
 from onlinebayes.numerics.arrays import Floats
@@ -70,9 +70,9 @@ def fill_prior(
 
 
 @subroutine
-def folded_gibbs(
+def reduced_gibbs(
     rng: np.random.Generator,
-    fold: Fold,
+    reduced: ReducedLoss,
     prior: QuantilePrior,
     scale: float,
     prior_precision: Floats,
@@ -80,24 +80,26 @@ def folded_gibbs(
 ) -> None:
     """Update `move`, the coefficients less the centre, with latent precisions for near rows only.
 
-    Holding the far rows' signs makes their loss linear. The step is reversible for that folded
+    Holding the far rows' signs makes their loss linear. The step is reversible for that reduced
     posterior, so a Metropolis test on the loss it left out makes it exact.
     """
-    near = len(fold.gaps)
+    near = len(reduced.gaps)
     size = len(move)
     design = np.empty((near, size))
     residuals = np.empty(near)
     for k in range(near):
         for j in range(size):
-            design[k, j] = fold.design[fold.order[k], j]
-        residuals[k] = fold.residuals[fold.order[k]] - dot(design[k], move)
+            design[k, j] = reduced.design[reduced.order[k], j]
+        residuals[k] = reduced.residuals[reduced.order[k]] - dot(design[k], move)
     precisions = draw_precisions(rng, residuals, scale)
 
     proposal = np.empty(size)
     for j in range(size):
-        proposal[j] = prior.linear[j] - dot(prior_precision[j], fold.centre) - fold.slope[j] / scale
+        proposal[j] = (
+            prior.linear[j] - dot(prior_precision[j], reduced.centre) - reduced.slope[j] / scale
+        )
     for k in range(near):
-        residual = fold.residuals[fold.order[k]]
+        residual = reduced.residuals[reduced.order[k]]
         pull = precisions[k] * residual + (0.5 if residual < 0.0 else -0.5) / scale
         for j in range(size):
             proposal[j] += pull * design[k, j]
@@ -107,8 +109,8 @@ def folded_gibbs(
             precision[i, j] += prior_precision[i, j]
     if cholesky(precision):
         draw_gaussian(rng, precision, proposal)
-        left_out = far_loss(fold, proposal, length_of(fold, proposal))
-        left_out -= far_loss(fold, move, length_of(fold, move))
+        left_out = far_loss(reduced, proposal, length_of(reduced, proposal))
+        left_out -= far_loss(reduced, move, length_of(reduced, move))
         if left_out <= scale * rng.standard_exponential():
             for j in range(size):
                 move[j] = proposal[j]

@@ -8,21 +8,21 @@ import numpy as np
 from numpy.random import Generator
 
 from onlinebayes.engines.quantile.approximation import Approximation
-from onlinebayes.engines.quantile.folding import fold
-from onlinebayes.engines.quantile.globs import Globs
-from onlinebayes.engines.quantile.leaps import run_leaps
-from onlinebayes.engines.quantile.lines import lines_of
+from onlinebayes.engines.quantile.hamiltonian.reduced_loss import reduce_loss
+from onlinebayes.engines.quantile.hamiltonian.surrogate import surrogate_of
+from onlinebayes.engines.quantile.hamiltonian.sweep import run_hamiltonian
 from onlinebayes.engines.quantile.schedule import (
     Effort,
+    has_far_rows,
     heavy_tails,
     plan,
     slice_seconds,
     slice_widths,
-    suits_globs,
-    suits_leaps,
+    suits_hamiltonian,
 )
-from onlinebayes.engines.quantile.slices import run_slices
-from onlinebayes.engines.quantile.surrogate import surrogate_of
+from onlinebayes.engines.quantile.slicing.far_rows import FarRows
+from onlinebayes.engines.quantile.slicing.lines import lines_of
+from onlinebayes.engines.quantile.slicing.sweep import run_slices
 from onlinebayes.engines.quantile.target import QuantileTarget
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.components import Needs
@@ -43,15 +43,15 @@ class Moves(Protocol):
 
 
 def moves_for(target: QuantileTarget, approximation: Approximation) -> Moves:
-    if suits_leaps(target, approximation):
-        return LeapMoves(target, approximation)
-    if suits_globs(target, approximation):
-        return GlobbedMoves(target, approximation)
+    if suits_hamiltonian(target, approximation):
+        return HamiltonianMoves(target, approximation)
+    if has_far_rows(target, approximation):
+        return NearSliceMoves(target, approximation)
     return SliceMoves(target, approximation)
 
 
-class LeapMoves:
-    """Leaps and folded Gibbs steps. `radius` overrides the fold's."""
+class HamiltonianMoves:
+    """With some Gibbs steps. `radius` overrides that of the `ReducedLoss`."""
 
     least_moving = 0.3
 
@@ -59,22 +59,22 @@ class LeapMoves:
         self, target: QuantileTarget, approximation: Approximation, radius: float | None = None
     ) -> None:
         self._target, self._approximation = target, approximation
-        self._fold = fold(target, approximation, radius)
+        self._reduced = reduce_loss(target, approximation, radius)
         self._surrogate = surrogate_of(target, approximation)
-        self._tails = heavy_tails(approximation, self._fold, self._surrogate)
+        self._tails = heavy_tails(approximation, self._reduced, self._surrogate)
         self._needs = Needs.of(target.prior.components)
         self._run: Callable[..., None] | None = None
 
     def prepare(self, effort: int) -> float:
         if effort == Effort.CAUTIOUS:
-            self._fold = fold(self._target, self._approximation, math.inf)
-        self.schedule, seconds = plan(self._approximation, self._fold, self._tails, effort)
+            self._reduced = reduce_loss(self._target, self._approximation, math.inf)
+        self.schedule, seconds = plan(self._approximation, self._reduced, self._tails, effort)
         return seconds
 
     def run(self, rng: Generator, position: Floats, out: Floats) -> None:
-        fixed = self._fold, self._surrogate, self._target.prior, self.schedule
+        fixed = self._reduced, self._surrogate, self._target.prior, self.schedule
         arguments = rng, *fixed, position, out, *self._needs
-        self._run = self._run or entry_point(run_leaps, *arguments)
+        self._run = self._run or entry_point(run_hamiltonian, *arguments)
         self._run(*arguments)
 
 
@@ -113,8 +113,8 @@ class SliceMoves:
         position[:] = out[-1]
 
 
-class GlobbedMoves:
-    """Steps along lines that read only the near rows. `reach` overrides that of the `Globs`.
+class NearSliceMoves:
+    """Steps along lines that read only the near rows. `reach` overrides that of the `FarRows`.
 
     A sweep is reversible, so a Metropolis test on the loss that it left out makes it exact. That
     test nearly always passes, so many sweeps are made ahead and tested by one matrix product.
@@ -126,24 +126,24 @@ class GlobbedMoves:
         self, target: QuantileTarget, approximation: Approximation, reach: float | None = None
     ) -> None:
         self._whole = target, approximation
-        self._globs: Globs | None = Globs(target, approximation, reach)
-        self._moves = SliceMoves(*self._globs.reduced())
+        self._far_rows: FarRows | None = FarRows(target, approximation, reach)
+        self._moves = SliceMoves(*self._far_rows.reduced())
 
     def prepare(self, effort: int) -> float:
-        if effort == Effort.CAUTIOUS and self._globs:
-            self._globs = None
+        if effort == Effort.CAUTIOUS and self._far_rows:
+            self._far_rows = None
             self._moves = SliceMoves(*self._whole)
         return self._moves.prepare(effort)
 
     def run(self, rng: Generator, position: Floats, out: Floats) -> None:
-        if self._globs is None:
+        if self._far_rows is None:
             return self._moves.run(rng, position, out)
         ahead = len(out)
         while len(out):
             made = out[:ahead]
             self._moves.run(rng, position.copy(), made)
             path = np.vstack([position, made])
-            left_out = self._globs.left_out(path[:, :-1]) / path[:, -1]
+            left_out = self._far_rows.left_out(path[:, :-1]) / path[:, -1]
             failures = np.flatnonzero(np.diff(left_out) > rng.standard_exponential(len(made)))
             if len(failures):
                 made = made[: failures[0] + 1]

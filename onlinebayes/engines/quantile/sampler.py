@@ -10,8 +10,8 @@ from numpy.random import Generator
 
 from onlinebayes.design.components import recorded, sd_mask
 from onlinebayes.engines.quantile.approximation import Approximation
-from onlinebayes.engines.quantile.catching_up import NewtonSteps
 from onlinebayes.engines.quantile.moves import Moves, moves_for
+from onlinebayes.engines.quantile.newton_steps import NewtonSteps
 from onlinebayes.engines.quantile.schedule import Effort
 from onlinebayes.engines.quantile.target import QuantileTarget, for_sampling
 from onlinebayes.engines.quantile.tracking import Trackers
@@ -21,7 +21,7 @@ from onlinebayes.records import saved
 
 _DISPERSION = 1.5  # of starting points, in posterior sds
 _PARAMETER_SD = 0.3  # a guess at the posterior sd of a log sd
-# Sweeps in each stage of warm-up. Leaps forget their start at once, sds do not.
+# Sweeps in each stage of warm-up. Coefficients forget their start at once, sds do not.
 _LINEAR_STAGES, _PENALISED_STAGES = (5, 20), (20, 40)
 
 

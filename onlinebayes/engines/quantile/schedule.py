@@ -10,12 +10,12 @@ import math
 import numpy as np
 
 from onlinebayes.engines.quantile.approximation import Approximation
-from onlinebayes.engines.quantile.folding import Fold, usual_radius
-from onlinebayes.engines.quantile.globs import GLOB_REACH
-from onlinebayes.engines.quantile.leaps import STRIDES, Schedule
-from onlinebayes.engines.quantile.lines import Lines
+from onlinebayes.engines.quantile.hamiltonian.reduced_loss import ReducedLoss, usual_radius
+from onlinebayes.engines.quantile.hamiltonian.surrogate import Surrogate
+from onlinebayes.engines.quantile.hamiltonian.sweep import WALK_STEPS, Schedule
+from onlinebayes.engines.quantile.slicing.far_rows import NEAR_REACH
+from onlinebayes.engines.quantile.slicing.lines import Lines
 from onlinebayes.engines.quantile.sparse_design import SparseDesign
-from onlinebayes.engines.quantile.surrogate import Surrogate
 from onlinebayes.engines.quantile.target import QuantileTarget
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.components import START, count_parameters
@@ -25,12 +25,12 @@ from onlinebayes.numerics.variance_moves import SLICE_WIDTH
 _PROBES = 6  # directions in which tails are looked for
 _PROBE_SDS = 4.0
 _HEAVY = 2.5  # in log density over the Gaussian's, so far out: a tail twelve times as heavy
-_ROUGHNESS_COST = 0.105  # a leap is accepted with chance erfc(this × √roughness)
-_LEAST_ACCEPTANCE = 0.35  # below it, kicks are cheaper than more leaps
-_LEAPS = 0.6  # over the cube of the acceptance: so many leave successive draws independent
+_ROUGHNESS_COST = 0.105  # a rotation is accepted with chance erfc(this × √roughness)
+_LEAST_ACCEPTANCE = 0.35  # below it, kicks are cheaper than more rotations
+_ROTATIONS = 0.6  # over the cube of the acceptance: so many leave successive draws independent
 _FEWEST_KICKS, _MOST_KICKS = 4, 40
 _GIBBS_SHARE, _GIBBS_SHARE_WITH_TAILS = 0.1, 0.25  # of the time: insurance against a poor Gaussian
-_FEWEST_SLICED = 32  # dense coefficients: with fewer, leaps are never much slower
+_FEWEST_SLICED = 32  # dense coefficients: with fewer, trajectories are never much slower
 _MOST_SLICED_ROUGHNESS = 8.0  # for each coefficient: past it, a posterior is all edges and corners
 _SLICE_SECONDS, _ENTRY_SECONDS, _COEFFICIENT_SECONDS = 4e-8, 1.5e-10, 3e-10  # of a step on a line
 _SLICE_PASSES = 1.5  # for an independent draw
@@ -42,12 +42,12 @@ _CORRELATION_SDS = 2.0  # the sd of a correlation's parameter, over that of a lo
 
 class Effort(enum.IntEnum):
     USUAL = 0
-    WARMING = 1  # a dispersed start lies in the tails, which leaps without kicks seldom leave
+    WARMING = 1  # a dispersed start lies in the tails, which rotations alone seldom leave
     CAUTIOUS = 2  # the usual sweep stood still in warm-up: make a Gibbs step on all rows every time
 
 
-def suits_leaps(target: QuantileTarget, approximation: Approximation) -> bool:
-    """Whether leaps give independent draws sooner than steps along lines."""
+def suits_hamiltonian(target: QuantileTarget, approximation: Approximation) -> bool:
+    """Whether trajectories give independent draws sooner than steps along lines."""
     if len(target.groups.effects) or isinstance(target.design, SparseDesign):
         return False
     (rows, size) = target.design.shape
@@ -55,18 +55,18 @@ def suits_leaps(target: QuantileTarget, approximation: Approximation) -> bool:
     if size < _FEWEST_SLICED or roughness > _MOST_SLICED_ROUGHNESS * size:
         return True
     is_near = np.abs(approximation.residuals) < usual_radius(size) * approximation.spreads
-    evaluations = _plain_leaps(roughness) or 2 * _kicks(roughness)
+    evaluations = _rotations(roughness) or 2 * _kicks(roughness)
     evaluations += 2 * len(approximation.parameters)
-    leap_seconds = evaluations * _leap_seconds(size, int(is_near.sum()))
+    seconds = evaluations * _evaluation_seconds(size, int(is_near.sum()))
     passes = _PENALISED_SLICE_PASSES if len(approximation.parameters) else _SLICE_PASSES
-    return leap_seconds < passes * _pass_seconds(size, rows * size, size * size)
+    return seconds < passes * _pass_seconds(size, rows * size, size * size)
 
 
-def suits_globs(target: QuantileTarget, approximation: Approximation) -> bool:
+def has_far_rows(target: QuantileTarget, approximation: Approximation) -> bool:
     """Whether lines would all move every row, and many of those rows are far from the fit."""
     if target.components or isinstance(target.design, SparseDesign):
         return False
-    is_near = np.abs(approximation.residuals) < GLOB_REACH * approximation.spreads
+    is_near = np.abs(approximation.residuals) < NEAR_REACH * approximation.spreads
     return bool(is_near.mean() < _MOST_NEAR)
 
 
@@ -93,14 +93,14 @@ def _pass_seconds(lines: int, entries: int, coefficients: int) -> float:
     return _SLICE_SECONDS * lines + _ENTRY_SECONDS * entries + _COEFFICIENT_SECONDS * coefficients
 
 
-def _leap_seconds(size: int, near: int) -> float:
+def _evaluation_seconds(size: int, near: int) -> float:
     return 3e-7 + 1e-9 * size**2 + 5e-11 * near * size
 
 
-def _plain_leaps(roughness: float) -> int:
+def _rotations(roughness: float) -> int:
     """How many make a sweep, or none if too few would be accepted."""
     acceptance = math.erfc(_ROUGHNESS_COST * math.sqrt(roughness))
-    return math.ceil(_LEAPS / acceptance**3) if acceptance > _LEAST_ACCEPTANCE else 0
+    return math.ceil(_ROTATIONS / acceptance**3) if acceptance > _LEAST_ACCEPTANCE else 0
 
 
 def _kicks(roughness: float) -> int:
@@ -108,42 +108,44 @@ def _kicks(roughness: float) -> int:
 
 
 def plan(
-    approximation: Approximation, fold: Fold, tails: Floats, effort: int
+    approximation: Approximation, reduced: ReducedLoss, tails: Floats, effort: int
 ) -> tuple[Schedule, float]:
-    """A sweep of leaps, and about how many seconds it takes."""
-    size = len(fold.centre)
-    near = len(fold.gaps)
+    """A Hamiltonian sweep, and about how many seconds it takes."""
+    size = len(reduced.centre)
+    near = len(reduced.gaps)
     gibbs_seconds = 2e-6 + near * (6e-8 + 1e-10 * size**2) + 1e-10 * size**3
 
-    leaps = _plain_leaps(approximation.roughness)
+    rotations = _rotations(approximation.roughness)
     kicks = 0
     may_have_more_tails = len(tails) == _PROBES
-    if not leaps or may_have_more_tails or effort != Effort.USUAL:
-        leaps = min(leaps, 2)
+    if not rotations or may_have_more_tails or effort != Effort.USUAL:
+        rotations = min(rotations, 2)
         kicks = _kicks(approximation.roughness)
-    evaluations = leaps + 2 * kicks + 2 * len(approximation.parameters) + STRIDES * len(tails)
-    seconds = _leap_seconds(size, near) * evaluations
+    evaluations = (
+        rotations + 2 * kicks + 2 * len(approximation.parameters) + WALK_STEPS * len(tails)
+    )
+    seconds = _evaluation_seconds(size, near) * evaluations
     share = (seconds + 2e-6) * (_GIBBS_SHARE_WITH_TAILS if len(tails) else _GIBBS_SHARE)
     chance = 1.0 if effort == Effort.CAUTIOUS else min(1.0, share / gibbs_seconds)
-    return Schedule(leaps, kicks, chance, tails), seconds + chance * gibbs_seconds
+    return Schedule(rotations, kicks, chance, tails), seconds + chance * gibbs_seconds
 
 
-def heavy_tails(approximation: Approximation, fold: Fold, surrogate: Surrogate) -> Floats:
+def heavy_tails(approximation: Approximation, reduced: ReducedLoss, surrogate: Surrogate) -> Floats:
     """Directions, one sd long, along which the posterior's tail far exceeds the Gaussian's.
 
     A rare level or a row of high leverage makes one. Gaussian proposals seldom reach such a tail.
     """
-    rows = fold.order[: fold.ends[len(fold.ends) // 4]]
+    rows = reduced.order[: reduced.ends[len(reduced.ends) // 4]]
     if len(rows) < _PROBES:
         return approximation.curvature.root[:_PROBES].copy()
     spreads = approximation.spreads[rows]
-    leverages = spreads * np.exp(-0.5 * (fold.residuals[rows] / spreads) ** 2)
+    leverages = spreads * np.exp(-0.5 * (reduced.residuals[rows] / spreads) ** 2)
     root = approximation.curvature.root
-    whitened = fold.design[rows[np.argpartition(-leverages, _PROBES - 1)[:_PROBES]]] @ root.T
+    whitened = reduced.design[rows[np.argpartition(-leverages, _PROBES - 1)[:_PROBES]]] @ root.T
     moves = whitened @ root * (_PROBE_SDS / np.linalg.norm(whitened, axis=1))[:, None]
     moves = np.concatenate([moves, -moves])
-    crossings = (moves / fold.unit).astype(np.float32) @ fold.hinges - fold.gaps
+    crossings = (moves / reduced.unit).astype(np.float32) @ reduced.hinges - reduced.gaps
     excess = np.maximum(crossings, 0.0, out=crossings).sum(axis=1)
-    excess = excess + moves @ (fold.slope / fold.unit + surrogate.pull)
+    excess = excess + moves @ (reduced.slope / reduced.unit + surrogate.pull)
     excess -= 0.5 * (moves @ surrogate.information * moves).sum(axis=1)
     return moves[:_PROBES][excess.reshape(2, -1).min(axis=0) < -_HEAVY] / _PROBE_SDS

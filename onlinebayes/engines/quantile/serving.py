@@ -10,10 +10,10 @@ from onlinebayes.engines.chains.ensemble import Ensemble
 from onlinebayes.engines.chains.resume import ChainState
 from onlinebayes.engines.chains.runner import DUE_NOW
 from onlinebayes.engines.chains.sample import Sample
-from onlinebayes.engines.quantile.catching_up import MOST_GROWTH
+from onlinebayes.engines.quantile.bounded.thinning import Pilot
 from onlinebayes.engines.quantile.engine import QuantileEngine, positions_of
+from onlinebayes.engines.quantile.newton_steps import MOST_GROWTH
 from onlinebayes.engines.quantile.row_path import RowPath
-from onlinebayes.engines.quantile.thinning import Pilot
 from onlinebayes.engines.quantile.tracking import drift_of
 from onlinebayes.engines.quantile.weighting import times_of
 from onlinebayes.errors import DataError

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.design.encoder import Encoder
-from onlinebayes.engines.quantile.frozen import FrozenRows, LiveRows
+from onlinebayes.engines.quantile.bounded.frozen import FrozenRows, LiveRows
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats, Ints
 

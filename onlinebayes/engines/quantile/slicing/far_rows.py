@@ -1,20 +1,20 @@
 """A linear model's far rows, summed into one row on each side of the fit.
 
-These are the *globs* of Portnoy and Koenker (1997). While no far row changes sign, the two have
-exactly the loss of them all.
+This is the preprocessing of Portnoy and Koenker (1997). While no far row changes sign, the two sums
+have exactly the loss of them all.
 """
 
 import numpy as np
 
 from onlinebayes.engines.quantile.approximation import Approximation
-from onlinebayes.engines.quantile.lines import in_units
+from onlinebayes.engines.quantile.slicing.lines import in_units
 from onlinebayes.engines.quantile.target import QuantileTarget, linear_predictor
 from onlinebayes.numerics.arrays import Floats
 
-GLOB_REACH = 4.2  # sds of a row's fit: the rows beyond then cost a sweep in some hundreds
+NEAR_REACH = 4.2  # sds of a row's fit: the rows beyond then cost a sweep in some hundreds
 
 
-class Globs:
+class FarRows:
     def __init__(
         self, target: QuantileTarget, approximation: Approximation, reach: float | None = None
     ) -> None:
@@ -22,19 +22,19 @@ class Globs:
         self._approximation = approximation
         residuals = target.response - linear_predictor(target, approximation.mean)
         spreads = approximation.curvature.spreads(target)
-        self._is_near = np.abs(residuals) < (reach or GLOB_REACH) * spreads
+        self._is_near = np.abs(residuals) < (reach or NEAR_REACH) * spreads
         far = np.flatnonzero(~self._is_near)
         signs = np.where(residuals[far] < 0.0, -1.0, 1.0)
         sides = np.array([~self._is_near & (residuals >= 0.0), ~self._is_near & (residuals < 0.0)])
         self._design = sides @ target.design
         self._residuals = sides @ residuals
-        # In single precision, and in scales: sign(r) x and |r|, as in `folding`.
+        # In single precision, and in scales: sign(r) x and |r|, as in `ReducedLoss`.
         self._hinges = np.asarray(target.design[far], np.float32)
         self._hinges *= signs[:, None].astype(np.float32)
         self._gaps = in_units(np.abs(residuals[far]), approximation.scale)
 
     def reduced(self) -> tuple[QuantileTarget, Approximation]:
-        """The near rows and then the globs. The scale's prior counts the rows that are gone."""
+        """The near rows and then the two sums. The scale's prior counts the rows that are gone."""
         target, approximation, is_near = self._target, self._approximation, self._is_near
         design, residuals = self._design, self._residuals
         shape = target.prior.shape + len(self._gaps) - len(design)
@@ -53,7 +53,7 @@ class Globs:
         )
 
     def left_out(self, coefficients: Floats) -> Floats:
-        """For each row of coefficients, the far rows' loss less that of the globs."""
+        """For each row of coefficients, the far rows' loss less that of their sums."""
         unit = self._approximation.scale
         moves = coefficients - self._approximation.mean
         crossings = (moves / unit).astype(np.float32) @ self._hinges.T

@@ -1,16 +1,16 @@
 """The sweep of a model with many coefficients: a slice-sampling step along each of its `Lines`.
 
-A leap's errors add up over the coefficients, so with hundreds it is seldom accepted. Along one
-line the posterior is nearly the Gaussian that the surrogate predicts, and a step reads only the
-rows that the line moves.
+A joint proposal's errors add up over the coefficients, so with hundreds it is seldom accepted.
+Along one line the posterior is nearly the Gaussian that the surrogate predicts, and a step
+reads only the rows that the line moves.
 """
 
 import numpy as np
 
 from onlinebayes.engines.quantile.gibbs import draw_scale
-from onlinebayes.engines.quantile.line_steps import step_along, total_loss
-from onlinebayes.engines.quantile.lines import ORDER, Lines
-from onlinebayes.engines.quantile.span_steps import move_effects, move_parents
+from onlinebayes.engines.quantile.slicing.lines import ORDER, Lines
+from onlinebayes.engines.quantile.slicing.step import step_along, total_loss
+from onlinebayes.engines.quantile.slicing.variance_steps import move_effects, move_parents
 from onlinebayes.engines.quantile.target import QuantilePrior
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.components import COUNT, START, WIDTH

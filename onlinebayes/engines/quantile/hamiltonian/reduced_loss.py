@@ -29,7 +29,7 @@ _LOOSER = 16.0  # the metric allows for a block's variance this much above the a
 _RADIUS_SLOPE, _RADIUS_MARGIN = 1.2, 4.0  # a draw lies about √columns sds from the centre
 
 
-class Fold(NamedTuple):
+class ReducedLoss(NamedTuple):
     design: Floats
     residuals: Floats
     centre: Floats
@@ -49,8 +49,10 @@ def usual_radius(size: int) -> float:
     return _RADIUS_SLOPE * math.sqrt(size) + _RADIUS_MARGIN
 
 
-def fold(target: QuantileTarget, approximation: Approximation, radius: float | None = None) -> Fold:
-    """Fold the rows about the approximation's mean."""
+def reduce_loss(
+    target: QuantileTarget, approximation: Approximation, radius: float | None = None
+) -> ReducedLoss:
+    """Centred on the approximation's mean."""
     design = np.asarray(target.design)
     centre = approximation.mean
     radius = radius or usual_radius(len(centre))
@@ -66,7 +68,7 @@ def fold(target: QuantileTarget, approximation: Approximation, radius: float | N
     loss = float(scores @ residuals)
     slope = -(scores @ design)
     metric = factor.T.copy()
-    return Fold(
+    return ReducedLoss(
         design, residuals, centre, loss, slope, metric, radius, order, ends, hinges, gaps, unit
     )
 
@@ -103,66 +105,68 @@ def _sort_rows(
 
 
 @leaf
-def length_of(fold: Fold, move: Floats) -> float:
+def length_of(reduced: ReducedLoss, move: Floats) -> float:
     total = 0.0
     for i in range(len(move)):
-        total += dot(fold.metric[i][i:], move[i:]) ** 2
+        total += dot(reduced.metric[i][i:], move[i:]) ** 2
     return math.sqrt(total)
 
 
 @leaf
-def near_loss(fold: Fold, move: Floats, crossings: Floats, reach: float) -> tuple[float, int]:
+def near_loss(
+    reduced: ReducedLoss, move: Floats, crossings: Floats, reach: float
+) -> tuple[float, int]:
     """The change in loss from the near rows within `reach`, and how many of them were read.
 
     Each of those leaves in `crossings` how far the move carries it past zero, if at all. No row
     beyond the move's length is carried so far.
     """
-    steps = reach / fold.radius * SHELLS
-    count = fold.ends[int(steps) if steps < SHELLS else SHELLS - 1]
-    count = min((count + _STRIP - 1) // _STRIP * _STRIP, len(fold.gaps))
-    hinges = fold.hinges
+    steps = reach / reduced.radius * SHELLS
+    count = reduced.ends[int(steps) if steps < SHELLS else SHELLS - 1]
+    count = min((count + _STRIP - 1) // _STRIP * _STRIP, len(reduced.gaps))
+    hinges = reduced.hinges
     size = len(move)
     for i in range(count):
-        crossings[i] = -fold.gaps[i]
+        crossings[i] = -reduced.gaps[i]
     for j in range(0, size - 3, 4):  # four columns to a pass over `crossings`
         one, two, three, four = hinges[j], hinges[j + 1], hinges[j + 2], hinges[j + 3]
-        a = np.float32(move[j] / fold.unit)
-        b = np.float32(move[j + 1] / fold.unit)
-        c = np.float32(move[j + 2] / fold.unit)
-        d = np.float32(move[j + 3] / fold.unit)
+        a = np.float32(move[j] / reduced.unit)
+        b = np.float32(move[j + 1] / reduced.unit)
+        c = np.float32(move[j + 2] / reduced.unit)
+        d = np.float32(move[j + 3] / reduced.unit)
         for i in range(count):
             crossings[i] += a * one[i] + b * two[i] + c * three[i] + d * four[i]
     for j in range(size - size % 4, size):
         one = hinges[j]
-        a = np.float32(move[j] / fold.unit)
+        a = np.float32(move[j] / reduced.unit)
         for i in range(count):
             crossings[i] += a * one[i]
     twice = np.float32(0.0)
     for i in range(count):
         twice += crossings[i] + abs(crossings[i])
-    return dot(fold.slope, move) + 0.5 * fold.unit * float(twice), count
+    return dot(reduced.slope, move) + 0.5 * reduced.unit * float(twice), count
 
 
 @leaf
-def near_gradient(fold: Fold, crossings: Floats, count: int, gradient: Floats) -> None:
+def near_gradient(reduced: ReducedLoss, crossings: Floats, count: int, gradient: Floats) -> None:
     """The gradient of the last `near_loss`. Spoils `crossings`."""
     for i in range(count):
         crossings[i] = np.float32(crossings[i] > np.float32(0.0))
     for j in range(len(gradient)):
-        column = fold.hinges[j]
+        column = reduced.hinges[j]
         total = np.float32(0.0)
         for i in range(count):
             total += column[i] * crossings[i]
-        gradient[j] = fold.slope[j] + total
+        gradient[j] = reduced.slope[j] + total
 
 
 @leaf
-def far_loss(fold: Fold, move: Floats, length: float) -> float:
+def far_loss(reduced: ReducedLoss, move: Floats, length: float) -> float:
     """What the far rows add to `near_loss`, for a move so long: nothing within the radius."""
     total = 0.0
-    if length >= fold.radius:
-        for i in fold.order[len(fold.gaps) :]:
-            shift = dot(fold.design[i], move)
-            residual = fold.residuals[i]
+    if length >= reduced.radius:
+        for i in reduced.order[len(reduced.gaps) :]:
+            shift = dot(reduced.design[i], move)
+            residual = reduced.residuals[i]
             total += max(0.0, residual - shift if residual < 0.0 else shift - residual)
     return total

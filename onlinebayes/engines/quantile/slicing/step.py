@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from onlinebayes.engines.quantile.lines import ENTRY, LENGTH, ORDER, ROW, Lines
+from onlinebayes.engines.quantile.slicing.lines import ENTRY, LENGTH, ORDER, ROW, Lines
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import inline, leaf
 

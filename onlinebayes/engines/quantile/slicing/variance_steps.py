@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from onlinebayes.engines.quantile.line_steps import crossed, extent, shift, slopes, step_along
-from onlinebayes.engines.quantile.lines import Lines
+from onlinebayes.engines.quantile.slicing.lines import Lines
+from onlinebayes.engines.quantile.slicing.step import crossed, extent, shift, slopes, step_along
 from onlinebayes.engines.quantile.target import QuantilePrior
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.arrow import Arrow, colour_levels

@@ -18,9 +18,9 @@ from onlinebayes.engines.chains.resume import ChainState
 from onlinebayes.engines.chains.rows import HeldRows, joined_rows
 from onlinebayes.engines.chains.stream import Stream
 from onlinebayes.engines.merger import Chunk, Merger, Shard, Statistic, Table
-from onlinebayes.engines.quantile.bound import AUTO_ROWS, most_rows, pilot_of, unfrozen
-from onlinebayes.engines.quantile.frozen import LiveRows
-from onlinebayes.engines.quantile.thinning import Pilot, frozen_about, sampled
+from onlinebayes.engines.quantile.bounded.bound import AUTO_ROWS, most_rows, pilot_of, unfrozen
+from onlinebayes.engines.quantile.bounded.frozen import LiveRows
+from onlinebayes.engines.quantile.bounded.thinning import Pilot, frozen_about, sampled
 from onlinebayes.engines.quantile.weighting import Past, own_weights
 from onlinebayes.engines.streaming.thinning import SEED
 from onlinebayes.numerics.arrays import Floats

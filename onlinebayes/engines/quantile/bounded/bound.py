@@ -10,8 +10,8 @@ from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.chains.stream import Stream
 from onlinebayes.engines.quantile.assembly import Assembly, Settings
-from onlinebayes.engines.quantile.frozen import FrozenRows, LiveRows
-from onlinebayes.engines.quantile.thinning import Pilot, frozen_about, sampled
+from onlinebayes.engines.quantile.bounded.frozen import FrozenRows, LiveRows
+from onlinebayes.engines.quantile.bounded.thinning import Pilot, frozen_about, sampled
 from onlinebayes.engines.quantile.weighting import Past, decay, own_weights
 from onlinebayes.engines.streaming.thinning import SEED, inclusion_chances
 from onlinebayes.errors import DataError

@@ -6,8 +6,8 @@ from onlinebayes.design.encoder import Encoder
 from onlinebayes.engines.chains.stream import Stream
 from onlinebayes.engines.matching import check_range, check_subtraction, identities, matched
 from onlinebayes.engines.quantile.assembly import Settings
-from onlinebayes.engines.quantile.bound import gram_of, past_of, pilot_of, unfrozen
-from onlinebayes.engines.quantile.frozen import FrozenRows, LiveRows
+from onlinebayes.engines.quantile.bounded.bound import gram_of, past_of, pilot_of, unfrozen
+from onlinebayes.engines.quantile.bounded.frozen import FrozenRows, LiveRows
 from onlinebayes.engines.quantile.weighting import Past, own_weights
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats

@@ -1,4 +1,4 @@
-"""The lines along which `slices` moves, and what a step along each does to the residuals.
+"""The lines along which the sweep moves, and what a step along each does to the residuals.
 
 Every penalised coefficient is a line, and so is every level of a plain factor. Rows are sorted by
 level, so all the levels of one term together read each row once. What those lines reach only
@@ -11,15 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.engines.quantile.approximation import Approximation, smooth_loss
-from onlinebayes.engines.quantile.directions import (
+from onlinebayes.engines.quantile.limits import check_entries
+from onlinebayes.engines.quantile.products import spread_over_rows
+from onlinebayes.engines.quantile.slicing.directions import (
     Cells,
     factor_levels,
     nests_among,
     penalised_axes,
     remaining_directions,
 )
-from onlinebayes.engines.quantile.limits import check_entries
-from onlinebayes.engines.quantile.products import spread_over_rows
 from onlinebayes.engines.quantile.target import (
     QuantileTarget,
     linear_predictor,

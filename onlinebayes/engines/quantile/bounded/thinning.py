@@ -15,8 +15,8 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.quantile.assembly import Assembly
-from onlinebayes.engines.quantile.catching_up import NewtonSteps
-from onlinebayes.engines.quantile.frozen import FrozenRows, LiveRows
+from onlinebayes.engines.quantile.bounded.frozen import FrozenRows, LiveRows
+from onlinebayes.engines.quantile.newton_steps import NewtonSteps
 from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.elimination import factorise
 from onlinebayes.numerics.runs import runs

@@ -1,0 +1,1 @@
+"""Bounded memory: a weighted sample of rows, and one linear term for all the others."""

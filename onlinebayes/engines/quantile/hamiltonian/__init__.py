@@ -1,0 +1,1 @@
+"""The sweep of a model with few coefficients, which moves them all at once."""

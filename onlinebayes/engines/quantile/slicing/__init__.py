@@ -1,0 +1,1 @@
+"""The sweep of a model with many coefficients, which moves along one line at a time."""
