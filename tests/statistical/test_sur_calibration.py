@@ -201,8 +201,9 @@ def test_sweeps_keep_the_joint_law(law, kind):
     assert largest_z(law, kind) < LIMIT
 
 
-def test_metropolis_steps_for_the_labels_keep_it():
-    assert largest_z("dp-mixture", "plain", jumps=0.0, gibbs_share=0.2) < LIMIT
+@pytest.mark.parametrize("kind", SHAPES)
+def test_metropolis_steps_for_the_labels_and_overrelaxation_keep_it(kind):
+    assert largest_z("dp-mixture", kind, jumps=0.0, gibbs_share=0.2) < LIMIT
 
 
 def test_leaps_keep_it():

@@ -33,10 +33,13 @@ from onlinebayes.engines.sur.system import (
 )
 from onlinebayes.families.joint.components import DF, MEAN, OWNER, WEIGHT
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.gibbs import gibbs_step
+from onlinebayes.numerics.gibbs import System, gibbs_step
 from onlinebayes.numerics.jit import kernel, leaf, subroutine
 from onlinebayes.numerics.linalg import dot, invert, solve_lower
 from onlinebayes.numerics.variates import draw_wishart
+
+# Many clusters mean heavy tails, whose labels hold θ back. This doubles its effective draws.
+_OVERRELAXATION = -0.7
 
 
 @kernel
@@ -52,7 +55,7 @@ def run_mixture(
 ) -> Floats:
     """One sweep for each row of `out`, with `jumps` split–merge tries on average.
 
-    `gibbs_share` is as in `draw_labels`.
+    `gibbs_share` is as in `draw_labels`. It is under one where clusters are many.
 
     `out` records θ, the sds, the triangle of the errors' covariance, their mean, α, 1/τ and the
     number of clusters K. The result holds K + 1 components for each sweep, the last for all the
@@ -66,6 +69,7 @@ def run_mixture(
     scratch = np.zeros((size, size))
     components = np.zeros((4 * len(out), MEAN + size * (size + 3) // 2))
     recorded = 0
+    relaxation = _OVERRELAXATION if gibbs_share < 1.0 and not len(chain.sds) else 0.0
     find_residuals(rows, terms.equations, chain.coefficients, residuals)
     sweep = 0
     while sweep < len(out):
@@ -79,7 +83,7 @@ def run_mixture(
             find_products(residuals, residuals[:0], members, buffer[0][:0], buffer, moments)
             draw_cluster(rng, base, moments, scratch, clusters[k])
         if seated:  # otherwise new rows are seated first, and that is no sweep
-            _draw_locations(rng, rows, terms, chain, order, starts, clusters, buffer)
+            _draw_locations(rng, rows, terms, chain, order, starts, clusters, buffer, relaxation)
             find_residuals(rows, terms.equations, chain.coefficients, residuals)
             _draw_hyperparameters(rng, prior, chain, count, clusters[:used])
             base = BaseMeasure(chain.scalars[0], chain.scalars[1], prior.df, chain.factor)
@@ -108,6 +112,7 @@ def _draw_locations(
     starts: Ints,
     clusters: Floats,
     buffer: Floats,
+    relaxation: float,
 ) -> None:
     """Draw θ and every cluster's mean together, given the labels and covariances.
 
@@ -148,6 +153,8 @@ def _draw_locations(
                 row[first + i] = precision[j, i] * (len(members) + kappa)
             system.linear[first + j] = dot(precision[j], sums[dense:])
             system.values[first + j] = clusters[k, size, j]
+    if relaxation:
+        _overrelax(system, relaxation)
     any_spans, correlations = terms.needs
     definite = gibbs_step(
         rng, system, chain.sds, terms.constraints, INFLATION, any_spans, correlations
@@ -166,6 +173,22 @@ def _draw_locations(
             mean[j] += shrunk_means[k, dense + j]
         for a in range(dense):
             mean[equations[a]] -= shrunk_means[k, a] * chain.coefficients[a]
+
+
+@leaf
+def _overrelax(system: System, correlation: float) -> None:
+    """Adler's move, for a system with no sds: its draw gets this correlation with its values."""
+    core = system.arrow.core
+    values = system.values
+    inflation = 1.0 / (1.0 - correlation**2)
+    for a in range(len(core)):
+        pull = 0.0
+        for b in range(len(core)):
+            pull += core[max(a, b), min(a, b)] * values[b]
+        system.linear[a] = inflation * (system.linear[a] + correlation * (pull - system.linear[a]))
+    for a in range(len(core)):
+        for b in range(a + 1):
+            core[a, b] *= inflation
 
 
 @subroutine

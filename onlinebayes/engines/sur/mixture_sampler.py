@@ -41,10 +41,18 @@ class MixtureSampler(RowSampler):
     def extras(self) -> int:
         return self.n_equations + 3
 
+    @property
+    def _first_rows(self) -> int:
+        """How many a new chain starts on."""
+        stack = self.stack
+        return max(_FIRST_ROWS, _ROWS_A_COEFFICIENT * stack.n_dense, _ROWS_A_LEVEL * stack.n_levels)
+
     def warm_up(self, state: SURState, carried: bool) -> Sequence[int]:
         (sweeps,) = super().warm_up(state, carried)
         if self.n_rows < _FEWEST_TUNED_ROWS:
             return [sweeps]
+        if _GROWTH * self._first_rows < self.n_rows:  # a new chain has swept two samples already
+            sweeps = self.warm_up_sweeps[1]
         return [_TUNING_SWEEPS, _TUNING_SWEEPS, sweeps - 2 * _TUNING_SWEEPS]
 
     def adapt(self, state: SURState, stage: int, draws: Floats) -> SURState:
@@ -76,8 +84,7 @@ class MixtureSampler(RowSampler):
         are left to go while the rows are few, and the other rows are then seated in what remains.
         """
         order = rng.permutation(self.n_rows)
-        stack = self.stack
-        size = max(_FIRST_ROWS, _ROWS_A_COEFFICIENT * stack.n_dense, _ROWS_A_LEVEL * stack.n_levels)
+        size = self._first_rows
         chain = self.scattered(rng, _MANY_CLUSTERS if number % 2 else 1, order[:size])
         for sweeps in _GROWING_SWEEPS:
             if size >= min(self.n_rows, _MOST_GROWING_ROWS):
