@@ -16,7 +16,7 @@ import numpy as np
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.priors import UNBOUNDED, HalfCauchy, Law, LogNormal
-from onlinebayes.numerics.arrays import Bools, Floats
+from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.components import Components
 
 Kind = Literal["sd", "correlation"]
@@ -55,6 +55,11 @@ class Component:
     @property
     def coefficients(self) -> slice:
         return slice(self.start, self.start + self.width * self.count)
+
+    @property
+    def places(self) -> Ints:
+        """Of each level's coefficients, `(count, width)`."""
+        return self.start + np.arange(self.count)[:, None] + self.count * np.arange(self.width)
 
     @property
     def parameters(self) -> slice:

@@ -90,6 +90,7 @@ class NegativeBinomialMCMC(ChainModel):
             screen=screen,
             extras=law.extras,
             response_kind="count",
+            has_tiers=not law.compound,
         )
         if polya:
             require("polyagamma", "exact")

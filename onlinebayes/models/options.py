@@ -69,6 +69,6 @@ def one_sloped_term(formula: Formula) -> None:
     if sum(bool(group.slopes) for group in formula.groups) > 1:
         raise FormulaError(
             f"In {formula.text!r:.300}, only one group term may have slopes. Join them, as in "
-            "(1 + x + z || g). Several need NegativeBinomialRegression, with its plain law and "
-            "default approximation, and no drift()."
+            "(1 + x + z || g). Counts may have several with their plain law and default "
+            "approximation, and no drift()."
         )

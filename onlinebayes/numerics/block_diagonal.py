@@ -1,70 +1,110 @@
-"""Matrices that are diagonal but for a small block at each level of one last term."""
+"""Matrices that are diagonal but for a small block at each level of some terms."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.elimination import level_factors
 
-NO_BLOCKS = np.empty((0, 0, 0))
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+class Blocks(NamedTuple):
+    """Level g has the block `values[g]`, in the rows and columns `places[g]`."""
+
+    places: Ints  # (G, d)
+    values: Floats  # (G, d, d)
 
 
 class BlockDiagonal(NamedTuple):
-    """`leading` is the diagonal part. After it, effect j of level g is at j G + g."""
+    """`lone` is the diagonal outside the `blocks`. Within them it is positive, and ignored."""
 
-    leading: Floats
-    blocks: Floats = NO_BLOCKS  # (G, d, d)
+    lone: Floats
+    blocks: tuple[Blocks, ...] = ()
 
-    @property
-    def size(self) -> int:
-        return len(self.leading) + self.blocks.shape[0] * self.blocks.shape[1]
+    def _with(self, lone: Floats, values: Iterable[Floats]) -> "BlockDiagonal":
+        return BlockDiagonal(lone, tuple(map(Blocks, (b.places for b in self.blocks), values)))
+
+    def _paired(
+        self, other: "BlockDiagonal", operation: Callable[[Floats, Floats], Floats]
+    ) -> Iterable[Floats]:
+        pairs = zip(self.blocks, other.blocks, strict=True)
+        return (operation(ours.values, theirs.values) for ours, theirs in pairs)
 
     @property
     def transposed(self) -> "BlockDiagonal":
-        return BlockDiagonal(self.leading, self.blocks.swapaxes(1, 2))
+        return self._with(self.lone, (each.values.mT for each in self.blocks))
 
     def diagonal(self) -> Floats:
-        return np.concatenate([self.leading, self.blocks.diagonal(axis1=1, axis2=2).T.ravel()])
+        found = self.lone.copy()
+        for places, values in self.blocks:
+            found[places] = values.diagonal(axis1=1, axis2=2)
+        return found
+
+    def outside_blocks(self) -> Floats:
+        """The diagonal, with zeros within the blocks."""
+        found = self.lone.copy()
+        for each in self.blocks:
+            found[each.places] = 0.0
+        return found
+
+    def within(self, places: Ints) -> Floats:
+        """The submatrix `(G, d, d)` at each row of `places`, which lie within one term's blocks."""
+        for own, values in self.blocks:
+            is_same = places[0, :, None] == own[0]
+            if is_same.any():
+                chosen = is_same.argmax(axis=1)
+                return values[:, chosen[:, None], chosen]
+        return self.lone[places, None] * np.eye(places.shape[1])
 
     def split(self, size: int) -> tuple["BlockDiagonal", "BlockDiagonal"]:
-        """The first `size` rows and columns, and the rest. The blocks must all fall on one side."""
-        if size > len(self.leading):
-            return self, BlockDiagonal(self.leading[:0])
-        return BlockDiagonal(self.leading[:size]), BlockDiagonal(self.leading[size:], self.blocks)
+        """The first `size` rows and columns, and the rest. No term may fall on both sides."""
+        first = tuple(each for each in self.blocks if each.places[0, 0] < size)
+        rest = tuple(Blocks(at - size, values) for at, values in self.blocks if at[0, 0] >= size)
+        return BlockDiagonal(self.lone[:size], first), BlockDiagonal(self.lone[size:], rest)
 
     def plus(self, other: "BlockDiagonal") -> "BlockDiagonal":
-        return BlockDiagonal(self.leading + other.leading, self.blocks + other.blocks)
+        return self._with(self.lone + other.lone, self._paired(other, np.add))
 
     def __matmul__(self, other: "BlockDiagonal") -> "BlockDiagonal":
-        return BlockDiagonal(self.leading * other.leading, self.blocks @ other.blocks)
+        return self._with(self.lone * other.lone, self._paired(other, np.matmul))
 
     def times(self, vectors: Floats) -> Floats:
         """The matrix times each vector along the last axis."""
-        if not self.blocks.size:
-            return vectors * self.leading
-        (count, width, _) = self.blocks.shape
-        first = len(self.leading)
-        product = np.zeros_like(vectors)
-        product[..., :first] = vectors[..., :first] * self.leading
-        for j, k in np.ndindex(width, width):
-            source = vectors[..., first + k * count :][..., :count]
-            product[..., first + j * count :][..., :count] += self.blocks[:, j, k] * source
+        product = vectors * self.lone
+        for places, values in self.blocks:
+            by_effect = np.ascontiguousarray(values.transpose(1, 2, 0))
+            own = vectors.take(places.T, axis=-1)
+            product[..., places.T] = np.einsum("jkg,...kg->...jg", by_effect, own)
         return product
 
     def added_to(self, matrix: Floats) -> Floats:
         """The sum with a dense matrix, which is not changed."""
         total = matrix.copy()
-        first = len(self.leading)
-        total.reshape(-1)[:: len(total) + 1][:first] += self.leading
-        if self.blocks.size:
-            places = np.arange(first, len(total)).reshape(-1, len(self.blocks)).T
-            total[places[:, :, None], places[:, None, :]] += self.blocks
+        total.reshape(-1)[:: len(total) + 1] += self.outside_blocks() if self.blocks else self.lone
+        for places, values in self.blocks:
+            total[places[:, :, None], places[:, None, :]] += values
         return total
+
+    def for_scipy(self) -> "csr_array":
+        from scipy.sparse import csr_array, diags_array
+
+        found = diags_array(self.outside_blocks(), format="csr")
+        for places, values in self.blocks:
+            rows, columns = np.broadcast_arrays(places[:, :, None], places[:, None, :])
+            found += csr_array((values.ravel(), (rows.ravel(), columns.ravel())), found.shape)
+        return found
 
     def factors(self) -> tuple["BlockDiagonal", "BlockDiagonal", "BlockDiagonal"]:
         """The lower-triangular L with L L' equal to the matrix; L⁻¹; and the matrix's inverse."""
-        sds = np.sqrt(self.leading)
-        factors, roots = level_factors(self.blocks)
-        inverse = BlockDiagonal(1 / self.leading, np.einsum("gki,gkj->gij", roots, roots))
-        return BlockDiagonal(sds, factors), BlockDiagonal(1 / sds, roots), inverse
+        sds = np.sqrt(self.lone)
+        found = [level_factors(each.values) for each in self.blocks]
+        inverses = (np.einsum("gki,gkj->gij", roots, roots) for _, roots in found)
+        return (
+            self._with(sds, (factors for factors, _ in found)),
+            self._with(1 / sds, (roots for _, roots in found)),
+            self._with(1 / self.lone, inverses),
+        )

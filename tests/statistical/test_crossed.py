@@ -258,5 +258,3 @@ def test_promise_10_limits_and_priors_are_refused_by_name():
         sparsely("y ~ g + h", rows, prior={"Intercept": ob.Normal(0, 1)})
     with pytest.raises(ob.FormulaError, match="multiplies a number"):
         sparsely("y ~ x:s(z, by=f) + (1 + x | f) + (1 + z | h)", rows)
-    with pytest.raises(ob.FormulaError, match="only one group term"):
-        ob.QuantileRegression("y ~ (1 + x | g) + (1 + z | h)")

@@ -63,6 +63,24 @@ def test_correlated_slopes_are_recovered_in_the_datas_units(kind, groups, other)
         assert np.mean((own["lower"] < truth) & (truth < own["upper"])) > 0.85
 
 
+@pytest.mark.parametrize(
+    ("kind", "items"), [("exact counts", 15), ("quantiles", 20), ("quantiles", 45), ("normal", 20)]
+)
+def test_subjects_and_items_may_both_have_slopes(kind, items):
+    rows, _ = panel(40)
+    rng = np.random.default_rng(1)
+    rows["h"] %= items
+    effects = rng.normal(size=(items, 2)) * [0.3, 0.8]
+    own = effects[rows["h"], 0] + effects[rows["h"], 1] * rows["z"]
+    rows = rows.assign(y=rows["y"] + own, count=rng.poisson(np.exp(rows["y"] + own)))
+    found = ob.from_bytes(fitted(kind, "x + z + (1 + x | g) + (1 + z | h)", rows).to_bytes())
+    table = first_output(found.summary()).loc[[*NAMES, "sd(1|h)", "sd(z|h)", "cor(1,z|h)"]]
+    truth = [0.7, 0.05, -0.5, *effects.std(axis=0), np.corrcoef(effects.T)[0, 1]]
+    assert (abs(table["mean"] - truth) < 1.5 * table["sd"]).all()
+    slopes = first_output(found.group_effects("h")).loc["z"].rename(index=int).sort_index()
+    assert np.corrcoef(slopes["mean"], effects[:, 1])[0, 1] > 0.9
+
+
 @pytest.mark.parametrize("kind", MODELS)
 def test_a_double_bar_on_a_centred_slope_gives_effects_independent_at_its_mean(kind):
     rows, effects = panel(40)

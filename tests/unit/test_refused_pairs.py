@@ -87,13 +87,14 @@ REFUSED = {
     ("Group slopes for zeros or κ", "Another grouping in the mean"): [
         (lambda: Counts("y ~ (1 | f)", hurdle="~ (x | g)"), "same column"),
     ],
-    ("Two group terms with slopes", '`drift()`, another law, `"polya-gamma"`, chain models'): [
+    (
+        "Two group terms with slopes",
+        'A count\'s `drift()`, another law, `approximation="polya-gamma"`',
+    ): [
         (lambda: Counts(f"{TWO_SLOPES} + drift()").update(FEW), "slopes"),
         (lambda: Counts(TWO_SLOPES, hurdle="~ 1").update(FEW), "slopes"),
         (lambda: Counts(TWO_SLOPES, **POLYA).update(FEW), "slopes"),
-        (lambda: Exact(TWO_SLOPES).update(FEW), "slopes"),
-        (lambda: Quantiles(TWO_SLOPES).update(FEW), "slopes"),
-        (lambda: SUR([TWO_SLOPES]).update(FEW), "slopes"),
+        (lambda: Exact(TWO_SLOPES, hurdle="~ 1").update(FEW), "slopes"),
     ],
     (
         "A new level left of a bar",

@@ -197,4 +197,4 @@ def _group_meat(
     if survey.live is not None:
         variances += _sampling_variances(target, approximation, survey.live, k)
     variances /= survey.counts * approximation.scale**2
-    return group_gram(target.groups, variances, penalty.blocks.shape[1]).plus(penalty)
+    return group_gram(target.groups, variances, penalty).plus(penalty)

@@ -196,9 +196,8 @@ def _parameter_steps(
         own = parameters[each.parameters]
         coefficients = each.coefficients
         if each.correlated:
-            means = mean[coefficients].reshape(each.width, -1).T
-            covariances = curvature.level_covariances(each.count, each.width)
-            steps[each.parameters] = scoring_step(each, own, means, covariances)[0]
+            covariances = curvature.level_covariances(each.places)
+            steps[each.parameters] = scoring_step(each, own, mean[each.places], covariances)[0]
         else:
             steps[each.parameters] = fixed_point_step(
                 each, own, squares[coefficients], shrinkage[coefficients]

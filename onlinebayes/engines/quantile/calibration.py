@@ -64,10 +64,10 @@ def _stretches(
         for curve in curves:
             places = np.arange(curve.stop - curve.start) / _NEIGHBOURS
             window = np.exp(-0.5 * np.subtract.outer(places, places) ** 2)
-            penalty.leading[curve] = window.sum(axis=1) / (window @ squares[curve])
+            penalty.lone[curve] = window.sum(axis=1) / (window @ squares[curve])
     stretches = np.ones(dense)
     for curve in curves:
-        variances = 1.0 / penalty.leading[curve]
+        variances = 1.0 / penalty.lone[curve]
         sizes = pilot.curvature.information.diagonal()[curve] + _LEAST_WEIGHT / variances
         stretches[curve] = np.sqrt(variances / np.average(variances, weights=sizes))
     return stretches

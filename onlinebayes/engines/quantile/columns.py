@@ -25,26 +25,32 @@ class Columns:
         effects = GroupEffects(basis)
         self.n_effects = len(effects.names), effects.count
         smooths = [block for block in basis.blocks if block.kind == "smooth"]
-        stored = [block for block in basis.blocks if block.kind == "group"]
         self.n_smooths = len(smooths)
-        sizes = [block.stop - block.start for block in basis.blocks]
-        sizes += [effects.count] * len(effects.names)
-        edges = np.cumsum([basis.n_fixed, *sizes])
-        self.size = int(edges[-1])
-        self.n_shared = int(edges[len(smooths)])  # the coefficients that are not group effects
+        self.n_shared = smooths[-1].stop if smooths else basis.n_fixed  # those of no group term
 
         self.groups = joined = Groups.none(len(rows))
-        if self.size > self.n_shared:
-            levels, values = effects.entries(rows)
-            members = [rows[:, basis.layout.groupings[block.position].factor] for block in stored]
-            bounds = edges[len(smooths) :] - self.n_shared
-            places = np.array(members + [levels] * len(values), np.int64) + bounds[:-1, None]
-            groups = Groups(places, np.vstack([np.ones((len(stored), len(rows))), values]), bounds)
-            if bounds[-1] <= min(_DENSE_EFFECTS, _DENSE_ENTRIES / len(rows)):
+        if basis.layout.groupings:
+            groups = _group_entries(basis, rows)
+            if groups.bounds[-1] <= min(_DENSE_EFFECTS, _DENSE_ENTRIES / len(rows)):
                 joined = groups
             else:
                 self.groups = groups
+        self.size = self.n_shared + int(joined.bounds[-1] + self.groups.bounds[-1])
         self.design = _design(basis, rows, self.n_shared, joined)
+
+
+def _group_entries(basis: Basis, rows: Floats) -> Groups:
+    terms = [GroupEffects(basis, position) for position in range(len(basis.layout.groupings))]
+    members = []
+    values = []
+    sizes = [0]
+    for term in sorted(terms, key=lambda each: each.start):
+        levels, own = term.entries(rows)
+        members += [levels] * len(own)
+        values += list(own)
+        sizes += [term.count] * len(own)
+    bounds = np.cumsum(sizes)
+    return Groups(np.array(members) + bounds[:-1, None], np.array(values), bounds)
 
 
 def is_sparse(rows: int, columns: int, entries: int) -> bool:

@@ -4,11 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from onlinebayes.engines.quantile.products import group_design, group_gram
-from onlinebayes.engines.quantile.sparse_design import sparse_rows
+from onlinebayes.engines.quantile.products import group_design
 from onlinebayes.engines.quantile.target import Groups
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.block_diagonal import BlockDiagonal
+from onlinebayes.numerics.block_diagonal import BlockDiagonal, Blocks
 from onlinebayes.numerics.elimination import factorise
 
 _MOST_ITERATIONS = 500  # of conjugate gradients, which mostly take a few dozen
@@ -21,20 +20,15 @@ class CrossedTerms:
 
     def __init__(self, groups: Groups, weights: Floats, penalty: BlockDiagonal) -> None:
         self._groups = groups
-        self._weights = weights
-        self._penalty = penalty
         weighted = groups._replace(values=groups.values * weights)
-        self._information = (group_design(groups).T @ group_design(weighted)).tocsr()
+        information = group_design(groups).T @ group_design(weighted)
+        self._precision = information.tocsr() + penalty.for_scipy()
 
     def solve(self, right: Floats, within_terms: BlockDiagonal) -> Floats:
         """Its inverse times some columns. `within_terms` is that if no effects shared rows."""
         if right.shape[1] > _MOST_ITERATED:
             return self._by_elimination(right)
-        return _conjugate_gradients(
-            lambda columns: self._information @ columns + self._penalty.times(columns.T).T,
-            lambda columns: within_terms.times(columns.T).T,
-            right,
-        )
+        return _conjugate_gradients(self._precision.dot, within_terms.for_scipy().dot, right)
 
     def _by_elimination(self, right: Floats) -> Floats:
         """The last term goes first, level by level, which leaves the others a dense matrix."""
@@ -42,21 +36,17 @@ class CrossedTerms:
         count = bounds[-1] - bounds[-2]
         levels = effects - bounds[:-1, None]
         is_last = (levels == levels[-1]).all(axis=1) & (np.diff(bounds) == count)
-        width = self._penalty.blocks.shape[1] or int(is_last[::-1].cumprod().sum())
+        width = int(is_last[::-1].cumprod().sum())
         others = bounds[-1 - width]
-        blocks = group_gram(self._groups, self._weights, width).blocks
-        if self._penalty.blocks.size:
-            blocks += self._penalty.blocks
-        else:
-            blocks += np.eye(width) * self._penalty.leading[others:].reshape(width, -1).T[:, None]
-        inverse = np.linalg.inv(blocks).swapaxes(0, 1).reshape(-1, width)
-        places = np.tile(np.arange(count), width)[:, None] + count * np.arange(width)
-        covariance = sparse_rows(places, inverse, count * width)
+        places = np.arange(count)[:, None] + count * np.arange(width)
+        rows, columns = np.broadcast_arrays(others + places[:, :, None], others + places[:, None])
+        blocks = self._precision[rows.ravel(), columns.ravel()].reshape(rows.shape)
+        inverses = Blocks(places, np.linalg.inv(blocks))
+        covariance = BlockDiagonal(np.ones(places.size), (inverses,)).for_scipy()
 
-        border = self._information[others:, :others]
+        border = self._precision[others:, :others]
         coupling = covariance @ border
-        core = (self._information[:others, :others] - border.T @ coupling).toarray()
-        root = factorise(core + np.diag(self._penalty.leading[:others]))[1]
+        root = factorise((self._precision[:others, :others] - border.T @ coupling).toarray())[1]
         first = root.T @ (root @ (right[:others] - coupling.T @ right[others:]))
         return np.vstack([first, covariance @ right[others:] - coupling @ first])
 

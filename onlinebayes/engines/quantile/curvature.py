@@ -12,6 +12,7 @@ import numpy as np
 from onlinebayes.engines.quantile.crossed import CrossedTerms
 from onlinebayes.engines.quantile.products import (
     group_gram,
+    group_variances,
     spread_over_rows,
     squared_norms,
     sum_by_group,
@@ -19,7 +20,7 @@ from onlinebayes.engines.quantile.products import (
 )
 from onlinebayes.engines.quantile.sparse_design import Design, SparseDesign
 from onlinebayes.engines.quantile.target import QuantileTarget
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.block_diagonal import BlockDiagonal
 from onlinebayes.numerics.elimination import factorise
 
@@ -42,7 +43,7 @@ class Curvature:
         self.coupling: Floats = np.empty((0, dense))
         self.group_factor = self._group_root = self.group_covariance = _NO_EFFECTS
         if len(target.groups.effects):
-            own = group_gram(target.groups, weights, self._width).plus(self._penalty)
+            own = group_gram(target.groups, weights, self._penalty).plus(self._penalty)
             self.group_factor, self._group_root, self.group_covariance = own.factors()
             cross = sum_by_group(target.groups, weights, target.design)
             self.coupling = self._solve_groups(cross)
@@ -50,18 +51,14 @@ class Curvature:
         self.precision = dense_penalty.added_to(self.likelihood + target.prior.precision)
         self.factor, self.root = factorise(self.precision)
 
-    @property
-    def _width(self) -> int:
-        """How many of the last sparse blocks are correlated."""
-        return self._penalty.blocks.shape[1]
-
     @functools.cached_property
     def _crossed(self) -> CrossedTerms:
         return CrossedTerms(self._groups, self._weights, self._penalty)
 
     def _solve_groups(self, right: Floats) -> Floats:
         """The inverse of the group effects' own precision, times some columns."""
-        if len(self._groups.effects) == max(self._width, 1):
+        widths = [each.places.shape[1] for each in self._penalty.blocks]
+        if len(self._groups.effects) == max(widths, default=1):
             return self.group_covariance.times(right.T).T
         return self._crossed.solve(right, self.group_covariance)
 
@@ -92,14 +89,15 @@ class Curvature:
         own = self.group_covariance.diagonal()
         return np.concatenate([(self.root**2).sum(axis=0), shared + own])
 
-    def level_covariances(self, count: int, width: int) -> Floats:
-        """The covariance of each level's effects, for a correlated term that stands last."""
-        sparse = len(self.coupling) > 0
-        last = slice(-count * width, None)
-        shared = self.coupling[last] @ self.root.T if sparse else self.root.T[last]
-        shared = shared.reshape(width, count, -1)
-        covariances = np.einsum("igp,jgp->gij", shared, shared)
-        return covariances + self.group_covariance.blocks if sparse else covariances
+    def level_covariances(self, places: Ints) -> Floats:
+        """The covariance of each level's effects, for a correlated term with these `places`."""
+        dense = len(self.root)
+        if places[0, 0] < dense:
+            shared = self.root.T[places]
+            return np.einsum("gip,gjp->gij", shared, shared)
+        shared = (self.coupling @ self.root.T)[places - dense]
+        own = self.group_covariance.within(places - dense)
+        return np.einsum("gip,gjp->gij", shared, shared) + own
 
     def within_groups(self, target: QuantileTarget) -> Design:
         """The design, less the part of it that the group effects absorb."""
@@ -114,11 +112,6 @@ class Curvature:
     def spreads(self, target: QuantileTarget) -> Floats:
         """The sd of each row's linear predictor."""
         variances = squared_norms(self.within_groups(target), self.root)
-        effects, values, bounds = target.groups
-        alone = len(effects) - self._width
-        for block in range(alone):
-            variances += values[block] ** 2 * self.group_covariance.leading[effects[block]]
-        if self._width:
-            covariances = self.group_covariance.blocks[effects[-1] - bounds[-2]]
-            variances += np.einsum("ir,rij,jr->r", values[alone:], covariances, values[alone:])
+        if len(self.coupling):
+            variances += group_variances(target.groups, self.group_covariance)
         return np.sqrt(variances, out=variances)

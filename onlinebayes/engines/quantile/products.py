@@ -7,7 +7,7 @@ import numpy as np
 from onlinebayes.engines.quantile.sparse_design import Design, SparseDesign, sparse_rows
 from onlinebayes.engines.quantile.target import Groups
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.block_diagonal import BlockDiagonal
+from onlinebayes.numerics.block_diagonal import BlockDiagonal, Blocks
 from onlinebayes.numerics.jit import kernel
 from onlinebayes.numerics.linalg import dot
 from onlinebayes.numerics.runs import runs
@@ -144,18 +144,40 @@ def spread_over_rows(groups: Groups, columns: Floats) -> Floats:
     return np.einsum("bi,bij->ij", groups.values, columns.take(groups.effects, axis=0), order="C")
 
 
-def group_gram(groups: Groups, weights: Floats, width: int) -> BlockDiagonal:
-    """Z' diag(weights) Z within each effect, and within each level of the last `width` blocks."""
+def entries_within(groups: Groups, places: Ints) -> tuple[Ints, Floats]:
+    """Each row's level in a term whose effects have these `places`, and their values in the row."""
+    count, width = places.shape
+    levels, positions = np.full((2, groups.bounds[-1]), -1)
+    levels[places.T] = np.arange(count)
+    positions[places] = np.arange(width)
+    own = np.argsort(positions[groups.effects[:, :1]].max(axis=1, initial=-1))[-width:]
+    return levels[groups.effects[own[0]]], groups.values[own]
+
+
+def level_grams(groups: Groups, weights: Floats, places: Ints) -> Floats:
+    """Z' diag(weights) Z within each level of a term whose effects have these `places`."""
+    levels, values = entries_within(groups, places)
+    count, width = places.shape
+    grams = np.empty((count, width, width))
+    for j, weighted in enumerate(weights * values):
+        for k in range(j + 1):
+            grams[:, j, k] = grams[:, k, j] = np.bincount(levels, weighted * values[k], count)
+    return grams
+
+
+def group_gram(groups: Groups, weights: Floats, pattern: BlockDiagonal) -> BlockDiagonal:
+    """Z' diag(weights) Z, wherever the `pattern` has entries."""
     effects, values, bounds = groups
-    alone = len(effects) - width
-    squares = (weights * values[:alone] ** 2).ravel()
-    gram = BlockDiagonal(np.bincount(effects[:alone].ravel(), squares, bounds[alone]).astype(float))
-    if not width:
-        return gram
-    levels = effects[-1] - bounds[-2]
-    count = bounds[-1] - bounds[-2]
-    blocks = np.empty((count, width, width))
-    for j, k in zip(*np.tril_indices(width), strict=True):
-        products = weights * values[alone + j] * values[alone + k]
-        blocks[:, j, k] = blocks[:, k, j] = np.bincount(levels, products, count)
-    return gram._replace(blocks=blocks)
+    squares = np.bincount(effects.ravel(), (weights * values**2).ravel(), bounds[-1])
+    blocks = (Blocks(places, level_grams(groups, weights, places)) for places, _ in pattern.blocks)
+    return BlockDiagonal(squares.astype(float), tuple(blocks))
+
+
+def group_variances(groups: Groups, covariance: BlockDiagonal) -> Floats:
+    """Of what effects with this covariance add to each row."""
+    variances = (groups.values**2 * covariance.outside_blocks()[groups.effects]).sum(axis=0)
+    for places, blocks in covariance.blocks:
+        levels, values = entries_within(groups, places)
+        for j, k in zip(*np.tril_indices(len(values)), strict=True):
+            variances += (1 + (j != k)) * values[j] * values[k] * blocks[levels, j, k]
+    return variances

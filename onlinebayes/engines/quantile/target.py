@@ -6,7 +6,7 @@ weights, and no kernel knows of weights.
 
 A *position* is one point of the posterior, and also the record of one draw: the dense
 coefficients, the sparse group effects, the variance components' parameters, then σ. It holds sds
-where the parameters have their logarithms. Only the last component may be correlated.
+where the parameters have their logarithms.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ import numpy as np
 from onlinebayes.design.components import Component
 from onlinebayes.engines.quantile.sparse_design import Design
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.block_diagonal import BlockDiagonal
+from onlinebayes.numerics.block_diagonal import BlockDiagonal, Blocks
 from onlinebayes.numerics.components import Components
 
 
@@ -80,20 +80,20 @@ def prior_mode(target: QuantileTarget) -> Floats:
 
 def penalties(target: QuantileTarget, parameters: Floats) -> BlockDiagonal:
     """The prior precision that the variance components give the coefficients."""
-    penalty = BlockDiagonal(np.zeros(count_coefficients(target)))
+    lone = np.zeros(count_coefficients(target))
     if not target.components:
-        return penalty
+        return BlockDiagonal(lone)
+    blocks = []
     for each in target.components:
         own = parameters[each.parameters]
+        lone[each.coefficients] = np.exp(-2 * own[: each.width]).repeat(each.count)
         if each.correlated:
             root = np.linalg.inv(each.root(own))
-            blocks = np.broadcast_to(root.T @ root, (each.count, *root.shape))
-            penalty = BlockDiagonal(penalty.leading[: each.start], blocks)
-        else:
-            penalty.leading[each.coefficients] = np.exp(-2 * own).repeat(each.count)
-    stretches = target.prior.stretches[: len(penalty.leading)]
-    penalty.leading[: len(stretches)] /= stretches**2
-    return penalty
+            precisions = np.broadcast_to(root.T @ root, (each.count, *root.shape))
+            blocks.append(Blocks(each.places, precisions))
+    stretches = target.prior.stretches
+    lone[: len(stretches)] /= stretches**2
+    return BlockDiagonal(lone, tuple(blocks))
 
 
 def linear_predictor(target: QuantileTarget, coefficients: Floats) -> Floats:
