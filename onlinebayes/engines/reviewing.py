@@ -17,7 +17,7 @@ from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.threads import one_blas_thread
 
 if TYPE_CHECKING:
-    from onlinebayes.engines.learner import Learner
+    from onlinebayes.engines.screener import Screener
 
 _MOST_WATCHED = 128  # rows that a model keeps beside its sums
 
@@ -58,7 +58,7 @@ class Reviewed(NamedTuple):
     n_uncounted: int = 0
 
 
-def reviewed(engine: "Learner", sifted: Sifted) -> Reviewed:
+def reviewed(engine: "Screener", sifted: Sifted) -> Reviewed:
     """The engine is left as it is, but that its state may take the rows in place."""
     before = None if sifted.afresh else engine.state
     new = Placed(sifted.rows, sifted.positions)
@@ -119,7 +119,7 @@ def _watching(screen: Screen, watched: list[WaitingRow], let_in: list[WaitingRow
     return screen._replace(watched=(*others, *let_in)[-_MOST_WATCHED:])
 
 
-def _unlearned(engine: "Learner", beside_sums: Placed, wild: Floats) -> tuple[Any, Placed]:
+def _unlearned(engine: "Screener", beside_sums: Placed, wild: Floats) -> tuple[Any, Placed]:
     """The state less those of the wild rows whose places are still known; and those rows."""
     whole = engine.every_row()
     learned = beside_sums if whole is None else _with_positions(engine, whole)
@@ -136,7 +136,7 @@ def _key(row: Floats) -> bytes:
     return (row + 0.0).tobytes()  # -0.0 becomes 0.0
 
 
-def _next_gate(engine: "Learner", n_rows: int) -> Gate:
+def _next_gate(engine: "Screener", n_rows: int) -> Gate:
     """A window is reviewed at least once each time that it has been renewed."""
     last = engine.gate
     if last is None or n_rows >= last.renewal:
@@ -146,11 +146,11 @@ def _next_gate(engine: "Learner", n_rows: int) -> Gate:
     return Gate(last.renewal, last.renewal, n_reviews, n_checked=n_rows)
 
 
-def _after(engine: "Learner", state: Any, rows: Floats) -> Any:
+def _after(engine: "Screener", state: Any, rows: Floats) -> Any:
     return engine.absorbed(state, rows) if len(rows) else state
 
 
-def _beside_sums(engine: "Learner") -> Placed:
+def _beside_sums(engine: "Screener") -> Placed:
     """The learned rows that are still at hand: those watched, and the latest."""
     screen = engine.screen
     watched = Placed.of(engine.encoder, screen.watched)
@@ -163,7 +163,7 @@ def _beside_sums(engine: "Learner") -> Placed:
     return watched.then(latest)
 
 
-def _with_positions(engine: "Learner", latest: Floats) -> Placed:
+def _with_positions(engine: "Screener", latest: Floats) -> Placed:
     """Of the rows that were learned last."""
     waiting = _waiting_at(engine)
     positions = np.arange(engine.n_taken - len(latest) - len(waiting), engine.n_taken)
@@ -171,5 +171,5 @@ def _with_positions(engine: "Learner", latest: Floats) -> Placed:
     return Placed(latest, positions[len(positions) - len(latest) :].clip(0))
 
 
-def _waiting_at(engine: "Learner") -> list[int]:
+def _waiting_at(engine: "Screener") -> list[int]:
     return [each.position for each in engine.screen.waiting]
