@@ -49,7 +49,6 @@ FOR_OPTION = {
 
 FOR_CHARACTER = {
     "{": "For arithmetic, write I(...)",
-    "!": "For the opposite of a test, write I(x <= 0) or I(done == False)",
     "$": "Name a column alone, without its table",
-    "%": "Of R's %operators% only %in% is read; for a cycle, write s(x, period=7)",
+    "%": "Of R's %operators% only %in% is read. Write x % 7 for x %% 7, and x // 7 for x %/% 7",
 }

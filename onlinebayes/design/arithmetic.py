@@ -16,6 +16,7 @@ Arithmetic = Callable[[Mapping[str, Any]], Any]
 """From each column's numbers; or, for a column read as levels, from its codes and their labels."""
 
 MAX_DEPTH = 50  # well within Python's limit on recursion
+_ARITIES = {np.where: 3, np.clip: 3}  # of the functions that do not tell their own
 FUNCTIONS: dict[str, Any] = {
     "I": np.positive,
     "log": np.log,
@@ -30,17 +31,24 @@ FUNCTIONS: dict[str, Any] = {
     "square": np.square,
     "floor": np.floor,
     "ceil": np.ceil,
+    "round": np.rint,
     "sin": np.sin,
     "cos": np.cos,
+    "tan": np.tan,
+    "arcsin": np.arcsin,
+    "arctan": np.arctan,
     "tanh": np.tanh,
     "arcsinh": np.arcsinh,
     "power": np.power,
     "minimum": np.minimum,
     "maximum": np.maximum,
+    "clip": np.clip,
     "where": np.where,
 }
 _FROM_R = {
     "ceiling": "ceil",
+    "asin": "arcsin",
+    "atan": "arctan",
     "asinh": "arcsinh",
     "pmin": "minimum",
     "pmax": "maximum",
@@ -52,6 +60,8 @@ _OPERATORS: dict[type, np.ufunc] = {
     ast.Sub: np.subtract,
     ast.Mult: np.multiply,
     ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.mod,
     ast.Pow: np.power,
     ast.USub: np.negative,
     ast.UAdd: np.positive,
@@ -64,7 +74,7 @@ _TESTS: dict[type, np.ufunc] = {
     ast.Eq: np.equal,
     ast.NotEq: np.not_equal,
     ast.And: np.logical_and,
-    ast.BitOr: np.logical_or,
+    ast.Or: np.logical_or,
 }
 
 
@@ -116,26 +126,40 @@ class Compiler:
                 return _OPERATORS[type(sign)], [operand]
             case ast.Compare(left, [test], [right]):
                 return _TESTS[type(test)], [left, right]
-            case ast.BoolOp(_, operands):
-                return np.logical_and, operands
+            case ast.Compare(left, tests, others) if not any(map(_is_either, others)):
+                links = zip([left, *others], tests, others, strict=False)
+                pairs = (ast.Compare(first, [test], [second]) for first, test, second in links)
+                return np.logical_and, [ast.copy_location(each, node) for each in pairs]
+            case ast.BoolOp(word, operands):
+                return _TESTS[type(word)], operands
+            case ast.UnaryOp(ast.Not(), operand) if not _swallows_a_bar(node, operand):
+                return np.equal, [operand, ast.Constant(0)]
             case ast.BinOp(left, ast.BitOr(), right) if _is_test(left) and _is_test(right):
                 return np.logical_or, [left, right]
-            case ast.Compare() | ast.BinOp(_, ast.BitOr(), _):
+            case ast.Compare() | ast.BinOp(_, ast.BitOr(), _) | ast.UnaryOp(ast.Not()):
                 source.fail(
                     f"{source.typed(node)} needs brackets around each comparison, as in "
                     "I((x < 0) | (x > 1)) or (I(x > 0) | g)"
                 )
-            case ast.Call(_, arguments, []):
-                module, _, name = (source.function(node) or "").rpartition(".")
-                function = FUNCTIONS.get(_FROM_R.get(name, name))
-                arity = 3 if function is np.where else getattr(function, "nin", None)
-                if module in ("", *_MODULES) and len(arguments) == arity:
-                    return function, arguments
+            case ast.Call() if called := self._call(node):
+                return called
         source.refuse_foreign(node)
         source.fail(
-            f"{source.typed(node)} is not allowed here. Arithmetic may use + - * / **, "
+            f"{source.typed(node)} is not allowed here. Arithmetic may use + - * / // % **, "
             f"comparisons, and these functions with no options: {', '.join(FUNCTIONS)}"
         )
+
+    def _call(self, node: ast.Call) -> tuple[Any, Sequence[ast.expr]] | None:
+        module, _, name = (self.source.function(node) or "").rpartition(".")
+        function = FUNCTIONS.get(_FROM_R.get(name, name))
+        if function is None or module not in ("", *_MODULES):
+            return None
+        arguments = node.args + [each.value for each in node.keywords]
+        keywords = [*map(self.source.keyword, node.keywords)]
+        if function is np.log and len(arguments) == 2 and keywords in ([], ["base"]):
+            return _log_to_base, arguments
+        arity = _ARITIES.get(function) or function.nin
+        return (function, arguments) if len(arguments) == arity and not keywords else None
 
     def _test_of_levels(self, node: ast.expr) -> Compiled | None:
         """`g == "a"`, `g != "a"` or `g %in% c("a", "b")`, if that is what the node is."""
@@ -193,9 +217,24 @@ def membership(
     return evaluate
 
 
+def _is_either(node: ast.expr) -> bool:
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr)
+
+
 def _is_test(node: ast.expr) -> bool:
-    is_either = isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr)
-    return is_either or isinstance(node, ast.Compare | ast.BoolOp) or bool(within_operands(node))
+    match node:
+        case ast.Compare() | ast.BoolOp() | ast.UnaryOp(ast.Not()):
+            return True
+    return _is_either(node) or bool(within_operands(node))
+
+
+def _swallows_a_bar(negation: ast.expr, operand: ast.expr) -> bool:
+    """Whether it is `!a | b`, which Python reads as `!(a | b)` and R as `(!a) | b`."""
+    return _is_either(operand) and negation.end_col_offset == operand.end_col_offset
+
+
+def _log_to_base(x: Any, base: Any) -> Any:
+    return np.log(x) / np.log(base)
 
 
 def _constant(number: float) -> Compiled:

@@ -62,6 +62,8 @@ class Table:
         tidy = {each.lower().strip(" \t\xa0\ufeff"): each for each in names}
         if len(names) == 1 and name in names[0] and any(sign in names[0] for sign in ";\t|,"):
             hint = f"Its one column is {names[0]!r:.200}: read the file with its own separator."
+        elif name == "pi":
+            hint = "For the number, write np.pi."
         elif close := difflib.get_close_matches(name.lower(), tidy, 1, _NEAR_ENOUGH):
             hint = f"Did you mean {tidy[close[0]]!r}?"
         else:

@@ -18,17 +18,21 @@ _TOKEN = re.compile(
     r"""(?P<text>"[^"\\\n]*"|'[^'\\\n]*')
       | `(?P<quoted>[^`]+)`
       | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?![\w.]))
+      | (?P<negation>not(?=\s*\(|\s+(?!(?:and|or)\b)[\w`]))
       | (?P<name>[^\W\d][\w.]*)
       | (?P<dots>(?:\.\.)?\.(?![\w.]))
-      | (?P<sign>\|\||!=|%in%|[-+*/:^|&<>(),=\[\]~\s])""",
+      | (?P<sign>\|\||!=|%in%|%(?![\w/*]*%)|[-+*/:^|&!<>(),=\[\]~\s])""",
     re.VERBOSE,
 )
+_AFTER_OPERAND = re.compile(r"[_\d.)\]] *$")  # in Python, where a placeholder ends in `_`
 # Python has no `:` operator. This stand-in binds tighter than `*`, and no formula can spell it.
 _COLON = "**~"
 # Nor has it `||`. Its `^` binds nearly as loosely as `|`, and is free, as a formula's is a power.
 _DOUBLE_BAR = "^"
 _WITHIN = "**~~"  # R's %in%, which binds as `:` does
-_AND = " and "  # as in R, and unlike Python's `&`, it binds more loosely than a comparison
+# As in R, these bind more loosely than a comparison. Tabs tell them from the words that are typed.
+_AND = "\tand\t"
+_NOT = "\tnot\t"
 _DOT = "_dot_"
 _ELLIPSIS = "_ellipsis_"
 _STAND_INS = {
@@ -36,6 +40,7 @@ _STAND_INS = {
     ":": _COLON,
     "||": _DOUBLE_BAR,
     "&": _AND,
+    "!": _NOT,
     ".": _DOT,
     "...": _ELLIPSIS,
 }
@@ -80,7 +85,8 @@ class Source:
             self._sides.append("")
             self._tokens.append((_BETWEEN_SIDES, piece))
             return
-        if token.lastgroup in ("text", "quoted", "name"):
+        joins = piece in ("and", "or") and _AFTER_OPERAND.search(self._sides[-1])  # else a column
+        if token.lastgroup in ("text", "quoted", "name") and not joins:
             self._words.append(token.group(token.lastgroup))
             piece = f"{'_t' if token.lastgroup == 'text' else '_n'}{len(self._words) - 1}_"
         piece = " " if piece.isspace() else _IN_PYTHON.get(piece, piece)

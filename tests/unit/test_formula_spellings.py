@@ -73,6 +73,7 @@ IN_FORMULAIC = [
     "C(a, Treatment('B')) + C(g, contr.treatment(base=3))",
     "C(a, levels=['C', 'A', 'B'])",
     "I(np.sin(2 * np.pi * x)) + np.where(x > z, w, 0)",
+    "I(g % 3) + I(2 * g // 3) + np.clip(x, 0.2, 0.7) + np.round(4 * z) + np.arcsin(np.sqrt(w))",
 ]
 IN_R = [
     "(. - g - a)^2",
@@ -83,6 +84,8 @@ IN_R = [
     "I(x > 0.5) * z + (w <= 0.2)",
     "I(x > 0.5 & z < 0.5 & a != 'A') + I((x < 0.1) | (z > 0.9)) + I(g == 3)",
     "I(a == 'B') + I(g %in% c(1, 2)) + ifelse(b == 'u', x, 0) + pmin(z, 0.3)",
+    "log(x, 10) + log(z, base=2) + atan(w) + I(!(g %in% c(1, 2)) & x > 0.5)",
+    "I(!x > 0.5) + I(!((z < 0.1) | (z > 0.9))) + I((!(w > 0.2)) | (x > 0.8))",
 ]
 
 
@@ -126,6 +129,9 @@ def test_the_columns_are_those_of_model_matrix(rows, tmp_path):
         ("1/x", r"I\(1/x\)"),
         ("z + x > 1", r"inside I\("),
         ("I(x < 0 | x > 1)", "brackets around each"),
+        ("I(!(x < 0) | (z > 1))", "brackets around each"),
+        ("I(2 * g %% 3)", "x % 7 for x %% 7"),
+        ("I(g %/% 3)", "x // 7 for x %/% 7"),
         ("(x > 0.5 | g)", "brackets around each"),
         ("I(a > 'B')", "only by == or !="),
         ("rows$x", "without its table"),
@@ -145,6 +151,13 @@ def test_what_is_unsupported_names_our_way(terms, message):
         ("scale(x) + center(z)", "x + z"),
         ("poly(x, 2)", "poly(x, 2, raw=True)"),
         ("I(x > 0.5) + I(b == 'v')", "high + is_v"),
+        ("I(x > 0.5 and b == 'v') + I(not is_v)", "I(high * is_v) + I(1 - is_v)"),
+        ("I(x < 0.2 or z < 0.2)", "I(pmin(x, z) < 0.2)"),
+        ("I(0.2 < x <= 0.5)", "I((x > 0.2) - high)"),
+        (
+            "or + and:not + I(or * not) + I(and and or > 0.5)",
+            "x + is_v:w + I(x * w) + I(is_v * high)",
+        ),
         ("b + (b | g)", "b + (is_v | g)"),
         ("(0 + C(is_v) || g)", "(0 + I(1 - is_v) + is_v || g)"),
         ("(scale(x) | g)", "(x | g)"),
@@ -155,6 +168,7 @@ def test_what_is_unsupported_names_our_way(terms, message):
 )
 def test_two_spellings_forecast_alike_for_tables_and_single_rows(typed, meant, rows):
     rows = rows.assign(high=rows.x > 0.5, is_v=1 * (rows.b == "v"))
+    rows = rows.assign(**{"or": rows.x, "and": rows.is_v, "not": rows.w})
     model = Counts(f"y ~ {typed}").update(rows)
     found = model.predict(rows)
     np.testing.assert_allclose(found, Counts(f"y ~ {meant}").update(rows).predict(rows), rtol=1e-3)
