@@ -53,6 +53,8 @@ def table(rng, n):
         heavy2=heavy[1] - x,
         clustered=x + 2 * effects + errors[0],
         curved=np.sin(2 * x) + errors[0],
+        mixed=x + np.where(is_counted, errors[0], 3 + 2 * errors[0]),
+        mixed2=np.where(is_counted, errors[1], 2 * errors[1]) - x,
     )
 
 
@@ -93,7 +95,8 @@ CHECK_CASES = {
     "normal system": case(ob.SUR, ["real ~ x", "real2 ~ x"], errors="normal"),
     "system in 60 groups": case(ob.SUR, "clustered ~ x + (1 | group)", errors="normal"),
     "Student system": case(ob.SUR, ["heavy ~ x", "heavy2 ~ x"], errors="student-t"),
-    "mixture system": case(ob.SUR, ["heavy ~ x", "heavy2 ~ x"]),
+    "mixture system": case(ob.SUR, ["mixed ~ x", "mixed2 ~ x"]),
+    "mixture on t errors": case(ob.SUR, ["heavy ~ x", "heavy2 ~ x"]),
     "quantiles": case(ob.QuantileRegression, "heavy ~ x", quantiles=[0.5, 0.9]),
     "quantile curve": case(ob.QuantileRegression, "curved ~ s(x, k=10)", quantiles=0.75),
     "quantile in 60 groups": case(ob.QuantileRegression, "clustered ~ x + (1 | group)"),
