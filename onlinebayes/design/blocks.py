@@ -48,3 +48,9 @@ class Grouping(NamedTuple):
     intercept: bool
     slopes: tuple[int, ...]
     filtered: bool = False  # held with the drifts' levels, and so in no stored column
+
+    @property
+    def blocks(self) -> list[Block]:
+        """The one that each of a group's effects multiplies."""
+        numbers = [()] * self.intercept + [(slot,) for slot in self.slopes]
+        return [Block((self.factor,), each) for each in numbers]

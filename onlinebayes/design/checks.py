@@ -147,6 +147,5 @@ def _check_moving_knots(curve: Curve, n_seen: int) -> None:
 def _check_tiers(layout: Layout) -> None:
     tiers = list(layout.sparse or ())
     possible = {each.factors for each in layout.terms} | {(g.factor,) for g in layout.groupings}
-    sloped = {(each.factor,) for each in layout.groupings if each.slopes}
-    expect(tiers == sorted(set(tiers)) and sloped <= set(tiers) <= possible - {()}, "tiers")
+    expect(tiers == sorted(set(tiers)) and set(tiers) <= possible - {()}, "tiers")
     expect(layout.eliminated == layout.absorbed == -1, "group terms")

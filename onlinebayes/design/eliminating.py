@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from onlinebayes.design.formula import Formula
 from onlinebayes.design.knots import FIRST_ROWS
@@ -14,7 +16,7 @@ from onlinebayes.numerics.arrays import Floats
 if TYPE_CHECKING:
     from onlinebayes.design.layout import Layout
 
-_FEWEST_TO_OVERTAKE = 200  # a grouping with fewer levels is cheap enough in stored columns
+_FEWEST_TO_OVERTAKE = 200  # a grouping with fewer effects is cheap enough in stored columns
 _FEWEST_TO_ABSORB = 128  # with fewer, stored columns take a batch as quickly
 
 
@@ -30,23 +32,23 @@ def may_eliminate(formulas: Sequence[Formula], equation: int) -> bool:
     return not earlier or (len(own) == 1 and own == earlier[0])
 
 
+def largest_of(layout: Layout, levels: Mapping[int, float] | Floats) -> int:
+    """The grouping with most effects, given each slot's levels; one with slopes, if any has."""
+    sizes = [(bool(g.slopes), len(g.blocks) * levels[g.factor]) for g in layout.groupings]
+    return sizes.index(max(sizes)) if sizes else -1
+
+
 def largest_grouping(layout: Layout, rows: Floats, high: Floats) -> int:
-    """The one with slopes, or with most levels in the first rows, until one far outgrows it."""
-    if layout.eliminated < 0:
+    """The largest in the first rows, until another far outgrows it."""
+    if layout.eliminated < 0 or len(layout.groupings) == 1:
         return layout.eliminated
     chosen = layout.eliminated
     first = rows[: max(FIRST_ROWS - layout.n_seen, 0)]
     if len(first):
-        sizes = [
-            (len(each.slopes), max(layout.high[each.factor], first[:, each.factor].max()))
-            for each in layout.groupings
-        ]
-        chosen = sizes.index(max(sizes))
-    levels = [high[each.factor] for each in layout.groupings]
-    outgrown = max(levels) > max(2 * levels[chosen], _FEWEST_TO_OVERTAKE)
-    if outgrown and not layout.groupings[chosen].slopes:
-        return levels.index(max(levels))
-    return chosen
+        chosen = largest_of(layout, np.maximum(layout.high, first.max(axis=0)))
+    rival = largest_of(layout, high)
+    effects = [len(each.blocks) * high[each.factor] for each in layout.groupings]
+    return rival if effects[rival] > max(2 * effects[chosen], _FEWEST_TO_OVERTAKE) else chosen
 
 
 def absorbing(layout: Layout) -> Layout:
@@ -67,4 +69,4 @@ def absorbing(layout: Layout) -> Layout:
         return replace(layout, absorbed=factor, eliminated=-1)
     if layout.absorbed < 0:
         return layout
-    return replace(layout, absorbed=-1, eliminated=rivals.index(max(rivals)) if rivals else -1)
+    return replace(layout, absorbed=-1, eliminated=largest_of(layout, layout.counts))

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from onlinebayes.design.eliminating import absorbing
+from onlinebayes.design.eliminating import absorbing, largest_of
 from onlinebayes.design.limits import (
     MAX_COLUMNS,
     MAX_LEVELS,
@@ -15,7 +15,6 @@ from onlinebayes.design.limits import (
     nominal_sizes,
     stored_factors,
 )
-from onlinebayes.errors import FormulaError
 
 if TYPE_CHECKING:
     from onlinebayes.design.encoder import Encoder
@@ -24,11 +23,12 @@ if TYPE_CHECKING:
 _MANY_LEVELS = 128  # with fewer, stored columns take a batch as quickly
 _CHEAP_GAINS = 4_000_000  # levels times stored columns: each column costs a solve of all effects
 _FEWEST_CELLS = 16  # a term with fewer is wide by its knots, and would gain nothing
+_FEWEST_GROUPS = 32  # with fewer, their sds are poorly known, which stored columns allow for best
 
 # Sparse algebra keeps every row, and dense algebra has a sum for each column and effect. So with
 # many rows for each such sum, the dense is smaller and quicker. The gap stops them alternating.
 _ROWS_A_SUM_TO_START = 2
-ROWS_A_SUM_TO_STOP = 4
+_ROWS_A_SUM_TO_STOP = 4
 
 
 def tiered(layout: Layout) -> Layout:
@@ -36,19 +36,18 @@ def tiered(layout: Layout) -> Layout:
     if layout.sparse is None:
         return layout
     dense = dense_form(layout)
-    sloped = [each.factor for each in layout.groupings if each.slopes]
     plain = {*layout.absorbable, *(each.factor for each in layout.groupings)}
     plain -= {slot for slot in layout.term_factors if slot not in layout.absorbable}
     many = {slot for slot in plain if layout.counts[slot] >= _MANY_LEVELS}
-    is_forced = len(sloped) > 1 or not is_within_limits(dense)
+    is_forced = not is_within_limits(dense)
     apart = {dense.grouping.factor} if dense.grouping else set()
     if not is_forced:
-        rows_a_sum = ROWS_A_SUM_TO_STOP if layout.sparse else _ROWS_A_SUM_TO_START
+        rows_a_sum = _ROWS_A_SUM_TO_STOP if layout.sparse else _ROWS_A_SUM_TO_START
         if not many - apart or layout.n_seen > rows_a_sum * count_sums(dense):
             return dense
-    tiers: list[tuple[int, ...]] = sorted(
-        (slot,) for slot in {*many, *sloped, *apart} if _may_be_tier(layout, (slot,))
-    )
+    sloped = {each.factor for each in layout.groupings if each.slopes}
+    many |= {slot for slot in sloped | apart if layout.counts[slot] >= _FEWEST_GROUPS}
+    tiers: list[tuple[int, ...]] = sorted((slot,) for slot in many if _may_be_tier(layout, (slot,)))
     found = replace(layout, sparse=tuple(tiers), eliminated=-1, absorbed=-1)
     most = MAX_COLUMNS
     if is_forced:
@@ -56,27 +55,18 @@ def tiered(layout: Layout) -> Layout:
     while (widest := _widest(found, most)) and _may_be_tier(layout, widest):
         tiers.append(widest)
         found = replace(found, sparse=tuple(sorted(tiers)))
-    if all((slot,) in tiers for slot in sloped):
-        return found if tiers else dense
-    if len(sloped) > 1:
-        raise FormulaError(
-            "Where several group terms have slopes, their factors cannot also be the by= of a "
-            "curve that multiplies a number. Leave out one of those terms."
-        )
-    return dense
+    return found if tiers else dense
 
 
 def may_have_tiers(encoder: Encoder) -> bool:
-    """Not if no group has slopes, and even all the factors together have too few cells for one."""
-    is_sloped = any(group.slopes for each in encoder.formulas for group in each.groups)
-    return is_sloped or math.prod(map(len, encoder.levels.values())) >= _FEWEST_CELLS
+    """Not if even all the factors together have too few cells for one."""
+    return math.prod(map(len, encoder.levels.values())) >= _FEWEST_CELLS
 
 
 def dense_form(layout: Layout) -> Layout:
     """With no tiers, whether or not that is within the limits."""
     if layout.sparse:
-        sizes = [(len(each.slopes), layout.counts[each.factor]) for each in layout.groupings]
-        layout = replace(layout, sparse=(), eliminated=sizes.index(max(sizes)) if sizes else -1)
+        layout = replace(layout, sparse=(), eliminated=largest_of(layout, layout.counts))
     return absorbing(layout)
 
 
@@ -111,6 +101,4 @@ def _may_be_tier(layout: Layout, factors: tuple[int, ...]) -> bool:
     """A curve that multiplies a number may not be in one, as it is centred in another way."""
     cells = math.prod([layout.counts[slot] for slot in factors])
     blocks = [block for block in layout.terms if block.factors == factors]
-    is_sloped = any((each.factor,) == factors and each.slopes for each in layout.groupings)
-    has_cells = is_sloped or cells >= _FEWEST_CELLS
-    return has_cells and not any(block.curves and block.numerics for block in blocks)
+    return cells >= _FEWEST_CELLS and not any(each.curves and each.numerics for each in blocks)

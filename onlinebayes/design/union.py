@@ -7,7 +7,7 @@ import numpy as np
 
 from onlinebayes.design import levels as factor_levels
 from onlinebayes.design.columns import Holds
-from onlinebayes.design.eliminating import absorbing
+from onlinebayes.design.eliminating import absorbing, largest_of
 from onlinebayes.design.encoder import Vocabulary
 from onlinebayes.design.knots import Curve
 from onlinebayes.design.labels import Label
@@ -143,8 +143,7 @@ def unite_layouts(
 def spanning(layout: Layout, low: Floats, high: Floats, n_seen: int) -> Layout:
     """For so many rows within these bounds. The origin and the knots stay."""
     counts = {slot: int(high[slot]) + 1 for slot in layout.counts}
-    sizes = [(len(each.slopes), counts[each.factor]) for each in layout.groupings]
-    eliminated = sizes.index(max(sizes)) if layout.eliminated >= 0 else -1
+    eliminated = largest_of(layout, counts) if layout.eliminated >= 0 else -1
     wider = replace(layout, counts=counts, eliminated=eliminated, low=low, high=high, n_seen=n_seen)
     wider = tiered(absorbing(wider))
     check_limits(wider)

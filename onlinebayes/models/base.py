@@ -53,7 +53,6 @@ class Model(Results):
         screen: bool = True,
         extras: Mapping[str, Extra] | None = None,
         response_kind: Kind = "number",
-        has_tiers: bool = False,
     ) -> tuple[Recipe, Encoder]:
         """Check the options that all models have. `options` are the others, as plain values."""
         shared = {
@@ -65,8 +64,6 @@ class Model(Results):
         # A user's subclass is saved as the model that it extends, so its file opens anywhere.
         ours = next(c for c in type(self).__mro__ if c.__module__.startswith("onlinebayes."))
         encoder = Encoder([parse(text) for text in texts], extras, missing, response_kind)
-        for each in () if has_tiers else encoder.formulas:
-            check.one_sloped_term(each)
         return Recipe(ours.__name__, formula, {**options, **shared}), encoder
 
     def __repr__(self) -> str:

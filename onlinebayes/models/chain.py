@@ -34,7 +34,6 @@ class ChainModel(Model):
         window: Any,
         refresh: float,
         extras: Mapping[str, Extra] | None = None,
-        has_tiers: bool = True,
         **shared: Any,
     ) -> tuple[Recipe, Encoder, ChainOptions]:
         """As `_prepare`, with the options that all chains have."""
@@ -51,9 +50,7 @@ class ChainModel(Model):
         extras = {**(extras or {})}
         if length and "time" not in extras:
             extras |= clock
-        recipe, encoder = self._prepare(
-            formula, texts, {**options, **own}, extras=extras, has_tiers=has_tiers, **shared
-        )
+        recipe, encoder = self._prepare(formula, texts, {**options, **own}, extras=extras, **shared)
         if not self._takes_drift and any(each.drifts for each in encoder.formulas):
             raise FormulaError(
                 "drift() is for NegativeBinomialRegression and quantiles. Here, use window=."

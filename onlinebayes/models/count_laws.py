@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from onlinebayes.design.eliminating import may_eliminate
 from onlinebayes.design.encoder import Extra
 from onlinebayes.design.formula import parse
 from onlinebayes.design.priors import Law
@@ -119,8 +118,3 @@ def _check_terms(texts: list[str]) -> None:
             )
         if place and formula.offsets:
             raise FormulaError(f"Only the mean takes an offset, and {texts[place]!r} has one.")
-        if any(group.slopes for group in formula.groups) and not may_eliminate(formulas, place):
-            raise FormulaError(
-                f"The group term in {texts[place]!r} may have slopes only if it and the earlier "
-                "part with groups each have one group term, on the same column."
-            )

@@ -110,7 +110,6 @@ class NegativeBinomialRegression(Model):
             missing=missing,
             screen=screen,
             extras=extras,
-            has_tiers=not (polya or drifts or law.compound),
             response_kind="amount" if fractional else "count",
         )
         laws = NamedLaws(recipe.options["prior"])

@@ -90,7 +90,6 @@ class NegativeBinomialMCMC(ChainModel):
             screen=screen,
             extras=law.extras,
             response_kind="count",
-            has_tiers=not law.compound,
         )
         if polya:
             require("polyagamma", "exact")

@@ -6,10 +6,9 @@ from numbers import Integral, Real
 from typing import Any
 
 from onlinebayes.design.encoder import Extra
-from onlinebayes.design.formula import Formula
 from onlinebayes.design.times import DURATION_HELP, duration_days
 from onlinebayes.design.variables import Kind, column
-from onlinebayes.errors import FormulaError, OptionError
+from onlinebayes.errors import OptionError
 
 
 def one_of(name: str, value: Any, *choices: Any) -> Any:
@@ -63,12 +62,3 @@ def plain_length(value: Any, parsed: float | None) -> Any:
     if isinstance(value, datetime.timedelta):
         return f"{value.total_seconds():.6f}s"
     return value if isinstance(value, str) else parsed
-
-
-def one_sloped_term(formula: Formula) -> None:
-    if sum(bool(group.slopes) for group in formula.groups) > 1:
-        raise FormulaError(
-            f"In {formula.text!r:.300}, only one group term may have slopes. Join them, as in "
-            "(1 + x + z || g). Counts may have several with their plain law and default "
-            "approximation, and no drift()."
-        )

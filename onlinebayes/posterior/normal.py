@@ -8,6 +8,7 @@ import numpy as np
 from onlinebayes.design import roles as coded
 from onlinebayes.design.absorbed import AbsorbedFactor
 from onlinebayes.design.basis import Basis
+from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.unseen import unseen_factors, widen
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -144,10 +145,7 @@ class GaussianCoefficients:
     def group_effects(self, basis: Basis, position: int, level: float) -> Floats:
         layout = basis.layout
         if position != layout.eliminated:
-            block = next(b for b in basis.blocks if (b.kind, b.position) == ("group", position))
-            own = slice(block.start, block.stop)
-            sds = np.linalg.norm(self.root[own], axis=1)
-            return normal_rows(self.mean[own], sds, level)[:, None]
+            return stored_group_effects(GroupEffects(basis, position), self.mean, self.root, level)
         to_zero = coded.recentring(layout, np.zeros_like(layout.origin))
         marginal = self.gaussian.marginal_groups()[:-1, :, layout.size :]
         variances = np.einsum("ij,gjk,ik->gi", to_zero, marginal[:, :, :-1], to_zero)
@@ -159,6 +157,15 @@ class GaussianCoefficients:
         gaussian = self.gaussian.moved(after.transfer(before), before.transfer(after))
         gaussian = gaussian.recentred(coded.recentring(before, after.origin))
         return GaussianCoefficients(gaussian, gamma_map @ self.mean, gamma_map @ self.root)
+
+
+def stored_group_effects(effects: GroupEffects, mean: Floats, root: Floats, level: float) -> Floats:
+    """The rows of `group_effects` for a term whose effects are coefficients of gamma."""
+    shape = len(effects.loadings), effects.count
+    own = slice(effects.start, effects.start + shape[0] * shape[1])
+    lines = np.column_stack([mean[own], root[own]]).reshape(*shape, -1)
+    lines = np.einsum("ij,jgk->gik", effects.unstandardise(), lines)
+    return normal_rows(lines[..., 0], np.linalg.norm(lines[..., 1:], axis=2), level)
 
 
 def group_loadings(layout: Layout, rows: Floats) -> tuple[Ints, Floats]:

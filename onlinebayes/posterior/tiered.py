@@ -21,7 +21,7 @@ from onlinebayes.numerics.tiered.effects import Effects
 from onlinebayes.numerics.tiered.pattern import read_blocks
 from onlinebayes.numerics.tiered.sparse import padded
 from onlinebayes.posterior import tier_rows
-from onlinebayes.posterior.normal import LEVEL_SCALE
+from onlinebayes.posterior.normal import LEVEL_SCALE, stored_group_effects
 from onlinebayes.posterior.predictor import Moments
 from onlinebayes.posterior.tables import normal_rows
 from onlinebayes.records import saved
@@ -191,9 +191,7 @@ class TieredCoefficients:
     def group_effects(self, basis: Basis, position: int, level: float) -> Floats:
         effects = GroupEffects(basis, position)
         if (found := run_of(basis.tiers, effects.term)) is None:
-            own = slice(effects.start, effects.start + effects.count)
-            sds = np.linalg.norm(self.root[own], axis=1)
-            return normal_rows(self.mean[own], sds, level)[:, None]
+            return stored_group_effects(effects, self.mean, self.root, level)
         tier, run = found
         means, covariances = self.gaussian.effects.marginals(tier)
         known = slice(effects.count)

@@ -35,6 +35,7 @@ def _table(count: int = _ROWS) -> pd.DataFrame:
     y, w = x + rng.standard_t(5, (2, count))
     factors = {"g": rng.choice(list("abc"), count), "site": rng.integers(_SITES, size=count)}
     factors["ward"] = factors["site"] % _WARDS
+    factors["shop"] = np.arange(count) % _SITES
     events = rng.negative_binomial(4, 4 / (4 + np.exp(1 + x)))
     columns = {name: rng.random(count) for name in _COLUMNS}
     return pd.DataFrame({"x": x, "z": z, "y": y, "w": w, "events": events, **factors, **columns})
@@ -71,7 +72,9 @@ def counts() -> None:
         _use(ob.NegativeBinomialRegression(f"events ~ {terms}", seed=0, **_PARTS))
     for family in (each for each in _COUNT_FAMILIES if "approximation" not in each):
         _use(
-            ob.NegativeBinomialRegression("events ~ (1 + x | site) + (1 + z | g)", seed=0, **family)
+            ob.NegativeBinomialRegression(
+                "events ~ (1 + x | site) + (1 + z | shop)", seed=0, **family
+            )
         )
     _huge_counts_and_long_batches()
     _sums_from_before_tiers()

@@ -112,15 +112,6 @@ def test_promise_8_with_many_rows_for_each_effect_it_turns_dense_and_stays_small
     assert_same_fit(model, densely(GROUPS, rows), rows)
 
 
-def test_promise_8_small_terms_with_slopes_are_summed_and_rows_can_be_retracted():
-    formula = "y ~ x + z + (1 + x | g) + (1 + z | h)"
-    rows = table(60_000, 12, 9)
-    model = sparsely(formula, rows, 3000)
-    assert len(model.to_bytes()) < 1.3 * len(sparsely(formula, rows[:15_000], 3000).to_bytes())
-    model = ob.from_bytes(model.retract(rows[:2000]).to_bytes())
-    assert_alike(model.summary(), sparsely(formula, rows[2000:]).summary(), sds=0.2)
-
-
 @pytest.mark.parametrize("n_parts", [2, 9])
 def test_shards_merge_whether_or_not_they_are_sparse(n_parts):
     rows = table(36_000, 150, 200)
@@ -256,5 +247,3 @@ def test_promise_10_limits_and_priors_are_refused_by_name():
         ob.NegativeBinomialRegression("y ~ g:h").update(rows)
     with pytest.raises(ob.OptionError, match="too many levels"):
         sparsely("y ~ g + h", rows, prior={"Intercept": ob.Normal(0, 1)})
-    with pytest.raises(ob.FormulaError, match="multiplies a number"):
-        sparsely("y ~ x:s(z, by=f) + (1 + x | f) + (1 + z | h)", rows)

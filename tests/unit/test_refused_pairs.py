@@ -18,7 +18,6 @@ from onlinebayes import QuantileRegression as Quantiles
 pytestmark = pytest.mark.filterwarnings("ignore::onlinebayes.FitWarning")
 
 PAGE = Path(__file__).parents[2] / "docs/limits.md"
-TWO_SLOPES = "y ~ (x | g) + (v | f)"
 SLOPES = "y ~ x + (f | g)"
 DRIFTING = f"{SLOPES} + drift()"
 EQUATIONS = ["y ~ x", "v ~ x"]
@@ -84,17 +83,6 @@ REFUSED = {
         (lambda: Counts("y ~ drift()", hurdle="~ s(x)"), "pass of the filter"),
         (lambda: Counts("y ~ drift()", kappa="~ (1 | g)"), "pass of the filter"),
     ],
-    ("Group slopes for zeros or κ", "Another grouping in the mean"): [
-        (lambda: Counts("y ~ (1 | f)", hurdle="~ (x | g)"), "same column"),
-    ],
-    (
-        "Two group terms with slopes",
-        'A count\'s `drift()`, another law, `approximation="polya-gamma"`',
-    ): [
-        (lambda: Counts(f"{TWO_SLOPES} + drift()").update(FEW), "slopes"),
-        (lambda: Counts(TWO_SLOPES, hurdle="~ 1").update(FEW), "slopes"),
-        (lambda: Counts(TWO_SLOPES, **POLYA).update(FEW), "slopes"),
-        (lambda: Exact(TWO_SLOPES, hurdle="~ 1").update(FEW), "slopes"),
     ],
     (
         "A new level left of a bar",
@@ -103,9 +91,6 @@ REFUSED = {
         (lambda: summed(Counts, DRIFTING).update(NEW_LEVEL), "list the levels"),
         (lambda: summed(Counts, SLOPES, variance="linear").update(NEW_LEVEL), "list the levels"),
         (lambda: summed(Quantiles, "v ~ (f | g)", max_rows=2000).update(NEW_LEVEL), "list the"),
-    ],
-    ("Two group terms with slopes", "`z:s(x, by=g)` on one of their factors"): [
-        (lambda: Counts(f"{TWO_SLOPES} + t:s(x, by=g) + t:s(x, by=f)").update(FEW), "by= of a"),
     ],
     ("`drift()`", "`SUR`, `NegativeBinomialMCMC`"): [
         (lambda: SUR(["y ~ drift()"]), "window="),

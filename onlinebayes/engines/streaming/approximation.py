@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from onlinebayes.design.basis import Penalised
 from onlinebayes.design.components import VarianceComponents
 from onlinebayes.design.priors import Law, Normal, marginal_priors
 from onlinebayes.engines.streaming import priors
@@ -15,11 +16,14 @@ from onlinebayes.engines.streaming.sampling_error import has_shifted
 from onlinebayes.engines.streaming.sites import Points
 from onlinebayes.engines.streaming.skewed_rows import skewed_rows
 from onlinebayes.engines.streaming.solver import Solution, Solver
+from onlinebayes.engines.variances.blocks import lone_blocks
 from onlinebayes.engines.variances.coupling import coupled
 from onlinebayes.engines.variances.group_sds import GroupSds
 from onlinebayes.engines.variances.groups import GroupPrior
+from onlinebayes.engines.variances.marginal import Smoothing
 from onlinebayes.engines.variances.mixing import BlockSd
 from onlinebayes.engines.variances.noise import Noise
+from onlinebayes.engines.variances.stored_slopes import StoredSds
 from onlinebayes.engines.variances.widening import Widened, widened
 from onlinebayes.numerics import elimination
 from onlinebayes.numerics.arrays import Floats
@@ -72,15 +76,15 @@ class Approximation:
     @functools.cached_property
     def law(self) -> GaussianParameters:
         basis = self.basis
-        groups = self.solver.group_prior
         sds = self._sds()
         dispersions = dict.fromkeys(self.solver.spec.family.describe_prior(), self.response.kappa)
         parameters = [Parameter(name, "coefficient") for name in basis.all_names]
         parameters += [Parameter(name, "dispersion") for name in dispersions]
         parameters += [Parameter(name, "sd") for name in sds]
-        if (n_effects := len(groups.laws)) > 1:
-            parameters += [Parameter(name, "sd") for name in groups.names[:n_effects]]
-            parameters += [Parameter(name, "correlation") for name in groups.names[n_effects:]]
+        for term in self._joint_sds():
+            width = len(term.prior.laws)
+            parameters += [Parameter(name, "sd") for name in term.prior.names[:width]]
+            parameters += [Parameter(name, "correlation") for name in term.prior.names[width:]]
         fit = self._widened
         mean, root, own = named_law(basis, fit.mean, fit.root, fit.gaussian.groups[:-1])
         grids = *dispersions.values(), *sds.values()
@@ -88,10 +92,24 @@ class Approximation:
         return GaussianParameters(tuple(parameters), mean, root, grids, joint, own)
 
     def joint_draws(self, size: int) -> Floats:
-        """Of the sds and correlations of a group term with several effects, if there is one."""
-        if len(self.solver.group_prior.names) <= 1:
-            return np.empty((size, 0))
-        return self.widths.groups[0].draws(size)
+        """Of the `_joint_sds`. Each term's are in an order of their own, as if independent."""
+        draws = [np.roll(each.draws(size), j, axis=0) for j, each in enumerate(self._joint_sds())]
+        return np.hstack([np.empty((size, 0)), *draws])
+
+    def _joint_sds(self) -> list[GroupSds]:
+        """Of the group terms whose sds have no lone law, in the formula's order."""
+        _, blocks, groups = self.widths
+        found = {
+            each.prior.names[0]: each
+            for each in (*blocks, *groups, *self._other_sds())
+            if isinstance(each, GroupSds) and each.law is None
+        }
+        names = (group.sd_names[0] for group in self.basis.formula.groups)
+        return [found[name] for name in names if name in found]
+
+    def _other_sds(self) -> list[GroupSds]:
+        """Of any group terms with several effects that are neither stored nor eliminated."""
+        return []
 
     def priors(self) -> dict[str, Law | str]:
         spec = self.solver.spec
@@ -108,7 +126,7 @@ class Approximation:
         curves = self.basis.layout.curves
         saturated = {
             block.term: self.basis.larger_k(block.term)
-            for block, each in zip(self.basis.blocks, self.solution.blocks, strict=True)
+            for block, each in self._smoothings()
             if block.kind == "smooth"
             and block not in self.basis.shocks
             and each.freedom > _SATURATED * (block.stop - block.start)
@@ -166,13 +184,19 @@ class Approximation:
         skewed = self.live and skewed_rows(self.live, solution.hyper, self._points)
         return widened(Noise(fit, self.basis.transform), self.block_sds(), self._coupled[1], skewed)
 
-    def block_sds(self, first: int = 0) -> list[BlockSd]:
+    def block_sds(self, first: int = 0) -> list[BlockSd | StoredSds]:
         """As the fit has them, for a gamma in which this one starts at `first`."""
         log_sds = self.solution.hyper.log_sds
-        return [
+        lone = [
             BlockSd(slice(first + block.start, first + block.stop), log_sds[block.name], each.law)
-            for block, each in zip(self.basis.blocks, self.solution.blocks, strict=True)
+            for block, each in self._smoothings()
         ]
+        sloped = (each for each in self.solution.blocks if isinstance(each, StoredSds))
+        return [*lone, *(each.shifted(first) for each in sloped)]
+
+    def _smoothings(self) -> Iterator[tuple[Penalised, Smoothing]]:
+        lone = (each for each in self.solution.blocks if isinstance(each, Smoothing))
+        return zip(lone_blocks(self.basis), lone, strict=True)
 
     def group_sds(self, first: int = 0) -> list[GroupSds]:
         """Likewise those of the eliminated groups, if they have any."""
@@ -215,9 +239,11 @@ class Approximation:
         """The law of each sd that has one of its own."""
         basis = self.basis
         _, laws, groups = self.widths
-        found = {block.name: law for block, law in zip(basis.blocks, laws, strict=True)}
+        grids = (each for each in laws if isinstance(each, Grid))
+        found = {block.name: law for block, law in zip(lone_blocks(basis), grids, strict=True)}
         if groups and groups[0].law is not None:
             found[groups[0].prior.names[0]] = groups[0].law
             for group in basis.formula.groups[basis.layout.eliminated + 1 :]:
-                found[f"sd{group.name}"] = found.pop(f"sd{group.name}")  # in the formula's order
+                if (name := f"sd{group.name}") in found:
+                    found[name] = found.pop(name)  # in the formula's order
         return found

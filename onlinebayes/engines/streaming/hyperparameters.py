@@ -18,7 +18,7 @@ _ROUNDING = 1e-13  # of the sites' constant terms: a smaller change is only thei
 @saved("hyperparameters")
 @dataclass(frozen=True, eq=False)
 class Hyperparameters:
-    """The dispersion's law, each penalised block's log sd by name, and those of `GroupPrior`."""
+    """The dispersion's law, the parameters of `BlockPriors` by name, and those of `GroupPrior`."""
 
     dispersion: Grid
     log_sds: dict[str, float] = field(default_factory=dict)

@@ -1,7 +1,6 @@
 """From sums of sites to the Gaussian posterior, with a step of the sds on the way."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,8 +11,8 @@ from onlinebayes.engines.streaming import absorbing, priors
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.sums import PlainSums
-from onlinebayes.engines.variances import marginal as smoothing
-from onlinebayes.engines.variances.groups import GroupPrior, terms_on_eliminated
+from onlinebayes.engines.variances.blocks import BlockFits, BlockPriors
+from onlinebayes.engines.variances.groups import GroupPrior
 from onlinebayes.numerics import elimination
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.damping import Damping
@@ -31,7 +30,7 @@ class Solution(NamedTuple):
     hyper: Hyperparameters
     mean: Floats
     root: Floats
-    blocks: list[smoothing.Smoothing]
+    blocks: BlockFits
     group_information: Floats
     settled: bool
 
@@ -48,6 +47,7 @@ class Solver:
             self.basis, spec.prior, sums.response, sums.offset
         )
         self.group_prior = GroupPrior.build(spec, self.basis)
+        self._blocks = BlockPriors(self.basis, spec.prior, spec.family.lower_bound)
         self._damping = Damping()  # with few events the sds can see-saw
 
     def solve(self, sites: tuple[Floats, Floats], hyper: Hyperparameters) -> Solution:
@@ -60,9 +60,8 @@ class Solver:
         self, reduce: Callable[[Floats], Reduced], hyper: Hyperparameters
     ) -> Solution:
         """`reduce` integrates out the eliminated effects, given the parameters of their prior."""
-        blocks = self.basis.blocks
         tolerance = self.spec.tolerance
-        log_sds = np.array([hyper.log_sds.get(block.name, 0.0) for block in blocks])
+        log_sds = self._blocks.start(hyper.log_sds)
         group = self.group_prior.start() if hyper.group is None else hyper.group
         before = np.concatenate([group, log_sds])
         reduced = reduce(group)
@@ -78,31 +77,19 @@ class Solver:
             reduced = reduce(group)
             mean, root = self._gamma(reduced, log_sds)
 
-        smoothings = []
-        if blocks:
-            mean_field = self.spec.family.lower_bound
-            smoothings = smoothing.sweep(
-                blocks,
-                mean,
-                root,
-                log_sds,
-                self.spec.prior,
-                mean_field,
-                terms_on_eliminated(self.basis),
-            )
-            for place, each in enumerate(smoothings):
-                change = each.log_sd - log_sds[place]
-                settled &= abs(change) < tolerance * each.law.spread
-                log_sds[place] += self._damping.share * change
+        blocks: BlockFits = []
+        if len(log_sds):
+            share = self._damping.share
+            blocks, has_settled = self._blocks.step(mean, root, log_sds, share, tolerance)
+            settled &= has_settled
             mean, root = self._gamma(reduced, log_sds)
 
         self._damping.note(np.concatenate([group, log_sds]) - before)
-        named = dict(zip((block.name for block in blocks), log_sds.tolist(), strict=True))
-        hyper = Hyperparameters(hyper.dispersion, named, group)
+        hyper = Hyperparameters(hyper.dispersion, self._blocks.named(log_sds), group)
         posterior = self._stored(mean, root, reduced)
         if self.level_prior is not None:
             posterior = absorbing.with_unseen_level(posterior)
-        return Solution(posterior, hyper, mean, root, smoothings, information, bool(settled))
+        return Solution(posterior, hyper, mean, root, blocks, information, bool(settled))
 
     def _reduce(self, dense: Floats, groups: Floats, group: Floats) -> Reduced:
         """The sites as a quadratic in gamma, with the group effects integrated out."""
@@ -121,9 +108,7 @@ class Solver:
         fixed = slice(self.basis.n_fixed)
         precision[fixed, fixed] += self.fixed_prior[0]
         linear[fixed] += self.fixed_prior[1]
-        diagonal = precision.reshape(-1)[:: len(linear) + 1]
-        for block, log_sd in zip(self.basis.blocks, log_sds, strict=True):
-            diagonal[block.start : block.stop] += math.exp(-2 * log_sd)
+        self._blocks.add(precision, log_sds)
         return elimination.solve(precision, linear)
 
     def _stored(self, mean: Floats, root: Floats, reduced: Reduced) -> Gaussian:

@@ -41,6 +41,11 @@ class GroupPrior(NamedTuple):
         to_stored = effects.unstandardise(basis.layout.origin)
         return GroupPrior(component, to_stored, effects.unstandardise())
 
+    @staticmethod
+    def of(component: Component) -> "GroupPrior":
+        """For effects that are held as standardised ones."""
+        return GroupPrior(component, np.eye(component.width), component.to_reported)
+
     @property
     def names(self) -> list[str]:
         return self.component.names if self.component else []

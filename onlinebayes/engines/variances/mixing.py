@@ -83,11 +83,8 @@ def over_groups(
         evidence -= log_determinants.sum(axis=1) + np.linalg.slogdet(precision)[1]
         evidence -= is_used.sum() * np.linalg.slogdet(candidates.covariances)[1]
         log_weights = log_weights + evidence / 2
-    is_proper = (np.einsum("nii->ni", covariances) > 0).all(axis=1) & np.isfinite(log_weights)
-    if not is_proper.any():  # the fit's precisions are lost in rounding
+    if (weights := normalised(log_weights, covariances)) is None:
         return Spread(np.zeros((noise.size, noise.size))), None
-    weights = np.exp(np.where(is_proper, log_weights - log_weights[is_proper].max(), -np.inf))
-    weights /= weights.sum()
 
     means = np.column_stack([shifts, -np.ones(len(shifts))])
     moments = means[:, :, None] * means[:, None]
@@ -103,6 +100,15 @@ def over_groups(
         own - u_mean[:, :, None] * u_mean[:, None],
     )
     return mixture.plus(noise.spread, -1), weights
+
+
+def normalised(log_weights: Floats, covariances: Floats) -> Floats | None:
+    """Of the candidates that give a posterior. There are none if it is lost in rounding."""
+    is_proper = (np.einsum("nii->ni", covariances) > 0).all(axis=1) & np.isfinite(log_weights)
+    if not is_proper.any():
+        return None
+    weights = np.exp(np.where(is_proper, log_weights - log_weights[is_proper].max(), -np.inf))
+    return weights / weights.sum()
 
 
 def _inverted(matrices: Floats) -> tuple[Floats, Floats]:

@@ -12,6 +12,7 @@ from onlinebayes.engines.variances.group_sds import GroupSds
 from onlinebayes.engines.variances.mixing import BlockSd
 from onlinebayes.engines.variances.noise import Noise, Spread
 from onlinebayes.engines.variances.refitting import Refitter, Rows
+from onlinebayes.engines.variances.stored_slopes import StoredSds, over_stored
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.elimination import Indefinite
 from onlinebayes.numerics.grids import Grid
@@ -33,7 +34,7 @@ class Widened(NamedTuple):
     """With the laws of the sds, which are as they were given unless the fit was repeated."""
 
     coefficients: GaussianCoefficients
-    blocks: list[Grid]
+    blocks: list[Grid | GroupSds]
     groups: list[GroupSds]
 
 
@@ -61,7 +62,10 @@ def skewed_places(
 
 
 def widened(
-    noise: Noise, blocks: Sequence[BlockSd], groups: Sequence[GroupSds], skewed: Rows | None
+    noise: Noise,
+    blocks: Sequence[BlockSd | StoredSds],
+    groups: Sequence[GroupSds],
+    skewed: Rows | None,
 ) -> Widened:
     refitter = skewed and Refitter(noise, skewed)
     at_nodes = refitter if skewed and skewed.are_typical else None
@@ -80,7 +84,14 @@ def widened(
     return Widened(coefficients, [law for _, law in by_block], [sds for _, sds in by_group])
 
 
-def _over_block(noise: Noise, sd: BlockSd, refitter: Refitter | None) -> tuple[Spread, Grid]:
+def _over_block(
+    noise: Noise, sd: BlockSd | StoredSds, refitter: Refitter | None
+) -> tuple[Spread | None, Grid | GroupSds]:
+    if isinstance(sd, StoredSds):
+        if sd.law.parameters.max() > _HUGE_LOG_SD or sd.law.spread < _SURE_SD:
+            return None, sd.law
+        change, weights = over_stored(noise, sd)
+        return change, sd.law._replace(weights=weights)
     if refitter is not None:
         with contextlib.suppress(Indefinite):
             return refitter.over_block(sd)

@@ -18,6 +18,8 @@ from onlinebayes.engines.streaming.crossed.fit import TieredFit
 from onlinebayes.engines.streaming.crossed.identification import unidentified
 from onlinebayes.engines.streaming.crossed.named import contrast_priors, with_contrasts
 from onlinebayes.engines.streaming.crossed.widening import laws_of
+from onlinebayes.engines.variances.blocks import lone_blocks
+from onlinebayes.engines.variances.group_sds import GroupSds
 from onlinebayes.engines.variances.groups import GroupPrior
 from onlinebayes.engines.variances.noise import Noise
 from onlinebayes.engines.variances.widening import Widened, widened
@@ -27,7 +29,7 @@ from onlinebayes.numerics.tiered.pattern import by_cell
 from onlinebayes.posterior.assessment.working import Cells, WorkingFit
 from onlinebayes.posterior.counts import Counts
 from onlinebayes.posterior.normal import GaussianCoefficients
-from onlinebayes.posterior.parameters import GaussianParameters, Parameter
+from onlinebayes.posterior.parameters import GaussianParameters
 from onlinebayes.posterior.tiered import TieredCoefficients, TieredGaussian
 
 
@@ -81,17 +83,15 @@ class TieredApproximation(Approximation):
         law = super().law
         if any(tier.pieces for tier in self.basis.tiers):
             law = with_contrasts(law, self._contrasts, self._tiered.gaussian.effects)
-        for component in self._fit.priors.components.values():
-            if component.width > 1:
-                own = [Parameter(name, "sd") for name in component.names[: component.width]]
-                own += [Parameter(name, "correlation") for name in component.names[len(own) :]]
-                name = component.names[0]
-                moments = self._fit.parameters[name], self._fit.step.information[name]
-                draws = GroupPrior(component, np.eye(0), np.eye(0)).draws(*moments, len(law.joint))
-                shuffled = np.random.default_rng(len(law.parameters)).permutation(draws)
-                joint = np.hstack([law.joint, shuffled])
-                law = replace(law, parameters=(*law.parameters, *own), joint=joint)
         return law
+
+    def _other_sds(self) -> list[GroupSds]:
+        fit = self._fit
+        terms = ((each, each.names[0]) for each in fit.priors.components.values() if each.width > 1)
+        return [
+            GroupSds(GroupPrior.of(term), fit.parameters[name], fit.step.information[name], None)
+            for term, name in terms
+        ]
 
     @property
     def _contrasts(self) -> Contrasts:
@@ -99,7 +99,7 @@ class TieredApproximation(Approximation):
 
     def _sds(self) -> dict[str, Grid]:
         found: dict[str, dict[str, Grid]] = {block.term: {} for block in self.basis.blocks}
-        for block, law in zip(self.basis.blocks, super()._sds().values(), strict=True):
+        for block, law in zip(lone_blocks(self.basis), super()._sds().values(), strict=True):
             found[block.term][block.name] = law
         for tier in self.basis.tiers:
             for run in tier.runs:

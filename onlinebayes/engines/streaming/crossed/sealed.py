@@ -117,10 +117,8 @@ class Unsealed(NamedTuple):
             yield block, places.reshape(-1, own.shape(block)[-1]), False
         if (grouping := own.grouping) is not None:
             count, width = self.frozen.groups.shape[:2]
-            numbers = [()] * grouping.intercept + [(slot,) for slot in grouping.slopes]
-            for j, each in enumerate(numbers):
-                places = own.size + j + width * np.arange(count)[:, None]
-                yield Block((grouping.factor,), each), places, True
+            for j, block in enumerate(grouping.blocks):
+                yield block, own.size + j + width * np.arange(count)[:, None], True
 
     def _cells(self, block: Block, counts: Mapping[int, int]) -> Ints:
         """The present cell of each old one, among so many levels of each factor."""

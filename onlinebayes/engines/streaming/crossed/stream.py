@@ -15,7 +15,6 @@ from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.crossed.fit import Guess, TieredFit, converge
 from onlinebayes.engines.streaming.crossed.held import Held
 from onlinebayes.engines.streaming.crossed.priors import Parameters
-from onlinebayes.engines.streaming.crossed.sealing import sealed
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.stream import StaticStream
@@ -47,7 +46,6 @@ class CrossedStream:
         layout = held.layout
         limits: dict[int, float] = {**admitted_levels(layout)}
         limits |= {slot: layout.counts[slot] for block in layout.columns for slot in block.factors}
-        held = sealed(spec, held, fit)
         n_held = len(held.rows) + sum(len(each.memory.rows) for each in held.sealed)
         buffer = Buffer.after_refit(
             spec,

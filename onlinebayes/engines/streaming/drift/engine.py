@@ -1,7 +1,6 @@
 """The engine of a count model with `drift()` terms."""
 
 import functools
-from dataclasses import replace
 from typing import NoReturn
 
 import numpy as np
@@ -21,6 +20,7 @@ from onlinebayes.engines.streaming.drift.sweep import LEVELS, TIME
 from onlinebayes.engines.streaming.engine import RowCalls, StreamingEngine
 from onlinebayes.engines.streaming.replay import replay
 from onlinebayes.engines.streaming.spec import Spec
+from onlinebayes.engines.variances.group_sds import GroupSds
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.grids import Grid
@@ -33,7 +33,6 @@ from onlinebayes.posterior.gaussian import Gaussian, overflowed
 from onlinebayes.posterior.levels import members
 from onlinebayes.posterior.normal import GaussianPredictor
 from onlinebayes.posterior.panels import Paths
-from onlinebayes.posterior.parameters import GaussianParameters, Parameter
 from onlinebayes.posterior.predictor import Predictor
 
 _MILLISECONDS_A_DAY = 86_400e3
@@ -164,22 +163,13 @@ class DriftApproximation(Approximation):
             }
         return found
 
-    @functools.cached_property
-    def law(self) -> GaussianParameters:
-        """With the sds and correlations of a group term that has several effects."""
-        law = super().law
-        for term in self.fit.groups.terms:
-            names = term.prior.names
-            width = len(term.prior.laws)
-            if width > 1:
-                parameters = [Parameter(name, "sd") for name in names[:width]]
-                parameters += [Parameter(name, "correlation") for name in names[width:]]
-                information = self.fit.group_information[term.span, term.span]
-                draws = term.prior.draws(
-                    self.fit.estimate.groups[term.span], information, len(law.joint)
-                )
-                law = replace(law, parameters=(*law.parameters, *parameters), joint=draws)
-        return law
+    def _other_sds(self) -> list[GroupSds]:
+        fit = self.fit
+        spans = ((term.prior, term.span) for term in fit.groups.terms if len(term.parts) > 1)
+        return [
+            GroupSds(prior, fit.estimate.groups[own], fit.group_information[own, own], None)
+            for prior, own in spans
+        ]
 
     def _sds(self) -> dict[str, Grid]:
         fit = self.fit

@@ -1,7 +1,6 @@
 """From sums of matrix sites to the joint Gaussian of all parts, with a step of the sds."""
 
 import functools
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,8 +12,8 @@ from onlinebayes.engines.streaming.parts import curvature
 from onlinebayes.engines.streaming.parts.priors import PartPrior
 from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.priors import LOG_SD_BOUNDS
-from onlinebayes.engines.variances import marginal as smoothing
-from onlinebayes.engines.variances.groups import GroupPrior, terms_on_eliminated
+from onlinebayes.engines.variances.blocks import BlockFits, BlockPriors
+from onlinebayes.engines.variances.groups import GroupPrior
 from onlinebayes.engines.variances.steps import scoring_step
 from onlinebayes.numerics import elimination
 from onlinebayes.numerics.arrays import Floats
@@ -27,7 +26,7 @@ _GROUP_STEPS = 2  # of their sds for each pass over the rows, which costs far mo
 
 @saved("part_sds")
 class Sds(NamedTuple):
-    """One part's: each penalised block's log sd by name, and the parameters of `GroupPrior`."""
+    """One part's: the parameters of `BlockPriors` by name, and those of `GroupPrior`."""
 
     log_sds: dict[str, float]
     group: Floats | None = None
@@ -48,7 +47,7 @@ class PartSolution(NamedTuple):
     sds: tuple[Sds, ...]
     mean: Floats
     root: Floats
-    blocks: list[list[smoothing.Smoothing]]
+    blocks: list[BlockFits]
     group_information: list[Floats]
     settled: bool
 
@@ -71,6 +70,10 @@ class PartSolver:
             GroupPrior.build(replace(spec, prior=own.prior), basis)
             for own, basis in zip(self.priors, self.bases, strict=True)
         ]
+        self._blocks = [
+            BlockPriors(basis, own.prior)
+            for own, basis in zip(self.priors, self.bases, strict=True)
+        ]
         self.gammas = spans([each.size for each in self.bases])
         self.transform = diagonal([each.transform for each in self.bases])
         self._damping = Damping()
@@ -83,10 +86,7 @@ class PartSolver:
 
     def log_sds(self, sds: tuple[Sds, ...]) -> list[Floats]:
         """Of each part's penalised blocks."""
-        return [
-            np.array([own.log_sds.get(block.name, 0.0) for block in basis.blocks])
-            for own, basis in zip(sds, self.bases, strict=True)
-        ]
+        return [priors.start(own.log_sds) for own, priors in zip(sds, self._blocks, strict=True)]
 
     def solve(
         self, sums: tuple[Floats, Floats], sds: tuple[Sds, ...], centre: Centre, learns: bool = True
@@ -111,14 +111,18 @@ class PartSolver:
             posterior, mean, root = given()
             if has_settled or self._damping.share < 1:
                 break
-        blocks: list[list[smoothing.Smoothing]] = [[] for _ in sds]
+        blocks: list[BlockFits] = [[] for _ in sds]
         if learns and any(map(len, log_sds)):
-            settled &= self._step_blocks(mean, root, log_sds, blocks)
+            for j, own in enumerate(self.gammas):
+                blocks[j], has_settled = self._blocks[j].step(
+                    mean[own], root[own], log_sds[j], self._damping.share, self.spec.tolerance
+                )
+                settled &= has_settled
             posterior, mean, root = given()
         self._damping.note(np.concatenate([*groups, *log_sds]) - before)
         sds = tuple(
-            Sds({b.name: float(each) for b, each in zip(basis.blocks, own, strict=True)}, group)
-            for basis, own, group in zip(self.bases, log_sds, groups, strict=True)
+            Sds(priors.named(own), group)
+            for priors, own, group in zip(self._blocks, log_sds, groups, strict=True)
         )
         return PartSolution(posterior, sds, mean, root, blocks, information, bool(settled))
 
@@ -139,27 +143,6 @@ class PartSolver:
                 groups[j] = groups[j] + self._damping.share * step
         return settled
 
-    def _step_blocks(
-        self,
-        mean: Floats,
-        root: Floats,
-        log_sds: list[Floats],
-        found: list[list[smoothing.Smoothing]],
-    ) -> bool:
-        """Likewise for the penalised blocks."""
-        settled = True
-        for j, (basis, own) in enumerate(zip(self.bases, self.gammas, strict=True)):
-            named = self.priors[j].prior
-            at_mode = terms_on_eliminated(basis)
-            found[j] = smoothing.sweep(
-                basis.blocks, mean[own], root[own], log_sds[j], named, False, at_mode
-            )
-            for place, each in enumerate(found[j]):
-                change = each.log_sd - log_sds[j][place]
-                settled &= abs(change) < self.spec.tolerance * each.law.spread
-                log_sds[j][place] += self._damping.share * change
-        return settled
-
     @property
     def _kappa_column(self) -> int:
         """That of a shared kappa, whose part is always the second."""
@@ -171,14 +154,10 @@ class PartSolver:
         precision = np.zeros((size, size))
         linear = np.zeros(size)
         log_kappa = centre.theta[self._kappa_column], max(float(centre.kappa_variance), 0.0)
-        for prior, basis, own, logs in zip(
-            self.priors, self.bases, self.gammas, log_sds, strict=True
-        ):
-            fixed = slice(own.start, own.start + basis.n_fixed)
-            precision[fixed, fixed], linear[fixed] = prior.near(*log_kappa)
-            for block, log_sd in zip(basis.blocks, logs, strict=True):
-                places = own.start + np.arange(block.start, block.stop)
-                precision[places, places] = math.exp(-2 * log_sd)
+        for j, own in enumerate(self.gammas):
+            fixed = slice(own.start, own.start + self.bases[j].n_fixed)
+            precision[fixed, fixed], linear[fixed] = self.priors[j].near(*log_kappa)
+            self._blocks[j].add(precision, log_sds[j], own.start)
         return precision, linear
 
     def _given_sds(

@@ -8,8 +8,7 @@ from onlinebayes.design.blocks import Block
 from onlinebayes.design.part_layouts import PartLayouts
 from onlinebayes.design.union import Codes
 from onlinebayes.engines.streaming.parts.sums import PartSums
-from onlinebayes.engines.streaming.regrouping import exchanged
-from onlinebayes.numerics.arrays import Ints
+from onlinebayes.engines.streaming.regrouping import exchanged, regrouping
 
 
 def moved_sums(
@@ -33,28 +32,22 @@ def moved_sums(
 
 
 def _regrouped(frozen: PartSums, old: PartLayouts, new: PartLayouts) -> PartSums:
-    """For layouts that differ only in which of one part's crossed intercepts is eliminated.
+    """For layouts that differ only in which of one part's group terms is eliminated.
 
     The old groups' plain products with other columns were never kept, and are taken to be as for
     the average row. No prior rests on them.
     """
-    p = old.size
-    kept: list[Ints] = []
-    taken = np.empty(0, np.int64)
-    constant = 0
-    for before, after, own in zip(old.layouts, new.layouts, old.columns, strict=True):
-        places = {
-            block: own.start + np.arange(span.start, span.stop)
-            for block, span in before.columns.items()
-        }
-        if before.grouping is not None and after.grouping is not None:
-            places.setdefault(Block((before.grouping.factor,)), p + np.arange(old.n_groups))
-            constant = own.start
-            taken = places[Block((after.grouping.factor,))]
-        kept += [places[block] for block in after.columns]
-    columns = np.concatenate(kept)
-    sites = exchanged(frozen.dense, frozen.groups, p + old.n_groups, columns, taken)
-    sizes = frozen.of_groups(np.arange(old.n_groups)).sizes
+    move = regrouping(old.layouts, new.layouts)
+    sites = exchanged(frozen.dense, frozen.groups, move, new.size, new.n_effects)
+    j = next(j for j, each in enumerate(new.layouts) if each.grouping)
+    before = old.layouts[j]
+    constant = old.columns[j].start
+    sizes = np.zeros((old.n_groups, old.n_effects))
+    if before.grouping is not None and before.grouping.intercept:
+        sizes[:, 0] = frozen.of_groups(np.arange(old.n_groups)).sizes
     crossed = np.outer(sizes, frozen.gram[constant] / (frozen.gram[constant, constant] or 1))
-    gram = np.block([[frozen.gram, crossed.T], [crossed, np.diag(sizes)]])
-    return PartSums(*sites, gram[np.ix_(columns, columns)], frozen.totals, gram.diagonal()[taken])
+    gram = np.block([[frozen.gram, crossed.T], [crossed, np.diag(sizes.ravel())]])
+    stored = move[:, : new.size]
+    levels = before.columns[Block((new.group_slot,))]  # type: ignore[arg-type]
+    new_sizes = frozen.gram.diagonal()[constant:][levels]
+    return PartSums(*sites, stored.T @ gram @ stored, frozen.totals, new_sizes)
