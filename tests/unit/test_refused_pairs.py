@@ -83,7 +83,6 @@ REFUSED = {
         (lambda: Counts("y ~ drift()", hurdle="~ s(x)"), "pass of the filter"),
         (lambda: Counts("y ~ drift()", kappa="~ (1 | g)"), "pass of the filter"),
     ],
-    ],
     (
         "A new level left of a bar",
         "`drift()`, another law or `max_rows=`, once rows have been summed",
