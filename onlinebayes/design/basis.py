@@ -17,6 +17,7 @@ from onlinebayes.design.penalties import Penalised, Penalty, regress
 from onlinebayes.design.tiers import tiers_of
 from onlinebayes.design.time_smooths import SHOCK, TimeSmooths
 from onlinebayes.design.variables import Variable
+from onlinebayes.numerics import elimination
 from onlinebayes.numerics.arrays import Floats
 
 __all__ = ["Basis", "Penalised"]
@@ -220,7 +221,10 @@ class Basis:
         """The directions of unpenalised gamma that do not vary within levels with these sums."""
         transform = self._fixed.transform
         gram = fixed.within_levels(self.gram, level_sums) / self.gram[0, 0]
-        values, vectors = np.linalg.eigh(transform.T @ gram @ transform)
+        information = transform.T @ gram @ transform
+        if elimination.exceeds(information, 2 * _NO_INFORMATION):
+            return information[:, :0]
+        values, vectors = np.linalg.eigh(information)
         return vectors[:, values < _NO_INFORMATION]
 
     def slope_means(self) -> Floats:

@@ -163,7 +163,13 @@ def add_gram(index: Ints, value: Floats, weights: Floats, half: Floats) -> None:
 
 @kernel
 def widen_range(rows: Floats, low: Floats, high: Floats) -> None:
-    """Move each slot's bounds out to cover the rows."""
+    """Move each slot's bounds out to cover the rows. Wide ones go a vector of slots at a time."""
+    if len(low) >= 2 * LANES:
+        for i in range(len(rows)):
+            for j in range(len(low)):
+                low[j] = rows[i, j] if rows[i, j] < low[j] else low[j]
+                high[j] = rows[i, j] if rows[i, j] > high[j] else high[j]
+        return
     for start in range(0, len(rows), TILE):
         tile = rows[start : start + TILE]
         for j in range(len(low)):

@@ -20,11 +20,13 @@ from onlinebayes.design.coding import Piece
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.penalties import add_to_diagonal
 from onlinebayes.design.unpenalised import mean_and_variance, write_piece
+from onlinebayes.numerics import elimination
 from onlinebayes.numerics.arrays import Floats
 
 __all__ = ["Fixed", "Orders", "cells", "mean_and_variance", "whiten"]
 
 _NULL = 1e-12  # an eigenvalue of R, or a share of the rows, below this is rounding error
+_CLEARLY_NOT_NULL = 1e-8
 _RIDGE = 1e-11  # lets a regression on collinear columns be solved
 _REFINEMENTS = 3  # of that regression: enough to undo the ridge, and the rounding of a far origin
 
@@ -49,6 +51,8 @@ class Fixed(NamedTuple):
 
 def cells(piece: Piece, orders: Orders) -> list[tuple[int, ...]]:
     """The levels of `piece.factors` for each of its coefficients. The first varies fastest."""
+    if not piece.factors:
+        return [()]
     levels = [orders[slot][slot in piece.reduced :] for slot in piece.factors]
     return [cell[::-1] for cell in itertools.product(*levels[::-1])]
 
@@ -141,7 +145,7 @@ def _level_root(mean: Floats, pieces: list[Piece], orders: Orders) -> Floats:
         stop = start + len(own)
         precision[start:stop, start:stop] += own if piece.reduced else own - 1 / len(own)
         start = stop
-    return np.linalg.inv(np.linalg.cholesky(precision)).T
+    return elimination.factorise(precision)[1].T
 
 
 def _slope_root(
@@ -151,7 +155,9 @@ def _slope_root(
     standard = columns / (scale * np.sqrt(np.where(share > _NULL, share, 1)))
     correlation = standard.T @ moments @ standard
     balance = 1 / np.sqrt(np.maximum(correlation.diagonal(), 1))  # a model with no intercept
-    values, vectors = np.linalg.eigh(correlation * (balance[:, None] * balance))
-    precision = (vectors * np.where(values < _NULL, 1, values)) @ vectors.T
+    precision = correlation * (balance[:, None] * balance)
+    if not elimination.exceeds(precision, _CLEARLY_NOT_NULL):
+        values, vectors = np.linalg.eigh(precision)
+        precision = (vectors * np.where(values < _NULL, 1, values)) @ vectors.T
     add_to_diagonal(precision, ridge * balance**2)
-    return np.linalg.inv(np.linalg.cholesky(precision)).T * (balance / scale)[:, None]
+    return elimination.factorise(precision)[1].T * (balance / scale)[:, None]

@@ -71,11 +71,28 @@ def write_plan(layout: Layout, blocks: Iterable[Block] | None = None) -> tuple[I
     return np.array(steps, np.int64), np.concatenate(numbers)
 
 
+def band_entries(layout: Layout) -> tuple[int, int]:
+    """The start and stop of the first run of entries that are bands, in `layout.plan`."""
+    start = stop = 0
+    for block in layout.columns if layout.curves else ():
+        if _is_banded(layout, block):
+            stop += n_entries(block)
+        elif start == stop:
+            start = stop = stop + n_entries(block)
+        else:
+            break
+    return start, stop
+
+
+def _is_banded(layout: Layout, block: Block) -> bool:
+    return bool(block.curves) and not layout.splines(block)[-1].periodic
+
+
 def tile_plan(layout: Layout) -> TilePlan:
     """Of the same design rows as `layout.plan`."""
     fixed, scattered, banded = [], [], []
     for block in layout.columns:
-        if block.curves and not layout.splines(block)[-1].periodic:
+        if _is_banded(layout, block):
             banded.append(block)
         elif block.curves or block.factors:
             scattered.append(block)

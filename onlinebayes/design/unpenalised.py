@@ -15,6 +15,7 @@ _CONSTANT_NUMBER = 1e-14  # a variance below this share of the squared mean is r
 _CONSTANT_LINE = 1e-12  # the same for a line, which runs from zero to one
 _TWO_VALUED = 0.999  # of the most variance for a mean and a range: only two values reach it
 _TINY = 1e-300  # stands in for the rows of an empty cell
+_EVERY_ROW = np.ones(1)  # as a share
 
 Cells = list[tuple[int, ...]]
 
@@ -69,10 +70,14 @@ def _write_cells(
 ) -> tuple[float, Floats]:
     """A piece with no spline has one stored column for each of its own, in each margin."""
     block = piece.block
-    strides = [math.prod(layout.counts[s] for s in block.factors if s > t) for t in piece.factors]
-    cells = np.array([sum(map(int.__mul__, each, strides)) for each in levels], int)
     is_plain = all(part.scaling is None for part in piece.parts)
     margins = layout.about_zero(block) if is_plain else polynomials.margins(layout, gram, piece)
+    if not block.factors:
+        for columns, weight in margins:
+            out[columns.start, 0] = weight
+        return 1.0, _EVERY_ROW
+    strides = [math.prod(layout.counts[s] for s in block.factors if s > t) for t in piece.factors]
+    cells = np.array([sum(map(int.__mul__, each, strides)) for each in levels], int)
     places = np.arange(len(cells))
     for columns, weight in margins:
         out[columns][cells, places] = weight

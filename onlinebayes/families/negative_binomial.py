@@ -20,6 +20,7 @@ LOG_KAPPA_BOUNDS = (-8.0, 44.0)
 _DEFAULT_PRIOR = HalfCauchy(1.0)  # of 1 / sqrt(kappa): its mass near 0 lets Poisson counts say so
 _REACH = NODES // 2
 _NODE_STEPS = np.arange(NODES) - _REACH  # in log kappa, from the centre
+_POWERS = np.arange(NODES)[::-1]
 _POWERS_TO_LANES = np.linalg.inv(np.vander(_NODE_STEPS)) @ np.eye(NODES, LANES)
 _PLAIN_LOG = 1e6  # a smaller factor leaves the rounding of log(1 + x) harmless, and it is quicker
 _LEAST_GUESS = 0.1
@@ -88,7 +89,7 @@ class NegativeBinomial(Family):
     def node_weights(self, logs: Floats, centre: int) -> Floats:
         """Those of the polynomial through the nodes. Beyond the outer nodes, those serve."""
         steps = np.minimum(np.maximum(logs - centre, -_REACH), _REACH)
-        return np.vander(steps, NODES) @ _POWERS_TO_LANES
+        return steps[:, None] ** _POWERS @ _POWERS_TO_LANES
 
     def moved_nodes(self, old: int, new: int, mean: float) -> tuple[Ints, Floats]:
         """A new node copies the nearest, scaled as the curvature is for a row at `mean`."""

@@ -120,6 +120,14 @@ def factorise(matrix: Floats) -> tuple[Floats, Floats]:
         share *= 100.0
 
 
+def exceeds(matrix: Floats, floor: float) -> bool:
+    """Whether every eigenvalue is above `floor`. Finding them would take ten times as long."""
+    from scipy.linalg.lapack import dpotrf
+
+    lowered = matrix - floor * np.eye(len(matrix))
+    return not len(matrix) or not dpotrf(lowered.T, overwrite_a=True)[1]
+
+
 def _factor_and_inverse(matrix: Floats, lift: Floats | None) -> tuple[Floats, Floats]:
     """From the lower triangle, with `lift` added to the diagonal. LAPACK sees the transposes."""
     from scipy.linalg.lapack import dpotrf, dtrtri

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.elimination import Indefinite
@@ -15,6 +16,14 @@ _NEGLIGIBLE = 12.0  # an atom this far below the peak's log density is pruned
 _MOST_REFINEMENTS = 12  # each narrows the span at least twofold, and mostly twentyfold
 _ROUNDING = 1e-9  # an end this near to a bound is on it
 _STEPS = np.linspace(0, 1, ATOMS)
+
+# Over this span, a polynomial of this degree through Chebyshev's points is right to six digits.
+_MOST_SPAN = 4.0
+_DEGREE = 11
+_FEW_POINTS = (1 + chebyshev.chebpts2(_DEGREE + 1)) / 2
+_TO_ATOMS = chebyshev.chebvander(2 * _STEPS - 1, _DEGREE) @ np.linalg.inv(
+    chebyshev.chebvander(2 * _FEW_POINTS - 1, _DEGREE)
+)
 
 
 @saved("grid")
@@ -90,3 +99,15 @@ def locate(
         margin = 1 + (alive[-1] - alive[0]) // 8
         low, high = logs[max(alive[0] - margin, 0)], logs[min(alive[-1] + margin, ATOMS - 1)]
     return Grid.weigh(logs, values)
+
+
+def through_few_points(function: Callable[[Floats], Floats], logs: Floats) -> Floats:
+    """A dear function at the atoms that `locate` lays, by interpolation if they are close.
+
+    It must be analytic within pi of the real line, as a likelihood is in a log dispersion.
+    """
+    low, high = logs[0], logs[-1]
+    if high - low > _MOST_SPAN:
+        return function(logs)
+    values = function(low + (high - low) * _FEW_POINTS)
+    return _TO_ATOMS @ (values - values[0]) + values[0]

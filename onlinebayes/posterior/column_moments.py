@@ -14,7 +14,8 @@ from onlinebayes.design import roles as coded
 from onlinebayes.design.expansion import ENTRY, SLOT, SUPPORT, TABLE, unsigned
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import inline, kernel, leaf
-from onlinebayes.numerics.lanes import LANES, lane, load, load_four, store
+from onlinebayes.numerics.lanes import LANES, load, load_four, store
+from onlinebayes.numerics.panels import total_of_four
 
 TILE = 136
 """Rows. They stay in cache, where lines whose length is a power of two would evict each other."""
@@ -164,8 +165,8 @@ def _add_band(
         for entry in range(len(index)):
             inner = inner + value[entry, i] * load_four(dense, index[entry, i] * p + column)
         splines = load(cells[own], i)
-        m[i] += _total(splines * load_four(dense, p * p + column))
-        half[i] += _total(splines * inner)
+        m[i] += total_of_four(splines * load_four(dense, p * p + column))
+        half[i] += total_of_four(splines * inner)
 
 
 @inline
@@ -176,11 +177,6 @@ def _with_band(cells: Floats, i: int, dense: Floats, corner: int) -> Any:
     for j in range(1, SUPPORT):
         found = found + cells[unsigned(LANES * i + j)] * load_four(dense, corner + j * p)
     return found
-
-
-@inline
-def _total(four: Any) -> float:
-    return (lane(four, 0) + lane(four, 2)) + (lane(four, 1) + lane(four, 3))
 
 
 @inline
@@ -206,7 +202,7 @@ def _add_effect(
     for band in range(len(firsts)):
         for i in range(len(m)):
             covariances = load_four(marginal, (codes[i] * d + j) * width + firsts[band, i])
-            half[i] += own[i] * _total(load(cells[band], i) * covariances)
+            half[i] += own[i] * total_of_four(load(cells[band], i) * covariances)
 
 
 @leaf

@@ -5,17 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from onlinebayes.design import roles as coded
-from onlinebayes.design.dense import suits_tiles, tiles
-from onlinebayes.design.expansion import TILE, expand, unsigned
+from onlinebayes.design.dense import moments, suits_tiles
+from onlinebayes.design.expansion import SUPPORT, TILE, expand, unsigned
 from onlinebayes.design.layout import Layout
+from onlinebayes.design.plans import band_entries
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import inline, kernel
-from onlinebayes.numerics.runs import parts, runs
+from onlinebayes.numerics.lanes import load_four
+from onlinebayes.numerics.panels import total_of_four
+from onlinebayes.numerics.runs import parts
 from onlinebayes.numerics.threads import ordered_map
 from onlinebayes.records import saved
 
 _ROWS_A_THREAD = 16_384  # fewer take less time than starting the thread
-_COLUMNS_AT_ONCE = 64  # of a triangle: enough for BLAS's speed, with few of its zeros
 
 
 @saved("gaussian")
@@ -76,15 +78,16 @@ class Gaussian:
 
     def points(self, layout: Layout, rows: Floats) -> tuple[Floats, Floats]:
         """The mean and the variance of each row's linear predictor."""
-        reading = coded.reading(layout)
         groups = self.marginal_groups()
+        if suits_tiles(layout, len(rows)):
+            m, v = moments(layout, rows, self.mean, self.cov, groups)
+            return m + layout.offset(rows) if layout.offsets else m, v
+        reading = *coded.reading(layout), *band_entries(layout)
+        dense = np.ascontiguousarray(self.dense)
         m, v = np.empty((2, len(rows)))
 
         def one(part: slice) -> None:
-            if suits_tiles(layout, len(m[part])):
-                _tiled_points(layout, rows[part], self.dense, groups, m[part], v[part])
-            else:
-                _points(*reading, rows[part], self.dense, groups, m[part], v[part])
+            _points(*reading, rows[part], dense, groups, m[part], v[part])
 
         list(ordered_map(one, parts(len(rows), _ROWS_A_THREAD)))
         return m, v
@@ -108,30 +111,13 @@ def _marginalise(groups: Floats, moved: Floats) -> None:
             groups[g, i, p + d] -= moved[g * d + i, p]
 
 
-def _tiled_points(
-    layout: Layout, rows: Floats, dense: Floats, groups: Floats, ms: Floats, vs: Floats
-) -> None:
-    p = layout.size
-    upper = 2 * np.triu(dense[:p]) - np.diag(dense.diagonal())  # it has each pair of columns once
-    for run, columns, codes, effects in tiles(layout, rows):
-        ms[run] = columns @ dense[p]
-        vs[run] = sum(
-            np.vecdot(columns[:, : block.stop] @ upper[: block.stop, block], columns[:, block])
-            for block in runs(p, _COLUMNS_AT_ONCE)
-        )
-        if effects.size:
-            own = np.einsum("ij,ijk->ik", effects, groups[np.minimum(codes, len(groups) - 1)])
-            ms[run] += own[:, -1]
-            vs[run] += 2 * np.vecdot(own[:, :p], columns) + np.vecdot(own[:, p:-1], effects)
-    ms += layout.offset(rows)
-    np.maximum(vs, 0.0, out=vs)
-
-
 @kernel
 def _points(
     plan: Ints,
     numbers: Floats,
     roles: Ints,
+    first_band: int,
+    end_of_bands: int,
     rows: Floats,
     dense: Floats,
     groups: Floats,
@@ -142,31 +128,45 @@ def _points(
     index = np.empty(shape, np.uint16)
     value = np.empty(shape)
     effects = np.empty(roles[coded.N_EFFECTS])
+    bands = first_band, end_of_bands
     for start in range(0, len(rows), TILE):
         tile = rows[start : start + TILE]
         expand(plan, numbers, tile, index, value)
         for i in range(len(tile)):
             group, offset = coded.read_extras(numbers, roles, tile[i], effects)
             own = groups[unsigned(min(group, len(groups) - 1))]
-            m, v = _moments(index[i], value[i], effects, dense, own)
+            m, v = _moments(index[i], value[i], bands, effects, dense, own)
             ms[unsigned(start + i)] = m + offset
             vs[unsigned(start + i)] = v
 
 
 @inline
 def _moments(
-    index: Ints, value: Floats, effects: Floats, dense: Floats, own: Floats
+    index: Ints, value: Floats, bands: tuple[int, int], effects: Floats, dense: Floats, own: Floats
 ) -> tuple[float, float]:
+    """Each band of four entries, in the range `bands`, is one vector."""
     p = unsigned(dense.shape[1])
     d = unsigned(len(effects))
     m = half = 0.0
-    for a in range(len(index)):
-        line = dense[index[a]]
-        inner = 0.5 * value[a] * line[index[a]]
-        for b in range(a):
-            inner += value[b] * line[index[b]]
-        m = m + value[a] * dense[p, index[a]]
-        half = half + value[a] * inner
+    for start, stop in (0, bands[0]), (bands[1], len(index)):
+        for a in range(unsigned(start), unsigned(stop)):
+            line = dense[index[a]]
+            inner = 0.5 * value[a] * line[index[a]]
+            for b in range(a):
+                inner += value[b] * line[index[b]]
+            m = m + value[a] * dense[p, index[a]]
+            half = half + value[a] * inner
+    for band in range(bands[0], bands[1], SUPPORT):
+        column = unsigned(index[unsigned(band)])
+        with_band = 0.5 * value[unsigned(band)] * load_four(dense, column * p + column)
+        for j in range(1, SUPPORT):
+            at = unsigned(band + j)
+            with_band = with_band + 0.5 * value[at] * load_four(dense, index[at] * p + column)
+        for b in range(unsigned(band)):
+            with_band = with_band + value[b] * load_four(dense, index[b] * p + column)
+        splines = load_four(value, band)
+        m += total_of_four(splines * load_four(dense, p * p + column))
+        half += total_of_four(splines * with_band)
     for j in range(d):
         m += effects[j] * own[j, p + d]
         for a in range(len(index)):

@@ -1,4 +1,4 @@
-"""Wide designs go through BLAS, and must get what the sparse kernels would give."""
+"""Wide designs go through tiles, and must get what the sparse kernels would give."""
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from onlinebayes.engines.streaming import refit, thinning
 from onlinebayes.engines.streaming.summing import PLAIN
 
 NUMBERS = [f"x{j}" for j in range(30)]
-REST = ["", " + f + s(t) + offset(o)", " + (1 + t | g)"]
+REST = ["", " + f + s(t) + offset(o)", " + (1 + t | g)", " + C(g) + f:t + s(t, by=f) + (1 | w)"]
 
 
 def table(n, kappa=3.0, seed=0):
@@ -50,7 +50,9 @@ def test_sums_and_points_are_those_of_the_sparse_kernels(rest, monkeypatch):
         for lanes in memory.hyper.lanes(engine.spec.family, sums), np.eye(PLAIN + 1)[PLAIN]:
             half, groups = sums.at(lanes)
             found += [half[:, :-1] + half[:, :-1].T, half[:, -1], groups, sums.scalars @ lanes]
-        return found
+        step = likelihood.for_step(memory.hyper, points)[0]
+        half, groups = step.at(np.eye(PLAIN + 1)[1])
+        return [*found, half[:, :-1] + half[:, :-1].T, half[:, -1], groups, step.plain_sums().gram]
 
     tiled = computed()
     without_tiles(monkeypatch)
@@ -58,7 +60,7 @@ def test_sums_and_points_are_those_of_the_sparse_kernels(rest, monkeypatch):
         np.testing.assert_allclose(ours, theirs, rtol=1e-8, atol=1e-7)
 
 
-@pytest.mark.parametrize("rest", REST)
+@pytest.mark.parametrize("rest", REST[:3])
 def test_a_stream_whose_dispersion_moves_ends_as_without_tiles(rest, monkeypatch):
     batches = [table(12_000, kappa)[k::3] for k, kappa in enumerate([30.0, 3.0, 0.7])]
     ours = fitted(rest, batches).summary()

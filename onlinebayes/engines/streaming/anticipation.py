@@ -7,10 +7,11 @@ shrunk for the new rows, stands in for their curvature.
 
 import numpy as np
 
-from onlinebayes.design.dense import tiles
+from onlinebayes.design.dense import moments, products
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.likelihood import Likelihood
 from onlinebayes.engines.streaming.sites import Points
+from onlinebayes.numerics.lanes import LANES
 from onlinebayes.posterior.gaussian import Gaussian
 
 _MOST_STEPS = 4  # each leaves a tenth or less of the squared distance, unless the rows disagree
@@ -34,15 +35,16 @@ def anticipated(
     new_weights = whole.weights.copy()
     new_weights[:n_old] = 0.0
     old_slope = np.zeros(layout.size)  # of the posterior's log density, where the search stands
+    lanes = np.zeros((len(rows), LANES))
     for _ in range(_MOST_STEPS):
         slopes, curvatures = whole.sites(hyper, (m, v))
-        slopes *= new_weights
-        slope = old_slope + sum(slopes[tile.run] @ tile.columns for tile in tiles(layout, rows))
+        lanes[:, 0] = new_weights * slopes
+        slope = old_slope + products(layout, rows, lanes, None).linear[:, 0]
         direction = posterior.cov @ slope
         rise = slope @ direction
         if not shrinkage * rise > freedom:
             break
-        move = np.concatenate([tile.columns @ direction for tile in tiles(layout, rows)])
+        move = moments(layout, rows, direction, None, posterior.groups)[0]
         bend = rise + (new_weights * curvatures) @ move**2
         length = min(rise / bend, _LONGEST_MOVE / np.abs(move).max())
         m += length * move

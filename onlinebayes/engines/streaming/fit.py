@@ -28,6 +28,7 @@ _MOST_BOUND_STEPS = 2000  # those on a lower bound converge only linearly
 _FINE_ERROR = 1e-4
 _ROUGH_ERROR = 0.2
 
+_SAFE_MOVE = 1.0  # of any row's eta; see `_step_length`
 _NEARLY_WHOLE = 0.8  # after a shorter step, the solution is too far off to teach the dispersion
 _FIRST_CUT = 0.9  # a long step most often fails only just, so it is first cut by little
 _LIFTS = 1e-13, 1e-10, 1e-7  # of a diagonal: from a sum's rounding to that of many moves of knots
@@ -88,6 +89,7 @@ def newton(
     """Newton steps from `posterior`, whose `points` may be given, or from the responses."""
     spec = likelihood.spec
     family = likelihood.spec.family
+    is_first = posterior is None
     if posterior is None:
         eta = family.initial_eta(spec.response(likelihood.rows))
         points = eta, np.zeros(len(eta))
@@ -96,7 +98,7 @@ def newton(
     solver = None
     for _ in range(most_steps or (_MOST_BOUND_STEPS if family.lower_bound else _MOST_STEPS)):
         likelihood.check(hyper)
-        total, frozen = likelihood.total(hyper, points, with_gram=solver is None)
+        total, frozen = likelihood.for_step(hyper, points)
         solver = solver or Solver(spec, likelihood.layout, total.plain_sums())
         settled = False
         if posterior is not None:
@@ -110,7 +112,11 @@ def newton(
         target = likelihood.points(solution.posterior)
         if settled and solution.settled and sites_serve(likelihood, hyper, points, target):
             return StaticFit(likelihood, solver, solution, target, True)
-        points, is_near = stepped(likelihood, hyper, points, target)
+        if is_first and target[0].max() <= points[0].max() + _SAFE_MOVE:
+            points, is_near = _step(points, target, 1.0), True  # the start was no fit to keep to
+        else:
+            points, is_near = stepped(likelihood, hyper, points, target)
+        is_first = False
         posterior = solution.posterior if is_near else None
     assert solver is not None
     return StaticFit(likelihood, solver, solution, target, False)
@@ -162,13 +168,13 @@ def _step_length(
     A step to the maximum of a lower bound is always safe.
     """
     largest = np.abs(move).max()
-    if likelihood.spec.family.lower_bound or largest <= 1:
+    if likelihood.spec.family.lower_bound or largest <= _SAFE_MOVE:
         return 1.0
     slopes, curvatures = likelihood.sites(hyper, points)
     weighted = likelihood.weights * move
     rest = weighted @ (curvatures * move - slopes)  # the prior's and frozen sites' slope at the end
     length = 1.0
-    while length * largest > 1:
+    while length * largest > _SAFE_MOVE:
         slopes, _ = likelihood.sites(hyper, (points[0] + length * move, points[1]))
         if weighted @ slopes + rest >= 0:
             break

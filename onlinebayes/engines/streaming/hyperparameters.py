@@ -1,14 +1,15 @@
 """The dispersion and the sds, and how the dispersion is learned."""
 
+import functools
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from onlinebayes.engines.streaming.summing import CONSTANT, SLACK
-from onlinebayes.engines.streaming.sums import SiteSums
+from onlinebayes.engines.streaming.sums import SiteSums, UnsummedSites
 from onlinebayes.families.family import NODES, Family
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.grids import Grid
+from onlinebayes.numerics.grids import Grid, through_few_points
 from onlinebayes.posterior.gaussian import Gaussian
 from onlinebayes.records import saved
 
@@ -28,7 +29,7 @@ class Hyperparameters:
     def start(family: Family) -> "Hyperparameters":
         return Hyperparameters(family.first_grid())
 
-    def lanes(self, family: Family, sums: SiteSums) -> Floats:
+    def lanes(self, family: Family, sums: SiteSums | UnsummedSites) -> Floats:
         """How to mix the lanes of these sums, for the mean of the log dispersion."""
         return family.node_weights(np.array([self.dispersion.centre]), sums.centre)[0]
 
@@ -40,7 +41,11 @@ class Hyperparameters:
 
 
 def learn_dispersion(
-    family: Family, total: SiteSums, frozen: SiteSums | None, posterior: Gaussian, near: Grid
+    family: Family,
+    total: SiteSums | UnsummedSites,
+    frozen: SiteSums | None,
+    posterior: Gaussian,
+    near: Grid,
 ) -> Grid:
     """Its variational law: the prior times the exponent of the expected log-likelihood.
 
@@ -55,8 +60,11 @@ def learn_dispersion(
     if np.abs(change[:NODES]).max() < _ROUNDING * np.abs(total.scalars[CONSTANT, :NODES]).max():
         change[:] = 0.0
 
+    of_rows = functools.partial(family.expected_log_likelihood, total.family_sums)
+
     def log_density(logs: Floats) -> Floats:
-        found = family.expected_log_likelihood(total.family_sums, logs) + family.log_prior(logs)
+        found = through_few_points(of_rows, logs) if family.atoms is None else of_rows(logs)
+        found += family.log_prior(logs)
         if change.any():
             found += family.node_weights(logs, total.centre) @ change
         if frozen is None or family.lower_bound:

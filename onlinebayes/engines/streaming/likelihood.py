@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onlinebayes.design.dense import suits_tiles
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming.anchors import NO_ANCHORS, Anchors
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.sites import WIDEST, Points, fill_sites
 from onlinebayes.engines.streaming.spec import Spec
-from onlinebayes.engines.streaming.sums import SiteSums, accumulate
+from onlinebayes.engines.streaming.sums import SiteSums, UnsummedSites, accumulate
+from onlinebayes.engines.streaming.tiled_summing import row_sites
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.gaussian import Gaussian
 
@@ -65,32 +67,34 @@ class Likelihood(NamedTuple):
         return self.frozen.from_lanes(centre, *stand_ins)
 
     def sums(
-        self,
-        weights: Floats,
-        hyper: Hyperparameters,
-        points: Points,
-        lasting: bool = True,
-        with_gram: bool = True,
+        self, weights: Floats, hyper: Hyperparameters, points: Points, lasting: bool = True
     ) -> SiteSums:
         """Of the live rows' sites with these weights, at the nodes that suit `hyper`.
 
-        Sums that are `lasting` must also serve once the dispersion has moved. Unless they are
-        `with_gram`, their `plain_sums` may be incomplete.
+        Sums that are `lasting` must also serve once the dispersion has moved.
         """
         centre = hyper.centre(self.frozen)
         anchors = hyper.dispersion.centre + (_LASTING_ANCHORS if lasting else np.zeros(1))
-        return accumulate(
-            self.spec, self.layout, self.rows, weights, points, centre, anchors, with_gram
-        )
+        return accumulate(self.spec, self.layout, self.rows, weights, points, centre, anchors)
 
-    def total(
-        self, hyper: Hyperparameters, points: Points, with_gram: bool = True
-    ) -> tuple[SiteSums, SiteSums | None]:
+    def total(self, hyper: Hyperparameters, points: Points) -> tuple[SiteSums, SiteSums | None]:
         """All the sites, and the frozen ones alone, at the nodes that suit `hyper`."""
-        total = self.sums(self.weights, hyper, points, lasting=False, with_gram=with_gram)
+        total = self.sums(self.weights, hyper, points, lasting=False)
         if (frozen := self.frozen_at(total.centre)) is not None:
             total.include(frozen)
         return total, frozen
+
+    def for_step(
+        self, hyper: Hyperparameters, points: Points
+    ) -> tuple[SiteSums | UnsummedSites, SiteSums | None]:
+        """As `total`, for a caller that wants the sums at one dispersion."""
+        if not suits_tiles(self.layout, len(self.rows)):
+            return self.total(hyper, points)
+        centre = hyper.centre(self.frozen)
+        nodes = self.spec.family.nodes(centre)
+        live = row_sites(self.spec, self.layout, self.rows, self.weights, points, nodes)
+        frozen = self.frozen_at(centre)
+        return UnsummedSites(centre, live, frozen), frozen
 
     def remainder(self, before: Points, after: Points) -> Floats:
         """The error in each row's slope, per unit of curvature, from expanding at `before`."""

@@ -20,6 +20,7 @@ from onlinebayes.engines.streaming.sites import Points
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.staging import stages
 from onlinebayes.engines.streaming.thinning import MOST_ERROR, SEED, Thinned, capacity, thin
+from onlinebayes.engines.streaming.tiled_summing import LASTING_ENTRIES
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.elimination import Indefinite
 from onlinebayes.posterior.gaussian import Gaussian
@@ -90,9 +91,9 @@ def _freeze_and_fit(
     """Freeze the rows at the present posterior and then fit; None if it keeps moving too far."""
     hyper = memory.hyper
     has_sds = whole.layout.groupings or whole.layout.curves  # which can have a second mode
-    is_wide = suits_tiles(whole.layout, len(whole.rows)) and whole.layout.grouping is None
+    is_wide = suits_tiles(whole.layout, len(whole.rows), LASTING_ENTRIES)
     for attempt in range(1 if has_sds else _MOST_FREEZINGS):
-        if is_wide and not attempt and memory.posterior is not None:
+        if is_wide and not (attempt or whole.layout.grouping) and memory.posterior is not None:
             guess, points = anticipated(whole, len(memory.rows), memory.posterior, hyper)
         else:
             points = whole.points(guess)
@@ -127,7 +128,7 @@ def _freeze_and_update(
     batch = Likelihood(spec, memory.layout, frozen, rows, weights)
     thinned = thin(batch, hyper, batch.points(posterior), rng, share)
     sample = thinned.likelihood
-    total, _ = sample.total(hyper, thinned.points, with_gram=False)
+    total, _ = sample.for_step(hyper, thinned.points)
     lanes = hyper.lanes(spec.family, frozen)
     posterior = posterior.updated(total.at(lanes)[0] - frozen.at(lanes)[0])
     if not len(sample.rows) or not _sampling_error_is_small(thinned, sample.points(posterior)):

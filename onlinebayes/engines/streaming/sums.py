@@ -5,7 +5,6 @@ add over shards, shrink to forget, and follow a change of columns exactly.
 """
 
 import math
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -17,10 +16,11 @@ from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming.sites import Points
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.summing import CONSTANT, PLAIN, add_rows
-from onlinebayes.engines.streaming.tiled_summing import add_tiles
+from onlinebayes.engines.streaming.tiled_summing import LASTING_ENTRIES, RowSites, lasting_sums
 from onlinebayes.families.family import NODES
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.lanes import LANES
+from onlinebayes.numerics.panels import aligned_zeros
 from onlinebayes.numerics.runs import parts
 from onlinebayes.numerics.threads import ordered_map
 from onlinebayes.posterior.gaussian import Gaussian
@@ -40,6 +40,13 @@ class PlainSums(NamedTuple):
     response: float
     offset: float
     groups: Floats | None = None
+
+    @staticmethod
+    def of(dense: Floats, groups: Floats, scalars: Floats) -> "PlainSums":
+        """From the plain lane of `dense` and of `groups`, and all lanes of `scalars`."""
+        half = dense[:, :-1]
+        in_groups = groups[:, 0, : len(half)].copy() if groups.size else None
+        return PlainSums(half + half.T, dense[0, -1], scalars[CONSTANT, PLAIN], in_groups)
 
 
 @saved("frozen_sites")
@@ -68,10 +75,7 @@ class SiteSums:
         return dense, groups
 
     def plain_sums(self) -> PlainSums:
-        half = self.dense[:, :-1, PLAIN]
-        responses = self.dense[:, -1, PLAIN]
-        groups = self.groups[:, 0, : len(half), PLAIN].copy() if self.groups.size else None
-        return PlainSums(half + half.T, responses[0], self.scalars[CONSTANT, PLAIN], groups)
+        return PlainSums.of(self.dense[..., PLAIN], self.groups[..., PLAIN], self.scalars)
 
     def expected(self, posterior: Gaussian) -> Floats:
         """The mean of the summed sites in each lane. Zero if they expand about this posterior."""
@@ -119,6 +123,32 @@ class SiteSums:
         return self.dense, self.groups, self.scalars, self.family_sums
 
 
+class UnsummedSites(NamedTuple):
+    """Wide live rows' sites and the frozen ones. A Newton step reads them as it does `SiteSums`."""
+
+    centre: int
+    live: RowSites
+    frozen: SiteSums | None
+
+    @property
+    def scalars(self) -> Floats:
+        return self.live.scalars + (self.frozen.scalars if self.frozen else 0.0)
+
+    @property
+    def family_sums(self) -> Floats:
+        return self.live.family_sums + (self.frozen.family_sums if self.frozen else 0.0)
+
+    def at(self, lanes: Floats) -> tuple[Floats, Floats]:
+        found = self.live.at(lanes)
+        if self.frozen is not None:
+            for total, frozen in zip(found, self.frozen.at(lanes), strict=True):
+                total[: len(frozen)] += frozen
+        return found
+
+    def plain_sums(self) -> PlainSums:
+        return PlainSums.of(*self.at(np.eye(LANES)[PLAIN]), self.scalars)
+
+
 def accumulate(
     spec: Spec,
     layout: Layout,
@@ -127,12 +157,10 @@ def accumulate(
     points: Points,
     centre: int,
     anchors: Floats,
-    with_gram: bool = True,
 ) -> SiteSums:
     """Of rows whose sites expand about `points`, at the nodes about `centre`.
 
-    Weights may be negative. Wide rows' curvatures are exact only at the log dispersions `anchors`,
-    and their plain cross-products are summed only `with_gram`.
+    Weights may be negative. Wide rows' curvatures are exact only at the log dispersions `anchors`.
     """
     family = spec.family
     reading = spec.reading(layout)
@@ -142,16 +170,15 @@ def accumulate(
     shapes = (p, p + 1, LANES), (coded.n_groups(layout), d, p + d + 1, LANES), (2, LANES)
 
     def one(part: slice) -> SiteSums:
-        dense, groups, scalars = _aligned_zeros(shapes)
-        sums = SiteSums(centre, dense, groups, scalars, family.empty_sums())
+        own = rows[part], weights[part]
         m = points[0][part]
         v = points[1][part]
-        own = rows[part], weights[part]
-        if suits_tiles(layout, len(m)) and not family.lower_bound:
+        if suits_tiles(layout, len(m), LASTING_ENTRIES) and not family.lower_bound:
             mixes = family.node_weights(anchors, centre)
-            add_tiles(spec, layout, *own, (m, v), nodes, mixes, with_gram, *sums.arrays())
-        else:
-            add_rows(family, *reading, *own, m, v, nodes, *sums.arrays())
+            return SiteSums(centre, *lasting_sums(spec, layout, *own, (m, v), nodes, mixes))
+        dense, groups, scalars = aligned_zeros(shapes)
+        sums = SiteSums(centre, dense, groups, scalars, family.empty_sums())
+        add_rows(family, *reading, *own, m, v, nodes, *sums.arrays())
         return sums
 
     cells = sum(map(math.prod, shapes))  # which each thread must clear, and then add up
@@ -160,13 +187,3 @@ def accumulate(
     for more in each:
         total.include(more)
     return total
-
-
-def _aligned_zeros(shapes: Sequence[tuple[int, ...]]) -> Iterator[Floats]:
-    """An array of each shape, in which each cell's lanes fill one cache line."""
-    sizes = [math.prod(shape) for shape in shapes]
-    block = np.zeros(sum(sizes) + LANES)
-    start = -block.ctypes.data // block.itemsize % LANES
-    for size, shape in zip(sizes, shapes, strict=True):
-        yield block[start : start + size].reshape(shape)
-        start += size

@@ -9,6 +9,7 @@ from onlinebayes.numerics.arrays import Floats
 
 _NUDGE = 1e-5  # of a parameter, for the covariance's derivatives
 _PRIOR_NUDGE = 1e-3  # of a log sd, for its prior's: a second difference needs a longer one
+_PRIOR_NUDGES = _PRIOR_NUDGE * np.arange(-1.0, 2)
 _LEAST_CURVATURE = 0.5  # a heavy tail has none, and the step must still be finite
 
 
@@ -25,6 +26,32 @@ def scoring_step(
     `parameters`, for its standardised effects or for `transform` times them.
     """
     width = component.width
+    derivatives = _of_lone_sd if width == 1 else _of_covariance
+    gradient, information = derivatives(component, parameters, means, covariances, transform)
+
+    curvature = np.ones(len(parameters))  # the root's entries are N(0, 1)
+    gradient[width:] -= parameters[width:]
+    log_sds = parameters[:width] - np.log(component.units)
+    for j, law in enumerate(component.laws):
+        low, middle, high = law.log_density_of_log(log_sds[j] + _PRIOR_NUDGES).tolist()
+        near_zero = 2 * max(-gradient[j], 0)  # the evidence's curvature there, which scoring misses
+        bend = (2 * middle - low - high) / _PRIOR_NUDGE**2
+        curvature[j] = near_zero + max(bend, _LEAST_CURVATURE)
+        gradient[j] += (high - low) / (2 * _PRIOR_NUDGE)
+    information += np.diag(curvature)
+    step = gradient / information[0] if width == 1 else np.linalg.solve(information, gradient)
+    return step / max(1, np.abs(step).max()), information
+
+
+def _of_covariance(
+    component: Component,
+    parameters: Floats,
+    means: Floats,
+    covariances: Floats,
+    transform: Floats | None,
+) -> tuple[Floats, Floats]:
+    """The evidence's gradient, and its information."""
+    width = component.width
     nudges = _NUDGE * np.eye(len(parameters))
     nudged = np.concatenate([parameters + nudges, parameters - nudges, parameters[None]])
     priors = component.covariance(nudged, transform)
@@ -36,20 +63,21 @@ def scoring_step(
     excess = (pulls.T @ pulls).ravel() - informed.sum(axis=0)
     gradient = slopes.reshape(len(slopes), -1) @ excess / 2
     fourth = (informed.T @ informed).reshape((width,) * 4)
-    information = np.einsum("ijkl,ajk,bli->ab", fourth, slopes, slopes) / 2
+    return gradient, np.einsum("ijkl,ajk,bli->ab", fourth, slopes, slopes) / 2
 
-    curvature = np.ones(len(parameters))  # the root's entries are N(0, 1)
-    gradient[width:] -= parameters[width:]
-    log_sds = parameters[:width] - np.log(component.units)
-    for j, law in enumerate(component.laws):
-        low, middle, high = law.log_density_of_log(log_sds[j] + _PRIOR_NUDGE * np.arange(-1.0, 2))
-        near_zero = 2 * max(-gradient[j], 0)  # the evidence's curvature there, which scoring misses
-        bend = (2 * middle - low - high) / _PRIOR_NUDGE**2
-        curvature[j] = near_zero + max(bend, _LEAST_CURVATURE)
-        gradient[j] += (high - low) / (2 * _PRIOR_NUDGE)
-    information += np.diag(curvature)
-    step = np.linalg.solve(information, gradient)
-    return step / max(1, np.abs(step).max()), information
+
+def _of_lone_sd(
+    component: Component,
+    parameters: Floats,
+    means: Floats,
+    covariances: Floats,
+    transform: Floats | None,
+) -> tuple[Floats, Floats]:
+    """The same for one effect, in a fifth of the time."""
+    precision = 1 / component.covariance(parameters, transform)[0]
+    informed = 1 - precision * covariances[:, 0, 0]
+    gradient = precision * (means[:, 0] @ means[:, 0]) - informed.sum()
+    return gradient, np.array([[2 * (informed @ informed)]])
 
 
 def fixed_point_step(
