@@ -19,7 +19,8 @@ from onlinebayes.adapters.features import (
 from onlinebayes.adapters.weights import weighted_row, weighted_table
 from onlinebayes.design.batches import aligned, index_of, is_column, open_batch
 from onlinebayes.design.formula import parse
-from onlinebayes.design.matrices import Matrix, as_matrix
+from onlinebayes.design.raw_columns import numbers_by_name
+from onlinebayes.design.short_batches import MOST_CELLS
 from onlinebayes.errors import DataError, FormulaError
 from onlinebayes.models.base import from_bytes
 from onlinebayes.numerics.arrays import Floats
@@ -167,15 +168,14 @@ class Feed:
         with self.model.engine.lock:
             encoder = self.model.engine.encoder
             features = self.features
-            read = encoder.matrix_reader(True)
-            if read is None or (matrix := as_matrix(X, encoder.width)) is None:
+            read = encoder.batch_reader(True) if encoder.slots and not encoder.levels else None
+            if read is None or (columns := numbers_by_name(X, MOST_CELLS, encoder.width)) is None:
                 return False
             if any(each.dtype.kind not in "fiu" for each in targets.values()):
                 return False
-            if features is not None and not (features.are_plain and set(matrix) == features.names):
+            if features is not None and not (features.are_plain and set(columns) == features.names):
                 return False
-            numbers = np.column_stack([matrix.numbers, *targets.values()])
-            batch = Matrix([*matrix, *targets], numbers)
+            batch = {**columns, **targets}
             if read(batch) is None:  # the general way names the fault by the table's own index
                 return False
             self.model.update(batch)

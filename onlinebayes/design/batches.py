@@ -11,13 +11,12 @@ import numpy as np
 
 from onlinebayes.design.columns import BadValue, Column
 from onlinebayes.design.dtypes import from_narwhals, from_values
+from onlinebayes.design.raw_columns import DECLINED, raw_columns
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Bools
 
 _NEAR_ENOUGH = 0.75  # difflib's likeness, above which a name is offered as the one that was meant
 _NAMES_SHOWN = 20
-_MANY_COLUMNS = 12  # fetching fewer, one by one, is as quick as taking them together
-_FEW_ROWS = 4096  # with more, the copy costs more than the calls
 
 
 @dataclass(frozen=True)
@@ -31,10 +30,11 @@ class Table:
     of_dicts: bool = False
 
     def column(self, name: str) -> Column:
-        if name not in self.names:
+        count = self.names.count(name)
+        if not count:
             raise DataError(self._no_column(name))
-        if self.names.count(name) > 1:
-            raise DataError(f"The batch has {self.names.count(name)} columns named {name!r}.")
+        if count > 1:
+            raise DataError(f"The batch has {count} columns named {name!r}.")
         try:
             return self.fetch(name)
         except BadValue as error:
@@ -86,7 +86,7 @@ def open_batch(batch: Any, used: Sequence[str]) -> Table:
     import pandas  # waits for any thread that is importing it, as a look in sys.modules would not
 
     if isinstance(batch, pandas.DataFrame):
-        return _from_pandas(batch, used)
+        return _from_pandas(batch)
     if isinstance(batch, pandas.Series):
         return _from_rows([batch.to_dict()])
     if isinstance(batch, Mapping):
@@ -126,24 +126,15 @@ def aligned(values: Any, index: Any, name: str, leader: str) -> Any:
     )
 
 
-def _from_pandas(frame: Any, used: Sequence[str]) -> Table:
-    """pandas is slow to hand over a column, so a short frame's many floats come all at once."""
-    names = frame.columns.tolist()
-    floats = {}
-    if len(used) >= _MANY_COLUMNS and len(frame) <= _FEW_ROWS:
-        wanted = set(used)
-        places = [
-            place
-            for place, dtype in enumerate(frame.dtypes.tolist())
-            if isinstance(dtype, np.dtype) and dtype == np.float64 and names[place] in wanted
-        ]
-        columns = np.ascontiguousarray(frame.take(places, axis=1).to_numpy().T)
-        floats = {names[place]: column for place, column in zip(places, columns, strict=True)}
-
+def _from_pandas(frame: Any) -> Table:
     def fetch(name: Any) -> Column:
-        return Column("numbers", floats[name]) if name in floats else from_values(frame[name])
+        with contextlib.suppress(*DECLINED):
+            (values,) = raw_columns(frame, [name], len(frame))
+            if type(values) is np.ndarray and values.dtype.kind in "fiub":
+                return Column("numbers", values)
+        return from_values(frame[name])
 
-    return Table(len(frame), names, fetch, frame.index)
+    return Table(len(frame), frame.columns.tolist(), fetch, frame.index)
 
 
 def _from_rows(rows: list[Any]) -> Table:

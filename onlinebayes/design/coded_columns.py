@@ -8,8 +8,9 @@ import numpy as np
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import ordered_map
 
-_ROWS_IN_CACHE = 4096  # columns are interleaved a piece at a time, which stays in the CPU's cache
-_ROWS_A_THREAD = 64 * _ROWS_IN_CACHE  # enough to repay handing the work to a thread
+_CELLS_IN_CACHE = 1 << 15  # columns are interleaved a piece at a time, which stays in cache
+_FEWEST_ROWS = 256  # in a piece, so that the calls cost little
+_ROWS_A_THREAD = 1 << 18  # enough to repay handing the work to a thread
 
 
 class CodedColumns(NamedTuple):
@@ -27,10 +28,12 @@ class CodedColumns(NamedTuple):
     def rows(self) -> Floats:
         """The coded rows, with zeros in the slots that have no column."""
         coded = np.zeros((self.length, self.width))
+        piece = max(_CELLS_IN_CACHE // max(self.width, 1), _FEWEST_ROWS)
 
         def fill(first: int) -> None:
-            for start in range(first, min(first + _ROWS_A_THREAD, self.length), _ROWS_IN_CACHE):
-                self.write(start, coded[start : start + _ROWS_IN_CACHE])
+            own = coded[first : first + _ROWS_A_THREAD]
+            for start in range(0, len(own), piece):
+                self.write(first + start, own[start : start + piece])
 
         list(ordered_map(fill, range(0, self.length, _ROWS_A_THREAD)))
         return coded

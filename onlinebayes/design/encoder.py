@@ -14,9 +14,9 @@ from onlinebayes.design.columns import Column, Holds
 from onlinebayes.design.formula import Formula
 from onlinebayes.design.labels import Label, label
 from onlinebayes.design.levels import Levels
-from onlinebayes.design.matrices import MatrixReader, are_plain_numbers, matrix_reader
 from onlinebayes.design.prepared import Prepared
 from onlinebayes.design.rows import RowReader, row_reader
+from onlinebayes.design.short_batches import BatchReader, batch_reader
 from onlinebayes.design.variables import Kind, Variable
 from onlinebayes.design.zones import Zone
 from onlinebayes.numerics.arrays import Floats
@@ -73,7 +73,7 @@ class Encoder:
         self.zones: dict[str, Zone] = {}  # changed in place, for the row readers that hold it
         self._factor_columns: list[str] = []
         self._readers: dict[bool | None, RowReader] = {}  # None learns all but responses
-        self._matrix_readers: dict[bool, MatrixReader | None] = {}
+        self._batch_readers: dict[bool, BatchReader | None] = {}
         self._found: dict[tuple[str, Kind], int] = {}
         self._features = [each for formula in formulas for each in formula.features]
         self._features += [extra.variable for extra in self.extras.values() if extra.predicts]
@@ -115,15 +115,12 @@ class Encoder:
             self._readers[learn] = self._reader(self._all if learn else self._features, learn)
         return self._readers[learn]
 
-    def matrix_reader(self, learn: bool) -> MatrixReader | None:
-        """The quick way to code a small table, if every variable is a plain number."""
-        if learn not in self._matrix_readers:
-            found = None
-            if are_plain_numbers(self.slots, self.holds):
-                needed = self._all if learn else self._features
-                found = matrix_reader(self.slots, {self.slot(each) for each in needed})
-            self._matrix_readers[learn] = found
-        return self._matrix_readers[learn]
+    def batch_reader(self, learn: bool) -> BatchReader | None:
+        """The quick way to code a short batch; see `short_batches.batch_reader`."""
+        if learn not in self._batch_readers:
+            wanted = {self.slot(each) for each in (self._all if learn else self._features)}
+            self._batch_readers[learn] = batch_reader(self.slots, wanted, self.levels, self.holds)
+        return self._batch_readers[learn]
 
     def reader_without_responses(self) -> RowReader:
         """As `reader(True)`, for a caller that writes the responses into the row itself."""
@@ -240,7 +237,7 @@ class Encoder:
 
     def _clear_caches(self) -> None:
         self._readers = {}
-        self._matrix_readers = {}
+        self._batch_readers = {}
         self._found = {}
 
     def _reader(self, needed: Sequence[Variable], learn: bool) -> RowReader:
@@ -248,17 +245,18 @@ class Encoder:
         return row_reader(self.slots, wanted, self.levels, self.holds, self.zones, learn)
 
     def _read_plain(self, batch: Any, learn: bool) -> Floats | None:
-        """The quick ways, for an ordinary row dict or a small table of numbers."""
+        """The quick ways, for an ordinary row dict or a short batch."""
         if not self.slots:
             return None
-        if type(batch) is not dict:
-            read = self.matrix_reader(learn)
-            return read(batch) if read else None
-        row = np.empty((1, self.width))
-        done = self.reader(learn)(batch, row) or self._read_new_group(batch, row, learn)
-        return row if done else None
+        if type(batch) is dict:
+            row = np.empty((1, self.width))
+            cells = row[0].data
+            if self.reader(learn)(batch, cells) or self._read_new_group(batch, cells, learn):
+                return row
+        read = self.batch_reader(learn)
+        return read(batch) if read else None
 
-    def _read_new_group(self, batch: dict[str, Any], row: Floats, learn: bool) -> bool:
+    def _read_new_group(self, batch: dict[str, Any], cells: memoryview, learn: bool) -> bool:
         """Groups may be new in every row, so a plainly spelled one skips the general path."""
         for group in (each for formula in self.formulas for each in formula.groups):
             name = group.factor.columns[0]
@@ -271,7 +269,7 @@ class Encoder:
                 accepted = False
                 count = len(levels)
                 try:
-                    accepted = levels.add(value) is None and self.reader(learn)(batch, row)
+                    accepted = levels.add(value) is None and self.reader(learn)(batch, cells)
                 finally:
                     levels.truncate(count + (accepted and learn))
                 return accepted

@@ -107,8 +107,17 @@ class Levels:
 
     def declare(self, order: Sequence[Label]) -> None:
         """Take the order of a categorical dtype, unless it is merely sorted."""
-        if list(order) != sorted(order, key=lambda each: (isinstance(each, str), each)):
+        if not self.has_declared(order):
             self.declared = list(dict.fromkeys([*self.declared, *order]))
+
+    def has_declared(self, order: Sequence[Label]) -> bool:
+        """Whether to `declare` it would change nothing."""
+        order = list(order)
+        if order == self.declared or set(order) <= set(self.declared):
+            return True
+        if set(map(type, order)) == {str}:
+            return order == sorted(order)
+        return order == sorted(order, key=lambda each: (isinstance(each, str), each))
 
     def order(self, count: int, reference: Label | None = None) -> list[int]:
         """The first `count` codes as a summary lists them, with the reference level first."""

@@ -24,6 +24,9 @@ from onlinebayes.design.zones import Zone
 LARGEST = 1e35  # products of four values, squared, stay finite
 LARGEST_COUNT = 1e15  # a float holds every whole number up to here
 LARGEST_LOG = 50.0  # an exposure of 5e21: a larger offset is surely no logarithm
+_SANE = -math.nextafter(LARGEST, 0), math.nextafter(LARGEST, 0)
+_FEWEST_TOGETHER = 3  # plain numbers, for it to pay to check and write them all at once
+WHOLE = "count", "flag"  # the kinds of variable that have no fractions
 
 Row = Mapping[str, Any]
 RowReader = Callable[[Row, Any], bool]
@@ -42,7 +45,7 @@ def row_reader(
     zones: Mapping[str, Zone],
     learn: bool,
 ) -> RowReader:
-    """`read(row, out)` writes the wanted slots into the buffer `out`, and zeros into the others.
+    """`read(row, out)` writes the wanted slots into a flat buffer, and zeros into the others.
 
     It follows later changes to each of the `levels`, and to `zones`.
     """
@@ -50,64 +53,63 @@ def row_reader(
     def dates(name: str, wall_clock: bool) -> Converter | None:
         return _days(name, zones, wall_clock, learn) if holds[name] == "dates" else None
 
-    order = sorted(wanted)
-    names = [slots[slot].columns[0] for slot in order]
-    fetch = itemgetter(*names) if len(names) > 1 else lambda row: [row[name] for name in names]
-    converters = [
-        (place, converter)
-        for place, slot in enumerate(order)
-        if (converter := _converter(slots[slot], levels.get(slot), dates))
-    ]
-    fields = "".join("d" if slot in wanted else "8x" for slot in range(len(slots)))
+    factors = []
+    numbers = {}
+    for slot in sorted(wanted):
+        variable = slots[slot]
+        name = variable.columns[0]
+        if slot in levels and len(variable.columns) == 1:
+            factors.append((slot, name, levels[slot].codes))
+        else:
+            converter = _converter(variable, levels.get(slot), dates)
+            numbers[slot] = name, converter, *bounds(variable), variable.kind in WHOLE
+    plain = [slot for slot, each in numbers.items() if each[1:] == (None, *_SANE, False)]
+    together = plain if len(plain) >= _FEWEST_TOGETHER else []
+    fetch = itemgetter(*(numbers.pop(slot)[0] for slot in together)) if together else None
+    singles = [(slot, *each) for slot, each in numbers.items()]
+    fields = "".join("d" if slot in together else "8x" for slot in range(len(slots)))
     pack = struct.Struct(fields).pack_into
+    has_zeros = len(wanted) < len(slots)
     hypot = math.hypot
 
     def read(row: Row, out: Any) -> bool:
         try:
-            values = fetch(row)
-            if converters:
-                values = list(values)
-                for place, converter in converters:
-                    values[place] = converter(values[place], row)
-            if not (row and hypot(*values) < LARGEST):
-                return False
+            if fetch:
+                values = fetch(row)
+                if not hypot(*values) < LARGEST:
+                    return False
+                pack(out, 0, *values)
+            elif has_zeros:
+                pack(out, 0)
+            for slot, name, converter, low, high, is_whole in singles:
+                value = converter(row[name], row) if converter else row[name]
+                if not low <= value <= high or (is_whole and value % 1):
+                    return False
+                out[slot] = value
+            for slot, name, codes in factors:
+                value = row[name]
+                out[slot] = codes[value] if type(value) is str else _code(value, codes)
         except _UNUSUAL:
             return False
-        pack(out, 0, *values)
-        return True
+        return len(row) > 0
 
     return read
 
 
 def bounds(variable: Variable) -> tuple[float, float]:
     """The least and the greatest of a number's ordinary values."""
-    sane = math.nextafter(LARGEST, 0)
     if variable.kind in ("count", "amount"):
-        return 0, LARGEST_COUNT
+        return 0, int(LARGEST_COUNT)
     if variable.kind == "flag":
         return 0, 1
-    return -sane, LARGEST_LOG if variable.kind == "log" else sane
+    return (_SANE[0], LARGEST_LOG) if variable.kind == "log" else _SANE
 
 
 def _converter(variable: Variable, levels: Levels | None, dates: _Dates) -> Converter | None:
-    """None if the value is the variable's number as it stands."""
-    if levels is not None:
-        return _level_code(variable.columns, levels)
-    number = _number(variable, dates)
-    if variable.kind not in ("count", "amount", "flag", "log"):
-        return number
-    whole = variable.kind in ("count", "flag")
-    low, high = bounds(variable)
-
-    def checked(value: Any, row: Row) -> float:
-        if number is not None:
-            value = number(value, row)
-        return value if low <= value <= high and not (whole and value % 1) else math.nan
-
-    return checked
-
-
-def _level_code(names: Sequence[str], levels: Levels) -> Converter:
+    """Of a number, or of a factor with several columns. None if the value serves as it stands."""
+    if levels is None:
+        return _number(variable, dates)
+    names = variable.columns
     codes = levels.codes
 
     def joined_code(value: Any, row: Row) -> float:
@@ -115,17 +117,14 @@ def _level_code(names: Sequence[str], levels: Levels) -> Converter:
         parts = [str(part) for name in names if (part := row[name]) is not None and part == part]
         return codes[":".join(parts)]
 
-    def code(value: Any, row: Row) -> float:
-        if type(value) is str:  # the usual case; an unseen one raises, and is declined
-            return codes[value]
-        if isinstance(value, float) and abs(value) >= EXACT_IN_FLOAT:
-            return math.nan
-        try:
-            return codes[value]
-        except KeyError:
-            return codes[str(value)] if type(value) is UUID else math.nan
+    return joined_code
 
-    return joined_code if len(names) > 1 else code
+
+def _code(value: Any, codes: Mapping[Any, int]) -> float:
+    """Of a level that is not plain text. An unseen one raises."""
+    if isinstance(value, float) and abs(value) >= EXACT_IN_FLOAT:
+        raise KeyError(value)
+    return codes[str(value) if type(value) is UUID else value]
 
 
 def _number(variable: Variable, dates: _Dates) -> Converter | None:

@@ -35,7 +35,7 @@ class Learner(Screener):
     def _take(self, batch: Any, formulas: Sequence[str] | None) -> None:
         if formulas is not None:
             self.extend(formulas)
-        if self.state is None or self.encoder.has_open_levels:
+        if self.state_or_backlog is None or self.encoder.has_open_levels:
             batch = list(batch) if isinstance(batch, Iterator) else batch  # it is read twice
             self.complete(batch)
         rows, dropped, unexposed = self.encoder.take(batch)

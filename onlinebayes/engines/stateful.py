@@ -51,8 +51,13 @@ class Stateful(ABC):
         self.stream.seed = (seed,)
 
     @property
+    def state_or_backlog(self) -> Any:
+        """An engine may put off working out `state`. What stands for it also has `n_rows`."""
+        return self.state
+
+    @property
     def n_rows(self) -> int:
-        state = self.state
+        state = self.state_or_backlog
         return 0 if state is None else state.n_rows
 
     @property
@@ -87,7 +92,7 @@ class Stateful(ABC):
         """
         added = None if metadata is None else as_json(metadata)
         with self.lock:
-            recipe, encoder, state = self.recipe, self.encoder, self.state
+            recipe, encoder, state = self.recipe, self.encoder, self.state_or_backlog
             n_rows, n_dropped, known = self.n_counted, self.n_dropped, self.metadata
             n_unexposed, screen, row_offset = self.n_unexposed, self.screen, self.row_offset
             n_held = n_rows + len(screen.waiting)
@@ -102,7 +107,7 @@ class Stateful(ABC):
                     self.n_unexposed, self.screen = n_unexposed, screen
                     self.row_offset = row_offset
                     encoder.undo(mark)
-                    if self.encoder is not encoder or self.state is not state:
+                    if self.encoder is not encoder or self.state_or_backlog is not state:
                         self.adopt(recipe, encoder, state)
                 raise
             if self.encoder is not encoder and self.n_counted + len(self.screen.waiting) == n_held:

@@ -83,7 +83,7 @@ class Means:
     ) -> Floats | None:
         """As `at`, in a buffer that the next call overwrites. None for an unusual row."""
         row = self._row
-        if not self._encoder.reader(False)(x, row):
+        if not self._encoder.reader(False)(x, row.data):
             return None
         for slot, count in self._counts:
             if row[slot] > count:

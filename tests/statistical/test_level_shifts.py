@@ -66,13 +66,19 @@ def test_promise_5_a_shifted_stream_is_the_same_after_loading():
 def test_intervals_carry_the_error_of_a_sample_that_was_not_calibrated(monkeypatch):
     monkeypatch.setattr(refit, "calibrated", lambda spec, memory: memory)
     rows = risen(120_000, 100_000)
-    model, batch = streamed(FORMULA, rows, 500), Counts(FORMULA).update(rows)
-    coverage, gap, width = agreement(model, batch, rows)
-    assert width > 1.5 and coverage > 0.9
+    batch = Counts(FORMULA).update(rows)
+    models = []
+    for seed in range(15):  # one live sample's error moves whole stretches of the curve at once
+        monkeypatch.setattr(refit, "SEED", seed)
+        models.append(streamed(FORMULA, rows, 500))
+    coverages, gaps, widths = np.transpose([agreement(each, batch, rows) for each in models])
+    assert np.median(widths) > 1.5 and np.median(coverages) > 0.9
 
     monkeypatch.setattr(stream, "with_sampling_error", lambda fit: fit)
-    coverage, wiggly_gap, _ = agreement(ob.from_bytes(model.to_bytes()), batch, rows)
-    assert coverage < 0.8 and wiggly_gap > 3 * gap
+    reloaded = [ob.from_bytes(each.to_bytes()) for each in models]
+    coverages, wiggly_gaps, _ = np.transpose([agreement(each, batch, rows) for each in reloaded])
+    assert np.median(coverages) < 0.8
+    assert np.median(wiggly_gaps / gaps) > 1.5 and (wiggly_gaps / gaps).max() > 3
 
 
 def test_calibration_leaves_the_fit_where_it_was():

@@ -71,7 +71,7 @@ def test_the_row_path_gives_the_batch_paths_bits():
     expected, _ = known.read(frame())
     for row, coded in zip(frame().to_dict("records"), expected, strict=True):
         out = np.empty(known.width)
-        assert known.reader(True)(row, out)
+        assert known.reader(True)(row, out.data)
         np.testing.assert_array_equal(out, coded)
 
 

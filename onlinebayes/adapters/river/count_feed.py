@@ -68,7 +68,7 @@ def _quick_calls(engine: Any, features: Features | None) -> tuple[Any, Any]:
     def predict(x: Row) -> float | None:
         nonlocal last_x, last_coded
         with lock:
-            if engine.state is not state:
+            if engine.state_or_backlog is not state:
                 return None
             if plain and type(x) is dict and read_features(x, row):
                 if reuses and (width is None or len(x) == width):
@@ -80,7 +80,9 @@ def _quick_calls(engine: Any, features: Features | None) -> tuple[Any, Any]:
 
     def learn(x: Row, y: Any) -> bool:
         with lock:
-            if not (engine.state is state and type(y) in _NUMBERS and 0 <= y <= LARGEST_COUNT):
+            if not (
+                engine.state_or_backlog is state and type(y) in _NUMBERS and 0 <= y <= LARGEST_COUNT
+            ):
                 return False
             try:
                 is_coded = x == last_x

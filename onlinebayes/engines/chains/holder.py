@@ -83,7 +83,7 @@ class RowHolder(Engine):
             with self.lock:
                 if (state := self.state) is not None:
                     row = np.empty((1, len(self.encoder.slots)))
-                    is_read = self.encoder.reader(True)(batch, row)
+                    is_read = self.encoder.reader(True)(batch, row[0].data)
                     if is_read and encloses(self.fence(), row, state.stream.latest):
                         self.state = self.absorbed(state, row)
                         return

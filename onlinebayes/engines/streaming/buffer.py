@@ -118,7 +118,8 @@ class Buffer:
     @property
     def n_rows(self) -> int:
         """In the whole stream."""
-        return self.progress.n_before + self.progress.n_held
+        _, n_before, n_held, *_ = self.progress.record.item()  # read once, as callers are many
+        return n_before + n_held
 
     def knows(self, row: Floats) -> bool:
         """Whether each of a coded row's levels has its place."""

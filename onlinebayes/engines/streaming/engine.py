@@ -4,7 +4,7 @@ import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,6 @@ from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.priors import check_names
 from onlinebayes.design.rows import RowReader
-from onlinebayes.engines.engine import Engine
 from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.screening import fence as fences
 from onlinebayes.engines.screening.gate import Forecast, Gate, next_doubling
@@ -23,6 +22,7 @@ from onlinebayes.engines.screening.rules import Clock
 from onlinebayes.engines.screening.screen import Believed
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.knot_lag import KnotLag
+from onlinebayes.engines.streaming.postponing import PostponingEngine
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.errors import warn
 from onlinebayes.families.counts.law import CountLaw
@@ -35,6 +35,7 @@ from onlinebayes.posterior.predictor import Part, Predictor
 from onlinebayes.posterior.tables import Prior
 
 _FARTHEST_UPDATE = 1000  # ranges of a column: a row further out would ruin a rank-one update
+_ONE_FLOAT = np.zeros(1)
 
 
 class RowCalls(NamedTuple):
@@ -49,7 +50,8 @@ class RowCalls(NamedTuple):
     steady: Callable[[], tuple[float, float, float]]
 
 
-class RowPath(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class RowPath:
     """All that one row dict needs. It holds for as long as the engine's `state` is this one."""
 
     state: Any
@@ -62,7 +64,7 @@ class RowPath(NamedTuple):
     cells: memoryview  # of `row`, which a reader fills sooner than it does an array
 
 
-class StreamingEngine(Engine):
+class StreamingEngine(PostponingEngine):
     """Online variational Bayes: rank-one updates between refits, in bounded memory."""
 
     def __init__(self, recipe: Recipe, spec: Spec) -> None:
@@ -102,7 +104,7 @@ class StreamingEngine(Engine):
         if metadata is None and formulas is None and type(batch) is dict:
             with self.lock:
                 path = self._path
-                if path is None or path.state is not self.state:  # which spares most rows a call
+                if path is None or path.state is not self.state_or_backlog:
                     path = self.row_path()
                 if path and path.read(batch, path.cells) and path.learn():
                     return
@@ -110,7 +112,8 @@ class StreamingEngine(Engine):
 
     def row_path(self) -> RowPath | None:
         """The quick way for one ordinary row, once there are rows. Hold the lock."""
-        path, state = self._path, self.state
+        path = self._path
+        state = self.state
         if state is not None and (path is None or path.state is not state):
             row = np.zeros((1, self.encoder.width))
             read = self.encoder.reader(True)
@@ -119,7 +122,7 @@ class StreamingEngine(Engine):
             fence = fences.narrowed(self.fence(), lag.fence)
             buffer = lag.until_next_look(state.buffer).within(fence)
             calls = self._bind(replace(state, buffer=buffer), row)
-            path = self._path = RowPath(state, row, read, read_features, *calls, row.data)
+            path = self._path = RowPath(state, row, read, read_features, *calls, row[0].data)
         return path
 
     def absorbed(self, state: Any, rows: Floats) -> Any:
@@ -199,10 +202,14 @@ class StreamingEngine(Engine):
 
     def predict(self, batch: Any) -> Floats:
         with self.lock:
-            if path := self._path_holding(batch):
-                point = np.empty(1)  # in half the time of `np.array`
-                point[0] = path.forecast()[0]
-                return point
+            if type(batch) is dict:  # as `_path_holding`, whose call would add a tenth
+                path = self._path
+                if path is None or path.state is not self.state_or_backlog:
+                    path = self.row_path()
+                if path and path.read_features(batch, path.cells):
+                    point = _ONE_FLOAT.copy()  # in half the time of `np.array`
+                    point[0] = path.forecast()[0]
+                    return point
             if self.state is None:
                 return np.ones(self._length(batch))
             features = self.encoder.read_long_features(batch)
@@ -228,11 +235,7 @@ class StreamingEngine(Engine):
 
     def _path_holding(self, batch: Any) -> RowPath | None:
         """The row path, if the batch is one ordinary row, which is then read into it."""
-        if type(batch) is not dict:
-            return None
-        path = self._path
-        if path is None or path.state is not self.state:
-            path = self.row_path()
+        path = self.row_path() if type(batch) is dict else None
         return path if path and path.read_features(batch, path.cells) else None
 
     def forecaster(self) -> Forecaster:

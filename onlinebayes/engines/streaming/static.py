@@ -37,6 +37,7 @@ class StaticEngine(StreamingEngine):
     def __init__(self, recipe: Recipe, spec: Spec) -> None:
         super().__init__(recipe, spec)
         self.remembers = dead_levels.LIVE_HALF_LIVES * (spec.half_life or 0.0)
+        self.postpones = not (spec.half_life or spec.family.lower_bound)
 
     def first_layouts(self) -> list[Layout]:
         return [self.spec.first_layout()]

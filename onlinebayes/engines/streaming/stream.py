@@ -14,6 +14,7 @@ from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.fit import StaticFit, converge
 from onlinebayes.engines.streaming.journal import Journal, after_refit
 from onlinebayes.engines.streaming.memory import Memory, carry, check_groups, prepare
+from onlinebayes.engines.streaming.pacing import Pace, is_rough
 from onlinebayes.engines.streaming.refit import refit
 from onlinebayes.engines.streaming.sampling_error import with_sampling_error
 from onlinebayes.engines.streaming.spec import Spec
@@ -23,22 +24,11 @@ from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.gaussian import Gaussian
 from onlinebayes.records import saved
 
-# Refits come when the rows have doubled, or grown by half if there are sds to learn. Later they
-# come after so many rows and half the capacity, which spreads a refit's cost thinly enough.
-_GROWTH_WITH_SDS = 0.5
-_LEAST_ROOM = 2048
-
 MOST_SPARE = 4096
 """It bounds the memory that a file can ask for beyond its own size."""
 
 _MOST_PATIENCE = 512
 _SPARE_GROUPS = 16  # places for new groups, beyond as many again as there are
-
-# Batches, as shares of the rows seen, that are learned row by row; and that get a rough refit.
-# Either leaves forecasts within a few hundredths of a posterior sd.
-_BATCH_SHARE = 1 / 4
-_BATCH_SHARE_WITH_SDS = 1 / 16  # as those wait for a refit
-_ROUGH_SHARE = 1 / 2
 
 # In a wide model, a refit for each new level would cost the fourth power of their number.
 _WIDE = 128  # columns
@@ -63,8 +53,7 @@ class StaticStream:
     def after(spec: Spec, memory: Memory, journal: Journal | None = None) -> "StaticStream":
         assert memory.posterior is not None
         layout = memory.layout
-        growth = _GROWTH_WITH_SDS if layout.curves or layout.groupings else 1
-        room = min(int(growth * layout.n_seen), _LEAST_ROOM + capacity(layout) // 2)
+        room = _pace(layout).room(layout.n_seen, capacity(layout))
         limits: dict[int, float] = {}
         groups = coded.n_groups(layout)
         if layout.grouping is not None:
@@ -139,9 +128,24 @@ class StaticStream:
             return with_sampling_error(fit)
 
 
-def _most_row_by_row(layout: Layout) -> float:
-    share = _BATCH_SHARE_WITH_SDS if layout.curves or layout.groupings else _BATCH_SHARE
-    return max(share * layout.n_seen, 1)
+def _pace(layout: Layout) -> Pace:
+    return Pace.of(bool(layout.curves or layout.groupings))
+
+
+def _row_by_row(spec: Spec, stream: StaticStream, rows: Floats) -> StaticStream | None:
+    """None if a refit is due. A batch that is not small is tried on a copy of the stream."""
+    layout = stream.memory.layout
+    pace = _pace(layout)
+    has_room = stream.buffer.progress.n_held + len(rows) <= len(stream.buffer.rows)
+    if not (has_room and pace.may_wait(len(rows), layout.n_seen)):
+        return None
+    is_small = pace.is_small(len(rows), layout.n_seen)
+    if not is_small:
+        current = stream.current.with_groups(len(stream.current.groups) - 1)
+        stream = replace(stream, current=current, buffer=stream.buffer.branched())
+    arguments: tuple[Any, ...] = *stream.arguments(spec), *stream.buffer.arguments(), rows
+    is_learned = running.learn(spec.family, *arguments)
+    return stream if is_learned and (is_small or not stream.buffer.progress.alarmed) else None
 
 
 def absorb(spec: Spec, stream: StaticStream | None, rows: Floats) -> StaticStream:
@@ -151,13 +155,11 @@ def absorb(spec: Spec, stream: StaticStream | None, rows: Floats) -> StaticStrea
         surprised = False
     else:
         memory, guess, buffer = stream.memory, stream.current, stream.buffer
-        if len(rows) <= _most_row_by_row(memory.layout):
-            arguments: tuple[Any, ...] = *stream.arguments(spec), *buffer.arguments(), rows
-            if running.learn(spec.family, *arguments):
-                return stream
+        if later := _row_by_row(spec, stream, rows):
+            return later
         if len(rows) == 1 and (later := stream.with_deferred(rows)):
             return later
-        is_small = len(rows) <= max(_ROUGH_SHARE * stream.n_rows, 1)
+        is_small = is_rough(len(rows), stream.n_rows)
         spec = replace(spec, rough=is_small and not spec.family.lower_bound)
         rows = np.concatenate([buffer.held, rows]) if len(buffer.held) else rows
         surprised = buffer.progress.alarmed

@@ -49,8 +49,11 @@ class Thinned(NamedTuple):
 
 def capacity(layout: Layout) -> int:
     """The live rows to keep, on average."""
-    coefficients = layout.size + coded.n_groups(layout) * coded.n_effects(layout)
-    return _LEAST_ROWS + _ROWS_A_COEFFICIENT * coefficients
+    return capacity_for(layout.size + coded.n_groups(layout) * coded.n_effects(layout))
+
+
+def capacity_for(n_coefficients: int) -> int:
+    return _LEAST_ROWS + _ROWS_A_COEFFICIENT * n_coefficients
 
 
 def thin(
