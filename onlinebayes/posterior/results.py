@@ -58,8 +58,6 @@ class Results(Assessments, Effects, Totals):
             table = Summary(values, posterior.index(), tables.index_of(columns, None), copy=False)
             table._caption = _caption(posterior, exp)
         table.attrs.update(posterior.attrs)
-        if posterior.heading:
-            table.columns.name = posterior.heading
         return table
 
     def draws(self) -> "pd.DataFrame":
@@ -240,4 +238,5 @@ def _caption(posterior: "Posterior", exp: bool) -> str:
     for name, basis in others.items():
         if name == "zero" or list(basis.terms) != ["Intercept"]:
             formulas.append(f"{name} ~{basis.formula.text.partition('~')[2]}")
-    return "\n".join([*formulas, counts + "; coefficients are exponentiated" * exp])
+    remarks = [counts, posterior.heading, "coefficients are exponentiated" if exp else None]
+    return "\n".join([*formulas, "; ".join(filter(None, remarks))])

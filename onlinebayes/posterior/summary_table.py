@@ -20,7 +20,10 @@ class Summary(pd.DataFrame):
         return rounded
 
     def __repr__(self) -> str:
-        return f"{self._caption}\n{super().__repr__()}".lstrip("\n")
+        """Every column is shown: to fit 80 characters, pandas would leave out the interval."""
+        rows = {name: pd.get_option(f"display.{name}") for name in ("max_rows", "min_rows")}
+        table = self.to_string(**rows, show_dimensions="truncate")
+        return f"{self._caption}\n{table}".lstrip("\n")
 
     def _repr_html_(self) -> str | None:
         table = super()._repr_html_()

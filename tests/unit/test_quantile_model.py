@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import onlinebayes as ob
@@ -95,6 +96,12 @@ def test_a_prior_may_serve_one_quantile():
 @pytest.mark.parametrize("scale", [0.01, 1])
 def test_the_adjustment_mends_a_fixed_scale(scale):
     assert_close(fitted(X + ERRORS, scale=scale).summary(), fitted(X + ERRORS).summary(), sds=0.35)
+
+
+def test_a_printed_summary_has_every_column_on_a_narrow_screen():
+    table = fitted(X + ERRORS).summary()
+    with pd.option_context("display.max_columns", 2, "display.width", 40):
+        assert str(table).splitlines()[2].split() == list(table.columns)
 
 
 def test_the_summary_says_when_jitter_acted():
