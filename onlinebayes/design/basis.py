@@ -1,5 +1,6 @@
 """The model's own coefficients, gamma, and how they make stored and reported ones."""
 
+import copy
 import functools
 import itertools
 from collections.abc import Iterator
@@ -52,7 +53,6 @@ class Basis:
         self.encoder = encoder
         self.formula = encoder.formulas[equation]
         self.all_pieces = self._pieces = pieces(encoder, equation)
-        self._level_sums = level_sums
         self.orders = {
             slot: encoder.levels[slot].order(layout.counts[slot], self._reference(slot))
             for slot in layout.term_factors
@@ -61,26 +61,41 @@ class Basis:
             self._pieces, position = without_factor(self._pieces, layout.absorbed)
         if layout.sparse:
             self._pieces = tuple(p for p in self._pieces if not layout.is_tier(p.block.factors))
-        self._fixed = fixed.whiten(layout, gram, self._pieces, self.orders, level_sums)
-        self.absorbed = self._absorbed_factor(position) if layout.absorbed >= 0 else None
-        self.constant = self._fixed.constant
-        self.n_fixed = len(self.constant)
 
         self._time_smooths = TimeSmooths(self)
         penalties = [(term, each) for term in self.formula.terms for each in term.penalties(self)]
-        stated = [
+        self._stated = [
             each
             for term, penalty in penalties
             if not penalty.tier
             for each in self._time_smooths.restated(term, penalty)
         ]
         self.tiers = tiers_of(self, [(term.name, each) for term, each in penalties])
-        self._penalties = [penalty for _, penalty in stated]
+        self._penalties = [penalty for _, penalty in self._stated]
+        self._choose_gamma(level_sums)
+        self.absorbed = self._absorbed_factor(position) if layout.absorbed >= 0 else None
+
+    def within(self, level_sums: Floats) -> "Basis":
+        """The same terms, with the prior that suits these sums in the cells of a plain tier."""
+        found = copy.copy(self)
+        found._choose_gamma(level_sums)
+        return found
+
+    @property
+    def plain_tiers(self) -> list[int]:
+        """The places among `tiers` of those whose cells each have a level of their own."""
+        return [j for j, tier in enumerate(self.tiers) if tier.constant.any()]
+
+    def _choose_gamma(self, level_sums: Floats | None) -> None:
+        self._level_sums = level_sums
+        self._fixed = fixed.whiten(self.layout, self.gram, self._pieces, self.orders, level_sums)
+        self.constant = self._fixed.constant
+        self.n_fixed = len(self.constant)
         size = self.n_fixed + sum(penalty.root.shape[1] for penalty in self._penalties)
-        self.transform: Floats = np.zeros((layout.size, size))
+        self.transform: Floats = np.zeros((self.layout.size, size))
         self.transform[:, : self.n_fixed] = self._fixed.transform
         self.blocks: list[Penalised] = []
-        for name, penalty in stated:
+        for name, penalty in self._stated:
             self._append(name, penalty)
         self.fitted_transform = self.transform
         self.shocks = [block for block in self.blocks if block.term.endswith(SHOCK)]

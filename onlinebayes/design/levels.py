@@ -121,7 +121,8 @@ class Levels:
 
     def order(self, count: int, reference: Label | None = None) -> list[int]:
         """The first `count` codes as a summary lists them, with the reference level first."""
-        rank = {self.code(each): place for place, each in enumerate(self.declared)}
+        codes = (self.codes[e] if e in self.codes else self.code(e) for e in self.declared)
+        rank = dict(zip(codes, itertools.count()))
         if reference is not None:
             rank[self.code(reference)] = -1
         names = self.names(count)

@@ -43,11 +43,12 @@ def check_limits(layout: Layout) -> None:
         _check_tiers(layout)
 
 
-def most_groups(layout: Layout) -> int:
-    """Of the grouping that has no stored columns."""
-    grouping = layout.grouping
-    n_effects = grouping.intercept + len(grouping.slopes) if grouping else 0
-    return MOST_GROUP_CELLS // max(n_effects * (sum(nominal_sizes(layout).values()) + 2), 1)
+def most_groups(*layouts: Layout) -> int:
+    """Of the grouping that has no stored columns, in layouts that are solved together."""
+    groupings = [each.grouping for each in layouts if each.grouping]
+    n_effects = sum(each.intercept + len(each.slopes) for each in groupings)
+    n_columns = sum(sum(nominal_sizes(each).values()) for each in layouts)
+    return MOST_GROUP_CELLS // max(n_effects * (n_columns + 2), 1)
 
 
 def stored_factors(layout: Layout) -> list[int]:

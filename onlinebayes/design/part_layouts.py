@@ -94,6 +94,24 @@ class PartLayouts:
         return self.layouts[0].n_seen
 
     @property
+    def counts(self) -> dict[int, int]:
+        """The levels of every part's factors."""
+        return {slot: count for each in self.layouts for slot, count in each.counts.items()}
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether any has tiers. Then none eliminates a grouping."""
+        return any(each.sparse for each in self.layouts)
+
+    def tiered_as(self, other: "PartLayouts") -> "PartLayouts":
+        """With the other's tiers, or its eliminated terms."""
+        pairs = zip(self.layouts, other.layouts, strict=True)
+        alike = (
+            replace(mine, sparse=theirs.sparse).eliminating_as(theirs) for mine, theirs in pairs
+        )
+        return replace(self, layouts=tuple(alike))
+
+    @property
     def group_slot(self) -> int | None:
         """That of the eliminated factor."""
         return next((each.grouping.factor for each in self.layouts if each.grouping), None)

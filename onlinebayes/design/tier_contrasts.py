@@ -37,7 +37,7 @@ def row_entries(layout: Layout, design: TierDesign, rows: Floats) -> list[Entrie
     loadings = layout.multiply(rows, design.loadings)
     return [
         Entries(tier, design.cells(rows, tier), loadings[:, span[LOADING] :][:, : span[WIDTH]])
-        for tier, span in enumerate(design.spans)
+        for tier, span in zip(design.places.tolist(), design.spans[design.places], strict=True)
     ]
 
 
@@ -81,8 +81,8 @@ class Contrasts(NamedTuple):
             codes = {slot: rows[:, slot] for slot in piece.factors}
             for entries, numbers in self._of_piece(piece, codes, len(rows)):
                 yield entries._replace(weights=entries.weights * layout.multiply(rows, numbers))
-        for place, cells, loadings in row_entries(layout, self.design, rows):
-            tier = self.basis.tiers[place]
+        whole = row_entries(layout, self.design, rows)
+        for tier, (place, cells, loadings) in zip(self.basis.tiers, whole, strict=True):
             weights = (loadings - self._centres(place, cells)) @ _smooth_part(tier, term)
             for run in (each for each in tier.runs if (each.kind, each.term) == ("group", term)):
                 weights[:, run.effects] = loadings[:, run.effects]
@@ -93,7 +93,7 @@ class Contrasts(NamedTuple):
         self, piece: Piece, codes: Mapping[int, np.ndarray], count: int
     ) -> Iterator[tuple[Entries, Floats]]:
         """Its coefficient at some choices of levels, with the stored columns that it multiplies."""
-        for place, tier in enumerate(self.basis.tiers):
+        for place, tier in zip(self.design.places.tolist(), self.basis.tiers, strict=True):
             alike = [j for j, each in enumerate(tier.pieces) if _numbers(each) == _numbers(piece)]
             if not alike or not piece.reduced <= set(tier.factors):
                 continue

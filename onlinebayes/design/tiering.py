@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from onlinebayes.design import roles as coded
 from onlinebayes.design.eliminating import absorbing, largest_of
 from onlinebayes.design.limits import (
     MAX_COLUMNS,
@@ -33,29 +36,56 @@ _ROWS_A_SUM_TO_STOP = 4
 
 def tiered(layout: Layout) -> Layout:
     """With the tiers that suit its counts, if it may have any."""
-    if layout.sparse is None:
-        return layout
-    dense = dense_form(layout)
-    plain = {*layout.absorbable, *(each.factor for each in layout.groupings)}
-    plain -= {slot for slot in layout.term_factors if slot not in layout.absorbable}
-    many = {slot for slot in plain if layout.counts[slot] >= _MANY_LEVELS}
-    is_forced = not is_within_limits(dense)
-    apart = {dense.grouping.factor} if dense.grouping else set()
+    eliminates = bool(layout.sparse) or layout.eliminated >= 0
+    return tiered_together([layout], [eliminates], layout.absorbable)[0]
+
+
+def tiered_together(
+    layouts: Sequence[Layout], eliminates: Sequence[bool], plain: Collection[int]
+) -> tuple[Layout, ...]:
+    """The same for layouts that are solved together. If any has tiers, none eliminates a term.
+
+    Each `eliminates` a grouping when there are no tiers, or does not. The first one's `plain`
+    factors may be tiers even where dense algebra could take them.
+    """
+    if layouts[0].sparse is None:
+        return tuple(layouts)
+    dense = tuple(map(_dense_form, layouts, eliminates))
+    many = [_with_many_levels(each, () if j else plain) for j, each in enumerate(layouts)]
+    apart = [{each.grouping.factor} if each.grouping else set() for each in dense]
+    n_columns = sum(sum(nominal_sizes(each).values()) for each in dense)
+    n_groups = max(map(coded.n_groups, dense))
+    is_forced = n_groups > most_groups(*dense)
+    is_forced |= any(_widest(each, MAX_COLUMNS) is not None for each in dense)
     if not is_forced:
-        rows_a_sum = _ROWS_A_SUM_TO_STOP if layout.sparse else _ROWS_A_SUM_TO_START
-        if not many - apart or layout.n_seen > rows_a_sum * count_sums(dense):
+        was_sparse = any(each.sparse for each in layouts)
+        rows_a_sum = _ROWS_A_SUM_TO_STOP if was_sparse else _ROWS_A_SUM_TO_START
+        has_many_rows = layouts[0].n_seen > rows_a_sum * n_columns * (n_columns + n_groups)
+        if has_many_rows or all(map(set.issubset, many, apart)):
             return dense
+    found = tuple(map(_with_tiers, layouts, many, apart, itertools.repeat(is_forced)))
+    return found if any(each.sparse for each in found) else dense
+
+
+def _with_many_levels(layout: Layout, plain: Collection[int]) -> set[int]:
+    """Among the `plain` factors, and those that only group effects."""
+    grouped = {each.factor for each in layout.groupings} - set(layout.term_factors)
+    return {slot for slot in {*plain, *grouped} if layout.counts[slot] >= _MANY_LEVELS}
+
+
+def _with_tiers(layout: Layout, many: set[int], apart: set[int], is_forced: bool) -> Layout:
+    """For its factors with `many` levels, the one that it treated `apart`, and its widest terms."""
     sloped = {each.factor for each in layout.groupings if each.slopes}
-    many |= {slot for slot in sloped | apart if layout.counts[slot] >= _FEWEST_GROUPS}
-    tiers: list[tuple[int, ...]] = sorted((slot,) for slot in many if _may_be_tier(layout, (slot,)))
-    found = replace(layout, sparse=tuple(tiers), eliminated=-1, absorbed=-1)
+    slots = many | {slot for slot in sloped | apart if layout.counts[slot] >= _FEWEST_GROUPS}
+    tiers: list[tuple[int, ...]] = [(slot,) for slot in slots if _may_be_tier(layout, (slot,))]
+    found = replace(layout, sparse=tuple(sorted(tiers)), eliminated=-1, absorbed=-1)
     most = MAX_COLUMNS
     if is_forced:
-        most = min(most, _MANY_LEVELS, _CHEAP_GAINS // max(layout.counts.values()))
+        most = min(most, _MANY_LEVELS, _CHEAP_GAINS // max(layout.counts.values(), default=1))
     while (widest := _widest(found, most)) and _may_be_tier(layout, widest):
         tiers.append(widest)
         found = replace(found, sparse=tuple(sorted(tiers)))
-    return found if tiers else dense
+    return found
 
 
 def may_have_tiers(encoder: Encoder) -> bool:
@@ -63,26 +93,13 @@ def may_have_tiers(encoder: Encoder) -> bool:
     return math.prod(map(len, encoder.levels.values())) >= _FEWEST_CELLS
 
 
-def dense_form(layout: Layout) -> Layout:
+def _dense_form(layout: Layout, eliminates: bool) -> Layout:
     """With no tiers, whether or not that is within the limits."""
-    if layout.sparse:
-        layout = replace(layout, sparse=(), eliminated=largest_of(layout, layout.counts))
-    return absorbing(layout)
-
-
-def count_sums(layout: Layout) -> int:
-    """About how many a layout with no tiers has, for each node."""
-    columns = sum(nominal_sizes(layout).values())
-    return columns * (columns + _count_apart(layout))
-
-
-def is_within_limits(layout: Layout) -> bool:
-    """Whether dense algebra can take it."""
-    return _count_apart(layout) <= most_groups(layout) and _widest(layout, MAX_COLUMNS) is None
-
-
-def _count_apart(layout: Layout) -> int:
-    return layout.counts[layout.grouping.factor] if layout.grouping else 0
+    if not eliminates:
+        layout = replace(layout, eliminated=-1)
+    elif layout.grouping is None:
+        layout = replace(layout, eliminated=largest_of(layout, layout.counts))
+    return absorbing(replace(layout, sparse=()))
 
 
 def _widest(layout: Layout, most: int) -> tuple[int, ...] | None:

@@ -20,7 +20,7 @@ from onlinebayes.design.layout import Layout
 from onlinebayes.design.limits import has_room_for_tiers
 from onlinebayes.design.penalties import Penalty
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.tiered.pattern import spans_of
+from onlinebayes.numerics.tiered.pattern import LOADING, spans_of
 from onlinebayes.records import saved
 
 if TYPE_CHECKING:
@@ -64,13 +64,19 @@ class Tier(NamedTuple):
         found[: len(self.own)] = np.linalg.solve(self.own, [not p.degree for p in self.pieces])
         return found
 
+    @property
+    def as_intercept(self) -> Floats:
+        """`constant`, if the tier stands in for the intercept; or else zeros."""
+        return self.constant * any(not (each.degree or each.reduced) for each in self.pieces)
+
 
 @saved("tier_design")
 class TierDesign(NamedTuple):
     """As kernels take it. A row's cell is its codes times the tier's `strides`.
 
     A code counts as at most its slot's entry of `unseen`. `is_spread` marks the loadings of group
-    terms, whose variance is real spread and not doubt.
+    terms, whose variance is real spread and not doubt. A tier that belongs to another part of the
+    law has no strides and no loadings.
     """
 
     spans: Ints
@@ -78,6 +84,17 @@ class TierDesign(NamedTuple):
     unseen: Ints
     loadings: Floats
     is_spread: Floats
+
+    @property
+    def places(self) -> Ints:
+        """Of its own tiers, in their order."""
+        return np.flatnonzero(self.strides.any(axis=1))
+
+    def of_part(self, columns: slice) -> TierDesign:
+        """For the part that has these stored columns."""
+        loadings = self.loadings[columns]
+        is_own = np.logical_or.reduceat(loadings.any(axis=0), self.spans[:, LOADING])
+        return self._replace(strides=self.strides * is_own[:, None], loadings=loadings)
 
     def cells(self, rows: Floats, tier: int) -> Ints:
         found = np.zeros(len(rows), np.int64)
@@ -135,10 +152,19 @@ def count_cells(layout: Layout, factors: Sequence[int]) -> int:
 
 def known_cells(layout: Layout, factors: Sequence[int]) -> Ints:
     """Those of levels that rows have had, with the last factor varying fastest."""
+    return cells_of([(np.arange(layout.counts[s]), room(layout, s) + 1) for s in factors])
+
+
+def cells_of(factors: Sequence[tuple[Ints, int]]) -> Ints:
+    """Of every choice of one code from each factor, which is given with its count of places."""
     cells = np.zeros(1, np.int64)
-    for slot in factors:
-        cells = (cells[:, None] * (room(layout, slot) + 1) + np.arange(layout.counts[slot])).ravel()
+    for codes, n_places in factors:
+        cells = (cells[:, None] * n_places + codes).ravel()
     return cells
+
+
+def tier_size(layout: Layout, tier: Tier) -> int:
+    return count_cells(layout, tier.factors) * tier.loadings.shape[1]
 
 
 def tiers_of(basis: Basis, penalties: Sequence[tuple[str, Penalty]]) -> list[Tier]:
@@ -161,9 +187,7 @@ def tiers_of(basis: Basis, penalties: Sequence[tuple[str, Penalty]]) -> list[Tie
             else:
                 runs.append(Run(penalty.kind, term, penalty.name, slice(start, stop)))
         found.append(Tier(factors, np.hstack(columns), runs, own, plain.own, plain.natural))
-    return sorted(
-        found, key=lambda tier: count_cells(layout, tier.factors) * tier.loadings.shape[1]
-    )
+    return sorted(found, key=lambda tier: tier_size(layout, tier))
 
 
 def _without_factors(piece: Piece) -> Piece:

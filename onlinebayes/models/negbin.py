@@ -7,11 +7,10 @@ import numpy as np
 
 from onlinebayes.design.formula import parse
 from onlinebayes.design.named_laws import NamedLaws
-from onlinebayes.engines.streaming.crossed.engine import CrossedEngine
+from onlinebayes.engines.streaming.crossed.engines import CrossedEngine, CrossedPartEngine
 from onlinebayes.engines.streaming.drift.compound_engine import CompoundDriftEngine
 from onlinebayes.engines.streaming.drift.engine import DriftEngine
 from onlinebayes.engines.streaming.engine import StreamingEngine
-from onlinebayes.engines.streaming.parts.engine import PartEngine
 from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.errors import OptionError
@@ -116,7 +115,7 @@ class NegativeBinomialRegression(Model):
         family = law.family(polya, laws)
         if isinstance(family, CompoundFamily):
             part_spec = PartSpec(encoder, family, laws, life)
-            self.engine = (CompoundDriftEngine if drifts else PartEngine)(recipe, part_spec)
+            self.engine = (CompoundDriftEngine if drifts else CrossedPartEngine)(recipe, part_spec)
         else:
             spec = Spec(encoder, family, laws, life)
             self.engine = (DriftEngine if drifts else CrossedEngine)(recipe, spec)

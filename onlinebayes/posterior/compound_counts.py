@@ -32,6 +32,8 @@ from onlinebayes.posterior.part_predictors import (
     SampledPartsAtRows,
     diagonals,
 )
+from onlinebayes.posterior.tier_parts import TieredPartsAtRows
+from onlinebayes.posterior.tiered import TieredPredictor
 from onlinebayes.records import saved
 
 if TYPE_CHECKING:
@@ -89,7 +91,8 @@ class CompoundCounts:
     """`top` is the largest log(y + 1) seen, less its offset.
 
     `joint` is the Gaussian of all parts' coefficients. A sampled posterior has none: its parts are
-    joined by the order of their draws. Nor has one with drifts, whose parts are taken apart.
+    joined by the order of their draws. Nor has one with drifts, whose parts are taken apart,
+    nor one with tiers, whose parts share their noises.
     """
 
     family: Compound
@@ -106,8 +109,14 @@ class CompoundCounts:
         return self.law(self.at(forecaster, rows, reverting), offsets, forecaster.stream)
 
     def at(self, forecaster: Forecaster, rows: Floats, reverting: bool = True) -> PartsAtRows:
+        return self.joined([*forecaster.predictors, *forecaster.other_parts], rows, reverting)
+
+    def joined(self, predictors: list[Any], rows: Floats, reverting: bool = True) -> PartsAtRows:
+        """From the predictor of each part."""
         family = self.family
-        predictors = [*forecaster.predictors, *forecaster.other_parts]
+        if isinstance(predictors[0], TieredPredictor):
+            tiered = [own.at(rows) for own in predictors]
+            return TieredPartsAtRows(tiered, family.parts, family.constants, rows)
         if isinstance(predictors[0], DriftPredictor):
             each = [(own if reverting else own.steady()).at(rows) for own in predictors]
             return IndependentPartsAtRows(each, family.parts, family.constants)

@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from onlinebayes.checkpoint.field_types import check_fields
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.checks import check_columns, check_gram, check_vocabulary
@@ -13,7 +11,6 @@ from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.part_layouts import PartLayouts
 from onlinebayes.design.rows import LARGEST
-from onlinebayes.design.tiers import design_of
 from onlinebayes.numerics.checks import (
     LARGEST_LOG,
     expect,
@@ -22,6 +19,7 @@ from onlinebayes.numerics.checks import (
     expect_positive,
     expect_within,
 )
+from onlinebayes.numerics.tiered.pattern import WIDTH
 from onlinebayes.posterior import checks
 from onlinebayes.posterior.compound_counts import CompoundCounts
 from onlinebayes.posterior.counts import Counts
@@ -33,7 +31,7 @@ from onlinebayes.posterior.parameters import GaussianParameters, SampledParamete
 from onlinebayes.posterior.posterior import Posterior
 from onlinebayes.posterior.quantiles import Quantiles
 from onlinebayes.posterior.sampled import SampledCoefficients
-from onlinebayes.posterior.tier_checks import check_tiered
+from onlinebayes.posterior.tier_checks import check_shared, check_tiered
 from onlinebayes.posterior.tiered import TieredCoefficients
 
 _LARGEST_LOG_SD = 700.0  # in the data's own units an sd may be of any size that a float can hold
@@ -92,7 +90,7 @@ def _check_coefficients(coefficients: Any, basis: Basis) -> None:
     if not isinstance(coefficients, SampledCoefficients):  # a quantile's drift is in its response
         has_drifts = isinstance(coefficients, DriftCoefficients)
         expect(has_drifts == bool(basis.formula.drifts), "drift terms")
-    expect(isinstance(coefficients, TieredCoefficients) == bool(basis.layout.sparse), "tiers")
+    expect(isinstance(coefficients, TieredCoefficients) or not basis.layout.sparse, "tiers")
     match coefficients:
         case DriftCoefficients(static, drifts):
             clock = basis.encoder.extra_slot("time")
@@ -103,11 +101,9 @@ def _check_coefficients(coefficients: Any, basis: Basis) -> None:
             _check_normal(static, basis)
         case TieredCoefficients(gaussian, mean, root, centres):
             check_tiered(gaussian, basis.layout)
-            expect(
-                np.array_equal(gaussian.design.spans, design_of(basis.layout, basis.tiers).spans),
-                "tiers",
-            )
-            expect(len(mean) == basis.size == gaussian.dense.shape[1] - 1, "coefficients")
+            widths = gaussian.design.spans[gaussian.design.places, WIDTH]
+            expect(widths.tolist() == [each.loadings.shape[1] for each in basis.tiers], "tiers")
+            expect(root.shape == (basis.size, gaussian.dense.shape[1] - 1), "coefficients")
             expect(len(centres) == len(gaussian.effects.table), "coefficients")
             expect_finite("coefficients", mean, root, centres)
         case GaussianCoefficients():
@@ -169,7 +165,11 @@ def _check_compound(counts: CompoundCounts, posterior: Posterior, n_draws: int |
             n_draws == (len(own.draws) if isinstance(own, SampledCoefficients) else None), "draws"
         )
         bases.append(basis)
-    is_joint = n_draws is None and not bases[0].formula.drifts
+    parts = [*posterior.coefficients, *(own for _, own in posterior.other_parts.values())]
+    if tiered := [each.gaussian for each in parts if isinstance(each, TieredCoefficients)]:
+        expect(len(tiered) == len(parts), "tiers")
+        check_shared(tiered)
+    is_joint = n_draws is None and not (tiered or bases[0].formula.drifts)
     expect((counts.joint is not None) == is_joint, "posterior's moments")
     if counts.joint is not None:
         layouts = PartLayouts(tuple(each.layout for each in bases), family.parts)

@@ -25,12 +25,18 @@ def expect_moderate(values: Floats) -> None:
 def check_tiered(gaussian: TieredGaussian, layout: Layout) -> None:
     spans, strides, unseen, loadings, is_spread = gaussian.design
     effects = gaussian.effects
-    tiers = [tuple(np.flatnonzero(each).tolist()) for each in strides]
+    places = gaussian.design.places
+    tiers = [tuple(np.flatnonzero(each).tolist()) for each in strides[places]]
     expect(tuple(sorted(tiers)) == layout.sparse, "tiers")
-    expect(all(map(np.array_equal, (strides, unseen), places_of(layout, tiers))), "tiers' cells")
+    own_strides, own_unseen = places_of(layout, tiers)
+    expect(np.array_equal(strides[places], own_strides), "tiers' cells")
+    expect((unseen == own_unseen)[own_unseen > 0].all(), "tiers' cells")
     widths = spans[:, pattern.WIDTH]
     expect_within("tiers' effects", widths, 1, len(is_spread))
-    right = pattern.spans_of([count_cells(layout, each) for each in tiers], widths)
+    cells = spans[:, pattern.CELLS].copy()  # another part checks those of its tiers
+    expect_within("tiers' cells", cells, 1, len(effects.table))
+    cells[places] = [count_cells(layout, each) for each in tiers]
+    right = pattern.spans_of(cells.tolist(), widths)
     expect(np.array_equal(spans, right) and np.array_equal(effects.schur.spans, right), "tiers")
     expect(loadings.shape == (layout.size, widths.sum()), "tiers' loadings")
     expect(effects.n_probes % LANES == 0 and effects.n_shared > 0, "probes")
@@ -42,6 +48,16 @@ def check_tiered(gaussian: TieredGaussian, layout: Layout) -> None:
     expect_within("tiers' loadings", is_spread, 0, 1)
     expect_moderate(effects.table)
     _check_schur(effects.schur)
+
+
+def check_shared(parts: list[TieredGaussian]) -> None:
+    """The parts of a law have the same effects and noises, and each tier belongs to one of them."""
+    first = parts[0]
+    for each in parts:
+        expect(all(map(np.array_equal, each.design[::2], first.design[::2])), "tiers")
+        expect(each.effects.n_shared == first.effects.n_shared, "posterior's columns")
+    places = np.concatenate([each.design.places for each in parts])
+    expect(sorted(places) == list(range(len(first.design.spans))), "tiers")
 
 
 def _check_schur(schur: Schur) -> None:

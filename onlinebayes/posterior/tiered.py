@@ -3,11 +3,10 @@
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.design import roles as coded
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.layout import Layout
@@ -16,17 +15,18 @@ from onlinebayes.design.tiers import TierDesign, run_of
 from onlinebayes.design.unseen import unseen_factors, widen
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.keyed import keyed_normals
+from onlinebayes.numerics.runs import runs
 from onlinebayes.numerics.tiered.combinations import combined_draws, combined_moments
 from onlinebayes.numerics.tiered.effects import Effects
 from onlinebayes.numerics.tiered.pattern import read_blocks
 from onlinebayes.numerics.tiered.sparse import padded
-from onlinebayes.posterior import tier_rows
 from onlinebayes.posterior.normal import LEVEL_SCALE, stored_group_effects
 from onlinebayes.posterior.predictor import Moments
 from onlinebayes.posterior.tables import normal_rows
+from onlinebayes.posterior.tier_rows import ROWS_AT_ONCE, Located, Tables, Workspace, fill_moments
 from onlinebayes.records import saved
 
-_NOTHING_LEARNED = np.empty((0, 2))
+NOTHING_LEARNED = np.empty((0, 2))
 
 
 @saved("tiered_gaussian")
@@ -38,26 +38,39 @@ class TieredGaussian:
     dense: Floats
     effects: Effects
 
-    def arguments(self, layout: Layout, learned: Floats) -> tuple[Any, ...]:
-        """For the kernels of `tier_rows`."""
+    def arguments(self, learned: Floats, n_lines: int = 1) -> tuple[TierDesign, Tables, Workspace]:
+        """For the kernels of `tier_rows`, where a row has so many predictors."""
         schur = self.effects.schur
         table = self.effects.table
-        tables = tier_rows.Tables(
-            padded(self.dense), table, schur.cross, schur.roots, schur.passed, learned
-        )
-        sizes = self.dense.shape[1], table.shape[1]
-        return self.design, tables, tier_rows.workspace(layout.n_entries, self.design, *sizes)
+        tables = Tables(padded(self.dense), table, schur.cross, schur.roots, schur.passed, learned)
+        work = Workspace.of(self.design, self.dense.shape[1], table.shape[1], n_lines)
+        return self.design, tables, work
 
-    def moments(self, layout: Layout, rows: Floats, learned: Floats = _NOTHING_LEARNED) -> Moments:
-        out = np.empty((3, len(rows)))
-        arguments: tuple[Any, ...] = (
-            *coded.reading(layout),
-            *self.arguments(layout, learned),
-            np.ascontiguousarray(rows),
-            out,
+    def moments(self, layout: Layout, rows: Floats, learned: Floats = NOTHING_LEARNED) -> Moments:
+        cross = self.effects.schur.cross
+        located = (
+            (run, Located.of(self.design, cross, rows[run], *layout.expand(rows[run])[:2]))
+            for run in runs(len(rows), ROWS_AT_ONCE)
         )
-        tier_rows.fill_moments(*arguments)
-        return Moments(*out)
+        mean, variance, own = self.moments_of(located, len(rows), learned)
+        return Moments(mean + layout.offset(rows), variance, own)
+
+    def moments_of(
+        self,
+        located: Iterable[tuple[slice, Located]],
+        count: int,
+        learned: Floats = NOTHING_LEARNED,
+    ) -> Floats:
+        """Of so many rows, in runs. They are as `Moments`, with no offsets."""
+        out = np.empty((3, count))
+        arguments = self.arguments(learned)
+        for run, at in located:
+            fill_moments(*arguments, at, out, run.start)
+        return out
+
+    def of_part(self, columns: slice) -> "TieredGaussian":
+        """For the predictor that has these stored columns."""
+        return replace(self, design=self.design.of_part(columns), dense=self.dense[columns])
 
     def moved(self, transfer: Floats) -> "TieredGaussian":
         """In other stored columns."""
@@ -74,7 +87,7 @@ class TieredPredictor(NamedTuple):
     layout: Layout
     gaussian: TieredGaussian
     term: Callable[[Floats], Iterable[Entries]] | None = None
-    learned: Floats = _NOTHING_LEARNED
+    learned: Floats = NOTHING_LEARNED
     inflation: float = 1.0
 
     def at(self, rows: Floats) -> "TieredAtRows":
@@ -122,22 +135,32 @@ class TieredAtRows:
         return normal_rows(mean, np.sqrt(variance), level)
 
     def deviations(self, rng: np.random.Generator, picks: Floats) -> Floats:
+        return self.deviations_from(*self.noise(rng, len(picks)))
+
+    def noise(self, rng: np.random.Generator, size: int) -> tuple[Floats, list[int]]:
+        """For so many draws: the shared noises, and a seed for the others."""
+        shared = rng.standard_normal((self.predictor.gaussian.dense.shape[1] - 1, size))
+        return shared, [int(rng.integers(2**63))]
+
+    def deviations_from(self, shared: Floats, seed: list[int], part: int = 0) -> Floats:
         """Rows since the fit change the draws' spread, and not how they vary together."""
-        shared = rng.standard_normal((self.predictor.gaussian.dense.shape[1] - 1, len(picks)))
-        found = self.numbered([int(rng.integers(2**63))], np.arange(len(picks)), shared).T
+        found = self.numbered(seed, np.arange(shared.shape[1]), shared, part).T
         if not len(self.predictor.learned):
             return found
         fitted = replace(self, predictor=TieredPredictor(*self.predictor[:2])).moments().variance
         return found * np.sqrt(self.moments().variance / fitted.clip(1e-300))
 
-    def numbered(self, seed: list[int], chosen: Ints, shared: Floats) -> Floats:
+    def numbered(self, seed: list[int], chosen: Ints, shared: Floats, part: int = 0) -> Floats:
         """The draws with these numbers and shared noises, less their mean: `(rows, draws)`.
 
-        Levels that have no place share a cell, but each gets noise of its own.
+        Levels that have no place share a cell, but each gets noise of its own. So do the unseen
+        stored levels of each `part` of a law.
         """
         gaussian = self.predictor.gaussian
         design = gaussian.design
-        found = self.unseen @ keyed_normals([*seed, 0], np.arange(self.unseen.shape[1]), chosen)
+        found = self.unseen @ keyed_normals(
+            [*seed, 0, part], np.arange(self.unseen.shape[1]), chosen
+        )
         placed = []
         for tier, cells, weights in self._entries:
             codes = self.rows[:, design.strides[tier] > 0]
@@ -193,7 +216,7 @@ class TieredCoefficients:
         if (found := run_of(basis.tiers, effects.term)) is None:
             return stored_group_effects(effects, self.mean, self.root, level)
         tier, run = found
-        means, covariances = self.gaussian.effects.marginals(tier)
+        means, covariances = self.gaussian.effects.marginals(self.gaussian.design.places[tier])
         known = slice(effects.count)
         to_zero = effects.unstandardise()
         own_covariances = covariances[known, run.effects, run.effects]

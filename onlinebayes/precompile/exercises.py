@@ -70,7 +70,7 @@ def counts() -> None:
             _use(ob.NegativeBinomialRegression(f"events ~ {terms}", seed=0, **family))
     for terms in ("x + z", *_TERMS, drifting):
         _use(ob.NegativeBinomialRegression(f"events ~ {terms}", seed=0, **_PARTS))
-    for family in (each for each in _COUNT_FAMILIES if "approximation" not in each):
+    for family in (each for each in (*_COUNT_FAMILIES, _PARTS) if "approximation" not in each):
         _use(
             ob.NegativeBinomialRegression(
                 "events ~ (1 + x | site) + (1 + z | shop)", seed=0, **family

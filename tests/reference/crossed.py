@@ -28,8 +28,27 @@ def table(n, n_g, n_h, shape="random", seed=0):
     return pd.DataFrame({**labels, "f": rng.choice(list("abc"), n), "x": x, "z": z, "w": w, "y": y})
 
 
+def law_table(n, n_g, n_h, log_mean=1.0, sd=0.3, seed=0):
+    """`sparse` is `y` with extra zeros, whose odds differ between the levels of h."""
+    rows = table(n, n_g, n_h, seed=seed)
+    rng = np.random.default_rng([seed, 1])
+    g, h = (pd.factorize(rows[name])[0] for name in "gh")
+    eta = log_mean + 0.3 * rows.x + rng.normal(0, sd, n_g)[g] + rng.normal(0, sd, n_h)[h]
+    y = rng.negative_binomial(3, 3 / (3 + np.exp(eta)))
+    is_zero = rng.logistic(size=n) < 0.5 * rows.x - 1 + rng.normal(0, 0.6, n_h)[h]
+    return rows.assign(y=y, sparse=y * ~is_zero, capped=y.clip(max=7), is_capped=y >= 7)
+
+
 def is_sparse(model):
     return isinstance(model.engine.state, CrossedStream)
+
+
+def sparsely(formula, rows, size=None, **options):
+    model = ob.NegativeBinomialRegression(formula, seed=0, **options)
+    for start in range(0, len(rows), size or len(rows)):
+        model.update(rows[start : start + (size or len(rows))])
+    assert is_sparse(model)
+    return model
 
 
 def densely(formula, rows, **options):

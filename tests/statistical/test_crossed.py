@@ -8,19 +8,18 @@ import pandas as pd
 import pytest
 
 import onlinebayes as ob
-from tests.reference.crossed import assert_alike, densely, is_sparse, table, with_few_columns
+from tests.reference.crossed import (
+    assert_alike,
+    densely,
+    is_sparse,
+    sparsely,
+    table,
+    with_few_columns,
+)
 
 pytestmark = pytest.mark.filterwarnings("error::onlinebayes.FitWarning")
 
 GROUPS = "y ~ x + w + (1 | g) + (1 | h)"
-
-
-def sparsely(formula, rows, size=None, **options):
-    model = ob.NegativeBinomialRegression(formula, seed=0, **options)
-    for start in range(0, len(rows), size or len(rows)):
-        model.update(rows[start : start + (size or len(rows))])
-    assert is_sparse(model)
-    return model
 
 
 def assert_same_fit(ours, theirs, rows, terms=(), **bounds):

@@ -30,16 +30,16 @@ RECORDS = {
     "tiered_coefficients": {
         "gaussian": "tiered_gaussian",
         "mean": "float64[q]",
-        "root": "float64[q, q]",
+        "root": "float64[q, _]",
         "centres": "float64[_]",
     },
     "sealed_memory": {
-        "memory": "stream_memory",
+        "memory": "stream_memory | part_memory",
         "codes": "dict[count, int64[_]]",
         "weight": "float",
     },
     "crossed_memory": {
-        "layout": "layout",
+        "layouts": "part_layouts",
         "rows": "float64[n, _]",
         "weights": "float64[n]",
         "sealed": "tuple[sealed_memory, ...]",
@@ -49,7 +49,7 @@ RECORDS = {
     "crossed_stream": {
         "held": "crossed_memory",
         "gaussian": "tiered_gaussian",
-        "hyper": "hyperparameters",
+        "hyper": "hyperparameters | tuple[part_sds, ...]",
         "parameters": "dict[str, float64[_]]",
         "learned": "float64[_, 2]",
         "buffer": "row_buffer",

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,9 +12,11 @@ from onlinebayes.engines.streaming.hyperparameters import Hyperparameters, learn
 from onlinebayes.engines.streaming.likelihood import Likelihood
 from onlinebayes.engines.streaming.sites import Points
 from onlinebayes.engines.streaming.solver import Solution, Solver
+from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.elimination import Indefinite
+from onlinebayes.numerics.grids import Grid
 from onlinebayes.posterior.gaussian import Gaussian
 
 UNFITTABLE = (
@@ -89,37 +92,63 @@ def newton(
     """Newton steps from `posterior`, whose `points` may be given, or from the responses."""
     spec = likelihood.spec
     family = likelihood.spec.family
-    is_first = posterior is None
     if posterior is None:
         eta = family.initial_eta(spec.response(likelihood.rows))
         points = eta, np.zeros(len(eta))
     elif points is None:
         points = likelihood.points(posterior)
     solver = None
-    for _ in range(most_steps or (_MOST_BOUND_STEPS if family.lower_bound else _MOST_STEPS)):
-        likelihood.check(hyper)
+
+    def step(hyper: Hyperparameters, points: Points, is_near: bool) -> tuple[Solution, Points]:
+        nonlocal solver, posterior
         total, frozen = likelihood.for_step(hyper, points)
         solver = solver or Solver(spec, likelihood.layout, total.plain_sums())
         settled = False
-        if posterior is not None:
-            dispersion = learn_dispersion(family, total, frozen, posterior, hyper.dispersion)
-            change = abs(dispersion.centre - hyper.dispersion.centre)
-            settled = change <= spec.tolerance * dispersion.spread + 1e-6
-            hyper = replace(hyper, dispersion=dispersion)
+        if is_near and posterior is not None:
+            law = learn_dispersion(family, total, frozen, posterior, hyper.dispersion)
+            hyper, settled = with_dispersion(spec, hyper, law)
         solution = _solved(solver, total.at(hyper.lanes(family, total)), hyper)
-        del total, frozen  # with many groups, two sets of sums at once would double the memory
+        del total, frozen  # with many groups, the rows' points need their memory
+        posterior = solution.posterior
+        return solution._replace(settled=settled and solution.settled), likelihood.points(posterior)
+
+    found = iterate(likelihood, step, hyper, points, posterior is not None, most_steps)
+    assert solver is not None
+    return StaticFit(likelihood, solver, *found)
+
+
+def iterate(
+    likelihood: Likelihood,
+    step: Callable[[Hyperparameters, Points, bool], tuple[Solution, Points]],
+    hyper: Hyperparameters,
+    points: Points,
+    is_near: bool,
+    most_steps: int | None = None,
+) -> tuple[Solution, Points, bool]:
+    """The last solution, the live rows' points under it, and whether that is a fixed point.
+
+    A `step` solves with the sites at some points, and learns the dispersion if they are near.
+    """
+    is_bound = likelihood.spec.family.lower_bound
+    is_first = not is_near
+    for _ in range(most_steps or (_MOST_BOUND_STEPS if is_bound else _MOST_STEPS)):
+        likelihood.check(hyper)
+        solution, target = step(hyper, points, is_near)
         hyper = solution.hyper
-        target = likelihood.points(solution.posterior)
-        if settled and solution.settled and sites_serve(likelihood, hyper, points, target):
-            return StaticFit(likelihood, solver, solution, target, True)
+        if solution.settled and _sites_serve(likelihood, hyper, points, target):
+            return solution, target, True
         if is_first and target[0].max() <= points[0].max() + _SAFE_MOVE:
             points, is_near = _step(points, target, 1.0), True  # the start was no fit to keep to
         else:
-            points, is_near = stepped(likelihood, hyper, points, target)
+            points, is_near = _stepped(likelihood, hyper, points, target)
         is_first = False
-        posterior = solution.posterior if is_near else None
-    assert solver is not None
-    return StaticFit(likelihood, solver, solution, target, False)
+    return solution, target, False
+
+
+def with_dispersion(spec: Spec, hyper: Hyperparameters, law: Grid) -> tuple[Hyperparameters, bool]:
+    """With this law, and whether it has settled."""
+    change = abs(law.centre - hyper.dispersion.centre)
+    return replace(hyper, dispersion=law), change <= spec.tolerance * law.spread + 1e-6
 
 
 def _solved(solver: Solver, sites: tuple[Floats, Floats], hyper: Hyperparameters) -> Solution:
@@ -139,7 +168,7 @@ def _solved(solver: Solver, sites: tuple[Floats, Floats], hyper: Hyperparameters
     return solver.solve(sites, hyper)
 
 
-def sites_serve(
+def _sites_serve(
     likelihood: Likelihood, hyper: Hyperparameters, points: Points, target: Points
 ) -> bool:
     """Whether the sites at `points` are so like those at `target` that a further step is idle."""
@@ -150,7 +179,7 @@ def sites_serve(
     return bool(error < allowed * math.sqrt(1 + freedom))
 
 
-def stepped(
+def _stepped(
     likelihood: Likelihood, hyper: Hyperparameters, points: Points, target: Points
 ) -> tuple[Points, bool]:
     """The next points, and whether they are near enough to the target to teach the dispersion."""

@@ -59,15 +59,22 @@ def learn_dispersion(
     change -= change[NODES // 2]
     if np.abs(change[:NODES]).max() < _ROUNDING * np.abs(total.scalars[CONSTANT, :NODES]).max():
         change[:] = 0.0
+    changes = [(total.centre, change)] if change.any() else []
+    return dispersion_law(family, total.family_sums, changes, near, frozen is not None)
 
-    of_rows = functools.partial(family.expected_log_likelihood, total.family_sums)
+
+def dispersion_law(
+    family: Family, sums: Floats, changes: list[tuple[int, Floats]], near: Grid, has_frozen: bool
+) -> Grid:
+    """From the family's `sums`, and from `changes` at the nodes about some centres."""
+    of_rows = functools.partial(family.expected_log_likelihood, sums)
 
     def log_density(logs: Floats) -> Floats:
         found = through_few_points(of_rows, logs) if family.atoms is None else of_rows(logs)
         found += family.log_prior(logs)
-        if change.any():
-            found += family.node_weights(logs, total.centre) @ change
-        if frozen is None or family.lower_bound:
+        for centre, change in changes:
+            found += family.node_weights(logs, centre) @ change
+        if not has_frozen or family.lower_bound:
             return found
         return _nearest_mode(found, int(np.abs(logs - near.centre).argmin()))
 

@@ -22,7 +22,7 @@ def with_more_slopes(spec: Spec, stream: StaticStream) -> StaticStream | None:
     new = memory.layout.grouping
     if old is None or new is None or old == new:
         return None
-    frozen = memory.frozen and _padded(memory.frozen, old, new)
+    frozen = memory.frozen and padded(memory.frozen, old, new)
     hyper = Hyperparameters(memory.hyper.dispersion)
     memory = replace(memory, frozen=frozen, posterior=None, hyper=hyper)
     held = stream.buffer.held
@@ -32,7 +32,7 @@ def with_more_slopes(spec: Spec, stream: StaticStream) -> StaticStream | None:
     return StaticStream.after(spec, memory.holding(fit.likelihood, fit.solution))
 
 
-def _padded(frozen: SiteSums, old: Grouping, new: Grouping) -> SiteSums:
+def padded(frozen: SiteSums, old: Grouping, new: Grouping) -> SiteSums:
     """With zeros in each group's sums for the new effects."""
     n_groups, _, _, n_lanes = frozen.groups.shape
     p = len(frozen.dense)

@@ -26,7 +26,7 @@ def regrouped(frozen: SiteSums, old: Layout, new: Layout) -> SiteSums:
 
 
 def regrouping(olds: Sequence[Layout], news: Sequence[Layout]) -> "csr_array":
-    """Takes new coefficients to old ones, for layouts side by side of which one eliminates a term.
+    """Takes new coefficients to old ones, for layouts side by side.
 
     With no intercept, an eliminated slope is about zero, and a stored one is about the origin.
     """
@@ -85,7 +85,9 @@ def _places(layouts: Sequence[Layout], j: int) -> tuple[dict[Block, Ints], dict[
     first = sum(each.size for each in layouts[:j])
     stored = {b: first + np.arange(own.start, own.stop) for b, own in layout.columns.items()}
     blocks = layout.grouping.blocks if layout.grouping else []
-    starts = sum(each.size for each in layouts) + len(blocks) * np.arange(coded.n_groups(layout))
+    widths = list(map(coded.n_effects, layouts))
+    first_effect = sum(each.size for each in layouts) + sum(widths[:j])
+    starts = first_effect + sum(widths) * np.arange(coded.n_groups(layout))
     return stored, {block: starts + effect for effect, block in enumerate(blocks)}
 
 

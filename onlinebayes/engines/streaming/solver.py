@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onlinebayes.design.basis import Basis
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming import absorbing, priors
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
@@ -38,10 +39,12 @@ class Solution(NamedTuple):
 class Solver:
     """Everything that the plain sums fix: the basis and the priors."""
 
-    def __init__(self, spec: Spec, layout: Layout, sums: PlainSums) -> None:
+    def __init__(
+        self, spec: Spec, layout: Layout, sums: PlainSums, basis: Basis | None = None
+    ) -> None:
         self.spec = spec
-        level_sums = sums.groups if layout.absorbed >= 0 or layout.sparse else None
-        self.basis = spec.bases.of(layout, sums.gram, spec.encoder, level_sums)
+        level_sums = sums.groups if layout.absorbed >= 0 else None
+        self.basis = basis or spec.bases.of(layout, sums.gram, spec.encoder, level_sums)
         self.level_prior = absorbing.prior_lines(self.basis) if layout.absorbed >= 0 else None
         self.fixed_prior = priors.coefficient_prior(
             self.basis, spec.prior, sums.response, sums.offset
@@ -90,6 +93,10 @@ class Solver:
         if self.level_prior is not None:
             posterior = absorbing.with_unseen_level(posterior)
         return Solution(posterior, hyper, mean, root, blocks, information, bool(settled))
+
+    def given(self, reduced: Reduced, hyper: Hyperparameters) -> tuple[Floats, Floats]:
+        """Gamma's mean and root, with no step of the sds."""
+        return self._gamma(reduced, self._blocks.start(hyper.log_sds))
 
     def _reduce(self, dense: Floats, groups: Floats, group: Floats) -> Reduced:
         """The sites as a quadratic in gamma, with the group effects integrated out."""

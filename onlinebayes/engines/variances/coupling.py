@@ -22,7 +22,7 @@ from onlinebayes.numerics.grids import Grid
 from onlinebayes.posterior.normal import group_loadings
 
 _NUDGE = 0.05  # of the log dispersion, for the sites' derivatives
-_MOST_MISSING = 0.75  # of the information: past it, the curvature at the peak says little
+MOST_MISSING = 0.75  # of the information: past it, the curvature at the peak says little
 _WIDEST = 0.8  # a law of the log dispersion that is wider has the prior's shape, and is left so
 _FEWEST_GROUPS_A_ROW = 0.02  # with larger groups, under 1% of the sd is missing
 
@@ -80,11 +80,13 @@ def coupled_laws(
     )
     slopes, curvatures = live.weights * (np.array(above) - below) / (2 * _NUDGE)
     missing = np.array([_missing(each, slopes, curvatures) for each in rivals]) * law.spread**2
-    share = min(missing[:, 0].sum(), _MOST_MISSING)
+    share = min(missing[:, 0].sum(), MOST_MISSING)
     laws = []
     for each, through_sd in zip(rivals, missing[:, 1], strict=True):
-        through_sd = min(through_sd, _MOST_MISSING - share)
-        laws.append(each.law and _tempered(each.law, each.prior, 1 - through_sd / (1 - share)))
+        through_sd = min(through_sd, MOST_MISSING - share)
+        own = each.law
+        power = 1 - through_sd / (1 - share)
+        laws.append(own and tempered(own, each.prior.log_density_of_log(own.logs), power))
         share += through_sd
     stretch = min(1 / np.sqrt(1 - share), _WIDEST / law.spread)
     return replace(law, logs=law.centre + stretch * (law.logs - law.centre)), laws
@@ -108,7 +110,7 @@ def _missing(rivals: Rivals, slopes: Floats, curvatures: Floats) -> tuple[float,
     return direct, (cross * sd_of_variance / (2 * prior)) ** 2
 
 
-def _tempered(law: Grid, prior: Law, power: float) -> Grid:
-    """With its likelihood to this power."""
+def tempered(law: Grid, log_prior: Floats, power: float) -> Grid:
+    """With its likelihood to this power. `log_prior` is at its atoms."""
     own = np.log(law.probabilities + 1e-300)
-    return Grid.weigh(law.logs, power * own + (1 - power) * prior.log_density_of_log(law.logs))
+    return Grid.weigh(law.logs, power * own + (1 - power) * log_prior, law.discrete)

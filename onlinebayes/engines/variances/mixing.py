@@ -38,17 +38,26 @@ class Candidates(NamedTuple):
 
 def over_block(noise: Noise, sd: BlockSd) -> Spread:
     root = noise.fit.root[sd.places]
-    variances, vectors = np.linalg.eigh(root @ root.T)
-    variances = variances.clip(_TINY)
-    directions = vectors / np.sqrt(variances)
-    informed = (1 - np.exp(-2 * sd.log_sd) * variances).clip(_UNINFORMED)
-    scores = noise.fit.mean[sd.places] @ directions * (informed > _UNINFORMED)
-    kept = 1 / (informed + np.exp(-2 * sd.law.logs)[:, None] * variances)  # of each, by atom
-    average = sd.law.probabilities @ kept
-    moves = (kept - average) * scores
-    change = (moves.T * sd.law.probabilities) @ moves + np.diag(average - 1)
+    directions, change = relative_change(
+        noise.fit.mean[sd.places], root @ root.T, sd.log_sd, sd.law
+    )
     in_z = root.T @ directions
     return Spread(in_z @ change @ in_z.T)
+
+
+def relative_change(
+    mean: Floats, covariance: Floats, log_sd: float, law: Grid
+) -> tuple[Floats, Floats]:
+    """Combinations of a block that are standard normal, and the change in their covariance."""
+    variances, vectors = np.linalg.eigh(covariance)
+    variances = variances.clip(_TINY)
+    directions = vectors / np.sqrt(variances)
+    informed = (1 - np.exp(-2 * log_sd) * variances).clip(_UNINFORMED)
+    scores = mean @ directions * (informed > _UNINFORMED)
+    kept = 1 / (informed + np.exp(-2 * law.logs)[:, None] * variances)  # of each, by atom
+    average = law.probabilities @ kept
+    moves = (kept - average) * scores
+    return directions, (moves.T * law.probabilities) @ moves + np.diag(average - 1)
 
 
 def over_groups(

@@ -138,20 +138,16 @@ class Refitter:
             return change, Grid.weigh(law.logs, np.log(law.probabilities) + evidence)
 
     def _refit(self, prior: Arrow, start: Renewal) -> tuple[Renewal, Loadings]:
-        """Newton steps, in which a large variance moves only part way, as in the fit itself."""
+        """Newton steps."""
         means = self._rows.mean
         covariances = self._covariances
         found = start
         rows = self._rows.renewed(found)
         for _ in range(_MOST_STEPS):
-            move = (rows.mean - means).clip(-_LONGEST_MOVE, _LONGEST_MOVE)
-            target = rows.covariances()
-            least = np.minimum(target, covariances).max(axis=(1, 2), keepdims=True)
-            widening = (target - covariances) * 2 / (2 + least)
-            if max(np.abs(move).max(), np.abs(widening).max()) < _SETTLED:
+            later = part_way((means, covariances), (rows.mean, rows.covariances()))
+            if max(np.abs(later[0] - means).max(), np.abs(later[1] - covariances).max()) < _SETTLED:
                 break
-            means = means + move
-            covariances = covariances + widening
+            means, covariances = later
             slopes, curvatures = self._sites(means, covariances)
             slopes = slopes + np.einsum("ikl,il->ik", curvatures, means - self._rows.mean)
             sites = self._rows.summed(curvatures - self._curvatures, slopes - self._slopes)
@@ -171,6 +167,19 @@ class Refitter:
         return spread, Centre(new.mean, u.mean)
 
 
+def part_way(before: tuple[Floats, Floats], target: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
+    """The rows' next means and covariances. A large variance moves less far, as in the fit."""
+    means, covariances = before
+    least = np.minimum(target[1], covariances).max(axis=(1, 2), keepdims=True)
+    widening = (target[1] - covariances) * 2 / (2 + least)
+    return means + (target[0] - means).clip(-_LONGEST_MOVE, _LONGEST_MOVE), covariances + widening
+
+
+def tempering_of(variances: Floats) -> Floats:
+    """A third derivative is multiplied by this twice, once for each of two predictors."""
+    return np.sqrt(_MOST_SKEWED / np.maximum(variances, _MOST_SKEWED))
+
+
 def _linear_response(rows: Loadings, sites: Sites, n_skewed: int) -> Arrow:
     """What skewness adds to the noise's covariance.
 
@@ -179,7 +188,7 @@ def _linear_response(rows: Loadings, sites: Sites, n_skewed: int) -> Arrow:
     """
     covariances = np.ascontiguousarray(rows.covariances())
     variances = np.einsum("ikk->ik", covariances)
-    tempering = np.sqrt(_MOST_SKEWED / np.maximum(variances, _MOST_SKEWED))
+    tempering = tempering_of(variances)
     tempering[:, n_skewed:] = 0
     active = np.flatnonzero(variances[:, :n_skewed].any(axis=0))
     curvatures = sites(rows.mean, covariances)[1]

@@ -26,7 +26,7 @@ _FELT_SKEW = 0.02  # rows with less keep their sites
 _MOST_WORK = 3e7  # predictors times squared coefficients in one pass, which takes 10 to 20 ms
 _MOST_PREDICTORS = 20_000
 _HUGE_LOG_SD = 12.0  # such a prior holds nothing, and its precision is lost in rounding
-_SURE_SD = 0.12  # a log sd that is known so well widens no interval by more than about 1%
+SURE_SD = 0.12  # a log sd that is known so well widens no interval by more than about 1%
 _MOST_MIXED = 150_000  # groups times columns: mixing more would take a tenth of a second
 
 
@@ -39,7 +39,11 @@ class Widened(NamedTuple):
 
 
 def are_skewed(skews: Floats, weights: Floats) -> bool:
-    return bool(skews.max(initial=0) > _MUCH_SKEW or weights @ skews > _SOME_SKEW * weights.sum())
+    return bool(skews.max(initial=0) > _MUCH_SKEW or are_typical(skews, weights))
+
+
+def are_typical(skews: Floats, weights: Floats) -> bool:
+    return bool(weights @ skews > _SOME_SKEW * weights.sum())
 
 
 def skewed_places(
@@ -52,13 +56,13 @@ def skewed_places(
     places = np.flatnonzero(skews > _FELT_SKEW)
     if not are_skewed(skews, weights):
         return places[:0], False
-    are_typical = bool(weights @ skews > _SOME_SKEW * weights.sum())
+    typical = are_typical(skews, weights)
     most = int(min(_MOST_PREDICTORS, _MOST_WORK / max(shape[1], 1) ** 2) / shape[0])
     if len(places) > most:
         places = np.flatnonzero(skews > _SOME_SKEW)
         places = places[np.argsort(-skews[places], kind="stable")[:most]]
-        are_typical = False
-    return places[np.argsort(groups[places], kind="stable")], are_typical
+        typical = False
+    return places[np.argsort(groups[places], kind="stable")], typical
 
 
 def widened(
@@ -88,7 +92,7 @@ def _over_block(
     noise: Noise, sd: BlockSd | StoredSds, refitter: Refitter | None
 ) -> tuple[Spread | None, Grid | GroupSds]:
     if isinstance(sd, StoredSds):
-        if sd.law.parameters.max() > _HUGE_LOG_SD or sd.law.spread < _SURE_SD:
+        if sd.law.parameters.max() > _HUGE_LOG_SD or sd.law.spread < SURE_SD:
             return None, sd.law
         change, weights = over_stored(noise, sd)
         return change, sd.law._replace(weights=weights)
@@ -107,7 +111,7 @@ def _over_groups(
         with contextlib.suppress(Indefinite):
             change, law = refitter.over_groups(sds.first, sds.law)
             return change, sds._replace(law=law)
-    if sds.spread < _SURE_SD or noise.fit.gaussian.groups.size > _MOST_MIXED:
+    if sds.spread < SURE_SD or noise.fit.gaussian.groups.size > _MOST_MIXED:
         return None, sds
     change, weights = mixing.over_groups(noise, sds.effects, sds.candidates(len(noise.own)))
     return change, sds._replace(weights=weights)

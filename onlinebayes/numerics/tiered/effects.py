@@ -7,7 +7,7 @@ combination of effects, the mean of b times e is its variance less the local one
 """
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -65,6 +65,16 @@ class Effects:
         if tier < len(schur.spans) - 1:
             return _products(roots, roots)
         return _products(roots + _products(roots, schur.passed), roots)
+
+    def with_gains(self, gains: Floats) -> "Effects":
+        """These for its own, which may be more."""
+        probes = self.table[:, self.table.shape[1] - 2 * self.n_probes :]
+        table = np.hstack([padded(self.table[:, :1], gains), probes])
+        return replace(self, table=table, n_shared=1 + gains.shape[1])
+
+    def stretched(self, factors: Floats) -> "Effects":
+        """With each effect's local noise times a factor, which is the same within a cell."""
+        return replace(self, schur=self.schur.stretched(factors))
 
     def probes_needed(self, counts_whole_tier: list[bool]) -> float:
         """For every variance to be well known. A move of a whole tier may cancel, and not count."""

@@ -6,12 +6,12 @@ nested, those blocks are all that it has.
 """
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
-from onlinebayes.numerics.elimination import level_factors
+from onlinebayes.numerics.elimination import Indefinite, level_factors
 from onlinebayes.numerics.jit import kernel
 from onlinebayes.numerics.tiered.pattern import (
     CELLS,
@@ -81,6 +81,22 @@ class Schur:
         found[self.cross.columns] = True
         return found
 
+    def stretched(self, factors: Floats) -> "Schur":
+        """Of the effects times these factors, which are the same within a cell."""
+
+        def scaled(part: SparseRows, by_row: Floats, by_column: Floats) -> SparseRows:
+            scales = np.repeat(by_row, np.diff(part.starts)) * by_column[part.columns]
+            return part._replace(values=part.values * scales)
+
+        inverses = 1 / factors
+        unwhitened = np.where(np.arange(len(factors)) < self.size, inverses, 1.0)
+        return replace(
+            self,
+            blocks=scaled(self.blocks, inverses, inverses),
+            cross=scaled(self.cross, unwhitened, inverses),
+            roots=scaled(self.roots, factors, np.ones(len(factors))),
+        )
+
     def times(self, matrix: Floats) -> Floats:
         found = -self.gains.transposed_times(self.gains.times(matrix), self.size)
         for half in (self.blocks, self.cross)[: len(self.spans) - 1]:
@@ -130,7 +146,10 @@ class Schur:
             direction += step
             before = error.clip(1e-300)
             moved = self.times(direction)
-            length = error / np.einsum("ij,ij->j", direction, moved).clip(1e-300)
+            curvature = np.einsum("ij,ij->j", direction, moved)
+            if (curvature[error > tolerance] <= 0).any():
+                raise Indefinite
+            length = error / curvature.clip(1e-300)
             solution += length * direction
             residual -= length * moved
         return solution, residual, False

@@ -68,8 +68,9 @@ def predictor_draws(
     if isinstance(coefficients, TieredCoefficients):
         tiered = coefficients.predictor(basis, term).at(rows)
         centres = tiered.moments().mean[:, None]
-        shared = _gamma_noise(posterior)[:, : basis.size]
-        return lambda chosen: centres + tiered.numbered(posterior.seed, chosen, shared[chosen].T)
+        shared = _gamma_noise(posterior)[:, : coefficients.root.shape[1]]
+        seed = posterior.seed
+        return lambda chosen: centres + tiered.numbered(seed, chosen, shared[chosen].T, part)
 
     def generator(chosen: Ints) -> np.random.Generator:
         return np.random.default_rng([*posterior.seed, output + part, chosen[0]])

@@ -1,28 +1,25 @@
-"""From a converged sparse fit to its named parameters."""
+"""From a converged sparse fit to the named parameters of one part of its law."""
 
 import functools
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from onlinebayes.design.blocks import Block
 from onlinebayes.design.cautions import not_identified
+from onlinebayes.design.part_layouts import spans
 from onlinebayes.design.priors import Law, marginal_priors
 from onlinebayes.design.tier_contrasts import Contrasts
-from onlinebayes.design.tiers import Tier
-from onlinebayes.engines.streaming import priors
 from onlinebayes.engines.streaming.approximation import Approximation
-from onlinebayes.engines.streaming.crossed import widening
 from onlinebayes.engines.streaming.crossed.fit import TieredFit
 from onlinebayes.engines.streaming.crossed.identification import unidentified
 from onlinebayes.engines.streaming.crossed.named import contrast_priors, with_contrasts
-from onlinebayes.engines.streaming.crossed.widening import laws_of
+from onlinebayes.engines.streaming.crossed.priors import PlacedRun
+from onlinebayes.engines.streaming.crossed.widening import Widths, widened
+from onlinebayes.engines.streaming.priors import SD_PRIOR
 from onlinebayes.engines.variances.blocks import lone_blocks
 from onlinebayes.engines.variances.group_sds import GroupSds
-from onlinebayes.engines.variances.groups import GroupPrior
-from onlinebayes.engines.variances.noise import Noise
-from onlinebayes.engines.variances.widening import Widened, widened
+from onlinebayes.engines.variances.widening import Widened
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
 from onlinebayes.numerics.tiered.pattern import by_cell
@@ -30,117 +27,99 @@ from onlinebayes.posterior.assessment.working import Cells, WorkingFit
 from onlinebayes.posterior.counts import Counts
 from onlinebayes.posterior.normal import GaussianCoefficients
 from onlinebayes.posterior.parameters import GaussianParameters
-from onlinebayes.posterior.tiered import TieredCoefficients, TieredGaussian
+from onlinebayes.posterior.tiered import TieredCoefficients
+
+
+def approximations(fit: TieredFit, top: float) -> list["TieredApproximation"]:
+    """One for each part."""
+    parts = [TieredApproximation(fit, j, top) for j in range(len(fit.rows.bases))]
+    gammas = spans([each.basis.size for each in parts])
+    blocks = [each.block_sds(own.start) for each, own in zip(parts, gammas, strict=True)]
+    widths = widened(fit, [each for own in blocks for each in own])
+    of_parts = spans(list(map(len, blocks)))
+    for each, gamma, own in zip(parts, gammas, of_parts, strict=True):
+        each.take(widths._replace(blocks=widths.blocks[own]), gamma)
+    return parts
 
 
 class TieredApproximation(Approximation):
-    def __init__(self, fit: TieredFit, top: float) -> None:
-        self._fit = fit
-        likelihood = fit.likelihood
-        self._laws = laws_of(fit)
-        self._wide = widening.widened(fit, self._laws)
-        dense = self._wide.dense
-        super().__init__(likelihood.solver, dense, fit.converged, top, likelihood.live, widens=True)
+    def __init__(self, fit: TieredFit, part: int, top: float) -> None:
+        super().__init__(*fit.part(part), fit.converged, top, widens=True)
+        self.fit = fit
+        self._part = part
 
-    @functools.cached_property
-    def response(self) -> Counts:
-        return Counts(self._laws.dispersion, self.top)
+    def take(self, widths: Widths, gamma: slice) -> None:
+        """Those of all the parts, but with its own blocks alone. Its coefficients are `gamma`."""
+        mean, root, joint = widths.solution
+        gaussian = joint.of_part(self.fit.rows.layouts.columns[self._part])
+        self._tiered = TieredCoefficients(gaussian, mean[gamma], root[gamma], self._centres())
+        own = GaussianCoefficients(self.solution.posterior, mean[gamma], root[gamma])
+        self.widths = Widened(own, widths.blocks, [])
+        self._group_sds = {each.run.term: widths.sds[each.key] for each in self._runs("group")}
+        self.response = Counts(widths.dispersion or self.solution.hyper.dispersion, self.top)
 
     def coefficients(self) -> TieredCoefficients:
         return self._tiered
 
-    @functools.cached_property
-    def widths(self) -> Widened:
-        """Of gamma, for its own sds too."""
-        dense = self._wide.dense
-        fit = GaussianCoefficients(dense.posterior, dense.mean, dense.root)
-        return widened(Noise(fit, self.basis.transform), self.block_sds(), [], None)
-
-    @functools.cached_property
-    def _tiered(self) -> TieredCoefficients:
-        """The effects follow gamma as they did before that was widened."""
-        design, effects = self._wide.gaussian.design, self._wide.gaussian.effects
-        gamma = self.widths.coefficients
-        if self.basis.blocks:
-            effects = replace(effects, table=effects.table.copy())
-            gains = effects.table[:, 1 : effects.n_shared]
-            gains[:] = gains @ np.linalg.solve(self._wide.dense.root, gamma.root)
-        dense = self.basis.transform @ np.column_stack([gamma.mean, gamma.root])
-        gaussian = TieredGaussian(design, dense, effects)
-        return TieredCoefficients(gaussian, gamma.mean, gamma.root, self._centres())
+    def _runs(self, *kinds: str) -> list[PlacedRun]:
+        return self.fit.priors.runs(*kinds, part=self._part)
 
     def _centres(self) -> Floats:
-        likelihood = self._fit.likelihood
-        centres = np.zeros(len(self._fit.solution.gaussian.effects.table))
-        for tier, span in zip(self.basis.tiers, likelihood.design.spans, strict=True):
-            if any(run.kind == "smooth" for run in tier.runs):
-                sums = by_cell(likelihood.counts.border, span)[:, :, 0]
-                by_cell(centres, span)[:] = sums / (sums @ tier.constant)[:, None].clip(1e-300)
+        rows = self.fit.rows
+        centres = np.zeros(len(self.fit.solution.gaussian.effects.table))
+        for each in self._runs("smooth"):
+            span = rows.design.spans[each.place]
+            sums = by_cell(rows.plain_border, span)[:, :, rows.layouts.columns[self._part].start]
+            by_cell(centres, span)[:] = sums / (sums @ each.tier.constant)[:, None].clip(1e-300)
         return centres
 
     @functools.cached_property
     def law(self) -> GaussianParameters:
-        law = super().law
-        if any(tier.pieces for tier in self.basis.tiers):
-            law = with_contrasts(law, self._contrasts, self._tiered.gaussian.effects)
-        return law
-
-    def _other_sds(self) -> list[GroupSds]:
-        fit = self._fit
-        terms = ((each, each.names[0]) for each in fit.priors.components.values() if each.width > 1)
-        return [
-            GroupSds(GroupPrior.of(term), fit.parameters[name], fit.step.information[name], None)
-            for term, name in terms
-        ]
+        if not self._runs("plain"):
+            return super().law
+        return with_contrasts(super().law, self._contrasts, self._tiered.gaussian.effects)
 
     @property
     def _contrasts(self) -> Contrasts:
-        return Contrasts(self.basis, self._fit.likelihood.design, self._tiered.centres)
+        return Contrasts(self.basis, self._tiered.gaussian.design, self._tiered.centres)
+
+    def _other_sds(self) -> list[GroupSds]:
+        return list(self._group_sds.values())
 
     def _sds(self) -> dict[str, Grid]:
         found: dict[str, dict[str, Grid]] = {block.term: {} for block in self.basis.blocks}
         for block, law in zip(lone_blocks(self.basis), super()._sds().values(), strict=True):
             found[block.term][block.name] = law
-        for tier in self.basis.tiers:
-            for run in tier.runs:
-                if run.kind == "smooth":
-                    found[run.term] = self._smooth_sds(tier, run.term)
-                elif run.name in self._laws.lone:
-                    found[run.term] = {run.name: self._laws.lone[run.name]}
+        found |= {each.run.term: self._smooth_sds(each) for each in self._runs("smooth")}
+        for term, sds in self._group_sds.items():
+            found[term] = {} if sds.law is None else {sds.prior.names[0]: sds.law}
         order = {term: place for place, term in enumerate(self.basis.terms)}
         terms = sorted(found, key=lambda term: order.get(term, -1))
         return {name: law for term in terms for name, law in found[term].items()}
 
-    def _smooth_sds(self, tier: Tier, term: str) -> dict[str, Grid]:
-        """In the order of summaries."""
-        fit = self._fit
-        runs = [each for each in tier.runs if each.term == term]
-        laws = {
-            name: law
-            for run in runs
-            for name, law in zip(
-                fit.priors.sd_names(tier, run), fit.step.laws[run.name], strict=True
-            )
-        }
-        labels = [label for label, _ in self.basis.cells(Block(tier.factors))]
-        return {(name := run.sd_name(label)): laws[name] for label in labels for run in runs}
+    def _smooth_sds(self, smooth: PlacedRun) -> dict[str, Grid]:
+        """Of its whole term, in the order of summaries."""
+        fit = self.fit
+        runs = [each for each in self._runs("smooth") if each.run.term == smooth.run.term]
+        laws: dict[str, Grid] = {}
+        for each in runs:
+            laws |= zip(fit.priors.sd_names(each), fit.tiers.step.laws[each.key], strict=True)
+        labels = [label for label, _ in self.basis.cells(Block(smooth.tier.factors))]
+        return {(name := each.run.sd_name(label)): laws[name] for label in labels for each in runs}
 
     def working_fit(self, output: int = 0) -> WorkingFit:
-        fit = self._fit
+        fit = self.fit
+        penalised = self._runs("group", "smooth")
+        laws = fit.priors.at(fit.tiers.parameters)
         cells = {}
-        for place, tier in enumerate(self.basis.tiers):
-            known = fit.priors.known[place]
-            means, covariances = (
-                each[known] for each in fit.solution.gaussian.effects.marginals(place)
-            )
-            precisions = fit.priors.at(fit.parameters)[place][1][known]
-            for term in dict.fromkeys(run.term for run in tier.runs if run.kind != "plain"):
-                own = np.r_[*(run.effects for run in tier.runs if run.term == term)]
-                lines = tier.own[[each.term == term and bool(each.lines) for each in tier.pieces]]
-                to_lines = np.pad(lines, ((0, 0), (0, means.shape[1] - len(tier.own))))
-                chosen = np.vstack([to_lines, np.eye(means.shape[1])[own]])
-                moments = means @ chosen.T, chosen @ covariances @ chosen.T
-                cells[term] = Cells(*moments, precisions[:, own[:, None], own])
+        for term, (_, tier, place, _, known) in {each.run.term: each for each in penalised}.items():
+            means, covariances = (e[known] for e in fit.solution.gaussian.effects.marginals(place))
+            own = np.r_[*(run.effects for run in tier.runs if run.term == term)]
+            lines = tier.own[[each.term == term and bool(each.lines) for each in tier.pieces]]
+            to_lines = np.pad(lines, ((0, 0), (0, means.shape[1] - len(tier.own))))
+            chosen = np.vstack([to_lines, np.eye(means.shape[1])[own]])
+            moments = means @ chosen.T, chosen @ covariances @ chosen.T
+            cells[term] = Cells(*moments, laws[place][1][known][:, own[:, None], own])
         return super().working_fit()._replace(cells=cells)
 
     def priors(self) -> dict[str, Law | str]:
@@ -148,17 +127,17 @@ class TieredApproximation(Approximation):
         named = self.solver.spec.prior
         for each in self.law.parameters:
             if each.kind == "sd" and each.name not in found:
-                found[each.name] = named.get(each.name, priors.SD_PRIOR)
+                found[each.name] = named.get(each.name, SD_PRIOR)
         return found
 
     def _coefficient_priors(self) -> dict[str, Law]:
         stored = marginal_priors(self.basis, *self.solver.fixed_prior)
-        if not any(tier.pieces for tier in self.basis.tiers):
+        if not self._runs("plain"):
             return stored
-        means = [each for each, _ in self._fit.priors.at(self._fit.parameters)]
+        means = [each for each, _ in self.fit.priors.at(self.fit.tiers.parameters)]
         return contrast_priors(stored, self._contrasts, np.concatenate(means, axis=None))
 
     def cautions(self) -> Iterator[str]:
         yield from super().cautions()
-        if names := list(dict.fromkeys(unidentified(self._fit.likelihood))):
+        if names := list(dict.fromkeys(unidentified(self.fit.rows, self._part))):
             yield not_identified(names)

@@ -3,19 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.limits import MOST_HELD_ROWS
+from onlinebayes.design.part_layouts import PartLayouts
 from onlinebayes.design.union import Codes, recoded
 from onlinebayes.engines.matching import check_range, matched, never_learned
-from onlinebayes.engines.streaming import retraction, shards
-from onlinebayes.engines.streaming.memory import Memory
+from onlinebayes.engines.streaming import retraction
+from onlinebayes.engines.streaming.crossed.dense_forms import form_of
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.staging import joined
-from onlinebayes.engines.streaming.stream import StaticStream
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.records import saved
@@ -27,20 +27,14 @@ _FORGOTTEN = 2.0**-14  # of the mean weight: all the rows below it weigh too lit
 class Sealed(NamedTuple):
     """A dense model's memory that takes no more rows. `codes` are its levels' present ones."""
 
-    memory: Memory
+    memory: Any
     codes: dict[int, Ints]
     weight: float
 
-    def moved(self, layout: Layout, codes: Codes) -> shards.Summand:
-        return shards.moved(self.memory, layout, codes, self.weight)
-
     def widened(self, spec: Spec) -> "Sealed":
         """For a formula with more numeric columns."""
-        before = self.memory.layout
-        layout = before.extended(spec.encoder)
-        frozen = self.memory.frozen and self.memory.frozen.transferred(before.transfer(layout))
-        rows = _padded(self.memory.rows, spec)
-        return self._replace(memory=replace(self.memory, layout=layout, frozen=frozen, rows=rows))
+        memory = form_of(spec).extended(spec, self.memory)
+        return self._replace(memory=replace(memory, rows=_padded(memory.rows, spec)))
 
 
 @saved("crossed_memory")
@@ -48,7 +42,7 @@ class Sealed(NamedTuple):
 class Held:
     """`now` and `top` are as in `Memory`. A row with a negative weight is a retracted one."""
 
-    layout: Layout
+    layouts: PartLayouts
     rows: Floats
     weights: Floats
     sealed: tuple[Sealed, ...]
@@ -56,35 +50,49 @@ class Held:
     top: float
 
     @staticmethod
-    def of(memory: "Memory | Held") -> "Held":
+    def start(spec: Spec) -> "Held":
+        return Held.of(form_of(spec).start(spec))
+
+    @staticmethod
+    def of(memory: Any) -> "Held":
+        """Of a dense model's memory, unless it is a `Held` already."""
         if isinstance(memory, Held):
             return memory
+        layouts = form_of(memory).layouts(memory)
         rows, weights = memory.rows, memory.weights
         if memory.frozen is None:
-            return Held(memory.layout, rows, weights, (), memory.now, memory.top)
-        codes: dict[int, Ints] = {
-            slot: np.arange(count) for slot, count in memory.layout.counts.items()
-        }
+            return Held(layouts, rows, weights, (), memory.now, memory.top)
+        codes: dict[int, Ints] = {slot: np.arange(n) for slot, n in layouts.counts.items()}
         sealed = (Sealed(replace(memory, posterior=None), codes, 1.0),)
-        return Held(memory.layout, rows[:0], weights[:0], sealed, memory.now, memory.top)
+        return Held(layouts, rows[:0], weights[:0], sealed, memory.now, memory.top)
+
+    @property
+    def layout(self) -> Layout:
+        """The mean's."""
+        return self.layouts.layouts[0]
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.layouts.is_sparse
 
     def grown(self, spec: Spec, rows: Floats) -> "Held":
-        """With these rows too. Its layout must have the tiers that they call for."""
+        """With these rows too. Its layouts must have the tiers that they call for."""
         if not len(rows):
             return self
-        layout = self.layout.grow(rows)
+        layouts = self.layouts.grow(rows)
+        layout = layouts.layouts[0]
         positions = np.arange(self.layout.n_seen, layout.n_seen if spec.half_life else 0)
         now = max(self.now, spec.times(rows, positions).max()) if spec.half_life else self.now
         aged = self._scaled(spec.decay(now, self.now))
         weights = joined(aged.weights, spec.weights(rows, positions, now))
         top = max(self.top, spec.top(layout, rows))
         rows = joined(aged.rows, rows) if len(aged.rows) else rows
-        found = Held(layout, rows, weights, aged.sealed, float(now), top)
+        found = Held(layouts, rows, weights, aged.sealed, float(now), top)
         return found._checked(spec)
 
     @staticmethod
     def united(
-        spec: Spec, layout: Layout, parts: Sequence["Held"], codes: Sequence[Codes]
+        spec: Spec, layouts: PartLayouts, parts: Sequence["Held"], codes: Sequence[Codes]
     ) -> "Held":
         """Where age counts rows, each part's come after those before it."""
         clocks = spec.clocks([each.now for each in parts], [each.layout.n_seen for each in parts])
@@ -100,13 +108,14 @@ class Held:
         )
         weights = np.concatenate([each.weights for each in parts])
         top = max(each.top for each in parts)
-        return Held(layout, rows, weights, sealed, now, top)._checked(spec)
+        return Held(layouts, rows, weights, sealed, now, top)._checked(spec)
 
-    def widened(self, spec: Spec) -> "Held":
-        """For a formula with more numeric columns."""
-        layout = self.layout.extended(spec.encoder)
+    def widened(self, spec: Spec, waiting: Floats) -> "Held":
+        """For a formula with more numeric columns, and with the `waiting` rows, which lack them."""
+        layouts = self.layouts.extended(spec.encoder)
         sealed = tuple(each.widened(spec) for each in self.sealed)
-        return replace(self, layout=layout, rows=_padded(self.rows, spec), sealed=sealed)
+        wider = replace(self, layouts=layouts, rows=_padded(self.rows, spec), sealed=sealed)
+        return wider.grown(spec, _padded(waiting, spec))
 
     def without(self, spec: Spec, rows: Floats) -> "Held":
         """Rows that were sealed come back with negative weights. Others may have been forgotten."""
@@ -121,17 +130,14 @@ class Held:
         weights = joined(left.weights, -retraction.present_weights(spec, rows, self.now))
         return replace(left, rows=joined(left.rows, rows), weights=weights)
 
-    def as_dense(self, spec: Spec) -> StaticStream:
-        """Its layout must have no tiers."""
-        summands = [each.moved(self.layout, each.codes) for each in self.sealed]
+    def as_dense(self, spec: Spec) -> Any:
+        """The dense model's stream. Its layouts must have no tiers."""
+        form = form_of(spec)
+        moved = [form.moved(memory, self.layouts, codes, w) for memory, codes, w in self.sealed]
         is_learned = self.weights > 0
-        summands.insert(
-            0, shards.Summand(None, self.rows[is_learned], self.weights[is_learned], self.top)
-        )
-        found = shards.resumed(shards.fit_afresh(spec, self.layout, summands), self.now, self.top)
-        return (
-            found if is_learned.all() else retraction.without(spec, found, self.rows[~is_learned])
-        )
+        live = self.rows[is_learned], self.weights[is_learned]
+        found = form.fitted(spec, self.layouts, live, moved, self)
+        return found if is_learned.all() else form.without(spec, found, self.rows[~is_learned])
 
     def _scaled(self, factor: float) -> "Held":
         if factor == 1:

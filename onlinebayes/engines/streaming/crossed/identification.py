@@ -5,21 +5,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onlinebayes.engines.streaming.crossed.likelihood import TieredLikelihood
+from onlinebayes.engines.streaming.crossed.rows import TieredRows
 from onlinebayes.numerics.arrays import Ints
 
 
-def unidentified(likelihood: TieredLikelihood) -> Iterator[str]:
+def unidentified(held: TieredRows, part: int) -> Iterator[str]:
     """Empty cells, coefficients that are constant within cells, and factors that are nested."""
-    basis = likelihood.basis
-    design = likelihood.design
-    plain = [(place, basis.tiers[place]) for place in likelihood.plain_tiers]
-    for place, tier in plain:
-        sums = likelihood.cell_sums(place)
+    basis = held.bases[part]
+    design = held.designs[part]
+    plain = [(design.places[j], basis.tiers[j]) for j in basis.plain_tiers]
+    for j, (_, tier) in zip(basis.plain_tiers, plain, strict=True):
+        sums = held.cell_sums(part, j)
         if (sums[:, 0] <= 0).any():
             yield f"some cells of {tier.pieces[0].term}"
         yield from basis.constant_within(tier.factors, sums)
-    rows = likelihood.live.rows
+    rows = held.rows
     for (coarse, outer), (fine, inner) in itertools.combinations(plain, 2):
         is_margin = set(outer.factors) <= set(inner.factors)
         if not is_margin and _is_nested(design.cells(rows, fine), design.cells(rows, coarse)):

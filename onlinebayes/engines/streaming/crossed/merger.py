@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.design.layout import Layout
+from onlinebayes.design.part_layouts import PartLayouts
 from onlinebayes.design.survey import Survey
 from onlinebayes.design.union import Codes
-from onlinebayes.engines.merger import Chunk, Shard, Statistic, Table
+from onlinebayes.engines.merger import Chunk, Merger, Shard, Statistic, Table
 from onlinebayes.engines.streaming.crossed.held import Held, check_count
-from onlinebayes.engines.streaming.crossed.stream import CrossedStream, refitted
-from onlinebayes.engines.streaming.memory import Memory
+from onlinebayes.engines.streaming.crossed.stream import CrossedStream, refitted, tiered
 from onlinebayes.engines.streaming.merger import SiteMerger
+from onlinebayes.engines.streaming.parts.merger import PartMerger
 from onlinebayes.numerics.arrays import Floats
 
 
@@ -25,37 +26,52 @@ class _Rows(Statistic):
         return np.concatenate(found)
 
 
-class CrossedMerger(SiteMerger):
-    """A sparse model's shard keeps a `Held`."""
+class _TieringMerger(Merger):
+    """A sparse model's shard keeps a `Held`. All else is left to the `dense` merger."""
+
+    dense: Any
 
     def shard(self) -> Shard:
         if not isinstance(state := self.engine.state, CrossedStream):
-            return super().shard()
+            return self.dense.shard(self)
         held = state.flushed(self.engine.spec)
-        return Shard((held.layout,), held)
+        return Shard(held.layouts.layouts, held)
+
+    def check_limits(self, layouts: Sequence[Layout]) -> None:
+        self.dense.check_limits(self, self._tiered(layouts).layouts)
 
     def merged(
         self, layouts: tuple[Layout, ...], parts: Sequence[Shard], codes: Sequence[Codes]
     ) -> Any:
-        if not (layouts[0].sparse or any(isinstance(each.kept, Held) for each in parts)):
-            return super().merged(layouts, parts, codes)
         spec = self.engine.spec
-        return refitted(
-            spec, Held.united(spec, layouts[0], [Held.of(p.kept) for p in parts], codes)
-        )
+        joined = self._tiered(layouts)
+        if not (joined.is_sparse or any(isinstance(each.kept, Held) for each in parts)):
+            return self.dense.merged(self, joined.layouts, parts, codes)
+        return refitted(spec, Held.united(spec, joined, [Held.of(p.kept) for p in parts], codes))
 
     def after_survey(self, state: Any, shard: Shard | None, table: Table, survey: Survey) -> Any:
         """A sparse model keeps every row, so they are gathered."""
         spec = self.engine.spec
-        layout = survey.layouts[0]
-        held = Held.of(shard.kept if shard else Memory.start(spec))
-        if layout.sparse:
-            check_count(layout.n_seen - held.layout.n_seen)
-            before = replace(held.layout, sparse=layout.sparse).eliminating_as(layout)
-            return refitted(
-                spec, replace(held, layout=before).grown(spec, table.next_pass(_Rows()))
-            )
-        if shard and shard.kept is held:
-            before = replace(held.layout, sparse=()).eliminating_as(layout)
-            shard = shard._replace(kept=replace(held, layout=before).as_dense(spec).memory)
-        return super().after_survey(state, shard, table, survey)
+        layouts = self._tiered(survey.layouts)
+        held = Held.of(shard.kept) if shard else Held.start(spec)
+        held = replace(held, layouts=held.layouts.tiered_as(layouts))
+        if layouts.is_sparse:
+            check_count(layouts.n_seen - held.layout.n_seen)
+            return refitted(spec, held.grown(spec, table.next_pass(_Rows())))
+        if shard and isinstance(shard.kept, Held):
+            shard = Shard(held.layouts.layouts, held.as_dense(spec).memory)
+        survey = survey._replace(layouts=layouts.layouts)
+        return self.dense.after_survey(self, state, shard, table, survey)
+
+    def _tiered(self, layouts: Sequence[Layout]) -> PartLayouts:
+        """Each was given tiers as if it stood alone."""
+        spec = self.engine.spec
+        return tiered(spec, replace(Held.start(spec).layouts, layouts=tuple(layouts)))
+
+
+class CrossedMerger(_TieringMerger, SiteMerger):
+    dense = SiteMerger
+
+
+class CrossedPartMerger(_TieringMerger, PartMerger):
+    dense = PartMerger

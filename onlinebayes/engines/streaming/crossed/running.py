@@ -16,7 +16,7 @@ from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import leaf, leaf_kernel
 from onlinebayes.posterior.counts import temper
-from onlinebayes.posterior.tier_rows import Tables, Workspace, row_moments
+from onlinebayes.posterior.tier_rows import Located, Tables, Workspace, locate, row_moments
 
 
 @leaf
@@ -27,13 +27,30 @@ def _moments(
     design: TierDesign,
     tables: Tables,
     work: Workspace,
+    at: Located,
     row: Floats,
 ) -> tuple[float, float, float, float]:
     """The offset, and then as `row_moments` with the offset added."""
-    expand(plan, numbers, row, work.columns, work.value)
-    m, v, own = row_moments(design, tables, row[0], work.columns[0], work.value[0], work)
+    expand(plan, numbers, row, at.columns, at.values)
+    locate(design, tables.cross, row[0], at, 0)
+    m, v, own = row_moments(design, tables, at, 0, work, 0, False)
     offset = coded.read_extras(numbers, roles, row[0], work.gains)[1]
     return offset, m + offset, v, own
+
+
+@leaf
+def condition(
+    learned: Floats, places: Ints, noises: Floats, slope: float, curvature: float, v: float
+) -> None:
+    """On a site of a predictor with variance v, which has these weights on the noises."""
+    own = 0.0
+    for j, place in enumerate(places):
+        own += learned[place, 1] * noises[j] ** 2
+    kept = 1 / (1 + curvature * max(v, own))
+    for j, place in enumerate(places):
+        pull = learned[place, 1] * noises[j]
+        learned[place, 0] += slope * kept * pull
+        learned[place, 1] -= curvature * kept * pull * pull
 
 
 @leaf_kernel
@@ -45,6 +62,7 @@ def learn(
     design: TierDesign,
     tables: Tables,
     work: Workspace,
+    at: Located,
     record: np.ndarray,
     fence: Floats,
     held: Floats,
@@ -54,26 +72,18 @@ def learn(
     progress = record[0]
     if buffer.refit_is_due(roles, progress, fence, len(held), rows, MOST_HALF_LIVES):
         return False
-    learned = tables.learned
     for i in range(len(rows)):
         row = rows[i]
         y = row[roles[coded.RESPONSE]]
         time = buffer.time_of(roles, progress, row, 0.0)
         weight = buffer.frequency_of(roles, row) * growth(progress, time)
-        offset, m, v, _ = _moments(plan, numbers, roles, design, tables, work, rows[i : i + 1])
+        offset, m, v, _ = _moments(plan, numbers, roles, design, tables, work, at, rows[i : i + 1])
         if is_far_off(y, m, fence[SPREAD]):  # which is finite only for a lone row
             return False
         slope, curvature = settled_site(family, y, progress.dispersion, m, v, weight)
         if weight:
             note_count(family, progress, y, m, v, offset)
-        own = 0.0
-        for j, place in enumerate(work.places):
-            own += learned[place, 1] * work.noises[j] ** 2
-        kept = 1 / (1 + curvature * max(v, own))
-        for j, place in enumerate(work.places):
-            pull = learned[place, 1] * work.noises[j]
-            learned[place, 0] += slope * kept * pull
-            learned[place, 1] -= curvature * kept * pull * pull
+        condition(tables.learned, work.places, work.noises[0], slope, curvature, v)
         buffer.append(progress, held, row, time)
     return True
 
@@ -86,12 +96,13 @@ def forecast_row(
     design: TierDesign,
     tables: Tables,
     work: Workspace,
+    at: Located,
     record: np.ndarray,
     row: Floats,
 ) -> tuple[float, float, float]:
     """The point forecast, and eta's tempered mean and variance. Stored levels must be known."""
     progress = record[0]
-    offset, m, v, own = _moments(plan, numbers, roles, design, tables, work, row)
+    offset, m, v, own = _moments(plan, numbers, roles, design, tables, work, at, row)
     v = (v - own) * growth(progress, progress.now)
     m, point = temper(m, v, own, progress.top + offset)
     return point, m, v + own

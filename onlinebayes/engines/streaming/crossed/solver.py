@@ -1,84 +1,153 @@
 """From sums of sites to the Gaussian posterior of the stored coefficients and the tiers."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.design.tiers import TierDesign
+from onlinebayes.design.part_layouts import diagonal
+from onlinebayes.engines.streaming.crossed.priors import Parameters, Step, TierPriors
+from onlinebayes.engines.streaming.crossed.rows import TieredRows
 from onlinebayes.engines.streaming.crossed.sums import TierSums
-from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
-from onlinebayes.engines.streaming.solver import Solution, Solver
+from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.elimination import Reduced
-from onlinebayes.numerics.tiered.effects import Effects
+from onlinebayes.numerics.tiered.effects import FEWEST_PROBES, Effects
 from onlinebayes.numerics.tiered.schur import Schur
 from onlinebayes.numerics.tiered.sparse import padded
 from onlinebayes.posterior.tiered import TieredGaussian
 
+FINE_SOLVE = 1e-4
+"""The error that a solve may leave, in squared posterior sds summed over all the effects."""
+
+_ROUGH_SOLVE = 1e-2
 _FIRST_SD = 0.05  # of gamma before any solution; it sets only how exactly the first is found
+_UNPROBED_STEPS = 3  # from a cold start, which are too rough for the probes to matter
+_MOST_PROBES = 2048  # they give any sd to 1.6%
+_MOST_ROUGH_PROBES = 32  # a forecast hardly feels the variance of its log mean
+_MOST_PROBED = 2**25  # effects times probes: half a gigabyte
 
 
 class TieredSolution(NamedTuple):
-    """`exact` says that conjugate gradients reached their tolerance."""
+    """Gamma is `mean` plus `root` times the `gaussian`'s shared noises."""
 
-    dense: Solution
+    mean: Floats
+    root: Floats
     gaussian: TieredGaussian
-    exact: bool
+
+    @staticmethod
+    def of(rows: TieredRows, mean: Floats, root: Floats, effects: Effects) -> "TieredSolution":
+        dense = diagonal([each.transform for each in rows.bases]) @ np.column_stack([mean, root])
+        return TieredSolution(mean, root, TieredGaussian(rows.design, dense, effects))
 
 
-def solve(
-    solver: Solver,
-    design: TierDesign,
-    sums: TierSums,
-    hyper: Hyperparameters,
-    last: TieredSolution | None,
-    tolerance: float,
-) -> TieredSolution:
-    """`sums` have the tiers' priors in them. `tolerance` is in squared posterior sds.
+class Reduction:
+    """Sums, with the tiers' priors in them, as a quadratic in gamma alone: that is `reduced`.
 
     Gamma is taken as the last solution's mean plus its root times z. Every right-hand side then has
-    the scale of a posterior sd, and the last solution is a start for it.
+    the scale of a posterior sd, and the last solution is a start for it. `exact` says that
+    conjugate gradients reached their tolerance.
     """
-    transform = solver.basis.fitted_transform
-    n_stored, size = transform.shape
-    before = _FIRST_SD * np.eye(size, size + 1, 1)
-    if last is not None:
-        before = np.column_stack([last.dense.mean, last.dense.root])
-    stored = transform @ before
-    shared = -sums.border[:, :n_stored] @ stored
-    shared[:, 0] += sums.border[:, n_stored]
-    noise = sums.border[:, n_stored + 1 :]
-    n_probes = noise.shape[1]
 
-    schur = Schur.of(design.spans, sums.blocks, sums.cross)
-    targets, whitened = schur.reduced(padded(noise, shared))
-    columns = slice(n_probes, n_probes + size + 1)
-    start = np.zeros_like(targets)
-    if last is not None:
-        table = last.gaussian.effects.table[: schur.size]
-        start[:, columns] = table[:, : size + 1]
-        if last.gaussian.effects.n_probes == n_probes > 0:
-            start[:, :n_probes] = table[:, -2 * n_probes : -n_probes]
-    found, residual, exact = schur.solve(targets, start, tolerance)
+    def __init__(
+        self, rows: TieredRows, sums: TierSums, last: TieredSolution | None, tolerance: float
+    ) -> None:
+        self._rows = rows
+        transform = diagonal([each.fitted_transform for each in rows.bases])
+        n_stored, size = transform.shape
+        before = _FIRST_SD * np.eye(size, size + 1, 1)
+        if last is not None:
+            before = np.column_stack([last.mean, last.root])
+        stored = transform @ before
+        shared = -sums.border[:, :n_stored] @ stored
+        shared[:, 0] += sums.border[:, n_stored]
+        n_probes = sums.noise.shape[1]
 
-    # With the residual's term, the error in this is the square of the solution's.
-    explained = found[:, columns].T @ (targets + residual)[:, columns]
-    explained += whitened[:, columns].T @ whitened[:, columns]
-    half = sums.dense[:, :n_stored]
-    quadratic = stored.T @ (half + half.T) @ stored - (explained + explained.T) / 2
-    to_z = np.linalg.inv(before[:, 1:])
-    precision = to_z.T @ quadratic[1:, 1:] @ to_z
-    slope = (sums.dense[:, n_stored] @ stored[:, 1:] - quadratic[1:, 0]) @ to_z
-    no_levels = np.empty((1, 0, n_stored + 1))
-    reduced = Reduced(precision, slope + precision @ before[:, 0], no_levels)
-    dense = solver.solve_reduced(lambda _: reduced, hyper)
+        schur = Schur.of(rows.design.spans, sums.blocks, sums.cross)
+        targets, whitened = schur.reduced(padded(sums.noise, shared))
+        columns = slice(n_probes, n_probes + size + 1)
+        start = np.zeros_like(targets)
+        if last is not None:
+            table = last.gaussian.effects.table[: schur.size]
+            start[:, columns] = table[:, : size + 1]
+            if last.gaussian.effects.n_probes == n_probes > 0:
+                start[:, :n_probes] = table[:, -2 * n_probes : -n_probes]
+        found, residual, self.exact = schur.solve(targets, start, tolerance)
+        self._schur = schur
+        self._origin = before[:, 0]
+        self._to_z = to_z = np.linalg.inv(before[:, 1:])
+        self._lines = found[:, columns], whitened[:, columns]
+        b = found[:, :n_probes]
+        self._probes = b, b - schur.locally(targets[:, :n_probes])
 
-    after = np.column_stack([dense.mean, dense.root])
-    move = np.vstack([np.eye(1, size + 1), to_z @ (after - before * np.eye(1, size + 1))])
-    b = found[:, :n_probes]
-    e = b - schur.locally(targets[:, :n_probes])
-    lines = np.hstack([padded(found[:, columns] @ move), b, e])
-    own = np.zeros((len(whitened), lines.shape[1]))
-    own[:, : size + 1] = whitened[:, columns] @ move
-    effects = Effects(schur, schur.completed(lines, own), size + 1, n_probes)
-    gaussian = TieredGaussian(design, transform @ after, effects)
-    return TieredSolution(dense, gaussian, exact)
+        # With the residual's term, the error in this is the square of the solution's.
+        explained = found[:, columns].T @ (targets + residual)[:, columns]
+        explained += whitened[:, columns].T @ whitened[:, columns]
+        half = sums.dense[:, :n_stored]
+        quadratic = stored.T @ (half + half.T) @ stored - (explained + explained.T) / 2
+        precision = to_z.T @ quadratic[1:, 1:] @ to_z
+        slope = (sums.dense[:, n_stored] @ stored[:, 1:] - quadratic[1:, 0]) @ to_z
+        no_levels = np.empty((1, 0, n_stored + 1))
+        self.reduced = Reduced(precision, slope + precision @ self._origin, no_levels)
+
+    def solution(self, mean: Floats, root: Floats) -> TieredSolution:
+        """Where gamma has this posterior."""
+        size = len(mean)
+        in_z = self._to_z @ np.column_stack([mean - self._origin, root])
+        move = np.vstack([np.eye(1, size + 1), in_z])
+        earlier, last = self._lines
+        lines = np.hstack([padded(earlier @ move), *self._probes])
+        own = np.zeros((len(last), lines.shape[1]))
+        own[:, : size + 1] = last @ move
+        table = self._schur.completed(lines, own)
+        effects = Effects(self._schur, table, size + 1, self._probes[0].shape[1])
+        return TieredSolution.of(self._rows, mean, root, effects)
+
+
+class TierSteps:
+    """The tiers' share in the Newton steps of a fit: each is `reduced`, and then `finish`.
+
+    `solution` was found at `parameters`, and `step` is the next from there. The next sums should
+    have `n_probes`.
+    """
+
+    def __init__(self, rows: TieredRows, priors: TierPriors, guess: Parameters | None) -> None:
+        self.rows = rows
+        self.priors = priors
+        self.parameters = priors.start(guess or {})
+        self.step = Step(self.parameters, False, {}, {})
+        self.solution: TieredSolution | None = None
+        self._fewest_probes = FEWEST_PROBES * (len(rows.design.spans) > 1)
+        self._n_unprobed = _UNPROBED_STEPS if guess is None else 0
+        self.n_probes = 0 if guess is None else self._fewest_probes
+
+    def reduced(self, sums: TierSums) -> Reduced:
+        self.parameters = self.step.parameters
+        self.priors.add(sums, self.priors.at(self.parameters))
+        is_rough = self.priors.spec.rough or self.solution is None
+        tolerance = _ROUGH_SOLVE if is_rough else FINE_SOLVE
+        self._reduction = Reduction(self.rows, sums, self.solution, tolerance)
+        return self._reduction.reduced
+
+    def finish(self, mean: Floats, root: Floats, learns: bool = True) -> bool:
+        """With gamma's posterior. Returns whether the tiers need no further step."""
+        was_scaled = self.solution is not None and self._reduction.exact
+        self.solution = self._reduction.solution(mean, root)
+        del self._reduction
+        effects = self.solution.gaussian.effects
+        if learns:
+            self.step = self.priors.step(effects, self.parameters)
+        self.priors.average_unseen(effects)
+        self._n_unprobed -= 1
+        wanted = self._probes_for(effects)
+        self.n_probes = wanted if self._n_unprobed <= 0 else 0
+        return was_scaled and self.step.settled and wanted == effects.n_probes
+
+    def _probes_for(self, effects: Effects) -> int:
+        """A power of two that never falls."""
+        if not effects.n_probes:
+            return self._fewest_probes
+        places = {each.place for each in self.priors.runs("group")}
+        has_groups = [place in places for place in range(len(effects.schur.spans))]
+        most = _MOST_ROUGH_PROBES if self.priors.spec.rough else _MOST_PROBES
+        wanted = min(effects.probes_needed(has_groups), most, _MOST_PROBED / len(effects.table) / 2)
+        return max(effects.n_probes, 2 ** math.ceil(math.log2(max(wanted, 1))))

@@ -6,18 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from onlinebayes.design.eliminating import largest_grouping
+from onlinebayes.design.absorbed import absorbable
+from onlinebayes.design.eliminating import largest_grouping, may_eliminate
 from onlinebayes.design.expansion import widen_range
-from onlinebayes.design.layout import Layout
-from onlinebayes.design.tiering import tiered
+from onlinebayes.design.part_layouts import PartLayouts
+from onlinebayes.design.tiering import tiered_together
 from onlinebayes.design.tiers import admitted_levels
 from onlinebayes.engines.streaming.buffer import Buffer
-from onlinebayes.engines.streaming.crossed.fit import Guess, TieredFit, converge
+from onlinebayes.engines.streaming.crossed.fit import Guess, TieredFit
 from onlinebayes.engines.streaming.crossed.held import Held
+from onlinebayes.engines.streaming.crossed.named import check_named_priors
+from onlinebayes.engines.streaming.crossed.part_fit import PartsFit
+from onlinebayes.engines.streaming.crossed.plain_fit import PlainFit
 from onlinebayes.engines.streaming.crossed.priors import Parameters
-from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
+from onlinebayes.engines.streaming.crossed.rows import TieredRows
+from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.spec import Spec
-from onlinebayes.engines.streaming.stream import StaticStream
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.tiered import TieredGaussian, TieredPredictor
@@ -29,38 +33,40 @@ _GROWTH = 1 / 2  # of the rows held, between refits: all the refits then cost th
 @saved("crossed_stream")
 @dataclass(frozen=True, eq=False)
 class CrossedStream:
-    """`gaussian` is the fit to `held`. `learned` and `buffer` change in place, and at once."""
+    """`gaussian` is the fit to `held`, and `hyper` and `parameters` are as in a `Guess`.
+
+    `learned` and `buffer` change in place, and at once.
+    """
 
     held: Held
     gaussian: TieredGaussian
-    hyper: Hyperparameters
+    hyper: Any
     parameters: Parameters
     learned: Floats
     buffer: Buffer
 
     @staticmethod
     def fitted(spec: Spec, held: Held, guess: Guess | None) -> "CrossedStream":
-        fit = converge(replace(spec, rough=True), held, guess)
+        fit = _converged(replace(spec, rough=True), held, guess)
         gaussian = fit.solution.gaussian
-        hyper = fit.solution.dense.hyper
-        layout = held.layout
-        limits: dict[int, float] = {**admitted_levels(layout)}
-        limits |= {slot: layout.counts[slot] for block in layout.columns for slot in block.factors}
-        n_held = len(held.rows) + sum(len(each.memory.rows) for each in held.sealed)
+        limits: dict[int, float] = {}
+        for layout in held.layouts.layouts:
+            limits |= {s: min(n, limits.get(s, n)) for s, n in admitted_levels(layout).items()}
+        n_held = len(fit.rows.rows)
         buffer = Buffer.after_refit(
             spec,
             held.rows[:0],
             int(_GROWTH * n_held),
-            limits,
-            n_rows=layout.n_seen,
-            dispersion=math.exp(hyper.dispersion.centre),
+            limits | held.layouts.stored_counts,
+            n_rows=held.layout.n_seen,
+            dispersion=math.exp(fit.dispersion.centre) if fit.dispersion else 1.0,
             now=0.0 if spec.half_life is None else held.now,
             top=held.top,
             most_patience=n_held,
         )
         n_noises = len(gaussian.effects.table) + gaussian.dense.shape[1] - 1
         learned = np.tile([0.0, 1.0], (n_noises, 1))
-        return CrossedStream(held, gaussian, hyper, fit.step.parameters, learned, buffer)
+        return CrossedStream(held, gaussian, fit.hyper, fit.tiers.step.parameters, learned, buffer)
 
     @property
     def n_rows(self) -> int:
@@ -71,45 +77,61 @@ class CrossedStream:
 
     from_file = for_file
 
-    def arguments(self, spec: Spec) -> tuple[Any, ...]:
-        """Those that the kernels in `running` share."""
-        layout = self.held.layout
-        return *spec.reading(layout), *self.gaussian.arguments(layout, self.learned)
-
-    def predictor(self, inflation: float = 1.0) -> TieredPredictor:
-        return TieredPredictor(self.held.layout, self.gaussian, None, self.learned, inflation)
+    def predictor(self, part: int = 0, inflation: float = 1.0) -> TieredPredictor:
+        layouts = self.held.layouts
+        gaussian = self.gaussian.of_part(layouts.columns[part])
+        return TieredPredictor(layouts.layouts[part], gaussian, None, self.learned, inflation)
 
     @property
     def guess(self) -> Guess:
-        return Guess(self.predictor(), self.hyper, self.parameters)
+        predictors = list(map(self.predictor, range(len(self.held.layouts.parts))))
+        return Guess(predictors, self.hyper, self.parameters)
 
     def flushed(self, spec: Spec) -> Held:
         """With the waiting rows."""
         return self.held.grown(spec, self.buffer.held)
 
-    def view(self, spec: Spec) -> TieredFit:
+    def view(self, spec: Spec) -> Any:
         """The converged fit to every row. The stream itself is left as it is."""
         with one_blas_thread():
-            return converge(spec, self.flushed(spec), self.guess)
+            return _converged(spec, self.flushed(spec), self.guess)
 
 
-def refitted(spec: Spec, held: Held, guess: Guess | None = None) -> CrossedStream | StaticStream:
-    """In the form that its layout calls for."""
+def _converged(spec: Spec, held: Held, guess: Guess | None) -> TieredFit:
+    rows = TieredRows(spec, held)
+    check_named_priors(spec, rows)
+    if isinstance(spec, PartSpec):
+        return PartsFit.of(spec, rows, guess)
+    return PlainFit.of(spec, rows, guess)
+
+
+def refitted(spec: Spec, held: Held, guess: Guess | None = None) -> Any:
+    """A sparse stream or a dense one, as its layouts call for."""
     with one_blas_thread():
-        return (
-            CrossedStream.fitted(spec, held, guess) if held.layout.sparse else held.as_dense(spec)
+        return CrossedStream.fitted(spec, held, guess) if held.is_sparse else held.as_dense(spec)
+
+
+def tiered(spec: Spec, layouts: PartLayouts) -> PartLayouts:
+    """With the tiers that suit their counts."""
+    encoder = spec.encoder
+    mean = layouts.layouts[0]
+    plain = absorbable(mean, encoder, spec.prior) if isinstance(spec, PartSpec) else mean.absorbable
+    eliminates = [may_eliminate(encoder.formulas, j) for j in range(len(layouts.parts))]
+    return replace(layouts, layouts=tiered_together(layouts.layouts, eliminates, plain))
+
+
+def tiered_for(spec: Spec, layouts: PartLayouts, rows: Floats) -> PartLayouts:
+    """As they are, but with the tiers that they should have after these rows."""
+    first = layouts.layouts[0]
+    high = first.high.copy()
+    widen_range(rows, first.low.copy(), high)
+    later = tuple(
+        replace(
+            each,
+            counts={slot: int(high[slot]) + 1 for slot in each.counts},
+            eliminated=largest_grouping(each, rows, high),
+            n_seen=each.n_seen + len(rows),
         )
-
-
-def tiered_for(layout: Layout, rows: Floats) -> Layout:
-    """As it is, but with the tiers that it should have after these rows."""
-    high = layout.high.copy()
-    widen_range(rows, layout.low.copy(), high)
-    later = replace(
-        layout,
-        counts={slot: int(high[slot]) + 1 for slot in layout.counts},
-        eliminated=largest_grouping(layout, rows, high),
-        n_seen=layout.n_seen + len(rows),
+        for each in layouts.layouts
     )
-    later = tiered(later)
-    return replace(layout, sparse=later.sparse).eliminating_as(later)
+    return layouts.tiered_as(tiered(spec, replace(layouts, layouts=later)))

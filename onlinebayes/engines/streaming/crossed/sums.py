@@ -1,45 +1,59 @@
 """Sums of sites, in the stored columns and the tiers' effects."""
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from onlinebayes.design import roles as coded
-from onlinebayes.design.expansion import TILE, expand, unsigned
-from onlinebayes.design.layout import Layout
-from onlinebayes.design.tiers import TierDesign
-from onlinebayes.families.family import Family
+from onlinebayes.design.expansion import unsigned
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.jit import inline, kernel, leaf_kernel
+from onlinebayes.numerics.jit import inline, leaf_kernel
 from onlinebayes.numerics.keyed import split_mix
-from onlinebayes.numerics.tiered.pattern import LOADING, WIDTH, count_effects
-from onlinebayes.numerics.tiered.sparse import SparseRows, place_of
-from onlinebayes.posterior.tier_rows import Workspace, locate, workspace
+from onlinebayes.numerics.lanes import LANES, add_to, load
+from onlinebayes.numerics.tiered.pattern import LOADING, count_effects
+from onlinebayes.numerics.tiered.sparse import SparseRows
+from onlinebayes.posterior.tier_rows import Located, are_single, pair_of, width_of
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_BITS = 64  # of one hash, each the sign of a row's noise in one probe
+# A byte of a hash gives the signs of a row's noise in eight probes.
+_BYTES = 8
+_SIGNS = 2.0 * np.unpackbits(np.arange(256, dtype=np.uint8)) - 1
 
 
 class TierSums(NamedTuple):
     """`dense` is as in `SiteSums`. The precision of the effects is in `blocks` and `cross`.
 
-    `border` has a row for each effect: its precision with each stored column, its linear term, and
-    for each probe a random number whose covariance is the effects' precision.
+    `border` has a row for each effect: its precision with each stored column, and its linear term.
+    `noise` has for each probe a random vector whose covariance is the effects' precision.
     """
 
     dense: Floats
     border: Floats
+    noise: Floats
     blocks: SparseRows
     cross: SparseRows
+
+    @staticmethod
+    def empty(
+        size: int, spans: Ints, blocks: SparseRows, cross: SparseRows, n_probes: int
+    ) -> "TierSums":
+        """For so many stored columns, with the patterns of `blocks` and `cross`."""
+        border, noise = (np.zeros((count_effects(spans), width)) for width in (size + 1, n_probes))
+        return TierSums(np.zeros((size, size + 1)), border, noise, blocks.zeroed(), cross.zeroed())
+
+    def add_rows(
+        self, spans: Ints, at: Located, linears: Floats, curvatures: Floats, first_key: int
+    ) -> None:
+        """Each row has a weighted site about zero, and a key for its noise."""
+        _add_rows(spans, at, linears, curvatures, first_key, _SIGNS, self)
 
     def include(self, precision: "csr_array", linear: Floats) -> None:
         """Add a quadratic in the stored coefficients and then the effects."""
         size = len(self.dense)
         columns = np.column_stack([precision[:, :size].toarray(), linear])
-        self.border[:, : size + 1] += columns[size:]
+        self.border[:] += columns[size:]
         columns[:size, :size] /= 2
         self.dense[:] += columns[:size]
         own = precision[size:, size:].tocoo()
@@ -47,93 +61,83 @@ class TierSums(NamedTuple):
             part.add(own.row, own.col, own.data)
 
 
-def accumulate(
-    layout: Layout,
-    design: TierDesign,
-    patterns: tuple[SparseRows, SparseRows],
-    rows: Floats,
-    sites: tuple[Floats, Floats, Floats],
-    n_probes: int,
-) -> TierSums:
-    """`sites` are each row's weighted slope and curvature, and the eta at which those hold."""
-    size = layout.size
-    border = np.zeros((count_effects(design.spans), size + 1 + n_probes))
-    sums = TierSums(np.zeros((size, size + 1)), border, *(each.zeroed() for each in patterns))
-    work = workspace(layout.n_entries, design, 1, n_probes)
-    _add_rows(*coded.reading(layout), design, work, rows, *sites, sums)
-    return sums
-
-
-@kernel
-def add_to_family_sums(
-    family: Family, y: Floats, m: Floats, v: Floats, weights: Floats, sums: Floats
-) -> None:
-    for i in range(len(y)):
-        family.add_to_sums(sums, y[i], m[i], v[i], weights[i])
-
-
 @leaf_kernel
 def _add_rows(
-    plan: Ints,
-    numbers: Floats,
-    roles: Ints,
-    design: TierDesign,
-    work: Workspace,
-    rows: Floats,
-    slopes: Floats,
+    spans: Ints,
+    at: Located,
+    linears: Floats,
     curvatures: Floats,
-    etas: Floats,
+    first_key: int,
+    signs: Floats,
     sums: TierSums,
 ) -> None:
-    size = len(sums.dense)
-    noises = work.total
-    for start in range(0, len(rows), TILE):
-        tile = rows[start : start + TILE]
-        expand(plan, numbers, tile, work.columns, work.value)
-        for i in range(len(tile)):
-            index = work.columns[i]
-            value = work.value[i]
-            curvature = curvatures[start + i]
-            offset = coded.read_extras(numbers, roles, tile[i], work.gains)[1]
-            linear = slopes[start + i] + curvature * (etas[start + i] - offset)
-            for a in range(len(index)):
-                line = sums.dense[index[a]]
-                line[size] += value[a] * linear
-                line[index[a]] += 0.5 * curvature * value[a] * value[a]
-                for b in range(a):
-                    line[index[b]] += curvature * value[a] * value[b]
-            sd = math.sqrt(max(curvature, 0.0))
-            for first in range(0, len(noises), _BITS):
-                bits = split_mix(unsigned(first), unsigned(start + i))
-                for k in range(min(len(noises) - first, _BITS)):
-                    noises[unsigned(first + k)] = sd if (bits >> unsigned(k)) & unsigned(1) else -sd
-            locate(design, tile[i], index, value, work)
-            _add_effects(design.spans, work, index, value, linear, curvature, sums)
+    single = are_single(spans, at)
+    size = unsigned(len(sums.dense))
+    for i in range(len(linears)):
+        index = at.columns[i]
+        value = at.values[i]
+        for a in range(len(index)):
+            line = sums.dense[index[a]]
+            scaled = curvatures[i] * value[a]
+            line[size] += value[a] * linears[i]
+            line[index[a]] += 0.5 * scaled * value[a]
+            for b in range(a):
+                line[index[b]] += scaled * value[b]
+        sd = math.sqrt(max(curvatures[i], 0.0))
+        if single:
+            _add_effects(spans, at, i, linears[i], curvatures[i], sums, True)
+            _add_noise(spans, at, i, sd, first_key + i, signs, sums.noise, True)
+        else:
+            _add_effects(spans, at, i, linears[i], curvatures[i], sums, False)
+            _add_noise(spans, at, i, sd, first_key + i, signs, sums.noise, False)
 
 
 @inline
 def _add_effects(
-    spans: Ints, work: Any, index: Ints, value: Floats, linear: float, curvature: float, sums: Any
+    spans: Ints, at: Located, i: int, linear: float, curvature: float, sums: TierSums, single: bool
 ) -> None:
-    size = len(sums.dense)
+    size = unsigned(len(sums.dense))
+    row = unsigned(i)
+    loadings = at.loadings[row]
     for tier in range(len(spans)):
-        loadings = work.loadings[spans[tier, LOADING] :]
-        first = work.firsts[tier]
-        for j in range(spans[tier, WIDTH]):
-            line = sums.border[unsigned(first + j)]
-            scaled = curvature * loadings[j]
-            for a in range(len(index)):
-                line[index[a]] += scaled * value[a]
-            line[size] += linear * loadings[j]
-            for k in range(len(work.total)):
-                line[unsigned(size + 1 + k)] += loadings[j] * work.total[k]
-            own = sums.blocks.starts[first + j]
+        start = spans[tier, LOADING]
+        for j in range(width_of(spans, tier, single)):
+            effect = unsigned(at.firsts[row, tier] + j)
+            line = sums.border[effect]
+            scaled = curvature * loadings[unsigned(start + j)]
+            for a in range(at.columns.shape[1]):
+                line[at.columns[row, a]] += scaled * at.values[row, a]
+            line[size] += linear * loadings[unsigned(start + j)]
+            own = sums.blocks.starts[effect]
             for k in range(j + 1):
-                sums.blocks.values[unsigned(own + k)] += scaled * loadings[k]
-        for earlier in range(tier):
-            place = place_of(sums.cross.starts, sums.cross.columns, first, work.firsts[earlier])
-            others = work.loadings[spans[earlier, LOADING] :]
-            for j in range(spans[tier, WIDTH]):
-                at = sums.cross.starts[first + j] + place
-                for k in range(spans[earlier, WIDTH]):
-                    sums.cross.values[unsigned(at + k)] += curvature * loadings[j] * others[k]
+                sums.blocks.values[unsigned(own + k)] += scaled * loadings[unsigned(start + k)]
+            for earlier in range(tier):
+                own = sums.cross.starts[effect] + at.places[row, unsigned(pair_of(tier, earlier))]
+                for k in range(width_of(spans, earlier, single)):
+                    other = loadings[unsigned(spans[earlier, LOADING] + k)]
+                    sums.cross.values[unsigned(own + k)] += scaled * other
+
+
+@inline
+def _add_noise(
+    spans: Ints,
+    at: Located,
+    i: int,
+    sd: float,
+    key: int,
+    signs: Floats,
+    noise: Floats,
+    single: bool,
+) -> None:
+    n_cells = noise.shape[1] // LANES
+    row = unsigned(i)
+    bits = unsigned(0)
+    for cell in range(n_cells):
+        if not cell % _BYTES:
+            bits = split_mix(unsigned(cell), unsigned(key))
+        own = sd * load(signs, np.int64(bits & unsigned(255)))
+        bits >>= unsigned(LANES)
+        for tier in range(len(spans)):
+            for j in range(width_of(spans, tier, single)):
+                loading = at.loadings[row, unsigned(spans[tier, LOADING] + j)]
+                add_to(noise, (at.firsts[row, tier] + j) * n_cells + cell, loading * own)

@@ -20,8 +20,8 @@ def check_stream(stream: PartStream, encoder: Encoder, compound: Compound) -> No
     expect(isinstance(stream, PartStream), "state")
     layouts = stream.memory.layouts
     buffer = stream.buffer
-    expect(layouts.parts == compound.parts and len(layouts.layouts) == len(layouts.parts), "parts")
-    _check_memory(stream.memory, encoder)
+    check_memory(stream.memory, encoder, compound)
+    expect(stream.memory.posterior is not None, "posterior's moments")
     check_moments(stream.current, layouts.size, layouts.n_effects, running=True)
     for layout in layouts.layouts:
         check_buffer(buffer, layout, encoder)
@@ -32,8 +32,10 @@ def check_stream(stream: PartStream, encoder: Encoder, compound: Compound) -> No
         expect(buffer.limits[slot] < len(stream.current.groups), "counts of groups")
 
 
-def _check_memory(memory: PartMemory, encoder: Encoder) -> None:
+def check_memory(memory: PartMemory, encoder: Encoder, compound: Compound) -> None:
     layouts = memory.layouts
+    expect(layouts.parts == compound.parts and len(layouts.layouts) == len(layouts.parts), "parts")
+    expect(not layouts.is_sparse, "tiers")
     first = memory.layouts.layouts[0]
     expect(memory.sds is not None and len(memory.sds) == len(layouts.parts), "sds")
     for j, (layout, sds) in enumerate(zip(layouts.layouts, memory.sds or (), strict=True)):
@@ -50,7 +52,6 @@ def _check_memory(memory: PartMemory, encoder: Encoder) -> None:
         check_anchors(anchors, len(memory.rows))
         expect(np.array_equal(anchors.gained, memory.anchors.gained), "anchors")
     expect(memory.now < math.inf and math.isfinite(memory.top), "latest time and largest count")
-    expect(memory.posterior is not None, "posterior's moments")
     if memory.posterior is not None:
         check_moments(memory.posterior, layouts.size, layouts.n_effects)
     if (frozen := memory.frozen) is not None:

@@ -91,7 +91,7 @@ def _newton(
 ) -> PartFit:
     spec, layouts = likelihood.spec, likelihood.layouts
     likelihood.check()
-    solver = PartSolver(spec, layouts, *likelihood.plain_total())
+    solver = likelihood.solver()
     sds = sds or tuple(Sds({}) for _ in layouts.parts)
     n_unlearned = _UNLEARNED_STEPS if guess is None else 0
     if guess is None:

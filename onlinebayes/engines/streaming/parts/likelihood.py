@@ -9,6 +9,7 @@ import numpy as np
 from onlinebayes.design.part_layouts import N_PARTS, PartLayouts, PartRows, diagonal
 from onlinebayes.engines.streaming.parts.anchors import NO_ANCHORS, PartAnchors
 from onlinebayes.engines.streaming.parts.dense_rows import DenseRows
+from onlinebayes.engines.streaming.parts.solver import PartSolver
 from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.parts.sums import PartSums, Sites, site_sums
 from onlinebayes.families.compound.family import LINEAR
@@ -33,6 +34,9 @@ class PartLikelihood:
         if any(each.groupings for each in self.layouts.layouts):
             log_shape = -math.inf if means is None else self._log_shape(means)
             self.spec.family.check_grouped(self.observed[0], self.weights, log_shape)
+
+    def solver(self) -> PartSolver:
+        return PartSolver(self.spec, self.layouts, *self.plain_total())
 
     def _log_shape(self, means: Floats) -> float:
         """The negative binomial's, in the average row."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onlinebayes.design.limits import MOST_GROUP_CELLS, nominal_sizes
+from onlinebayes.design.limits import most_groups
 from onlinebayes.design.part_layouts import PartLayouts
 from onlinebayes.engines.streaming.parts.anchors import NO_ANCHORS, PartAnchors
 from onlinebayes.engines.streaming.parts.fit import PartFit
@@ -44,6 +44,7 @@ class PartMemory:
     @staticmethod
     def start(spec: PartSpec) -> "PartMemory":
         layouts = PartLayouts.start(spec.encoder, spec.compound.parts)
+        layouts = replace(layouts, layouts=tuple(replace(e, sparse=()) for e in layouts.layouts))
         return PartMemory(layouts, None, np.empty((0, spec.encoder.width)), np.empty(0))
 
     def likelihood(self, spec: PartSpec) -> PartLikelihood:
@@ -86,16 +87,11 @@ class PartMemory:
         return replace(self, frozen=frozen, rows=rows, weights=weights[kept], anchors=anchors)
 
 
-def most_groups(layouts: PartLayouts) -> int:
-    columns = sum(sum(nominal_sizes(each).values()) for each in layouts.layouts)
-    return MOST_GROUP_CELLS // max(layouts.n_effects * (columns + 2), 1)
-
-
 def check_groups(layouts: PartLayouts) -> None:
-    if layouts.n_groups > most_groups(layouts):
+    if layouts.n_groups > (most := most_groups(*layouts.layouts)):
         raise DataError(
             f"There are {layouts.n_groups:,} groups, and beside the terms of all the parts there "
-            f"may be {most_groups(layouts):,}. Use fewer terms or knots, or keep one model for "
+            f"may be {most:,}. Use fewer terms or knots, or keep one model for "
             "each share of the groups."
         )
 

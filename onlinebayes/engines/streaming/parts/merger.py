@@ -13,6 +13,7 @@ import numpy as np
 
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.part_layouts import PartLayouts
+from onlinebayes.design.survey import Survey
 from onlinebayes.design.union import Codes, recoded
 from onlinebayes.engines.merger import Chunk, Merger, Shard, Statistic, Table
 from onlinebayes.engines.streaming.parts.anchors import PartAnchors
@@ -51,17 +52,21 @@ class PartMerger(Merger):
         spec = self.engine.spec
         memories = [each.kept for each in parts]
         clocks = spec.clocks([each.now for each in memories], [m.layouts.n_seen for m in memories])
-        moved = [
-            _moved(memory, self._joined(layouts), own, spec.decay(max(clocks), clock))
+        shards = [
+            moved(memory, self._joined(layouts), own, spec.decay(max(clocks), clock))
             for memory, own, clock in zip(memories, codes, clocks, strict=True)
         ]
-        total = replace(_added(moved), now=max(clocks))
-        return PartStream.resumed(spec, total, _fit_afresh(spec, total))
+        total = replace(added(shards), now=max(clocks))
+        return PartStream.resumed(spec, total, fit_afresh(spec, total))
 
     def after_table(self, state: Any, shard: Shard | None, table: Table) -> PartStream | None:
         survey = table.survey(shard, PILOT_ROWS)
-        if survey is None:
-            return None
+        return None if survey is None else self.after_survey(state, shard, table, survey)
+
+    def after_survey(
+        self, state: Any, shard: Shard | None, table: Table, survey: Survey
+    ) -> PartStream:
+        """As `after_table`, once its columns are known."""
         spec = self.engine.spec
         layouts = self._joined(survey.layouts)
         now = -math.inf if spec.half_life is None else spec.latest_time(survey.layouts[0])
@@ -69,18 +74,18 @@ class PartMerger(Merger):
         if shard is not None:
             counts = (each.counts.items() for each in shard.layouts)
             codes = {slot: np.arange(count) for slot, count in itertools.chain(*counts)}
-            before = [_moved(shard.kept, layouts, codes, spec.decay(now, shard.kept.now))]
+            before = [moved(shard.kept, layouts, codes, spec.decay(now, shard.kept.now))]
         ends = itertools.accumulate(table.sizes.values(), initial=state.n_rows if shard else 0)
         starts = dict(zip(table.sizes, ends, strict=False))
         weights = survey.stands_for * spec.weights(survey.sample, survey.positions, now)
         weights = np.maximum(weights / survey.stands_for.mean(), LEAST_PILOT_WEIGHT)
-        total = _added([*before, PartMemory(layouts, None, survey.sample, weights)])
-        found = _fit_afresh(spec, total)
+        total = added([*before, PartMemory(layouts, None, survey.sample, weights)])
+        found = fit_afresh(spec, total)
         for _ in range(MOST_PASSES):
             posterior, sds, *_ = found.solution
             sites = _Sites(layouts, posterior, now, sum(table.sizes.values()), starts)
             latest, stands_for = table.next_pass(sites)
-            total = replace(_added([*before, latest]), now=now)
+            total = replace(added([*before, latest]), now=now)
             found = converge(total.likelihood(spec), posterior, sds)
             if _has_converged(latest.likelihood(spec), stands_for, posterior, found):
                 break
@@ -118,10 +123,10 @@ class _Sites(Statistic):
         return PartMemory(self.layouts, *kept, top=top), stands_for
 
     def join(self, engine: Any, found: Sequence[Measured], codes: Sequence[Codes]) -> Measured:
-        return _added([memory for memory, _ in found]), np.concatenate([each for _, each in found])
+        return added([memory for memory, _ in found]), np.concatenate([each for _, each in found])
 
 
-def _moved(memory: PartMemory, layouts: PartLayouts, codes: Codes, factor: float) -> PartMemory:
+def moved(memory: PartMemory, layouts: PartLayouts, codes: Codes, factor: float) -> PartMemory:
     """In the union's columns, and with its weight multiplied by `factor`."""
     memory = memory.faded(factor)
     frozen = memory.frozen and moved_sums(memory.frozen, memory.layouts, layouts, codes)
@@ -129,7 +134,7 @@ def _moved(memory: PartMemory, layouts: PartLayouts, codes: Codes, factor: float
     return PartMemory(layouts, frozen, rows, memory.weights, memory.anchors, top=memory.top)
 
 
-def _added(memories: Sequence[PartMemory]) -> PartMemory:
+def added(memories: Sequence[PartMemory]) -> PartMemory:
     frozen = None
     for each in memories:
         frozen = frozen if each.frozen is None else each.frozen.plus(frozen)
@@ -140,7 +145,7 @@ def _added(memories: Sequence[PartMemory]) -> PartMemory:
     return PartMemory(memories[0].layouts, frozen, rows, weights, anchors, top=top)
 
 
-def _fit_afresh(spec: PartSpec, memory: PartMemory) -> PartFit:
+def fit_afresh(spec: PartSpec, memory: PartMemory) -> PartFit:
     """Each shard froze its sites about its own fit. So start from the live rows, which did not."""
     likelihood = memory.likelihood(spec)
     found = converge(

@@ -17,7 +17,7 @@ from onlinebayes.families.compound.taylor import LOG_KAPPA, MEAN, ZERO
 from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats
 
-_CENTRES = {LOG_KAPPA: 1.0, ZERO: 0.0}  # a kappa near three, and even odds
+CENTRES = {LOG_KAPPA: 1.0, ZERO: 0.0}  # a kappa near three, and even odds
 _POINTS, _SHARES = np.polynomial.hermite_e.hermegauss(15)
 _SHARES = _SHARES / _SHARES.sum()
 _LEAST_SD = 0.01  # over a narrower law, differences of the log prior are lost in rounding
@@ -72,7 +72,7 @@ class PartPrior(NamedTuple):
         if part == LOG_KAPPA and family.compound.shared_kappa:
             flat = np.zeros((1, 1)), np.zeros(1)
             return PartPrior(own, flat, family.plain, basis.transform.item())
-        return PartPrior(own, fixed_prior(basis, own, WIDTH, _CENTRES[part]))
+        return PartPrior(own, fixed_prior(basis, own, WIDTH, CENTRES[part]))
 
     def near(self, log_kappa: float, variance: float) -> tuple[Floats, Floats]:
         """`fixed`; or for a shared kappa, its prior's mean slope and curvature under this law."""

@@ -121,6 +121,27 @@ def _settled(
     return at, found, first
 
 
+@inline
+def noted_site(
+    form: Form,
+    y: float,
+    censored: bool,
+    means: Floats,
+    v: float,
+    weight: float,
+    progress: Any,
+    offset: float,
+) -> tuple[tuple[float, float], Taylor]:
+    """The mean's settled slope and curvature, and the row's derivatives there. It notes the row."""
+    at, found, first = _settled(form, y, censored, means, v, weight)
+    if weight:
+        information = abs(first.mm)
+        residual = first.m**2 / (information * (1 + information * v) + 1e-9)
+        buffer.note_residual(progress, residual, y, offset)
+    curvature = weight * max(-found.mm, 0.0)
+    return (weight * found.m + curvature * (at - means[MEAN]), curvature), found
+
+
 @kernel
 def learn(
     plan: Ints,
@@ -161,13 +182,7 @@ def learn(
                 )
         if is_far_off(y, means[MEAN], fence[SPREAD]):  # finite only for a lone row
             return False
-        at, found, first = _settled(form, y, censored, means, v + own, weight)
-        if weight:
-            information = abs(first.mm)
-            residual = first.m**2 / (information * (1 + information * (v + own)) + 1e-9)
-            buffer.note_residual(progress, residual, y, offset)
-        curvature = weight * max(-found.mm, 0.0)
-        site = weight * found.m + curvature * (at - means[MEAN]), curvature
+        site, found = noted_site(form, y, censored, means, v + own, weight, progress, offset)
         for part in range(N_PARTS):
             slope = found.k if part == LOG_KAPPA else found.z
             if part != MEAN and not (_has(table, part) and slope):

@@ -18,6 +18,7 @@ from onlinebayes.engines.variances.steps import scoring_step
 from onlinebayes.numerics import elimination
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.damping import Damping
+from onlinebayes.numerics.elimination import Reduced
 from onlinebayes.posterior.gaussian import Gaussian
 from onlinebayes.records import saved
 
@@ -55,10 +56,17 @@ class PartSolution(NamedTuple):
 class PartSolver:
     """Everything that the plain sums fix: each part's basis and priors."""
 
-    def __init__(self, spec: PartSpec, layouts: PartLayouts, gram: Floats, totals: Floats) -> None:
+    def __init__(
+        self,
+        spec: PartSpec,
+        layouts: PartLayouts,
+        gram: Floats,
+        totals: Floats,
+        bases: list[Basis] | None = None,
+    ) -> None:
         self.spec = spec
         self.layouts = layouts
-        self.bases = [
+        self.bases = bases or [
             Basis(layout, gram[own, own].copy(), spec.encoder, j)
             for j, (layout, own) in enumerate(zip(layouts.layouts, layouts.columns, strict=True))
         ]
@@ -168,22 +176,36 @@ class PartSolver:
         log_sds: list[Floats],
     ) -> tuple[Gaussian, Floats, Floats]:
         """The posterior, and gamma's mean and root."""
+        reduced = self._reduce(sums, groups, centre)
+        mean, root = self.gamma(reduced, centre, log_sds)
+        stored_root = self.transform @ root
+        dense = np.vstack([stored_root @ stored_root.T, self.transform @ mean])
+        return Gaussian(dense, reduced.levels), mean, root
+
+    def _reduce(self, sums: tuple[Floats, Floats], groups: list[Floats], centre: Centre) -> Reduced:
+        """The sites as a quadratic in gamma, with the group effects integrated out."""
         covariance = diagonal(list(map(GroupPrior.covariance, self.groups, groups)))
         lifted = curvature.lifted_groups(sums[1], covariance, centre.effects)
         half = sums[0][:, :-1]
+        precision, linear, levels = elimination.reduce(
+            half + half.T, sums[0][:, -1], lifted, covariance
+        )
+        return Reduced(
+            self.transform.T @ precision @ self.transform, self.transform.T @ linear, levels
+        )
+
+    def gamma(
+        self, reduced: Reduced, centre: Centre, log_sds: list[Floats]
+    ) -> tuple[Floats, Floats]:
+        """Its mean, and a root of its covariance."""
         transform = self.transform
-        reduced = elimination.reduce(half + half.T, sums[0][:, -1], lifted, covariance)
-        precision = transform.T @ reduced.precision @ transform
-        linear = transform.T @ reduced.linear
+        precision, linear, _ = reduced
         if not np.isfinite(precision).all():
             raise elimination.Indefinite
         prior_precision, prior_linear = self.prior(log_sds, centre)
         if (lift := curvature.core_lift(precision, prior_precision)) is not None:
             scales = np.linalg.norm(transform, axis=1).clip(1e-300)
             gamma = np.linalg.lstsq(transform / scales[:, None], centre.theta / scales)[0]
-            precision += lift
-            linear += lift @ gamma
-        mean, root = elimination.solve(precision + prior_precision, linear + prior_linear)
-        stored_root = transform @ root
-        dense = np.vstack([stored_root @ stored_root.T, transform @ mean])
-        return Gaussian(dense, reduced.levels), mean, root
+            precision = precision + lift
+            linear = linear + lift @ gamma
+        return elimination.solve(precision + prior_precision, linear + prior_linear)

@@ -1,0 +1,190 @@
+"""A sparse model's fit under a law with several predictors.
+
+The steps are those of `parts.fit`, with a likelihood and a solver that hold the tiers.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onlinebayes.engines.streaming import priors
+from onlinebayes.engines.streaming.crossed.fit import EVERY_ROW, Guess, Points, Sites, TieredFit
+from onlinebayes.engines.streaming.crossed.part_sums import lift, summed
+from onlinebayes.engines.streaming.crossed.priors import TierPriors
+from onlinebayes.engines.streaming.crossed.rows import TieredRows
+from onlinebayes.engines.streaming.crossed.solver import TieredSolution, TierSteps
+from onlinebayes.engines.streaming.crossed.sums import TierSums
+from onlinebayes.engines.streaming.fit import UNFITTABLE
+from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
+from onlinebayes.engines.streaming.parts.approximation import part_alone
+from onlinebayes.engines.streaming.parts.fit import attempt
+from onlinebayes.engines.streaming.parts.likelihood import PartLikelihood
+from onlinebayes.engines.streaming.parts.priors import CENTRES
+from onlinebayes.engines.streaming.parts.solver import Centre, PartSolution, PartSolver, Sds
+from onlinebayes.engines.streaming.parts.spec import PartSpec
+from onlinebayes.engines.streaming.solver import Solution
+from onlinebayes.errors import DataError
+from onlinebayes.families.compound.taylor import LOG_KAPPA, MEAN
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.elimination import Reduced
+from onlinebayes.numerics.tiered.pattern import count_effects
+from onlinebayes.posterior.part_predictors import marginal
+from onlinebayes.posterior.tier_parts import TieredPartsAtRows, joint_moments
+from onlinebayes.posterior.tiered import TieredGaussian
+
+
+class _Start(NamedTuple):
+    """It stands for the posterior of an earlier fit, which had other cells."""
+
+    points: Points
+
+
+class _Solver(PartSolver):
+    """Its sums are still the rows' means and sites, and its posteriors are `TieredSolution`s.
+
+    If it `floors`, rows that curve upward count as flat.
+    """
+
+    def __init__(self, spec: PartSpec, rows: TieredRows, guess: Guess | None, floors: bool) -> None:
+        totals = np.array([rows.offset, 0, 0, rows.response])
+        super().__init__(spec, rows.layouts, rows.gram, totals, rows.bases)
+        centres = [priors.centre(rows.bases[0], rows.response, rows.offset)]
+        centres += [CENTRES[part] for part in rows.layouts.parts[1:]]
+        tier_priors = TierPriors(spec, rows, [each.prior for each in self.priors], centres)
+        self.tiers = TierSteps(rows, tier_priors, guess.parameters if guess else None)
+        self._floors = floors
+
+    def centre(self, posterior: Any) -> Centre:
+        if isinstance(posterior, _Start):
+            means, covs = posterior.points
+            theta = np.zeros(self.layouts.size)
+            theta[self._kappa_column] = means[0, LOG_KAPPA]
+            effects = np.zeros(count_effects(self.tiers.rows.design.spans))
+            return Centre(theta, effects, covs[0, LOG_KAPPA, LOG_KAPPA])
+        dense = posterior.gaussian.dense
+        gains = dense[self._kappa_column, 1:]
+        return Centre(dense[:, 0], posterior.gaussian.effects.table[:, 0], gains @ gains)
+
+    def summed(self, means: Floats, sites: Sites, centre: Centre, n_probes: int) -> TierSums:
+        """Of weighted sites about these means."""
+        tiers = self.tiers
+        sums = summed(
+            tiers.rows, self.spec.compound.constants, means, sites, n_probes, self._floors
+        )
+        if centre.effects.size:
+            lift(sums, tiers.rows, tiers.priors.at(tiers.step.parameters), centre.effects)
+        return sums
+
+    def solve(
+        self, sums: Any, sds: tuple[Sds, ...], centre: Centre, learns: bool = True
+    ) -> PartSolution:
+        means, sites = sums
+        reduced = self.tiers.reduced(self.summed(means, sites, centre, self.tiers.n_probes))
+        found = super().solve(reduced, sds, centre, learns)  # type: ignore[arg-type]
+        self.stored = found.posterior
+        settled = self.tiers.finish(found.mean, found.root, learns) and found.settled
+        return found._replace(posterior=self.tiers.solution, settled=settled)  # type: ignore[arg-type]
+
+    def _reduce(self, sums: Any, groups: list[Floats], centre: Centre) -> Reduced:
+        return sums
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Likelihood(PartLikelihood):
+    tiered_solver: _Solver
+
+    def solver(self) -> PartSolver:
+        return self.tiered_solver
+
+    @functools.cached_property
+    def offsets(self) -> Floats:
+        found = np.tile(np.array(self.spec.compound.constants, float), (len(self.rows), 1))
+        found[:, MEAN] += self.layouts.layouts[0].offset(self.rows)
+        return found
+
+    def points(self, posterior: Any) -> Points:
+        if isinstance(posterior, _Start):
+            return posterior.points
+        gaussian = posterior.gaussian if isinstance(posterior, TieredSolution) else posterior
+        return joint_moments(self.layouts, gaussian, self.spec.compound.constants, self.rows)[:2]
+
+    def site_sums(self, weights: Floats, means: Floats, sites: Sites) -> Any:
+        return means, _weighted(weights, sites)
+
+    def total(self, means: Floats, sites: Sites) -> Any:
+        return self.site_sums(self.weights, means, sites)
+
+
+class PartsFit(TieredFit):
+    """`stored` is the joint Gaussian of all parts' stored coefficients."""
+
+    hyper: tuple[Sds, ...]
+
+    @staticmethod
+    def of(spec: PartSpec, rows: TieredRows, guess: Guess | None) -> "PartsFit":
+        """Cells that share rows which curve upward may have no joint maximum, unless it floors."""
+        found = None
+        for start, floors in [(guess, False)] * bool(guess) + [(None, False), (None, True)]:
+            solver = _Solver(spec, rows, start, floors)
+            live = _Likelihood(
+                spec, rows.layouts, None, rows.rows, rows.weights, tiered_solver=solver
+            )
+            first: Any = start and _start_from(spec, start, rows.rows)
+            found = attempt(live, first, start.hyper if start else None) or found
+            if found is not None and found.converged:
+                break
+        if found is None:
+            raise DataError(UNFITTABLE)
+        return PartsFit(found)
+
+    def __init__(self, found: Any) -> None:
+        self.live: _Likelihood = found.likelihood
+        self._solver: _Solver = found.solver
+        self._solution: PartSolution = found.solution
+        super().__init__(self._solver.tiers)
+        self.stored = self._solver.stored
+        self.hyper = self._solution.sds
+        self.points = found.points
+        self.converged = found.converged
+        self._centre = self._solver.centre(self.solution)
+
+    def sites(self, at: Points, chosen: Ints | slice = EVERY_ROW, step: float = 0.0) -> Sites:
+        y, censored = (each[chosen] for each in self.live.observed)
+        found = self.live.spec.family.matrix_sites(y, censored, *map(np.ascontiguousarray, at))
+        return _weighted(self.rows.weights[chosen], found)
+
+    def points_of(self, gaussian: TieredGaussian) -> Points:
+        return self.live.points(gaussian)
+
+    def part(self, j: int) -> tuple[Any, Solution]:
+        solver, solution = self._solver, self._solution
+        own = solver.gammas[j]
+        alone = Solution(
+            marginal(self.stored, solver.layouts.columns[j], slice(0, 0)),
+            Hyperparameters(self.live.spec.family.plain.first_grid(), *solution.sds[j]),
+            solution.mean[own],
+            solution.root[own],
+            solution.blocks[j],
+            np.eye(0),
+            solution.settled,
+        )
+        priors = solver.bases[j], solver.priors[j], solver.groups[j]
+        return part_alone(*priors, alone, self.converged, 0.0).solver, alone
+
+    def _summed(self, at: Points, n_probes: int, step: float) -> TierSums:
+        return self._solver.summed(at[0], self.sites(at), self._centre, n_probes)
+
+    def _gamma(self, reduced: Reduced) -> tuple[Floats, Floats]:
+        return self._solver.gamma(reduced, self._centre, self._solver.log_sds(self.hyper))
+
+
+def _start_from(spec: PartSpec, guess: Guess, rows: Floats) -> _Start:
+    each = [own.at(rows) for own in guess.predictors]
+    at_rows = TieredPartsAtRows(each, spec.compound.parts, spec.compound.constants, rows)
+    return _Start(at_rows.moments()[:2])
+
+
+def _weighted(weights: Floats, sites: Sites) -> Sites:
+    return weights[:, None] * sites[0], weights[:, None, None] * sites[1]

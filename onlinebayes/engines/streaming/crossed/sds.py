@@ -1,0 +1,92 @@
+"""The laws of the tiers' group sds, and of the dispersion, with the sites held still."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from onlinebayes.engines.streaming.crossed.fit import TieredFit
+from onlinebayes.engines.streaming.crossed.plain_fit import PlainFit
+from onlinebayes.engines.streaming.crossed.priors import PlacedRun
+from onlinebayes.engines.variances.coupling import Rivals, coupled_laws, is_coupled
+from onlinebayes.engines.variances.group_sds import GroupSds
+from onlinebayes.engines.variances.groups import GroupPrior
+from onlinebayes.engines.variances.marginal import block_smoothing
+from onlinebayes.engines.variances.noise import Noise
+from onlinebayes.engines.variances.widening import widened
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.grids import Grid
+from onlinebayes.numerics.tiered.pattern import LOADING
+from onlinebayes.posterior.gaussian import Gaussian
+from onlinebayes.posterior.normal import GaussianCoefficients
+
+_WIDEST_STEP = 0.5  # of a parameter: the normal law at a mode has far too heavy an upper tail
+
+
+def sds_of(fit: TieredFit, term: PlacedRun) -> GroupSds:
+    """As the dense fit has those of its eliminated groups, from each cell's marginal posterior."""
+    component = fit.priors.component(term)
+    parameters = fit.tiers.parameters[term.key]
+    prior = GroupPrior.of(component)
+    sds = GroupSds(prior, parameters, fit.tiers.step.information[term.key], None)
+    means, covariances = term.marginals(fit.solution.gaussian.effects)
+    if component.width == 1:
+        unit = component.units[0]
+        moments = covariances.ravel(), means.ravel()
+        law = block_smoothing(*moments, parameters[0], component.laws[0], False, unit).law
+        return sds._replace(law=replace(law, logs=law.logs - np.log(unit)))
+    groups = np.zeros((len(means) + 1, component.width, component.width + 2))
+    groups[:, :, 1:-1] = [*covariances, prior.covariance(parameters)]
+    groups[:-1, :, -1] = means
+    apart = GaussianCoefficients(Gaussian(np.eye(2, 1), groups), np.zeros(1), np.eye(1))
+    return widened(Noise(apart, np.eye(1)), [], [sds], None).groups[0]
+
+
+def covariance_moments(sds: GroupSds, n_groups: int) -> tuple[Floats, Floats]:
+    """The posterior mean of the standardised effects' covariance, and changes in that.
+
+    Those are uncorrelated, and each has the size of one posterior sd.
+    """
+    assert sds.prior.component is not None
+    if sds.law is not None:
+        variances = replace(sds.law, logs=2 * (sds.law.logs + np.log(sds.prior.component.units)))
+        mean, sd = variances.moments()
+        return np.full((1, 1), mean), np.full((1, 1, 1), sd)
+    if (weights := sds.weights) is not None:
+        nodes = sds.candidates(n_groups).covariances
+    else:
+        values, vectors = np.linalg.eigh(sds.information)
+        steps = vectors.T * np.minimum((len(values) / np.abs(values)) ** 0.5, _WIDEST_STEP)[:, None]
+        nodes = sds.prior.covariance(sds.parameters + np.concatenate([steps, -steps]))
+        weights = np.full(len(nodes), 1 / len(nodes))
+    centre = np.tensordot(weights, nodes, 1)
+    deviations = np.sqrt(weights)[:, None] * (nodes - centre).reshape(len(nodes), -1)
+    _, sizes, changes = np.linalg.svd(deviations, full_matrices=False)
+    return centre, (sizes[:, None] * changes)[: len(sds.parameters)].reshape(-1, *centre.shape)
+
+
+def by_louis(fit: PlainFit, sds: dict[str, GroupSds]) -> tuple[Grid, dict[str, GroupSds]]:
+    """The laws of the dispersion and of the `sds`, each allowing for the other with no refit."""
+    live = fit.live
+    design = fit.rows.design
+    effects = fit.solution.gaussian.effects
+    rivals = {}
+    for term in fit.priors.runs("group"):
+        if is_coupled(live, fit.hyper.dispersion, len(term.known)):
+            component = fit.priors.component(term)
+            unit = component.units[0]
+            own = term.run.effects
+            loadings = design.loadings[:, design.spans[term.place, LOADING] :][:, own]
+            rivals[term.key] = Rivals(
+                design.cells(live.rows, term.place),
+                live.layout.multiply(live.rows, loadings * unit),
+                term.marginals(effects)[0][:, 0] / unit,
+                effects.local(term.place)[term.known, own, own] / unit**2,
+                (np.exp(sds[term.key].parameters[0]) / unit) ** 2,
+                sds[term.key].law,
+                component.laws[0],
+            )
+    points = fit.points[0].ravel(), fit.points[1].ravel()
+    dispersion, laws = coupled_laws(live, points, fit.hyper, list(rivals.values()))
+    return dispersion, sds | {
+        k: sds[k]._replace(law=law) for k, law in zip(rivals, laws, strict=True)
+    }
