@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from onlinebayes.design.limits import most_groups
 from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.parts import running
 from onlinebayes.engines.streaming.parts.fit import PartFit
-from onlinebayes.engines.streaming.parts.memory import PartMemory, most_groups, prepare
+from onlinebayes.engines.streaming.parts.memory import PartMemory, prepare
 from onlinebayes.engines.streaming.parts.refit import refit
 from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.parts.thinning import capacity
@@ -41,7 +42,7 @@ class PartStream:
         limits: dict[int, float] = {}
         groups = layouts.n_groups
         if (slot := layouts.group_slot) is not None:
-            groups = min(groups + min(room, groups + _SPARE_GROUPS), most_groups(layouts))
+            groups = min(groups + min(room, groups + _SPARE_GROUPS), most_groups(*layouts.layouts))
             limits[slot] = groups
         buffer = Buffer.after_refit(
             spec,
