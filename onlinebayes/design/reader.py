@@ -65,6 +65,8 @@ class Reader:
             if terms := kind.read(self, node):
                 return {term.identity: term for term in terms}
         shown = self.source.typed(node)
+        if isinstance(node, ast.Subscript):
+            self.source.fail(f"{shown} is not a term. Put backticks around a name with brackets")
         self.source.fail(f"{shown} is not a term. For arithmetic, write I({shown})")
 
     def _nested(self, outer: _Terms, inner: _Terms, node: ast.expr) -> _Terms:

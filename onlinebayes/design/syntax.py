@@ -11,6 +11,7 @@ from onlinebayes.errors import FormulaError
 
 MAX_CHARACTERS = 20_000
 _LARGEST_LITERAL = 1e100  # products of a few stay finite
+_LONGEST_RANGE = 200  # in `1:3`: each number becomes a comparison or a level
 _MOST_QUOTED = 200  # characters of a formula that an error repeats
 _UNREAD_QUOTED = 12  # and of the part that could not be read
 
@@ -19,6 +20,7 @@ _TOKEN = re.compile(
       | `(?P<quoted>[^`]+)`
       | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?![\w.]))
       | (?P<negation>not(?=\s*\(|\s+(?!(?:and|or)\b)[\w`]))
+      | (?P<package>(?:base|stats|splines|mgcv)::)
       | (?P<name>[^\W\d][\w.]*)
       | (?P<dots>(?:\.\.)?\.(?![\w.]))
       | (?P<sign>\|\||!=|%in%|%(?![\w/*]*%)|[-+*/:^|&!<>(),=\[\]~\s])""",
@@ -89,7 +91,8 @@ class Source:
         if token.lastgroup in ("text", "quoted", "name") and not joins:
             self._words.append(token.group(token.lastgroup))
             piece = f"{'_t' if token.lastgroup == 'text' else '_n'}{len(self._words) - 1}_"
-        piece = " " if piece.isspace() else _IN_PYTHON.get(piece, piece)
+        says_nothing = piece.isspace() or token.lastgroup == "package"
+        piece = " " if says_nothing else _IN_PYTHON.get(piece, piece)
         self._sides[-1] += piece
         self._tokens.append((piece, token.group()))
 
@@ -123,7 +126,12 @@ class Source:
         return self.name(node.func) if isinstance(node, ast.Call) else None
 
     def items(self, node: ast.expr) -> list[ast.expr] | None:
-        """The entries of `(a, b)`, `[a, b]` or R's `c(a, b)`, if the node is one of those."""
+        """The entries of `(a, b)`, `[a, b]` or R's `c(a, b)` and `1:3`, if the node is such."""
+        match colon_operands(node):
+            case ast.Constant(int(first)), ast.Constant(int(last)) if first <= last:
+                if last - first >= _LONGEST_RANGE:
+                    self.fail(f"{self.typed(node)} has over {_LONGEST_RANGE:,} numbers")
+                return [ast.copy_location(ast.Constant(n), node) for n in range(first, last + 1)]
         if isinstance(node, ast.Call) and self.function(node) == "c" and not node.keywords:
             return node.args
         return node.elts if isinstance(node, ast.Tuple | ast.List) else None
