@@ -14,7 +14,7 @@ from onlinebayes.design.parts import places_of
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import inline, kernel, leaf
 from onlinebayes.posterior import levels as columns
-from onlinebayes.posterior.filtering import add, project, workspace
+from onlinebayes.posterior.filtering import FLOOR, add, project, workspace
 from onlinebayes.posterior.levels import Levels
 from onlinebayes.posterior.normal import (
     GaussianAtRows,
@@ -25,7 +25,7 @@ from onlinebayes.posterior.normal import (
 from onlinebayes.posterior.paths import add_paths
 from onlinebayes.posterior.predictor import Moments, Predictor
 from onlinebayes.posterior.tables import normal_rows
-from onlinebayes.posterior.tiers import COUNT, PART
+from onlinebayes.posterior.tiers import COUNT, PART, Tier
 from onlinebayes.records import saved
 
 
@@ -104,12 +104,21 @@ class DriftAtRows(NamedTuple):
     def deviations(self, rng: np.random.Generator, picks: Floats) -> Floats:
         levels = self.drifts.levels
         theta = self.static.theta(rng, len(picks))
-        tiers = [conditional_deviations(rng, levels.blocks(tier), theta) for tier in levels.tiers]
+        tiers = [
+            conditional_deviations(rng, _floored(levels, tier), theta) for tier in levels.tiers
+        ]
         present = np.concatenate([each.reshape(-1, len(picks)) for each in tiers])
         found = self.static.layout.multiply(self.static.rows, theta) * (not self.alone)
         times = self.drifts.times(self.coded)
         add_paths(rng, self.drifts.table, present, levels.clocks, self.coded, times, found)
         return found.T
+
+
+def _floored(levels: Levels, tier: Tier) -> Floats:
+    """Its blocks. A level that is known exactly has only the filter's `FLOOR` for covariances,
+    which must not be read as correlations."""
+    p = levels.n_columns
+    return levels.blocks(tier) + FLOOR * np.eye(tier.size, p + tier.size + 1, p)
 
 
 class DriftPredictor(NamedTuple):

@@ -132,6 +132,15 @@ def test_forecasts_revert_and_grow_less_certain():
         model.predict({"x": 0.0})
 
 
+def test_draws_are_sound_beside_a_group_with_one_row():
+    rows = panel(3, 10).assign(g=lambda table: table.g.where(table.index < 29, 3))
+    model = new("y ~ drift() + drift(by=g)", time="t").update(rows)
+    ahead = rows[-6:].assign(t=10)
+    law = model.predictive(ahead)
+    np.testing.assert_allclose(law.rvs(20_000).mean(axis=0), law.mean(), rtol=0.05)
+    assert model.average_prediction(ahead)["mean"].item() == pytest.approx(law.mean().mean(), 0.1)
+
+
 def test_rows_a_little_late_are_put_in_their_place():
     order = np.argsort(ROWS.t + np.random.default_rng(0).uniform(0, 300, len(ROWS)))
     jumbled = one_by_one(new(time="t"), ROWS.iloc[order])
