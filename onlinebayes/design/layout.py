@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,8 @@ from onlinebayes.design.knots import FIRST_ROWS, Curve
 from onlinebayes.design.limits import check_limits
 from onlinebayes.design.plans import n_entries, write_plan
 from onlinebayes.design.splines import Spline
+from onlinebayes.design.ties import Ties
+from onlinebayes.design.time_columns import first_ties
 from onlinebayes.design.transfer import transfer_matrix
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.threads import ordered_map
@@ -55,7 +57,7 @@ class Layout:
     because the model treats them apart at a cost linear in groups; or -1. Instead, one
     of the `absorbable` plain factors may be treated so: its slot is `absorbed`, or else that is -1.
     Or the terms on several sets of factors may be `sparse`, as `tiers` lays out. That is None for a
-    model that can have no tiers.
+    model that can have no tiers. `ties` are by the slot of a smooth that may be one of time.
     """
 
     terms: tuple[Block, ...]
@@ -72,6 +74,7 @@ class Layout:
     absorbable: tuple[int, ...] = ()
     absorbed: int = -1
     sparse: tuple[tuple[int, ...], ...] | None = None
+    ties: dict[int, Ties] = field(default_factory=dict)
 
     @staticmethod
     def start(encoder: Encoder, equation: int = 0, eliminate: bool = False) -> "Layout":
@@ -99,6 +102,7 @@ class Layout:
             origin=np.zeros(encoder.width),
             low=np.full(encoder.width, np.inf),
             high=np.full(encoder.width, -np.inf),
+            ties=first_ties(encoder, equation),
         )
 
     def grow(self, rows: Floats) -> "Layout":
@@ -118,6 +122,7 @@ class Layout:
             low=low,
             high=high,
             n_seen=self.n_seen + len(rows),
+            ties=self.ties_after(rows),
         )
         grown = absorbing(grown)
         if self.sparse or not self.same_columns(grown):
@@ -125,6 +130,11 @@ class Layout:
         elif "plan" in self.__dict__:
             grown.__dict__.update(plan=self.plan, columns=self.columns, n_entries=self.n_entries)
         return grown
+
+    def ties_after(self, rows: Floats) -> dict[int, Ties]:
+        group = self.groupings[0].factor if self.groupings else None
+        grown = {slot: own.grow(rows, slot, self.offsets, group) for slot, own in self.ties.items()}
+        return {slot: own for slot, own in grown.items() if own}
 
     def extended(self, encoder: Encoder, equation: int = 0) -> "Layout":
         """For a formula with more numeric columns, which were zero in every row so far."""

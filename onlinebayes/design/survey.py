@@ -52,9 +52,8 @@ def outline(starts: Sequence[Layout], rows: Floats) -> tuple[Layout, ...]:
     low = np.full(rows.shape[1], np.inf)
     high = np.full(rows.shape[1], -np.inf)
     expansion.widen_range(rows, low, high)
-    return tuple(
-        spanning(replace(each, origin=rows[0].copy()), low, high, len(rows)) for each in starts
-    )
+    firsts = (replace(each, origin=rows[0].copy(), ties=each.ties_after(rows)) for each in starts)
+    return tuple(spanning(each, low, high, len(rows)) for each in firsts)
 
 
 def join(surveys: Sequence[Survey], codes: Sequence[Codes]) -> Survey:

@@ -1,12 +1,14 @@
 """Which variables count the passing of time, and in what unit.
 
-Dates do, and so does a model's `time=`. Other numbers are known only by their name. Their values
-cannot tell a count of days from an age, and the order of the rows must not change a fit.
+Dates do, and so does a model's `time=`. Other numbers do if their rows say so; see `ties`. Where
+the rows are too few to tell, a name may, and only a name tells weeks from days.
 """
 
 import re
 
 from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.terms import Smooth
+from onlinebayes.design.ties import Ties
 from onlinebayes.design.variables import Variable
 
 _MONTH = 365 / 12
@@ -26,8 +28,19 @@ _SECONDS_A_DAY = 86_400
 _EPOCH_SECONDS = 1e8, 1e10  # from 1973 to 2286
 
 
+def first_ties(encoder: Encoder, equation: int) -> dict[int, Ties]:
+    """By slot, for the smooths of counts whose rows may show them to be of time."""
+    if encoder.responses[0].kind == "number" or not encoder.shocks_in_time:
+        return {}
+    return {
+        encoder.slot(term.x): Ties.empty(encoder.response_slot())
+        for term in encoder.formulas[equation].smooths
+        if isinstance(term, Smooth) and encoder.holds[term.x.columns[0]] != "dates"
+    }
+
+
 def days_in_unit(encoder: Encoder, variable: Variable, low: float, high: float) -> float | None:
-    """For a variable with this range, or None if it is no time. An unnamed unit is a day."""
+    """For a variable with this range that is declared or named as time, and else None."""
     if variable.arithmetic is not None:
         return None
     (column,) = variable.columns

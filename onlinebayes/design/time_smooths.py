@@ -46,7 +46,9 @@ class TimeSmooths:
             slot = encoder.slot(term.x)
             low, high = float(layout.low[slot]), float(layout.high[slot])
             if (unit := days_in_unit(encoder, term.x, low, high)) is None:
-                continue
+                if slot not in layout.ties or not layout.ties[slot].step:
+                    continue
+                unit = 1 / layout.ties[slot].step
             days = (high - low) * unit
             is_shared = _FEWEST_DAYS <= days / max(unit, 1) <= layout.n_seen / _ROWS_A_DAY
             if is_shared and self._is_long(term, days, unit):

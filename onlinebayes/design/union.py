@@ -1,5 +1,6 @@
 """One vocabulary and one layout for shards that each saw different rows."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from onlinebayes.design.layout import Layout
 from onlinebayes.design.levels import AmbiguousLevel, Levels
 from onlinebayes.design.limits import check_limits
 from onlinebayes.design.tiering import tiered
+from onlinebayes.design.ties import Ties
 from onlinebayes.design.zones import Zone
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -137,7 +139,13 @@ def unite_layouts(
     for slot in codes[0]:
         highs[:, slot] = [own[slot].max() for own in codes]
     n_seen = sum(each.n_seen for each in layouts)
-    return spanning(replace(layouts[0], curves=curves), lows.min(0), highs.max(0), n_seen)
+    ties = {
+        slot: functools.reduce(Ties.joined, (each.ties[slot] for each in layouts))
+        for slot in layouts[0].ties
+        if all(slot in each.ties for each in layouts)
+    }
+    first = replace(layouts[0], curves=curves, ties=ties)
+    return spanning(first, lows.min(0), highs.max(0), n_seen)
 
 
 def spanning(layout: Layout, low: Floats, high: Floats, n_seen: int) -> Layout:

@@ -86,6 +86,7 @@ def _anonymous(basis: Basis, encoder: Encoder, formula: int) -> tuple[Basis, Flo
         low=old.low * is_own,
         high=old.high * is_own,
         curves=tuple(each.settled() for each in old.curves),
+        ties={slot: each.settled() for slot, each in old.ties.items()},
     )
     back = old.transfer(layout)
     new = Basis(layout, back.T @ basis.gram @ back, encoder, formula)

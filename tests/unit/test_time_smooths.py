@@ -78,6 +78,8 @@ def test_grocery_demand_stays_flat(data, term, start_and_days):
         ("DayIndex", 738_000, 1, {}),
         ("timestamp", 1.7e9, 86_400, {}),
         ("x", 0, 1, {"time": "x"}),
+        ("x", 0, 1, {}),
+        ("jour", 45_000, 3600, {}),
     ],
 )
 @pytest.mark.parametrize("is_season", [False, True])
@@ -91,6 +93,39 @@ def test_days_as_numbers_are_fitted_as_dates_are(name, first, unit, options, is_
     np.testing.assert_allclose(model.predict(numbered[~known]), wanted, rtol=0.03)
 
 
+@pytest.mark.parametrize("way", [way for way in WAYS if way != "drifting"])
+def test_days_under_any_name_stay_flat(way):
+    rows = days(63).rename(columns={"t": "x"})
+    model = ob.from_bytes(WAYS[way]("y ~ s(x, range=(0, 34))", rows[rows.x < 35]).to_bytes())
+    ahead = rows[rows.x >= 35]
+    assert 0.75 < model.predict(ahead).sum() / ahead["mean"].sum() < 1.3
+
+
+@pytest.mark.parametrize(("n_days", "order"), [(10, "x"), (35, "x"), (35, "item"), (239, "item")])
+@pytest.mark.parametrize("term", ["s(x)", "s(x, period=365)"])
+def test_grocery_days_are_known_by_their_rows(data, term, n_days, order):
+    sales = data("grocery.csv.gz").assign(x=lambda rows: rows.index // 300)
+    past = sales[sales.x < n_days].sort_values(order, kind="stable")
+    model = Counts(f"sold ~ weekday + mailer + (1 | item) + {term}").update(past)
+    ahead = sales[sales.x.between(n_days, n_days + 27)]
+    assert 0.75 < model.predict(ahead).sum() / ahead.sold.sum() < 1.3
+
+
+@pytest.mark.filterwarnings("ignore:.*uses nearly all its coefficients")
+@pytest.mark.parametrize("order", ["age", "g"])
+def test_a_sorted_table_of_ages_keeps_a_plain_smooth(order):
+    age, g = np.divmod(np.arange(1800), 20)
+    log_mean = 4 + 3 * np.exp(-age / 2) + age / 20 + 0.3 * (age >= 65)
+    rows = pd.DataFrame({"y": np.random.default_rng(0).poisson(np.exp(log_mean)), "age": age})
+    model = Counts("y ~ s(age, k=40) + (1 | g)").update(rows.assign(g=g).sort_values(order))
+    assert not model.summary().index.str.contains("shock").any()
+
+
+def test_ages_in_no_order_keep_a_plain_smooth():
+    rows = days(99).assign(age=np.random.default_rng(1).integers(20, 60, 99).repeat(60))
+    assert not Counts("y ~ s(age)").update(rows).summary().index.str.contains("shock").any()
+
+
 def test_numbered_weeks_stay_flat():
     rows = days(45).rename(columns={"t": "week"})
     model = Counts("y ~ s(week)").update(rows[rows.week < 35])
@@ -100,7 +135,7 @@ def test_numbered_weeks_stay_flat():
 
 @pytest.mark.parametrize(
     ("term", "cycle"),
-    [("s(age)", 40), ("s(day_of_month)", 31), ("s(day)", 7), ("s(month)", 12)],
+    [("s(hour)", 24), ("s(day_of_month)", 31), ("s(day)", 7), ("s(month)", 12)],
 )
 def test_values_that_recur_keep_a_plain_smooth(term, cycle):
     rows = days(99)
