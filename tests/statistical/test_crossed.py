@@ -8,10 +8,13 @@ import pandas as pd
 import pytest
 
 import onlinebayes as ob
+from onlinebayes.design import tiering
+from onlinebayes.engines.streaming.crossed import skewness
 from tests.reference.crossed import (
     assert_alike,
     densely,
     is_sparse,
+    law_table,
     sparsely,
     table,
     with_few_columns,
@@ -246,3 +249,21 @@ def test_promise_10_limits_and_priors_are_refused_by_name():
         ob.NegativeBinomialRegression("y ~ g:h").update(rows)
     with pytest.raises(ob.OptionError, match="too many levels"):
         sparsely("y ~ g + h", rows, prior={"Intercept": ob.Normal(0, 1)})
+
+
+def test_with_few_events_group_effects_have_the_dense_fits_widths():
+    rows = law_table(5000, 200, 140, log_mean=-2.5, sd=1)
+    both = sparsely(GROUPS, rows), densely(GROUPS, rows)
+    assert_alike(*(m.linear_predictor(rows[:400]) for m in both))
+    assert_alike(*(m.group_effects("h") for m in both))
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + g + (1 | h)", "y ~ x + g + h"])
+def test_levels_with_few_events_are_widened_for_skewness(formula, monkeypatch):
+    """The model is small, since only then does the dense fit correct every row."""
+    monkeypatch.setattr(tiering, "_MANY_LEVELS", 16)
+    rows = law_table(1200, 40, 32, log_mean=-2, sd=0.5)
+    expected = densely(formula, rows).linear_predictor(rows)
+    assert_alike(sparsely(formula, rows).linear_predictor(rows), expected)
+    monkeypatch.setattr(skewness, "are_skewed", lambda *_: False)
+    assert (sparsely(formula, rows).linear_predictor(rows)["sd"] / expected["sd"]).min() < 0.9

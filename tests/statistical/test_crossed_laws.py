@@ -1,8 +1,11 @@
 """Several large terms, held sparsely, under a law with several predictors."""
 
+import numpy as np
+import pandas as pd
 import pytest
 
-from tests.reference.crossed import assert_alike, densely, law_table, sparsely
+import onlinebayes as ob
+from tests.reference.crossed import assert_alike, densely, is_sparse, law_table, sparsely
 
 pytestmark = pytest.mark.filterwarnings("error::onlinebayes.FitWarning")
 
@@ -24,3 +27,89 @@ def test_each_law_matches_its_dense_fit(law):
     assert_alike(ours.summary(), theirs.summary())
     assert_alike(ours.group_effects("g"), theirs.group_effects("g"))
     assert ours.predict(rows[:400]) == pytest.approx(theirs.predict(rows[:400]), rel=0.02)
+
+
+def of_law(law, terms=TERMS):
+    response, options = LAWS[law]
+    return f"{response} ~ {terms}", options
+
+
+@pytest.mark.parametrize(("law", "size"), [("inflated", 1), ("hurdle", 370), ("censored", 50)])
+def test_promise_1_a_stream_ends_at_the_batch_fit(law, size):
+    formula, options = of_law(law)
+    rows = law_table(4000, 200, 140)
+    stream = sparsely(formula, rows[:3000], **options)
+    for start in range(3000, len(rows), size):
+        stream.update(rows[start : start + size].to_dict("list"))
+    batch = sparsely(formula, rows, **options)
+    assert np.std(np.log(stream.predict(rows) / batch.posterior().predict(rows))) < 0.05
+    assert stream.predict(rows.iloc[0].to_dict()) == pytest.approx(stream.predict(rows[:1]))
+    assert_alike(stream.summary(), batch.summary())
+
+
+@pytest.mark.parametrize("law", ["hurdle", "kappa"])
+def test_promise_1_sums_from_before_the_terms_grew_still_count(law):
+    formula, options = of_law(law)
+    rows = law_table(40_000, 150, 200)
+    rows = rows.iloc[np.argsort(pd.factorize(rows.h)[0], kind="stable")]
+    model = sparsely(formula, rows, 4000, **options)
+    assert model.engine.state.held.sealed
+    model = ob.from_bytes(model.to_bytes())
+    assert_alike(model.summary(), sparsely(formula, rows, **options).summary(), sds=0.1)
+
+
+def test_promise_5_a_file_goes_on_bit_for_bit_and_a_posterior_stands_alone():
+    formula, options = of_law("hurdle", "s(z) + g + (1 + x | h)")
+    rows = law_table(7000, 200, 140)
+    model = sparsely(formula, rows[:4000], **options)
+    copy = ob.from_bytes(model.to_bytes())
+    model.summary()
+    for each in (model, copy):
+        each.update(rows[4000:4100]).update(rows[4100:])
+    assert model.to_bytes() == copy.to_bytes()
+    alone = ob.from_bytes(model.posterior().to_bytes())
+    assert_alike(alone.summary(), model.summary(), 1e-6, 1e-6)
+    assert alone.predict(rows[:50]) == pytest.approx(model.posterior().predict(rows[:50]))
+
+
+def test_weights_retraction_and_forgetting_count_rows_as_they_should():
+    formula, options = of_law("inflated")
+    rows = law_table(6000, 200, 140)
+    twice = sparsely(formula, pd.concat([rows, rows[:2000]]), **options)
+    weighted = sparsely(formula, rows.assign(n=1 + (rows.index < 2000)), weights="n", **options)
+    assert_alike(twice.summary(), weighted.summary())
+    assert_alike(twice.retract(rows[:2000]).summary(), sparsely(formula, rows, **options).summary())
+    faded = rows.assign(n=2.0 ** ((rows.index - rows.index[-1]) / 4000))
+    assert_alike(
+        sparsely(formula, rows, 2000, half_life=4000, **options).summary(),
+        sparsely(formula, faded, weights="n", **options).summary(),
+    )
+
+
+def test_merging_and_dask_give_the_batch_fit():
+    dd = pytest.importorskip("dask.dataframe")
+    from onlinebayes.adapters import dask
+
+    formula, options = of_law("hurdle")
+    rows = law_table(8000, 200, 140)
+    whole = sparsely(formula, rows, **options).summary()
+    parts = [part for _, part in rows.groupby(pd.factorize(rows.h)[0] % 20 > 0)]
+    shards = [ob.NegativeBinomialRegression(formula, **options).update(part) for part in parts]
+    assert sorted(map(is_sparse, shards)) == [False, True]
+    assert_alike(ob.merge(shards).summary(), whole)
+    model = ob.NegativeBinomialRegression(formula, **options)
+    assert_alike(dask.update(model, dd.from_pandas(rows, 3), scheduler="sync").summary(), whole)
+
+
+def test_the_calls_after_the_fit_agree_with_the_dense_fit():
+    formula, options = of_law("hurdle", "x + f + (1 | g) + (1 | h)")
+    rows = law_table(6000, 200, 140)
+    both = [fit(formula, rows, **options) for fit in (sparsely, densely)]
+    ours, theirs = both
+    assert ours.loo(rows)["elpd_loo"] == pytest.approx(theirs.loo(rows)["elpd_loo"], abs=2)
+    np.testing.assert_allclose(*(m.term_summary()["edf"] for m in both), rtol=0.05, atol=2)
+    assert_alike(*(m.average_prediction(rows[:500], by="f") for m in both), 0.15, 0.08)
+    assert ours.prior_summary().index.equals(theirs.prior_summary().index)
+    assert ours.check().index.equals(theirs.check().index)
+    asked = rows[:40].assign(g="new")
+    np.testing.assert_allclose(*(m.predictive(asked).cdf(2) for m in both), atol=0.01)

@@ -64,6 +64,28 @@ def test_promise_2_summed_counts_gain_slopes(term, size):
     assert gap(model, Counts(formula).update(rows)) < 0.05
 
 
+@pytest.mark.parametrize(
+    ("terms", "options"),
+    [
+        ("(f | g)", {"hurdle": "~ (1 | g)"}),
+        ("(f | g) + (x | h)", {}),
+        ("(f | many) + (1 | late)", {}),
+        ("(f | many) + (1 | late)", {"variance": "linear"}),
+    ],
+)
+def test_promise_2_sums_gain_slopes_under_any_law_and_beside_other_groups(terms, options):
+    """Once `late` has many levels, the model is sparse, and its earlier sums are sealed."""
+    rows = table(30_000, "ab").assign(h=lambda t: t.index % 45)
+    rows["many"] = rows.g + 20 * (rows.index % 7)
+    rows["late"] = rows.index % np.where(rows.index < 14_000, 3, 400)
+    rows.loc[27_000:, "f"] = "c"
+    rows.loc[:27_000:2, "f"] = "b"
+    model = Counts(f"y ~ x + f + {terms}", **options).update(rows[:14_000])
+    assert model.update(rows[14_000:27_000]).engine.every_row() is None
+    model = ob.from_bytes(model.update(rows[27_000:]).to_bytes())
+    assert gap(model, model.blank().update(rows)) < 0.1
+
+
 def test_sums_keep_their_reference_level():
     rows = table(12_000, "ba")
     model = streamed(Counts("y ~ x + f + (f | g)"), rows, 3000)

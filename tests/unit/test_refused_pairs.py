@@ -85,10 +85,9 @@ REFUSED = {
     ],
     (
         "A new level left of a bar",
-        "`drift()`, another law or `max_rows=`, once rows have been summed",
+        "`drift()` or `max_rows=`, once rows have been summed",
     ): [
         (lambda: summed(Counts, DRIFTING).update(NEW_LEVEL), "list the levels"),
-        (lambda: summed(Counts, SLOPES, variance="linear").update(NEW_LEVEL), "list the levels"),
         (lambda: summed(Quantiles, "v ~ (f | g)", max_rows=2000).update(NEW_LEVEL), "list the"),
     ],
     ("`drift()`", "`SUR`, `NegativeBinomialMCMC`"): [

@@ -1,28 +1,30 @@
-"""A static model's sums, when its eliminated groups gain slopes that were zero in every row."""
+"""A static model's sums, when its groups gain slopes that were zero in every row."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
-from onlinebayes.design.layout import Grouping
+from onlinebayes.design.blocks import Block
+from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming.fit import converge
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
+from onlinebayes.engines.streaming.parts.sums import PartSums
 from onlinebayes.engines.streaming.refit import refit
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.stream import StaticStream
 from onlinebayes.engines.streaming.sums import SiteSums
 
+Sums = TypeVar("Sums", SiteSums, PartSums)
 
-def with_more_slopes(spec: Spec, stream: StaticStream) -> StaticStream | None:
-    """In the formula of `spec`; or None, if it is another grouping that gains its first slope."""
+
+def with_more_slopes(spec: Spec, stream: StaticStream) -> StaticStream:
+    """In the formula of `spec`."""
     before = stream.memory.layout
     stream = stream.extended(spec)
     memory = stream.memory
-    old = before.grouping
-    new = memory.layout.grouping
-    if old is None or new is None or old == new:
-        return None
-    frozen = memory.frozen and padded(memory.frozen, old, new)
+    frozen = memory.frozen and padded(memory.frozen, [before], [memory.layout])
     hyper = Hyperparameters(memory.hyper.dispersion)
     memory = replace(memory, frozen=frozen, posterior=None, hyper=hyper)
     held = stream.buffer.held
@@ -32,13 +34,20 @@ def with_more_slopes(spec: Spec, stream: StaticStream) -> StaticStream | None:
     return StaticStream.after(spec, memory.holding(fit.likelihood, fit.solution))
 
 
-def padded(frozen: SiteSums, old: Grouping, new: Grouping) -> SiteSums:
-    """With zeros in each group's sums for the new effects."""
-    n_groups, _, _, n_lanes = frozen.groups.shape
-    p = len(frozen.dense)
-    d = new.intercept + len(new.slopes)
-    effects = [0] * new.intercept + [new.intercept + new.slopes.index(s) for s in old.slopes]
+def padded(frozen: Sums, olds: Sequence[Layout], news: Sequence[Layout]) -> Sums:
+    """With zeros in each group's sums for the new effects, of layouts that stand side by side."""
+    before, after = _effects(olds), _effects(news)
+    if before == after:
+        return frozen
+    p: int = len(frozen.dense)
+    d = len(after)
+    effects: list[int] = [after.index(each) for each in before]
     columns = [*range(p), *(p + effect for effect in effects), p + d]
-    groups = np.zeros((n_groups, d, p + d + 1, n_lanes))
+    groups = np.zeros((len(frozen.groups), d, p + d + 1, *frozen.groups.shape[3:]))
     groups[:, np.array(effects)[:, None], columns] = frozen.groups
     return replace(frozen, groups=groups)
+
+
+def _effects(layouts: Sequence[Layout]) -> list[tuple[int, Block]]:
+    groupings = enumerate(each.grouping for each in layouts)
+    return [(j, block) for j, each in groupings if each for block in each.blocks]

@@ -9,11 +9,13 @@ import numpy as np
 from onlinebayes.design.part_layouts import PartLayouts
 from onlinebayes.design.union import Codes
 from onlinebayes.engines.streaming import retraction, shards
+from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.memory import Memory
 from onlinebayes.engines.streaming.new_slopes import padded
 from onlinebayes.engines.streaming.parts import merger as part_shards
 from onlinebayes.engines.streaming.parts import retraction as part_retraction
 from onlinebayes.engines.streaming.parts.memory import PartMemory
+from onlinebayes.engines.streaming.parts.solver import Sds
 from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.parts.stream import PartStream
 from onlinebayes.engines.streaming.parts.sums import PartSums
@@ -54,10 +56,10 @@ class PlainForm:
         """With the layout and the sums of a formula that has more numeric columns or slopes."""
         before = memory.layout
         layout = before.extended(spec.encoder)
-        frozen = memory.frozen and memory.frozen.transferred(before.transfer(layout))
-        if frozen and before.grouping and layout.grouping:
-            frozen = padded(frozen, before.grouping, layout.grouping)
-        return replace(memory, layout=layout, frozen=frozen)
+        assert memory.frozen is not None
+        frozen = padded(memory.frozen.transferred(before.transfer(layout)), [before], [layout])
+        hyper = Hyperparameters(memory.hyper.dispersion)
+        return replace(memory, layout=layout, frozen=frozen, hyper=hyper)
 
     @staticmethod
     def fitted(
@@ -87,7 +89,13 @@ class PartForm:
 
     @staticmethod
     def extended(spec: Spec, memory: PartMemory) -> PartMemory:
-        return memory.in_columns(memory.layouts.extended(spec.encoder))
+        before = memory.layouts
+        layouts = before.extended(spec.encoder)
+        assert memory.frozen is not None
+        frozen = memory.frozen.transferred(before.transfer(layouts))
+        frozen = padded(frozen, before.layouts, layouts.layouts)
+        sds = tuple(Sds({}) for _ in layouts.parts)
+        return replace(memory, layouts=layouts, frozen=frozen, sds=sds)
 
     @staticmethod
     def fitted(

@@ -113,6 +113,15 @@ class TieringEngine(StreamingEngine):
         spec = replace(self.spec, encoder=encoder)
         return refitted(spec, state.held.widened(spec, state.buffer.held))
 
+    def with_more_slopes(self, state: Any) -> Any:
+        if isinstance(state, CrossedStream):
+            held = state.held
+        elif (found := self.dense.with_more_slopes(self, state)) is not None:
+            return found
+        else:
+            held = Held.of(state.memory)
+        return refitted(self.spec, held.widened(self.spec, state.buffer.held))
+
     @if_sparse
     def live_levels(self, state: CrossedStream) -> dict[int, Bools]:
         """None dies while there are sealed sums, which a half-life soon removes."""

@@ -9,7 +9,7 @@ from onlinebayes.engines.streaming.crossed.approximation import approximations
 from onlinebayes.engines.streaming.crossed.engine import TieringEngine, if_sparse
 from onlinebayes.engines.streaming.crossed.merger import CrossedMerger, CrossedPartMerger
 from onlinebayes.engines.streaming.crossed.part_approximation import TieredPartsApproximation
-from onlinebayes.engines.streaming.crossed.stream import CrossedStream, refitted
+from onlinebayes.engines.streaming.crossed.stream import CrossedStream
 from onlinebayes.engines.streaming.engine import StreamingEngine
 from onlinebayes.engines.streaming.parts import replay as part_replay
 from onlinebayes.engines.streaming.parts.engine import PartEngine
@@ -41,10 +41,6 @@ class CrossedEngine(TieringEngine, StaticEngine):
 
     def _replay(self, rows: Floats) -> Any:
         return replay(self, rows)
-
-    @if_sparse
-    def with_more_slopes(self, state: CrossedStream) -> Any:
-        return refitted(self.spec, state.held.widened(self.spec, state.buffer.held))
 
     @if_sparse
     def _response(self, state: CrossedStream) -> Counts:

@@ -55,6 +55,7 @@ class _Solver(PartSolver):
         tier_priors = TierPriors(spec, rows, [each.prior for each in self.priors], centres)
         self.tiers = TierSteps(rows, tier_priors, guess.parameters if guess else None)
         self._floors = floors
+        self._was_settled = False
 
     def centre(self, posterior: Any) -> Centre:
         if isinstance(posterior, _Start):
@@ -85,6 +86,8 @@ class _Solver(PartSolver):
         found = super().solve(reduced, sds, centre, learns)  # type: ignore[arg-type]
         self.stored = found.posterior
         settled = self.tiers.finish(found.mean, found.root, learns) and found.settled
+        # The sites lag a step behind the sds, and parts that are confounded magnify that error.
+        settled, self._was_settled = settled and (self._was_settled or self.spec.rough), settled
         return found._replace(posterior=self.tiers.solution, settled=settled)  # type: ignore[arg-type]
 
     def _reduce(self, sums: Any, groups: list[Floats], centre: Centre) -> Reduced:

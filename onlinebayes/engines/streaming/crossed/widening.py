@@ -71,8 +71,10 @@ def widened(fit: TieredFit, blocks: Sequence[BlockSd | StoredSds]) -> Widths:
     further = (found.gamma, found.effects) if found else None
     solution = _with_noises(fit, solution, wide.root, further)
     if found or skewness.is_felt:
+        if not skewness.is_typical:  # then the means are those at the fit's sds, as dense ones are
+            laws = fit.priors.at(fit.tiers.parameters)
         with contextlib.suppress(Indefinite):
-            solution = _centred(fit, solution)
+            solution = _centred(fit, solution, laws)
     return Widths(solution, dispersion, block_laws, sds)
 
 
@@ -101,12 +103,11 @@ def _with_noises(
     return TieredSolution.of(fit.rows, solution.mean, root, effects.with_gains(gains))
 
 
-def _centred(fit: TieredFit, wide: TieredSolution) -> TieredSolution:
+def _centred(fit: TieredFit, wide: TieredSolution, laws: CellPriors) -> TieredSolution:
     """Where the rows' slopes balance again: a wider log mean would raise the mean count."""
     covs = fit.points_of(wide.gaussian)[1]
     at: Points = fit.points[0], covs
     found = fit.solution
-    laws = fit.priors.at(fit.tiers.parameters)
     for step in range(_CENTRING_STEPS):
         if step:
             at = part_way(at, (fit.points_of(found.gaussian)[0], covs))
