@@ -12,8 +12,9 @@ from onlinebayes.design.named_laws import NamedLaws
 from onlinebayes.design.priors import Law
 from onlinebayes.design.terms import Drift
 from onlinebayes.engines.quantile.assembly import Settings
-from onlinebayes.engines.quantile.bounded.bound import FEWEST_ROWS, MaxRows
+from onlinebayes.engines.quantile.bounded.bound import MaxRows
 from onlinebayes.engines.quantile.serving import ServingEngine
+from onlinebayes.engines.quantile.target import FEWEST_ROWS
 from onlinebayes.engines.quantile.weighting import HALF_LIVES_HELD
 from onlinebayes.errors import FormulaError, OptionError
 from onlinebayes.models import options as check

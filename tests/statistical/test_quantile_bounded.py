@@ -58,18 +58,22 @@ def test_quiet_rows_survive_thinning(table):
     assert_agree(bounded, model_of("y ~ f").update(rows), gap=0.25, ratio=1.4)
 
 
-def test_curves_and_many_groups_survive_thinning(table):
-    effects = np.random.default_rng(1).standard_normal(140)
-    rows = table.assign(y=table.y + np.sin(2 * table.x) + effects[table.g])
-    formula = "y ~ f + s(x, k=8) + (1 | g)"
-    model = model_of(formula, quantiles=0.8, max_rows=20_000, chains=1)
-    for start in range(0, ROWS, 10_000):
-        model.update(rows[start : start + 10_000])
-    ours = model.sample(300).linear_predictor(rows[:300])
-    batch = model_of(formula, quantiles=0.8).update(rows[:5])
-    batch.predict(rows[:1])  # so that the next forecast needs no chains
-    gaps = (ours["mean"] - batch.update(rows[5:]).predict(rows[:300])) / ours["sd"]
-    assert np.sqrt((gaps**2).mean()) < 0.25
+@pytest.mark.parametrize("is_even", [True, False])
+def test_curves_and_many_groups_survive_thinning(table, is_even):
+    rng = np.random.default_rng(1)
+    spread = 1.0 if is_even else np.exp(table.z.clip(-2, 2))
+    errors = spread * rng.standard_normal(ROWS)
+    rows = table.assign(y=np.sin(2 * table.x) + rng.standard_normal(140)[table.g] + errors)
+    forecasts = []
+    for options, step in ({"max_rows": 16_000}, 10_000), ({}, ROWS):
+        formula = "y ~ z + s(x, k=16, range=(-5, 5)) + (1 | g)"
+        model = model_of(formula, quantiles=0.8, chains=1, **options).update(rows[:5])
+        model.predict(rows[:1])  # so that the next forecast needs no chains
+        for start in range(5, ROWS, step):
+            model.update(rows[start : start + step])
+        forecasts.append(model.predict(rows[:300]))
+    gaps = np.subtract(*forecasts) / model.sample(100).linear_predictor(rows[:300])["sd"]
+    assert np.sqrt((gaps**2).mean()) < 0.1
 
 
 @pytest.mark.parametrize("terms", ["(1 | g)", "C(g)"])

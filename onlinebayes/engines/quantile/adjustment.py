@@ -21,6 +21,7 @@ from onlinebayes.engines.quantile.fitting import QuantileFit
 from onlinebayes.engines.quantile.products import group_gram, sum_by_group, weighted_gram
 from onlinebayes.engines.quantile.sparse_design import Design
 from onlinebayes.engines.quantile.target import Groups, QuantileTarget, penalties
+from onlinebayes.engines.quantile.tilt_variance import TiltVariance
 from onlinebayes.engines.quantile.weighting import SamplingDesign
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.block_diagonal import BlockDiagonal
@@ -44,7 +45,8 @@ def adjust(
     targets, approximations = zip(*(fit.estimate for fit in fits), strict=True)
     dense = targets[0].design.shape[1]
     breads = [bread_of(fit, pools) for fit in fits]
-    meat = factorise(_meat(targets, approximations, breads, survey, pools))[0]
+    tilts = [TiltVariance(fit, survey) if fit.is_tilted else None for fit in fits]
+    meat = factorise(_meat(targets, approximations, breads, tilts, survey, pools))[0]
     curvatures = [fit.approximation.curvature for fit in fits]
     mean = np.einsum("dqc->qc", draws) / len(draws)  # quicker than `mean`, for few coefficients
     draws -= mean
@@ -54,7 +56,7 @@ def adjust(
         gradients = noise @ meat[k * dense : (k + 1) * dense].T
         adjusted = gradients @ bread.root.T @ bread.root
         if len(target.groups.effects):  # the same map, for the effects given θ
-            own_meat = _group_meat(target, approximations[k], survey, k).factors()[0]
+            own_meat = _group_meat(target, approximations[k], tilts[k], survey, k).factors()[0]
             own_map = bread.group_covariance @ own_meat @ curvature.group_factor.transposed
             couplings = np.vstack([own_map.times(curvature.coupling.T), -bread.coupling.T])
             for run in runs(len(draws), _VALUES_AT_ONCE // effects.shape[1] + 1):
@@ -68,6 +70,7 @@ def _meat(
     targets: Sequence[QuantileTarget],
     approximations: Sequence[Approximation],
     breads: Sequence[Curvature],
+    tilts: Sequence[TiltVariance | None],
     survey: SamplingDesign,
     pools: bool,
 ) -> Floats:
@@ -96,6 +99,8 @@ def _meat(
         if survey.live is not None:
             variances = _sampling_variances(target, approximations[k], survey.live, k)
             meat[part, part] += weighted_gram(designs[k], variances) / scales[k] ** 2
+        if tilt := tilts[k]:
+            meat[part, part] += tilt.dense
         meat[part, part] += dense_penalty.added_to(target.prior.precision)
         meat[part, part] += group_penalty.times(bread.coupling.T) @ bread.coupling
     return meat
@@ -189,7 +194,11 @@ def _t_multipliers(taus: Floats, held: int, survey: SamplingDesign, pools: bool)
 
 
 def _group_meat(
-    target: QuantileTarget, approximation: Approximation, survey: SamplingDesign, k: int
+    target: QuantileTarget,
+    approximation: Approximation,
+    tilt: TiltVariance | None,
+    survey: SamplingDesign,
+    k: int,
 ) -> BlockDiagonal:
     """J for each level's sparse effects, given the dense coefficients."""
     penalty = penalties(target, approximation.parameters).split(target.design.shape[1])[1]
@@ -197,4 +206,5 @@ def _group_meat(
     if survey.live is not None:
         variances += _sampling_variances(target, approximation, survey.live, k)
     variances /= survey.counts * approximation.scale**2
-    return group_gram(target.groups, variances, penalty).plus(penalty)
+    of_rows = tilt.group_meat(variances) if tilt else group_gram(target.groups, variances, penalty)
+    return of_rows.plus(penalty)

@@ -56,11 +56,15 @@ class Approximation(NamedTuple):
 
 
 class Start(NamedTuple):
-    """A guess at an approximation. Spreads that are too wide cost only a few steps."""
+    """A guess at an approximation. Spreads that are too wide cost only a few steps.
+
+    With `final_spreads` only the mean is fitted: the spreads go to those, and the parameters stay.
+    """
 
     mean: Floats
     parameters: Floats
     spreads: Floats
+    final_spreads: Floats | None = None
 
 
 def approximate(
@@ -74,6 +78,7 @@ def approximate(
         parameters = start.parameters
         spreads = start.spreads.copy()
         residuals = target.response - linear_predictor(target, mean)
+    final_spreads = start and start.final_spreads
     prior = target.prior
     rows = count_rows(target)
     next_parameters = parameters
@@ -95,11 +100,12 @@ def approximate(
 
         damping = min(1.0, _UNDAMPED_STEPS / (step + 1.0))
         held = spreads[near]
-        ratios = np.clip(curvature.spreads(nearby) / held, _SHRINK, _GROW)
+        wanted = curvature.spreads(nearby) if final_spreads is None else final_spreads[near]
+        ratios = np.clip(wanted / held, _SHRINK, _GROW)
         spreads[near] = held * ratios**damping
         shares = densities * held
         change = math.sqrt(shares @ (ratios - 1.0) ** 2 / (shares.sum() + 1e-300))
-        if len(parameters):
+        if len(parameters) and final_spreads is None:
             steps = _parameter_steps(target, curvature, penalty, mean, parameters)
             steps = steps.clip(math.log(_SHRINK), -math.log(_SHRINK))
             next_parameters = parameters + damping * steps

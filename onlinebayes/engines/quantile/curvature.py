@@ -83,11 +83,15 @@ class Curvature:
         own = self._group_root.transposed.times(noise[:, len(self.root) :])
         return np.hstack([dense, own - dense @ self.coupling.T])
 
+    def error_parts(self) -> tuple[Floats, Floats]:
+        """Each coefficient's loadings on some independent normals, and the variance left over."""
+        loadings = np.vstack([self.root.T, -self.coupling @ self.root.T])
+        return loadings, np.append(np.zeros(len(self.root)), self.group_covariance.diagonal())
+
     def variances(self) -> Floats:
         """The variance of each coefficient."""
-        shared = ((self.coupling @ self.root.T) ** 2).sum(axis=1)
-        own = self.group_covariance.diagonal()
-        return np.concatenate([(self.root**2).sum(axis=0), shared + own])
+        loadings, own = self.error_parts()
+        return np.einsum("ij,ij->i", loadings, loadings) + own
 
     def level_covariances(self, places: Ints) -> Floats:
         """The covariance of each level's effects, for a correlated term with these `places`."""

@@ -4,7 +4,10 @@ They are one thing unless the residuals' spread differs widely between rows. One
 wide for the quiet rows, whose posterior slides towards its longer tail, and too narrow for the loud
 ones. So the chains give each row a scale of its own. Where the formula has no smooth or group,
 their draws are then moved to the minimiser of the plain check loss, so that a misspecified model
-estimates the same thing whatever its spreads.
+estimates the same thing whatever its spreads, and whether or not rows have been frozen.
+
+With smooths or groups, the local scales must still say how far each is shrunk. So once the rows are
+many, their weighted loss is *tilted* by a linear term until it is least where the plain one is.
 """
 
 import functools
@@ -22,7 +25,11 @@ from onlinebayes.engines.quantile.approximation import (
 from onlinebayes.engines.quantile.local_scale import Covariates, local_scale, pinning_rows
 from onlinebayes.engines.quantile.target import (
     QuantileTarget,
+    check_loss,
+    count_rows,
+    has_many_rows,
     linear_predictor,
+    prior_mode,
     sum_rows,
     take_rows,
     weigh,
@@ -55,6 +62,14 @@ class QuantileFit:
     @property
     def estimate(self) -> tuple[QuantileTarget, Approximation]:
         return self.plain or (self.target, self.approximation)
+
+    @property
+    def is_tilted(self) -> bool:
+        """Whether the chains' own loss has been moved to the plain one's peak."""
+        return self.local is not None and self.plain is None and self.target.tilt is not None
+
+    def mean(self, by_row: Floats) -> float:
+        return float(np.average(by_row, weights=self.weights))
 
     @functools.cached_property
     def multipliers(self) -> Floats | float:
@@ -96,25 +111,50 @@ def with_local_scales(pilot: QuantileFit) -> QuantileFit:
     if not _is_harmed(pilot):
         return pilot
     fit = pilot
-    is_frozen = pilot.target.tilt is not None
     for _ in range(_MOST_ROUNDS):
         local = 1.0 / fit.scales
-        target = weigh(pilot.target, local)
-        plain = None
-        if is_frozen:  # frozen rows cannot be weighted anew, so the plain fit says where they pull
-            plain = _sharpened(
-                pilot, fit, fit.scales.min() / np.average(fit.scales, weights=fit.weights)
-            )
-            scores = smooth_loss(plain[1].residuals, plain[1].spreads, target.tau)[1]
-            target = target._replace(tilt=-sum_rows(target, scores))
-        fit = QuantileFit(target, approximate(target), pilot.covariates, pilot.weights, local)
+        fit = _reweighted(pilot, fit, local)
         changes = fit.scales * local
         if changes.max() < _SETTLED * changes.min():
             break
-    if pilot.target.components:
+    if pilot.target.components or fit.plain:
         return fit
     quietest = fit.approximation.scale / local.max() / pilot.approximation.scale
-    return replace(fit, plain=plain or _sharpened(pilot, fit, quietest))
+    return replace(fit, plain=_sharpened(pilot, fit, quietest))
+
+
+def _reweighted(pilot: QuantileFit, guess: QuantileFit, local: Floats) -> QuantileFit:
+    """The pilot's rows with these `local` weights. `guess` is the latest fit."""
+    target = weigh(pilot.target, local)
+    plain = start = None
+    if target.components and has_many_rows(target):
+        peak = _plain_peak(pilot, guess, local)
+        target = _tilted(target, peak)
+        start = Start(peak.mean, guess.approximation.parameters, peak.spreads * local)
+    elif target.tilt is not None:  # frozen rows cannot be weighted anew
+        plain = _sharpened(pilot, guess, 1.0 / local.max() / guess.mean(1.0 / local))
+        target = _tilted(target, plain[1])
+    approximation = approximate(target, start=start)
+    return replace(pilot, target=target, approximation=approximation, local=local, plain=plain)
+
+
+def _tilted(target: QuantileTarget, peak: Approximation) -> QuantileTarget:
+    """With the linear term that makes its loss least at the `peak` of another weighting."""
+    scores = smooth_loss(peak.residuals, peak.spreads, target.tau)[1]
+    return target._replace(tilt=-sum_rows(target, scores))
+
+
+def _plain_peak(pilot: QuantileFit, guess: QuantileFit, local: Floats) -> Approximation:
+    """The plain loss's minimiser under a vague prior, with each row smoothed at its own scale."""
+    earlier = 1.0 if guess.local is None else guess.local
+    residuals = guess.approximation.residuals * (local / earlier)
+    scale = check_loss(residuals, pilot.target.tau) / count_rows(pilot.target)
+    spreads = guess.approximation.curvature.spreads(guess.target) / earlier
+    spreads *= np.sqrt(scale / guess.approximation.scale * earlier / local)
+    target = with_scale(pilot.target, scale / local.max())
+    widest = np.maximum(guess.approximation.spreads / earlier, spreads)
+    start = Start(guess.approximation.mean, prior_mode(target), widest, spreads)
+    return approximate(target, start=start)
 
 
 def _sharpened(
@@ -129,12 +169,12 @@ def _sharpened(
 
 
 def _is_harmed(fit: QuantileFit) -> bool:
-    scales = fit.scales / np.average(fit.scales, weights=fit.weights)
+    scales = fit.scales / fit.mean(fit.scales)
     unusual = np.flatnonzero((scales < 1.0 / _QUIET) | (scales > _LOUD))
     if not len(unusual):
         return False
     scales = scales[unusual]
     spreads = fit.approximation.curvature.spreads(take_rows(fit.target, unusual))
     spreads /= np.broadcast_to(fit.multipliers, len(fit.sizes))[unusual]
-    spreads /= np.average(fit.sizes, weights=fit.weights)
+    spreads /= fit.mean(fit.sizes)
     return bool(np.where(scales < 1, spreads > _BIASED * scales**1.5, spreads > _SPARSE).any())

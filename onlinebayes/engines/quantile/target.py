@@ -20,6 +20,9 @@ from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.block_diagonal import BlockDiagonal, Blocks
 from onlinebayes.numerics.components import Components
 
+FEWEST_ROWS = 2000  # of a bounded model: more than a smooth keeps while it places its knots
+MANY_ROWS_A_COEFFICIENT = 200  # the fit's own error then adds under 1% to a forecast's loss
+
 
 class QuantilePrior(NamedTuple):
     precision: Floats  # of the dense coefficients; zero within the penalised blocks
@@ -71,6 +74,12 @@ def count_coefficients(target: QuantileTarget) -> int:
 
 def count_rows(target: QuantileTarget) -> float:
     return len(target.response) if target.row_sizes is None else float(target.row_sizes.sum())
+
+
+def has_many_rows(target: QuantileTarget) -> bool:
+    """Whether it has frozen rows, or enough that a bounded model of them might have."""
+    fewest = max(FEWEST_ROWS, MANY_ROWS_A_COEFFICIENT * count_coefficients(target))
+    return target.tilt is not None or len(target.response) > fewest
 
 
 def prior_mode(target: QuantileTarget) -> Floats:

@@ -12,6 +12,7 @@ from onlinebayes.engines.chains.stream import Stream
 from onlinebayes.engines.quantile.assembly import Assembly, Settings
 from onlinebayes.engines.quantile.bounded.frozen import FrozenRows, LiveRows
 from onlinebayes.engines.quantile.bounded.thinning import Pilot, frozen_about, sampled
+from onlinebayes.engines.quantile.target import MANY_ROWS_A_COEFFICIENT
 from onlinebayes.engines.quantile.weighting import Past, decay, own_weights
 from onlinebayes.engines.streaming.thinning import SEED, inclusion_chances
 from onlinebayes.errors import DataError
@@ -19,9 +20,7 @@ from onlinebayes.numerics.arrays import Floats
 
 MaxRows = int | Literal["auto"]
 
-FEWEST_ROWS = 2000  # more than a smooth keeps while it places its knots
 AUTO_ROWS = 32_000  # enough for ten million rows of a small model to end near their batch fit
-_AUTO_ROWS_A_COEFFICIENT = 200
 _FEWEST_ROWS_A_COEFFICIENT = 40  # with half as many, groups' tails stray beyond their few rows
 _KEPT = 0.6  # of the bound, after a thinning: more would make thinnings, and so fits, frequent
 
@@ -31,7 +30,7 @@ def most_rows(max_rows: MaxRows, layout: Layout) -> int:
     if (grouping := layout.grouping) is not None:
         coefficients += layout.counts[grouping.factor] * (grouping.intercept + len(grouping.slopes))
     if max_rows == "auto":
-        return max(AUTO_ROWS, _AUTO_ROWS_A_COEFFICIENT * coefficients)
+        return max(AUTO_ROWS, MANY_ROWS_A_COEFFICIENT * coefficients)
     if max_rows < (needed := _FEWEST_ROWS_A_COEFFICIENT * coefficients):
         raise DataError(
             f"max_rows={max_rows:,} is too few for the model's {coefficients:,} coefficients, "
@@ -85,11 +84,12 @@ def thinned(
     weights = own_weights(encoder, rows, past, settings.half_life)
     residuals, found = pilot.measured(rows, live)
     found *= live.counts if weights is None else live.counts * weights
-    risks = (1.0 / (found.sum(axis=1) + 1e-300)) @ found
+    risks = pilot.rates(found.sum(axis=1)) @ found
     is_certain = pilot.layout.unsettled(rows) | pilot.outermost(rows, residuals)
     chances = inclusion_chances(risks, max(math.floor(_KEPT * most) - is_certain.sum(), 1))
     chances[is_certain] = 1.0
-    keep = sampled(chances, np.random.default_rng([SEED, stream.rows.seen]))
+    rng = np.random.default_rng([SEED, stream.rows.seen])
+    keep = sampled(pilot.layout, rows, residuals, chances, rng)
     frozen = frozen_about(pilot, rows, residuals, weights, live, chances, keep, past.now)
     frozen = frozen.plus(earlier, float(decay(past.now - earlier.now, settings.half_life)))
     return stream._replace(rows=stream.rows.keeping(keep), frozen=frozen)

@@ -52,7 +52,7 @@ class _Freezing(Statistic):
         residuals, measures = pilot.measured(rows, live, self.widening)
         chances = np.minimum(self.rates @ measures * (1.0 if weights is None else weights), 1.0)
         chances[pilot.layout.unsettled(rows)] = 1.0
-        keep = sampled(chances, np.random.default_rng([SEED, start]))
+        keep = sampled(pilot.layout, rows, residuals, chances, np.random.default_rng([SEED, start]))
         frozen = frozen_about(pilot, rows, residuals, weights, live, chances, keep, 0.0)
         held = HeldRows.empty(rows.shape[1]).appended(rows).keeping(keep)
         return Stream(held, (pilot.layout,), frozen=frozen)
@@ -127,8 +127,7 @@ class QuantileMerger(Merger):
         totals = pilot.measured(rows, live, widening)[1] @ counts
         if layout.n_seen <= self._least_bound():
             return np.full(len(totals), _CERTAIN)
-        wanted = _GATHERED * most_rows(self.engine.max_rows, layout)
-        return wanted / len(totals) / (totals + 1e-300)
+        return _GATHERED * most_rows(self.engine.max_rows, layout) * pilot.rates(totals)
 
 
 def _joined(

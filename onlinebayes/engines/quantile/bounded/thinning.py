@@ -1,7 +1,7 @@
 """Which rows stay live, and the freezing of the rest; see `frozen.py`.
 
-A row's chance is an even mix of three measures, for each quantile. With r its residual and s the sd
-of its fit, they are 1/(1 + (r/4s)²), for rows that small moves carry across the fit; s/(|r| + 4s),
+A row's chance is a mix of three measures, for each quantile. With r its residual and s the sd of
+its fit, they are 1/(1 + (r/4s)²)⁴, for rows that small moves carry across the fit; s/(|r| + 4s),
 for those that large moves do; and its leverage, so that rare levels and young groups keep rows.
 Leverage on a group's effects is shared evenly between the two sides of its fit.
 """
@@ -22,17 +22,31 @@ from onlinebayes.numerics.elimination import factorise
 from onlinebayes.numerics.runs import runs
 
 _REACH = 4.0  # sds of the fit, within which a row is as likely as not to change sign some day
+_SHARES = 0.6, 0.2, 0.2  # of the measures: near rows are few, and what they cannot use passes on
 _OUTERMOST = 2  # rows on each side of a level: one may be outweighed by the prior's pull
 _VALUES_AT_ONCE = 2**17  # these stay in the cache
 _RIDGE = 1e-9  # so that a direction which no row informs has a leverage
 
 
+class PilotTerm(NamedTuple):
+    """A group term's part in a `Pilot`. Its arrays are `(quantiles, effects, levels)`.
+
+    An effect's error is its `loadings` on the pilot's independent normals, which have one more
+    axis, plus an error of its own with these `variances`. `sizes` counts each level's rows.
+    """
+
+    effects: GroupEffects
+    means: Floats
+    loadings: Floats
+    variances: Floats
+    sizes: Floats
+
+
 class Pilot(NamedTuple):
     """The fit about which rows are frozen, in a form that can be sent to other machines.
 
-    `stored` has a column for each quantile, and `roots` a root of its covariance. Each of `groups`
-    has its effects' means and variances, `(quantiles, effects, levels)`, and its levels' sizes.
-    `whitener` is a root of the inverse of the other terms' cross-products.
+    `stored` has a column for each quantile. `roots` take independent normals to the error of each
+    column. `whitener` is a root of the inverse of the cross-products, without group terms.
     """
 
     layout: Layout
@@ -41,7 +55,7 @@ class Pilot(NamedTuple):
     jitter: float
     stored: Floats
     roots: list[Floats]
-    groups: list[tuple[GroupEffects, Floats, Floats, Floats]]
+    groups: list[PilotTerm]
     whitener: Floats
 
     @classmethod
@@ -49,9 +63,8 @@ class Pilot(NamedTuple):
         shared = assembly.columns.n_shared
         transform = basis.transform[:, :shared]
         means = np.array([fit.estimate[1].mean for fit in assembly.fits])
-        curvatures = [fit.approximation.curvature for fit in assembly.fits]
-        variances = np.array([each.variances() for each in curvatures])
-        roots = [np.linalg.qr(each.root[:, :shared], mode="r") for each in curvatures]
+        errors = [fit.approximation.curvature.error_parts() for fit in assembly.fits]
+        loadings, variances = map(np.array, zip(*errors, strict=True))
         groups = []
         for position in range(len(basis.layout.groupings)):
             effects = GroupEffects(basis, position)
@@ -59,14 +72,15 @@ class Pilot(NamedTuple):
             own = blocks[:, None] + np.arange(effects.count)
             levels = effects.entries(assembly.rows)[0]
             sizes = np.bincount(levels, assembly.survey.weights, effects.count) + 1.0
-            groups.append((effects, means[:, own], variances[:, own], sizes))
+            parts = means[:, own], loadings[:, own], variances[:, own]
+            groups.append(PilotTerm(effects, *parts, sizes))
         return cls(
             basis.layout,
             basis.encoder.response_slot(),
             np.array([target.tau for target in assembly.targets]),
             assembly.jitter,
             transform @ means[:, :shared].T,
-            [transform @ np.transpose(root) for root in roots],
+            list(transform @ loadings[:, :shared]),
             groups,
             _whitener(transform, transform.T @ basis.gram @ transform),
         )
@@ -93,29 +107,40 @@ class Pilot(NamedTuple):
         self, rows: Floats, live: LiveRows, widening: float = 1.0
     ) -> tuple[Floats, Floats]:
         """The residuals `(quantiles, rows)`, and the measures, with sds times `widening`."""
-        layout = self.layout
-        response = rows[:, self.response_slot] - layout.offset(rows) + self.jitter * live.noise
-        residuals = np.empty((len(self.taus), len(rows)))
-        squares = np.empty((len(self.taus) + 1, len(rows)))
+        response = rows[:, self.response_slot] - self.layout.offset(rows) + self.jitter * live.noise
+        fitted, variances, leverages = np.empty((3, len(self.taus), len(rows)))
         matrix = np.hstack([self.stored, *self.roots, self.whitener])
         for run in runs(len(rows), max(_VALUES_AT_ONCE // matrix.shape[1], 1)):
-            products = layout.multiply(rows[run], matrix)
-            residuals[:, run] = response[run] - products[:, : len(self.taus)].T
-            whitened = products[:, len(self.taus) :].reshape(len(products), len(squares), -1)
-            squares[:, run] = np.einsum("ikj,ikj->ki", whitened, whitened)
-        variances = squares[:-1]
-        within_groups = np.zeros(len(rows))
-        for effects, own_means, own_variances, sizes in self.groups:
-            levels, values = effects.entries(rows)
-            residuals -= (own_means[..., levels] * values).sum(axis=1)
-            variances += (own_variances[..., levels] * values**2).sum(axis=1)
-            within_groups += (values**2).sum(axis=0) / sizes[levels]
-        leverages = np.broadcast_to(squares[-1], residuals.shape)
-        if self.groups:
-            leverages = leverages + within_groups / np.abs(self.taus[:, None] - (residuals >= 0.0))
+            fitted[:, run], variances[:, run], leverages[:, run] = self._at(rows[run], matrix)
+        residuals = response - fitted
+        for term in self.groups:
+            levels, values = term.effects.entries(rows)
+            own_side = np.abs(self.taus[:, None] - (residuals >= 0.0))
+            leverages += (values**2).sum(axis=0) / term.sizes[levels] / own_side
         distances = np.abs(residuals) / (_REACH * widening * np.sqrt(variances) + 1e-100)
-        measures = 1.0 / (1.0 + distances**2), 1.0 / (1.0 + distances), leverages
-        return residuals, np.vstack(measures)
+        nearness = np.square(np.square(1.0 / (1.0 + distances**2)))
+        return residuals, np.vstack([nearness, 1.0 / (1.0 + distances), leverages])
+
+    def rates(self, totals: Floats) -> Floats:
+        """What multiplies each measure, so that its total becomes its share of one."""
+        return np.repeat(_SHARES, len(self.taus)) / len(self.taus) / (totals + 1e-300)
+
+    def _at(self, rows: Floats, matrix: Floats) -> tuple[Floats, Floats, Floats]:
+        """The fits and their variances, `(quantiles, rows)`, and the leverages without groups."""
+        n_quantiles = len(self.taus)
+        products = self.layout.multiply(rows, matrix)
+        first_whitened = matrix.shape[1] - self.whitener.shape[1]
+        fitted = products[:, :n_quantiles].T
+        errors = products[:, n_quantiles:first_whitened].reshape(len(rows), n_quantiles, -1)
+        whitened = products[:, first_whitened:]
+        variances = np.zeros(fitted.shape)
+        for term in self.groups:
+            levels, values = term.effects.entries(rows)
+            fitted += (term.means[..., levels] * values).sum(axis=1)
+            errors += np.einsum("kbij,bi->ikj", term.loadings[:, :, levels], values)
+            variances += (term.variances[..., levels] * values**2).sum(axis=1)
+        variances += np.einsum("ikj,ikj->ki", errors, errors)
+        return fitted, variances, np.einsum("ij,ij->i", whitened, whitened)
 
     def outermost(self, rows: Floats, residuals: Floats) -> Bools:
         """Each level's rows that lie furthest below the lowest fit, and above the highest.
@@ -141,9 +166,20 @@ def _whitener(transform: Floats, gram: Floats) -> Floats:
     return transform @ factorise(gram + _RIDGE * np.diag(gram.diagonal() + 1.0))[1].T
 
 
-def sampled(chances: Floats, rng: np.random.Generator) -> Bools:
-    """Systematically, so that the sample's size is fixed and it spreads over the stream."""
-    return (np.diff(np.floor(chances.cumsum() + rng.random()), prepend=0.0) > 0) | (chances == 1)
+def sampled(
+    layout: Layout, rows: Floats, residuals: Floats, chances: Floats, rng: np.random.Generator
+) -> Bools:
+    """Systematically, so that the sample's size is fixed and it spreads over the stream.
+
+    With a factor it spreads over each level's residuals instead, since a level has few rows.
+    """
+    order = np.flatnonzero(chances < 1.0)
+    if layout.counts:
+        largest = max(layout.counts, key=layout.counts.__getitem__)
+        order = order[np.lexsort((residuals[0, order], rows[order, largest]))]
+    keep = np.ones(len(rows), bool)
+    keep[order] = np.diff(np.floor(chances[order].cumsum() + rng.random()), prepend=0.0) > 0
+    return keep
 
 
 def frozen_about(
