@@ -8,7 +8,7 @@ import pytest
 
 import onlinebayes as ob
 from onlinebayes.engines.streaming.drift import limits, past
-from tests.reference.drift_process import TERMS, drifting, panel
+from tests.reference.drift_process import TERMS, counts, drifting, panel, reverting
 
 ROWS = drifting(5000)
 
@@ -169,8 +169,8 @@ def test_an_outage_stays_unusual_without_the_reverting_drifts():
     low = int(model.predict(row)[0] / 8)
     one_by_one(model, pd.DataFrame({"y": [low] * 10, "x": 0.0}))
     assert model.predictive(row).cdf(low) > 5 * model.predictive(row, reverting=False).cdf(low)
-    for reverting in (True, False):
-        lone, table = (model.predictive(b, reverting=reverting) for b in (row, {"x": [0.0]}))
+    for reverts in (True, False):
+        lone, table = (model.predictive(b, reverting=reverts) for b in (row, {"x": [0.0]}))
         assert lone.logpmf(low) == pytest.approx(table.logpmf(low))
         assert lone.rvs(20_000).mean() == pytest.approx(table.rvs(20_000).mean(), rel=0.03)
 
@@ -196,6 +196,26 @@ def test_a_weight_counts_as_repeats_at_one_time():
     assert gap(weighted.summary().drop("kappa"), repeated.summary().drop("kappa")) < 0.3
 
 
+@pytest.mark.parametrize("options", [{}, {"time": "t"}])
+@pytest.mark.parametrize(("n", "terms", "most_weight"), [(30, "1", 1), (150, "C(hour)", 3)])
+def test_a_few_noisy_rows_forecast_their_mean(n, terms, most_weight, options):
+    ratios = []
+    for rng in map(np.random.default_rng, range(8)):
+        rows = pd.DataFrame(rng.integers(0, [200, 5, 24], (n, 3)), columns=["t", "g", "hour"])
+        rows = rows.assign(y=rng.geometric(1 / 3.5, n) - 1, w=1 + np.arange(n) % most_weight)
+        model = new(f"y ~ {terms} + drift() + drift(by=g)", weights="w", **options).update(rows)
+        ratios.append(np.median(model.predict(rows)) / rows.y.mean())
+    assert 0.6 < min(ratios) < max(ratios) < 1.7
+
+
+def test_groups_that_come_and_go_keep_their_own_pace():
+    rng = np.random.default_rng(0)
+    g, age = np.divmod(np.arange(6000), 20)
+    y = counts(rng, 3 + reverting(rng, (20, 300), 0.3, 2).T.ravel(), 50.0)
+    model = new("y ~ drift(by=g)", time="t").update({"y": y, "g": g, "t": 5 * g + age})
+    assert model.summary()["mean"]["half_life(drift(by=g)[fast])"] == pytest.approx(2, rel=0.3)
+
+
 @pytest.mark.parametrize("y", [0, 7, 10**12])
 def test_promise_9_constant_counts_give_finite_answers(y):
     model = one_by_one(new(), ROWS[:300].assign(y=y))
@@ -216,7 +236,7 @@ def test_priors_and_atoms_are_honoured():
     assert model.kappa_atoms[10] > 0.99
     assert list(model.draws()) == list(model.prior_summary().index) == list(model.summary().index)
     assert "LogNormal" in str(model.prior_summary().loc["sd(drift())"].iloc[0])
-    assert "HalfCauchy(0.1)" in new().update(ROWS[:99]).prior_summary().to_string()
+    assert "HalfCauchy(0.02)" in new().update(ROWS[:99]).prior_summary().to_string()
     with pytest.raises(ob.OptionError, match="none of"):
         new(prior={"sd(drift(by=x))": ob.HalfCauchy(1)}).update(ROWS[:9])
 

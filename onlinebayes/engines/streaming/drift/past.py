@@ -17,11 +17,11 @@ from onlinebayes.engines.streaming.drift.limits import count_levels
 from onlinebayes.engines.streaming.drift.other_parts import OtherSums, grown
 from onlinebayes.engines.streaming.drift.scales import Scales
 from onlinebayes.engines.streaming.drift.sums import DriftSums
-from onlinebayes.engines.streaming.drift.sweep import TIME, WEIGHT, Y
 from onlinebayes.engines.streaming.drift.window import Window
+from onlinebayes.engines.streaming.drift.yardsticks import yardsticks_of
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.errors import DataError
-from onlinebayes.numerics.arrays import Bools, Floats
+from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.elimination import Indefinite
 from onlinebayes.posterior.levels import Levels
 from onlinebayes.records import saved
@@ -38,9 +38,6 @@ _YOUNG_STRIDES = 4
 _LEAST_SHORT_STRIDE = 2**16
 _ROWS_A_LEVEL_IN_A_SHORT_STRIDE = 2
 _MANY_ROWS = 200_000  # after so many, a rough fit of a long window steps the scales once
-
-_SEVERAL = 1.5  # rows of a level at one time, on average
-_TRIMMED = 10  # one in so many times, at each end, is left out of the usual time between rows
 
 
 @saved("drift_past")
@@ -157,8 +154,7 @@ class Past:
 
     def fit(self, spec: Spec, guess: Estimate | None, tolerance: float) -> DriftFit:
         window = self.window(spec, len(self.rows))
-        largest = (window.given[Y] * window.given[WEIGHT]).max()
-        scales = Scales(spec, window.levels, *self._steps(spec, window), largest)
+        scales = Scales(spec, window.levels, yardsticks_of(window, self._has_short_strides(spec)))
         n_scored = None
         # After a short stride, too few rows are live to hold the scales over many steps.
         if self._has_short_strides(spec) or (self.is_large and tolerance >= ROUGH):
@@ -174,25 +170,6 @@ class Past:
                 "These rows cannot be fitted with drift(). Look for values, offsets or times of "
                 "wildly different sizes."
             ) from None
-
-    def _steps(self, spec: Spec, window: Window) -> tuple[Floats, Bools]:
-        """Each part's usual time from one row of a level to its next, and whether a
-        level usually has several rows at one time."""
-        counts = np.array(window.levels.counts, float)
-        if (clock := spec.encoder.extra_slot("time")) is None:
-            return counts, np.zeros(len(counts), bool)
-        times = window.given[TIME]
-        trimmed = len(times) // _TRIMMED
-        bulk = times[trimmed : len(times) - trimmed]
-        cells = window.sums.cells
-        gaps = np.diff(np.concatenate([cells.rows[:, clock], times]) if cells else times)
-        least = gaps[gaps > 0].min() if gaps.any() else 1.0
-        between_rows = counts * np.ptp(bulk) / len(bulk)
-        if self._has_short_strides(spec):  # then the live rows may all have one time
-            span = self.layout.high[clock] - self.layout.low[clock]
-            between_rows = counts * span / self.layout.n_seen
-        shared = between_rows * _SEVERAL < least * window.given[WEIGHT].mean()
-        return np.maximum(between_rows, least), shared
 
     def frozen(self, spec: Spec, found: DriftFit) -> "Past":
         """With only the latest rows live."""

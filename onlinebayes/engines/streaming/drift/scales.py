@@ -23,7 +23,17 @@ from onlinebayes.numerics.grids import Grid, locate
 from onlinebayes.posterior import levels as columns
 from onlinebayes.posterior.levels import Levels
 
-_WALK_SCALE = 0.1  # of the prior for a walk's sd from one of its rows to the next
+# Of the prior for an sd, which for a walk or a slow part is from one of its rows to the next. Until
+# the rows say otherwise a fit stands near these, so they are modest: such a slow part wanders by
+# about 20%, and ragweed's seasons are not taken for a lasting move.
+_PRIOR_SCALES = {"walk": 0.1, "slow": 0.02, "fast": 0.3}
+
+# The most that a learned drift's sds may be, over their share of the counts' own spread. Only runs
+# of zeros ask for more, and the mean of so wide a lognormal would be far above any count.
+_LARGEST_SDS = {"slow": 0.3, "fast": 1.0}
+_LEAST_SPREAD = 0.5  # even steady counts may have an outage to follow
+_SPREAD_DOUBT = 0.4  # on a log scale: an sd's interval may reach so far past its bound
+
 _FREE_START = 25.0  # the first variance of a walk that stands in for the intercept
 
 # How far a log sd may go from its default prior's scale. From a much smaller sd, no later change
@@ -102,24 +112,34 @@ def _fixed_table(spec: Spec, levels: Levels) -> Floats:
     return table
 
 
+class Yardsticks(NamedTuple):
+    """`steps` is each part's usual time from one row of a level to its next, and it is `shared` if
+    a level usually has several rows at one time. The `largest` count says how small a move the
+    rows could show. `spread` is the sd of a log rate that would vary as much as the counts do."""
+
+    steps: Floats
+    shared: Bools
+    largest: float
+    spread: float
+
+
 class Scales:
-    """`steps` is each part's usual time between a level's rows, which scales its default priors.
-    Where it is not `shared` by several rows, a move that is gone in a step is left to kappa.
-    The `largest` count says how small a move the rows could show.
+    """The `yardsticks` scale the default priors. Where a level is not shared by several rows, a
+    move that is gone in a step is left to kappa.
 
     `drifts` and `laws` are of the scales after the first. The logs start at `first`, and stay from
     `low` to `high`.
     """
 
-    def __init__(
-        self, spec: Spec, levels: Levels, steps: Floats, shared: Bools, largest: float
-    ) -> None:
+    def __init__(self, spec: Spec, levels: Levels, yardsticks: Yardsticks) -> None:
+        steps, shared, largest, spread = yardsticks
         self._family = spec.family
         formula = spec.encoder.formulas[0]
         kinds = [part.kind for part in parts_of(formula)]
         self._table = _fixed_table(spec, levels)
         self.drifts = drift_scales(formula)
         self.laws: list[Law] = []
+        self._bounded: list[int] = []
         least, most = spec.family.log_bounds
         ranges = [(-most / 2, -0.5, -least / 2)]
         sharpness = math.log(max(largest / _LARGE_COUNT, 1)) / 2
@@ -132,11 +152,17 @@ class Scales:
                 default: Law = LogNormal(median, _HALF_LIFE_SPREAD)
                 ranges.append((-longest / 2, -median / 2, -shortest / 2))
             else:
-                is_step = kinds[part] in ("walk", "slow") and column == columns.VARIANCE
-                usual = math.log(_WALK_SCALE) - log_step / 2 if is_step else 0.0
+                kind = kinds[part] if column == columns.VARIANCE else "start"
+                unit = -log_step / 2 if kind in ("walk", "slow") else 0.0
+                usual = unit + math.log(_PRIOR_SCALES.get(kind, 1.0))
                 default = HalfCauchy(math.exp(usual))
-                below = 2 * _BELOW if name in spec.prior or kinds[part] == "fast" else _BELOW
-                ranges.append((usual - below - sharpness, usual - 1, usual + _ABOVE))
+                below = 2 * _BELOW if name in spec.prior or kind == "fast" else _BELOW
+                highest = usual + _ABOVE
+                if kind in _LARGEST_SDS and name not in spec.prior:
+                    own = max(spread / math.sqrt(kinds.count(kind)), _LEAST_SPREAD)
+                    highest = unit + math.log(_LARGEST_SDS[kind] * own)
+                    self._bounded.append(len(ranges))
+                ranges.append((usual - below - sharpness, usual - 1, highest))
             self.laws.append(spec.prior.get(name) or default)
         self.low, first, self.high = np.array(ranges).T
         self.first = first.clip(self.low, self.high)
@@ -230,7 +256,8 @@ class Scales:
             # The quadratic says nothing of a half-life past the longest, where its mode is held.
             is_held = power < 0 and evidence.logs[place] <= self.low[place]
             least = self.low[place] - (0 if is_held else _BELOW)
-            low, high = sorted([power * least, power * self.high[place]])
+            most = self.high[place] + _SPREAD_DOUBT * (place in self._bounded)
+            low, high = sorted([power * least, power * most])
             return locate(lambda logs: marginal(place, logs / power), (low, high))
 
         return {each.name: grid(place, each.power) for place, each in enumerate(self.drifts, 1)}

@@ -1,0 +1,76 @@
+"""What the live rows say of the sizes that the scales can have, before any fit."""
+
+import math
+
+import numpy as np
+
+from onlinebayes.engines.streaming.drift import runs
+from onlinebayes.engines.streaming.drift.scales import Yardsticks
+from onlinebayes.engines.streaming.drift.sweep import TIME, WEIGHT, Y
+from onlinebayes.engines.streaming.drift.window import Window
+from onlinebayes.numerics.arrays import Floats
+
+_SEVERAL = 1.5  # rows of a level at one time, on average
+_TRIMMED = 10  # one in so many times, at each end, is left out of the usual time between rows
+_SLACK = 2.0  # over the variance of the logs, as a level may spread further than it has yet
+
+
+def yardsticks_of(window: Window, spans_few_times: bool) -> Yardsticks:
+    slots = window.levels.slots
+    steps = _even_steps(window, spans_few_times)
+    weights = window.given[WEIGHT]
+    found = {slot: _visits(window, slot) for slot in set(slots)}
+    n_visits, gaps = np.array([found[slot] for slot in slots]).T
+    if not window.spec.encoder.formulas[0].drifts[0].version_1:
+        steps = np.minimum(steps, gaps)
+    largest = (window.given[Y] * weights).max()
+    return Yardsticks(steps, weights.sum() > _SEVERAL * n_visits, largest, _spread(window))
+
+
+def _even_steps(window: Window, spans_few_times: bool) -> Floats:
+    """If all of a part's groups took turns."""
+    counts = np.array(window.levels.counts, float)
+    if (clock := window.spec.encoder.extra_slot("time")) is None:
+        return counts
+    times = window.given[TIME]
+    trimmed = len(times) // _TRIMMED
+    bulk = times[trimmed : len(times) - trimmed]
+    between_rows = np.ptp(bulk) / len(bulk)
+    if spans_few_times:
+        layout = window.layout
+        between_rows = (layout.high[clock] - layout.low[clock]) / layout.n_seen
+    cells = window.sums.cells
+    gaps = np.diff(np.concatenate([cells.rows[:, clock], times]) if cells else times)
+    return np.maximum(counts * between_rows, gaps[gaps > 0].min() if gaps.any() else 1.0)
+
+
+def _visits(window: Window, slot: int) -> tuple[int, float]:
+    """How many times its groups have rows, in all; and the mean time between two of a group's.
+
+    That is far less than an even step where groups come and go.
+    """
+    times = window.given[TIME]
+    clock = window.spec.encoder.extra_slot("time")
+    n_visits = len(times) if clock is None else 1 + runs.cells_of(window.rows, clock, (slot,)).max()
+    if slot < 0:
+        return n_visits, math.inf
+    codes = window.rows[:, slot].astype(np.intp)
+    first = np.full(codes.max() + 1, np.inf)
+    last = np.full(len(first), -np.inf)
+    np.minimum.at(first, codes, times)
+    np.maximum.at(last, codes, times)
+    spans = (last - first)[first <= last]
+    return n_visits, spans.sum() / (n_visits - len(spans)) if spans.any() else math.inf
+
+
+def _spread(window: Window) -> float:
+    """That of a lognormal with the rates' variance, or of their logs if that is more."""
+    is_positive = window.given[Y] * window.given[WEIGHT] > 0
+    if not is_positive.any():
+        return 0.0
+    logs = np.log(window.given[Y, is_positive]) - window.offsets[is_positive]
+    weights = window.given[WEIGHT, is_positive]
+    rates = np.exp(logs - logs.max())
+    matched = math.log(window.given[WEIGHT].sum() * (weights @ rates**2) / (weights @ rates) ** 2)
+    deviations = logs - weights @ logs / weights.sum()
+    return math.sqrt(max(matched, _SLACK * (weights @ deviations**2) / weights.sum()))
