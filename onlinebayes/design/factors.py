@@ -22,6 +22,7 @@ _LARGEST_ID = 2.0**64
 _LEVELS_JUDGED = 1000  # enough to say whether a column is numbers held as text
 _MOST_REMEMBERED = 1000  # unseen levels, after which a model warns of no more
 _UNSEEN_SHOWN = 3
+_MOST_SEARCHES = 30  # for a near match: each takes as long as hundreds of rows
 _NEAR_ENOUGH = 0.6  # difflib's own default
 
 
@@ -186,6 +187,7 @@ class UnseenLevels:
 
     def __init__(self) -> None:
         self._warned: set[tuple[str, int]] = set()
+        self._searches_left = _MOST_SEARCHES
 
     def warn(self, variable: Variable, levels: Levels, unseen: Sequence[Label]) -> None:
         room = _MOST_REMEMBERED - len(self._warned)
@@ -193,12 +195,16 @@ class UnseenLevels:
         if not fresh or not room:
             return
         self._warned.update((variable.key, hash(each)) for each in fresh[:room])
-        shown = [_with_near_match(each, levels) for each in fresh[:_UNSEEN_SHOWN]]
+        shown = [self._shown(each, levels) for each in fresh[:_UNSEEN_SHOWN]]
         more = f" or {len(fresh) - len(shown):,} more" if len(fresh) > len(shown) else ""
         warn(
             f"Column {':'.join(variable.columns)!r} has had no row with {', '.join(shown)}{more}. "
             "The forecast takes an unseen level for the average one, with more uncertainty."
         )
+
+    def _shown(self, unseen: Label, levels: Levels) -> str:
+        self._searches_left -= 1
+        return _with_near_match(unseen, levels) if self._searches_left >= 0 else f"{unseen!r:.80}"
 
 
 def _with_near_match(unseen: Label, levels: Levels) -> str:

@@ -233,6 +233,15 @@ def test_an_unseen_level_warns_once_and_names_a_near_match(model, batch):
         fitted.predict(batch({"city": "Rome", "g": "9"}))
 
 
+def test_near_matches_are_sought_only_for_the_first_unseen_levels():
+    reader = encoder("y ~ C(g)")
+    codes(reader, [0, 1])
+    with pytest.warns(ob.FitWarning) as caught:
+        for level in range(2, 42):
+            reader.read_features({"g": [level]})
+    assert ["nearest" in str(each.message) for each in caught] == [True] * 30 + [False] * 10
+
+
 def test_the_memory_of_unseen_levels_is_bounded():
     reader = encoder("y ~ C(g)")
     codes(reader, [0, 1])
