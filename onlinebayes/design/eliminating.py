@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from onlinebayes.design.layout import Layout
 
 _FEWEST_TO_OVERTAKE = 200  # a grouping with fewer effects is cheap enough in stored columns
-_FEWEST_TO_ABSORB = 128  # with fewer, stored columns take a batch as quickly
+_FEWEST_TO_ABSORB = 32  # with fewer, stored columns are quicker, though each brings a refit
+_FEWEST_TO_DISPLACE = 128  # a grouping, whose effects then need stored columns
 
 
 def may_eliminate(formulas: Sequence[Formula], equation: int) -> bool:
@@ -65,7 +66,8 @@ def absorbing(layout: Layout) -> Layout:
     factor = max(layout.absorbable, key=rank)
     rivals = [(len(each.slopes), rank(each.factor)) for each in layout.groupings]
     is_largest = (0, rank(factor)) >= max(rivals, default=())
-    if is_largest and layout.counts[factor] >= _FEWEST_TO_ABSORB:
+    fewest = max(_FEWEST_TO_ABSORB, _FEWEST_TO_DISPLACE * bool(rivals))
+    if is_largest and layout.counts[factor] >= fewest:
         return replace(layout, absorbed=factor, eliminated=-1)
     if layout.absorbed < 0:
         return layout

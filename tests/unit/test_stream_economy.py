@@ -1,10 +1,13 @@
 """Work and bytes that a static count stream does without."""
 
+import math
+
 import numpy as np
 import pytest
 
 import onlinebayes as ob
 from onlinebayes.checkpoint import trusted
+from onlinebayes.engines.streaming import fit, stream
 from onlinebayes.posterior.gaussian import Gaussian
 
 
@@ -46,3 +49,32 @@ def test_a_file_leaves_out_the_buffers_room_and_loading_gives_it_back():
     assert len(model.engine.tree()["state"].buffer.rows) == 1
     loaded = ob.from_bytes(model.to_bytes())
     np.testing.assert_array_equal(loaded.engine.state.buffer.rows, model.engine.state.buffer.rows)
+
+
+def counting(monkeypatch, module, name):
+    calls = []
+    function = getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *given: calls.append(1) or function(*given))
+    return calls
+
+
+@pytest.mark.parametrize("sd", [0.05, 0.2, 2.0])
+def test_the_sd_of_well_informed_groups_settles_in_few_steps(sd, monkeypatch):
+    rng = np.random.default_rng(0)
+    groups = np.arange(2000) % 20
+    y = rng.poisson(np.exp(4 + rng.normal(0, sd, 20)[groups]))
+    steps = counting(monkeypatch, fit, "_solved")
+    model = ob.NegativeBinomialRegression("y ~ (1 | g)", kappa=math.inf, screen=False)
+    model.update({"g": groups, "y": y})
+    assert len(steps) <= 5
+
+
+def test_single_rows_bring_no_refit_for_each_of_many_levels(monkeypatch):
+    rng = np.random.default_rng(0)
+    model = ob.NegativeBinomialRegression("y ~ g")
+    model.update({"g": [f"g{row % 32}" for row in range(640)], "y": rng.poisson(3, 640)})
+    refits = counting(monkeypatch, stream, "refit")
+    for level in range(32, 72):
+        model.update({"g": f"g{level}", "y": rng.poisson(3)})
+    assert not refits
+    assert len(model.summary()) == 72 + 1

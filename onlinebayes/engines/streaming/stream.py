@@ -153,6 +153,8 @@ def absorb(spec: Spec, stream: StaticStream | None, rows: Floats) -> StaticStrea
         memory = Memory.start(spec)
         guess = None
         surprised = False
+        if len(rows) < spec.encoder.width:  # so few leave the dispersion creeping for many steps
+            spec = replace(spec, rough=not spec.family.lower_bound)
     else:
         memory, guess, buffer = stream.memory, stream.current, stream.buffer
         if later := _row_by_row(spec, stream, rows):

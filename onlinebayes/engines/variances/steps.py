@@ -11,6 +11,7 @@ _NUDGE = 1e-5  # of a parameter, for the covariance's derivatives
 _PRIOR_NUDGE = 1e-3  # of a log sd, for its prior's: a second difference needs a longer one
 _PRIOR_NUDGES = _PRIOR_NUDGE * np.arange(-1.0, 2)
 _LEAST_CURVATURE = 0.5  # a heavy tail has none, and the step must still be finite
+_LEAST_GROWTH = math.exp(-2)  # of a variance, in a step of one in its log sd
 
 
 def scoring_step(
@@ -26,8 +27,11 @@ def scoring_step(
     `parameters`, for its standardised effects or for `transform` times them.
     """
     width = component.width
-    derivatives = _of_lone_sd if width == 1 else _of_covariance
-    gradient, information = derivatives(component, parameters, means, covariances, transform)
+    given = component, parameters, means, covariances, transform
+    if width == 1:
+        gradient, information, informed = _of_lone_sd(*given)
+    else:
+        gradient, information = _of_covariance(*given)
 
     curvature = np.ones(len(parameters))  # the root's entries are N(0, 1)
     gradient[width:] -= parameters[width:]
@@ -39,8 +43,16 @@ def scoring_step(
         curvature[j] = near_zero + max(bend, _LEAST_CURVATURE)
         gradient[j] += (high - low) / (2 * _PRIOR_NUDGE)
     information += np.diag(curvature)
-    step = gradient / information[0] if width == 1 else np.linalg.solve(information, gradient)
+    if width == 1:
+        return _lone_step(gradient[0], information[0, 0] - near_zero * informed), information
+    step = np.linalg.solve(information, gradient)
     return step / max(1, np.abs(step).max()), information
+
+
+def _lone_step(gradient: float, curvature: float) -> Floats:
+    """Scoring on the variance's own scale, which is exact where all levels are equally informed."""
+    growth = 1 + 2 * gradient / curvature
+    return np.array([min(math.log(max(growth, _LEAST_GROWTH)) / 2, 1.0)])
 
 
 def _of_covariance(
@@ -72,12 +84,13 @@ def _of_lone_sd(
     means: Floats,
     covariances: Floats,
     transform: Floats | None,
-) -> tuple[Floats, Floats]:
-    """The same for one effect, in a fifth of the time."""
+) -> tuple[Floats, Floats, float]:
+    """The same for one effect, in a fifth of the time; and the share that the rows inform."""
     precision = 1 / component.covariance(parameters, transform)[0]
     informed = 1 - precision * covariances[:, 0, 0]
     gradient = precision * (means[:, 0] @ means[:, 0]) - informed.sum()
-    return gradient, np.array([[2 * (informed @ informed)]])
+    squares = informed @ informed
+    return gradient, np.array([[2 * squares]]), squares / max(informed.sum(), squares, 1e-300)
 
 
 def fixed_point_step(
