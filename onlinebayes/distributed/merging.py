@@ -26,6 +26,7 @@ class Learned(NamedTuple):
 
     vocabulary: Vocabulary
     shard: Shard | None
+    journal: Any
     n_dropped: int
     n_unexposed: int
     metadata: dict[str, Any]
@@ -36,12 +37,13 @@ class Learned(NamedTuple):
     @staticmethod
     def by(engine: Engine) -> "Learned":
         with engine.lock, one_blas_thread():
-            shard = None if engine.state is None else engine.merger().shard()
+            merger = engine.merger()
+            kept = None if engine.state is None else merger.shard(), merger.journal(engine.state)
             vocabulary = engine.encoder.vocabulary()
             metadata = as_json(engine.metadata)
             left_out = engine.n_dropped, engine.n_unexposed
             counts = engine.n_taken, engine.row_offset
-            return Learned(vocabulary, shard, *left_out, metadata, engine.screen, *counts)
+            return Learned(vocabulary, *kept, *left_out, metadata, engine.screen, *counts)
 
 
 def merge(models: Iterable[Any]) -> Any:
@@ -122,7 +124,8 @@ def _fill(engine: Engine, named: Mapping[str, Learned]) -> None:
     layouts = united_layouts(engine.encoder, [each.layouts for each in shards], codes)
     merger = engine.merger()
     merger.check_limits(layouts)
-    engine.state = merger.merged(layouts, shards, codes)
+    journals = [each.journal for each in named.values()]
+    engine.state = merger.with_journals(merger.merged(layouts, shards, codes), journals, codes)
 
 
 def _undisputed(metadata: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

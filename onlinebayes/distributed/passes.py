@@ -54,7 +54,9 @@ def update(
         learned = Learned.by(engine)
         table = _Partitioned(model, learned.vocabulary, n_partitions, run)
         with one_blas_thread():
-            state = table.engine.merger().after_table(engine.state, learned.shard, table)
+            merger = table.engine.merger()
+            state = merger.after_table(engine.state, learned.shard, table)
+            state = state and merger.with_journal_of_table(state, learned.journal, table)
         engine.n_dropped += table.n_dropped
         engine.n_unexposed += table.n_unexposed
         if state is not None:

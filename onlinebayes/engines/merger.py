@@ -85,6 +85,18 @@ class Merger(ABC):
     def after_table(self, state: Any, shard: Shard | None, table: Table) -> Any:
         """A `state`, whose shard this is, with the table's rows too; None if it has none."""
 
+    def journal(self, state: Any) -> Any:
+        """What a later retraction may need of the engine's `state`, beside its shard."""
+        return None
+
+    def with_journals(self, state: Any, journals: Sequence[Any], codes: Sequence[Codes]) -> Any:
+        """A state that was merged from shards with these journals."""
+        return state
+
+    def with_journal_of_table(self, state: Any, earlier: Any, table: Table) -> Any:
+        """A state that had the `earlier` journal, and has since taken the table."""
+        return state
+
     def check_limits(self, layouts: Sequence[Layout]) -> None:  # noqa: B027
         """Refuse columns that no state of this engine could hold."""
 

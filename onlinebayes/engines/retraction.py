@@ -71,9 +71,20 @@ def _unlearn(engine: Engine, rows: Floats) -> None:
     elif len(rows) == engine.n_rows + engine.row_offset:
         _start_from(engine, _with_waiting(engine, rows[:0]))
     else:
-        state = engine.without(engine.state, rows)
+        rows = _of_live_levels(engine, rows)
+        state = engine.without(engine.state, rows) if len(rows) else copy.copy(engine.state)
         engine.start_over()
         engine.state = state
+
+
+def _of_live_levels(engine: Engine, rows: Floats) -> Floats:
+    """The others were forgotten with their level, if they are old enough for that."""
+    is_dead = np.zeros(len(rows), bool)
+    for slot, levels in engine.encoder.levels.items() if engine.remembers else ():
+        is_dead |= rows[:, slot] >= len(levels)
+    if is_dead.any() and (clock := engine.rules().clock):
+        is_dead &= rows[:, clock.slot] < engine.now() - engine.remembers
+    return rows[~is_dead]
 
 
 def _less(held: Floats, rows: Floats) -> Floats:

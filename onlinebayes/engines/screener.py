@@ -125,7 +125,7 @@ class Screener(Stateful):
     def _needs_judging(self, rows: Floats) -> bool:
         self.fence()
         assert self._fenced is not None
-        is_in_range = encloses(self._fenced.ranges, rows, self._now())
+        is_in_range = encloses(self._fenced.ranges, rows, self.now())
         return not is_in_range or (self.screens and not self._passes_gate(rows))
 
     def _needs_review(self, sifted: Sifted) -> bool:
@@ -170,7 +170,7 @@ class Screener(Stateful):
         """If the time column moves anything."""
 
     @abstractmethod
-    def _now(self) -> float:
+    def now(self) -> float:
         """The latest time learned, where there is a clock."""
 
     @abstractmethod

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import onlinebayes as ob
-from onlinebayes.engines.streaming import journal
+from onlinebayes.engines.streaming.journal import keeper
 from tests.reference.hourly import MODELS, Counts, changed, feed, hours, normal_sur
 
 pytestmark = pytest.mark.filterwarnings("ignore::onlinebayes.FitWarning")
@@ -104,15 +104,120 @@ def test_a_twentieth_of_counts_that_were_grossly_wrong(terms, options, factor, p
 
 
 def test_promise_8_the_rows_kept_for_a_retraction_are_bounded_and_only_where_needed(monkeypatch):
-    monkeypatch.setattr(journal, "_MOST_CELLS", 40_000)
+    monkeypatch.setattr(keeper, "MOST_CELLS", 40_000)
     rows = hours(60_000)
     assert feed(Counts("y ~ x"), rows, 2000).engine.state.journal is None
     rows.loc[7::20, "y"] *= 100
     model = feed(Counts("y ~ x"), rows, 2000)
-    assert model.engine.state.journal.rows.size <= 40_000
+    assert model.engine.state.journal.n_cells <= 40_000
     twin = Counts("y ~ x").update(rows.drop(rows.index[7::20]))
     assert distance(model.retract(rows[7::20]), twin, rows[:7]) < 0.5
     assert model.engine.state.journal is None
+
+
+LAWS = {"plain": {}, "linear": {"variance": "linear"}}
+
+
+def in_shards(new, rows, monkeypatch):
+    return ob.merge([feed(new("x + g"), rows[i : i + 10_000], 2500) for i in (0, 10_000, 20_000)])
+
+
+def as_a_shard_of_their_own(new, rows, monkeypatch):
+    return ob.merge([new("x + g").update(part) for _, part in rows.groupby("wrong")])
+
+
+def in_partitions(new, rows, monkeypatch):
+    dask = pytest.importorskip("onlinebayes.adapters.dask")
+    return dask.update(new("x + g"), dask.dd.from_pandas(rows, npartitions=3), scheduler="sync")
+
+
+def before_a_new_column(new, rows, monkeypatch):
+    rows.loc[:25_000, "w"] = 0.0
+    model = feed(new("x + g"), rows[:25_000], 2500)
+    model.engine.update(rows[25_000:], formulas=["y ~ x + g + w"])
+    return model
+
+
+def before_a_new_slope(new, rows, monkeypatch):
+    rows.loc[(rows.index < 25_000) & (rows.g == "c"), "g"] = "a"
+    rows["h"] = rows.index % 7
+    return feed(new("x + (1 + g | h)"), rows, 2500)
+
+
+def while_groups_die(new, rows, monkeypatch):
+    rows["h"] = rows.index // 200
+    model = feed(new("x + (1 | h)", time="ts", half_life="1200h"), rows, 2500)
+    assert len(model.group_effects()) < 140
+    return model
+
+
+def before_many_levels(new, rows, monkeypatch):
+    for name, count in ("h", 397), ("j", 401):
+        rows[name] = rows.index % np.where(rows.index < 25_000, 3, count)
+    model = feed(new("x + (1 | h) + (1 | j)"), rows, 2500)
+    assert model.engine.state.held.is_sparse
+    return model
+
+
+def with_a_full_journal(new, rows, monkeypatch):
+    monkeypatch.setattr(keeper, "MOST_CELLS", 4000)
+    model = feed(new("x + g"), rows, 2500)
+    assert len(model.engine.state.journal.memories) == 2
+    return model
+
+
+@pytest.mark.filterwarnings("error:The retracted rows")
+@pytest.mark.parametrize(
+    ("learn", "places", "law"),
+    [
+        (in_shards, "a run", "plain"),
+        (in_shards, "scattered", "linear"),
+        (as_a_shard_of_their_own, "a run", "plain"),
+        (in_partitions, "scattered", "plain"),
+        (before_a_new_column, "a run", "linear"),
+        (before_a_new_slope, "a run", "plain"),
+        (before_a_new_slope, "a run", "linear"),
+        (while_groups_die, "scattered", "plain"),
+        (before_many_levels, "scattered", "plain"),
+        (with_a_full_journal, "scattered", "plain"),
+        (with_a_full_journal, "a run", "linear"),
+    ],
+)
+def test_gross_counts_are_retracted_however_they_were_learned(learn, places, law, monkeypatch):
+    rows = hours(30_000).assign(wrong=False)
+    places = rows.index[PLACES[places]]
+    rows.loc[places, "y"] *= 100
+    rows.loc[places, "wrong"] = True
+    model = learn(
+        lambda terms, **more: Counts(f"y ~ {terms}", **LAWS[law], **more), rows, monkeypatch
+    )
+    model = reloaded(reloaded(model).retract(rows.loc[places[:700]])).retract(
+        rows.loc[places[700:]]
+    )
+    assert reloaded(model).n_rows == 28_500
+    assert distance(model, model.blank().update(rows.drop(places)), rows[-7:]) < 0.5
+
+
+@pytest.mark.filterwarnings("error:The retracted rows")
+@pytest.mark.parametrize("places", ["scattered", "the start"])
+def test_false_zeros_that_were_nearly_all_the_zeros(places):
+    rows = hours(30_000).assign(y=lambda table: table.y + (table.index % 100 > 0))
+    places = rows.index[PLACES[places]]
+    rows.loc[places, "y"] = 0
+    model = feed(Counts("y ~ x", hurdle="~ z"), rows, 2500).retract(rows.loc[places])
+    assert distance(model, model.blank().update(rows.drop(places)), rows[:7]) < 0.5
+
+
+@pytest.mark.parametrize(
+    ("terms", "law"),
+    [("x + (1 + x | h)", "plain"), ("x * C(h)", "plain"), ("x + (1 | h)", "linear")],
+)
+def test_a_whole_level_that_was_in_the_wrong_units(terms, law):
+    rows = hours(30_000).assign(h=lambda table: table.index % 20)
+    is_wrong = rows.h == 7
+    rows.loc[is_wrong, "y"] *= 1000
+    model = feed(Counts(f"y ~ {terms}", **LAWS[law]), rows, 2500).retract(rows[is_wrong])
+    assert distance(reloaded(model), model.blank().update(rows[~is_wrong]), rows[:7]) < 0.5
 
 
 @pytest.mark.parametrize(

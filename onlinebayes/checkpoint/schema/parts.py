@@ -30,5 +30,10 @@ RECORDS = {
         "now": "float",
         "top": "float",
     },
-    "part_stream": {"memory": "part_memory", "current": "gaussian", "buffer": "row_buffer"},
+    "part_stream": {
+        "memory": "part_memory",
+        "current": "gaussian",
+        "buffer": "row_buffer",
+        "journal": "journal | None",
+    },
 }

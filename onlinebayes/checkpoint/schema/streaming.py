@@ -62,5 +62,10 @@ RECORDS = {
         "n_spare": "count",
         "journal": "journal | None",
     },
-    "journal": {"base": "stream_memory | None", "rows": "float64[_, _]"},
+    "journal": {
+        "rows": "float64[_, slots]",
+        "outliers": "float64[_, slots]",
+        "runs": "tuple[stream_memory | part_memory, ...]",
+        "far": "stream_memory | part_memory | None",
+    },
 }

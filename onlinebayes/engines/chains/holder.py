@@ -128,7 +128,7 @@ class RowHolder(Engine):
         slot = self.encoder.extra_slot("time")
         return None if slot is None else Clock(slot, self.options.window, self.options.window)
 
-    def _now(self) -> float:
+    def now(self) -> float:
         return self.state.stream.latest
 
     def rows_between_reviews(self) -> float:

@@ -31,11 +31,10 @@ def check_stream(stream: StaticStream, encoder: Encoder, family: Family) -> None
     buffer = stream.buffer
     check_memory(stream.memory, encoder, family)
     expect(stream.memory.posterior is not None, "posterior's moments")
-    if (journal := stream.journal) is not None:
-        check_rows(journal.rows, encoder, layout)
-        if journal.base is not None:
-            check_memory(journal.base, encoder, family)
-            expect(journal.base.posterior is not None, "posterior's moments")
+    if stream.journal is not None:
+        stream.journal.check(
+            stream.memory, layout, encoder, lambda each: check_memory(each, encoder, family)
+        )
     check_gaussian(stream.current, layout, running=True)
     check_buffer(buffer, layout, encoder)
     progress = buffer.progress

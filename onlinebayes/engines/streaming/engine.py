@@ -160,7 +160,7 @@ class StreamingEngine(PostponingEngine):
             return None
         return Clock(slot, self.spec.half_life, drifts=drifts)
 
-    def _now(self) -> float:
+    def now(self) -> float:
         return self.state.buffer.progress.now
 
     def _believed(self) -> Believed:
@@ -173,7 +173,7 @@ class StreamingEngine(PostponingEngine):
 
     def _are_ordinary(self, gate: Gate, rows: Floats) -> bool:
         largest = self._fitted(self.state)[0].high[self.encoder.response_slot()]
-        return gate.passes_counts(self.rules(), rows, self._forecast_by(self.state), largest)
+        return gate.passes_counts(self.rules(), rows, self.forecast_by(self.state), largest)
 
     def evidence(self, state: Any, rows: Floats) -> tuple[Evidence, Any]:
         """Rows are judged by the fit before them; or, if they outnumber its rows, by their own."""
@@ -181,12 +181,14 @@ class StreamingEngine(PostponingEngine):
             layout, live = self._fitted(state)
             at_hand = np.concatenate([live, state.buffer.held, rows])
             n_rows = state.n_rows + len(rows)
-            return Evidence([layout], at_hand, n_rows, self._forecast_by(state)), None
+            return Evidence([layout], at_hand, n_rows, self.forecast_by(state)), None
         state = self.absorbed(state, rows)  # by a refit, which leaves the old state as it is
         layout, live = self._fitted(state)
-        return Evidence([layout], live, state.n_rows, self._forecast_by(state)), state
+        return Evidence([layout], live, state.n_rows, self.forecast_by(state)), state
 
-    def _forecast_by(self, state: Any) -> Forecast:
+    def forecast_by(self, state: Any) -> Forecast:
+        """Of the log mean, as the rank-one updates have left it."""
+
         def forecast(rows: Floats) -> tuple[Floats, Floats]:
             mean, variance, _ = self._predictor(state).at(rows).moments()
             return mean, np.abs(variance)

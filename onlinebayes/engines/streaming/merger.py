@@ -8,8 +8,9 @@ from typing import Any
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.survey import Survey
 from onlinebayes.design.union import Codes
-from onlinebayes.engines.merger import Chunk, Merger, Shard, Statistic, Table
+from onlinebayes.engines.merger import Chunk, Shard, Statistic, Table
 from onlinebayes.engines.streaming import passes, shards
+from onlinebayes.engines.streaming.journal.merger import JournalingMerger
 from onlinebayes.engines.streaming.memory import check_groups
 from onlinebayes.engines.streaming.stream import StaticStream
 
@@ -31,7 +32,7 @@ class _Sites(Statistic):
         return passes.add(found)
 
 
-class SiteMerger(Merger):
+class SiteMerger(JournalingMerger):
     """A shard keeps a `Memory`."""
 
     def shard(self) -> Shard:

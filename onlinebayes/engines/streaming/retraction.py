@@ -11,25 +11,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onlinebayes.design.layout import Layout
 from onlinebayes.engines.matching import (
     check_range,
-    check_subtraction,
     identities,
     matched,
     never_learned,
 )
-from onlinebayes.engines.streaming import shards
+from onlinebayes.engines.streaming import emptying, shards
 from onlinebayes.engines.streaming.buffer import Buffer
+from onlinebayes.engines.streaming.emptying import SAME_WEIGHT, Emptied
 from onlinebayes.engines.streaming.fit import StaticFit, converge
 from onlinebayes.engines.streaming.likelihood import Likelihood
 from onlinebayes.engines.streaming.spec import LEAST_WEIGHT, Spec
-from onlinebayes.engines.streaming.stream import StaticStream, absorb
-from onlinebayes.engines.streaming.summing import PLAIN
+from onlinebayes.engines.streaming.stream import StaticStream
+from onlinebayes.engines.streaming.summing import CONSTANT, PLAIN
+from onlinebayes.engines.streaming.sums import SiteSums
 from onlinebayes.errors import DataError, warn
+from onlinebayes.families.family import NODES
 from onlinebayes.numerics.arrays import Bools, Floats
-
-_SAME_WEIGHT = 1e-9  # relative: weights that have aged by different steps differ by rounding
+from onlinebayes.posterior.gaussian import Gaussian
 
 # Shifts of the log mean, or of a count's log sd. Past the first, frozen sites may be half
 # a posterior sd off; past the second, the live rows do better without them.
@@ -38,24 +38,7 @@ _TOO_FAR = 1.0
 _SMALL_SHARE = 0.1  # of the rows: the error of their sums is lost among the others
 
 
-def without(spec: Spec, stream: StaticStream, rows: Floats) -> StaticStream:
-    """Where there is a journal, its other rows are learned again."""
-    if stream.journal is None:
-        return _subtracted(spec, stream, rows)
-    base, kept = stream.journal
-    kept = np.concatenate([kept, stream.buffer.held])
-    gone, found = matched(kept, rows)
-    start = None if base is None else StaticStream.after(spec, base)
-    if not found.all():
-        if start is None:
-            raise never_learned((~found).sum())
-        n_left = start.n_rows - (~found).sum()
-        share = n_left / (n_left + (~gone).sum())
-        start = _subtracted(spec, start, rows[~found], share) if n_left else None
-    return start if start and gone.all() else absorb(spec, start, kept[~gone])
-
-
-def _subtracted(spec: Spec, stream: StaticStream, rows: Floats, share: float = 1.0) -> StaticStream:
+def without(spec: Spec, stream: StaticStream, rows: Floats, share: float = 1.0) -> StaticStream:
     """What is left will be this `share` of the model's rows."""
     buffer, rows = less_held(stream.buffer, rows)
     memory = shards.flushed(spec, replace(stream, buffer=buffer))
@@ -135,12 +118,12 @@ class Removal(NamedTuple):
         goes_whole = np.bincount(of_live, minlength=len(wanted)) == 1
         goes_whole[of_live[emptied[places]]] = True
         taken = np.where(goes_whole, live, np.minimum(live, wanted))
-        net = np.where(np.isclose(taken, wanted, _SAME_WEIGHT, 2 * LEAST_WEIGHT), 0, taken - wanted)
+        net = np.where(np.isclose(taken, wanted, SAME_WEIGHT, 2 * LEAST_WEIGHT), 0, taken - wanted)
         if net.any() and whole.frozen is None:
             raise never_learned(int(np.count_nonzero(net)))
         shares = np.ones(len(whole.rows))
         shares[places] -= taken[of_live] / live[of_live]
-        kept = shares > _SAME_WEIGHT
+        kept = shares > SAME_WEIGHT
         if not kept.any():
             raise DataError("Too few rows would be left to go on from. Start a new model instead.")
         distinct = rows[np.unique(of_rows, return_index=True)[1]]
@@ -158,43 +141,45 @@ class Removal(NamedTuple):
 def _less(fit: StaticFit, rows: Floats, weights: Floats) -> Likelihood:
     whole = fit.likelihood
     hyper = fit.solution.hyper
-    removal = Removal.of(whole, rows, weights, _emptied(fit, rows, weights))
+    emptied = _emptied(fit, rows, weights)
+    removal = Removal.of(whole, rows, weights, emptied.live)
     frozen = whole.frozen
     if len(removal.rows):
         change = whole._replace(rows=removal.rows, weights=removal.weights)
         frozen = change.sums(change.weights, hyper, change.points(fit.solution.posterior))
         frozen.include(whole.frozen_at(frozen.centre) or frozen.scaled(0))
+    if frozen is not None and (emptied.columns.any() or emptied.groups.any()):
+        frozen = _cleared(frozen, emptied, fit.solution.posterior)
     return whole._replace(frozen=frozen, **removal.live_fields(whole))
 
 
-def _emptied(fit: StaticFit, rows: Floats, weights: Floats) -> Bools:
-    """The live rows of any level or group that has lost all its rows."""
+def _emptied(fit: StaticFit, rows: Floats, weights: Floats) -> Emptied:
     whole = fit.likelihood
     hyper = fit.solution.hyper
     layout = whole.layout
     retracted = whole._replace(rows=rows, weights=weights)
     taken = retracted.sums(weights, hyper, retracted.points(fit.solution.posterior))
     before = whole.total(hyper, fit.points)[0]
-    found = in_emptied_levels(layout, whole.rows, before.plain_sums().gram, taken.plain_sums().gram)
+    gram = taken.plain_sums().gram
+    columns = emptying.emptied_columns(before.plain_sums().gram, gram)
+    live = emptying.in_emptied_levels(layout, whole.rows, columns)
+    groups = np.zeros(len(taken.groups), bool)
     if layout.grouping is not None:
         had, lost = (each.groups[:, 0, layout.size, PLAIN] for each in (before, taken))
-        codes = whole.rows[:, layout.grouping.factor].astype(np.intp)
-        found |= emptied_groups(had, lost, len(rows))[codes]
+        groups = emptying.emptied_groups(had, lost, len(rows))
+        live |= groups[whole.rows[:, layout.grouping.factor].astype(np.intp)]
+    return Emptied(live, columns, groups, gram, taken.groups[..., PLAIN])
+
+
+def _cleared(frozen: SiteSums, emptied: Emptied, posterior: Gaussian) -> SiteSums:
+    """It says of the dispersion what it did."""
+    count = len(emptied.groups)
+    effects = posterior.with_groups(count).marginal_groups()[:-1, :, -1]
+    found = replace(frozen.scaled(0), groups=np.zeros((count, *frozen.groups.shape[1:])))
+    found.include(frozen)
+    for lane in range(NODES):
+        sites = found.dense[..., lane], found.groups[..., lane]
+        sites[0][:], sites[1][:] = emptied.cleared(*sites, posterior.mean, effects)
+    change = frozen.expected(posterior) - found.expected(posterior)
+    found.scalars[CONSTANT, :NODES] += change[:NODES]
     return found
-
-
-def in_emptied_levels(layout: Layout, live: Floats, had: Floats, lost: Floats) -> Bools:
-    """Of the `live` rows, from plain cross-products. No level may lose more than it had."""
-    left = had - lost
-    check_subtraction(had, left)
-    is_empty = left.diagonal() <= _SAME_WEIGHT * had.diagonal()
-    for block, columns in layout.columns.items():
-        is_empty[columns] &= not (block.numerics or block.curves)
-    return layout.multiply(live, is_empty[:, None] * 1.0)[:, 0] > 0
-
-
-def emptied_groups(had: Floats, lost: Floats, n_retracted: int) -> Bools:
-    """Likewise, from each group's weight."""
-    if (lost > had * (1 + _SAME_WEIGHT) + LEAST_WEIGHT * n_retracted).any():
-        raise never_learned()
-    return lost > had * (1 - _SAME_WEIGHT)

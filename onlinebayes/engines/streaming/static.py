@@ -14,14 +14,16 @@ from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.streaming import dead_levels, new_slopes, retraction, running, stream
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.checks import check_stream
-from onlinebayes.engines.streaming.engine import RowCalls, StreamingEngine
+from onlinebayes.engines.streaming.engine import RowCalls
+from onlinebayes.engines.streaming.journal.engine import JournalingEngine
+from onlinebayes.engines.streaming.memory import Memory
 from onlinebayes.engines.streaming.merger import SiteMerger
+from onlinebayes.engines.streaming.refit import refit
 from onlinebayes.engines.streaming.replay import replay
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.stream import StaticStream
 from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.jit import bound, uncompiled
-from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.counts import Counts
 from onlinebayes.posterior.gaussian import overflowed
@@ -29,10 +31,11 @@ from onlinebayes.posterior.normal import GaussianPredictor
 from onlinebayes.posterior.predictor import Predictor
 
 
-class StaticEngine(StreamingEngine):
+class StaticEngine(JournalingEngine):
     """Its state is a `StaticStream`."""
 
-    eliminates = True
+    stream_type = StaticStream
+    merger_type = SiteMerger
 
     def __init__(self, recipe: Recipe, spec: Spec) -> None:
         super().__init__(recipe, spec)
@@ -41,9 +44,6 @@ class StaticEngine(StreamingEngine):
 
     def first_layouts(self) -> list[Layout]:
         return [self.spec.first_layout()]
-
-    def merger(self) -> SiteMerger:
-        return SiteMerger(self)
 
     def history(self, in_order: bool) -> History:
         live = self.approximation().live
@@ -67,31 +67,26 @@ class StaticEngine(StreamingEngine):
     def _check_state(self, state: StaticStream, encoder: Encoder) -> None:
         check_stream(state, encoder, self.spec.family)
 
-    def _after(self, state: StaticStream | None, rows: Floats) -> StaticStream:
+    def _absorb(self, state: StaticStream | None, rows: Floats) -> StaticStream:
         return stream.absorb(self.spec, state, rows)
 
-    def has_let_rows_go(self, before: StaticStream | None) -> bool:
-        return before is None or self.state.memory is not before.memory
+    def layouts(self, memory: Memory) -> tuple[Layout, ...]:
+        return (memory.layout,)
+
+    def refitted(self, memory: Memory | None, rows: Floats) -> Memory:
+        memory = memory or Memory.start(self.spec)
+        return refit(self.spec, memory, memory.posterior, rows, surprised=True)
 
     def live_levels(self, state: StaticStream) -> dict[int, Bools]:
         return dead_levels.live_levels(self.spec, state)
 
-    def renumbered(self, state: StaticStream, renumbering: Renumbering) -> StaticStream:
-        with one_blas_thread():
-            return dead_levels.renumbered(self.spec, state, renumbering)
+    def _renumbered(self, state: StaticStream, renumbering: Renumbering) -> StaticStream:
+        return dead_levels.renumbered(self.spec, state, renumbering)
 
-    def _fitted(self, state: StaticStream) -> tuple[Layout, Floats]:
-        return state.memory.layout, state.memory.rows
+    def subtracted(self, state: StaticStream, rows: Floats, share: float = 1.0) -> StaticStream:
+        return retraction.without(self.spec, state, rows, share)
 
-    def every_row(self) -> Floats | None:
-        memory = self.state.memory
-        is_whole = memory.frozen is None and len(memory.rows) == memory.layout.n_seen
-        return np.concatenate([memory.rows, self.state.buffer.held]) if is_whole else None
-
-    def without(self, state: StaticStream, rows: Floats) -> StaticStream:
-        return retraction.without(self.spec, state, rows)
-
-    def with_more_slopes(self, state: StaticStream) -> StaticStream | None:
+    def _with_more_slopes(self, state: StaticStream) -> StaticStream | None:
         return new_slopes.with_more_slopes(self.spec, state)
 
     def _bind(self, state: StaticStream, row: Floats) -> RowCalls:

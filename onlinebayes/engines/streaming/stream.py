@@ -12,7 +12,7 @@ from onlinebayes.design.limits import most_groups
 from onlinebayes.engines.streaming import absorbing, running
 from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.fit import StaticFit, converge
-from onlinebayes.engines.streaming.journal import Journal, after_refit
+from onlinebayes.engines.streaming.journal.record import Journal
 from onlinebayes.engines.streaming.memory import Memory, carry, check_groups, prepare
 from onlinebayes.engines.streaming.pacing import Pace, is_rough
 from onlinebayes.engines.streaming.refit import refit
@@ -50,7 +50,7 @@ class StaticStream:
     journal: Journal | None = None
 
     @staticmethod
-    def after(spec: Spec, memory: Memory, journal: Journal | None = None) -> "StaticStream":
+    def after(spec: Spec, memory: Memory) -> "StaticStream":
         assert memory.posterior is not None
         layout = memory.layout
         room = _pace(layout).room(layout.n_seen, capacity(layout))
@@ -72,7 +72,7 @@ class StaticStream:
             most_patience=_MOST_PATIENCE,
         )
         with_room = absorbing.with_room if layout.absorbed >= 0 else Gaussian.with_groups
-        return StaticStream(memory, with_room(memory.posterior, groups), buffer, 0, journal)
+        return StaticStream(memory, with_room(memory.posterior, groups), buffer)
 
     @property
     def n_rows(self) -> int:
@@ -166,6 +166,4 @@ def absorb(spec: Spec, stream: StaticStream | None, rows: Floats) -> StaticStrea
         rows = np.concatenate([buffer.held, rows]) if len(buffer.held) else rows
         surprised = buffer.progress.alarmed
     with one_blas_thread():
-        later_memory = refit(spec, memory, guess, rows, surprised)
-        journal = after_refit(spec, stream.journal if stream else None, memory, later_memory, rows)
-        return StaticStream.after(spec, later_memory, journal)
+        return StaticStream.after(spec, refit(spec, memory, guess, rows, surprised))

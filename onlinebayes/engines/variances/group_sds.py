@@ -17,6 +17,7 @@ _ATOMS_A_NODE = 4  # of a lone sd's law: a dozen nodes give widths to about 1%
 _JOINT_NODES = (48, 256)  # for several effects. More groups give a simpler law, and need fewer
 _NODES_TIMES_GROUPS = 4000
 _PROPOSAL_WIDTH = 1.3  # over the normal law at their mode, whose tails are too light
+_LEAST_SPREAD = 1e-12  # the weight may rest on fewer nodes than there are parameters
 _JITTER = 0.35  # of the nodes' own sd, which fills the gaps between them
 
 
@@ -71,6 +72,7 @@ class GroupSds(NamedTuple):
         scores = _even_normals(len(self.weights) // 2, len(self.parameters))
         centre = self.weights @ scores
         spread = (self.weights * (scores - centre).T) @ (scores - centre)
+        spread += _LEAST_SPREAD * np.eye(len(spread))
         chosen = scores[rng.choice(len(scores), size, p=self.weights)] - centre
         jitter = rng.standard_normal(chosen.shape) @ elimination.factorise(spread)[0].T
         scores = centre + np.sqrt(1 - _JITTER**2) * chosen + _JITTER * jitter

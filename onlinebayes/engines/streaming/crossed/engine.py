@@ -60,14 +60,29 @@ class TieringEngine(StreamingEngine):
                 return state
             held, guess = state.held, state.guess
         elif self._may_outgrow(state):
-            held, guess = Held.of(state.memory) if state else Held.start(spec), None
+            held, guess = self._held_by(state) if state else Held.start(spec), None
         else:
             return self.dense._after(self, state, rows)
         waiting = np.concatenate([state.buffer.held, rows]) if state else rows
         held = replace(held, layouts=tiered_for(spec, held.layouts, waiting))
         if not (held.is_sparse or guess):
             return self.dense._after(self, state, rows)
-        return refitted(spec, held.grown(spec, waiting), guess)
+        held = held.grown(spec, waiting)
+        later = refitted(spec, held, guess)
+        if isinstance(later, CrossedStream) or held.sealed:
+            return later
+        return self.dense.with_journal_of(self, later, held.rows)
+
+    def _held_by(self, dense: Any) -> Held:
+        """Where there is a journal, the sums that gross counts have pulled are left behind."""
+        held = Held.of(dense.memory)
+        if (journal := dense.journal) is None:
+            return held
+        weights = self.spec.weights(journal.held, np.empty(0), held.now)
+        parts = [replace(held, rows=journal.held, weights=weights, sealed=())]
+        parts += map(Held.of, journal.memories)
+        same = {slot: np.arange(count) for slot, count in held.layouts.counts.items()}
+        return Held.united(self.spec, held.layouts, parts, [same] * len(parts))
 
     def _may_outgrow(self, state: Any) -> bool:
         """Whether a dense model that could have tiers meets levels for which it has no place."""
@@ -113,14 +128,14 @@ class TieringEngine(StreamingEngine):
         spec = replace(self.spec, encoder=encoder)
         return refitted(spec, state.held.widened(spec, state.buffer.held))
 
-    def with_more_slopes(self, state: Any) -> Any:
-        if isinstance(state, CrossedStream):
-            held = state.held
-        elif (found := self.dense.with_more_slopes(self, state)) is not None:
+    @if_sparse
+    def with_more_slopes(self, state: CrossedStream) -> Any:
+        return refitted(self.spec, state.held.widened(self.spec, state.buffer.held))
+
+    def _with_more_slopes(self, stream: Any) -> Any:
+        if (found := self.dense._with_more_slopes(self, stream)) is not None:
             return found
-        else:
-            held = Held.of(state.memory)
-        return refitted(self.spec, held.widened(self.spec, state.buffer.held))
+        return refitted(self.spec, Held.of(stream.memory).widened(self.spec, stream.buffer.held))
 
     @if_sparse
     def live_levels(self, state: CrossedStream) -> dict[int, Bools]:

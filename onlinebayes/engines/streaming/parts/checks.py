@@ -1,5 +1,6 @@
 """Whether a file's model with several predictors is one that its formulas could have made."""
 
+import functools
 import math
 
 import numpy as np
@@ -22,6 +23,9 @@ def check_stream(stream: PartStream, encoder: Encoder, compound: Compound) -> No
     buffer = stream.buffer
     check_memory(stream.memory, encoder, compound)
     expect(stream.memory.posterior is not None, "posterior's moments")
+    if stream.journal is not None:
+        check = functools.partial(check_memory, encoder=encoder, compound=compound)
+        stream.journal.check(stream.memory, layouts.layouts[0], encoder, check)
     check_moments(stream.current, layouts.size, layouts.n_effects, running=True)
     for layout in layouts.layouts:
         check_buffer(buffer, layout, encoder)

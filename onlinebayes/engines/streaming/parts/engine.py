@@ -12,17 +12,21 @@ from onlinebayes.design.layout import Layout
 from onlinebayes.design.renumbering import Renumbering
 from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.streaming.dead_levels import LIVE_HALF_LIVES
-from onlinebayes.engines.streaming.engine import RowCalls, StreamingEngine
+from onlinebayes.engines.streaming.engine import RowCalls
+from onlinebayes.engines.streaming.journal.engine import JournalingEngine
 from onlinebayes.engines.streaming.parts import dead_levels, retraction, running, stream
 from onlinebayes.engines.streaming.parts.approximation import PartApproximation
 from onlinebayes.engines.streaming.parts.checks import check_stream
 from onlinebayes.engines.streaming.parts.fit import converge
+from onlinebayes.engines.streaming.parts.memory import PartMemory
 from onlinebayes.engines.streaming.parts.merger import PartMerger
 from onlinebayes.engines.streaming.parts.priors import check_part_names
+from onlinebayes.engines.streaming.parts.refit import refit
 from onlinebayes.engines.streaming.parts.replay import replay
 from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.parts.stream import PartStream
 from onlinebayes.engines.streaming.running import growth
+from onlinebayes.families.compound.taylor import ZERO
 from onlinebayes.families.counts.law import CountLaw
 from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.jit import bound, uncompiled
@@ -35,19 +39,19 @@ from onlinebayes.posterior.normal import GaussianPredictor
 from onlinebayes.posterior.part_predictors import GaussianPartsAtRows, marginal
 from onlinebayes.posterior.predictor import Part
 
+_FEW_ZEROS = 0.1  # of the rows: a twentieth fewer would lower their logit by over a half
 
-class PartEngine(StreamingEngine):
+
+class PartEngine(JournalingEngine):
     """Its state is a `PartStream`."""
 
-    eliminates = True
+    stream_type = PartStream
+    merger_type = PartMerger
     spec: PartSpec
 
     def __init__(self, recipe: Recipe, spec: PartSpec) -> None:
         super().__init__(recipe, spec)
         self.remembers = LIVE_HALF_LIVES * (spec.half_life or 0.0)
-
-    def merger(self) -> PartMerger:
-        return PartMerger(self)
 
     def history(self, in_order: bool) -> History:
         found: Any = self.approximation()
@@ -56,32 +60,34 @@ class PartEngine(StreamingEngine):
         held = self.n_rows, live.rows
         return History(*held, weights=live.weights, replay=replayed, working_fit=found.working_fit)
 
-    def every_row(self) -> Floats | None:
-        memory = self.state.memory
-        is_whole = memory.frozen is None and len(memory.rows) == memory.layouts.n_seen
-        return np.concatenate([memory.rows, self.state.buffer.held]) if is_whole else None
+    def layouts(self, memory: PartMemory) -> tuple[Layout, ...]:
+        return memory.layouts.layouts
 
-    def without(self, state: PartStream, rows: Floats) -> PartStream:
-        return retraction.without(self.spec, state, rows)
+    def refitted(self, memory: PartMemory | None, rows: Floats) -> PartMemory:
+        return refit(self.spec, memory or PartMemory.start(self.spec), rows, surprised=True)
+
+    def subtracted(self, state: PartStream, rows: Floats, share: float = 1.0) -> PartStream:
+        return retraction.without(self.spec, state, rows, share)
+
+    def has_few_zeros(self, stream: PartStream) -> bool:
+        parts = self.spec.compound.parts
+        if ZERO not in parts:
+            return False
+        logits = self._predictor(stream, parts.index(ZERO)).at(stream.memory.rows).moments()[0]
+        chances = (1 + np.tanh(logits / 2)) / 2
+        return bool(np.average(chances, weights=stream.memory.weights) < _FEW_ZEROS)
 
     def live_levels(self, state: PartStream) -> dict[int, Bools]:
         return dead_levels.live_levels(self.spec, state)
 
-    def renumbered(self, state: PartStream, renumbering: Renumbering) -> PartStream:
-        with one_blas_thread():
-            return dead_levels.renumbered(self.spec, state, renumbering)
-
-    def has_let_rows_go(self, before: PartStream | None) -> bool:
-        return before is None or self.state.memory is not before.memory
+    def _renumbered(self, state: PartStream, renumbering: Renumbering) -> PartStream:
+        return dead_levels.renumbered(self.spec, state, renumbering)
 
     def _check_state(self, state: PartStream, encoder: Encoder) -> None:
         check_stream(state, encoder, self.spec.compound)
 
-    def _after(self, state: PartStream | None, rows: Floats) -> PartStream:
+    def _absorb(self, state: PartStream | None, rows: Floats) -> PartStream:
         return stream.absorb(self.spec, state, rows)
-
-    def _fitted(self, state: PartStream) -> tuple[Layout, Floats]:
-        return state.memory.layouts.layouts[0], state.memory.rows
 
     def _check_prior(self, found: Any) -> None:
         check_part_names(self.spec.compound, self.prior, found.bases)

@@ -15,7 +15,8 @@ from onlinebayes.design.layout import Layout
 from onlinebayes.design.part_layouts import PartLayouts
 from onlinebayes.design.survey import Survey
 from onlinebayes.design.union import Codes, recoded
-from onlinebayes.engines.merger import Chunk, Merger, Shard, Statistic, Table
+from onlinebayes.engines.merger import Chunk, Shard, Statistic, Table
+from onlinebayes.engines.streaming.journal.merger import JournalingMerger
 from onlinebayes.engines.streaming.parts.anchors import PartAnchors
 from onlinebayes.engines.streaming.parts.fit import PartFit, converge
 from onlinebayes.engines.streaming.parts.likelihood import PartLikelihood
@@ -36,7 +37,7 @@ Measured = tuple[PartMemory, Floats]
 """Of some rows; and for each live one, the weight of the frozen rows that it stands for."""
 
 
-class PartMerger(Merger):
+class PartMerger(JournalingMerger):
     """A shard keeps a `PartMemory`."""
 
     def shard(self) -> Shard:

@@ -4,20 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 
+from onlinebayes.design.part_layouts import N_PARTS
 from onlinebayes.engines.matching import check_range
-from onlinebayes.engines.streaming import retraction
+from onlinebayes.engines.streaming import emptying, retraction
+from onlinebayes.engines.streaming.emptying import Emptied
 from onlinebayes.engines.streaming.parts.calibration import calibrated
 from onlinebayes.engines.streaming.parts.fit import PartFit, converge
 from onlinebayes.engines.streaming.parts.likelihood import PartLikelihood
 from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.parts.stream import PartStream
-from onlinebayes.numerics.arrays import Bools, Floats
+from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.part_predictors import diagonals
 
 _FEELS_A_SHIFT = np.array([1.0, 0.5, 0.5])  # a site in log kappa or a logit bends more slowly
 
 
-def without(spec: PartSpec, stream: PartStream, rows: Floats) -> PartStream:
+def without(spec: PartSpec, stream: PartStream, rows: Floats, share: float = 1.0) -> PartStream:
     buffer, rows = retraction.less_held(stream.buffer, rows)
     memory = replace(stream, buffer=buffer).flushed(spec)
     check_range(memory.layouts.layouts[0], rows)
@@ -27,41 +29,51 @@ def without(spec: PartSpec, stream: PartStream, rows: Floats) -> PartStream:
         live = _less(found, rows, weights)
         memory = replace(memory, frozen=live.frozen, rows=live.rows, weights=live.weights)
         memory = replace(memory, anchors=live.anchors, posterior=found.solution.posterior)
-        found = _refitted(calibrated(spec, memory).likelihood(spec), found)
+        found = _refitted(calibrated(spec, memory).likelihood(spec), found, share)
     return PartStream.resumed(spec, memory, found)
 
 
 def _less(found: PartFit, rows: Floats, weights: Floats) -> PartLikelihood:
     whole = found.likelihood
-    removal = retraction.Removal.of(whole, rows, weights, _emptied(whole, rows, weights))
+    emptied = _emptied(whole, rows, weights)
+    removal = retraction.Removal.of(whole, rows, weights, emptied.live)
     frozen = whole.frozen
     if len(removal.rows):
         change = replace(whole, rows=removal.rows, weights=removal.weights)
         points = change.points(found.solution.posterior)
         frozen = change.sums(change.weights, points[0], change.sites(points)).plus(frozen)
+    if frozen is not None and (emptied.columns.any() or emptied.groups.any()):
+        count = len(emptied.groups)
+        posterior = found.solution.posterior
+        effects = posterior.with_groups(count).marginal_groups()[:-1, :, -1]
+        frozen = frozen.of_groups(np.arange(count))
+        dense, groups = emptied.cleared(frozen.dense, frozen.groups, posterior.mean, effects)
+        frozen = replace(frozen, dense=dense, groups=groups)
     return replace(whole, frozen=frozen, **removal.live_fields(whole))
 
 
-def _emptied(whole: PartLikelihood, rows: Floats, weights: Floats) -> Bools:
-    """The live rows of any level or group that has lost all its rows."""
+def _emptied(whole: PartLikelihood, rows: Floats, weights: Floats) -> Emptied:
     layouts = whole.layouts
     retracted = replace(whole, rows=rows, weights=weights)
-    had = whole.plain_total()[0]
-    lost = retracted.plain_sums(weights)[0]
-    found = np.zeros(len(whole.rows), bool)
+    gram = retracted.plain_sums(weights)[0]
+    columns = emptying.emptied_columns(whole.plain_total()[0], gram)
+    live = np.zeros(len(whole.rows), bool)
     for layout, own in zip(layouts.layouts, layouts.columns, strict=True):
-        found |= retraction.in_emptied_levels(layout, whole.rows, had[own, own], lost[own, own])
+        live |= emptying.in_emptied_levels(layout, whole.rows, columns[own])
+    groups = np.zeros(layouts.n_groups, bool)
     if layouts.n_groups:
         sizes = whole.group_sizes(whole.weights)
         if whole.frozen is not None:
             sizes[: len(whole.frozen.sizes)] += whole.frozen.sizes
-        is_empty = retraction.emptied_groups(sizes, retracted.group_sizes(weights), len(rows))
-        found |= is_empty[whole.design.members]
-    return found
+        groups = emptying.emptied_groups(sizes, retracted.group_sizes(weights), len(rows))
+        live |= groups[whole.design.members]
+    zeros = np.zeros((len(rows), N_PARTS))
+    unit_sites = zeros, np.tile(np.eye(N_PARTS), (len(rows), 1, 1))
+    return Emptied(live, columns, groups, gram, retracted.site_sums(weights, zeros, unit_sites)[1])
 
 
-def _refitted(likelihood: PartLikelihood, before: PartFit) -> PartFit:
-    """A predictor's move counts for as much as the rows said of it."""
+def _refitted(likelihood: PartLikelihood, before: PartFit, share: float) -> PartFit:
+    """It goes by the predictor that has moved furthest, in the rows that said most of it."""
     posterior, sds, *_ = before.solution
     found = converge(likelihood, posterior, sds)
     if likelihood.frozen is None:
@@ -69,7 +81,7 @@ def _refitted(likelihood: PartLikelihood, before: PartFit) -> PartFit:
     start = likelihood.points(posterior)
     moves = _FEELS_A_SHIFT * (found.points[0] - start[0])
     information = likelihood.weights[:, None] * np.abs(diagonals(likelihood.sites(start)[1]))
-    shift = np.sqrt(np.average(moves**2, weights=information + 1e-300))
-    if retraction.spoils_frozen_sites(shift):
+    shift = np.sqrt(np.average(moves**2, axis=0, weights=information + 1e-300).max())
+    if retraction.spoils_frozen_sites(shift, share):
         return converge(replace(likelihood, frozen=likelihood.frozen.faded(0)), None, None)
     return found

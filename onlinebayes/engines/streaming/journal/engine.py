@@ -1,0 +1,178 @@
+"""What the static engines of all count laws share: a stream whose journal follows every change."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.layout import Layout
+from onlinebayes.design.renumbering import Renumbering
+from onlinebayes.engines.streaming.engine import StreamingEngine
+from onlinebayes.engines.streaming.journal.keeper import Keeper
+from onlinebayes.engines.streaming.journal.record import Journal
+from onlinebayes.errors import DataError
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.threads import one_blas_thread
+
+_CHECKS_A_DOUBLING = 4  # of the rows; and more often after a sudden change
+_ENOUGH = 4096  # rows of a large batch, to tell its level
+_SUDDEN_CHANGE = 0.1  # in log kappa, from one refit to the next
+
+
+class JournalingEngine(StreamingEngine):
+    """Its state is a `stream_type`, which has a `memory`, a `buffer` and a `journal`."""
+
+    eliminates = True
+    stream_type: Any
+    merger_type: Any
+
+    @abstractmethod
+    def layouts(self, memory: Any) -> tuple[Layout, ...]:
+        """One for each formula."""
+
+    @abstractmethod
+    def refitted(self, memory: Any, rows: Floats) -> Any:
+        """A memory, or None, with these rows too."""
+
+    @abstractmethod
+    def subtracted(self, stream: Any, rows: Floats, share: float = 1.0) -> Any:
+        """Less the sites of some rows. What is left will be this `share` of the model's rows."""
+
+    @abstractmethod
+    def _absorb(self, stream: Any, rows: Floats) -> Any:
+        """As `absorbed`. This and the next two leave the journal to their caller."""
+
+    @abstractmethod
+    def _renumbered(self, stream: Any, renumbering: Renumbering) -> Any: ...
+
+    def _with_more_slopes(self, stream: Any) -> Any:
+        return None
+
+    def has_few_zeros(self, stream: Any) -> bool:
+        """Whether a part for zeros rests on so few that all of them may yet be retracted."""
+        return False
+
+    def resumed(self, memory: Any) -> Any:
+        return self.stream_type.after(self.spec, memory)
+
+    def merger(self) -> Any:
+        return self.merger_type(self)
+
+    def has_let_rows_go(self, before: Any) -> bool:
+        return before is None or self.state.memory is not before.memory
+
+    def _fitted(self, state: Any) -> tuple[Layout, Floats]:
+        return self.layouts(state.memory)[0], state.memory.rows
+
+    def every_row(self) -> Floats | None:
+        memory = self.state.memory
+        if not self._is_whole(memory):
+            return None
+        return np.concatenate([memory.rows, self.state.buffer.held])
+
+    def _is_whole(self, memory: Any) -> bool:
+        return memory.frozen is None and len(memory.rows) == self.layouts(memory)[0].n_seen
+
+    @property
+    def may_journal(self) -> bool:
+        """Where a half-life counts rows, old ones cannot be retracted at all."""
+        return not self.spec.half_life or "time" in self.encoder.extras
+
+    def journal_of(self, stream: Any) -> Journal:
+        """Of all its rows, those in its buffer too, whether or not it keeps one."""
+        if stream is None:
+            return Journal.of(np.empty((0, self.encoder.width)))
+        memory = stream.memory
+        journal = stream.journal or Journal.of(memory.rows[:0], memory)
+        if self._is_whole(memory):
+            journal = Journal.of(memory.rows)
+        return journal.followed_by(stream.buffer.held)
+
+    def _after(self, state: Any, rows: Floats) -> Any:
+        later = self._absorb(state, rows)
+        if state is not None and later.memory is state.memory:
+            return later
+        with one_blas_thread():
+            if not ((state and state.journal) or self._wants_journal(state, later, rows)):
+                return later
+            journal = self.journal_of(state).followed_by(rows)
+            return replace(later, journal=Keeper(self, later).bounded(journal))
+
+    def with_journal_of(self, stream: Any, rows: Floats) -> Any:
+        """A stream that has just summed these rows, which are all that it has."""
+        with one_blas_thread():
+            if not self._wants_journal(None, stream, rows):
+                return stream
+            return replace(stream, journal=Keeper(self, stream).bounded(Journal.of(rows)))
+
+    def _wants_journal(self, before: Any, after: Any, rows: Floats) -> bool:
+        if after.memory.frozen is None or not self.may_journal:
+            return False
+        keeper = Keeper(self, after)
+        if (before is None or self._is_whole(before.memory)) and keeper.may_move_far():
+            return True
+        if before is None:
+            return False
+        change = math.log(after.buffer.progress.dispersion / before.buffer.progress.dispersion)
+        is_sudden = after.memory.anchors.has_shifted or abs(change) > _SUDDEN_CHANGE
+        if before.memory.frozen is None or is_sudden:
+            rows = np.concatenate([before.buffer.held, rows[:: len(rows) // _ENOUGH + 1]])
+            has_leapt = keeper.standing(rows).leaps_from(keeper.of_memory(before.memory))
+            return has_leapt or keeper.is_pulled()
+        n_seen = [self.layouts(each.memory)[0].n_seen for each in (before, after)]
+        stages = np.floor(_CHECKS_A_DOUBLING * np.log2(n_seen))
+        return bool(stages[1] > stages[0] and keeper.is_pulled())
+
+    def without(self, state: Any, rows: Floats) -> Any:
+        if state.journal is None:
+            return self.subtracted(state, rows)
+        try:
+            return Keeper(self, state).without(self.journal_of(state), rows)
+        except DataError:
+            if not state.journal.memories[1:]:
+                raise
+        return self.subtracted(state, rows)  # as a row may have been looked for in the wrong one
+
+    def renumbered(self, state: Any, renumbering: Renumbering) -> Any:
+        def of_memory(memory: Any) -> Any:
+            high = self.layouts(memory)[0].high
+            own = Renumbering({slot: c[c <= high[slot]] for slot, c in renumbering.kept.items()})
+            if not own.rows(memory.rows)[1].any():
+                return None
+            return self._renumbered(self.resumed(memory), own).memory
+
+        with one_blas_thread():
+            later = self._renumbered(state, renumbering)
+            if state.journal is None:
+                return later
+            journal = self.journal_of(state).with_rows(lambda rows: renumbering.rows(rows)[0])
+            return replace(later, journal=journal.with_memories(of_memory))
+
+    def _widened(self, state: Any, encoder: Encoder) -> Any:
+        spec = replace(self.spec, encoder=encoder)
+        return self._in_wider_rows(state, lambda stream: stream.extended(spec))
+
+    def with_more_slopes(self, state: Any) -> Any:
+        return self._in_wider_rows(state, self._with_more_slopes)
+
+    def _in_wider_rows(self, state: Any, widened: Callable[[Any], Any]) -> Any:
+        """`widened` may take the buffer's rows into the memory, or give another type of state."""
+        later = widened(state)
+        if state.journal is None or not isinstance(later, self.stream_type):
+            return later
+        journal = state.journal if len(later.buffer.held) else self.journal_of(state)
+        more = later.memory.rows.shape[1] - state.memory.rows.shape[1]
+        wider = journal.with_rows(lambda rows: np.pad(rows, ((0, 0), (0, more))))
+
+        def of_memory(memory: Any) -> Any:
+            empty = state.buffer.branched(n_held=0)
+            stream = widened(replace(state, memory=memory, current=memory.posterior, buffer=empty))
+            return stream.memory if isinstance(stream, self.stream_type) else None
+
+        wider = wider.with_memories(of_memory)
+        is_whole = len(wider.memories) == len(journal.memories)
+        return replace(later, journal=wider if is_whole else None)

@@ -1,0 +1,144 @@
+"""How some counts stand against a fit: their level, their spread, and whether a few pull it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.engines.screening.noise import CountNoise, log_ratios, mean_of
+from onlinebayes.numerics.arrays import Bools, Floats, Ints
+
+LEAP = math.log(2)
+"""Between the levels of two runs of rows. Sums serve well enough after a smaller move."""
+
+_OUTLYING_SHARE = 0.08  # of the stream: the twentieth that may be retracted, and honest extremes
+_MOST_PULL = 3.0  # times the variance of the other counts, that the outlying ones may bring
+_TAIL_POWER = 0.25  # with it, negative binomial counts have a pull of about 1 to 1.5 at any kappa
+_TWO_MODES = 0.6  # a normal law has 1/3, a uniform one 5/9, and two points have 1
+_LEAST_MEAN = 5.0  # of counts that can show two modes: smaller ones take too few values
+_CHANCE_SDS = 2.0  # that a leap must exceed `LEAP` by
+_FEWEST_IN_RUN = 32  # fewer rows have no level to speak of
+_NORMAL_IQR = 1.349  # sds
+_TINY = 1e-12
+
+
+class Moments(NamedTuple):
+    """Some rows' log `level` against their fit, and one over their kappa about that level."""
+
+    level: float
+    dispersion: float
+
+
+class Standing(NamedTuple):
+    """Counts, their fitted log means, and their weights. A law with extra zeros explains any."""
+
+    y: Floats
+    fitted: Floats
+    weights: Floats
+    has_extra_zeros: bool
+
+    @property
+    def telling(self) -> Bools | bool:
+        """The rows that can be outliers."""
+        return self.y > 0 if self.has_extra_zeros else True
+
+    def of(self, rows: slice) -> "Standing":
+        return Standing(self.y[rows], self.fitted[rows], self.weights[rows], self.has_extra_zeros)
+
+    def moments(self) -> Moments:
+        y = self.y
+        means = mean_of(self.fitted)
+        weights = self.weights * self.telling / (1 + means)
+        ratio = (float(weights @ y) + _TINY) / (float(weights @ means) + _TINY)
+        means *= ratio
+        weights /= 1 + means
+        excess = max(float(weights @ ((y - means) ** 2 - y)), 0.0)
+        return Moments(math.log(ratio), excess / (float(weights @ means**2) + _TINY))
+
+    def bulk(self) -> Moments:
+        """Of all but the outlying rows."""
+        ratios = log_ratios(self.y, self.fitted)
+        own = self._replace(weights=self.weights * self.telling)
+        median = ratios[own._lowest(ratios, 0.5)].max()  # a pulled fit is off for every row
+        in_bulk = own._lowest(np.abs(ratios - median), 1 - _OUTLYING_SHARE)
+        return self._replace(weights=self.weights * in_bulk).moments()
+
+    def is_pulled(self) -> bool:
+        """Whether the outlying rows raise a count's variance by more than `_MOST_PULL` times.
+
+        Very overdispersed counts owe much to their own long tail.
+        """
+        mean = float(self.weights @ self.y) / (float(self.weights.sum()) + _TINY)
+        inflation = 1 + self.moments().dispersion * mean
+        if inflation <= _MOST_PULL:  # even if the bulk is Poisson
+            return False
+        of_bulk = self.bulk().dispersion
+        return inflation / (1 + of_bulk * mean) / (1 + of_bulk) ** _TAIL_POWER > _MOST_PULL
+
+    def has_two_modes(self) -> bool:
+        """As where gross counts are still too many to be outliers. This is Sarle's coefficient."""
+        weights = self.weights * (self.y > 0)
+        if self.weights @ self.y <= _LEAST_MEAN * self.weights.sum():
+            return False
+        ratios = log_ratios(self.y, self.fitted)
+        ratios -= np.average(ratios, weights=weights)
+        second, third, fourth = np.average(ratios ** np.c_[2:5], axis=1, weights=weights)
+        return bool(third**2 + second**3 > _TWO_MODES * second * fourth + _TINY)
+
+    def central_level(self) -> float:
+        """The mean log ratio of the middle half, which a few gross rows do not move."""
+        ratios = log_ratios(self.y, self.fitted)
+        weights = self.weights * (self._lowest(ratios, 0.75) & self._lowest(-ratios, 0.75))
+        return float(weights @ ratios) / (float(weights.sum()) + _TINY)
+
+    def ordinary(self, most: float) -> Bools:
+        """The rows within so many sds of their middle half, by its spread. At least half are."""
+        lower, upper = np.quantile(log_ratios(self.y, self.fitted), [0.25, 0.75])
+        noise = CountNoise(((upper - lower) / _NORMAL_IQR) ** 2, not self.has_extra_zeros)
+        scores = noise.rough_scores(self.y, self.fitted + (lower + upper) / 2)
+        return scores <= np.maximum(most, np.median(scores))
+
+    def nearest(self, levels: list[float], window: int) -> Ints:
+        """For each of these successive rows, which of the levels suits the window about it best."""
+        from scipy.ndimage import uniform_filter1d
+
+        gaps = np.abs(log_ratios(self.y, self.fitted) - np.c_[levels])
+        return uniform_filter1d(self.weights * gaps, window).argmin(axis=0)
+
+    def leaps_from(self, earlier: "Standing") -> bool:
+        """Whether these rows are on another level than those, as a long run of gross ones is."""
+        if min(len(self.y), len(earlier.y)) < _FEWEST_IN_RUN:
+            return False
+        if self.has_extra_zeros and self._leaps_in_zeros(earlier):
+            return True
+        (level, variance), (other, more) = self._level(), earlier._level()
+        return abs(level - other) > LEAP + _CHANCE_SDS * math.sqrt(variance + more)
+
+    def _leaps_in_zeros(self, earlier: "Standing") -> bool:
+        """The same for the odds of a zero, as in an outage."""
+        counts = np.array([np.bincount(each.y == 0, each.weights, 2) for each in (self, earlier)])
+        sizes = np.array([np.bincount(each.y == 0, minlength=2) for each in (self, earlier)])
+        log_odds = np.diff(np.log(counts + 0.5)).ravel()
+        return bool(np.ptp(log_odds) > LEAP + _CHANCE_SDS * math.sqrt(np.sum(1 / (sizes + 0.5))))
+
+    def scores(self, dispersion: float, doubt: Floats) -> Floats:
+        """Wilson and Hilferty's cube roots: near normal at any kappa. `doubt` is the fit's own."""
+        means = mean_of(self.fitted) + _TINY
+        roots = 3 * (np.cbrt(self.y / means) - 1)
+        return self.telling * np.abs(roots) / np.sqrt(dispersion + 1 / means + doubt)
+
+    def _level(self) -> tuple[float, float]:
+        """The log of the counts over their means, and its variance."""
+        means = mean_of(self.fitted)
+        shares = self.weights * self.y / (1 + means)
+        total = float(shares.sum()) + _TINY
+        level = math.log(total / (self.weights @ (means / (1 + means)) + _TINY))
+        return level, max(float(shares @ shares) / total**2, 1 / (1 + float(self.weights @ means)))
+
+    def _lowest(self, values: Floats, share: float) -> Bools:
+        """The least values, which have about this share of the weight."""
+        order = values.argsort()
+        totals = self.weights[order].cumsum()
+        found = np.zeros(len(values), bool)
+        found[order[: totals.searchsorted(share * totals[-1]) + 1]] = True
+        return found
