@@ -72,6 +72,14 @@ def timed(function: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
     return sorted(seconds)[len(seconds) // 2], result
 
 
+def least_seconds(function: Callable[[], Any], most_runs: int = 7, budget: float = 2.0) -> float:
+    """Of several runs, which stop once they have taken the `budget`."""
+    seconds: list[float] = []
+    while len(seconds) < most_runs and sum(seconds) < budget:
+        seconds.append(timed(function)[0])
+    return min(seconds)
+
+
 def run_r(
     script: str,
     data: Any = None,

@@ -8,9 +8,12 @@ other work on the machine counts against neither. Chains are timed for each effe
 
 from benchmarks import harness  # isort: skip
 
+import atexit
 import compileall
 import contextlib
+import functools
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -38,16 +41,23 @@ def worker(folder):
         yield ask
 
 
+@functools.cache
+def released_copy():
+    """A folder with the released package. It lasts until this process ends."""
+    scratch = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, scratch)
+    archive = subprocess.check_output(["git", "archive", RELEASED, "onlinebayes"], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
+    return scratch
+
+
 def results(words):
-    with tempfile.TemporaryDirectory() as scratch:
-        archive = subprocess.check_output(["git", "archive", RELEASED, "onlinebayes"], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
-        with worker(ROOT) as ours, worker(scratch) as theirs:
-            for name in ours("").split(";"):
-                if all(word in name for word in words):
-                    times = [(float(ours(name)), float(theirs(name))) for _ in range(ROUNDS)]
-                    now, then = (1000 * min(each) for each in zip(*times, strict=True))
-                    yield harness.Result(name, now, then, TARGET, "released", "ms")
+    with worker(ROOT) as ours, worker(released_copy()) as theirs:
+        for name in ours("").split(";"):
+            if all(word in name for word in words):
+                times = [(float(ours(name)), float(theirs(name))) for _ in range(ROUNDS)]
+                now, then = (1000 * min(each) for each in zip(*times, strict=True))
+                yield harness.Result(name, now, then, TARGET, "released", "ms")
 
 
 if __name__ == "__main__":

@@ -7,11 +7,13 @@ with no smooths take unpenalised splines.
 from benchmarks import harness  # isort: skip
 
 import os
+import subprocess
 import sys
 
 import numpy as np
 
-from benchmarks.harness import run_r, timed
+from benchmarks.harness import least_seconds, run_r
+from benchmarks.released import ROOT, released_copy
 
 QUANTILE = 0.9
 _MOST_DENSE = 600  # columns, past which the dense peers take minutes
@@ -19,20 +21,36 @@ _SPLINE_COLUMNS = 10
 _R_SPLINE = f"splines::bs({{}}, df={_SPLINE_COLUMNS})"
 
 
-def ours(shape, rows):
-    """From the data frame to `summary()`."""
+def our_model(shape):
     import onlinebayes as ob
 
     if shape.model == "counts":
-        model = ob.NegativeBinomialRegression(shape.formula(), seed=0)
-    elif shape.model == "quantiles":
-        model = ob.QuantileRegression(shape.formula(), quantiles=QUANTILE, seed=0)
-    else:
-        model = ob.SUR([*map(shape.formula, range(shape.equations))], errors=shape.model, seed=0)
+        return ob.NegativeBinomialRegression(shape.formula(), seed=0)
+    if shape.model == "quantiles":
+        return ob.QuantileRegression(shape.formula(), quantiles=QUANTILE, seed=0)
+    return ob.SUR([*map(shape.formula, range(shape.equations))], errors=shape.model, seed=0)
+
+
+def ours(shape, rows):
+    """From the data frame to `summary()`."""
+    model = our_model(shape)
     step = shape.batch or len(rows)
     for start in range(0, len(rows), step):
         model.update(rows[start : start + step])
     return model.summary()
+
+
+def released(case, *arguments):
+    """A function of `shape_cases`, on the released commit."""
+    code = f"from {case.__module__} import *; print({case.__name__}(*{arguments!r}))"
+    path = os.pathsep.join([released_copy(), str(ROOT)])
+    command = [sys.executable, "-P", "-W", "ignore", "-c", code]
+    return float(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": path}))
+
+
+def _warm(call):
+    """R code that times a call. A short one is timed again, as the first also loads R's code."""
+    return f"result <- cpu({call}); if (result < 1) result <- min(result, cpu({call}))"
 
 
 def glum(shape, rows):
@@ -57,7 +75,7 @@ def glum(shape, rows):
             search = optimize.minimize_scalar(loss, bounds=(-3, 6), options={"xatol": 0.01})
             kappa = np.exp(search.x)
 
-    return timed(fit)[0]
+    return least_seconds(fit)
 
 
 def gpboost(shape, rows):
@@ -68,7 +86,7 @@ def gpboost(shape, rows):
         x = np.column_stack([np.ones(len(rows)), rows[shape.slopes()]])
         GPModel(group_data=groups, likelihood="negative_binomial").fit(rows["y0"].to_numpy(), X=x)
 
-    return timed(fit)[0]
+    return least_seconds(fit)
 
 
 def linearmodels(shape, rows):
@@ -79,7 +97,7 @@ def linearmodels(shape, rows):
         shape.formula(j, "{}", f"bs({{}}, df={_SPLINE_COLUMNS})") for j in range(shape.equations)
     )
     system = {str(j): each.replace("~", "~ 1 +") for j, each in enumerate(formulas)}
-    return timed(lambda: SUR.from_formula(system, rows).fit().summary, 3)[0]
+    return least_seconds(lambda: SUR.from_formula(system, rows).fit().summary)
 
 
 def fenegbin(shape, rows):
@@ -87,27 +105,36 @@ def fenegbin(shape, rows):
     formula = shape._replace(levels=(), groups=()).formula(smooth=_R_SPLINE)
     if absorbed := shape.factors + shape.groupings:
         formula += " | " + " + ".join(absorbed)
-    script = f"result <- cpu(summary(fenegbin({formula}, data, nthreads=1)))"
+    script = _warm(f"summary(fenegbin({formula}, data, nthreads=1))")
     return run_r(script, rows, ["fixest"], rscript=os.environ.get("FIXEST_RSCRIPT", "Rscript"))
 
 
 def bam(shape, rows):
     formula = shape.formula(group="s({}, bs='re')", smooth="s({}, k=19, bs='cr')")
-    script = f"result <- cpu(summary(bam({formula}, family=nb(), data=data, discrete=TRUE)))"
+    script = _warm(f"summary(bam({formula}, family=nb(), data=data, discrete=TRUE))")
     return run_r(script, rows, ["mgcv"])
 
 
 def rq(shape, rows):
-    """With standard errors, and by the sparse method where there are many levels."""
+    """With standard errors."""
+    return run_r(_warm(f"summary({_rq_call(shape)}, se='nid')"), rows, ["quantreg"])
+
+
+def rq_forecasts(shape, rows):
+    script = f"fit <- {_rq_call(shape)}; {_warm('predict(fit, data)')}"
+    return run_r(script, rows, ["quantreg"])
+
+
+def _rq_call(shape):
+    """By the sparse method where there are many levels."""
     method = "sfn" if sum(shape.levels + shape.groups) > 50 else "fn"
-    fit = f"rq({shape.formula(0, '{}', _R_SPLINE)}, {QUANTILE}, data, method='{method}')"
-    return run_r(f"result <- cpu(summary({fit}, se='nid'))", rows, ["quantreg"])
+    return f"rq({shape.formula(0, '{}', _R_SPLINE)}, {QUANTILE}, data, method='{method}')"
 
 
 def conquer(shape, rows):
     """With its asymptotic intervals."""
     design = f"model.matrix({shape.formula(0, '{}', _R_SPLINE)}, data)[, -1, drop=FALSE]"
-    script = f"result <- cpu(conquer({design}, data$y0, {QUANTILE}, ci='asymptotic'))"
+    script = _warm(f"conquer({design}, data$y0, {QUANTILE}, ci='asymptotic')")
     return run_r(script, rows, ["conquer"])
 
 

@@ -1,43 +1,54 @@
 """Ordinary shapes that are hard for dense algebra, each beside its peer.
 
-python -m benchmarks.shapes [words that a case's name must have]
+python -m benchmarks.shapes [names of cases, or words that their titles must all have]
 
-A target under 1x is a posterior within so much of a peer's point estimate.
+With `list`, it prints the names. A target under 1x is a posterior within so much of a peer's point
+estimate.
 """
 
 from benchmarks import harness  # isort: skip
 
-import functools
 import resource
 import sys
 import warnings
+from functools import partial
 
-import onlinebayes as ob
+from benchmarks import shape_cases as cases
 from benchmarks import shape_peers as peers
-from benchmarks.harness import Result, run_r, timed
+from benchmarks.harness import Result, least_seconds, run_r, timed
 from benchmarks.shape_data import Shape, simulate
 
 CROSSED = Shape("counts", 100_000, groups=(1500, 5000))
-FITS = [
-    (Shape("counts", 100_000, levels=(1000,)), peers.glum, 3),
-    (Shape("counts", 100_000, levels=(800, 800)), peers.fenegbin, 3),
-    (CROSSED, peers.gpboost, 30),
-    (CROSSED, peers.fenegbin, 4),
-    (Shape("counts", 100_000, columns=100), peers.glum, 2),
-    (Shape("counts", 50_000, columns=500), peers.glum, 2),
-    (Shape("counts", 500_000, levels=(6,), smooths=2, batch=10_000), peers.bam, 100),
-    (Shape("quantiles", 20_000, levels=(200,)), peers.rq, 1 / 3),
-    (Shape("quantiles", 40_000, groups=(2000,)), peers.rq, 1 / 3),
-    (Shape("quantiles", 20_000, columns=500), peers.rq, 5),
-    (Shape("student-t", 10_000, columns=2, equations=2), peers.linearmodels, 1 / 4),
-    (Shape("student-t", 10_000, columns=2, equations=8), peers.linearmodels, 1 / 4),
-    (Shape("dp-mixture", 10_000, columns=2, equations=2), peers.linearmodels, None),
-    (Shape("dp-mixture", 10_000, columns=2, equations=8), peers.linearmodels, None),
-]
-LARGEST = [
-    Shape("counts", 10_000_000, groups=(50_000, 20_000)),
-    Shape("counts", 3_000_000, groups=(800_000, 200_000)),
-]
+QUANTILE_LEVELS = Shape("quantiles", 20_000, levels=(200,))
+QUANTILE_GROUPS = Shape("quantiles", 40_000, groups=(2000,))
+QUANTILE_COLUMNS = Shape("quantiles", 20_000, columns=500)
+FITS = {
+    "factor": (Shape("counts", 100_000, levels=(1000,)), peers.glum, 3),
+    "two-factors": (Shape("counts", 100_000, levels=(800, 800)), peers.fenegbin, 3),
+    "crossed-gpboost": (CROSSED, peers.gpboost, 30),
+    "crossed-fenegbin": (CROSSED, peers.fenegbin, 4),
+    "100-columns": (Shape("counts", 100_000, columns=100), peers.glum, 2),
+    "500-columns": (Shape("counts", 50_000, columns=500), peers.glum, 2),
+    "two-smooths": (Shape("counts", 500_000, levels=(6,), smooths=2, batch=10_000), peers.bam, 100),
+    "quantile-factor": (QUANTILE_LEVELS, peers.rq, 1 / 3),
+    "quantile-groups": (QUANTILE_GROUPS, peers.rq, 1 / 3),
+    "quantile-columns": (QUANTILE_COLUMNS, peers.rq, 5),
+    **{
+        f"student-t-{m}": (Shape("student-t", 10_000, 2, equations=m), peers.linearmodels, 1 / 4)
+        for m in (2, 8)
+    },
+}
+MIXTURES = {f"mixture-{m}": Shape("dp-mixture", 10_000, 2, equations=m) for m in (2, 8)}
+FORECASTS = {
+    "predict-columns": Shape("counts", 1_000_000, columns=5),
+    "predict-groups": Shape("counts", 1_000_000, groups=(500,)),
+    "predict-smooths": Shape("counts", 1_000_000, levels=(6,), smooths=2),
+}
+LARGEST = {
+    "largest-factor": Shape("counts", 1_000_000, levels=(100_000,)),
+    "most-rows": Shape("counts", 10_000_000, groups=(50_000, 20_000)),
+    "most-effects": Shape("counts", 3_000_000, groups=(800_000, 200_000)),
+}
 CONQUER_EACH = """
 parts <- split(data, rep(1:1000, each=200))
 result <- cpu(for (part in parts) conquer(as.matrix(part[1:3]), part$y0, 0.9, ci="asymptotic"))
@@ -45,19 +56,30 @@ result <- cpu(for (part in parts) conquer(as.matrix(part[1:3]), part$y0, 0.9, ci
 
 
 def fit(shape, peer, target):
-    rows = simulate(shape)
-    peers.ours(shape, rows)  # compiles
-    own = timed(lambda: peers.ours(shape, rows))[0]
-    return Result("", own, peers.seconds(peer, shape, rows), target, peer.__name__)
+    own = cases.fitting(shape)
+    return Result("", own, peers.seconds(peer, shape, simulate(shape)), target, peer.__name__)
+
+
+def against_release(target, case, *arguments):
+    return Result("", case(*arguments), peers.released(case, *arguments), target, "released")
+
+
+def with_no_peer(case, *arguments):
+    return Result("", case(*arguments))
 
 
 def alone(shape):
-    """With no peer. Run it by itself, since the memory is the process's peak."""
+    """Run it by itself, since the memory is the process's peak."""
     peers.ours(shape, simulate(shape._replace(rows=10_000)))
     rows = simulate(shape)
     seconds = timed(lambda: peers.ours(shape, rows))[0]
     print(f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GB", file=sys.stderr)
     return Result("", seconds)
+
+
+def quantile_forecasts(shape):
+    own = cases.forecasting(shape, shape.rows)
+    return Result("", own, peers.seconds(peers.rq_forecasts, shape, simulate(shape)), 1, "rq")
 
 
 def small_models():
@@ -75,28 +97,32 @@ def river_poisson():
     return linear_model.LinearRegression(optim.SGD(1e-3), optim.losses.Poisson(), intercept_lr=1e-3)
 
 
-def one_row():
-    shape = Shape("counts", 30_000, levels=(300,))
+def one_row(n_before):
+    """A forecast and an update for each of 20,000 rows, after a batch of `n_before`."""
+    shape = Shape("counts", n_before + 20_000, levels=(300,))
     rows = simulate(shape)
-    model = ob.NegativeBinomialRegression(shape.formula(), seed=0).update(rows[:9_999])
-    first, *records = rows[9_999:].to_dict("records")
-    model.predict(first)  # compiles
-    model.update(first)
-    peer = river_poisson()
+    records = rows[n_before:].to_dict("records")
 
     def ours():
-        for row in records:
-            model.predict(row)
-            model.update(row)
+        model = peers.our_model(shape).update(rows[:n_before])
+
+        def run():
+            for row in records:
+                model.predict(row)
+                model.update(row)
+
+        return timed(run)[0]
 
     def theirs():
+        peer = river_poisson()
         for row in records:
             features = {"x0": row["x0"], row["f0"]: 1.0}
             peer.predict_one(features)
             peer.learn_one(features, row["y0"])
 
-    own, other = (1e6 * timed(each)[0] / len(records) for each in (ours, theirs))
-    return Result("", own, other, 1 / 2, "river", "µs")
+    turns = [(ours(), timed(theirs)[0]) for _ in range(7)]
+    own, other = (1e6 * min(each) / len(records) for each in zip(*turns, strict=True))
+    return Result("", own, other, 1 / 2 if n_before else None, "river", "µs")
 
 
 def small_batches(size):
@@ -104,42 +130,58 @@ def small_batches(size):
     rows = simulate(shape)
     batches = [rows[start : start + size] for start in range(0, len(rows), size)]
     pairs = [(batch[shape.slopes()], batch["y0"]) for batch in batches]
-    peers.ours(shape, rows[: 200 * size])
-    model = ob.NegativeBinomialRegression(shape.formula(), seed=0)
-    peer = river_poisson()
-    own = timed(lambda: [model.update(batch) for batch in batches])[0]
-    return Result("", own, timed(lambda: [peer.learn_many(*pair) for pair in pairs])[0], 1, "river")
+
+    def ours():
+        model = peers.our_model(shape)
+        for batch in batches:
+            model.update(batch)
+        model.predict(batches[0])  # so that no refit is left for later
+
+    def theirs():
+        peer = river_poisson()
+        for pair in pairs:
+            peer.learn_many(*pair)
+
+    ours()  # compiles
+    return Result("", least_seconds(ours), least_seconds(theirs), 1, "river")
 
 
-def count_forecasts():
-    shape = Shape("counts", 1_000_000, levels=(6,), smooths=2)
-    rows = simulate(shape)
-    model = ob.NegativeBinomialRegression(shape.formula(), seed=0).update(rows[:10_000])
-    return Result("", timed(lambda: model.predict(rows), 3)[0])
+def every_case():
+    """Each one's name, its title, and the call that measures it."""
+    for name, (shape, peer, target) in FITS.items():
+        yield name, str(shape), partial(fit, shape, peer, target)
+    for name, shape in {"factor": QUANTILE_LEVELS, "groups": QUANTILE_GROUPS}.items():
+        yield f"quantile-{name}-predict", f"predict: {shape}", partial(quantile_forecasts, shape)
+    yield "small-quantile-models", "1,000 quantile models of 200 rows", small_models
+    for name, shape in MIXTURES.items():
+        yield name, str(shape), partial(against_release, 5, cases.fitting, shape)
+    yield "one-row", "one count row, with a 300-level factor", partial(one_row, 10_000)
+    yield "first-rows", "the same from an empty model, over 20,000 rows", partial(one_row, 0)
+    for n in 10, 100:
+        yield f"batches-of-{n}", f"2,000 count batches of {n} rows", partial(small_batches, n)
+    for name, shape in FORECASTS.items():
+        call = partial(against_release, 3, cases.forecasting, shape, 10_000)
+        yield name, f"predict: {shape}", call
+    for n in 200, 2000:
+        call = partial(against_release, 10, cases.sur_intervals, n)
+        yield f"sur-intervals-{n}", f"SUR intervals, 1e5 rows, fitted to {n:,}", call
+    for n in 400, 4000, 16_000:
+        call = partial(with_no_peer, cases.new_levels, n)
+        yield f"new-levels-{n}", f"{n:,} count batches, each of a new level", call
+    call = partial(with_no_peer, cases.curves_by_level, 500)
+    yield "curves-by-level", "counts, rows 100,000, s(x, by=g) with 500 levels", call
+    for name, shape in LARGEST.items():
+        yield name, f"{shape}, alone", partial(alone, shape)
 
 
-def sur_intervals(fitted):
-    shape = Shape("student-t", 100_000, columns=2, equations=2)
-    rows = simulate(shape)
-    model = ob.SUR([*map(shape.formula, range(2))], errors=shape.model, seed=0)
-    model.update(rows[:fitted]).sample()
-    return Result("", timed(lambda: model.predictive(rows).interval(0.9), 3)[0])
+def main(words):
+    warnings.simplefilter("ignore")
+    chosen = [each for each in every_case() if each[0] in words]
+    chosen = chosen or [each for each in every_case() if all(word in each[1] for word in words)]
+    if not chosen:
+        sys.exit("\n".join(f"{name:25} {title}" for name, title, _ in every_case()))
+    harness.report("Shapes", (call()._replace(case=title) for _, title, call in chosen))
 
-
-CASES = [
-    *((str(each[0]), functools.partial(fit, *each)) for each in FITS),
-    *((f"{each}, alone", functools.partial(alone, each)) for each in LARGEST),
-    ("1,000 quantile models of 200 rows", small_models),
-    ("one count row, with a 300-level factor", one_row),
-    *((f"2,000 count batches of {n} rows", functools.partial(small_batches, n)) for n in (10, 100)),
-    ("count predict, 1e6 rows", count_forecasts),
-    *(
-        (f"SUR intervals, 1e5 rows, fitted to {n:,}", functools.partial(sur_intervals, n))
-        for n in (200, 2000)
-    ),
-]
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    chosen = [(name, case) for name, case in CASES if all(word in name for word in sys.argv[1:])]
-    harness.report("Shapes", (case()._replace(case=name) for name, case in chosen))
+    main(sys.argv[1:])

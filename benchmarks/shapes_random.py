@@ -1,6 +1,6 @@
 """Shapes drawn at random, and our worst ratios to the best peer.
 
-python -m benchmarks.shapes_random [number of shapes] [seed] [most rows]
+python -m benchmarks.shapes_random [number of shapes] [seed] [most rows] [models to keep]
 """
 
 from benchmarks import harness  # isort: skip
@@ -10,8 +10,9 @@ import warnings
 
 import numpy as np
 
+from benchmarks.shape_cases import fitting
 from benchmarks.shape_data import Shape, simulate
-from benchmarks.shape_peers import ours, peers_for, seconds
+from benchmarks.shape_peers import peers_for, seconds
 
 MODELS = {"counts": 0.5, "quantiles": 0.3, "normal": 0.1, "student-t": 0.1}
 _ROWS_A_COEFFICIENT = 20  # at least, so that every peer can fit the shape
@@ -41,23 +42,26 @@ def draw_shape(rng, most_rows):
 
 
 def against_best_peer(shape):
+    own = fitting(shape)
     rows = simulate(shape)
-    ours(shape, rows)  # compiles
-    own = harness.timed(lambda: ours(shape, rows))[0]
     times = {peer.__name__: seconds(peer, shape, rows) for peer in peers_for(shape)}
     best = min((name for name in times if times[name]), key=times.get, default="")
     return harness.Result(str(shape), own, times.get(best), peer=best)
 
 
-def main(count=40, seed=0, most_rows=100_000):
+def main(count=40, seed=0, most_rows=100_000, *models):
+    if not set(models) <= set(MODELS):
+        sys.exit(f"The models are {', '.join(MODELS)}.")
     warnings.simplefilter("ignore")
     rng = np.random.default_rng(seed)
     results = []
 
     def measured():
-        for _ in range(count):
-            results.append(against_best_peer(draw_shape(rng, most_rows)))
-            yield results[-1]
+        while len(results) < count:
+            shape = draw_shape(rng, most_rows)
+            if shape.model in (models or MODELS):
+                results.append(against_best_peer(shape))
+                yield results[-1]
 
     harness.report("As drawn", measured())
     compared = (each for each in results if each.theirs)
@@ -65,4 +69,4 @@ def main(count=40, seed=0, most_rows=100_000):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*map(int, sys.argv[1:4]), *sys.argv[4:])
