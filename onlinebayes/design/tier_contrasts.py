@@ -81,8 +81,9 @@ class Contrasts(NamedTuple):
             codes = {slot: rows[:, slot] for slot in piece.factors}
             for entries, numbers in self._of_piece(piece, codes, len(rows)):
                 yield entries._replace(weights=entries.weights * layout.multiply(rows, numbers))
-        whole = row_entries(layout, self.design, rows)
-        for tier, (place, cells, loadings) in zip(self.basis.tiers, whole, strict=True):
+        tiers = {tier.place: tier for tier in self.design.placed(self.basis.tiers)}
+        for place, cells, loadings in row_entries(layout, self.design, rows):
+            tier = tiers[place]
             weights = (loadings - self._centres(place, cells)) @ _smooth_part(tier, term)
             for run in (each for each in tier.runs if (each.kind, each.term) == ("group", term)):
                 weights[:, run.effects] = loadings[:, run.effects]
@@ -93,11 +94,12 @@ class Contrasts(NamedTuple):
         self, piece: Piece, codes: Mapping[int, np.ndarray], count: int
     ) -> Iterator[tuple[Entries, Floats]]:
         """Its coefficient at some choices of levels, with the stored columns that it multiplies."""
-        for place, tier in zip(self.design.places.tolist(), self.basis.tiers, strict=True):
+        for tier in self.design.placed(self.basis.tiers):
+            place = tier.place
             alike = [j for j, each in enumerate(tier.pieces) if _numbers(each) == _numbers(piece)]
             if not alike or not piece.reduced <= set(tier.factors):
                 continue
-            own = np.pad(tier.own[alike[0]], (0, tier.loadings.shape[1] - len(tier.own)))
+            own = tier.to_pieces[alike[0]]
             smooths = _smooth_part(tier) * (not piece.degree)
             for size in range(len(piece.reduced) + 1):
                 for at_reference in itertools.combinations(sorted(piece.reduced), size):
@@ -121,8 +123,7 @@ def _smooth_part(tier: Tier, term: str | None = None) -> Floats:
     """Takes a row's loadings to those of one smooth, or of them all."""
     found = np.zeros((tier.loadings.shape[1],) * 2)
     lines = [j for j, each in enumerate(tier.pieces) if each.lines and term in (None, each.term)]
-    plain = slice(len(tier.pieces))
-    found[plain, plain] = np.linalg.inv(tier.own)[:, lines] @ tier.own[lines]
+    found[tier.plain, tier.plain] = np.linalg.inv(tier.own)[:, lines] @ tier.own[lines]
     for run in (each for each in tier.runs if each.kind == "smooth" and term in (None, each.term)):
         np.fill_diagonal(found[run.effects, run.effects], 1)
     return found

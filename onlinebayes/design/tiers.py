@@ -2,12 +2,14 @@
 
 A *tier* is all the terms on some factors. Each *cell* of those factors has the same few effects,
 which are independent between cells a priori. What multiplies them in a row, their *loadings*, is a
-combination of the row's stored columns.
+combination of the row's stored columns. Where several parts of a law have a tier on the same
+factors, their effects share its cells, so that their covariance within a cell is exact.
 """
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -20,7 +22,7 @@ from onlinebayes.design.layout import Layout
 from onlinebayes.design.limits import has_room_for_tiers
 from onlinebayes.design.penalties import Penalty
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.tiered.pattern import LOADING, spans_of
+from onlinebayes.numerics.tiered.pattern import LOADING, WIDTH, spans_of
 from onlinebayes.records import saved
 
 if TYPE_CHECKING:
@@ -47,7 +49,8 @@ class Run(NamedTuple):
 class Tier(NamedTuple):
     """`own` takes the plain run, which comes first, to the coefficients of the `pieces`.
 
-    `natural` has the stored columns that each of those multiplies.
+    `natural` has the stored columns that each of those multiplies. In a `TierDesign` it has a
+    `place`, and may share its cells with other parts' effects, whose loadings are zero.
     """
 
     factors: tuple[int, ...]
@@ -56,12 +59,24 @@ class Tier(NamedTuple):
     pieces: list[Piece]
     own: Floats
     natural: Floats
+    place: int = 0
+
+    @property
+    def plain(self) -> slice:
+        return self.runs[0].effects if self.pieces else slice(0)
+
+    @property
+    def to_pieces(self) -> Floats:
+        """`own`, with a column for each of a cell's effects."""
+        found = np.zeros((len(self.own), self.loadings.shape[1]))
+        found[:, self.plain] = self.own
+        return found
 
     @property
     def constant(self) -> Floats:
         """The plain effects that add one to each of a cell's rows; or zeros, if none can."""
         found = np.zeros(self.loadings.shape[1])
-        found[: len(self.own)] = np.linalg.solve(self.own, [not p.degree for p in self.pieces])
+        found[self.plain] = np.linalg.solve(self.own, [not p.degree for p in self.pieces])
         return found
 
     @property
@@ -75,8 +90,8 @@ class TierDesign(NamedTuple):
     """As kernels take it. A row's cell is its codes times the tier's `strides`.
 
     A code counts as at most its slot's entry of `unseen`. `is_spread` marks the loadings of group
-    terms, whose variance is real spread and not doubt. A tier that belongs to another part of the
-    law has no strides and no loadings.
+    terms, whose variance is real spread and not doubt. `owners` has the first stored column of each
+    loading's part, or -1 in the design of another part. A tier of others alone has no strides.
     """
 
     spans: Ints
@@ -84,6 +99,7 @@ class TierDesign(NamedTuple):
     unseen: Ints
     loadings: Floats
     is_spread: Floats
+    owners: Ints
 
     @property
     def places(self) -> Ints:
@@ -92,9 +108,35 @@ class TierDesign(NamedTuple):
 
     def of_part(self, columns: slice) -> TierDesign:
         """For the part that has these stored columns."""
-        loadings = self.loadings[columns]
-        is_own = np.logical_or.reduceat(loadings.any(axis=0), self.spans[:, LOADING])
-        return self._replace(strides=self.strides * is_own[:, None], loadings=loadings)
+        is_own = self.owners == columns.start
+        strides = self.strides * np.logical_or.reduceat(is_own, self.spans[:, LOADING])[:, None]
+        owners = np.where(is_own, 0, -1)
+        return self._replace(strides=strides, loadings=self.loadings[columns], owners=owners)
+
+    def factors(self, place: int) -> tuple[int, ...]:
+        return tuple(np.flatnonzero(self.strides[place]).tolist())
+
+    def own_effects(self, place: int) -> Ints:
+        """Among those of a cell, in one part's design."""
+        _, _, width, start = self.spans[place]
+        return np.flatnonzero(self.owners[start : start + width] == 0)
+
+    def placed(self, tiers: Sequence[Tier]) -> list[Tier]:
+        """One part's, as they stand in its design."""
+        places = {self.factors(place): place for place in self.places.tolist()}
+        found = []
+        for tier in tiers:
+            place = places[tier.factors]
+            width = self.spans[place, WIDTH]
+            first = int(self.own_effects(place)[0])
+            runs = [
+                run._replace(effects=slice(first + run.effects.start, first + run.effects.stop))
+                for run in tier.runs
+            ]
+            loadings = np.zeros((len(tier.loadings), width))
+            loadings[:, first : first + tier.loadings.shape[1]] = tier.loadings
+            found.append(tier._replace(loadings=loadings, runs=runs, place=place))
+        return found
 
     def cells(self, rows: Floats, tier: int) -> Ints:
         found = np.zeros(len(rows), np.int64)
@@ -132,18 +174,26 @@ def places_of(layout: Layout, tiers: Sequence[tuple[int, ...]]) -> tuple[Ints, I
     return strides, unseen
 
 
-def design_of(layout: Layout, tiers: Sequence[Tier]) -> TierDesign:
-    strides, unseen = places_of(layout, [tier.factors for tier in tiers])
-    cells = [count_cells(layout, tier.factors) for tier in tiers]
-    spans = spans_of(cells, [tier.loadings.shape[1] for tier in tiers])
-    loadings = np.ascontiguousarray(np.hstack([tier.loadings for tier in tiers]))
-    is_spread = [
-        float(run.kind == "group")
-        for tier in tiers
-        for run in tier.runs
-        for _ in range(run.effects.start, run.effects.stop)
-    ]
-    return TierDesign(spans, strides, unseen, loadings, np.array(is_spread))
+def design_of(layout: Layout, parts: Sequence[tuple[slice, Sequence[Tier]]]) -> TierDesign:
+    """Of each part's stored columns and tiers. The `layout` has the levels of them all."""
+    widths: Counter[tuple[int, ...]] = Counter()
+    for tier in (tier for _, tiers in parts for tier in tiers):
+        widths[tier.factors] += tier.loadings.shape[1]
+    order = sorted(widths, key=lambda factors: count_cells(layout, factors) * widths[factors])
+    spans = spans_of([count_cells(layout, each) for each in order], [widths[e] for e in order])
+    loadings = np.zeros((parts[-1][0].stop, widths.total()))
+    is_spread = np.zeros(widths.total())
+    owners = np.zeros(widths.total(), np.int64)
+    starts = dict(zip(order, spans[:, LOADING], strict=True))
+    for columns, tiers in parts:
+        for tier in tiers:
+            own = slice(starts[tier.factors], starts[tier.factors] + tier.loadings.shape[1])
+            starts[tier.factors] = own.stop
+            loadings[columns, own] = tier.loadings
+            owners[own] = columns.start
+            for run in tier.runs:
+                is_spread[own][run.effects] = run.kind == "group"
+    return TierDesign(spans, *places_of(layout, order), loadings, is_spread, owners)
 
 
 def count_cells(layout: Layout, factors: Sequence[int]) -> int:
@@ -161,10 +211,6 @@ def cells_of(factors: Sequence[tuple[Ints, int]]) -> Ints:
     for codes, n_places in factors:
         cells = (cells[:, None] * n_places + codes).ravel()
     return cells
-
-
-def tier_size(layout: Layout, tier: Tier) -> int:
-    return count_cells(layout, tier.factors) * tier.loadings.shape[1]
 
 
 def tiers_of(basis: Basis, penalties: Sequence[tuple[str, Penalty]]) -> list[Tier]:
@@ -187,7 +233,9 @@ def tiers_of(basis: Basis, penalties: Sequence[tuple[str, Penalty]]) -> list[Tie
             else:
                 runs.append(Run(penalty.kind, term, penalty.name, slice(start, stop)))
         found.append(Tier(factors, np.hstack(columns), runs, own, plain.own, plain.natural))
-    return sorted(found, key=lambda tier: tier_size(layout, tier))
+    return sorted(
+        found, key=lambda tier: count_cells(layout, tier.factors) * tier.loadings.shape[1]
+    )
 
 
 def _without_factors(piece: Piece) -> Piece:
@@ -197,7 +245,6 @@ def _without_factors(piece: Piece) -> Piece:
 
 def run_of(tiers: Sequence[Tier], term: str) -> tuple[int, Run] | None:
     """The place of the tier that holds a group term, and its run."""
-    own = (
-        (place, run) for place, tier in enumerate(tiers) for run in tier.runs if run.term == term
+    return next(
+        ((tier.place, run) for tier in tiers for run in tier.runs if run.term == term), None
     )
-    return next(own, None)

@@ -19,7 +19,6 @@ from onlinebayes.numerics.checks import (
     expect_positive,
     expect_within,
 )
-from onlinebayes.numerics.tiered.pattern import WIDTH
 from onlinebayes.posterior import checks
 from onlinebayes.posterior.compound_counts import CompoundCounts
 from onlinebayes.posterior.counts import Counts
@@ -101,8 +100,9 @@ def _check_coefficients(coefficients: Any, basis: Basis) -> None:
             _check_normal(static, basis)
         case TieredCoefficients(gaussian, mean, root, centres):
             check_tiered(gaussian, basis.layout)
-            widths = gaussian.design.spans[gaussian.design.places, WIDTH]
-            expect(widths.tolist() == [each.loadings.shape[1] for each in basis.tiers], "tiers")
+            design = gaussian.design
+            widths = {design.factors(p): len(design.own_effects(p)) for p in design.places}
+            expect(widths == {t.factors: t.loadings.shape[1] for t in basis.tiers}, "tiers")
             expect(root.shape == (basis.size, gaussian.dense.shape[1] - 1), "coefficients")
             expect(len(centres) == len(gaussian.effects.table), "coefficients")
             expect_finite("coefficients", mean, root, centres)

@@ -23,10 +23,10 @@ def expect_moderate(values: Floats) -> None:
 
 
 def check_tiered(gaussian: TieredGaussian, layout: Layout) -> None:
-    spans, strides, unseen, loadings, is_spread = gaussian.design
+    spans, strides, unseen, loadings, is_spread, _ = gaussian.design
     effects = gaussian.effects
     places = gaussian.design.places
-    tiers = [tuple(np.flatnonzero(each).tolist()) for each in strides[places]]
+    tiers = list(map(gaussian.design.factors, places))
     expect(tuple(sorted(tiers)) == layout.sparse, "tiers")
     own_strides, own_unseen = places_of(layout, tiers)
     expect(np.array_equal(strides[places], own_strides), "tiers' cells")
@@ -39,6 +39,8 @@ def check_tiered(gaussian: TieredGaussian, layout: Layout) -> None:
     right = pattern.spans_of(cells.tolist(), widths)
     expect(np.array_equal(spans, right) and np.array_equal(effects.schur.spans, right), "tiers")
     expect(loadings.shape == (layout.size, widths.sum()), "tiers' loadings")
+    for own in map(gaussian.design.own_effects, places):
+        expect(len(own) > 0 and own[-1] - own[0] == len(own) - 1, "tiers' effects")
     expect(effects.n_probes % LANES == 0 and effects.n_shared > 0, "probes")
     n_columns = effects.n_shared + -effects.n_shared % LANES + 2 * effects.n_probes
     expect(effects.table.shape[1] == n_columns, "probes")
@@ -51,13 +53,16 @@ def check_tiered(gaussian: TieredGaussian, layout: Layout) -> None:
 
 
 def check_shared(parts: list[TieredGaussian]) -> None:
-    """The parts of a law have the same effects and noises, and each tier belongs to one of them."""
+    """The parts of a law have the same effects and noises, and each effect is of one part."""
     first = parts[0]
     for each in parts:
         expect(all(map(np.array_equal, each.design[::2], first.design[::2])), "tiers")
         expect(each.effects.n_shared == first.effects.n_shared, "posterior's columns")
-    places = np.concatenate([each.design.places for each in parts])
-    expect(sorted(places) == list(range(len(first.design.spans))), "tiers")
+    n_owners = np.sum([each.design.owners == 0 for each in parts], axis=0)
+    expect((n_owners == 1).all(), "tiers")
+    strides = np.max([each.design.strides for each in parts], axis=0)
+    for design in (each.design for each in parts):
+        expect(np.array_equal(design.strides[design.places], strides[design.places]), "tiers")
 
 
 def _check_schur(schur: Schur) -> None:

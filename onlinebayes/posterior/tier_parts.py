@@ -12,6 +12,7 @@ from onlinebayes.design.tiers import TierDesign
 from onlinebayes.families.compound.taylor import MEAN
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import leaf, leaf_kernel
+from onlinebayes.numerics.tiered.pattern import FIRST, LOADING, WIDTH
 from onlinebayes.posterior.tier_rows import Located, Tables, Workspace, locate, probed, row_moments
 from onlinebayes.posterior.tiered import NOTHING_LEARNED, TieredAtRows, TieredGaussian
 
@@ -61,18 +62,25 @@ def part_moments(
         own = spread if k == MEAN else own
         for n in range(k):
             if len(plans[n]):
-                covs[k, n] = covs[n, k] = _covariance(tables, work, k, n)
+                covs[k, n] = covs[n, k] = _covariance(design.spans[-1], tables, work, k, n)
     return own
 
 
 @leaf
-def _covariance(tables: Tables, work: Workspace, k: int, n: int) -> float:
-    """Only one predictor weighs the last tier, so what that passes on is no part of it."""
+def _covariance(last: Ints, tables: Tables, work: Workspace, k: int, n: int) -> float:
+    """Of two predictors, as `row_moments` has the variance of one. `last` is that tier's span."""
     one, other = work.totals[k], work.totals[n]
     total = (probed(tables, one, other) + probed(tables, other, one)) / 2
     for j, place in enumerate(work.places):
         left = tables.learned[place, 1] if len(tables.learned) else 1.0
         total += left * work.noises[k, j] * work.noises[n, j]
+    start = last[LOADING]
+    for j in range(start):
+        total -= work.through[k, j] * work.through[n, j]
+    passed = tables.passed[(work.places[start] - last[FIRST]) // last[WIDTH]]
+    for i in range(last[WIDTH]):
+        for j in range(last[WIDTH]):
+            total += work.noises[k, start + i] * passed[i, j] * work.noises[n, start + j]
     return total
 
 
@@ -122,7 +130,7 @@ class TieredPartsAtRows(NamedTuple):
         _, first, _, learned, inflation = predictors[0]
         designs = [own.gaussian.design for own in predictors]
         design = first.design._replace(
-            strides=np.sum([own.strides for own in designs], axis=0),
+            strides=np.max([own.strides for own in designs], axis=0),
             loadings=np.vstack([own.loadings for own in designs]),
         )
         dense = np.vstack([own.gaussian.dense for own in predictors])

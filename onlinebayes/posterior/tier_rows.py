@@ -69,10 +69,12 @@ class Tables(NamedTuple):
 class Workspace(NamedTuple):
     """A line for each of a row's predictors. Its `totals` are as a row of the effects' table.
 
-    `noises` are its weights on the noises at `places`: local ones, and then shared.
+    `noises` are its weights on the noises at `places`: local ones, and then shared. Of the local
+    weights, those in `through` come by way of the last tier.
     """
 
     gains: Floats
+    through: Floats
     totals: Floats
     noises: Floats
     places: Ints
@@ -83,6 +85,7 @@ class Workspace(NamedTuple):
         n_noises = n_loadings + n_shared - 1
         return Workspace(
             np.empty(n_loadings),
+            np.zeros((n_lines, n_loadings)),
             np.empty((n_lines, n_columns)),
             np.empty((n_lines, n_noises)),
             np.empty(n_noises, np.int64),
@@ -112,7 +115,7 @@ def width_of(spans: Ints, tier: int, single: bool) -> int:
 @inline
 def locate(design: TierDesign, cross: SparseRows, row: Floats, at: Located, i: int) -> None:
     """Fill in row i, which has its columns and values."""
-    spans, strides, unseen, loadings, _ = design
+    spans, strides, unseen, loadings, _, _ = design
     for tier in range(len(spans)):
         cell = 0
         for slot in range(len(row)):
@@ -180,6 +183,7 @@ def _local_noises(
             direct = _whitened(tables.roots, effect, k + 1, loadings, start)
             noises[unsigned(start + k)] = direct - through_last
             work.places[unsigned(start + k)] = effect
+            work.through[unsigned(line), unsigned(start + k)] = through_last
             variance -= through_last * through_last
     return variance
 

@@ -72,6 +72,9 @@ class TieredGaussian:
         """For the predictor that has these stored columns."""
         return replace(self, design=self.design.of_part(columns), dense=self.dense[columns])
 
+    def with_few_probes(self, most: int) -> "TieredGaussian":
+        return replace(self, effects=self.effects.with_few_probes(most))
+
     def moved(self, transfer: Floats) -> "TieredGaussian":
         """In other stored columns."""
         design = self.design._replace(loadings=transfer @ self.design.loadings)
@@ -213,10 +216,10 @@ class TieredCoefficients:
 
     def group_effects(self, basis: Basis, position: int, level: float) -> Floats:
         effects = GroupEffects(basis, position)
-        if (found := run_of(basis.tiers, effects.term)) is None:
+        if (found := run_of(self.gaussian.design.placed(basis.tiers), effects.term)) is None:
             return stored_group_effects(effects, self.mean, self.root, level)
-        tier, run = found
-        means, covariances = self.gaussian.effects.marginals(self.gaussian.design.places[tier])
+        place, run = found
+        means, covariances = self.gaussian.effects.marginals(place)
         known = slice(effects.count)
         to_zero = effects.unstandardise()
         own_covariances = covariances[known, run.effects, run.effects]

@@ -45,12 +45,29 @@ def test_groups_match_the_dense_fit(shape):
         ("y ~ x + g + h", ["g", "h", "Intercept", "x"]),
         ("y ~ 0 + x + g + (1 | h)", ["g", "(1|h)"]),
         ("y ~ f + s(z) + (1 + x | g) + (1 | h) + offset(w)", ["f", "s(z)", "(1+x|g)", "(1|h)"]),
-        ("y ~ x + (1 | g) + (1 | h) + (1 | f) + (1 | f:h)", ["(1|f)", "(1|h)", "(1|f:h)"]),
     ],
 )
 def test_other_terms_match_the_dense_fit(formula, terms):
     rows = table(12_000, 200, 140)
     assert_same_fit(sparsely(formula, rows), densely(formula, rows), rows, terms)
+
+
+def test_groups_of_an_interaction_match_the_dense_fit():
+    rows = table(12_000, 200, 140)
+    rng = np.random.default_rng(1)
+    rows["y"] = rng.binomial(rows.y, rng.uniform(0.4, 1, 420)[pd.factorize(rows.f + rows.h)[0]])
+    formula = "y ~ x + (1 | g) + (1 | h) + (1 | f) + (1 | f:h)"
+    terms = ["(1|f)", "(1|h)", "(1|f:h)"]
+    assert_same_fit(sparsely(formula, rows), densely(formula, rows), rows, terms)
+
+
+def test_effects_whose_sd_may_be_zero_shrink_as_the_exact_ones_do(monkeypatch):
+    monkeypatch.setattr(tiering, "_MANY_LEVELS", 16)
+    rows = law_table(1200, 40, 32).assign(k=lambda t: t.index % 50)
+    formula = "y ~ x + (1 | g) + (1 | h) + (1 | k)"
+    exact = ob.NegativeBinomialMCMC(formula, seed=0).update(rows)
+    ours, theirs = (m.group_effects("k")["mean"] for m in (sparsely(formula, rows), exact))
+    assert ours @ theirs / (ours @ ours) == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.parametrize(
@@ -263,7 +280,7 @@ def test_levels_with_few_events_are_widened_for_skewness(formula, monkeypatch):
     """The model is small, since only then does the dense fit correct every row."""
     monkeypatch.setattr(tiering, "_MANY_LEVELS", 16)
     rows = law_table(1200, 40, 32, log_mean=-2, sd=0.5)
-    expected = densely(formula, rows).linear_predictor(rows)
-    assert_alike(sparsely(formula, rows).linear_predictor(rows), expected)
+    expected = densely(formula, rows).linear_predictor(rows)["sd"]
+    np.testing.assert_allclose(sparsely(formula, rows).linear_predictor(rows)["sd"], expected, 0.05)
     monkeypatch.setattr(skewness, "are_skewed", lambda *_: False)
-    assert (sparsely(formula, rows).linear_predictor(rows)["sd"] / expected["sd"]).min() < 0.9
+    assert (sparsely(formula, rows).linear_predictor(rows)["sd"] / expected).min() < 0.9

@@ -29,6 +29,25 @@ def test_each_law_matches_its_dense_fit(law):
     assert ours.predict(rows[:400]) == pytest.approx(theirs.predict(rows[:400]), rel=0.02)
 
 
+@pytest.mark.parametrize(
+    ("terms", "options", "n_g"),
+    [
+        (TERMS, {"zero_inflation": "~ x + (1 | h)"}, 400),
+        (TERMS, {"zero_inflation": "~ x + (1 | h)"}, 140),
+        ("x + h + (1 | g)", {"hurdle": "~ x + (1 | h)"}, 140),
+    ],
+)
+def test_parts_that_share_a_factor_have_the_dense_fits_effects(terms, options, n_g):
+    """With 140 levels of g, the shared tier is the last."""
+    rows = law_table(8000, n_g, 140)
+    both = [fit(f"sparse ~ {terms}", rows, **options) for fit in (sparsely, densely)]
+    both[0] = ob.from_bytes(both[0].posterior().to_bytes())
+    assert_alike(*(m.group_effects("g") for m in both))
+    assert_alike(*(m.linear_predictor(rows[:400]) for m in both))
+    assert_alike(*(m.linear_predictor(rows[:400], "(1|h)", part="zero") for m in both))
+    assert both[0].predict(rows[:400]) == pytest.approx(both[1].predict(rows[:400]), rel=0.02)
+
+
 def of_law(law, terms=TERMS):
     response, options = LAWS[law]
     return f"{response} ~ {terms}", options

@@ -21,6 +21,7 @@ RECORDS = {
         "unseen": "int64[slots]",
         "loadings": "float64[_, loadings]",
         "is_spread": "float64[loadings]",
+        "owners": "int64[loadings]",
     },
     "tiered_gaussian": {
         "design": "tier_design",

@@ -72,8 +72,14 @@ class Effects:
         table = np.hstack([padded(self.table[:, :1], gains), probes])
         return replace(self, table=table, n_shared=1 + gains.shape[1])
 
+    def with_few_probes(self, most: int) -> "Effects":
+        if self.n_probes <= most:
+            return self
+        shared, b, e = np.split(self.table, [-2 * self.n_probes, -self.n_probes], axis=1)
+        return replace(self, table=np.hstack([shared, b[:, :most], e[:, :most]]), n_probes=most)
+
     def stretched(self, factors: Floats) -> "Effects":
-        """With each effect's local noise times a factor, which is the same within a cell."""
+        """With each effect's local noise times a factor."""
         return replace(self, schur=self.schur.stretched(factors))
 
     def probes_needed(self, counts_whole_tier: list[bool]) -> float:

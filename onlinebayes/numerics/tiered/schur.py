@@ -82,7 +82,7 @@ class Schur:
         return found
 
     def stretched(self, factors: Floats) -> "Schur":
-        """Of the effects times these factors, which are the same within a cell."""
+        """Of the effects times these factors."""
 
         def scaled(part: SparseRows, by_row: Floats, by_column: Floats) -> SparseRows:
             scales = np.repeat(by_row, np.diff(part.starts)) * by_column[part.columns]
@@ -94,7 +94,7 @@ class Schur:
             self,
             blocks=scaled(self.blocks, inverses, inverses),
             cross=scaled(self.cross, unwhitened, inverses),
-            roots=scaled(self.roots, factors, np.ones(len(factors))),
+            roots=scaled(self.roots, np.ones(len(factors)), factors),
         )
 
     def times(self, matrix: Floats) -> Floats:
@@ -122,7 +122,7 @@ class Schur:
         return found
 
     def solve(
-        self, targets: Floats, start: Floats, tolerance: float
+        self, targets: Floats, start: Floats, tolerance: Floats
     ) -> tuple[Floats, Floats, bool]:
         """The solution, its residual, and whether each column's squared error is within tolerance.
 
@@ -140,7 +140,7 @@ class Schur:
         for _ in range(_MOST_STEPS):
             step = self.locally(residual) + moves @ (coarse @ (moves.T @ residual))
             error = np.einsum("ij,ij->j", residual, step)
-            if not error.max() > tolerance:
+            if not (error > tolerance).any():
                 return solution, residual, True
             direction *= error / before
             direction += step

@@ -115,8 +115,7 @@ class TieredApproximation(Approximation):
         for term, (_, tier, place, _, known) in {each.run.term: each for each in penalised}.items():
             means, covariances = (e[known] for e in fit.solution.gaussian.effects.marginals(place))
             own = np.r_[*(run.effects for run in tier.runs if run.term == term)]
-            lines = tier.own[[each.term == term and bool(each.lines) for each in tier.pieces]]
-            to_lines = np.pad(lines, ((0, 0), (0, means.shape[1] - len(tier.own))))
+            to_lines = tier.to_pieces[[p.term == term and bool(p.lines) for p in tier.pieces]]
             chosen = np.vstack([to_lines, np.eye(means.shape[1])[own]])
             moments = means @ chosen.T, chosen @ covariances @ chosen.T
             cells[term] = Cells(*moments, laws[place][1][known][:, own[:, None], own])

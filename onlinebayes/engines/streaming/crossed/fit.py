@@ -35,6 +35,10 @@ class Guess(NamedTuple):
     hyper: Any
     parameters: Parameters
 
+    @property
+    def for_tiers(self) -> tuple[Parameters, int]:
+        return self.parameters, self.predictors[0].gaussian.effects.n_probes
+
 
 class TieredFit(ABC):
     """`hyper` is what the dense model of its law learns: the dispersion, and stored blocks' sds.

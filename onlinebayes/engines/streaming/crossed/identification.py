@@ -13,16 +13,17 @@ def unidentified(held: TieredRows, part: int) -> Iterator[str]:
     """Empty cells, coefficients that are constant within cells, and factors that are nested."""
     basis = held.bases[part]
     design = held.designs[part]
-    plain = [(design.places[j], basis.tiers[j]) for j in basis.plain_tiers]
-    for j, (_, tier) in zip(basis.plain_tiers, plain, strict=True):
+    plain = [held.tiers[part][j] for j in basis.plain_tiers]
+    for j, tier in zip(basis.plain_tiers, plain, strict=True):
         sums = held.cell_sums(part, j)
         if (sums[:, 0] <= 0).any():
             yield f"some cells of {tier.pieces[0].term}"
         yield from basis.constant_within(tier.factors, sums)
     rows = held.rows
-    for (coarse, outer), (fine, inner) in itertools.combinations(plain, 2):
+    for outer, inner in itertools.combinations(plain, 2):
         is_margin = set(outer.factors) <= set(inner.factors)
-        if not is_margin and _is_nested(design.cells(rows, fine), design.cells(rows, coarse)):
+        cells = design.cells(rows, inner.place), design.cells(rows, outer.place)
+        if not is_margin and _is_nested(*cells):
             yield f"{outer.pieces[0].term} beside {inner.pieces[0].term}"
 
 

@@ -53,7 +53,7 @@ class _Solver(PartSolver):
         centres = [priors.centre(rows.bases[0], rows.response, rows.offset)]
         centres += [CENTRES[part] for part in rows.layouts.parts[1:]]
         tier_priors = TierPriors(spec, rows, [each.prior for each in self.priors], centres)
-        self.tiers = TierSteps(rows, tier_priors, guess.parameters if guess else None)
+        self.tiers = TierSteps(rows, tier_priors, guess.for_tiers if guess else None)
         self._floors = floors
         self._was_settled = False
 

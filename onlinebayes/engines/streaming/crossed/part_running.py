@@ -60,7 +60,8 @@ def learn(
     progress: Any = record[0]
     form, _, roles, flag, means, covs = law
     learned = reading.tables.learned
-    _, _, noises, places = reading.work
+    noises = reading.work.noises
+    places = reading.work.places
     if buffer.refit_is_due(roles, progress, fence, len(held), rows, MOST_HALF_LIVES):
         return False
     if form[1] == HURDLE and rows[0, roles[coded.RESPONSE]] % 1:  # as river lets through

@@ -49,7 +49,10 @@ def lift(sums: TierSums, rows: TieredRows, priors: CellPriors, effects: Floats) 
 
 @kernel
 def _split(parts: Ints, slopes: Floats, curvatures: Floats) -> tuple[Floats, Floats, Floats]:
-    """Each site's slopes, curvatures and directions, by elimination on the largest pivot left."""
+    """Each site's slopes, curvatures and directions, by elimination on the largest pivot left.
+
+    They stand in the order of the parts, so that each keeps its probes' noise as the pivots change.
+    """
     count = len(parts)
     along = np.empty((count, len(slopes)))
     pivots = np.empty((count, len(slopes)))
@@ -67,12 +70,12 @@ def _split(parts: Ints, slopes: Floats, curvatures: Floats) -> tuple[Floats, Flo
                 if abs(left[order[j], order[j]]) > abs(left[order[site], order[site]]):
                     order[site], order[j] = order[j], order[site]
             k = order[site]
-            along[site, i] = left[k, count]
-            pivots[site, i] = left[k, k]
-            directions[site, i, k] = 1.0
+            along[k, i] = left[k, count]
+            pivots[k, i] = left[k, k]
+            directions[k, i, k] = 1.0
             for j in range(site + 1, count):
                 n = order[j]
-                share = directions[site, i, n] = left[n, k] / left[k, k] if left[k, k] else 0.0
+                share = directions[k, i, n] = left[n, k] / left[k, k] if left[k, k] else 0.0
                 for column in range(count + 1):
                     left[n, column] -= share * left[k, column]
     return along, pivots, directions

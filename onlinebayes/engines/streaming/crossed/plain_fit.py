@@ -45,7 +45,7 @@ class PlainFit(TieredFit):
         (basis,) = rows.bases
         centre = priors.centre(basis, rows.response, rows.offset)
         tier_priors = TierPriors(spec, rows, [spec.prior], [centre])
-        super().__init__(TierSteps(rows, tier_priors, guess.parameters if guess else None))
+        super().__init__(TierSteps(rows, tier_priors, guess.for_tiers if guess else None))
         self.live = Likelihood(spec, basis.layout, None, rows.rows, rows.weights)
         self._family = spec.family
         self._offsets = basis.layout.offset(rows.rows) if basis.layout.offsets else 0.0

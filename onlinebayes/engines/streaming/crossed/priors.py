@@ -80,9 +80,9 @@ class TierPriors:
         self._named = named
         self._centres = centres
         self._runs = [
-            PlacedRun(run, tier, place, part, known_cells(basis.layout, tier.factors))
-            for part, (basis, design) in enumerate(zip(rows.bases, rows.designs, strict=True))
-            for tier, place in zip(basis.tiers, design.places.tolist(), strict=True)
+            PlacedRun(run, tier, tier.place, part, known_cells(basis.layout, tier.factors))
+            for part, basis in enumerate(rows.bases)
+            for tier in rows.tiers[part]
             for run in tier.runs
         ]
         self._components = [
@@ -109,7 +109,7 @@ class TierPriors:
             elif each.run.kind == "smooth":
                 first = np.resize(guess.get(each.key, 0.0), self._spans[each.place, CELLS])
             else:
-                first = np.full(each.run.effects.stop, np.log(priors.WIDTH))
+                first = np.full(len(each.tier.pieces), np.log(priors.WIDTH))
             own = guess.get(each.key, first)
             found[each.key] = own if own.shape == first.shape else first
         return found
@@ -129,7 +129,7 @@ class TierPriors:
             elif each.run.kind == "smooth":
                 precisions[:, diagonal, diagonal] = np.exp(-2 * own)[:, None]
             else:
-                means[:] = self._centres[each.part] * each.tier.as_intercept
+                means += self._centres[each.part] * each.tier.as_intercept
                 precisions[:, diagonal, diagonal] = np.exp(-2 * own)
                 precisions[each.known[:, None], diagonal, diagonal] = priors.WIDTH**-2
         return found

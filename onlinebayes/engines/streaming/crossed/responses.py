@@ -13,7 +13,7 @@ import numpy as np
 
 from onlinebayes.engines.streaming.crossed.fit import Points, Sites, TieredFit
 from onlinebayes.engines.streaming.crossed.priors import PlacedRun
-from onlinebayes.engines.streaming.crossed.sds import covariance_moments
+from onlinebayes.engines.streaming.crossed.sds import covariance_changes
 from onlinebayes.engines.streaming.crossed.solver import TieredSolution
 from onlinebayes.engines.variances.coupling import MOST_MISSING, tempered
 from onlinebayes.engines.variances.group_sds import GroupSds
@@ -49,7 +49,7 @@ def responses(fit: TieredFit, sds: dict[str, GroupSds]) -> Responses:
     changes = [
         _Change(term, each * np.sign(np.trace(each) or 1))
         for term in fit.priors.runs("group")
-        for each in covariance_moments(sds[term.key], len(term.known))[1]
+        for each in covariance_changes(sds[term.key], len(term.known))
     ]
     dispersion = fit.dispersion
     if dispersion is not None and len(dispersion.logs) > 1:
@@ -74,7 +74,7 @@ def responses(fit: TieredFit, sds: dict[str, GroupSds]) -> Responses:
         elif term is not None and (law := sds[term.key].law) is not None:
             log_prior = sds[term.key].prior.laws[0].log_density_of_log(law.logs)
             own = sds[term.key] = sds[term.key]._replace(law=tempered(law, log_prior, growth**-2))
-            after = covariance_moments(own, len(term.known))[1].item()
+            after = abs(covariance_changes(own, len(term.known)).item())
             root[j] *= after / changes[j].covariance.item() / growth
     return Responses(dispersion, sds, gamma.T @ root, effects.T @ root)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.part_layouts import diagonal
-from onlinebayes.design.tiers import TierDesign, design_of, known_cells, tier_size
+from onlinebayes.design.tiers import TierDesign, design_of, known_cells
 from onlinebayes.engines.streaming.crossed.dense_forms import Sums
 from onlinebayes.engines.streaming.crossed.held import Held
 from onlinebayes.engines.streaming.crossed.sealed import Unsealed
@@ -27,7 +27,8 @@ class TieredRows:
     """`rows` are in the order of the last tier's cells, which keeps that in the cache.
 
     The stored columns are those of each part of the law in turn, and so are the `bases`. `design`
-    has all their tiers, and each of `designs` those of one part. `response` and `offset` are sums.
+    has all their tiers, and each of `designs` and `tiers` those of one part. `response` and
+    `offset` are sums.
     """
 
     def __init__(self, spec: Spec, held: Held) -> None:
@@ -47,8 +48,10 @@ class TieredRows:
             Basis(layouts.layouts[j], self.gram[own, own].copy(), spec.encoder, j)
             for j, own in enumerate(layouts.columns)
         ]
-        self.design, self.parts_of_tiers = self._joint_design()
+        parts = [(own, basis.tiers) for own, basis in zip(layouts.columns, self.bases, strict=True)]
+        self.design = design_of(replace(held.layout, counts=layouts.counts), parts)
         self.designs = [self.design.of_part(own) for own in layouts.columns]
+        self.tiers = list(map(TierDesign.placed, self.designs, (tiers for _, tiers in parts)))
 
         order = _sorting(self.design.cells(rows, -1))
         self.rows = rows.take(order, axis=0)
@@ -60,17 +63,6 @@ class TieredRows:
         for j, basis in enumerate(self.bases):
             if basis.plain_tiers:
                 self.bases[j] = basis.within(self.cell_sums(j, basis.plain_tiers[-1]))
-
-    def _joint_design(self) -> tuple[TierDesign, Ints]:
-        """With each tier's part."""
-        layouts = self.layouts
-        whole = replace(layouts.layouts[0], counts=layouts.counts)
-        tiers = []
-        for j, (basis, own) in enumerate(zip(self.bases, layouts.columns, strict=True)):
-            padding = (own.start, layouts.size - own.stop), (0, 0)
-            tiers += [(j, t._replace(loadings=np.pad(t.loadings, padding))) for t in basis.tiers]
-        tiers.sort(key=lambda each: tier_size(whole, each[1]))
-        return design_of(whole, [tier for _, tier in tiers]), np.array([j for j, _ in tiers])
 
     def _pairs(self) -> Iterator[pattern.Meetings]:
         """The cells that have met, for each pair of tiers."""
@@ -118,7 +110,9 @@ class TieredRows:
         sums = TierSums.empty(self.layouts.size, spans, *self._patterns, n_probes)
         n_entries = [each.n_entries for each in self.layouts.layouts]
         of_entries = np.repeat(np.arange(len(n_entries)), n_entries)
-        of_loadings = np.repeat(self.parts_of_tiers, spans[:, pattern.WIDTH])
+        of_loadings = np.searchsorted(
+            [own.start for own in self.layouts.columns], self.design.owners
+        )
         for (run, whole), site in (
             (each, site) for each in self.located() for site in range(len(linears))
         ):
@@ -147,8 +141,8 @@ class TieredRows:
     def cell_sums(self, part: int, tier: int) -> Floats:
         """Of a part's stored columns, in each known cell of one of its `plain_tiers`."""
         basis = self.bases[part]
-        own = basis.tiers[tier]
-        span = self.design.spans[self.designs[part].places[tier]]
+        own = self.tiers[part][tier]
+        span = self.design.spans[own.place]
         border = pattern.by_cell(self.plain_border, span)[:, :, self.layouts.columns[part]]
         return (own.constant @ border)[known_cells(basis.layout, own.factors)]
 

@@ -41,27 +41,40 @@ def sds_of(fit: TieredFit, term: PlacedRun) -> GroupSds:
     return widened(Noise(apart, np.eye(1)), [], [sds], None).groups[0]
 
 
-def covariance_moments(sds: GroupSds, n_groups: int) -> tuple[Floats, Floats]:
-    """The posterior mean of the standardised effects' covariance, and changes in that.
-
-    Those are uncorrelated, and each has the size of one posterior sd.
-    """
-    assert sds.prior.component is not None
-    if sds.law is not None:
-        variances = replace(sds.law, logs=2 * (sds.law.logs + np.log(sds.prior.component.units)))
-        mean, sd = variances.moments()
-        return np.full((1, 1), mean), np.full((1, 1, 1), sd)
-    if (weights := sds.weights) is not None:
-        nodes = sds.candidates(n_groups).covariances
-    else:
-        values, vectors = np.linalg.eigh(sds.information)
-        steps = vectors.T * np.minimum((len(values) / np.abs(values)) ** 0.5, _WIDEST_STEP)[:, None]
-        nodes = sds.prior.covariance(sds.parameters + np.concatenate([steps, -steps]))
-        weights = np.full(len(nodes), 1 / len(nodes))
+def covariance_changes(sds: GroupSds, n_groups: int) -> Floats:
+    """In the standardised effects' covariance: uncorrelated, and each of one posterior sd."""
+    weights, nodes = _covariances(sds, n_groups)
     centre = np.tensordot(weights, nodes, 1)
     deviations = np.sqrt(weights)[:, None] * (nodes - centre).reshape(len(nodes), -1)
     _, sizes, changes = np.linalg.svd(deviations, full_matrices=False)
-    return centre, (sizes[:, None] * changes)[: len(sds.parameters)].reshape(-1, *centre.shape)
+    return (sizes[:, None] * changes)[: len(sds.parameters)].reshape(-1, *centre.shape)
+
+
+def mixed_covariance(fit: TieredFit, term: PlacedRun, sds: GroupSds) -> Floats:
+    """The one prior covariance that shrinks an average group as their whole law does."""
+    own = term.run.effects
+    typical = fit.solution.gaussian.effects.local(term.place)[term.known, own, own].mean(axis=0)
+    fitted = fit.priors.component(term).covariance(sds.parameters)
+    values, vectors = np.linalg.eigh(np.linalg.inv(typical) - np.linalg.inv(fitted))
+    information = (vectors * values.clip(0)) @ vectors.T
+    weights, nodes = _covariances(sds, len(term.known))
+    kept = np.linalg.inv(np.eye(len(fitted)) + nodes @ information)
+    found = np.linalg.solve(np.tensordot(weights, kept, 1), np.tensordot(weights, kept @ nodes, 1))
+    return (found + found.T) / 2
+
+
+def _covariances(sds: GroupSds, n_groups: int) -> tuple[Floats, Floats]:
+    """Weights and nodes for the posterior of the standardised effects' covariance."""
+    assert sds.prior.component is not None
+    if sds.law is not None:
+        variances = (np.exp(sds.law.logs) * sds.prior.component.units) ** 2
+        return sds.law.probabilities, variances[:, None, None]
+    if sds.weights is not None:
+        return sds.weights, sds.candidates(n_groups).covariances
+    values, vectors = np.linalg.eigh(sds.information)
+    steps = vectors.T * np.minimum((len(values) / np.abs(values)) ** 0.5, _WIDEST_STEP)[:, None]
+    nodes = sds.prior.covariance(sds.parameters + np.concatenate([steps, -steps]))
+    return np.full(len(nodes), 1 / len(nodes)), nodes
 
 
 def by_louis(fit: PlainFit, sds: dict[str, GroupSds]) -> tuple[Grid, dict[str, GroupSds]]:

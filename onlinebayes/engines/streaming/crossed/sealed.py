@@ -114,7 +114,8 @@ class Unsealed(NamedTuple):
         layout = basis.layout
         n_places = dict(enumerate(design.unseen + 1))
         entries = []
-        for tier, span in zip(basis.tiers, design.spans[design.places], strict=True):
+        for tier in design.placed(basis.tiers):
+            span = design.spans[tier.place]
             for block in (each for each in flat.columns if each.factors == tier.factors):
                 loadings = tier.loadings[layout.columns[layout.stored(block)]]
                 new = span[FIRST] + self._cells(block, n_places)[:, None, None] * span[WIDTH]

@@ -9,7 +9,7 @@ from onlinebayes.engines.variances.refitting import Rows, tempering_of
 from onlinebayes.engines.variances.widening import are_skewed, are_typical, skewed_places
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.tiered.effects import Effects
-from onlinebayes.numerics.tiered.pattern import CELLS, WIDTH, by_cell
+from onlinebayes.numerics.tiered.pattern import CELLS, by_cell
 
 _NUDGE = 0.01  # of a log mean, for the slope of its curvature
 
@@ -49,12 +49,13 @@ class Skewness:
             span = design.spans[place]
             local = effects.local(place)
             variances = np.zeros(len(cells))
-            for j in range(span[WIDTH]):  # all at once would hold a matrix for each row
+            own = design.own_effects(place)
+            for j in own:  # all at once would hold a matrix for each row
                 variances += loadings[:, j] * np.vecdot(local[cells, j], loadings)
             pulls = self._thirds * variances * tempering_of(variances) ** 2
-            shares = np.bincount(cells, pulls, span[CELLS]) / span[WIDTH]
-            echoes = np.bincount(cells, pulls * variances, span[CELLS]) / span[WIDTH]
-            by_cell(factors, span)[:] = np.sqrt(1 + np.abs(shares * echoes) / 2)[:, None]
+            shares = np.bincount(cells, pulls, span[CELLS]) / len(own)
+            echoes = np.bincount(cells, pulls * variances, span[CELLS]) / len(own)
+            by_cell(factors, span)[:, own] = np.sqrt(1 + np.abs(shares * echoes) / 2)[:, None]
         return effects.stretched(factors)
 
     def in_gamma(self, solution: TieredSolution) -> Rows | None:
@@ -62,7 +63,7 @@ class Skewness:
         fit = self._fit
         rows = fit.rows
         layout = rows.layouts.layouts[0]
-        gaussian = solution.gaussian.of_part(rows.layouts.columns[0])
+        gaussian = solution.gaussian.of_part(rows.layouts.columns[0]).with_few_probes(0)
         effects = gaussian.effects
         size = len(solution.mean)
         given_gamma = np.tile([0.0, 1.0], (len(effects.table) + size, 1))

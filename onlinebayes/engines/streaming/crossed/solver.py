@@ -19,11 +19,14 @@ from onlinebayes.posterior.tiered import TieredGaussian
 FINE_SOLVE = 1e-4
 """The error that a solve may leave, in squared posterior sds summed over all the effects."""
 
+MOST_STEP_PROBES = 32
+"""Sites, sds and forecasts feel only the average error of the variances, so they need few."""
+
 _ROUGH_SOLVE = 1e-2
+_PROBE_SOLVE = 0.05  # a probe is a random draw, whose own size in those units is all the effects
 _FIRST_SD = 0.05  # of gamma before any solution; it sets only how exactly the first is found
 _UNPROBED_STEPS = 3  # from a cold start, which are too rough for the probes to matter
 _MOST_PROBES = 2048  # they give any sd to 1.6%
-_MOST_ROUGH_PROBES = 32  # a forecast hardly feels the variance of its log mean
 _MOST_PROBED = 2**25  # effects times probes: half a gigabyte
 
 
@@ -71,7 +74,10 @@ class Reduction:
             start[:, columns] = table[:, : size + 1]
             if last.gaussian.effects.n_probes == n_probes > 0:
                 start[:, :n_probes] = table[:, -2 * n_probes : -n_probes]
-        found, residual, self.exact = schur.solve(targets, start, tolerance)
+        tolerances = np.full(targets.shape[1], tolerance)
+        if n_probes > MOST_STEP_PROBES:  # a fit's own must be exact enough for it to settle
+            tolerances[:n_probes] = _PROBE_SOLVE
+        found, residual, self.exact = schur.solve(targets, start, tolerances)
         self._schur = schur
         self._origin = before[:, 0]
         self._to_z = to_z = np.linalg.inv(before[:, 1:])
@@ -107,18 +113,23 @@ class TierSteps:
     """The tiers' share in the Newton steps of a fit: each is `reduced`, and then `finish`.
 
     `solution` was found at `parameters`, and `step` is the next from there. The next sums should
-    have `n_probes`.
+    have `n_probes`. Each effect's own variance may be well known only with `probes_needed`.
     """
 
-    def __init__(self, rows: TieredRows, priors: TierPriors, guess: Parameters | None) -> None:
+    def __init__(
+        self, rows: TieredRows, priors: TierPriors, guess: tuple[Parameters, int] | None
+    ) -> None:
+        """A `guess` has an earlier fit's parameters, and its count of probes."""
+        parameters, n_probes = guess or ({}, 0)
         self.rows = rows
         self.priors = priors
-        self.parameters = priors.start(guess or {})
+        self.parameters = priors.start(parameters)
         self.step = Step(self.parameters, False, {}, {})
         self.solution: TieredSolution | None = None
         self._fewest_probes = FEWEST_PROBES * (len(rows.design.spans) > 1)
+        self.probes_needed = 0
         self._n_unprobed = _UNPROBED_STEPS if guess is None else 0
-        self.n_probes = 0 if guess is None else self._fewest_probes
+        self.n_probes = max(n_probes, self._fewest_probes) if guess and self._fewest_probes else 0
 
     def reduced(self, sums: TierSums) -> Reduced:
         self.parameters = self.step.parameters
@@ -146,8 +157,13 @@ class TierSteps:
         """A power of two that never falls."""
         if not effects.n_probes:
             return self._fewest_probes
+        self.probes_needed = self._needed(effects)
+        wanted = min(self.probes_needed, MOST_STEP_PROBES)
+        return max(effects.n_probes, 2 ** math.ceil(math.log2(wanted)))
+
+    def _needed(self, effects: Effects) -> int:
         places = {each.place for each in self.priors.runs("group")}
         has_groups = [place in places for place in range(len(effects.schur.spans))]
-        most = _MOST_ROUGH_PROBES if self.priors.spec.rough else _MOST_PROBES
-        wanted = min(effects.probes_needed(has_groups), most, _MOST_PROBED / len(effects.table) / 2)
-        return max(effects.n_probes, 2 ** math.ceil(math.log2(max(wanted, 1))))
+        most = min(_MOST_PROBES, _MOST_PROBED / len(effects.table) / 2)
+        wanted = max(min(effects.probes_needed(has_groups), most), 1)
+        return FEWEST_PROBES * math.ceil(wanted / FEWEST_PROBES)

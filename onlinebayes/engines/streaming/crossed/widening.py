@@ -1,6 +1,6 @@
 """A sparse fit with the widths of the true posterior.
 
-Its covariance given the hyperparameters is taken at their posterior means, with what skewness adds.
+Its covariance given the hyperparameters is averaged over their law, with what skewness adds.
 The spread of its mean over their law is added to that, as further shared noises.
 """
 
@@ -16,9 +16,9 @@ from onlinebayes.engines.streaming.crossed.fit import Points, TieredFit
 from onlinebayes.engines.streaming.crossed.plain_fit import PlainFit
 from onlinebayes.engines.streaming.crossed.priors import CellPriors
 from onlinebayes.engines.streaming.crossed.responses import Responses, responses
-from onlinebayes.engines.streaming.crossed.sds import by_louis, covariance_moments, sds_of
+from onlinebayes.engines.streaming.crossed.sds import by_louis, mixed_covariance, sds_of
 from onlinebayes.engines.streaming.crossed.skewness import Skewness
-from onlinebayes.engines.streaming.crossed.solver import TieredSolution
+from onlinebayes.engines.streaming.crossed.solver import MOST_STEP_PROBES, TieredSolution
 from onlinebayes.engines.variances import widening as dense
 from onlinebayes.engines.variances.group_sds import GroupSds
 from onlinebayes.engines.variances.mixing import BlockSd
@@ -56,9 +56,12 @@ def widened(fit: TieredFit, blocks: Sequence[BlockSd | StoredSds]) -> Widths:
     if found is None and isinstance(fit, PlainFit):
         dispersion, sds = by_louis(fit, sds)
 
-    mean_covariances = {t.key: covariance_moments(sds[t.key], len(t.known))[0] for t in terms}
-    laws = fit.priors.at(fit.tiers.parameters, mean_covariances)
-    solution = _given_means(fit, laws) if found or fit.priors.runs("smooth") else fit.solution
+    mixed = {term.key: mixed_covariance(fit, term, sds[term.key]) for term in terms}
+    laws = fit.priors.at(fit.tiers.parameters, mixed)
+    solution = fit.solution
+    n_probes = solution.gaussian.effects.n_probes
+    if found or fit.priors.runs("smooth") or fit.tiers.probes_needed > n_probes:
+        solution = _given_means(fit, laws, max(fit.tiers.probes_needed, n_probes))
     if skewness.is_felt:
         effects = skewness.stretched(solution.gaussian.effects)
         solution = solution._replace(gaussian=replace(solution.gaussian, effects=effects))
@@ -71,22 +74,19 @@ def widened(fit: TieredFit, blocks: Sequence[BlockSd | StoredSds]) -> Widths:
     further = (found.gamma, found.effects) if found else None
     solution = _with_noises(fit, solution, wide.root, further)
     if found or skewness.is_felt:
-        if not skewness.is_typical:  # then the means are those at the fit's sds, as dense ones are
-            laws = fit.priors.at(fit.tiers.parameters)
         with contextlib.suppress(Indefinite):
             solution = _centred(fit, solution, laws)
     return Widths(solution, dispersion, block_laws, sds)
 
 
-def _given_means(fit: TieredFit, laws: CellPriors) -> TieredSolution:
+def _given_means(fit: TieredFit, laws: CellPriors, n_probes: int) -> TieredSolution:
     """With the fit's own means, and its variances under these priors less what curves lose."""
     before = fit.solution
     lost = [(each, lost_precision(fit, each)) for each in fit.priors.runs("smooth")]
-    try:
-        found = fit.repeated(fit.points, laws, before, before.gaussian.effects.n_probes, lost=lost)
-    except Indefinite:  # cells that share much can lose more precision, in all, than they have
-        return before
-    return _with_means(found, before)
+    for tried in (lost, ()) if lost else ((),):
+        with contextlib.suppress(Indefinite):  # cells that share much can lose more than they have
+            return _with_means(fit.repeated(fit.points, laws, before, n_probes, lost=tried), before)
+    return before
 
 
 def _with_noises(
@@ -105,7 +105,7 @@ def _with_noises(
 
 def _centred(fit: TieredFit, wide: TieredSolution, laws: CellPriors) -> TieredSolution:
     """Where the rows' slopes balance again: a wider log mean would raise the mean count."""
-    covs = fit.points_of(wide.gaussian)[1]
+    covs = fit.points_of(wide.gaussian.with_few_probes(MOST_STEP_PROBES))[1]
     at: Points = fit.points[0], covs
     found = fit.solution
     for step in range(_CENTRING_STEPS):
