@@ -12,7 +12,7 @@ from onlinebayes.design.coded_columns import CodedColumns
 from onlinebayes.design.column_coding import code_columns
 from onlinebayes.design.columns import Column, Holds
 from onlinebayes.design.formula import Formula
-from onlinebayes.design.labels import Label, label
+from onlinebayes.design.labels import Label, disguise, label
 from onlinebayes.design.levels import Levels
 from onlinebayes.design.prepared import Prepared
 from onlinebayes.design.rows import RowReader, row_reader
@@ -251,28 +251,31 @@ class Encoder:
         if type(batch) is dict:
             row = np.empty((1, self.width))
             cells = row[0].data
-            if self.reader(learn)(batch, cells) or self._read_new_group(batch, cells, learn):
+            if self.reader(learn)(batch, cells) or self._read_new_level(batch, cells, learn):
                 return row
         read = self.batch_reader(learn)
         return read(batch) if read else None
 
-    def _read_new_group(self, batch: dict[str, Any], cells: memoryview, learn: bool) -> bool:
-        """Groups may be new in every row, so a plainly spelled one skips the general path."""
-        for group in (each for formula in self.formulas for each in formula.groups):
-            name = group.factor.columns[0]
-            levels = self.levels[self.slot(group.factor)]
+    def _read_new_level(self, batch: dict[str, Any], cells: memoryview, learn: bool) -> bool:
+        """Any row may bring a level, so a plainly spelled one skips the general path."""
+        for slot, levels in self.levels.items():
+            factor = self.slots[slot]
+            name = factor.columns[0]
             value: Any = batch.get(name)
             usual = type(value) is {"numbers": int, "text": str}.get(self.holds[name])
-            if not usual or value in levels.codes or value != (label(value) or 0):
+            if not usual or len(factor.columns) > 1 or value in levels.codes:
                 continue
-            if len(group.factor.columns) == 1 and group.factor.key not in self.fixed_keys:
-                accepted = False
-                count = len(levels)
-                try:
-                    accepted = levels.add(value) is None and self.reader(learn)(batch, cells)
-                finally:
-                    levels.truncate(count + (accepted and learn))
-                return accepted
+            if value != (label(value) or 0) or (factor.key in self.bare_keys and disguise(value)):
+                return False
+            accepted = False
+            count = len(levels)
+            try:
+                accepted = levels.add(value) is None and self.reader(learn)(batch, cells)
+            finally:
+                levels.truncate(count + (accepted and learn))
+            if accepted and not learn and self.is_fixed_factor(slot):
+                self.unseen.warn(factor, levels, [value])
+            return accepted
         return False
 
     def _settle(self, columns: dict[str, Column]) -> None:

@@ -149,8 +149,9 @@ def test_promise_4_a_misshapen_batch_is_explained(batch, message):
 
 @pytest.mark.filterwarnings("ignore::onlinebayes.FitWarning")
 @pytest.mark.parametrize("groups", [[7, 0, 7, 2.0, 2, -1], ["b", "a", " a", "A", "", "c", "c "]])
-def test_new_groups_in_single_rows_are_coded_as_in_a_batch(groups):
-    singly, together = (encoder("y ~ x + (1 | g)", "drop") for _ in range(2))
+@pytest.mark.parametrize("term", ["(1 | g)", "C(g)", "x:C(g)"])
+def test_new_levels_in_single_rows_are_coded_as_in_a_batch(term, groups):
+    singly, together = (encoder(f"y ~ x + {term}", "drop") for _ in range(2))
     rows = [{"y": 1, "x": 1.0, "g": g} for g in groups]
     rows.insert(2, {"y": 1, "x": None, "g": groups[0] * 3})
     coded = []
@@ -159,6 +160,13 @@ def test_new_groups_in_single_rows_are_coded_as_in_a_batch(groups):
         singly.read_features({"x": 1.0, "g": groups[0] * 5})
     np.testing.assert_array_equal(np.concatenate(coded), together.read(rows)[0])
     assert singly.vocabulary() == together.vocabulary()
+
+
+def test_single_rows_cannot_turn_a_column_into_numbers_held_as_text():
+    reader = encoder("y ~ g")
+    reader.read({"y": 1, "g": "none"})
+    with pytest.raises(ob.DataError, match="looks like numbers"):
+        reader.read({"y": 1, "g": "1,200"})
 
 
 def test_dropped_rows_leave_no_level_behind():

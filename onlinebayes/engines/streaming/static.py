@@ -118,11 +118,14 @@ class StaticEngine(JournalingEngine):
         return Counts(state.memory.hyper.dispersion, state.buffer.progress.top)
 
     def _points(self, state: StaticStream, rows: Floats) -> Floats:
-        absorbs = state.memory.layout.absorbed >= 0
-        if len(rows) == 1 and not absorbs and state.buffer.knows(rows):  # as for a new group
-            arguments: Any = *state.arguments(self.spec), state.buffer.progress.record, rows
-            return np.array(running.forecast_row(*arguments)[:1])
-        return super()._points(state, rows)
+        if len(rows) != 1 or not state.buffer.knows(rows):
+            return super()._points(state, rows)
+        slot = state.memory.layout.absorbed
+        if slot >= 0 and rows[0, slot] >= len(self.encoder.levels[slot]):
+            rows = rows.copy()
+            rows[0, slot] = len(state.current.groups)  # past the places kept for new levels
+        arguments: Any = *state.arguments(self.spec), state.buffer.progress.record, rows
+        return np.array(running.forecast_row(*arguments)[:1])
 
     def _long_points(self, state: StaticStream, columns: CodedColumns) -> Floats:
         return self._response(state).points(self._predictor(state), columns)
