@@ -137,3 +137,16 @@ def test_a_prior_that_is_lost_in_rounding_brings_no_refusal(seed):
     assert model.n_rows == sum(len(batch["y"]) for batch in batches)
     assert np.isfinite(model.summary()["mean"]).all()
     assert np.isfinite(ob.from_bytes(model.to_bytes()).predict(batches[-1])).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"variance": "linear"}])
+def test_promise_1_group_slopes_whose_mean_is_left_out(options):
+    """The intercept then trades with the correlation, along a ridge that both must follow."""
+    formula, rows, _ = hostile_stream(101, 20_000, calm=True)
+    batch = ob.NegativeBinomialRegression(formula, **options).update(rows)
+    stream = batch.blank()
+    for start in range(0, len(rows), 1000):
+        stream.update(rows[start : start + 1000])
+    ours, theirs = (each.summary().loc[["Intercept", "z"]] for each in (stream, batch))
+    assert (abs(ours["mean"] - theirs["mean"]) < 0.05 * theirs["sd"]).all()
+    assert agreement(stream, batch, rows)[1] < 0.05

@@ -10,6 +10,8 @@ from onlinebayes.numerics.arrays import Floats
 _NUDGE = 1e-5  # of a parameter, for the covariance's derivatives
 _PRIOR_NUDGE = 1e-3  # of a log sd, for its prior's: a second difference needs a longer one
 _PRIOR_NUDGES = _PRIOR_NUDGE * np.arange(-1.0, 2)
+_BALANCED = 0.1  # of the variance that chance gives to the sum of the pulls
+_MOST_SHARED = 0.99  # of the information, as the rest is the small difference of two estimates
 _LEAST_CURVATURE = 0.5  # a heavy tail has none, and the step must still be finite
 _LEAST_GROWTH = math.exp(-2)  # of a variance, in a step of one in its log sd
 
@@ -75,7 +77,35 @@ def _of_covariance(
     excess = (pulls.T @ pulls).ravel() - informed.sum(axis=0)
     gradient = slopes.reshape(len(slopes), -1) @ excess / 2
     fourth = (informed.T @ informed).reshape((width,) * 4)
-    return gradient, np.einsum("ijkl,ajk,bli->ab", fourth, slopes, slopes) / 2
+    information = np.einsum("ijkl,ajk,bli->ab", fourth, slopes, slopes) / 2
+    informed = informed.reshape(-1, width, width)
+    return gradient, _less_shared(information, slopes, informed, pulls)
+
+
+def _less_shared(information: Floats, slopes: Floats, informed: Floats, pulls: Floats) -> Floats:
+    """Less what the parameters share with the coefficients that move all levels at once.
+
+    Where a slope has no coefficient of its own, the levels' slopes may all be alike. A correlation
+    with them then moves every level's intercept alike, which the model's own intercept undoes.
+    An effect has such a coefficient if its `pulls` balance.
+    """
+    totals = informed.sum(axis=0)
+    is_free = pulls.sum(axis=0) ** 2 <= _BALANCED * totals.diagonal()
+    if is_free.all() or not is_free.any():
+        return information
+    cross = np.tensordot(
+        slopes, np.tensordot(informed[:, is_free], pulls, (0, 0)), ([1, 2], [1, 2])
+    )
+    shared = cross @ np.linalg.pinv(totals[is_free][:, is_free], hermitian=True) @ cross.T
+    root = np.linalg.cholesky(information + np.eye(len(information)))
+    shares, axes = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, shared).T))
+    axes = root @ axes
+    return _positive(information - axes * shares.clip(0, _MOST_SHARED) @ axes.T)
+
+
+def _positive(matrix: Floats) -> Floats:
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors * values.clip(0) @ vectors.T
 
 
 def _of_lone_sd(
