@@ -96,6 +96,7 @@ class _LevelCoder:
     def __init__(self, levels: Levels) -> None:
         self._levels = levels
         self._dtype: Any = None
+        self._categories: list[Any] = []
         self._by_category: Floats = np.empty(0)
 
     def codes(self, column: Any) -> Any:
@@ -116,19 +117,20 @@ class _LevelCoder:
 
     def _of_categories(self, column: Any) -> Floats:
         """A category is looked up when a row first has it."""
-        categories = column.dtype.categories
         if column.dtype is not self._dtype:
-            if not self._levels.has_declared(categories.tolist()):
+            categories = column.dtype.categories.tolist()
+            if not self._levels.has_declared(categories):
                 raise ValueError
+            self._categories = categories
             self._by_category = np.full(len(categories) + 1, np.nan)
             self._dtype = column.dtype
         codes = column.codes
         found = self._by_category.take(codes)
         if math.isnan(found[found.argmax()]):
-            unknown = np.unique(codes[np.isnan(found)])
-            if unknown[0] < 0:  # a missing value
+            unknown = list(set(codes[np.isnan(found)].tolist()))
+            if min(unknown) < 0:  # a missing value
                 raise ValueError
-            self._by_category[unknown] = self._of_labels(categories.take(unknown).tolist())
+            self._by_category[unknown] = self._of_labels([self._categories[c] for c in unknown])
             found = self._by_category.take(codes)
         return found
 
