@@ -8,6 +8,9 @@ import numpy as np
 from onlinebayes.design.terms import MAX_SLOPES
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.posterior.tiers import (
+    APART,
+    COUNT,
+    FIRST,
     N_PLACES,
     Numbers,
     Tier,
@@ -81,6 +84,12 @@ class Levels:
     def of_parts(self, parts: list[int]) -> Floats:
         """[K | V | a] of each group, for some parts that have the same `by`."""
         return self.blocks(self.tier_of(parts[0]))[self._entries(*self._positions(parts))]
+
+    def span_of(self, parts: list[int]) -> tuple[slice, int]:
+        """Of some consecutive parts' levels in a block, and how many groups a block has."""
+        place = self.places()[parts[0]]
+        repeats = 1 if place[APART] else place[COUNT]
+        return slice(place[FIRST], place[FIRST] + len(parts) * repeats), repeats
 
     def clocks_of(self, slot: int) -> Floats:
         """When a row last touched each group of this `by`."""

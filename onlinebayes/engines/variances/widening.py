@@ -27,7 +27,7 @@ _MOST_WORK = 3e7  # predictors times squared coefficients in one pass, which tak
 _MOST_PREDICTORS = 20_000
 _HUGE_LOG_SD = 12.0  # such a prior holds nothing, and its precision is lost in rounding
 SURE_SD = 0.12  # a log sd that is known so well widens no interval by more than about 1%
-_MOST_MIXED = 150_000  # groups times columns: mixing more would take a tenth of a second
+MOST_MIXED = 150_000  # groups times columns: mixing more would take a tenth of a second
 
 
 class Widened(NamedTuple):
@@ -111,7 +111,7 @@ def _over_groups(
         with contextlib.suppress(Indefinite):
             change, law = refitter.over_groups(sds.first, sds.law)
             return change, sds._replace(law=law)
-    if sds.spread < SURE_SD or noise.fit.gaussian.groups.size > _MOST_MIXED:
+    if sds.spread < SURE_SD or noise.fit.gaussian.groups.size > MOST_MIXED:
         return None, sds
     change, weights = mixing.over_groups(noise, sds.effects, sds.candidates(len(noise.own)))
     return change, sds._replace(weights=weights)

@@ -17,6 +17,7 @@ from onlinebayes.engines.streaming.drift import dead_levels, running, stream
 from onlinebayes.engines.streaming.drift.checks import check_stream
 from onlinebayes.engines.streaming.drift.stream import DriftStream
 from onlinebayes.engines.streaming.drift.sweep import LEVELS, TIME
+from onlinebayes.engines.streaming.drift.widths import Widths, widths
 from onlinebayes.engines.streaming.engine import RowCalls, StreamingEngine
 from onlinebayes.engines.streaming.replay import replay
 from onlinebayes.engines.streaming.spec import Spec
@@ -31,7 +32,7 @@ from onlinebayes.posterior.counts import Counts
 from onlinebayes.posterior.drifting import DriftCoefficients, DriftPredictor
 from onlinebayes.posterior.gaussian import Gaussian, overflowed
 from onlinebayes.posterior.levels import members
-from onlinebayes.posterior.normal import GaussianPredictor
+from onlinebayes.posterior.normal import GaussianCoefficients, GaussianPredictor
 from onlinebayes.posterior.panels import Paths
 from onlinebayes.posterior.predictor import Predictor
 
@@ -120,7 +121,7 @@ class DriftApproximation(Approximation):
         self._drifts = converged.drifts(spec)
 
     def coefficients(self) -> DriftCoefficients:
-        return DriftCoefficients(self._gaussian(), self._drifts)
+        return DriftCoefficients(self._gaussian(), self._drifts._replace(levels=self._mixed.levels))
 
     def priors(self) -> dict[str, Law | str]:
         scales = self.fit.scales
@@ -164,21 +165,36 @@ class DriftApproximation(Approximation):
         return found
 
     def _other_sds(self) -> list[GroupSds]:
-        fit = self.fit
-        spans = ((term.prior, term.span) for term in fit.groups.terms if len(term.parts) > 1)
-        return [
-            GroupSds(prior, fit.estimate.groups[own], fit.group_information[own, own], None)
-            for prior, own in spans
-        ]
+        weights = self._mixed.weights
+        return [each._replace(weights=weights.get(j)) for j, each in enumerate(self._filtered_sds)]
 
     def _sds(self) -> dict[str, Grid]:
+        lone = {each.prior.names[0]: each.law for each in self._filtered_sds if each.law}
+        return super()._sds() | lone | self._scale_laws
+
+    @functools.cached_property
+    def _filtered_sds(self) -> list[GroupSds]:
         fit = self.fit
-        found = super()._sds()
+        found = []
         for term in fit.groups.terms:
+            parameters = fit.estimate.groups[term.span]
+            law = None
             if len(term.parts) == 1:
-                parameters = fit.estimate.groups
-                effects = term.posterior(parameters, fit.levels, fit.solution.posterior.dense)
-                found[term.prior.names[0]] = term.prior.lone_law(
-                    parameters[term.span], effects, False
-                )
-        return found | fit.scales.grids(fit.evidence)
+                dense = fit.solution.posterior.dense
+                effects = term.posterior(fit.estimate.groups, fit.levels, dense)
+                law = term.prior.lone_law(parameters, effects, False)
+            information = fit.group_information[term.span, term.span]
+            found.append(GroupSds(term.prior, parameters, information, law))
+        return found
+
+    @functools.cached_property
+    def _scale_laws(self) -> dict[str, Grid]:
+        return self.fit.scales.grids(self.fit.evidence)
+
+    @functools.cached_property
+    def _mixed(self) -> Widths:
+        return widths(self.fit, self.widths.coefficients, self._filtered_sds, self._scale_laws)
+
+    @functools.cached_property
+    def _widened(self) -> GaussianCoefficients:
+        return self._mixed.static

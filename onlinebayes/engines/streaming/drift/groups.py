@@ -20,7 +20,6 @@ from onlinebayes.engines.variances.groups import GroupPrior
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.gaussian import Gaussian
 from onlinebayes.posterior.levels import Levels
-from onlinebayes.posterior.tiers import APART, COUNT, FIRST
 
 _SAME_PRIOR = 5e-4  # a relative change in an sd that is not worth an exchange
 
@@ -38,14 +37,18 @@ class FilteredGroup(NamedTuple):
         assert self.prior.component is not None
         return self.prior.to_reported @ self.prior.component.root(parameters[self.span])
 
+    def stored_root(self, parameters: Floats) -> Floats:
+        """Takes them to its effects as the static engine stores them."""
+        assert self.prior.component is not None
+        return self.prior.to_stored @ self.prior.component.root(parameters[self.span])
+
     def to_new(self, parameters: Floats, levels: Levels) -> Floats:
         """Takes a group's levels to those that give the same effects under these parameters."""
         return np.linalg.solve(self.root(parameters), levels.loadings[self.parts, self.columns].T)
 
     def posterior(self, parameters: Floats, levels: Levels, dense: Floats) -> Gaussian:
         """Of its effects as the static engine stores them, beside theta's `dense` moments."""
-        assert self.prior.component is not None
-        root = self.prior.to_stored @ self.prior.component.root(parameters[self.span])
+        root = self.stored_root(parameters)
         lines = levels.of_parts(self.parts)
         lines = root @ np.concatenate([lines, np.zeros_like(lines[:1])])
         own = slice(levels.n_columns, -1)
@@ -110,9 +113,7 @@ class FilteredGroups:
 
 def _span(levels: Levels, parts: list[int], to_new: Floats) -> tuple[Floats, slice, Floats]:
     """The blocks that hold these parts, their levels there, and `to_new` for all of those."""
-    place = levels.places()[parts[0]]
-    repeats = 1 if place[APART] else place[COUNT]
-    own = slice(place[FIRST], place[FIRST] + len(parts) * repeats)
+    own, repeats = levels.span_of(parts)
     return levels.blocks(levels.tier_of(parts[0])), own, np.kron(to_new, np.eye(repeats))
 
 

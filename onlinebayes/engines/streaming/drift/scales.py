@@ -167,6 +167,10 @@ class Scales:
         self.low, first, self.high = np.array(ranges).T
         self.first = first.clip(self.low, self.high)
 
+        self.of_fixed_starts = [
+            place for place, each in enumerate(self.drifts, 1) if kinds[each.part] == "start"
+        ]
+
         # Each learned cell of the table is a factor times the square of one scale.
         learned = [(place, *each[1:]) for place, each in enumerate(self.drifts, 1)]
         learned += [
