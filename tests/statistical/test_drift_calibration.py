@@ -1,10 +1,11 @@
 """Drifts' spreads are learned, and intervals cover."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import onlinebayes as ob
-from tests.reference.drift_process import TERMS, drifting, panel
+from tests.reference.drift_process import TERMS, counts, drifting, panel
 
 WALK_TERMS = "y ~ x + drift(half_life=inf) + drift(half_life=5)"
 
@@ -28,6 +29,35 @@ def test_intervals_cover_the_truth(n, base):
         table = model.summary().loc[list(truth)]
         covered.append((table["lower"] < values) & (table["upper"] > values))
     assert np.mean(covered, axis=0).min() >= 0.8 and np.mean(covered) >= 0.88
+
+
+@pytest.mark.parametrize(
+    ("terms", "n_groups", "base"),
+    [
+        ("x + z + (1 | g)", 5, 1.5),
+        ("x + z + (1 | g)", 12, -3.3),
+        ("x + (1 + x | g)", 6, 1.5),
+        ("x + z + drift(by=g)", 5, 1.5),
+        ("s(x)", 5, -3.3),
+    ],
+)
+def test_few_groups_or_events_are_as_wide_beside_an_idle_drift(terms, n_groups, base):
+    """The static model's widths are tested against the exact sampler's."""
+    rng = np.random.default_rng(1)
+    g, x = rng.integers(0, n_groups, 600), rng.normal(size=600)
+    z, effects = rng.normal(0, 0.4, (2, n_groups))
+    rows = pd.DataFrame({"y": counts(rng, base + 0.3 * x + effects[g], 8.0), "x": x, "g": g})
+    rows["z"] = z[g]
+    drift = "drift(by=g)" if "drift" in terms else "drift()"
+    idle = dict.fromkeys([f"sd({drift})", f"sd({drift}[fast])"], ob.LogNormal(-9, 0.1))
+    drifting = ob.NegativeBinomialRegression(f"y ~ {terms} + {drift}", prior=idle)
+    static = ob.NegativeBinomialRegression(f"y ~ {terms.replace(drift, '(1 | g)')}")
+    new = rows[:5].assign(x=[-2, -1, 0, 1, 2])
+    found, wanted = (
+        [model.update(rows).summary()["sd"]["Intercept"], *model.linear_predictor(new)["sd"]]
+        for model in (drifting, static)
+    )
+    np.testing.assert_allclose(found, wanted, rtol=0.1)
 
 
 def test_absent_drifts_are_found_small():

@@ -23,6 +23,7 @@ from onlinebayes.engines.variances.groups import GroupPrior
 from onlinebayes.engines.variances.marginal import Smoothing
 from onlinebayes.engines.variances.mixing import BlockSd
 from onlinebayes.engines.variances.noise import Noise
+from onlinebayes.engines.variances.refitting import Rows
 from onlinebayes.engines.variances.stored_slopes import StoredSds
 from onlinebayes.engines.variances.widening import Widened, widened
 from onlinebayes.numerics import elimination
@@ -181,8 +182,11 @@ class Approximation:
         fit = GaussianCoefficients(solution.posterior, solution.mean, solution.root)
         if not self.widens:
             return Widened(fit, [each.law for each in solution.blocks], self.group_sds())
-        skewed = self.live and skewed_rows(self.live, solution.hyper, self._points)
-        return widened(Noise(fit, self.basis.transform), self.block_sds(), self._coupled[1], skewed)
+        noise = Noise(fit, self.basis.transform)
+        return widened(noise, self.block_sds(), self._coupled[1], self._skewed_rows())
+
+    def _skewed_rows(self) -> Rows | None:
+        return self.live and skewed_rows(self.live, self.solution.hyper, self._points)
 
     def block_sds(self, first: int = 0) -> list[BlockSd | StoredSds]:
         """As the fit has them, for a gamma in which this one starts at `first`."""

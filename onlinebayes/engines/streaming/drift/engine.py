@@ -17,11 +17,12 @@ from onlinebayes.engines.streaming.drift import dead_levels, running, stream
 from onlinebayes.engines.streaming.drift.checks import check_stream
 from onlinebayes.engines.streaming.drift.stream import DriftStream
 from onlinebayes.engines.streaming.drift.sweep import LEVELS, TIME
-from onlinebayes.engines.streaming.drift.widths import Widths, widths
+from onlinebayes.engines.streaming.drift.widths import Widths, skewed_rows, widths
 from onlinebayes.engines.streaming.engine import RowCalls, StreamingEngine
 from onlinebayes.engines.streaming.replay import replay
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.variances.group_sds import GroupSds
+from onlinebayes.engines.variances.refitting import Rows
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.grids import Grid
@@ -163,6 +164,9 @@ class DriftApproximation(Approximation):
                 for own in members(codes)
             }
         return found
+
+    def _skewed_rows(self) -> Rows | None:
+        return skewed_rows(self.fit)
 
     def _other_sds(self) -> list[GroupSds]:
         weights = self._mixed.weights

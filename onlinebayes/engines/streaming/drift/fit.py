@@ -64,7 +64,7 @@ class Estimate:
 
 
 class DriftFit(NamedTuple):
-    """`scores` are the live rows', from before the last step."""
+    """`scores` and `filtered` are the live rows', from before the last step."""
 
     solver: Solver
     solution: Solution
@@ -73,6 +73,8 @@ class DriftFit(NamedTuple):
     scales: Scales
     evidence: ScaleEvidence
     scores: Scores
+    filtered: Filtered
+    shares: Floats
     groups: FilteredGroups
     group_information: Floats
     others: OtherFit | None
@@ -163,6 +165,8 @@ def fit(
         scales,
         evidence,
         scores,
+        filtered,
+        live.shares,
         groups,
         group_information,
         others,

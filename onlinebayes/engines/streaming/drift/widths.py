@@ -1,4 +1,4 @@
-"""What theta and the levels gain in spread, as the sds of the levels that never move are unknown.
+"""What theta and the levels gain in spread from few events, and from groups' sds being unknown.
 
 A tier's blocks are laid out as eliminated groups are, so `variances.mixing` serves them too.
 """
@@ -11,11 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.engines.streaming.drift.fit import DriftFit
+from onlinebayes.engines.streaming.drift.sweep import CURVATURE, SKEW
+from onlinebayes.engines.streaming.drift.window import row_squares
+from onlinebayes.engines.streaming.sites import WIDEST
 from onlinebayes.engines.variances import mixing
 from onlinebayes.engines.variances.group_sds import GroupSds
 from onlinebayes.engines.variances.mixing import Candidates
-from onlinebayes.engines.variances.noise import Noise, Spread
-from onlinebayes.engines.variances.widening import MOST_MIXED, SURE_SD
+from onlinebayes.engines.variances.noise import Centre, Noise, Spread
+from onlinebayes.engines.variances.refitting import Rows
+from onlinebayes.engines.variances.widening import MOST_MIXED, SURE_SD, skewed_places
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.elimination import Indefinite
 from onlinebayes.numerics.grids import Grid
@@ -46,19 +50,46 @@ class Widths(NamedTuple):
     weights: dict[int | None, Floats | None]
 
 
+def skewed_rows(fit: DriftFit) -> Rows | None:
+    """The live rows that few events inform, by their innovations and about theta's mean.
+
+    A row's curvature is taken to go on changing as the sweep found it to, as a rare count's does.
+    """
+    filtered = fit.filtered
+    variances = row_squares(filtered.innovations @ (fit.solver.basis.transform @ fit.solution.root))
+    rates = filtered.found[SKEW]
+    no_groups = np.zeros(len(rates), np.intp)
+    shape = 1, len(filtered.mean)
+    places, are_typical = skewed_places(variances * rates**2, fit.shares, no_groups, shape)
+    if not len(places):
+        return None
+    rates = rates[places]
+    swept = fit.shares[places] * filtered.found[CURVATURE, places].clip(0)
+
+    def sites(means: Floats, covariances: Floats) -> tuple[Floats, Floats]:
+        lifts = rates * (means.ravel() + rates * np.minimum(covariances.ravel(), WIDEST) / 2)
+        curvatures = swept * np.exp(lifts)
+        return (-curvatures / rates)[:, None], curvatures[:, None, None]
+
+    zeros = np.zeros((len(places), 1))
+    design = filtered.innovations[places, None], np.empty((len(places), 1, 0)), no_groups[places]
+    return Rows(zeros, *design, sites, are_typical)
+
+
 def widths(
     fit: DriftFit,
     static: GaussianCoefficients,
     group_sds: Sequence[GroupSds],
     grids: dict[str, Grid],
 ) -> Widths:
-    """`static` allows for the smooths' sds already, and `grids` are the laws of the scales."""
+    """`static` allows for skewness and smooths' sds already. `grids` are the scales' laws."""
     solution = fit.solution
     plain = GaussianCoefficients(solution.posterior, solution.mean, solution.root)
     levels = fit.levels
     transform = fit.solver.basis.transform
     to_noise = np.linalg.solve(plain.root, static.root)
     shared = to_noise @ to_noise.T
+    centre = Centre(np.linalg.solve(plain.root, static.mean - plain.mean), np.zeros(1))
     changes: dict[Tier, Spread] = {}
     weights = {}
     for parts, variance, candidates, term in _unknowns(fit, group_sds, grids):
@@ -80,7 +111,7 @@ def widths(
     with contextlib.suppress(Indefinite):
         for tier, spread in changes.items():
             noise = Noise(_beside(plain, levels.blocks(tier), 1.0), transform)
-            mixed = noise.with_law(spread._replace(shared=shared))
+            mixed = noise.with_law(spread._replace(shared=shared), centre)
             wider.blocks(tier)[:] = mixed.gaussian.groups[:-1]
             gaussian = Gaussian(mixed.gaussian.dense, plain.gaussian.groups)
             found = Widths(replace(mixed, gaussian=gaussian), wider, weights)
