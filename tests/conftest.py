@@ -59,3 +59,16 @@ def plain_widths(monkeypatch):
     never = property(lambda self: False, lambda self, value: None)
     path = "onlinebayes.engines.streaming.approximation.Approximation.widens"
     monkeypatch.setattr(path, never, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def short_runs(monkeypatch):
+    """A count law that has to be sampled gets a tenth of its time. Tests of widths undo this."""
+    monkeypatch.setattr("onlinebayes.engines.streaming.parts.sampling.run._MOST_WORK", 6e7)
+
+
+@pytest.fixture
+def unsampled(monkeypatch):
+    """Count laws report their widened fit, which has no Monte Carlo error."""
+    path = "onlinebayes.engines.streaming.parts.approximation.sampled"
+    monkeypatch.setattr(path, lambda *fit: None)

@@ -12,6 +12,7 @@ from onlinebayes.numerics.elimination import Indefinite
 from onlinebayes.records import saved
 
 ATOMS = 48
+_BINS = 512  # of a histogram: a long tail must leave the bulk enough of them
 _NEGLIGIBLE = 12.0  # an atom this far below the peak's log density is pruned
 _MOST_REFINEMENTS = 12  # each narrows the span at least twofold, and mostly twentyfold
 _ROUNDING = 1e-9  # an end this near to a bound is on it
@@ -45,6 +46,12 @@ class Grid:
         """Of a parameter whose logarithm is normal."""
         scores = np.sqrt(2 * _NEGLIGIBLE) * (2 * _STEPS - 1)
         return Grid.weigh(centre + spread * scores, -(scores**2) / 2)
+
+    @staticmethod
+    def of_draws(logs: Floats) -> "Grid":
+        """Their histogram."""
+        counts, edges = np.histogram(logs, _BINS)
+        return Grid((edges[1:] + edges[:-1]) / 2, counts / len(logs))
 
     @functools.cached_property
     def centre(self) -> float:

@@ -80,9 +80,8 @@ def predictor_draws(exact: Posterior, batch: Any, term: str | None) -> Iterator[
 def parameter_cdfs(law: GaussianParameters) -> dict[str, Cdf]:
     """By name, for all but a parameter that is fixed."""
     normals = list(map(normal_cdf, law.mean, np.linalg.norm(law.root, axis=1)))
-    if law.skew is not None:
-        for place, draws in zip(law.skew.places, law.skew.draws(law.mean, law.root), strict=True):
-            normals[place] = _sampled_cdf(draws)
+    if law.scores is not None:
+        normals = list(map(_sampled_cdf, law.mean[:, None] + law.root @ law.scores.T))
     grids = [functools.partial(_grid_cdf, g) if len(g.logs) > 1 else None for g in law.grids]
     sampled = map(_sampled_cdf, law.joint.T)
     pairs = zip(law.parameters, [*normals, *grids, *sampled], strict=True)
@@ -90,7 +89,13 @@ def parameter_cdfs(law: GaussianParameters) -> dict[str, Cdf]:
 
 
 def _sampled_cdf(draws: Floats) -> Cdf:
-    return functools.partial(np.interp, xp=np.sort(draws), fp=np.linspace(0, 1, len(draws)))
+    """Its normal score is linear between a few quantiles, so that the draws' noise is smoothed."""
+    from scipy.special import ndtr, ndtri
+
+    count = 3 + round(len(np.unique(draws)) ** (1 / 3))
+    knots = ndtri(0.5 / len(draws)) * np.linspace(1, -1, count)
+    quantiles = np.quantile(draws, ndtr(knots))
+    return lambda x: ndtr(np.interp(x, quantiles, knots))
 
 
 def normal_cdf(mean: float, sd: float) -> Cdf:

@@ -25,12 +25,14 @@ from onlinebayes.posterior.counts import WIDEST_LAW, temper
 from onlinebayes.posterior.drifting import DriftPredictor
 from onlinebayes.posterior.forecaster import Forecaster, Panel
 from onlinebayes.posterior.gaussian import Gaussian
+from onlinebayes.posterior.normal import GaussianPredictor
 from onlinebayes.posterior.part_predictors import (
     GaussianPartsAtRows,
     IndependentPartsAtRows,
     PartsAtRows,
     SampledPartsAtRows,
     diagonals,
+    marginal,
 )
 from onlinebayes.posterior.tier_parts import TieredPartsAtRows
 from onlinebayes.posterior.tiered import TieredPredictor
@@ -90,9 +92,9 @@ def _temper_rows(form: Form, means: Floats, covs: Floats, own: Floats, top: Floa
 class CompoundCounts:
     """`top` is the largest log(y + 1) seen, less its offset.
 
-    `joint` is the Gaussian of all parts' coefficients. A sampled posterior has none: its parts are
-    joined by the order of their draws. Nor has one with drifts, whose parts are taken apart,
-    nor one with tiers, whose parts share their noises.
+    `joint` is the Gaussian of all parts' coefficients. A chain's posterior has none: its parts are
+    joined by the order of their draws. Nor has one with tiers, whose parts share their noises.
+    Beside a drift, forecasts take the parts as independent.
     """
 
     family: Compound
@@ -118,6 +120,8 @@ class CompoundCounts:
             tiered = [own.at(rows) for own in predictors]
             return TieredPartsAtRows(tiered, family.parts, family.constants, rows)
         if isinstance(predictors[0], DriftPredictor):
+            if self.joint is not None:
+                predictors = _with_moments(predictors, self.joint, family)
             each = [(own if reverting else own.steady()).at(rows) for own in predictors]
             return IndependentPartsAtRows(each, family.parts, family.constants)
         if self.joint is None:
@@ -152,6 +156,16 @@ class CompoundCounts:
         return found + panels.forest(posterior, summary) or [
             functools.partial(plots.forest, table=summary, title="Parameters")
         ]
+
+
+def _with_moments(predictors: list[Any], joint: Gaussian, family: Compound) -> list[Any]:
+    """Beside a drift, each with its share of this Gaussian."""
+    layouts = PartLayouts(tuple(each.layout for each in predictors), family.parts)
+    mean, *others = (
+        GaussianPredictor(layout, marginal(joint, own, slice(0, 0)))
+        for layout, own in zip(layouts.layouts, layouts.columns, strict=True)
+    )
+    return [predictors[0]._replace(static=mean), *others]
 
 
 @dataclass(frozen=True, eq=False)

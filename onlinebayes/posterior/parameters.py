@@ -12,7 +12,6 @@ from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.grids import Grid
 from onlinebayes.numerics.keyed import keyed_normals
 from onlinebayes.posterior.diagnostics import Diagnostics, diagnose
-from onlinebayes.posterior.skew import Skew
 from onlinebayes.posterior.tables import COLUMNS, draw_rows, normal_rows, tails
 from onlinebayes.records import saved
 
@@ -91,12 +90,15 @@ class ParameterLaw(Protocol):
 @saved("gaussian_parameters")
 @dataclass(frozen=True, eq=False)
 class GaussianParameters:
-    """Three independent runs of parameters.
+    """Three runs of parameters.
 
-    The coefficients are normal, with this `mean` and the covariance `root @ root.T`. The dispersion
-    and each lone sd have one of the `grids`. The sds and correlations of a group term with several
-    effects are known by `joint` draws `(draws, parameters)`. The levels of an absorbed factor are
-    too many for `root`, and add their `own` noise. A few coefficients may have a `skew`.
+    The coefficients are `mean + root @ noise`. The dispersion and each lone sd have one of the
+    `grids`. The sds and correlations of a group term with several effects are known by `joint`
+    draws `(draws, parameters)`. The levels of an absorbed factor are too many for `root`, and add
+    their `own` noise.
+
+    The noise is standard normal, or else one line of the `scores`, which have the same moments.
+    The runs are independent, but that log kappa may move with the noise along `kappa_direction`.
     """
 
     parameters: tuple[Parameter, ...]
@@ -105,7 +107,8 @@ class GaussianParameters:
     grids: tuple[Grid, ...]
     joint: Floats
     own: OwnNoise | None = None
-    skew: Skew | None = None
+    scores: Floats | None = None
+    kappa_direction: Floats | None = None
 
     def summarise(self, level: float) -> tuple[Floats, list[str]]:
         ends = np.array(tails(level))
@@ -116,25 +119,48 @@ class GaussianParameters:
             np.hstack([self._grid_moments, np.reshape(intervals, (-1, 2))]),
             draw_rows(self.joint.T, level),
         ]
-        if self.skew is not None:
-            ends = draw_rows(self.skew.draws(self.mean, self.root), level)[:, 2:]
-            rows[0][self.skew.places, 2:] = ends
+        if self.scores is not None:
+            rows[0][:, 2:] = draw_rows(self.mean[:, None] + self.root @ self.scores.T, level)[:, 2:]
         return np.concatenate(rows), COLUMNS
 
     def draws(self, seed: list[int]) -> Floats:
         _check_size(len(self.parameters), "draws")
         rng = np.random.default_rng(seed)
         size = CHAINS * DRAWS
-        frame, triangle = np.linalg.qr(self.root.T)
+        triangle = np.linalg.qr(self.root.T, "r")
         noise = rng.standard_normal((size, len(triangle)))
-        noise = noise if self.skew is None else self.skew.imposed(noise, frame, seed)
         coefficients = self.mean + noise @ triangle
+        if self.scores is not None:
+            coefficients = self.mean + self.noise(seed) @ self.root.T
         for keys, weights in zip(*(each.T for each in self.own or ()), strict=True):
             distinct, places = np.unique(keys, return_inverse=True)
             coefficients += keyed_normals(seed, distinct, np.arange(size))[places].T * weights
         positive = [grid.quantiles(rng.random(size)) for grid in self.grids]
+        if self.kappa_direction is not None:
+            positive[0] = self._kappas(self.noise(seed) @ self.kappa_direction)
         joint = self.joint[rng.permutation(size) % len(self.joint)]
         return np.column_stack([coefficients, *positive, joint]).reshape(CHAINS, DRAWS, -1)
+
+    def noise(self, seed: list[int]) -> Floats:
+        """`(draws, columns of the root)`: that which gives the coefficients of `draws`."""
+        size = CHAINS * DRAWS
+        if self.scores is not None:
+            return self.scores[np.random.default_rng(seed).permutation(size) % len(self.scores)]
+        reported, _ = np.linalg.qr(self.root.T)
+        shared = np.random.default_rng(seed).standard_normal((size, reported.shape[1]))
+        noise = np.random.default_rng([*seed, 1]).standard_normal((size, len(reported)))
+        return noise + (shared - noise @ reported) @ reported.T
+
+    def _kappas(self, scores: Floats) -> Floats:
+        return np.exp(self.grids[0].centre + self.grids[0].spread * scores)
+
+    def _kappa_with_noise(self, direction: Floats) -> Floats:
+        """Their covariance."""
+        grid = self.grids[0]
+        if self.scores is not None:
+            return _fenced(self._kappas(self.scores @ direction)) @ self.scores / len(self.scores)
+        scores = (grid.logs - grid.centre) / grid.spread
+        return direction * (grid.probabilities @ (scores * np.exp(grid.logs)))
 
     def moments(self, chosen: Ints) -> tuple[Floats, Floats]:
         from scipy.linalg import block_diag
@@ -149,7 +175,12 @@ class GaussianParameters:
         others = chosen[len(coefficients) :] - len(self.mean)
         other_cov = block_diag(np.diag(sds**2), joint_cov)[np.ix_(others, others)]
         mean = np.concatenate([self.mean, means, joint_mean])[chosen]
-        return mean, block_diag(root @ root.T, other_cov)
+        cov = block_diag(root @ root.T, other_cov)
+        if self.kappa_direction is not None and len(self.mean) in chosen:
+            kappa = len(coefficients)
+            cross = self.root[coefficients] @ self._kappa_with_noise(self.kappa_direction)
+            cov[kappa, :kappa] = cov[:kappa, kappa] = cross
+        return mean, cov
 
     @functools.cached_property
     def _grid_moments(self) -> Floats:

@@ -127,11 +127,13 @@ def _check_normal(coefficients: GaussianCoefficients, basis: Basis) -> None:
 
 def _check_parameters(law: Any) -> None:
     match law:
-        case GaussianParameters(parameters, mean, root, grids, joint, own, skew):
-            if skew is not None:
-                expect(len(skew.directions) == root.shape[1] and len(skew.scores), "skew")
-                expect_within("skewed coefficients", skew.places, 0, len(mean) - 1)
-                expect_finite("parameters", skew.directions, skew.scores)
+        case GaussianParameters(parameters, mean, root, grids, joint, own, scores, direction):
+            if scores is not None:
+                expect(len(scores) and scores.shape[1] == root.shape[1], "counts of draws")
+                expect_finite("parameters", scores)
+            if direction is not None:
+                expect(len(direction) == root.shape[1] and grids and grids[0].spread, "parameters")
+                expect_finite("parameters", direction)
             if own is not None:
                 expect(len(own.keys) == len(mean) and own.keys.min() >= 0, "coefficients")
                 expect_finite("parameters", own.weights)
@@ -169,7 +171,7 @@ def _check_compound(counts: CompoundCounts, posterior: Posterior, n_draws: int |
     if tiered := [each.gaussian for each in parts if isinstance(each, TieredCoefficients)]:
         expect(len(tiered) == len(parts), "tiers")
         check_shared(tiered)
-    is_joint = n_draws is None and not (tiered or bases[0].formula.drifts)
+    is_joint = n_draws is None and not tiered
     expect((counts.joint is not None) == is_joint, "posterior's moments")
     if counts.joint is not None:
         layouts = PartLayouts(tuple(each.layout for each in bases), family.parts)

@@ -36,7 +36,7 @@ def streamed(formula, rows, size, **options):
 @pytest.mark.parametrize(
     "options", [{}, {"zero_inflation": "~ 1"}, {"approximation": "polya-gamma"}]
 )
-def test_either_term_may_be_the_eliminated_one(options):
+def test_either_term_may_be_the_eliminated_one(options, unsampled):
     rows = table(600, 8, 8, zeros=0.25 * ("zero_inflation" in options))
     one, other = (
         Counts(formula, **options).update(rows)
@@ -95,7 +95,7 @@ def test_promise_8_the_rows_are_summed_and_can_be_retracted():
     assert_alike(model.summary(), Counts(BOTH).update(rows[2000:]).summary(), sds=0.2)
 
 
-def test_a_hurdle_has_slopes_beside_another_grouping_in_the_mean():
+def test_a_hurdle_has_slopes_beside_another_grouping_in_the_mean(unsampled):
     rows = table(4000, 30, 6)
     rng = np.random.default_rng(1)
     logits = rng.normal(0, 0.5, 30)[rows.g] + rng.normal(0, 0.8, 30)[rows.g] * rows.x / 10

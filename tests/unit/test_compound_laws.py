@@ -114,7 +114,6 @@ def test_each_part_has_its_own_names_priors_and_tables():
         ("a", {"hurdle": "~ drift()"}, "Only the mean takes drift"),
         ("a + drift()", {"hurdle": "~ s(a)"}, "no smooth or group"),
         ("a + drift()", {"kappa": "~ (1 | g)"}, "no smooth or group"),
-        ("(1 | g)", {"hurdle": "~ (1 + a | h)"}, "same column"),
     ],
 )
 def test_options_that_do_not_combine_are_refused(terms, options, reason):

@@ -53,9 +53,9 @@ RECORDS = {
         "grids": "tuple[grid, ...]",
         "joint": "float64[_, _]",
         "own": "own_noise | None",
-        "skew": "skew | None",
+        "scores": "float64[_, _] | None",
+        "kappa_direction": "float64[_] | None",
     },
-    "skew": {"places": "int64[_]", "directions": "float64[_, r]", "scores": "float64[_, r]"},
     "own_noise": {"keys": "int64[coefficients, w]", "weights": "float64[coefficients, w]"},
     "sampled_parameters": {
         "parameters": "tuple[parameter, ...]",

@@ -34,8 +34,7 @@ class Rows(NamedTuple):
     """Each has k predictors, and they are in order of their eliminated `groups`.
 
     `columns` and `loadings` multiply the stored coefficients and the group's effects. If they
-    `are_typical` of all the rows, it is worth repeating the fit. Only the first `n_skewed`
-    predictors are corrected for skewness.
+    `are_typical` of all the rows, it is worth repeating the fit.
     """
 
     means: Floats
@@ -44,7 +43,6 @@ class Rows(NamedTuple):
     groups: Ints
     sites: Sites
     are_typical: bool
-    n_skewed: int = 1
 
 
 class Refitter:
@@ -53,7 +51,6 @@ class Refitter:
     def __init__(self, noise: Noise, rows: Rows) -> None:
         self._noise = noise
         self._sites = rows.sites
-        self._n_skewed = rows.n_skewed
         self._loadings = rows.loadings
         count = len(noise.own)
         roots = elimination.level_factors(np.ascontiguousarray(noise.own))[0]
@@ -157,7 +154,7 @@ class Refitter:
 
     def _moments(self, new: Renewal, rows: Loadings) -> tuple[Spread, Centre]:
         """Of z and u, where the `rows` are in the `new` noise."""
-        response = _linear_response(rows, self._sites, self._n_skewed)
+        response = _linear_response(rows, self._sites)
         size = len(new.mean)
         u = self._u.renewed(new)
         core = np.eye(size) + response.core
@@ -180,7 +177,7 @@ def tempering_of(variances: Floats) -> Floats:
     return np.sqrt(_MOST_SKEWED / np.maximum(variances, _MOST_SKEWED))
 
 
-def _linear_response(rows: Loadings, sites: Sites, n_skewed: int) -> Arrow:
+def _linear_response(rows: Loadings, sites: Sites) -> Arrow:
     """What skewness adds to the noise's covariance.
 
     Each row of the matrix t_i V_ij² t_j is summed onto its diagonal. That is exact for the levels
@@ -189,8 +186,7 @@ def _linear_response(rows: Loadings, sites: Sites, n_skewed: int) -> Arrow:
     covariances = np.ascontiguousarray(rows.covariances())
     variances = np.einsum("ikk->ik", covariances)
     tempering = tempering_of(variances)
-    tempering[:, n_skewed:] = 0
-    active = np.flatnonzero(variances[:, :n_skewed].any(axis=0))
+    active = np.flatnonzero(variances.any(axis=0))
     curvatures = sites(rows.mean, covariances)[1]
     no_slopes = np.zeros(rows.mean.shape)
     thirds = []

@@ -127,12 +127,6 @@ def _gaussian_draws(
 
 
 def _gamma_noise(posterior: "Posterior") -> Floats:
-    """Standard normals `(draws, columns of the root)` that give the coefficients of `draws()`."""
     law = posterior.law
     assert isinstance(law, GaussianParameters)
-    size = CHAINS * DRAWS
-    reported, _ = np.linalg.qr(law.root.T)
-    shared = np.random.default_rng(posterior.seed).standard_normal((size, reported.shape[1]))
-    shared = shared if law.skew is None else law.skew.imposed(shared, reported, posterior.seed)
-    noise = np.random.default_rng([*posterior.seed, 1]).standard_normal((size, len(reported)))
-    return noise + (shared - noise @ reported) @ reported.T
+    return law.noise(posterior.seed)

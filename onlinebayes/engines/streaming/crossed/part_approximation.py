@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -20,9 +19,6 @@ class TieredPartsApproximation(JoinedParts):
         self.fit = fit
         family = fit.live.spec.family
         super().__init__(family, [*approximations(fit, top)], CompoundCounts(family.compound, top))
-
-    def coefficients(self, j: int = 0) -> Any:
-        return self.parts[j].coefficients()
 
     @functools.cached_property
     def law(self) -> GaussianParameters:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.engines.streaming.drift import compound_running
+from onlinebayes.engines.streaming.drift.compound_joint import JointFit
+from onlinebayes.engines.streaming.drift.compound_sampling import sampled
 from onlinebayes.engines.streaming.drift.engine import DriftApproximation, DriftEngine
-from onlinebayes.engines.streaming.drift.skewed_zeros import sampled_zeros
 from onlinebayes.engines.streaming.drift.stream import DriftStream
 from onlinebayes.engines.streaming.engine import RowCalls
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
@@ -17,17 +18,19 @@ from onlinebayes.engines.streaming.parts import cautions
 from onlinebayes.engines.streaming.parts.approximation import JoinedParts, part_alone
 from onlinebayes.engines.streaming.parts.priors import check_part_names
 from onlinebayes.engines.streaming.parts.replay import replay
+from onlinebayes.engines.streaming.parts.sampling.sampled import Sampled
 from onlinebayes.engines.streaming.parts.spec import PartSpec
+from onlinebayes.engines.streaming.parts.widening import shares_of, widen_parts
 from onlinebayes.engines.streaming.solver import Solution
 from onlinebayes.engines.variances.groups import GroupPrior
+from onlinebayes.engines.variances.noise import Noise
 from onlinebayes.families.counts.law import CountLaw
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import bound
+from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.compound_counts import CompoundCounts
 from onlinebayes.posterior.forecaster import Forecaster
-from onlinebayes.posterior.gaussian import Gaussian
-from onlinebayes.posterior.normal import GaussianCoefficients
 from onlinebayes.posterior.panels import Paths
 from onlinebayes.posterior.part_predictors import IndependentPartsAtRows
 from onlinebayes.posterior.predictor import Part, Predictor
@@ -93,27 +96,12 @@ class CompoundDriftEngine(DriftEngine):
         return at_rows, state.layout.offset(rows)
 
 
-class _MeanBesideOthers(DriftApproximation):
-    @functools.cached_property
-    def _widened(self) -> GaussianCoefficients:
-        """The root gains the columns of the other parts' root, which move theta too."""
-        assert self.fit.others is not None
-        given = super()._widened
-        root = np.hstack([given.root, self.solution.root @ self.fit.others.theta_root])
-        stored = self.basis.transform @ root
-        dense = np.vstack([stored @ stored.T, given.gaussian.mean])
-        return GaussianCoefficients(Gaussian(dense, given.gaussian.groups), given.mean, root)
-
-
 class CompoundDriftApproximation(JoinedParts):
     def __init__(self, spec: PartSpec, state: DriftStream) -> None:
-        self.mean = mean = _MeanBesideOthers(spec, state)
+        self.mean = mean = DriftApproximation(spec, state)
         others = mean.fit.others
         assert others is not None and mean.fit.estimate.others is not None
-        root = np.pad(others.root, ((0, 0), (len(others.theta_root), 0)))
         hyper = Hyperparameters.start(spec.family)
-        live = mean.present.window(spec, len(mean.present.rows))
-        zeros = sampled_zeros(spec, mean.fit, live, root)
         parts: list[Any] = [mean]
         for predictor, basis, prior, own in zip(
             mean.fit.estimate.others.predictors(),
@@ -122,14 +110,22 @@ class CompoundDriftApproximation(JoinedParts):
             others.spans,
             strict=True,
         ):
-            moments = others.gamma[own], root[own]
+            moments = others.gamma[own], others.root[own]
             solution = Solution(predictor.gaussian, hyper, *moments, [], np.eye(0), True)
             groups = GroupPrior.build(spec, basis)
             parts.append(part_alone(basis, prior, groups, solution, mean.converged, mean.top))
-        super().__init__(spec.family, parts, CompoundCounts(spec.compound, mean.top), zeros)
+        self._fit = fit = JointFit.of(mean.fit)
+        noise = Noise(fit.beside(mean.coefficients().static), fit.transform)
+        self._joint = widen_parts(noise, parts[1:], fit.gammas[1:], fit.layouts.effects[1:])
+        response = CompoundCounts(spec.compound, mean.top, self._joint.gaussian)
+        super().__init__(
+            spec.family, parts, response, shares_of(self._joint, fit.layouts, fit.gammas)
+        )
 
-    def coefficients(self, j: int = 0) -> Any:
-        return super().coefficients(j) if j else self.mean.coefficients()
+    @functools.cached_property
+    def sampled(self) -> Sampled | None:
+        with one_blas_thread():
+            return sampled(self._fit, self.mean.present, self._joint)
 
     def paths(self) -> dict[str, Paths]:
         return self.mean.paths()

@@ -155,6 +155,7 @@ def fit(
             spreads = spreads + group_gains.adjusted(group_step)
         if converged or is_last:
             break
+        mean = mean + others.theta_move if others else mean
     evidence = evidence.moved(logs)
     hyper = replace(hyper, dispersion=scales.dispersion(evidence))
     return DriftFit(

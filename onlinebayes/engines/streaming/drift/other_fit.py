@@ -28,11 +28,14 @@ class OtherFit:
 
     Each round is `profiled`, then the scales' own step, then `step`. After it, gamma has the
     covariance `root @ root.T`, and those columns move theta by `theta_root` of its own root.
+    The scales' doubt gives `from_scales` of that covariance. Theta should follow the step
+    by `theta_move`: on a ridge, scores that lag behind it would push gamma ever further.
     """
 
     def __init__(
         self, spec: Any, rows: OtherRows, guess: OtherEstimate | None, mean_count: float
     ) -> None:
+        self.spec = spec
         self._rows = rows
         self._layouts = layouts = rows.sums.layouts
         pairs = zip(layouts.layouts, layouts.columns, strict=True)
@@ -77,11 +80,11 @@ class OtherFit:
         gradient = evidence.gradient[own] - theta @ self._rows.sums.cross
         # Scores miss the curvature of a likelihood that flattens out, as that of rare zeros does.
         information = evidence.information[own, own] + np.diag(np.abs(gradient) * self._rows.units)
-        precision, linear = self._prior()
+        precision, linear = self.normal_prior()
 
         # Given the scales and theta, gamma has this root. The rest is in units of it.
         _, root = elimination.solve(precision + transform.T @ information @ transform, linear)
-        self.given_root = root
+        self._given_root = root
         self._gradient = (gradient @ transform + linear - precision @ self.gamma) @ root
         self._with_scales = shared = evidence.information[scales, own] @ transform @ root
         return ScaleEvidence(
@@ -90,7 +93,7 @@ class OtherFit:
             evidence.information[scales, scales] - shared @ shared.T,
         )
 
-    def _prior(self) -> tuple[Floats, Floats]:
+    def normal_prior(self) -> tuple[Floats, Floats]:
         """Gamma's precision and linear term. That of a shared kappa is its tangent here."""
         stored = self.coefficients
         pairs = zip(self.priors, self._layouts.columns, strict=True)
@@ -102,15 +105,19 @@ class OtherFit:
         self, scales_step: Floats, scales_precision: Floats, live_cross: Floats, theta_root: Floats
     ) -> float:
         """Move gamma, and return the most that any of it had to go, in its own sds."""
-        root = self.given_root
-        cross = theta_root.T @ (self._rows.sums.cross + live_cross) @ self._transform @ root
-        left, correlations, right = np.linalg.svd(cross, full_matrices=False)
+        root = self._given_root
+        cross = theta_root.T @ (self._rows.sums.cross + live_cross) @ self._transform
+        left, correlations, right = np.linalg.svd(cross @ root, full_matrices=False)
         correlations = np.minimum(correlations, _MOST_CORRELATION)
         covariance = np.eye(len(root)) + (right.T / (1 - correlations**2) * correlations**2) @ right
         step = root @ covariance @ (self._gradient - scales_step @ self._with_scales)
-        self.gamma = self.gamma + self._gains.adjusted(step)
+        move = self._gains.adjusted(step)
+        self.gamma = self.gamma + move
+        self.theta_move = -theta_root @ (cross @ move)
 
-        covariance += self._with_scales.T @ np.linalg.solve(scales_precision, self._with_scales)
+        from_scales = self._with_scales.T @ np.linalg.solve(scales_precision, self._with_scales)
+        self.from_scales = root @ from_scales @ root.T
+        covariance += from_scales
         widening = np.linalg.cholesky(covariance)
         self.root = root @ widening
         self.theta_root = -(left * correlations) @ right @ widening

@@ -23,6 +23,10 @@ from onlinebayes.records import saved
 
 MOST_COLUMNS = 100  # every seven cost one more pass over the live rows
 
+# Frozen rows are quadratic in these predictors, which holds only over such a variance.
+_SURE_VARIANCE = 0.02
+_ROWS_TO_JUDGE = 256
+
 
 @saved("drift_other_estimate")
 @dataclass(frozen=True, eq=False)
@@ -35,6 +39,12 @@ class OtherEstimate:
     @property
     def gaussian(self) -> Gaussian:
         return Gaussian(self.dense, np.empty((1, 0, len(self.dense))))
+
+    def is_doubtful(self, rows: Floats) -> bool:
+        """By the latest of these rows."""
+        latest = rows[-_ROWS_TO_JUDGE:]
+        variances = (each.at(latest).moments()[1].sum() for each in self.predictors())
+        return bool(sum(variances) > _SURE_VARIANCE * len(latest))
 
     def carried(self, layouts: PartLayouts) -> "OtherEstimate":
         if layouts.same_columns(self.layouts):

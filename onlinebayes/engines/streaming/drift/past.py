@@ -32,6 +32,8 @@ _ROWS_A_LEVEL = 24
 _ROWS_A_LEVEL_IN_VERSION_1 = 8
 _MOST_LAG = 180_000  # so that a refit takes a second or two
 _MOST_LAG_CELLS = 2**21  # those rows' design is dense
+_DOUBTFUL_LAG = 8192  # as many as a model with no drift keeps
+_FELT_HALF_LIVES = 5  # older rows have 3% of the weight
 
 # Once a wide panel's scales are known, short strides keep every update quick.
 _YOUNG_STRIDES = 4
@@ -75,10 +77,20 @@ class Past:
         each = _ROWS_A_LEVEL_IN_VERSION_1 if is_old else _ROWS_A_LEVEL
         widest = max(self.levels.counts)
         lag = _LEAST_LAG + min(each * widest, _MOST_LAG_CELLS // self.layout.size, _MOST_LAG)
+        lag = max(lag, self._lag_for_others(spec, self.estimate))
         short = max(_LEAST_SHORT_STRIDE, _ROWS_A_LEVEL_IN_A_SHORT_STRIDE * widest)
         if short < 2 * lag <= self.layout.n_seen / _YOUNG_STRIDES and not is_old:
             return short, _LEAST_LAG
         return 2 * lag, lag
+
+    def _lag_for_others(self, spec: Spec, estimate: Estimate | None) -> int:
+        """While a law's other parts may yet move far, more of the rows that count stay live."""
+        if not (estimate and estimate.others and estimate.others.is_doubtful(self.rows)):
+            return 0
+        positions = np.arange(self.layout.n_seen - len(self.rows), self.layout.n_seen)
+        ages = self.now - spec.times(self.rows, positions)
+        is_felt = ages < _FELT_HALF_LIVES * (spec.half_life or math.inf)
+        return min(int(is_felt.sum()), _DOUBTFUL_LAG)
 
     def _has_short_strides(self, spec: Spec) -> bool:
         stride, lag = self._stride_and_lag(spec)
@@ -174,7 +186,7 @@ class Past:
     def frozen(self, spec: Spec, found: DriftFit) -> "Past":
         """With only the latest rows live."""
         stride, lag = self._stride_and_lag(spec)
-        count = len(self.rows) - lag
+        count = len(self.rows) - max(lag, self._lag_for_others(spec, found.estimate))
         if count <= 0:
             return replace(self, estimate=found.estimate)
         levels, sums = freeze(self.window(spec, count), found, stride)

@@ -1,7 +1,7 @@
 """From a converged fit of several parts to their named parameters."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +11,13 @@ from onlinebayes.design.priors import Law
 from onlinebayes.engines.streaming.anchors import SHIFT_WARNING
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
-from onlinebayes.engines.streaming.parts.cautions import confounded_parts, weak_parts
+from onlinebayes.engines.streaming.parts.cautions import weak_parts
 from onlinebayes.engines.streaming.parts.fit import PartFit
 from onlinebayes.engines.streaming.parts.priors import PartPrior
+from onlinebayes.engines.streaming.parts.sampling.sampled import Sampled
+from onlinebayes.engines.streaming.parts.sampling.static import sampled
 from onlinebayes.engines.streaming.parts.sampling_error import has_shifted, with_sampling_error
-from onlinebayes.engines.streaming.parts.skewed_zeros import SampledZeros, axes_of, sampled_zeros
-from onlinebayes.engines.streaming.parts.widening import widen_parts
+from onlinebayes.engines.streaming.parts.widening import noise_of, shares_of, widen_parts
 from onlinebayes.engines.streaming.solver import Solution
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.variances.groups import GroupPrior
@@ -24,14 +25,14 @@ from onlinebayes.families.compound.counts import CompoundFamily
 from onlinebayes.families.poisson import Poisson
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
+from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.assessment.working import WorkingFit
 from onlinebayes.posterior.compound_counts import CompoundCounts
 from onlinebayes.posterior.normal import GaussianCoefficients
 from onlinebayes.posterior.panels import Paths
-from onlinebayes.posterior.parameters import GaussianParameters, Parameter
+from onlinebayes.posterior.parameters import CHAINS, DRAWS, GaussianParameters, Parameter
 from onlinebayes.posterior.part_predictors import marginal
 from onlinebayes.posterior.predictor import Part
-from onlinebayes.posterior.skew import Skew
 
 _PLAIN = Poisson()  # a part alone has no dispersion
 
@@ -86,35 +87,38 @@ class JoinedParts:
         family: CompoundFamily,
         parts: list[Approximation],
         response: CompoundCounts,
-        zeros: SampledZeros | None = None,
+        shares: Sequence[GaussianCoefficients] = (),
     ) -> None:
         self.family = family
         self.compound = family.compound
-        self.parts = parts
         self.response = response
         self.converged = parts[0].converged
         self.bases = [each.basis for each in parts]
         self.basis = self.bases[0]
-        self._zeros = zeros
-        self._skew = None if zeros is None else self._with_sampled(zeros)
+        self._parts = parts
+        self._shares = shares
 
-    def _with_sampled(self, zeros: SampledZeros) -> Skew:
-        """Give the zeros' part the moments of these draws. Its coefficients are the last."""
-        last = self.parts[-1]
-        normal = last.widths.coefficients
-        directions = axes_of(normal.root[: last.basis.n_fixed])
-        sampled = zeros.applied(last.basis, normal, directions)
-        last.widths = last.widths._replace(coefficients=sampled)
-        count = sum(len(each.basis.all_names) for _, each in self._with_terms())
-        return Skew(np.arange(count - len(last.basis.all_names), count), directions, zeros.scores)
+    @functools.cached_property
+    def sampled(self) -> Sampled | None:
+        """Where a normal law will not do. Forecasts still use the fit itself: a normal law with
+        the moments of a curved ridge would have its mass far off that ridge."""
+        return None
+
+    @functools.cached_property
+    def parts(self) -> list[Approximation]:
+        """Each with its share of the joint coefficients, or of any draws."""
+        shares = self.sampled.parts if self.sampled else self._shares
+        for part, share in zip(self._parts, shares, strict=False):
+            part._widened = share
+        return self._parts
 
     def other_parts(self) -> dict[str, Part]:
         others = enumerate(self.compound.names[1:], 1)
         return {name: Part(self.bases[j], self.coefficients(j)) for j, name in others}
 
-    def coefficients(self, j: int = 0) -> GaussianCoefficients:
+    def coefficients(self, j: int = 0) -> Any:
         """Of one formula's part."""
-        return self.parts[j].widths.coefficients
+        return self.parts[j].coefficients()
 
     def working_fit(self, output: int) -> WorkingFit:
         return self.parts[output].working_fit()
@@ -128,9 +132,10 @@ class JoinedParts:
         normal: list[Parameter] = []
         lone: list[tuple[Parameter, Grid]] = []
         joint: list[Parameter] = []
+        _, scores, sds = self.sampled or (None, None, {})
+        direction = None
         if self.compound.shared_kappa:
-            own = self.parts[1].law
-            log_kappa = Grid.normal(own.mean.item(), float(np.linalg.norm(own.root)))
+            log_kappa, direction = self._kappa(scores)
             lone.append((Parameter("kappa", "dispersion"), log_kappa))
         for part, each in self._with_terms():
             named = [
@@ -144,13 +149,36 @@ class JoinedParts:
             (*normal, *(parameter for parameter, _ in lone), *joint),
             np.concatenate([each.law.mean for _, each in self._with_terms()]),
             np.concatenate([each.law.root for _, each in self._with_terms()]),
-            tuple(grid for _, grid in lone),
-            _side_by_side([each.law.joint for each in self.parts]),
-            skew=self._skew,
+            tuple(
+                Grid.of_draws(np.log(sds[each.name])) if each.name in sds else grid
+                for each, grid in lone
+            ),
+            self.joint_draws(CHAINS * DRAWS),
+            scores=scores,
+            kappa_direction=direction,
         )
 
     def joint_draws(self, size: int) -> Floats:
-        return _side_by_side([each.joint_draws(size) for each in self.parts])
+        """Of the sds and correlations of group terms with several effects."""
+        draws = _side_by_side([each.joint_draws(size) for each in self.parts])
+        names = [
+            self.compound.label(part, each.name)
+            for part, own in self._with_terms()
+            for each in own.law.parameters[len(own.law.mean) + len(own.law.grids) :]
+        ]
+        for place, name in enumerate(names):
+            if self.sampled and (values := self.sampled.sds.get(name)) is not None:
+                draws[:, place] = values[np.arange(size) * len(values) // size]
+        return draws
+
+    def _kappa(self, scores: Floats | None) -> tuple[Grid, Floats]:
+        """The law of a shared one, and the direction of the noise that moves its logarithm."""
+        own = self.parts[1].law
+        (centre,), (root,) = own.mean, own.root
+        spread = float(np.linalg.norm(root))
+        if scores is None:
+            return Grid.normal(centre, spread), root / spread
+        return Grid.of_draws(centre + scores @ root), root / spread
 
     def priors(self) -> dict[str, Law | str]:
         laws = self.family.plain.describe_prior() if self.compound.shared_kappa else {}
@@ -161,7 +189,6 @@ class JoinedParts:
     def cautions(self) -> Iterator[str]:
         for part, each in self._with_terms():
             yield from (self.compound.about(part, caution) for caution in each.cautions())
-        yield from confounded_parts(self.compound, self._zeros)
 
     def _with_terms(self) -> list[tuple[int, Approximation]]:
         """All the parts but a shared kappa."""
@@ -177,12 +204,19 @@ class PartApproximation(JoinedParts):
     """Of a model with no drift."""
 
     def __init__(self, found: PartFit, top: float) -> None:
-        zeros = sampled_zeros(found)
-        self.found = found = with_sampling_error(found)
+        self.found = with_sampling_error(found)
         family = found.solver.spec.family
         parts = [self._alone(j, top) for j in range(len(family.parts))]
-        response = CompoundCounts(family.compound, top, widen_parts(found, parts))
-        super().__init__(family, parts, response, zeros)
+        layouts, gammas = found.solver.layouts, found.solver.gammas
+        self._joint = widen_parts(noise_of(self.found), parts, gammas, layouts.effects)
+        self._fit = found
+        response = CompoundCounts(family.compound, top, self._joint.gaussian)
+        super().__init__(family, parts, response, shares_of(self._joint, layouts, gammas))
+
+    @functools.cached_property
+    def sampled(self) -> Sampled | None:
+        with one_blas_thread():
+            return sampled(self._fit, self._joint)
 
     def _alone(self, j: int, top: float) -> Approximation:
         solver, solution = self.found.solver, self.found.solution

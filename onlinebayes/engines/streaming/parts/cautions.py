@@ -6,17 +6,15 @@ import numpy as np
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.part_layouts import PartLayouts
-from onlinebayes.engines.streaming.parts.skewed_zeros import SampledZeros
 from onlinebayes.engines.streaming.parts.spec import PartSpec
-from onlinebayes.families.compound.family import INFLATED, NO_EXTRA_ZEROS, Compound
-from onlinebayes.families.compound.taylor import LOG_KAPPA, ZERO
+from onlinebayes.families.compound.family import INFLATED, NO_EXTRA_ZEROS
+from onlinebayes.families.compound.taylor import ZERO
 from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.posterior.gaussian import Gaussian
 from onlinebayes.posterior.part_predictors import points
 
 # With no extra zeros their log share has no lower end, and a normal law gives it about this sd.
 _DOUBTFUL_SHARE = 0.25
-_CONFOUNDED = 0.7  # of what the rows say of the zeros, lost to the counts' own law
 _MOST_NAMED = 5
 
 
@@ -50,14 +48,6 @@ def weak_parts(
         yield (
             f"Every row is censored for {levels}. Only the prior and the other levels bound the "
             "mean there from above."
-        )
-
-
-def confounded_parts(compound: Compound, zeros: SampledZeros | None) -> Iterator[str]:
-    if zeros is not None and LOG_KAPPA in compound.parts and zeros.tempering > _CONFOUNDED:
-        yield (
-            "The rows can hardly tell extra zeros from a small kappa, and the intervals of both "
-            "may be too narrow. Check them with NegativeBinomialMCMC, or use hurdle=."
         )
 
 
