@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
+import itertools
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from onlinebayes.design.blocks import Block
@@ -14,11 +17,18 @@ if TYPE_CHECKING:
 MAX_LEVELS = 1000
 MAX_COLUMNS = 2000  # a dense solve of more takes seconds
 MOST_GROUP_CELLS = 10_000_000  # groups times effects times columns: 640 MB of sums
-MOST_HELD_ROWS = 30_000_000  # of a model with tiers: a refit of so many takes 8 GB
 
 # In tiers. Each effect has a number for each stored column, and for each other effect of its cell.
 _MOST_EFFECTS = 1_500_000
 _MOST_EFFECT_NUMBERS = 40_000_000
+
+# The floats that a refit with tiers holds at its peak, as measured.
+_MOST_REFIT_NUMBERS = 1_250_000_000  # 10 GB
+_ROW_COPIES = 3  # of each coded row
+_ROW_NUMBERS = 20, 280  # for each row's sites, with one predictor and with several
+_EFFECT_COPIES = 8  # of each effect's line of gains and probes
+_PROBE_COLUMNS = 24  # in such a line
+_CROSSING_COPIES = 7  # of each entry between two tiers
 
 
 def check_limits(layout: Layout) -> None:
@@ -62,20 +72,50 @@ def has_room_for_tiers(layout: Layout) -> bool:
     return sum(sizes.values()) <= most
 
 
+def can_hold(layouts: Sequence[Layout], n_rows: int) -> bool:
+    """Whether a refit of so many rows stays within its memory, for these layouts with tiers."""
+    shapes: dict[tuple[int, ...], tuple[int, int]] = {}
+    for layout in layouts:
+        for factors, (cells, width) in _tier_shapes(layout).items():
+            shapes[factors] = cells, width + shapes.get(factors, (0, 0))[1]
+    n_columns = sum(sum(nominal_sizes(each).values()) for each in layouts)
+    numbers = n_rows * (_ROW_COPIES * len(layouts[0].origin) + _ROW_NUMBERS[len(layouts) > 1])
+    for cells, width in shapes.values():
+        numbers += _EFFECT_COPIES * cells * width * (n_columns + width + _PROBE_COLUMNS)
+    for (cells, width), (others, other_width) in itertools.combinations(shapes.values(), 2):
+        numbers += _CROSSING_COPIES * min(n_rows, cells * others) * width * other_width
+    return numbers <= _MOST_REFIT_NUMBERS
+
+
+def check_held(layouts: Sequence[Layout], n_rows: int) -> None:
+    if not can_hold(layouts, n_rows):
+        most = bisect.bisect(range(1, n_rows), False, key=lambda n: not can_hold(layouts, n))
+        raise DataError(
+            f"A model with several large terms keeps its rows, and with these terms and levels it "
+            f"may have {most:,}, which take 10 GB to fit. Set half_life=, give rows that are alike "
+            "once with weights=, or use fewer terms or knots."
+        )
+
+
+def _tier_shapes(layout: Layout) -> dict[tuple[int, ...], tuple[int, int]]:
+    """The cells of each tier, and the effects in a cell."""
+    widths = dict.fromkeys(layout.sparse or (), 0)
+    for block in (each for each in layout.terms if each.factors in widths):
+        widths[block.factors] += math.prod([layout.curves[place].k for place in block.curves])
+    for each in (each for each in layout.groupings if (each.factor,) in widths):
+        widths[(each.factor,)] += each.intercept + len(each.slopes)
+    return {
+        factors: (math.prod([layout.counts[slot] for slot in factors]), width)
+        for factors, width in widths.items()
+    }
+
+
 def _tier_sizes(layout: Layout) -> tuple[dict[tuple[int, ...], int], int]:
     """The effects of each tier, and the most that there may be in all."""
-    n_columns = sum(nominal_sizes(layout).values())
-    cells = {
-        factors: math.prod(map(layout.counts.__getitem__, factors))
-        for factors in layout.sparse or ()
-    }
-    widths = dict.fromkeys(cells, 0)
-    for block in (each for each in layout.terms if each.factors in cells):
-        widths[block.factors] += math.prod([layout.curves[place].k for place in block.curves])
-    for each in (each for each in layout.groupings if (each.factor,) in cells):
-        widths[(each.factor,)] += each.intercept + len(each.slopes)
-    sizes = {factors: cells[factors] * widths[factors] for factors in cells}
-    return sizes, min(_MOST_EFFECTS, _MOST_EFFECT_NUMBERS // (n_columns + max(widths.values())))
+    shapes = _tier_shapes(layout)
+    numbers = sum(nominal_sizes(layout).values()) + max(width for _, width in shapes.values())
+    sizes = {factors: cells * width for factors, (cells, width) in shapes.items()}
+    return sizes, min(_MOST_EFFECTS, _MOST_EFFECT_NUMBERS // numbers)
 
 
 def _check_tiers(layout: Layout) -> None:

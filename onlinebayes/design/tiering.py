@@ -14,6 +14,7 @@ from onlinebayes.design.eliminating import absorbing, largest_of
 from onlinebayes.design.limits import (
     MAX_COLUMNS,
     MAX_LEVELS,
+    can_hold,
     most_groups,
     nominal_sizes,
     stored_factors,
@@ -64,7 +65,8 @@ def tiered_together(
         if has_many_rows or all(map(set.issubset, many, apart)):
             return dense
     found = tuple(map(_with_tiers, layouts, many, apart, itertools.repeat(is_forced)))
-    return found if any(each.sparse for each in found) else dense
+    is_too_large = not is_forced and not can_hold(found, layouts[0].n_seen)
+    return dense if is_too_large or not any(each.sparse for each in found) else found
 
 
 def _with_many_levels(layout: Layout, plain: Collection[int]) -> set[int]:

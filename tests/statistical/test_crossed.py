@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import onlinebayes as ob
-from onlinebayes.design import tiering
+from onlinebayes.design import limits, tiering
 from onlinebayes.engines.streaming.crossed import skewness
 from tests.reference.crossed import (
     assert_alike,
@@ -266,6 +266,20 @@ def test_promise_10_limits_and_priors_are_refused_by_name():
         ob.NegativeBinomialRegression("y ~ g:h").update(rows)
     with pytest.raises(ob.OptionError, match="too many levels"):
         sparsely("y ~ g + h", rows, prior={"Intercept": ob.Normal(0, 1)})
+
+
+def test_promise_10_rows_past_the_memory_are_summed_if_they_can_be_and_else_refused(monkeypatch):
+    monkeypatch.setattr(limits, "_MOST_REFIT_NUMBERS", 1_500_000)
+    rows = table(40_000, 300, 150)
+    assert not is_sparse(sparsely(GROUPS, rows[:8000]).update(rows[8000:]))
+    monkeypatch.setattr(limits, "MOST_GROUP_CELLS", 1000)
+    model = sparsely(GROUPS, rows[:24_000])
+    with pytest.raises(ob.DataError, match=r"keeps its rows.*may have 3\d,\d+"):
+        for start in range(24_000, len(rows), 1000):
+            before = model.to_bytes()
+            model.update(rows[start : start + 1000])
+    assert model.to_bytes() == before
+    assert model.summary().loc["x", "mean"] == pytest.approx(0.3, abs=0.05)
 
 
 def test_with_few_events_group_effects_have_the_dense_fits_widths():

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onlinebayes.design.layout import Layout
-from onlinebayes.design.limits import MOST_HELD_ROWS
 from onlinebayes.design.part_layouts import PartLayouts
 from onlinebayes.design.union import Codes, recoded
 from onlinebayes.engines.matching import check_range, matched, never_learned
@@ -16,7 +15,6 @@ from onlinebayes.engines.streaming import retraction
 from onlinebayes.engines.streaming.crossed.dense_forms import form_of
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.staging import joined
-from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.records import saved
 
@@ -88,7 +86,7 @@ class Held:
         top = max(self.top, spec.top(layout, rows))
         rows = joined(aged.rows, rows) if len(aged.rows) else rows
         found = Held(layouts, rows, weights, aged.sealed, float(now), top)
-        return found._checked(spec)
+        return found._remembered(spec)
 
     @staticmethod
     def united(
@@ -108,7 +106,7 @@ class Held:
         )
         weights = np.concatenate([each.weights for each in parts])
         top = max(each.top for each in parts)
-        return Held(layouts, rows, weights, sealed, now, top)._checked(spec)
+        return Held(layouts, rows, weights, sealed, now, top)._remembered(spec)
 
     def widened(self, spec: Spec, waiting: Floats) -> "Held":
         """For a formula with more numeric columns, and with the `waiting` rows, which lack them."""
@@ -145,8 +143,8 @@ class Held:
         sealed = tuple(each._replace(weight=each.weight * factor) for each in self.sealed)
         return replace(self, weights=self.weights * factor, sealed=sealed)
 
-    def _checked(self, spec: Spec) -> "Held":
-        """Less what is forgotten, and within the limit."""
+    def _remembered(self, spec: Spec) -> "Held":
+        """Less what is forgotten."""
         found = self
         if spec.half_life is not None and len(self.rows):
             sizes = np.abs(self.weights)
@@ -159,16 +157,7 @@ class Held:
             )
             kept &= (self.weights > 0) | bool(sealed)
             found = replace(self, rows=self.rows[kept], weights=self.weights[kept], sealed=sealed)
-        check_count(len(found.rows))
         return found
-
-
-def check_count(n_rows: int) -> None:
-    if n_rows > MOST_HELD_ROWS:
-        raise DataError(
-            f"A model with several large terms keeps its rows, and may have {MOST_HELD_ROWS:,}. "
-            "Set half_life=, or give rows that are alike once, with weights=."
-        )
 
 
 def _padded(rows: Floats, spec: Spec) -> Floats:

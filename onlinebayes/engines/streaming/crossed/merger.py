@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.design.layout import Layout
+from onlinebayes.design.limits import check_held
 from onlinebayes.design.part_layouts import PartLayouts
 from onlinebayes.design.survey import Survey
 from onlinebayes.design.union import Codes
 from onlinebayes.engines.merger import Chunk, Merger, Shard, Statistic, Table
-from onlinebayes.engines.streaming.crossed.held import Held, check_count
+from onlinebayes.engines.streaming.crossed.held import Held
 from onlinebayes.engines.streaming.crossed.stream import CrossedStream, refitted, tiered
 from onlinebayes.engines.streaming.merger import SiteMerger
 from onlinebayes.engines.streaming.parts.merger import PartMerger
@@ -56,7 +57,7 @@ class _TieringMerger(Merger):
         held = Held.of(shard.kept) if shard else Held.start(spec)
         held = replace(held, layouts=held.layouts.tiered_as(layouts))
         if layouts.is_sparse:
-            check_count(layouts.n_seen - held.layout.n_seen)
+            check_held(layouts.layouts, layouts.n_seen - held.layout.n_seen)
             return refitted(spec, held.grown(spec, table.next_pass(_Rows())))
         if shard and isinstance(shard.kept, Held):
             shard = Shard(held.layouts.layouts, held.as_dense(spec).memory)

@@ -8,8 +8,10 @@ from onlinebayes.engines.streaming.crossed.solver import TieredSolution
 from onlinebayes.engines.variances.refitting import Rows, tempering_of
 from onlinebayes.engines.variances.widening import are_skewed, are_typical, skewed_places
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.runs import runs
 from onlinebayes.numerics.tiered.effects import Effects
-from onlinebayes.numerics.tiered.pattern import CELLS, by_cell
+from onlinebayes.numerics.tiered.pattern import CELLS, LOADING, by_cell
+from onlinebayes.posterior.tier_rows import ROWS_AT_ONCE
 
 _NUDGE = 0.01  # of a log mean, for the slope of its curvature
 
@@ -43,15 +45,18 @@ class Skewness:
         by a share v (v t)² / 2. Several effects share theirs.
         """
         rows = self._fit.rows
+        layout = rows.layouts.layouts[0]
         design = rows.designs[0]
         factors = np.ones(len(effects.table))
-        for place, cells, loadings in row_entries(rows.layouts.layouts[0], design, rows.rows):
+        for place in design.places:
             span = design.spans[place]
-            local = effects.local(place)
-            variances = np.zeros(len(cells))
             own = design.own_effects(place)
-            for j in own:  # all at once would hold a matrix for each row
-                variances += loadings[:, j] * np.vecdot(local[cells, j], loadings)
+            local = effects.local(place)[:, own[:, None], own]
+            cells = design.cells(rows.rows, place)
+            variances = np.empty(len(cells))
+            for run in runs(len(cells), ROWS_AT_ONCE):
+                loadings = layout.multiply(rows.rows[run], design.loadings[:, span[LOADING] + own])
+                variances[run] = np.einsum("ij,ijk,ik->i", loadings, local[cells[run]], loadings)
             pulls = self._thirds * variances * tempering_of(variances) ** 2
             shares = np.bincount(cells, pulls, span[CELLS]) / len(own)
             echoes = np.bincount(cells, pulls * variances, span[CELLS]) / len(own)

@@ -9,6 +9,7 @@ import numpy as np
 from onlinebayes.design.absorbed import absorbable
 from onlinebayes.design.eliminating import largest_grouping, may_eliminate
 from onlinebayes.design.expansion import widen_range
+from onlinebayes.design.limits import can_hold, check_held
 from onlinebayes.design.part_layouts import PartLayouts
 from onlinebayes.design.tiering import tiered_together
 from onlinebayes.design.tiers import admitted_levels
@@ -47,16 +48,20 @@ class CrossedStream:
 
     @staticmethod
     def fitted(spec: Spec, held: Held, guess: Guess | None) -> "CrossedStream":
+        check_held(held.layouts.layouts, len(held.rows))
         fit = _converged(replace(spec, rough=True), held, guess)
         gaussian = fit.solution.gaussian
         limits: dict[int, float] = {}
         for layout in held.layouts.layouts:
             limits |= {s: min(n, limits.get(s, n)) for s, n in admitted_levels(layout).items()}
         n_held = len(fit.rows.rows)
+        room = int(_GROWTH * n_held)
+        while room and not can_hold(held.layouts.layouts, len(held.rows) + room):
+            room //= 2
         buffer = Buffer.after_refit(
             spec,
             held.rows[:0],
-            int(_GROWTH * n_held),
+            room,
             limits | held.layouts.stored_counts,
             n_rows=held.layout.n_seen,
             dispersion=math.exp(fit.dispersion.centre) if fit.dispersion else 1.0,
