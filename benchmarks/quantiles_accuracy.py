@@ -5,6 +5,7 @@ from benchmarks.harness import DATA, run_r  # isort: skip
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 import onlinebayes as ob
 from tests.reference import quantile_studies as studies
@@ -41,6 +42,20 @@ def coverage():
     print("Bands for a known curve:", (100 * studies.band_coverage(100)).round(1), flush=True)
 
 
+def small_groups():
+    normal = stats.norm()
+    for name, law, each, options in [
+        ("Normal, 2 rows", normal, 2, {}),
+        ("Normal, 5 rows", normal, 5, {}),
+        ("Normal, 5 rows, an sd of 0.3", normal, 5, {"sd": 0.3}),
+        ("Exponential, 5 rows", stats.expon(), 5, {}),
+        ("t, 5 rows", stats.t(3), 5, {}),
+        ("Normal, 5 rows, weights of log sd 1.5", normal, 5, {"weights": 1.5}),
+    ]:
+        covered = studies.small_groups_coverage(law, 200, each, REPLICATES // 2, **options)
+        print(name, (100 * covered).round(1), flush=True)
+
+
 def tails(table):
     covered, sds = studies.tail_study(table.income.to_numpy(), 600, seed=1)
     low, high = np.quantile(sds, [0.025, 0.975], axis=0)
@@ -69,6 +84,7 @@ def contrast(table):
 
 if __name__ == "__main__":
     coverage()
+    small_groups()
     if DATA.exists():
         tails(pd.read_csv(DATA / "engel.csv"))
         mcycle(pd.read_csv(DATA / "mcycle.csv"))

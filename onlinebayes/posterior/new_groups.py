@@ -39,6 +39,7 @@ class NewGroupTerm(NamedTuple):
     centres: Floats
     covariance: Floats
     shifts: Floats  # at each of `MIXES`
+    known: Floats  # a shift for each known level, if they have few rows each; or else empty
 
     def variances(self, rows: Floats) -> Floats:
         """Of what a new level adds to each row."""
@@ -78,17 +79,23 @@ def check_new_groups(by_quantile: Sequence[NewGroups], layout: Layout, n_quantil
     for terms, scale, curves in by_quantile:
         expect(terms and [term[:3] for term in terms] == wanted, "new groups")
         expect_positive("new groups", np.array([scale]))
-        for _, _, slopes, centres, covariance, shifts in terms:
+        for _, n_levels, slopes, centres, covariance, shifts, known in terms:
+            expect(len(known) in (0, n_levels), "new groups")
             sizes = len(centres), len(covariance) - 1, len(shifts)
             expect(sizes == (len(slopes), len(slopes), len(MIXES)), "new groups")
-            expect_finite("new groups", np.concatenate([centres, covariance.ravel(), shifts]))
+            expect_finite("new groups", np.concatenate([centres, *covariance, shifts, known]))
         for slot, knots, logs in curves:
             expect(slot < len(layout.origin) and len(knots), "new groups")
             expect_finite("new groups", np.concatenate([knots, np.exp(np.abs(logs))]))
 
 
 def add_shifts(by_quantile: Sequence[NewGroups], rows: Floats, means: Floats) -> None:
-    """To the `means` of those coded rows that have a new group."""
+    """To the `means` of those coded rows that have a new group, or a known one with few rows."""
+    for k, each in enumerate(by_quantile):
+        for term in each.terms:
+            if len(term.known):
+                levels = rows[:, term.factor].astype(np.intp)
+                means[:, k] += term.known.take(levels, mode="clip") * (levels < term.n_levels)
     for term in by_quantile[0].terms:
         codes = rows[:, term.factor]
         if codes[0] >= term.n_levels if len(rows) == 1 else (codes >= term.n_levels).any():

@@ -124,6 +124,27 @@ def tail_study(x, replicates, tau=0.05, seed=0):
     return np.array(covered), np.array(sds)
 
 
+def small_groups_coverage(law, groups, each, replicates, sd=1.0, weights=0.0):
+    """At τ = 0.9: of the intercept, a row's slope, a group's slope, the sd, and the fits."""
+    rng, hits = np.random.default_rng(0), []
+    g = np.arange(groups * each) // each
+    truth = [law.ppf(0.9), 1, 1, sd]
+    for replicate in range(replicates):
+        x, z = rng.standard_normal(len(g)), rng.standard_normal(groups)[g]
+        centres = x + z + rng.normal(0, sd, groups)[g]
+        table = {"x": x, "z": z, "g": g, "y": centres + law.rvs(len(g), random_state=rng)}
+        table["w"] = rng.lognormal(0, weights, len(g))
+        options = {"quantiles": 0.9, "chains": 1, "sampling_weights": "w" if weights else None}
+        model = ob.QuantileRegression("y ~ x + z + (1 | g)", seed=replicate, **options)
+        with warnings.catch_warnings(action="ignore"):
+            summary = model.update(table).sample(300).summary()
+            fits = model.linear_predictor(table)
+        covered = (summary["lower"] < truth) & (truth < summary["upper"])
+        quantiles = centres + truth[0]
+        hits.append([*covered, ((fits["lower"] < quantiles) & (quantiles < fits["upper"])).mean()])
+    return np.mean(hits, axis=0)
+
+
 def classical_fit(design, response, tau):
     """The minimiser of the check loss, from the dual linear programme."""
     balance = (1 - tau) * design.sum(axis=0)

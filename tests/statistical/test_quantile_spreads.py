@@ -120,6 +120,56 @@ def test_a_new_groups_quantiles_hold_at_each_x(kind, terms, each):
         np.testing.assert_allclose(below[half].mean(axis=0), TAILS, atol=0.035)
 
 
+@pytest.mark.parametrize(
+    ("law", "tau", "each", "sd", "weights"),
+    [
+        (stats.norm(), 0.9, 2, 3.0, 0.0),
+        (stats.norm(), 0.99, 5, 1.0, 0.0),
+        (stats.expon(), 0.5, 5, 1.0, 0.0),
+        (stats.t(3), 0.1, 5, 1.0, 0.0),
+        (stats.norm(), 0.5, 10, 0.3, 1.5),
+    ],
+)
+def test_few_rows_in_each_group_bias_nothing(law, tau, each, sd, weights):
+    rng = np.random.default_rng(0)
+    g = np.arange(1500 * each) // each
+    effects = sd * stats.zscore(rng.standard_normal(1500))[g]
+    table = {"g": g, "y": effects + law.rvs(len(g), random_state=rng)}
+    table["w"] = rng.lognormal(0, weights, len(g))
+    options = {"quantiles": tau, "chains": 1, "sampling_weights": "w" if weights else None}
+    model = ob.QuantileRegression("y ~ (1 | g)", seed=0, **options).update(table).sample(100)
+    summary = model.summary()
+    errors = summary["mean"] - [law.ppf(tau), sd]
+    assert (abs(errors) < 3 * summary["sd"]).all() and (abs(errors) < 0.12).all()
+    below = law.cdf(ob.from_bytes(model.to_bytes()).predict(table) - effects).mean()
+    assert abs(below - tau) < 0.05 * np.sqrt(tau * (1 - tau))
+
+
+def test_intervals_cover_with_few_rows_in_each_group():
+    covered = studies.small_groups_coverage(stats.t(3), 100, 5, 40)
+    assert covered.min() > 0.84 and 0.91 < covered.mean() < 0.99
+
+
+def test_a_wild_value_leaves_small_groups_as_they_were():
+    table = grouped_rows(np.random.default_rng(0), 100, 5, "normal")
+    summaries = []
+    for wild in 100.0, 1e12:
+        table.loc[7, "y"] = wild
+        model = ob.QuantileRegression("y ~ x + (1 | g)", quantiles=0.9, screen=False, seed=0)
+        summaries.append(model.update(table).sample(100).summary())
+    assert (abs(summaries[0]["mean"] - summaries[1]["mean"]) < summaries[0]["sd"]).all()
+
+
+def test_small_groups_keep_their_own_spreads():
+    rng = np.random.default_rng(0)
+    g = np.arange(2400) // 8
+    spreads = rng.lognormal(0, 0.7, 300)
+    table = {"g": g, "y": spreads[g] * rng.standard_normal(len(g))}
+    model = ob.QuantileRegression("y ~ (1 | g)", quantiles=TAILS, chains=1, seed=0).update(table)
+    widths = np.diff(model.sample(50).predict({"g": np.arange(300)}))[:, 0]
+    assert np.corrcoef(widths, spreads)[0, 1] > 0.85
+
+
 def test_a_band_for_a_new_boy(data):
     boys, inside = data("oxboys.csv"), []
     for fold in range(13):

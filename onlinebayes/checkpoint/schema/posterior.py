@@ -89,6 +89,7 @@ RECORDS = {
         "centres": "float64[_]",
         "covariance": "float64[d, d]",
         "shifts": "float64[_]",
+        "known": "float64[_]",
     },
     "scale_curve": {"slot": "count", "knots": "float64[knots]", "logs": "float64[knots]"},
     "joint_response": {

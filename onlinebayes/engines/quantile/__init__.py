@@ -5,5 +5,6 @@
 - `approximation`: the Gaussian closest to a target. `fitting` and `calibration` settle its scales.
 - `sampler`, `moves`, `schedule`: choose between the sweeps of `hamiltonian/` and `slicing/`.
 - `adjustment`: gives the draws the sandwich covariance, whose `bread` comes from `densities`.
+- `small_groups`: effects of levels that have too few rows to show their own quantile.
 - `new_groups`, `newton_steps`, `tracking`: what forecasts need beyond the coefficients.
 """

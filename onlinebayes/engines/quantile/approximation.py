@@ -89,7 +89,7 @@ def approximate(
         nearby = take_rows(target, near)
         penalty = penalties(target, parameters)
         curvature = Curvature(nearby, densities / scale, penalty)
-        pull = _prior_pull(target, penalty, mean)
+        pull = prior_pull(target, penalty, mean)
         if target.tilt is not None:
             pull += target.tilt / scale
         gradient = sum_rows(target, scores) / scale + pull
@@ -106,7 +106,7 @@ def approximate(
         shares = densities * held
         change = math.sqrt(shares @ (ratios - 1.0) ** 2 / (shares.sum() + 1e-300))
         if len(parameters) and final_spreads is None:
-            steps = _parameter_steps(target, curvature, penalty, mean, parameters)
+            steps = parameter_steps(target, curvature, penalty, mean, parameters)
             steps = steps.clip(math.log(_SHRINK), -math.log(_SHRINK))
             next_parameters = parameters + damping * steps
             change = max(change, 0.5 * np.abs(np.expm1(steps)).max())
@@ -144,12 +144,12 @@ def least_squares(target: QuantileTarget) -> tuple[Floats, Floats]:
     penalty = penalties(target, prior_mode(target))
     sizes = np.ones(len(target.response)) if target.row_sizes is None else target.row_sizes
     weights = 1.0 / (sizes * ((target.response / sizes).var() + target.prior.rate**2))
-    gradient = sum_rows(target, weights * target.response) + _prior_pull(target, penalty, zero)
+    gradient = sum_rows(target, weights * target.response) + prior_pull(target, penalty, zero)
     mean = Curvature(target, weights, penalty).solve(gradient)
     return mean, target.response - linear_predictor(target, mean)
 
 
-def _prior_pull(target: QuantileTarget, penalty: BlockDiagonal, mean: Floats) -> Floats:
+def prior_pull(target: QuantileTarget, penalty: BlockDiagonal, mean: Floats) -> Floats:
     """The gradient of the log prior."""
     prior = target.prior
     pull = -penalty.times(mean)
@@ -186,7 +186,7 @@ def _search_line(
     return mean, residuals
 
 
-def _parameter_steps(
+def parameter_steps(
     target: QuantileTarget,
     curvature: Curvature,
     penalty: BlockDiagonal,

@@ -15,16 +15,23 @@ import numpy as np
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.components import Component, VarianceComponents, encode
 from onlinebayes.design.priors import Law, fixed_prior, marginal_priors
+from onlinebayes.engines.quantile.adjustment import adjust
 from onlinebayes.engines.quantile.approximation import approximate
 from onlinebayes.engines.quantile.calibration import calibrate
 from onlinebayes.engines.quantile.columns import Columns
 from onlinebayes.engines.quantile.fitting import QuantileFit, with_local_scales
 from onlinebayes.engines.quantile.limits import check_size
 from onlinebayes.engines.quantile.local_scale import Covariates
-from onlinebayes.engines.quantile.new_groups import new_groups
+from onlinebayes.engines.quantile.new_groups import new_groups, with_known_levels
 from onlinebayes.engines.quantile.newton_steps import NewtonSteps
 from onlinebayes.engines.quantile.responses import Extent, grid_width, in_order, jitter, winsorise
 from onlinebayes.engines.quantile.sampler import QuantileSampler
+from onlinebayes.engines.quantile.small_groups.share import Share
+from onlinebayes.engines.quantile.small_groups.totals import (
+    SmallGroups,
+    has_heavy_tie,
+    has_small_groups,
+)
 from onlinebayes.engines.quantile.target import QuantilePrior, QuantileTarget, weigh
 from onlinebayes.engines.quantile.tracking import Trackers
 from onlinebayes.engines.quantile.weighting import Past, decay, surveyed, times_of
@@ -69,6 +76,8 @@ class Assembly(QuantileSampler):
         prior = functools.cache(functools.partial(_prior, basis, columns, settings))
         bare = QuantileTarget(columns.design, columns.groups, response, 0.5, *prior(0, self.extent))
         bare, self.jitter = self._jittered(bare, ordered, settings.jitter)
+        self._covariates = Covariates.of(basis, rows)
+        self._small, self._shares = self._small_groups(bare, settings)
         bare = weigh(bare, weights)
         if live is not None or settings.half_life:
             bare = bare._replace(row_sizes=weights)
@@ -76,19 +85,46 @@ class Assembly(QuantileSampler):
         if (frozen := past.frozen) is not None:
             left = decay(past.now - frozen.now, settings.half_life)
             tilts = frozen.tilts(basis, columns.size) * (left / self.survey.unit)
-        self._covariates = Covariates.of(basis, rows)
         self.fits = [
             self._fitted(
-                bare._replace(tau=tau, tilt=tilts[k]), functools.partial(prior, k), settings
+                bare._replace(tau=tau, tilt=tilts[k]), functools.partial(prior, k), settings, share
             )
-            for k, tau in enumerate(settings.taus)
+            for k, (tau, share) in enumerate(zip(settings.taus, self._shares, strict=True))
         ]
+        self._totals = [
+            self._small.added_to(fit, share) if self._small and share else fit
+            for fit, share in zip(self.fits, self._shares, strict=True)
+        ]
+        means = np.array([total.estimate[1].mean for total in self._totals])
         super().__init__(
             [fit.target for fit in self.fits],
             [fit.approximation for fit in self.fits],
             columns.n_effects,
-            np.array([fit.estimate[1].mean - fit.approximation.mean for fit in self.fits]),
+            means - [fit.approximation.mean for fit in self.fits],
         )
+
+    def _small_groups(
+        self, bare: QuantileTarget, settings: Settings
+    ) -> tuple[SmallGroups | None, list[Share | None]]:
+        """And each quantile's share, if it needs one. A share follows no prior and no cluster."""
+        survey = self.survey
+        none: list[Share | None] = [None] * len(settings.taus)
+        sds = {name for each in bare.components[self.columns.n_smooths :] for name in each.names}
+        if (
+            not (sds and settings.adjusts and settings.local_scales)
+            or (settings.scale or survey.live or "cluster" in self._basis.encoder.extras)
+            or any(sds.intersection(laws) for laws in settings.priors)
+        ):
+            return None, none
+        powers: Floats = np.ones(len(self.rows))
+        if settings.half_life and survey.weights is not None:
+            powers = survey.weights
+        are_small = [has_small_groups(self._basis, self.rows, powers, tau) for tau in settings.taus]
+        if not any(are_small) or has_heavy_tie(bare.response):
+            return None, none
+        small = SmallGroups(self._basis, bare, self._covariates, self.extent, powers)
+        pairs = zip(settings.taus, are_small, strict=True)
+        return small, [small.share(tau, survey.weights) if each else None for tau, each in pairs]
 
     def _jittered(
         self, bare: QuantileTarget, ordered: Floats, width: float | None
@@ -105,15 +141,22 @@ class Assembly(QuantileSampler):
         )
 
     def _fitted(
-        self, bare: QuantileTarget, prior: Callable[[Extent], Priors], settings: Settings
+        self,
+        bare: QuantileTarget,
+        prior: Callable[[Extent], Priors],
+        settings: Settings,
+        share: Share | None,
     ) -> QuantileFit:
         """Without the adjustment, the working posterior is left exactly as it is."""
 
         def with_prior(target: QuantileTarget, extent: Extent) -> QuantileTarget:
             encoded, components = prior(extent)
-            return target._replace(prior=encoded, components=components)
+            target = target._replace(prior=encoded, components=components)
+            return self._small.left_of(target, share) if self._small and share else target
 
         weights = self.survey.weights
+        if share:
+            bare = bare._replace(response=share.response * (1.0 if weights is None else weights))
         if not (settings.adjusts or settings.scale):
             target = with_prior(bare, self.extent)
             return QuantileFit(target, approximate(target), self._covariates, weights)
@@ -125,16 +168,27 @@ class Assembly(QuantileSampler):
             fit = with_local_scales(fit)
         if not fit.target.components:
             return fit
-        target, approximation = calibrate(*fit.estimate, self.survey, self.columns.n_smooths)
+        smooths = self.columns.n_smooths
+        target, approximation = calibrate(*fit.estimate, self.survey, smooths, bool(share))
         return replace(fit, target=target, approximation=approximation)
+
+    def adjust(self, positions: Floats) -> None:
+        """Give draws `(draws, quantiles, position)` the estimator's covariance, in place."""
+        adjust(self.fits, self.survey, positions[..., : self.size], self.pools_densities)
+        if self._small:
+            self._small.add_errors(positions, self._shares)
 
     def for_forecasts(self) -> tuple[list[NewGroups], NewtonSteps | None, list[Trackers]]:
         basis = self._basis
-        groups = [new_groups(fit, basis) for fit in self.fits if basis.layout.groupings]
+        groups = [new_groups(fit, basis) for fit in self._totals if basis.layout.groupings]
+        for k, share in enumerate(self._shares):
+            if self._small and share:
+                doubts = self._small.doubts(share)
+                groups[k] = with_known_levels(groups[k], self.fits[k], self._small.finest, doubts)
         if basis.formula.drifts:
             offsets = basis.layout.offset(self.rows)
             times = times_of(basis.encoder, self.rows)
-            trackers = [Trackers.of(fit, self.values, offsets, times) for fit in self.fits]
+            trackers = [Trackers.of(fit, self.values, offsets, times) for fit in self._totals]
             return groups, None, trackers
         steps = NewtonSteps.of(self.fits, basis, self.jitter) if self.survey.is_equal else None
         return groups, steps, []
@@ -154,7 +208,7 @@ class Assembly(QuantileSampler):
         fixed = slice(self._basis.n_fixed)
         laws: dict[str, Law | str] = {}
         laws |= marginal_priors(self._basis, prior.precision[fixed, fixed], prior.linear[fixed])
-        for each in self.targets[k].components:
+        for each in self._totals[k].target.components:
             laws |= each.priors()
         learned = f"InverseGamma({prior.shape:g}, {prior.rate:.4g})"
         return laws | {"(scale)": f"{prior.fixed_scale:g}" if prior.fixed_scale else learned}

@@ -2,24 +2,37 @@
 
 import numpy as np
 
-from onlinebayes.engines.quantile.approximation import Approximation, Start, approximate
-from onlinebayes.engines.quantile.densities import kernel_densities
+from onlinebayes.engines.quantile.approximation import (
+    Approximation,
+    Start,
+    approximate,
+    held_out_residuals,
+)
+from onlinebayes.engines.quantile.densities import kernel_densities, pooled_density
 from onlinebayes.engines.quantile.target import QuantileTarget, penalties
 from onlinebayes.engines.quantile.weighting import SamplingDesign
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.elimination import factorise
 
 _MOST_RAISED = 20.0  # the scale, over the learned one
+_POOLED_SHARE = 0.7  # of the matched scale, at which small groups' effects cover: by simulation
 _NEIGHBOURS = 2.0  # sd, in knots, of the window over which bending is averaged
 _LEAST_WEIGHT = 1e-9  # of its prior's: a curve with no rows near it still has an average
 _ROUNDS = 4  # more would serve uneven curves better, and even ones worse
 
 
 def calibrate(
-    target: QuantileTarget, pilot: Approximation, survey: SamplingDesign, smooths: int
+    target: QuantileTarget,
+    pilot: Approximation,
+    survey: SamplingDesign,
+    smooths: int,
+    has_small_groups: bool = False,
 ) -> tuple[QuantileTarget, Approximation]:
     """Fix the scale, and shape the priors of the first `smooths` components."""
-    scale = _matched_scale(target, pilot, survey)
+    pooled = None
+    if has_small_groups:  # the pilot may pass through a row of each, which misleads a kernel
+        pooled = pooled_scale(held_out_residuals(pilot, target.tau), survey.weights, target.tau)
+    scale = _POOLED_SHARE * pooled if pooled else _matched_scale(target, pilot, survey)
     stretches = _stretches(target, pilot, pilot.scale / scale, smooths)
     target = target._replace(prior=target.prior._replace(fixed_scale=scale, stretches=stretches))
     parameters = pilot.parameters.copy()
@@ -40,6 +53,14 @@ def _matched_scale(target: QuantileTarget, pilot: Approximation, survey: Samplin
     density = densities @ squares[rows] / (squares / survey.counts).sum()
     matched = target.tau * (1.0 - target.tau) / (density + 1e-300)
     return float(np.clip(matched, pilot.scale, _MOST_RAISED * pilot.scale))
+
+
+def pooled_scale(errors: Floats, weights: Floats | None, tau: float) -> float | None:
+    """The same from weighted `errors` that no fit was drawn towards, if they can tell."""
+    weights = np.ones(len(errors)) if weights is None else weights
+    density = pooled_density(errors / weights, weights, tau)
+    design_effect = float(weights @ weights / weights.sum())
+    return density and design_effect * tau * (1.0 - tau) / density
 
 
 def _stretches(

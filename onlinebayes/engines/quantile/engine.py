@@ -19,7 +19,6 @@ from onlinebayes.engines.chains.sample import Sample
 from onlinebayes.engines.chains.stream import Stream
 from onlinebayes.engines.merger import Merger
 from onlinebayes.engines.quantile import checks
-from onlinebayes.engines.quantile.adjustment import adjust
 from onlinebayes.engines.quantile.assembly import Assembly, Settings
 from onlinebayes.engines.quantile.bounded import bound, retraction
 from onlinebayes.engines.quantile.bounded.merger import QuantileMerger
@@ -197,8 +196,7 @@ class QuantileEngine(ChainEngine):
         if not self.settings.adjusts:
             return sample
         sample = sample._replace(draws=np.array(sample.draws, order="C"))
-        coefficients = positions_of(sample)[..., : sampler.size]
-        adjust(sampler.fits, sampler.survey, coefficients, sampler.pools_densities)
+        sampler.adjust(positions_of(sample))
         return sample
 
     def _coefficients(self, sample: Sample) -> Sequence[SampledCoefficients]:

@@ -54,6 +54,25 @@ def new_groups(fit: QuantileFit, basis: Basis) -> NewGroups:
     return found
 
 
+def with_known_levels(
+    found: NewGroups, fit: QuantileFit, term: GroupEffects, doubts: Floats
+) -> NewGroups:
+    """Allow for the `doubts`, the sds of the rows' effects, by a shift for each level of a term."""
+    weights = np.ones(len(doubts)) if fit.weights is None else fit.weights
+    errors = fit.errors / fit.multipliers / fit.scales
+    scale = float(np.median(np.abs(errors))) + 1e-100
+    table = _quantiles_of_mixes(_Law(errors / scale, weights), len(errors), fit.target.tau)
+    scales = scale * fit.scales
+    totals = scales + doubts
+    shifts = totals * np.interp(doubts / totals, MIXES, table) - scales * table[0]
+    levels = term.entries(fit.covariates.rows)[0]
+    sizes = np.bincount(levels, minlength=term.count)
+    known = np.bincount(levels, shifts, term.count) / np.maximum(sizes, 1)
+    terms = found.terms.copy()
+    terms[term.position] = terms[term.position]._replace(known=known)
+    return found._replace(terms=terms)
+
+
 class _Law:
     """Of some weighted values, with a cdf that is linear between them."""
 
@@ -85,6 +104,7 @@ def _modelled(fit: QuantileFit, effects: GroupEffects, errors: _Law) -> NewGroup
         np.array([each.centre for each in slopes], float),
         covariance,
         _quantiles_of_mixes(errors, max(effects.count - 1, _FEWEST_DEGREES), fit.target.tau),
+        np.empty(0),
     )
 
 

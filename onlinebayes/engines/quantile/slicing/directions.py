@@ -14,6 +14,7 @@ from onlinebayes.numerics.elimination import factorise
 
 _FEWEST_CELLS = 3  # with fewer, lines that move every row cost no more
 _EXACT = 1e-7  # of a column's size: a direction this close to it is the same in single precision
+_RIDGE = 1e-13  # a level with one row leaves its slope unknown, and the regression singular
 _LEFT_OVER = 1e-10  # of a cell's sum of squares: what rounding leaves when a projection takes all
 _SLOW = 0.4  # of an independent draw: what a pass of cheap steps must achieve in each direction
 
@@ -76,7 +77,8 @@ def factor_levels(design: Design, n_fixed: int, densities: Floats) -> list[tuple
     unweighted = SparseDesign(design.index, design.value, design.transform[:, :n_fixed])
     unweighted = unweighted / weights[:, None]
     ones = np.ones(len(design))
-    root = factorise(weighted_gram(unweighted, ones))[1]
+    gram = weighted_gram(unweighted, ones)
+    root = factorise(gram + _RIDGE * gram.max(initial=0.0) * np.eye(n_fixed))[1]
     found: list[tuple[Cells, Floats]] = []
     for index, values in zip(design.index.T, design.value.T, strict=True):
         members = (index - index.min()).astype(np.int64)

@@ -1,0 +1,202 @@
+"""Which quantiles take a share of the location model, and how it is added to their chains' fit.
+
+The chains fit a response that has the imputed errors and no shared effects. So their own effects
+are near zero, unless the levels' laws differ in shape.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.components import Component, encode, recorded, sd_mask
+from onlinebayes.design.effects import GroupEffects
+from onlinebayes.design.priors import HalfCauchy
+from onlinebayes.engines.quantile.fitting import QuantileFit
+from onlinebayes.engines.quantile.local_scale import Covariates
+from onlinebayes.engines.quantile.products import sum_by_group
+from onlinebayes.engines.quantile.responses import Extent
+from onlinebayes.engines.quantile.small_groups.location import locate
+from onlinebayes.engines.quantile.small_groups.share import Share, Sharing
+from onlinebayes.engines.quantile.target import (
+    MANY_ROWS_A_COEFFICIENT,
+    QuantileTarget,
+    linear_predictor,
+)
+from onlinebayes.engines.variances.steps import scoring_step
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.runs import runs
+
+_FEWEST_LEVELS = 30  # with fewer, the bias is small beside the intercept's sd
+_ENOUGH_BEYOND = 10  # rows of a level beyond its quantile: the bias is then 1% of the errors' sd
+_FAR = 1e3  # spreads from the median: what lies beyond is left to the chains, which allow for it
+_OWN_SD = 0.2  # of the scale, a priori: the law's heavy tail lets clear evidence through
+_TIED_SHARE = 0.1  # of the rows: a lesser tie does not hold the location model
+_VALUES_AT_ONCE = 2**16  # of the draws: these stay in the processor's cache
+_SEEDING_DRAWS = 16  # their order follows the model's seed, and not the data's units
+_LEAST_APART = 0.02  # with one row a level nothing tells the sds apart, but their sum bounds them
+_LEAST_LEFT = 1e-6  # of a variance, where the spreads cancel the shared effects
+
+
+def has_small_groups(basis: Basis, rows: Floats, powers: Floats, tau: float) -> bool:
+    """Whether some term has many levels, most of them with few rows."""
+    enough = min(_ENOUGH_BEYOND / min(tau, 1.0 - tau), MANY_ROWS_A_COEFFICIENT)
+    for grouping in basis.layout.groupings:
+        sizes = np.bincount(rows[:, grouping.factor].astype(np.intp), powers)
+        sizes = sizes[sizes > 0]
+        if len(sizes) >= _FEWEST_LEVELS and np.median(sizes) < enough:
+            return True
+    return False
+
+
+def has_heavy_tie(response: Floats) -> bool:
+    """Such as costs that are often zero: no shift of one law describes those."""
+    return bool(np.unique(response, return_counts=True)[1].max() > _TIED_SHARE * len(response))
+
+
+class SmallGroups:
+    """Of an unweighted `target`. Its `finest` group term has the most levels."""
+
+    def __init__(
+        self,
+        basis: Basis,
+        target: QuantileTarget,
+        covariates: Covariates,
+        extent: Extent,
+        powers: Floats,
+    ) -> None:
+        terms = [GroupEffects(basis, place) for place in range(len(basis.layout.groupings))]
+        self.finest = finest = max(terms, key=lambda each: each.count)
+        self._n_shared = min(each.start for each in terms)
+        self._terms = [each for each in target.components if each.start >= self._n_shared]
+        self._target = target
+        self._constant = basis.constant[: basis.n_fixed]
+        self._n_rows = float(powers.sum())
+        reach = _FAR * extent.spread
+        response = target.response.clip(extent.centre - reach, extent.centre + reach)
+        self._beyond = target.response - response
+        target = target._replace(response=response)
+        self._location, errors = locate(target, covariates, extent, powers)
+        levels = finest.entries(covariates.rows)[0]
+        self._sharing = Sharing(target, self._location, errors, self._n_shared, finest, levels)
+
+    def share(self, tau: float, weights: Floats | None) -> Share:
+        found = self._sharing.at(tau, weights)
+        return found._replace(response=found.response + self._beyond)
+
+    def left_of(self, target: QuantileTarget, share: Share) -> QuantileTarget:
+        """With the pilot's scale, and priors that expect little more of the group terms."""
+        components = [
+            replace(each, laws=[HalfCauchy(_OWN_SD * share.scale / unit) for unit in each.units])
+            if each.start >= self._n_shared
+            else each
+            for each in target.components
+        ]
+        prior = target.prior._replace(components=encode(components), fixed_scale=share.scale)
+        return target._replace(prior=prior, components=components)
+
+    def doubts(self, share: Share) -> Floats:
+        """The sd of what the share adds to each row."""
+        return abs(share.gain) * np.sqrt(self._location.variances)
+
+    def added_to(self, fit: QuantileFit, share: Share) -> QuantileFit:
+        """For forecasts: the fit with the shared effects, and the true response's residuals."""
+        own = fit.approximation
+        removed = self._target.response - share.response
+        missed = removed - linear_predictor(self._target, share.effects)
+        total = own._replace(
+            mean=own.mean + share.effects,
+            parameters=self._summed(own.parameters, self._location.parameters, share.gain, share),
+            residuals=own.residuals + missed * fit.multipliers,
+        )
+        response = fit.target.response + removed * fit.multipliers
+        target = fit.target._replace(response=response, components=self._target.components)
+        return replace(fit, target=target, approximation=total)
+
+    def add_errors(self, positions: Floats, shares: Sequence[Share | None]) -> None:
+        """To draws `(draws, quantiles, position)`, whose means have the shared effects already."""
+        rng = np.random.default_rng(positions[:_SEEDING_DRAWS, 0, 0].argsort())
+        size = len(self._location.mean)
+        chosen = [(k, share) for k, share in enumerate(shares) if share]
+        following = self._following()
+        gain_noise = rng.standard_normal((len(positions), 1))
+        for run in runs(len(positions), _VALUES_AT_ONCE // size + 1):
+            noise = rng.standard_normal((len(positions[run]), size))
+            errors = self._location.curvature.colour(noise)
+            errors[:, : self._n_shared] = errors[:, self._n_shared :] @ following
+            for k, share in chosen:
+                by_gain = share.gain_sd * gain_noise[run] * self._sharing.effects
+                positions[run, k, :size] += share.gain * errors + by_gain
+
+        shared, widenings = self._variance_draws(rng, len(positions))
+        is_sd = sd_mask(self._target.components)
+        for k, share in chosen:
+            positions[:, k, : len(self._constant)] += share.height * widenings * self._constant
+            records = positions[:, k, size:-1]
+            own = np.log(records, out=records.copy(), where=is_sd)
+            gains = share.gain + share.gain_sd * gain_noise[..., None]
+            records[:] = recorded(self._summed(own, shared, gains, share), is_sd)
+
+    def _following(self) -> Floats:
+        """How the other coefficients move with the effects. The rest is in the chains."""
+        target, location, shared = self._target, self._location, self._n_shared
+        curvature = location.curvature
+        precision = curvature.precision - curvature.likelihood + curvature.information
+        if len(target.groups.effects):
+            cross = sum_by_group(target.groups, location.precisions, target.design)
+            precision = np.vstack([precision, cross])
+        return -np.linalg.solve(precision[:shared, :shared], precision[shared:, :shared].T).T
+
+    def _variance_draws(self, rng: np.random.Generator, count: int) -> tuple[Floats, Floats]:
+        """The parameters, and what the chains lack of the error in the errors' log sd.
+
+        Both follow Fisher's information. A variance's law is nearer normal than a log sd's.
+        """
+        mean, parameters, curvature, *_ = self._location
+        informations = []
+        for each in self._terms:
+            posterior = mean[each.places], curvature.level_covariances(each.places)
+            informations.append(scoring_step(each, parameters[each.parameters], *posterior)[1])
+        # From the traces of the hat matrix and of its square: how far one sd can stand for another.
+        trace = float(self._location.precisions @ self._location.variances)
+        pairs = list(zip(self._terms, informations, strict=True))
+        on_effects = sum(own.diagonal()[: each.width].sum() for each, own in pairs) / 2
+        on_errors = max(self._n_rows - 2.0 * trace + on_effects, 1.0)
+        apart = max(1.0 - (trace - on_effects) ** 2 / (on_effects * on_errors), _LEAST_APART)
+
+        draws = np.tile(parameters, (count, 1))
+        for each, information in pairs:
+            covariance = np.linalg.inv(apart * information)
+            zero = np.zeros(len(covariance))
+            errors = rng.multivariate_normal(zero, covariance, count, method="cholesky")
+            sds = slice(each.width)
+            errors[:, sds] -= apart * covariance.diagonal()[sds]  # to the sd's mode, from its log's
+            errors[:, sds] = 0.5 * np.log(np.abs(1.0 + 2.0 * errors[:, sds]))
+            draws[:, each.parameters] += errors
+        lacking = max(0.5 / (apart * on_errors) - 0.5 / self._n_rows, 0.0)
+        return draws, rng.normal(0.0, math.sqrt(lacking), (count, 1))
+
+    def _summed(self, own: Floats, shared: Floats, gain: Floats | float, share: Share) -> Floats:
+        """The parameters of all the effects together, with any leading axes."""
+        total = own.copy()
+        for each in self._terms:
+            covariance = gain**2 * each.covariance(shared[..., each.parameters])
+            if each.term == self.finest.term:
+                left = 1.0 + share.variance / (covariance[..., :1, :1] + 1e-300)
+                covariance *= left.clip(_LEAST_LEFT, 1.0)
+                covariance[..., 0, 0] += max(share.variance, 0.0)
+            covariance += each.covariance(own[..., each.parameters])
+            total[..., each.parameters] = _parameters_of(each, covariance)
+        return total
+
+
+def _parameters_of(component: Component, covariance: Floats) -> Floats:
+    """The inverse of `Component.covariance`."""
+    log_sds = 0.5 * np.log(np.diagonal(covariance, axis1=-2, axis2=-1))
+    if not component.correlated:
+        return log_sds
+    root = np.linalg.cholesky(covariance)
+    below, beside = np.tril_indices(component.width, -1)
+    return np.concatenate([log_sds, root[..., below, beside] / root[..., below, below]], axis=-1)
