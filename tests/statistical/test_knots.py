@@ -114,6 +114,22 @@ def test_sweeps_of_two_sites_forecast_nearly_as_well_as_the_shuffled_rows(learne
         assert forecast_error(learner, rows.sort_values("x", key=key)) < 1.5 * shuffled, name
 
 
+def test_rows_that_outrun_the_knots_bring_a_refit_beside_a_drift(monkeypatch):
+    drifting = lambda: ob.NegativeBinomialRegression("y ~ s(x) + drift()")  # noqa: E731
+    monkeypatch.setitem(LEARNERS, "drift", (drifting, 200))
+    rows = two_sites(0)
+    assert forecast_error("drift", rows.sort_values("x")) < 1.5 * forecast_error("drift", rows)
+
+
+def test_knots_that_were_gained_never_make_max_rows_too_few():
+    rows = two_sites(0).sort_values("x")
+    model = ob.QuantileRegression("w ~ s(x)", max_rows=2000, seed=0)
+    for start in range(0, len(rows), 500):
+        model.update(rows[start : start + 500])
+    found = model.predict({"x": SITES_GRID})
+    assert np.sqrt(np.mean((found - 1.5 - np.sin(2 * SITES_GRID)) ** 2)) < 0.1
+
+
 @pytest.mark.parametrize("name", SWEEPS)
 def test_promise_1_knots_ignore_cuts_in_sweeps_of_two_sites(name):
     rows = two_sites(0).sort_values("x", key=SWEEPS[name])

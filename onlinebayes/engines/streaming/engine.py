@@ -150,7 +150,8 @@ class StreamingEngine(PostponingEngine):
             reach = _FARTHEST_UPDATE * np.where(spans, spans, np.maximum(abs(layout.high), 1))
             reach[self.rules().others] = np.inf
             outer = fences.between(layout.low - reach, layout.high + reach)
-            self._lag = KnotLag(layout, outer, bool(self.encoder.formulas[0].drifts))
+            drifts = bool(self.encoder.formulas[0].drifts)
+            self._lag = KnotLag(layout, outer, state.buffer.progress.patience if drifts else 0)
         return self._lag
 
     def _clock(self) -> Clock | None:

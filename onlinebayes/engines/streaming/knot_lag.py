@@ -26,15 +26,16 @@ class KnotLag:
     """Watches the knots of one refit's layout.
 
     `fence` is the `outer` one, drawn in to the knots. No fence can leave out a gap between them.
-    No knots are watched if the model `drifts`: its refits are dear, and its level takes up the lag.
+    Where refits are dear, as beside `drift()`, each waits for at least `least_wait` rows.
     """
 
-    def __init__(self, layout: Layout, outer: Floats, drifts: bool) -> None:
+    def __init__(self, layout: Layout, outer: Floats, least_wait: int) -> None:
         self.layout = layout
         self.outer = outer
-        self.curves = [curve for curve in layout.curves if not (curve.fixed or drifts)]
+        self.curves = [curve for curve in layout.curves if not curve.fixed]
         self.has_gaps = not all(curve.shares.all() for curve in self.curves)
         self.wait = min(max(int(_WAITING_SHARE * layout.n_seen), OUTLIERS_TO_MOVE), _LONGEST_WAIT)
+        self.wait = max(self.wait, least_wait)
         self.fence = outer.copy()
         lows = fences.lows(self.fence)
         highs = fences.highs(self.fence)

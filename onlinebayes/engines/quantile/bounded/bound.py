@@ -8,6 +8,7 @@ import numpy as np
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
+from onlinebayes.design.limits import nominal_sizes
 from onlinebayes.engines.chains.stream import Stream
 from onlinebayes.engines.quantile.assembly import Assembly, Settings
 from onlinebayes.engines.quantile.bounded.frozen import FrozenRows, LiveRows
@@ -26,11 +27,15 @@ _KEPT = 0.6  # of the bound, after a thinning: more would make thinnings, and so
 
 
 def most_rows(max_rows: MaxRows, layout: Layout) -> int:
+    """Knots that a smooth has gained never make a bound too small."""
     coefficients = layout.size
     if (grouping := layout.grouping) is not None:
         coefficients += layout.counts[grouping.factor] * (grouping.intercept + len(grouping.slopes))
     if max_rows == "auto":
         return max(AUTO_ROWS, MANY_ROWS_A_COEFFICIENT * coefficients)
+    coefficients -= max(
+        layout.size - sum(nominal_sizes(layout)[each] for each in layout.columns), 0
+    )
     if max_rows < (needed := _FEWEST_ROWS_A_COEFFICIENT * coefficients):
         raise DataError(
             f"max_rows={max_rows:,} is too few for the model's {coefficients:,} coefficients, "
