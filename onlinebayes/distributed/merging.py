@@ -43,7 +43,8 @@ class Learned(NamedTuple):
             metadata = as_json(engine.metadata)
             left_out = engine.n_dropped, engine.n_unexposed
             counts = engine.n_taken, engine.row_offset
-            return Learned(vocabulary, *kept, *left_out, metadata, engine.screen, *counts)
+            screen = engine.screen.watching_first(engine.encoder)
+            return Learned(vocabulary, *kept, *left_out, metadata, screen, *counts)
 
 
 def merge(models: Iterable[Any]) -> Any:

@@ -13,6 +13,7 @@ import numpy as np
 from onlinebayes.design.encoder import Vocabulary
 from onlinebayes.design.union import Codes, unite_vocabularies
 from onlinebayes.engines.merger import Chunk, Statistic
+from onlinebayes.engines.screening.review import Wild
 from onlinebayes.engines.screening.screen import Screen
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.threads import one_blas_thread, one_core
@@ -25,12 +26,16 @@ _CHUNK = 1 << 18  # rows coded at a time, which bounds what a task needs beside 
 
 
 class Job(NamedTuple):
-    """`model` has no rows. With `closed`, the `vocabulary` is the whole table's already."""
+    """`model` has no rows. With `closed`, the `vocabulary` is the whole table's already.
+
+    So it is if there are `wild` rows to set aside.
+    """
 
     model: Any
     vocabulary: Vocabulary
     closed: bool
     statistic: Statistic
+    wild: Wild | None = None
 
 
 class Tally(NamedTuple):
@@ -120,9 +125,10 @@ def _tallies(job: Job, number: int, partition: Any) -> Iterator[Tally]:
         blank = len(part) - len(rows) - dropped - unexposed
         tally = Tally({}, dropped, blank, n_unexposed=unexposed)
         if len(rows):
-            screen, rows = job.model.engine.screened_alone(rows)
+            screen, rows = job.model.engine.screened_alone(rows, job.wild)
+            tally = tally._replace(screen=screen)
+        if len(rows):
             tally = tally._replace(
-                screen=screen,
                 sizes={number: len(rows)},
                 vocabulary=None if job.closed else encoder.vocabulary(),
                 found=job.statistic.measure(

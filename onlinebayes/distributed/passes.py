@@ -15,7 +15,9 @@ from onlinebayes.design.survey import Survey
 from onlinebayes.design.union import Codes, warn_of_twins
 from onlinebayes.distributed.merging import Learned
 from onlinebayes.distributed.partitions import CHANGED, Job, Tally
+from onlinebayes.distributed.wild_rows import wild_rows
 from onlinebayes.engines.merger import Chunk, Shard, Statistic
+from onlinebayes.engines.screening.review import Wild
 from onlinebayes.engines.screening.screen import Screen
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.threads import one_blas_thread
@@ -54,8 +56,11 @@ def update(
         learned = Learned.by(engine)
         table = _Partitioned(model, learned.vocabulary, n_partitions, run)
         with one_blas_thread():
+            state = table.engine.merger().after_table(engine.state, learned.shard, table)
+            if state and engine.screens and (wild := wild_rows(table.engine, state, table)).slots:
+                table.wild = wild
+                state = table.engine.merger().after_table(engine.state, learned.shard, table)
             merger = table.engine.merger()
-            state = merger.after_table(engine.state, learned.shard, table)
             state = state and merger.with_journal_of_table(state, learned.journal, table)
         engine.n_dropped += table.n_dropped
         engine.n_unexposed += table.n_unexposed
@@ -107,6 +112,7 @@ class _Partitioned:
         self.n_dropped = 0
         self.n_unexposed = 0
         self.screen: Screen | None = None
+        self.wild: Wild | None = None  # to be set aside, in the codes that a first fit learned
         encoder = self.engine.encoder
         learned = [*encoder.responses, *(extra.variable for extra in encoder.extras.values())]
         names = [*self.engine.feature_columns(), *(n for each in learned for n in each.columns)]
@@ -143,7 +149,7 @@ class _Partitioned:
         return tally.found
 
     def _pass(self, statistic: Statistic, before: Any, in_turn: bool, closed: bool) -> Tally:
-        job = Job(self._model.blank(), self._vocabulary, closed, statistic)
+        job = Job(self._model.blank(), self._vocabulary, closed, statistic, self.wild)
         first = Tally({}, 0, 0, self._vocabulary, before, "the model", leads=True)
         plan = Pass(pickle.dumps(job), pickle.dumps(first), in_turn, self._columns)
         return pickle.loads(self._run(plan))

@@ -47,8 +47,8 @@ class Learner(Screener):
             self.learn(rows)
 
     def settle_parts(self) -> None:
-        """Once parts have been added up: judge the rows set aside again, and drop dead levels."""
-        if self.screen.waiting:
+        """Once parts have been added up: judge the rows at hand again, and drop dead levels."""
+        if self.screens:
             self.gate = Gate(0, 0)
             self.judge(np.empty((0, self.encoder.width)))
         if self.remembers and self.encoder.levels:

@@ -98,7 +98,7 @@ def _with_waiting(engine: Engine, rows: Floats) -> Floats:
     """Each at about its place in the stream."""
     waiting = engine.screen.waiting
     places = [min(each.position - before, len(rows)) for before, each in enumerate(waiting)]
-    return np.insert(rows, np.array(places, int), coded(engine.encoder, waiting), axis=0)
+    return np.insert(rows, np.array(places, int).clip(0), coded(engine.encoder, waiting), axis=0)
 
 
 def _start_from(engine: Engine, rows: Floats) -> None:

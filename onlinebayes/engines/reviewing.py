@@ -1,5 +1,6 @@
 """An engine's side of a review: what it has at hand, and what it learns or unlearns after one."""
 
+import contextlib
 import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,10 +10,11 @@ import numpy as np
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.engines.matching import matched
 from onlinebayes.engines.screening.gate import Gate, next_doubling
-from onlinebayes.engines.screening.review import review
+from onlinebayes.engines.screening.review import Evidence, Wild, review
 from onlinebayes.engines.screening.screen import Screen
 from onlinebayes.engines.screening.sifting import Sifted
-from onlinebayes.engines.screening.waiting import WaitingRow, coded
+from onlinebayes.engines.screening.waiting import UNKNOWN, WaitingRow, coded
+from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.threads import one_blas_thread
 
@@ -41,8 +43,8 @@ class Placed(NamedTuple):
     def where(self, chosen: Bools | list[int]) -> "Placed":
         return Placed(self.rows[chosen], self.positions[chosen])
 
-    def kept(self, encoder: Encoder, slots: dict[bytes, int]) -> list[WaitingRow]:
-        """`slots` has the one at fault in each wild row."""
+    def kept(self, encoder: Encoder, wild: Wild | None = None) -> list[WaitingRow]:
+        slots = dict(zip(map(_key, wild.rows), wild.slots, strict=True)) if wild else {}
         return [
             WaitingRow.of(encoder, row, position, slots.get(_key(row), 0), "forecast")
             for row, position in zip(*self, strict=True)
@@ -68,6 +70,9 @@ def reviewed(engine: "Screener", sifted: Sifted) -> Reviewed:
     learned = Placed.of(engine.encoder, [])
     if evidence.sums and before is not None:
         learned = _beside_sums(engine)
+    let_in = [each for each in engine.screen.watched if each.announced]
+    if let_in and not evidence.sums:  # a sample may have lost them
+        evidence = evidence.with_rows(coded(engine.encoder, let_in))
     if evidence.sums:
         at_hand = learned.then(new).then(waited)
         evidence = evidence._replace(rows=at_hand.rows)
@@ -77,21 +82,23 @@ def reviewed(engine: "Screener", sifted: Sifted) -> Reviewed:
     gate = _next_gate(engine, len(new.rows) + (0 if before is None else before.n_rows))
     with one_blas_thread():
         found = review(engine.rules(), evidence, len(earlier), gate)
-    let_in = [each for each in engine.screen.watched if each.announced]
     if evidence.sums:
-        watched = at_hand.where(found.watched).kept(engine.encoder, {})
+        watched = at_hand.where(found.watched).kept(engine.encoder)
         sifted = sifted._replace(screen=_watching(sifted.screen, watched, let_in))
+    elif len(let_in) < len(sifted.screen.watched):  # a merge has left some for one review
+        sifted = sifted._replace(screen=_watching(sifted.screen, [], let_in))
     if not (found.wild or earlier):
         return Reviewed(sifted, state or _after(engine, before, new.rows), gate)
 
     wild = evidence.rows[list(found.wild)]
-    slots = dict(zip(map(_key, wild), found.wild.values(), strict=True))
     waits_on, has_waited = matched(waited.rows, wild)
     is_wild, is_new = matched(new.rows, wild[~has_waited])
     set_aside = new.where(is_wild)
     n_uncounted = 0
     if before is not None and not is_new.all():
-        before, taken_back = _unlearned(engine, learned, wild[~has_waited][~is_new])
+        earlier_wild = wild[~has_waited][~is_new]
+        learned = learned if evidence.sums else _in_sample(engine, evidence, earlier_wild)
+        before, taken_back = _unlearned(engine, learned, earlier_wild)
         n_uncounted = engine.n_rows - len(taken_back.rows) - (before.n_rows if before else 0)
         set_aside = set_aside.then(taken_back)
         sifted = sifted._replace(afresh=before is not engine.state)
@@ -102,7 +109,8 @@ def reviewed(engine: "Screener", sifted: Sifted) -> Reviewed:
     waiting = [each for each in sifted.screen.waiting if each.reason != "forecast"]
     waiting += itertools.compress(earlier, waits_on)
     known = {tuple(each.values): each for each in let_in}
-    waiting += [known.pop(tuple(e.values), e) for e in set_aside.kept(engine.encoder, slots)]
+    newly = set_aside.kept(engine.encoder, Wild(wild, list(found.wild.values())))
+    waiting += [known.pop(tuple(each.values), each) for each in newly]
     screen = sifted.screen._replace(waiting=tuple(sorted(waiting, key=lambda each: each.position)))
     if not engine.remembers:
         others = [each for each in screen.watched if not each.announced]
@@ -119,17 +127,29 @@ def _watching(screen: Screen, watched: list[WaitingRow], let_in: list[WaitingRow
     return screen._replace(watched=(*others, *let_in)[-_MOST_WATCHED:])
 
 
-def _unlearned(engine: "Screener", beside_sums: Placed, wild: Floats) -> tuple[Any, Placed]:
-    """The state less those of the wild rows whose places are still known; and those rows."""
+def _in_sample(engine: "Screener", evidence: Evidence, wild: Floats) -> Placed:
+    """Those that may go from a model that holds a sample of its rows.
+
+    A sample of counts has all the farthest. Any other may lack the rows that confirm these.
+    """
+    is_complete = evidence.forecast is not None
+    watched = [each for each in engine.screen.watched if is_complete or not each.announced]
+    placed = Placed.of(engine.encoder, watched)
+    others = wild[~matched(placed.rows, wild)[1] & is_complete]
+    return placed.then(Placed(others, np.full(len(others), UNKNOWN)))
+
+
+def _unlearned(engine: "Screener", at_hand: Placed, wild: Floats) -> tuple[Any, Placed]:
+    """The state less those of the wild rows that it can take back; and those rows."""
     whole = engine.every_row()
-    learned = beside_sums if whole is None else _with_positions(engine, whole)
+    learned = at_hand if whole is None else _with_positions(engine, whole)
     goes, _ = matched(learned.rows, wild)
-    state = engine.state
-    if goes.any() and whole is None:
-        state = engine.without(state, learned.rows[goes])
-    elif goes.any():
-        state = _after(engine, None, learned.rows[~goes])
-    return state, learned.where(goes)
+    if goes.any() and whole is not None:
+        return _after(engine, None, learned.rows[~goes]), learned.where(goes)
+    if goes.any():
+        with contextlib.suppress(DataError), one_blas_thread():  # as where their age is unknown
+            return engine.without(engine.state, learned.rows[goes]), learned.where(goes)
+    return engine.state, learned.where(np.zeros_like(goes))
 
 
 def _key(row: Floats) -> bytes:

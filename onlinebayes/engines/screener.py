@@ -6,11 +6,12 @@ from abc import abstractmethod
 from typing import Any, NamedTuple
 
 from onlinebayes.design.encoder import Encoder
+from onlinebayes.engines.matching import matched
 from onlinebayes.engines.recipe import Recipe
-from onlinebayes.engines.reviewing import reviewed
+from onlinebayes.engines.reviewing import Placed, reviewed
 from onlinebayes.engines.screening.fence import encloses, lows
 from onlinebayes.engines.screening.gate import Gate
-from onlinebayes.engines.screening.review import Evidence
+from onlinebayes.engines.screening.review import Evidence, Wild
 from onlinebayes.engines.screening.rules import GAP, Clock, Rules
 from onlinebayes.engines.screening.screen import Believed, Screen
 from onlinebayes.engines.screening.sifting import Sifted, sift
@@ -81,10 +82,18 @@ class Screener(Stateful):
         if news and not quietly:
             warn(announcement(self.encoder, news))
 
-    def screened_alone(self, rows: Floats) -> tuple[Screen, Floats]:
-        """Part of a table as if it were all: a screen with its doubtful rows, and the others."""
+    def screened_alone(self, rows: Floats, wild: Wild | None) -> tuple[Screen, Floats]:
+        """Part of a table as if it were all: a screen with its doubtful rows, and the others.
+
+        The whole table has shown that some rows are `wild`.
+        """
         nothing = Believed.nothing(self.encoder.width)
-        return sift(self.rules(), Screen.start(), nothing, rows, 0)[:2]
+        screen, rows, positions, *_ = sift(self.rules(), Screen.start(), nothing, rows, 0)
+        if wild is None:
+            return screen, rows
+        is_wild, _ = matched(rows, wild.rows)
+        waiting = Placed(rows, positions).where(is_wild).kept(self.encoder, wild)
+        return screen._replace(waiting=(*screen.waiting, *waiting)), rows[~is_wild]
 
     def rules(self) -> Rules:
         slots, rules = self._rules

@@ -90,6 +90,7 @@ class Model(Results):
         """The rows that are held but not believed yet, by their place in the stream.
 
         It has a column for each variable, and `reason`. Times with a zone are in UTC.
+        A place that is no longer known is -1.
         """
         with self.engine.lock:
             return waiting.table(self.engine.encoder, self.engine.screen.waiting)

@@ -49,7 +49,7 @@ def test_a_real_gap_is_believed_within_three_rows(name, size):
     rows = hours(400)
     rows.loc[300:, "ts"] += YEAR
     model = feed(TIMED[name](), rows[:303], size)
-    assert model.set_aside.empty and model.engine._now() > 19_723 + 365
+    assert model.set_aside.empty and model.engine.now() > 19_723 + 365
     assert feed(model, rows[303:], size).set_aside.empty and model.n_rows == 400
 
 

@@ -137,3 +137,51 @@ def test_honest_heavy_tails_are_learned(name, law):
     rows["w"] += errors * np.where(rows.g == "big", 30, 1)
     rows["y"] = rng.poisson(rows.y * np.abs(errors))
     assert feed(feed(MODELS[name][1](), rows[:300], 1), rows[300:], 300).set_aside.empty
+
+
+IN_PARTS = {
+    **{name: MODELS[name] for name in ("counts", "normal")},
+    "bounded": ("w", lambda: ob.QuantileRegression("w ~ x + g", max_rows=2000, seed=0)),
+}
+
+
+def on_dask(build, rows, place):
+    dask = pytest.importorskip("onlinebayes.adapters.dask")
+    table = dask.dd.from_pandas(rows[100:], npartitions=4)
+    return dask.update(build().update(rows[:100]), table, scheduler="sync")
+
+
+def by_merging(build, rows, place):
+    """The shard that has the row is too small to judge it."""
+    parts = rows[: place - 3], rows[place - 3 : place + 5], rows[place + 5 :]
+    return ob.merge([build().update(each) for each in parts])
+
+
+@pytest.mark.parametrize(("learn", "n_alike"), [(on_dask, 1), (on_dask, 6), (by_merging, 1)])
+@pytest.mark.parametrize("name", IN_PARTS)
+def test_promise_1_parts_set_aside_what_one_batch_does(name, learn, n_alike):
+    column, build = IN_PARTS[name]
+    rows = two_scales(6000)
+    places = rows.index[rows.g == "b"][1000::150][:n_alike]
+    rows = changed(rows, places, column, 4000)
+    model = ob.from_bytes(learn(build, rows, places[0]).to_bytes())
+    batch = build().update(rows)
+    assert model.set_aside.index.tolist() == ([places[0]] if n_alike == 1 else [])
+    assert model.set_aside.equals(batch.set_aside) and model.n_rows == 6000
+    if name != "bounded":
+        ours, theirs = model.summary(), batch.summary()
+        assert (abs(ours["mean"] - theirs["mean"]) < 0.2 * theirs["sd"]).all()
+
+
+@pytest.mark.parametrize("name", ["counts", "poisson"])
+def test_a_levels_first_count_is_taken_out_of_the_sums_once_others_show_it_to_be_wild(name):
+    _, build = MODELS[name]
+    rows = two_scales(9000)
+    rows.loc[(rows.index < 7000) & (rows.g == "b"), "g"] = "a"
+    place = rows.index[rows.g == "b"][0]
+    rows.loc[place + 1 : 7500, "g"] = rows.g.replace("b", "a")
+    model = ob.from_bytes(feed(build(), changed(rows, place, "y", 4000), 250).to_bytes())
+    assert model.set_aside.y.tolist() == [4000] and model.n_rows == 9000
+    at = {"x": [0.5], "g": ["b"]}
+    ours, theirs = (each.linear_predictor(at) for each in (model, build().update(rows.drop(place))))
+    assert abs(ours["mean"] - theirs["mean"]).item() < 0.2 * theirs["sd"].item()

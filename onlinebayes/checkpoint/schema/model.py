@@ -24,7 +24,7 @@ RECORDS = {
     },
     "waiting_row": {
         "values": "list[str | bool | bigint | float]",
-        "position": "count",
+        "position": "int",
         "slot": "count",
         "reason": "'time' | 'range' | 'forecast'",
         "announced": "bool",

@@ -152,6 +152,8 @@ class RowHolder(Engine):
         return True
 
     def evidence(self, state: ChainState | None, rows: Floats) -> tuple[Evidence, ChainState]:
+        """New rows are all at hand, though the state may have let some of them go."""
+        earlier = state
         state = self.absorbed(state, rows) if state is None or len(rows) else state
         stream = self.keeper.settled(state.stream)
         layouts = stream.layouts[: 1 if self.rules().counts else None]
@@ -159,7 +161,11 @@ class RowHolder(Engine):
             sums = self._sums_by_response(statistics, layouts)
             return Evidence(layouts, rows, round(sums[0].matrix[0, 0]), sums=sums), state
         n_rows = state.n_rows if stream.frozen or self.summarises else stream.rows.held
-        return Evidence(layouts, stream.rows.values, n_rows), state
+        if not (stream.frozen and len(rows)):
+            rows = stream.rows.values
+        elif earlier is not None:
+            rows = np.concatenate([earlier.stream.rows.values, rows])
+        return Evidence(layouts, rows, n_rows), state
 
     def unsummed_rows(self) -> Floats:
         return self.state.stream.rows.values

@@ -5,7 +5,7 @@ import math
 from onlinebayes.design.checks import check_rows
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.engines.screening.screen import FIRST_ROWS, Screen
-from onlinebayes.engines.screening.waiting import coded
+from onlinebayes.engines.screening.waiting import UNKNOWN, coded
 from onlinebayes.numerics.checks import expect
 
 
@@ -21,6 +21,7 @@ def check_screen(screen: Screen, encoder: Encoder, n_learned: int) -> None:
         check_rows(screen.first, encoder)
     for each in kept:
         expect(each.slot < len(each.values) <= encoder.width, "rows set aside")
+        expect(each.position >= UNKNOWN, "rows set aside")
         for slot, value in enumerate(each.values):
             expect(slot in encoder.levels or type(value) is float, "rows set aside")
     if kept:

@@ -22,8 +22,10 @@ USUAL_SCORE = 5.0
 MOST_LEVERAGE = 0.4
 """With more, a row has fewer than two others to be judged by."""
 
+FARTHEST = 32
+"""So many rows are scored with their leverage."""
+
 _FAR_MOVE = 10.0  # posterior sds; real rows move a fit by up to 3
-_FARTHEST = 32  # rows that are scored with their leverage
 _TRIMMED = 16  # of those, how many may owe their size to a wild row that has pulled the fit
 _NOTABLE = 3.5  # a score that may yet pass the usual one, or may hide others that do
 _MOST_NOTABLE = 6  # rows: those that could be wild together, the next, and one to spare
@@ -110,10 +112,10 @@ def examine(trials: RealTrials | CountTrials, strictness: Strictness) -> Verdict
 def _farthest(scores: Floats) -> Ints:
     """In falling order."""
     places = np.flatnonzero(scores > USUAL_SCORE / 2)
-    if len(places) < _FARTHEST:
+    if len(places) < FARTHEST:
         places = np.arange(len(scores))
-    if len(places) > _FARTHEST:
-        places = places[scores[places].argpartition(-_FARTHEST)[-_FARTHEST:]]
+    if len(places) > FARTHEST:
+        places = places[scores[places].argpartition(-FARTHEST)[-FARTHEST:]]
     return places[np.argsort(-scores[places], kind="stable")]
 
 
@@ -125,7 +127,7 @@ def _bulk_spread(scores: Floats, freedom: int) -> float:
 
 def _stands_out(scores: Floats, bulk_spread: float) -> bool:
     """Whether the first of these falling scores could prove wild, once some are left out."""
-    if not len(scores) or (len(scores) == _FARTHEST and scores[0] < _STANDS_OUT * scores[-1]):
+    if not len(scores) or (len(scores) == FARTHEST and scores[0] < _STANDS_OUT * scores[-1]):
         return False
     return bool(scores[0] > SUSPECT_SCORE * bulk_spread)
 

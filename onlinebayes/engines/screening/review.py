@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.design.layout import Layout
+from onlinebayes.engines.matching import matched
 from onlinebayes.engines.screening.fence import LEAST_WILD_COUNT, SUSPECT_SCORE, highs, open_fence
 from onlinebayes.engines.screening.gate import Forecast, Gate, Watch
 from onlinebayes.engines.screening.influence import MOST_LEVERAGE, Strictness, Verdict, examine
@@ -40,6 +41,18 @@ class Evidence(NamedTuple):
     n_rows: int
     forecast: Forecast | None = None
     sums: Sequence[Summed] | None = None
+
+    def with_rows(self, learned: Floats) -> "Evidence":
+        """With these at hand too, if they are not already."""
+        is_new = ~matched(self.rows, learned)[1]
+        return self._replace(rows=np.concatenate([self.rows, learned[is_new]]))
+
+
+class Wild(NamedTuple):
+    """Coded rows, and the slot at fault in each."""
+
+    rows: Floats
+    slots: list[int]
 
 
 class Findings(NamedTuple):
@@ -100,7 +113,7 @@ def _by_forecast(
     if not (n_waiting or may_be_masked or has_suspect):
         return []
     equation = Equation(Columns.of(evidence.layouts[0]), slot, evidence.rows, fitted, variances)
-    strictness = _strictness(rules, evidence)
+    strictness = strictness_of(rules, evidence)
     verdict = examine(CountTrials(equation, rules.falls), strictness)
     if verdict.pilot is not None and isinstance(verdict.pilot.noise, CountNoise):
         widening = _suspect(verdict, strictness) / SUSPECT_SCORE
@@ -116,7 +129,7 @@ def _by_pilots(
     layout = max(evidence.layouts, key=lambda each: each.size)
     n_groups = layout.counts[layout.grouping.factor] if layout.grouping else 0
     stride = len(rows) // (_SAMPLED + _SAMPLED_A_COLUMN * (layout.size + n_groups))
-    strictness = _strictness(rules, evidence)
+    strictness = strictness_of(rules, evidence)
     is_sampled = stride > 1 and not n_waiting and evidence.sums is None
     for sample in [rows[::stride].copy(), rows] if is_sampled else [rows]:
         verdicts = [
@@ -144,7 +157,7 @@ def _trials(rules: Rules, evidence: Evidence, n_waiting: int) -> Iterator[RealTr
         yield CountTrials(equation, rules.falls) if rules.counts else RealTrials(equation)
 
 
-def _strictness(rules: Rules, evidence: Evidence) -> Strictness:
+def strictness_of(rules: Rules, evidence: Evidence) -> Strictness:
     factor = rules.gaps[rules.encoder.response_slot()] / GAP
     return Strictness(GAP if rules.counts else _MOST_REAL_GAP, factor, evidence.n_rows)
 

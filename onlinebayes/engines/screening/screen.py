@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.expansion import widen_range
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.screening import fence as fences
@@ -70,9 +71,7 @@ class Screen(NamedTuple):
 
         def in_turn(parts: Iterable[tuple[WaitingRow, ...]]) -> tuple[WaitingRow, ...]:
             return tuple(
-                row._replace(position=start + row.position)
-                for rows, start in zip(parts, starts, strict=False)
-                for row in rows
+                row.after(start) for rows, start in zip(parts, starts, strict=False) for row in rows
             )
 
         waiting = in_turn(each.waiting for each in screens)
@@ -83,6 +82,16 @@ class Screen(NamedTuple):
             if all(slot in each.sparse for each in screens)
         }
         return Screen(waiting, None, sparse, max(each.step for each in screens), watched)
+
+    def watching_first(self, encoder: Encoder) -> "Screen":
+        """For a merge, after which the first rows are no longer judged together."""
+        waiting = {each.position for each in self.waiting}
+        watched = (
+            WaitingRow.of(encoder, row, position, 0, "forecast")
+            for position, row in enumerate(() if self.first is None else self.first)
+            if position not in waiting
+        )
+        return self._replace(watched=(*self.watched, *watched))
 
     def widened(self, before: int, width: int) -> "Screen":
         """With more numeric slots, which were zero in every row so far."""

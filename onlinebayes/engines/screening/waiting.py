@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 Reason = Literal["time", "range", "forecast"]
 
+UNKNOWN = -1
+"""The position of a row that proved wild only once it was in a sample of the earlier rows."""
+
 _EXPLANATIONS = {
     "time": "is far ahead of the stream",
     "range": "is far from all other values",
@@ -43,6 +46,14 @@ class WaitingRow(NamedTuple):
             values[factor] = levels.labels[int(values[factor])]
         return WaitingRow(values, int(position), int(slot), reason)
 
+    @property
+    def name(self) -> str:
+        return "an earlier row" if self.position == UNKNOWN else f"row {self.position:,}"
+
+    def after(self, n_rows: int) -> "WaitingRow":
+        """In a stream where so many more came first."""
+        return self if self.position == UNKNOWN else self._replace(position=n_rows + self.position)
+
     def fault(self, encoder: Encoder) -> str:
         name = encoder.slots[self.slot].name
         value = _shown(encoder, self.slot, self.values[self.slot])
@@ -63,7 +74,7 @@ def coded(encoder: Encoder, waiting: Sequence[WaitingRow]) -> Floats:
 
 
 def announcement(encoder: Encoder, waiting: Sequence[WaitingRow]) -> str:
-    named = [f"row {each.position:,}, where {each.fault(encoder)}" for each in waiting]
+    named = [f"{each.name}, where {each.fault(encoder)}" for each in waiting]
     more = f"; and {len(named) - _ROWS_NAMED} more" if len(named) > _ROWS_NAMED else ""
     return (
         f"Set aside: {'; '.join(named[:_ROWS_NAMED])}{more}. Such a row waits in set_aside, and is "
