@@ -111,6 +111,25 @@ class Levels:
         fewer = Levels.untouched(self.slots, tuple(map(len, codes)), self.n_columns, self.linked)
         return self._copied_to(fewer, codes)
 
+    def with_parts(self, slots: Numbers, kept: Mapping[int, int]) -> "Levels":
+        """With more parts, in the same `by`s. `kept` has the old place of each that is not new.
+
+        A new part's levels are standard normal, in every group that a row has touched.
+        """
+        counts = tuple(self.counts[self.slots.index(slot)] for slot in slots)
+        linked = linkable(slots, counts, self.linked)
+        wider = Levels.untouched(slots, counts, self.n_columns, linked)
+        for tier in wider.tiers:
+            parts = [part for part in tier.parts if part in kept]
+            codes: list[Ints] = [np.arange(counts[part]) for part in parts]
+            self._copy_parts([kept[part] for part in parts], codes, wider, parts)
+            for part in (part for part in tier.parts if part not in kept):
+                blocks, levels = wider._positions([part])
+                clocks = self.clocks_of(slots[part])[:, None]
+                wider.block_clocks(tier)[blocks, levels] = clocks
+                wider.blocks(tier)[blocks, levels, self.n_columns + levels] = clocks > -np.inf
+        return wider
+
     def about(self, origin: Floats, move: Floats | None = None) -> "Levels":
         """A copy for other coefficients, where theta = `origin + move @ those`."""
         p = self.n_columns
@@ -134,14 +153,21 @@ class Levels:
             if source.is_apart:
                 target.blocks(tier)[: len(own[0])] = self.blocks(source)[own[0]]
                 target.block_clocks(tier)[: len(own[0])] = self.block_clocks(source)[own[0]]
-                continue
-            parts = list(tier.parts)
-            first: list[Ints] = [np.arange(len(each)) for each in own]
-            old = positions(self.places()[parts], own, together=not tier.is_apart)
-            new = positions(target.places()[parts], first, together=not tier.is_apart)
-            target.blocks(tier)[target._entries(*new)] = self.blocks(source)[self._entries(*old)]
-            target.block_clocks(tier)[new] = self.block_clocks(source)[old]
+            else:
+                self._copy_parts(list(tier.parts), own, target, list(tier.parts))
         return replace(target, loadings=self.loadings)
+
+    def _copy_parts(
+        self, parts: list[int], codes: list[Ints], target: "Levels", places: list[int]
+    ) -> None:
+        """These parts' groups become the first of the parts at those `places`, all in one tier."""
+        source = self.tier_of(parts[0])
+        tier = target.tier_of(places[0])
+        first: list[Ints] = [np.arange(len(each)) for each in codes]
+        old = positions(self.places()[parts], codes, together=not tier.is_apart)
+        new = positions(target.places()[places], first, together=not tier.is_apart)
+        target.blocks(tier)[target._entries(*new)] = self.blocks(source)[self._entries(*old)]
+        target.block_clocks(tier)[new] = self.block_clocks(source)[old]
 
     def _positions(self, parts: list[int]) -> tuple[Ints, Ints]:
         return positions(self.places()[parts], [np.arange(self.counts[part]) for part in parts])

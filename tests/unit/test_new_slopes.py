@@ -117,6 +117,27 @@ def test_promise_2_every_model_gains_slopes(build):
     assert ((found["mean"] - expected["mean"]) / expected["sd"]).abs().max() < 0.25
 
 
+@pytest.mark.parametrize(
+    ("terms", "options"),
+    [
+        ("f + (f | g) + drift()", {}),
+        ("f + (f + x | g) + drift(by=g)", {"time": "t"}),
+        ("f + (0 + f || g) + (1 | h) + drift() + drift(by=h)", {"time": "t"}),
+        ("f + (f | h) + drift()", {"time": "t", "zero_inflation": "~ 1"}),
+    ],
+)
+def test_a_drifting_model_gains_a_slope_after_its_rows_are_summed(terms, options):
+    rows = pd.concat([table(6000, "ab"), table(3000)[-1000:]], ignore_index=True)
+    rows = rows.assign(t=rows.index // 50, h=rows.index % 7)
+    model = Counts(f"y ~ {terms}", **options).update(rows[:6000])
+    model = ob.from_bytes(model.update(rows[6000:6500]).to_bytes()).update(rows[6500:])
+    whole = Counts(f"y ~ {terms}", **options).update(rows)
+    assert model.formula == whole.formula
+    found, expected = model.linear_predictor(rows[-50:]), whole.linear_predictor(rows[-50:])
+    assert ((found["mean"] - expected["mean"]) / expected["sd"]).abs().max() < 0.25
+    np.testing.assert_allclose(found["sd"], expected["sd"], rtol=0.1)
+
+
 def test_dask_and_river_gain_slopes():
     rows = table(300)
     whole = Counts("y ~ x + (f | g)").update(rows)
@@ -141,10 +162,9 @@ def test_a_forecast_takes_an_unseen_level_for_the_average_one():
     [
         (Counts("y ~ (C(f, levels=['a', 'b']) | g)"), 200, r"'f', row 0: 'z' is not among.*\.\.\."),
         (Counts("y ~ (f + x + w | g)"), 200, r"4 effects at most"),
-        (Counts("y ~ (f | g) + drift(half_life=5)"), 6000, r"levels=\['a', 'b', 'z', \.\.\.\]"),
         (ob.QuantileRegression("v ~ (f | g)", max_rows=2000), 6000, "no longer holds its rows"),
     ],
-    ids=["listed", "too many", "drift", "bounded"],
+    ids=["listed", "too many", "bounded"],
 )
 def test_promise_4_a_level_that_is_refused_changes_nothing(model, n_rows, message):
     rows = table(n_rows, "ab")

@@ -85,9 +85,8 @@ REFUSED = {
     ],
     (
         "A new level left of a bar",
-        "`drift()` or `max_rows=`, once rows have been summed",
+        "`max_rows=`, once rows have been summed",
     ): [
-        (lambda: summed(Counts, DRIFTING).update(NEW_LEVEL), "list the levels"),
         (lambda: summed(Quantiles, "v ~ (f | g)", max_rows=2000).update(NEW_LEVEL), "list the"),
     ],
     ("`drift()`", "`SUR`, `NegativeBinomialMCMC`"): [

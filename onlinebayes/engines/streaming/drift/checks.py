@@ -112,7 +112,7 @@ def _check_estimate(estimate: Estimate, layout: Layout, encoder: Encoder, family
     expect(len(estimate.logs) == 1 + len(drift_scales(formula)), "drifts' sds")
     widths = [(len(each.effects), each.correlated) for each in formula.groups if each.filtered]
     count = sum(width * (width + 1) // 2 if correlated else width for width, correlated in widths)
-    expect(len(estimate.groups) == count, "groups' sds")
+    expect(len(estimate.groups) in (0, count), "groups' sds")
     expect_within("groups' sds", estimate.groups, -LARGEST_LOG, LARGEST_LOG)
     expect_within("drifts' sds", estimate.logs, -LARGEST_LOG, LARGEST_LOG)
     expect(len(estimate.mean) == layout.size and estimate.probes.size, "posterior's columns")

@@ -13,7 +13,7 @@ from onlinebayes.design.renumbering import Renumbering
 from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.dead_levels import LIVE_HALF_LIVES
-from onlinebayes.engines.streaming.drift import dead_levels, running, stream
+from onlinebayes.engines.streaming.drift import dead_levels, new_slopes, running, stream
 from onlinebayes.engines.streaming.drift.checks import check_stream
 from onlinebayes.engines.streaming.drift.stream import DriftStream
 from onlinebayes.engines.streaming.drift.sweep import LEVELS, TIME
@@ -78,6 +78,11 @@ class DriftEngine(StreamingEngine):
     def renumbered(self, state: DriftStream, renumbering: Renumbering) -> DriftStream:
         past = dead_levels.renumbered(self.spec, state.past, renumbering)
         return state.after_past(self.spec, past, renumbering.rows(state.buffer.held)[0])
+
+    def with_more_slopes(self, state: DriftStream) -> DriftStream | None:
+        past = new_slopes.with_more_slopes(self.spec, state.past)
+        held = state.buffer.widened(self.encoder.width).held
+        return None if past is None else state.after_past(self.spec, past, held)
 
     def _fitted(self, state: DriftStream) -> tuple[Layout, Floats]:
         return state.layout, state.buffer.rows[:0]

@@ -42,7 +42,8 @@ _LEAST_SD = 0.25  # of a log scale, when judging a step: forecasts hardly feel a
 @dataclass(frozen=True, eq=False)
 class Estimate:
     """Theta's mean, a thin root of its covariance, its smoothing, the log scales, the
-    parameters of the filtered group terms, and any other parts of the law."""
+    parameters of the filtered group terms, and any other parts of the law. The groups' are
+    empty if they are to start afresh."""
 
     mean: Floats
     probes: Floats
@@ -64,7 +65,7 @@ class Estimate:
 
 
 class DriftFit(NamedTuple):
-    """`scores` and `filtered` are the live rows', from before the last step."""
+    """`scores`, `filtered`, `shares` and `curvatures` are the live rows', before the last step."""
 
     solver: Solver
     solution: Solution
@@ -75,6 +76,7 @@ class DriftFit(NamedTuple):
     scores: Scores
     filtered: Filtered
     shares: Floats
+    curvatures: Floats
     groups: FilteredGroups
     group_information: Floats
     others: OtherFit | None
@@ -103,7 +105,7 @@ def fit(
     mean, probes, hyper = start.mean, start.probes, start.hyper
     logs = start.logs.clip(scales.low, scales.high)
     gains = StepGains(len(logs))
-    spreads = start.groups
+    spreads = start.groups if len(start.groups) else groups.start()
     group_gains = StepGains(len(spreads))
     group_information: Floats = np.eye(0)
     cells = live.sums.cells
@@ -168,6 +170,7 @@ def fit(
         scores,
         filtered,
         live.shares,
+        live.sites(filtered, variances)[1],
         groups,
         group_information,
         others,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.engines.streaming.drift.fit import DriftFit
-from onlinebayes.engines.streaming.drift.sweep import CURVATURE, SKEW
+from onlinebayes.engines.streaming.drift.sweep import SKEW
 from onlinebayes.engines.streaming.drift.window import row_squares
 from onlinebayes.engines.streaming.sites import WIDEST
 from onlinebayes.engines.variances import mixing
@@ -64,11 +64,11 @@ def skewed_rows(fit: DriftFit) -> Rows | None:
     if not len(places):
         return None
     rates = rates[places]
-    swept = fit.shares[places] * filtered.found[CURVATURE, places].clip(0)
+    at_first = np.minimum(variances[places], WIDEST)
 
     def sites(means: Floats, covariances: Floats) -> tuple[Floats, Floats]:
-        lifts = rates * (means.ravel() + rates * np.minimum(covariances.ravel(), WIDEST) / 2)
-        curvatures = swept * np.exp(lifts)
+        widening = np.minimum(covariances.ravel(), WIDEST) - at_first
+        curvatures = fit.curvatures[places] * np.exp(rates * (means.ravel() + rates * widening / 2))
         return (-curvatures / rates)[:, None], curvatures[:, None, None]
 
     zeros = np.zeros((len(places), 1))

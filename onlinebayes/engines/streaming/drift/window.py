@@ -132,14 +132,17 @@ class Window:
         self._modes[:] = found[sweep.MODE]
         return Filtered(logs, mean, levels, *out)
 
-    def summed(self, filtered: Filtered, variances: Floats) -> DriftSums:
-        """With these rows' evidence for theta, averaged over each row's variance from theta."""
+    def sites(self, filtered: Filtered, variances: Floats) -> tuple[Floats, Floats]:
+        """The slope and curvature of each row's evidence, averaged over its variance from theta."""
         slope, curvature, skew = filtered.found[sweep.SLOPE : sweep.SKEW + 1]
         shift = 0.5 * np.minimum(variances, WIDEST) * skew
         curvatures = self.shares * curvature * (1 + shift * skew)
         slopes = self.shares * (slope - shift * curvature)
-        if self.others:
-            curvatures = _downward(curvatures)
+        return slopes, _downward(curvatures) if self.others else curvatures
+
+    def summed(self, filtered: Filtered, variances: Floats) -> DriftSums:
+        """With these rows' evidence for theta."""
+        slopes, curvatures = self.sites(filtered, variances)
         scaled = filtered.innovations * np.sqrt(curvatures)[:, None]
         precision = scaled.T @ scaled
         linear = self.sums.linear + slopes @ filtered.innovations + precision @ filtered.mean
