@@ -25,6 +25,12 @@ class Renumbering(NamedTuple):
             kept[slot][~live[slot][: len(codes)]] = codes[codes >= len(codes)]
         return Renumbering(kept)
 
+    @staticmethod
+    def in_order_of(rows: Floats, encoder: Encoder) -> "Renumbering":
+        """The codes that these rows alone would have been given."""
+        firsts = {s: np.sort(np.unique(rows[:, s], return_index=True)[1]) for s in encoder.levels}
+        return Renumbering({s: rows[places, s].astype(np.int64) for s, places in firsts.items()})
+
     def within(self, layout: Layout) -> "Renumbering":
         """For an earlier layout, which lacks the latest levels. It must be in order."""
         return Renumbering({s: c[c < layout.counts.get(s, 0)] for s, c in self.kept.items()})

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from onlinebayes.design.encoder import Encoder
-from onlinebayes.design.renumbering import Renumbering
+from onlinebayes.design.renumbering import Renumbering, levels_in
+from onlinebayes.engines.screening.waiting import coded
 from onlinebayes.errors import DataError
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Bools, Floats
 
 if TYPE_CHECKING:
     from onlinebayes.engines.learner import Learner
@@ -26,10 +27,29 @@ _LEVELS_A_PART = 32  # or half the live ones: parts grow until they bring so man
 
 def drop(engine: "Learner", dead_share: float = 0.0) -> None:
     """If more than this share of some factor's levels are dead, or any of a fixed term's."""
+    if "time" not in engine.encoder.extras or engine.n_rows >= _ROWS_TO_TRUST_TIMES:
+        _keep(engine, engine.live_levels(engine.state), dead_share)
+
+
+def drop_if_empty(engine: "Learner", doubtful: dict[int, Bools]) -> None:
+    """Those of the `doubtful` levels that have no row in the fit."""
+    if any(each.any() for each in doubtful.values()):
+        occupied = engine.occupied_levels(engine.state)
+        _keep(engine, {slot: each | ~doubtful[slot] for slot, each in occupied.items()})
+
+
+def drop_unlearned(engine: "Learner") -> None:
+    """A level that only rows set aside have gets no coefficient, even once later ones do."""
+    if engine.screen.waiting and engine.screen.first is None:
+        doubtful = levels_in(coded(engine.encoder, engine.screen.waiting), engine.encoder)
+        for slot, count in engine.n_levels().items():
+            doubtful[slot][count if engine.encoder.is_fixed_factor(slot) else 0 :] = False
+        drop_if_empty(engine, doubtful)
+
+
+def _keep(engine: "Learner", live: dict[int, Bools], dead_share: float = 0.0) -> None:
+    """Only these levels, and any that `ref=` holds."""
     encoder = engine.encoder
-    if "time" in encoder.extras and engine.n_rows < _ROWS_TO_TRUST_TIMES:
-        return
-    live = engine.live_levels(engine.state)
     is_due = False
     for slot, is_live in live.items():
         key = encoder.slots[slot].key

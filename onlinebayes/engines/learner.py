@@ -38,6 +38,7 @@ class Learner(Screener):
         if self.state_or_backlog is None or self.encoder.has_open_levels:
             batch = list(batch) if isinstance(batch, Iterator) else batch  # it is read twice
             self.complete(batch)
+        before = self._doubts()
         rows, dropped, unexposed = self.encoder.take(batch)
         self.n_dropped += dropped
         self.n_unexposed += unexposed
@@ -45,6 +46,16 @@ class Learner(Screener):
             dead_levels.learn(self, rows)
         elif len(rows):
             self.learn(rows)
+        if self._doubts() != before:
+            dead_levels.drop_unlearned(self)
+
+    def _doubts(self) -> Any:
+        """While it stays the same, so do the levels that only rows set aside have."""
+        if not self.screen.waiting:
+            return None
+        levels = self.encoder.levels
+        counts = [len(each) for slot, each in levels.items() if self.encoder.is_fixed_factor(slot)]
+        return self.screen.waiting, self.screen.first is None, counts
 
     def settle_parts(self) -> None:
         """Once parts have been added up: judge the rows at hand again, and drop dead levels."""
@@ -53,6 +64,7 @@ class Learner(Screener):
             self.judge(np.empty((0, self.encoder.width)))
         if self.remembers and self.encoder.levels:
             dead_levels.drop(self)
+        dead_levels.drop_unlearned(self)
 
     # Gaining columns
 
@@ -117,6 +129,10 @@ class Learner(Screener):
     def live_levels(self, state: Any) -> dict[int, Bools]:
         """For each factor's slot, which of the encoder's levels still count."""
         raise NotImplementedError
+
+    def occupied_levels(self, state: Any) -> dict[int, Bools]:
+        """Likewise, which still have rows after a retraction."""
+        return self.live_levels(state)
 
     def renumbered(self, state: Any, renumbering: Renumbering) -> Any:
         """A state in the old codes, brought into the present encoder's. It stays as it is."""

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from onlinebayes.design.renumbering import Renumbering, levels_in
+from onlinebayes.engines import dead_levels
 from onlinebayes.engines.engine import Engine
 from onlinebayes.engines.matching import matched, never_learned
 from onlinebayes.engines.metadata import as_json
@@ -75,6 +77,7 @@ def _unlearn(engine: Engine, rows: Floats) -> None:
         state = engine.without(engine.state, rows) if len(rows) else copy.copy(engine.state)
         engine.start_over()
         engine.state = state
+        dead_levels.drop_if_empty(engine, levels_in(rows, engine.encoder))
 
 
 def _of_live_levels(engine: Engine, rows: Floats) -> Floats:
@@ -103,7 +106,9 @@ def _with_waiting(engine: Engine, rows: Floats) -> Floats:
 
 def _start_from(engine: Engine, rows: Floats) -> None:
     """They are screened anew, since the retracted rows may have been all that confirmed one."""
-    engine.state = None
+    renumbering = Renumbering.in_order_of(rows, engine.encoder)
+    rows, _ = renumbering.rows(rows)
+    engine.adopt(engine.recipe, renumbering.encoder(engine.encoder), None)
     engine.screen = Screen.start()
     engine.start_over()
     if len(rows):

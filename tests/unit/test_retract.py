@@ -239,6 +239,38 @@ def test_a_quantile_model_that_has_let_rows_go(spoil):
     assert reloaded(model).n_rows == 19_000 and distance(model, twin, rows[:7]) < 0.5
 
 
+WITH_A_FACTOR = {
+    "counts": MODELS["counts"],
+    "linear": lambda: Counts("y ~ x + g", variance="linear"),
+    "drift": lambda: Counts("y ~ x + g + drift()"),
+    "normal": normal_sur,
+    "quantile": lambda: ob.QuantileRegression("y ~ x + g", max_rows=2000, seed=0),
+}
+
+
+@pytest.mark.parametrize("n", [300, 9000])
+@pytest.mark.parametrize("name", WITH_A_FACTOR)
+def test_a_mistyped_level_goes_with_its_rows(name, n):
+    """It sorts first, so it would be the reference."""
+    rows = changed(changed(hours(n), [n - 50, n - 45], "g", "A typo"), n - 20, "g", "d")
+    is_wrong = rows.g == "A typo"
+    model = reloaded(feed(WITH_A_FACTOR[name](), rows, 3000).retract(rows[is_wrong]))
+    ours, theirs = model.summary(), model.blank().update(rows[~is_wrong]).summary()
+    assert ours.index.equals(theirs.index)
+    assert (abs(ours["mean"] - theirs["mean"]) < 0.5 * theirs["sd"]).all()
+    assert model.update(rows[is_wrong]).n_rows == n
+
+
+@pytest.mark.parametrize("size", [7, 600])
+@pytest.mark.parametrize("name", WITH_A_FACTOR)
+def test_a_level_whose_only_row_is_set_aside_has_no_coefficient(name, size):
+    rows = changed(changed(hours(600), [5, 400], "g", ["###", "d"]), 5, "x", -999.0)
+    model = reloaded(feed(WITH_A_FACTOR[name](), rows, size))
+    assert model.set_aside.g.tolist() == ["###"] and model.n_rows == 600
+    assert model.summary().index.equals(model.blank().update(rows.drop(5)).summary().index)
+    assert model.retract(rows[5:6]).set_aside.empty
+
+
 def test_a_drift_takes_back_recent_rows_and_refuses_old_ones():
     rows = hours(3000)
     rows.loc[[1900, 2990], "y"] = 90

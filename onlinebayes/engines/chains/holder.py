@@ -10,7 +10,7 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.priors import check_names
-from onlinebayes.design.renumbering import Renumbering, levels_in
+from onlinebayes.design.renumbering import Renumbering, level_weights, levels_in
 from onlinebayes.engines.chains import ensemble as ensembles
 from onlinebayes.engines.chains.ensemble import Data, Ensemble, Snapshot
 from onlinebayes.engines.chains.resume import ChainState
@@ -118,6 +118,19 @@ class RowHolder(Engine):
 
     def live_levels(self, state: ChainState) -> dict[int, Bools]:
         return levels_in(self.keeper.settled(state.stream).rows.values, self.encoder)
+
+    def occupied_levels(self, state: ChainState) -> dict[int, Bools]:
+        """By the cross-products. A factor that has no stored column keeps every level."""
+        stream = self.keeper.settled(state.stream)
+        statistics = self.keeper.statistics(stream)
+        layouts = stream.layouts
+        grams = self._grams(statistics, layouts) if statistics else self._row_grams(stream, None)
+        found = {slot: np.ones(len(each), bool) for slot, each in self.encoder.levels.items()}
+        for layout, gram in zip(layouts, grams, strict=True):
+            for slot in layout.counts:
+                if (counts := level_weights(layout, gram[0], slot)) is not None:
+                    found[slot][: len(counts)] = counts.round() > 0
+        return found
 
     def renumbered(self, state: ChainState, renumbering: Renumbering) -> ChainState:
         """The chains keep the vocabulary of their own time, and forecast no more until carried."""

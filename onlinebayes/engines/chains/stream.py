@@ -39,7 +39,7 @@ class Stream(NamedTuple):
 class Keeper:
     """Applies one model's rules to a stream. With `accumulate`, rows go into statistics.
 
-    Statistics have a method `extended(layouts)`, for `widened`.
+    Statistics have the methods `extended` and `renumbered`.
     """
 
     encoder: Encoder
@@ -114,7 +114,9 @@ class Keeper:
         """A settled stream, in the codes of our encoder."""
         layouts = tuple(map(renumbering.layout, stream.layouts))
         rows = stream.rows.renumbered(renumbering)
-        return stream._replace(rows=rows, layouts=layouts, levels=self._levels())
+        statistics = stream.statistics and stream.statistics.renumbered(stream.layouts, renumbering)
+        stream = stream._replace(rows=rows, layouts=layouts, statistics=statistics)
+        return stream._replace(levels=self._levels())
 
     def statistics(self, stream: Stream) -> Any:
         """Of every row, those held back included. None if the model keeps rows instead."""

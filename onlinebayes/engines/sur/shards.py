@@ -26,15 +26,11 @@ def merge(
 
 
 def _moved(sums: CrossProducts, codes: Codes, layouts: Sequence[Layout], origin: Floats) -> Floats:
-    from scipy.sparse import block_diag, csr_array
-
     blocks = [
         old.transfer(new, {slot: codes[slot][:count] for slot, count in old.counts.items()})
         for old, new in zip(sums.layouts, layouts, strict=True)
     ]
-    blocks.append(np.eye(len(origin)))
-    transposed = block_diag([csr_array(block.T) for block in blocks], format="csr")
-    matrix = transposed @ (transposed @ sums.matrix).T
+    matrix = sums.matrix_through(blocks)
     shift = sums.origin - origin
     matrix[-len(shift) :] += np.outer(shift, matrix[0])  # column 0 is the constant
     matrix[:, -len(shift) :] += np.outer(matrix[:, 0], shift)

@@ -9,6 +9,7 @@ import numpy as np
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.expansion import add_gram
 from onlinebayes.design.layout import CHUNK, Layout
+from onlinebayes.design.renumbering import Renumbering
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.records import saved
@@ -93,15 +94,26 @@ class CrossProducts:
         missing = len(layouts[0].origin) - self.waiting.shape[1]
         return self.completed(layouts, np.pad(self.waiting, ((0, 0), (0, missing))))
 
+    def renumbered(self, layouts: Sequence[Layout], renumbering: Renumbering) -> "CrossProducts":
+        """Less some levels that have no rows. `layouts` are the latest, in the old codes."""
+        sums = self.completed(layouts, self.waiting[:0])
+        new = tuple(map(renumbering.layout, layouts))
+        matrix = sums.matrix_through(list(map(renumbering.transfer, layouts, new)))
+        return replace(sums, layouts=new, matrix=matrix, waiting=renumbering.rows(self.waiting)[0])
+
     def _transferred(self, layouts: Sequence[Layout]) -> Floats:
         pairs = list(zip(self.layouts, layouts, strict=True))
         if all(old is new or old.same_columns(new) for old, new in pairs):
             return self.matrix
         if not self.matrix[0, 0]:
             return np.zeros((sum(layout.size for layout in layouts) + len(layouts),) * 2)
+        return self.matrix_through([old.transfer(new) for old, new in pairs])
+
+    def matrix_through(self, transfers: Sequence[Floats]) -> Floats:
+        """In new columns, where each equation's old coefficients are its transfer times the new."""
         from scipy.sparse import block_diag, csr_array
 
-        blocks = [*(old.transfer(new) for old, new in pairs), np.eye(len(pairs))]
+        blocks = [*transfers, np.eye(len(transfers))]
         transposed = block_diag([csr_array(block.T) for block in blocks], format="csr")
         return np.ascontiguousarray(transposed @ (transposed @ self.matrix).T)
 
