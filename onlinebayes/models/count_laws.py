@@ -106,15 +106,8 @@ def _part_formula(formula: str, option: str, terms: Any) -> str:
 
 
 def _check_terms(texts: list[str]) -> None:
-    formulas = list(map(parse, texts))
-    for place, formula in enumerate(formulas):
+    for place, formula in enumerate(map(parse, texts)):
         if place and formula.drifts:
             raise FormulaError(f"Only the mean takes drift(), and {texts[place]!r} has one.")
-        if place and formulas[0].drifts and (formula.smooths or formula.groups):
-            raise FormulaError(
-                f"Beside drift(), {texts[place]!r} may have no smooth or group term: each of its "
-                "coefficients costs a pass of the filter. Use poly() or a plain factor there, or "
-                "half_life= in place of the drift."
-            )
         if place and formula.offsets:
             raise FormulaError(f"Only the mean takes an offset, and {texts[place]!r} has one.")

@@ -99,7 +99,11 @@ CASES = [
     _counts("hurdle-rich", RICH, hurdle="~ s(z, k=6, range=(0, 1)) + (1 | site)", kappa="~ x"),
     _counts("linear-variance", "x + g", variance="linear"),
     _counts("drifting-linear-variance", "x + g + drift()", variance="linear"),
-    _counts("drifting-inflated-rich", f"{RICH} + drift()", zero_inflation="~ x"),
+    _counts(
+        "drifting-inflated-rich",
+        f"{RICH} + drift()",
+        zero_inflation="~ x + s(z, k=6, range=(0, 1)) + (1 | site)",
+    ),
     Case("exact-poisson", "NegativeBinomialMCMC", "events ~ x + g", {"kappa": math.inf}),
     Case("exact-inflated", "NegativeBinomialMCMC", "sparse ~ x + g", {"zero_inflation": "~ x"}),
     Case(

@@ -25,6 +25,36 @@ def test_with_no_drift_the_fit_is_the_static_one(name):
     np.testing.assert_allclose(found["sd"], static["sd"], rtol=0.15)
 
 
+@pytest.mark.parametrize(
+    ("option", "terms"),
+    [("hurdle", "a + (a | g)"), ("zero_inflation", "s(a) + (1 | g)"), ("kappa", "s(a) + (1 | g)")],
+)
+def test_the_other_parts_smooths_and_groups_are_those_of_the_static_fit(option, terms):
+    """They come in pieces, which bring new groups and a wider range."""
+    rng, n = np.random.default_rng(0), 4000
+    rows = pd.DataFrame({"a": np.linspace(1, 2, n) * rng.uniform(-1, 1, n)})
+    rows["g"] = rng.integers(np.linspace(8, 16, n))
+    own = np.sin(2 * rows.a.to_numpy()) + rng.normal(0, 0.6, 16)[rows.g]
+    form = 1, ["kappa", "zero_inflation", "hurdle"].index(option)
+    rows["y"] = simulate(rng, form, 2 + 0.3 * rows.a, 1 + own * (option == "kappa"), own - 1)
+    prior = {"sd(drift(half_life=50))": ob.LogNormal(math.log(0.003), 0.01)}
+    drifting = Model("y ~ a + drift(half_life=50)", prior=prior, **{option: f"~ {terms}"})
+    for start in range(0, n, 1000):
+        drifting = ob.from_bytes(drifting.update(rows[start : start + 1000]).to_bytes())
+    static = Model("y ~ a", **{option: f"~ {terms}"}).update(rows)
+    expected = static.summary()
+    found = drifting.summary().loc[expected.index]
+    np.testing.assert_array_less(abs(found["mean"] - expected["mean"]), 0.5 * expected["sd"])
+    part = "log_kappa" if option == "kappa" else "zero"
+    at = pd.concat([rows[-200:], rows[:1].assign(g=99)])
+    found, expected = (each.linear_predictor(at, part=part) for each in (drifting, static))
+    assert (abs(found["mean"] - expected["mean"]) / expected["sd"]).mean() < 0.2
+    np.testing.assert_allclose((found["sd"] / expected["sd"]).quantile([0.1, 0.9]), 1, 0.1)
+    assert drifting.predict(rows[-200:]).sum() == pytest.approx(
+        static.predict(rows[-200:]).sum(), 0.02
+    )
+
+
 @pytest.mark.parametrize("form", [each for each in FORMS if each not in ((0, 0), (1, 0))], ids=str)
 def test_intervals_hold_the_truth_about_a_moving_level(form):
     rng, n = np.random.default_rng(0), 6000

@@ -112,8 +112,6 @@ def test_each_part_has_its_own_names_priors_and_tables():
         ("a", {"hurdle": "~ 1", "fractional": True}, "whole counts"),
         ("a", {"hurdle": "~ offset(b)"}, "Only the mean"),
         ("a", {"hurdle": "~ drift()"}, "Only the mean takes drift"),
-        ("a + drift()", {"hurdle": "~ s(a)"}, "no smooth or group"),
-        ("a + drift()", {"kappa": "~ (1 | g)"}, "no smooth or group"),
     ],
 )
 def test_options_that_do_not_combine_are_refused(terms, options, reason):

@@ -121,8 +121,8 @@ def test_the_other_parts_take_new_levels_and_priors_after_rows_are_frozen():
 
 
 def test_too_many_columns_in_the_other_parts_are_refused():
-    rows = table(OPTIONS["hurdle"], 400).assign(kind=[f"k{i % 200}" for i in range(400)])
-    with pytest.raises(ob.DataError, match="100 columns"):
+    rows = table(OPTIONS["hurdle"], 400).assign(kind=[f"k{i}" for i in range(400)])
+    with pytest.raises(ob.DataError, match="300 columns"):
         Model(FORMULA, hurdle="~ kind").update(rows)
 
 

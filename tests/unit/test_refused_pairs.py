@@ -79,10 +79,6 @@ REFUSED = {
         (lambda: Counts("y ~ x", hurdle="~ .").update(FEW), "Write them out"),
         (lambda: Counts("y ~ x", hurdle="~ (f | g)").update(FEW), "Write them out"),
     ],
-    ("Smooths or groups for zeros or κ", "`drift()` in the mean"): [
-        (lambda: Counts("y ~ drift()", hurdle="~ s(x)"), "pass of the filter"),
-        (lambda: Counts("y ~ drift()", kappa="~ (1 | g)"), "pass of the filter"),
-    ],
     (
         "A new level left of a bar",
         "`max_rows=`, once rows have been summed",

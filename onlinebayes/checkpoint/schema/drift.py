@@ -9,7 +9,11 @@ RECORDS = {
         "groups": "float64[_]",
         "others": "drift_other_estimate | None",
     },
-    "drift_other_estimate": {"layouts": "part_layouts", "dense": "float64[q + 1, q]"},
+    "drift_other_estimate": {
+        "layouts": "part_layouts",
+        "dense": "float64[q + 1, q]",
+        "sds": "tuple[part_sds, ...]",
+    },
     "drift_other_sums": {
         "layouts": "part_layouts",
         "gram": "float64[q, q]",

@@ -7,7 +7,7 @@ import numpy as np
 from onlinebayes.design.checks import check_layout, check_rows
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming.checks import check_buffer, check_hyperparameters
+from onlinebayes.engines.streaming.checks import check_buffer, check_hyperparameters, check_sds
 from onlinebayes.engines.streaming.drift.cell_history import PRECISION, CellHistory
 from onlinebayes.engines.streaming.drift.fit import Estimate
 from onlinebayes.engines.streaming.drift.other_parts import OtherEstimate, OtherSums
@@ -122,6 +122,9 @@ def _check_estimate(estimate: Estimate, layout: Layout, encoder: Encoder, family
     _check_other_layouts(others, layout, encoder, family)
     if others is not None:
         check_moments(others.gaussian, others.layouts.size, 0)
+        expect(len(others.sds) == len(others.layouts.parts), "sds")
+        for j, (own, sds) in enumerate(zip(others.layouts.layouts, others.sds, strict=True), 1):
+            check_sds(*sds, own, encoder.formulas[j])
 
 
 def _check_other_layouts(

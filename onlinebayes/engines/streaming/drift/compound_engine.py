@@ -101,19 +101,15 @@ class CompoundDriftApproximation(JoinedParts):
         self.mean = mean = DriftApproximation(spec, state)
         others = mean.fit.others
         assert others is not None and mean.fit.estimate.others is not None
-        hyper = Hyperparameters.start(spec.family)
+        estimate = mean.fit.estimate.others
         parts: list[Any] = [mean]
-        for predictor, basis, prior, own in zip(
-            mean.fit.estimate.others.predictors(),
-            others.bases,
-            others.priors,
-            others.spans,
-            strict=True,
-        ):
-            moments = others.gamma[own], others.root[own]
-            solution = Solution(predictor.gaussian, hyper, *moments, [], np.eye(0), True)
-            groups = GroupPrior.build(spec, basis)
-            parts.append(part_alone(basis, prior, groups, solution, mean.converged, mean.top))
+        for j, predictor in enumerate(estimate.predictors()):
+            hyper = replace(Hyperparameters.start(spec.family), log_sds=estimate.sds[j].log_sds)
+            moments = others.gamma[others.spans[j]], others.root[others.spans[j]]
+            own = Solution(predictor.gaussian, hyper, *moments, others.blocks[j], np.eye(0), True)
+            basis = others.bases[j]
+            priors = others.priors[j], GroupPrior.build(spec, basis)
+            parts.append(part_alone(basis, *priors, own, mean.converged, mean.top))
         self._fit = fit = JointFit.of(mean.fit)
         noise = Noise(fit.beside(mean.coefficients().static), fit.transform)
         self._joint = widen_parts(noise, parts[1:], fit.gammas[1:], fit.layouts.effects[1:])

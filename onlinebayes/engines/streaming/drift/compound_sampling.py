@@ -5,6 +5,8 @@ variance for more dispersion. Its likelihood is tilted, to have its mode where t
 What it cannot know, the doubt about the levels and their scales, is added to the draws as normal.
 """
 
+from typing import Any
+
 import numpy as np
 
 from onlinebayes.design.part_layouts import N_PARTS, PartRows, diagonal
@@ -31,7 +33,7 @@ from onlinebayes.families.compound.family import LINEAR, POISSON, QUADRATIC, For
 from onlinebayes.families.compound.sites import row_sites
 from onlinebayes.families.compound.taylor import LOG_KAPPA, MEAN
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.posterior.normal import GaussianCoefficients, covariance_root
+from onlinebayes.posterior.normal import GaussianCoefficients
 from onlinebayes.posterior.part_predictors import diagonals
 
 _WIDEST = 1.0  # of a forecast's variance: a wider lognormal law is far from any gamma one
@@ -43,6 +45,9 @@ def sampled(fit: JointFit, present: Past, widened: GaussianCoefficients) -> Samp
     """None if the `widened` fit, which allows for unknown sds, will do as it is."""
     if len(widened.mean) > MOST_COEFFICIENTS:
         return None
+    others: Any = fit.drift.estimate.others
+    if len(present.rows) < present.layout.n_seen and not others.is_doubtful(present.rows):
+        return None  # few rows are then live, and their noise would outweigh any gain
     rows = _stand_in(fit, present)
     normal = fit.beside(fit.drift.solution)
     size = len(normal.mean)
@@ -50,7 +55,7 @@ def sampled(fit: JointFit, present: Past, widened: GaussianCoefficients) -> Samp
     of_theta = normal.root[:, : fit.bases[0].size]  # the fit averages over nothing else
     at_mode = _sites(rows, _axes(fit, of_theta).points(rows)[1])
     own = Quadratic.of_rows(rows, at_mode, _axes(fit, np.eye(size)))
-    cov = np.linalg.inv(_positive(own.curvature) + precision)
+    cov = np.linalg.inv(_positive(own.curvature, np.linalg.inv(normal.root).T) + precision)
     axes = _axes(fit, np.linalg.cholesky(cov))
     covs = axes.points(rows)[1]
     informations = rows.weights[:, None] * np.abs(diagonals(at_mode[1]))
@@ -66,7 +71,7 @@ def sampled(fit: JointFit, present: Past, widened: GaussianCoefficients) -> Samp
     draws, moments, _ = run(target)
 
     from_sds = widened.root @ widened.root.T - normal.root @ normal.root.T
-    unknown = _from_drift(fit, cov) + _positive(from_sds)
+    unknown = _from_drift(fit, cov) + _positive(from_sds, axes.gamma)
     root = np.linalg.cholesky(axes.gamma @ moments.cov @ axes.gamma.T + unknown)
     joint = fit.normal(normal.mean + axes.gamma @ moments.mean, root)
     scores = scores_of(root, axes.gamma @ draws.coefficients, prior)
@@ -142,12 +147,13 @@ def _from_drift(fit: JointFit, cov: Floats) -> Floats:
     given = fit.drift.solution.root
     size = len(given)
     held = np.linalg.inv(np.linalg.inv(cov)[:size, :size])
-    unknown = diagonal([_positive(given @ given.T - held), np.zeros((len(cov) - size,) * 2)])
+    unknown = diagonal([_positive(given @ given.T - held, given), np.zeros((len(cov) - size,) * 2)])
     following = np.linalg.solve(cov[size:, size:], cov[size:])
     return unknown + following.T @ fit.others.from_scales @ following
 
 
-def _positive(matrix: Floats) -> Floats:
-    """Without its negative eigenvalues."""
-    root = covariance_root(matrix)
-    return root @ root.T
+def _positive(matrix: Floats, root: Floats) -> Floats:
+    """Without its negative eigenvalues, relative to `root @ root.T`."""
+    values, vectors = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, matrix).T))
+    kept = root @ vectors * np.sqrt(values.clip(0))
+    return kept @ kept.T

@@ -144,7 +144,7 @@ def fit(
         logs = (logs + gains.adjusted(step)).clip(scales.low, scales.high)
         if others:
             cross = scores.cross(window, filtered)
-            is_far |= others.step(logs - scores.logs, precision, cross, stored_root) > tolerance
+            is_far |= others.step(logs - scores.logs, precision, cross, stored_root, tolerance)
         group_step: Floats = np.zeros(len(spreads))
         groups_are_far = False
         if groups.terms:

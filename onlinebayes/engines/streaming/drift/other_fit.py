@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.design.basis import Basis
-from onlinebayes.design.part_layouts import diagonal, spans
 from onlinebayes.engines.streaming.drift.other_parts import OtherEstimate, OtherRows
 from onlinebayes.engines.streaming.drift.scale_evidence import ScaleEvidence
 from onlinebayes.engines.streaming.drift.step_gains import StepGains
-from onlinebayes.engines.streaming.parts.priors import PartPrior
+from onlinebayes.engines.streaming.parts.solver import Centre, PartSolver, Sds
 from onlinebayes.families.compound.family import LINEAR, Compound
 from onlinebayes.families.compound.taylor import LOG_KAPPA
 from onlinebayes.numerics import elimination
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.damping import Damping
 
 _RIDGE = 1e-9  # of the rows' weight, for directions that no row has
+_OWN_SHARE = 1e-3  # of a column's squares: it tells groups from their intercept, as no row does
 
 # Of the coefficients with theta. Their information is by scores and theta's is by curvature, so in
 # a few rows the two can imply a correlation above one.
@@ -43,20 +44,24 @@ class OtherFit:
             Basis(layout, rows.sums.gram[own, own].copy(), spec.encoder, j)
             for j, (layout, own) in enumerate(pairs, 1)
         ]
-        self.priors = [
-            PartPrior.of(spec.family, spec.prior, part, basis, np.empty(0))
-            for part, basis in zip(layouts.parts, self.bases, strict=True)
-        ]
-        self.spans = spans([each.size for each in self.bases])
-        self._transform = diagonal([each.transform for each in self.bases])
+        self._solver = solver = PartSolver(spec, layouts, rows.sums.gram, np.empty(0), self.bases)
+        self.priors = solver.priors
+        self.spans = solver.gammas
+        self._transform = solver.transform
+        self._log_sds = solver.log_sds(guess.sds if guess else (Sds({}),) * len(self.bases))
         self.gamma = self._nearest_to(guess) if guess else self._first(spec.compound, mean_count)
         self._gains = StepGains(len(self.gamma))
+        self._damping = Damping()
+        is_fixed = [np.arange(each.size) < each.n_fixed for each in self.bases]
+        penalised = self._transform[:, ~np.concatenate([np.empty(0, bool), *is_fixed])]
+        self._units = rows.units * ~penalised.any(axis=1)
 
     def _first(self, compound: Compound, mean_count: float) -> Floats:
         """Even odds of a zero, and noisy counts: from quiet ones, a drift would take the noise."""
         gamma = np.zeros(self._transform.shape[1])
         if compound.variance == LINEAR and LOG_KAPPA in compound.parts:
-            gamma[self.spans[0]] = -math.log1p(mean_count) * self.bases[0].constant
+            constant = self.bases[0].constant
+            gamma[: len(constant)] = -math.log1p(mean_count) * constant
         return gamma
 
     def _nearest_to(self, guess: OtherEstimate) -> Floats:
@@ -64,7 +69,7 @@ class OtherFit:
             return np.empty(0)
         coefficients = guess.carried(self._layouts).dense[-1]
         gram = self._rows.sums.gram
-        weighted = self._transform.T @ gram / gram[0, 0]
+        weighted = self._transform.T @ (gram + _OWN_SHARE * np.diag(gram.diagonal())) / gram[0, 0]
         normal = weighted @ self._transform + _RIDGE * np.eye(size)
         return np.linalg.solve(normal, weighted @ coefficients)
 
@@ -79,7 +84,8 @@ class OtherFit:
         transform = self._transform
         gradient = evidence.gradient[own] - theta @ self._rows.sums.cross
         # Scores miss the curvature of a likelihood that flattens out, as that of rare zeros does.
-        information = evidence.information[own, own] + np.diag(np.abs(gradient) * self._rows.units)
+        # A penalty holds its own columns, and their gradient is no sign of that.
+        information = evidence.information[own, own] + np.diag(np.abs(gradient) * self._units)
         precision, linear = self.normal_prior()
 
         # Given the scales and theta, gamma has this root. The rest is in units of it.
@@ -95,16 +101,18 @@ class OtherFit:
 
     def normal_prior(self) -> tuple[Floats, Floats]:
         """Gamma's precision and linear term. That of a shared kappa is its tangent here."""
-        stored = self.coefficients
-        pairs = zip(self.priors, self._layouts.columns, strict=True)
-        priors = [prior.near(stored[columns.start], 0.0) for prior, columns in pairs]
-        linear = np.concatenate([stored[:0], *(each[1] for each in priors)])
-        return diagonal([each[0] for each in priors]), linear
+        theta = np.append(self.coefficients, 0.0)  # there may be none
+        return self._solver.prior(self._log_sds, Centre(theta, np.empty((0, 0)), np.zeros(())))
 
     def step(
-        self, scales_step: Floats, scales_precision: Floats, live_cross: Floats, theta_root: Floats
-    ) -> float:
-        """Move gamma, and return the most that any of it had to go, in its own sds."""
+        self,
+        scales_step: Floats,
+        scales_precision: Floats,
+        live_cross: Floats,
+        theta_root: Floats,
+        tolerance: float,
+    ) -> bool:
+        """Move gamma and its sds. Returns whether any was off by over `tolerance` sds."""
         root = self._given_root
         cross = theta_root.T @ (self._rows.sums.cross + live_cross) @ self._transform
         left, correlations, right = np.linalg.svd(cross @ root, full_matrices=False)
@@ -112,6 +120,7 @@ class OtherFit:
         covariance = np.eye(len(root)) + (right.T / (1 - correlations**2) * correlations**2) @ right
         step = root @ covariance @ (self._gradient - scales_step @ self._with_scales)
         move = self._gains.adjusted(step)
+        target = self.gamma + step
         self.gamma = self.gamma + move
         self.theta_move = -theta_root @ (cross @ move)
 
@@ -121,8 +130,21 @@ class OtherFit:
         widening = np.linalg.cholesky(covariance)
         self.root = root @ widening
         self.theta_root = -(left * correlations) @ right @ widening
-        return float(np.max(np.abs(step) / np.linalg.norm(self.root, axis=1), initial=0))
+        are_near = np.abs(step) <= tolerance * np.linalg.norm(self.root, axis=1)
+        return not (self._step_sds(target, tolerance) and are_near.all())
+
+    def _step_sds(self, mean: Floats, tolerance: float) -> bool:
+        """Of the smooths and groups, given gamma's mean. Returns whether they have settled."""
+        log_sds = self._log_sds
+        before = np.concatenate([np.empty(0), *log_sds])
+        share = self._damping.share
+        self.blocks, settled = self._solver.step_blocks(mean, self.root, log_sds, share, tolerance)
+        self._damping.note(np.concatenate([np.empty(0), *log_sds]) - before)
+        return settled
 
     def estimate(self) -> OtherEstimate:
         stored = self._transform @ self.root
-        return OtherEstimate(self._layouts, np.vstack([stored @ stored.T, self.coefficients]))
+        dense = np.vstack([stored @ stored.T, self.coefficients])
+        return OtherEstimate(
+            self._layouts, dense, tuple(map(Sds, self._solver.named(self._log_sds)))
+        )

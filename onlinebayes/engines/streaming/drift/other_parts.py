@@ -11,6 +11,7 @@ import numpy as np
 
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.part_layouts import N_PARTS, PartLayouts, diagonal
+from onlinebayes.engines.streaming.parts.solver import Sds
 from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.errors import DataError
@@ -21,7 +22,7 @@ from onlinebayes.posterior.normal import GaussianPredictor
 from onlinebayes.posterior.part_predictors import marginal
 from onlinebayes.records import saved
 
-MOST_COLUMNS = 100  # every seven cost one more pass over the live rows
+MOST_COLUMNS = 300  # every seven cost one more pass over the live rows
 
 # Frozen rows are quadratic in these predictors, which holds only over such a variance.
 _SURE_VARIANCE = 0.02
@@ -35,6 +36,7 @@ class OtherEstimate:
 
     layouts: PartLayouts
     dense: Floats
+    sds: tuple[Sds, ...]
 
     @property
     def gaussian(self) -> Gaussian:
@@ -51,7 +53,7 @@ class OtherEstimate:
             return replace(self, layouts=layouts)
         forward = layouts.transfer(self.layouts)
         cov = forward @ self.dense[:-1] @ forward.T
-        return OtherEstimate(layouts, np.vstack([cov, forward @ self.dense[-1]]))
+        return OtherEstimate(layouts, np.vstack([cov, forward @ self.dense[-1]]), self.sds)
 
     def predictors(self) -> list[GaussianPredictor]:
         joint = self.gaussian
@@ -92,7 +94,7 @@ def grown(layouts: PartLayouts, rows: Floats) -> PartLayouts:
     if layouts.size > MOST_COLUMNS:
         raise DataError(
             f"Beside drift(), the terms for zeros and for kappa may have {MOST_COLUMNS} columns in "
-            f"all, and these have {layouts.size:,}. Use fewer levels, or half_life= instead."
+            f"all, and these have {layouts.size:,}. Use fewer, or half_life= instead."
         )
     return layouts
 

@@ -15,6 +15,7 @@ from onlinebayes.engines.streaming.priors import LOG_SD_BOUNDS
 from onlinebayes.engines.variances.blocks import BlockFits, BlockPriors
 from onlinebayes.engines.variances.groups import GroupPrior
 from onlinebayes.engines.variances.steps import scoring_step
+from onlinebayes.families.compound.taylor import LOG_KAPPA
 from onlinebayes.numerics import elimination
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.damping import Damping
@@ -96,6 +97,9 @@ class PartSolver:
         """Of each part's penalised blocks."""
         return [priors.start(own.log_sds) for own, priors in zip(sds, self._blocks, strict=True)]
 
+    def named(self, log_sds: list[Floats]) -> list[dict[str, float]]:
+        return list(map(BlockPriors.named, self._blocks, log_sds))
+
     def solve(
         self, sums: tuple[Floats, Floats], sds: tuple[Sds, ...], centre: Centre, learns: bool = True
     ) -> PartSolution:
@@ -121,18 +125,24 @@ class PartSolver:
                 break
         blocks: list[BlockFits] = [[] for _ in sds]
         if learns and any(map(len, log_sds)):
-            for j, own in enumerate(self.gammas):
-                blocks[j], has_settled = self._blocks[j].step(
-                    mean[own], root[own], log_sds[j], self._damping.share, self.spec.tolerance
-                )
-                settled &= has_settled
+            blocks, has_settled = self.step_blocks(
+                mean, root, log_sds, self._damping.share, self.spec.tolerance
+            )
+            settled &= has_settled
             posterior, mean, root = given()
         self._damping.note(np.concatenate([*groups, *log_sds]) - before)
-        sds = tuple(
-            Sds(priors.named(own), group)
-            for priors, own, group in zip(self._blocks, log_sds, groups, strict=True)
-        )
+        sds = tuple(map(Sds, self.named(log_sds), groups))
         return PartSolution(posterior, sds, mean, root, blocks, information, bool(settled))
+
+    def step_blocks(
+        self, mean: Floats, root: Floats, log_sds: list[Floats], share: float, tolerance: float
+    ) -> tuple[list[BlockFits], bool]:
+        """As `BlockPriors.step`, for every part."""
+        steps = [
+            priors.step(mean[own], root[own], parameters, share, tolerance)
+            for priors, own, parameters in zip(self._blocks, self.gammas, log_sds, strict=True)
+        ]
+        return [fits for fits, _ in steps], all(settled for _, settled in steps)
 
     def _step_groups(
         self, posterior: Gaussian, groups: list[Floats], information: list[Floats]
@@ -153,8 +163,10 @@ class PartSolver:
 
     @property
     def _kappa_column(self) -> int:
-        """That of a shared kappa, whose part is always the second."""
-        return self.layouts.columns[0].stop if self.spec.compound.shared_kappa else 0
+        """That of a shared kappa."""
+        if not self.spec.compound.shared_kappa:
+            return 0
+        return self.layouts.columns[self.layouts.parts.index(LOG_KAPPA)].start
 
     def prior(self, log_sds: list[Floats], centre: Centre) -> tuple[Floats, Floats]:
         """Gamma's precision and linear term."""
