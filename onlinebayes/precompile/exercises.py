@@ -101,7 +101,8 @@ def exact() -> None:
 
 def quantiles() -> None:
     nested = ("x + (1 | site) + (1 | ward)", "x + (1 + x | site) + (1 | ward)")
-    formulas = (*_TERMS, *nested, "x + drift()", "x + C(site)", "x + C(ward)")
+    well_informed = ("s(z, k=6) + (1 | g)", "x + (1 + x | g)")  # which take Hamiltonian moves
+    formulas = (*_TERMS, *nested, *well_informed, "x + drift()", "x + C(site)", "x + C(ward)")
     for terms, count in itertools.product(formulas, (_ROWS, _ROWS // 10)):
         _use(ob.QuantileRegression(f"y ~ {terms}", quantiles=[0.5, 0.8], seed=0), count)
     served = ob.QuantileRegression("y ~ x", seed=0).update(_table(_ROWS))
@@ -112,7 +113,10 @@ def quantiles() -> None:
 def sur() -> None:
     laws = ("normal", "student-t", "dp-mixture")
     for errors, terms, constraints in itertools.product(laws, _TERMS, ([], ["y:x = w:x"])):
-        _use(ob.SUR([f"y ~ {terms}", "w ~ x"], errors=errors, constraints=constraints, seed=0))
+        model = ob.SUR([f"y ~ {terms}", "w ~ x"], errors=errors, constraints=constraints, seed=0)
+        if terms == _TERMS[0]:  # with few rows it sweeps, where with many it leaps
+            _use(model.blank(), _ROWS // 10)
+        _use(model)
 
 
 EXERCISES: dict[str, Callable[[], None]] = {
