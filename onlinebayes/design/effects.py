@@ -42,7 +42,8 @@ class GroupEffects:
     """From `start`, one block of `count` coefficients for the intercept and for each slope.
 
     `position` is the term's place among the formula's groups. By default it is the eliminated
-    one, whose effects follow gamma; if there is none, there are no blocks.
+    one, whose effects follow gamma; if there is none, there are no blocks. Terms in tiers
+    follow gamma in their order.
     """
 
     def __init__(self, basis: "Basis", position: int | None = None) -> None:
@@ -59,13 +60,19 @@ class GroupEffects:
         group = basis.formula.groups[self.position]
         grouping = layout.groupings[self.position]
         stored = (block.start for block in basis.blocks if block.term == group.name)
-        self.start = min(stored, default=basis.size)
+        in_tiers = (each for each in layout.groupings[:position] if layout.is_tier((each.factor,)))
+        earlier = sum(len(each.blocks) * layout.counts[each.factor] for each in in_tiers)
+        self.start = min(stored, default=basis.size + earlier)
         self.factor = grouping.factor
         self.count = layout.counts[grouping.factor]
         self.term = group.name
         self.correlated = group.correlated and len(group.effects) > 1
         self.names = group.sd_names
         self.loadings = basis.loadings(self.position)
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.names) * self.count
 
     @property
     def units(self) -> list[float]:

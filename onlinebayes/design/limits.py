@@ -68,7 +68,7 @@ def stored_factors(layout: Layout) -> list[int]:
 
 
 def has_room_for_tiers(layout: Layout) -> bool:
-    sizes, most = _tier_sizes(layout)
+    sizes, most = tier_sizes(layout)
     return sum(sizes.values()) <= most
 
 
@@ -110,7 +110,7 @@ def _tier_shapes(layout: Layout) -> dict[tuple[int, ...], tuple[int, int]]:
     }
 
 
-def _tier_sizes(layout: Layout) -> tuple[dict[tuple[int, ...], int], int]:
+def tier_sizes(layout: Layout) -> tuple[dict[tuple[int, ...], int], int]:
     """The effects of each tier, and the most that there may be in all."""
     shapes = _tier_shapes(layout)
     numbers = sum(nominal_sizes(layout).values()) + max(width for _, width in shapes.values())
@@ -119,7 +119,7 @@ def _tier_sizes(layout: Layout) -> tuple[dict[tuple[int, ...], int], int]:
 
 
 def _check_tiers(layout: Layout) -> None:
-    sizes, most = _tier_sizes(layout)
+    sizes, most = tier_sizes(layout)
     if sum(sizes.values()) > most:
         widest = max(sizes, key=sizes.__getitem__)
         names = " and ".join(repr(layout.factor_names[slot]) for slot in widest)

@@ -57,7 +57,7 @@ def tiered_together(
     n_columns = sum(sum(nominal_sizes(each).values()) for each in dense)
     n_groups = max(map(coded.n_groups, dense))
     is_forced = n_groups > most_groups(*dense)
-    is_forced |= any(_widest(each, MAX_COLUMNS) is not None for each in dense)
+    is_forced |= any(widest_term(each, MAX_COLUMNS) is not None for each in dense)
     if not is_forced:
         was_sparse = any(each.sparse for each in layouts)
         rows_a_sum = _ROWS_A_SUM_TO_STOP if was_sparse else _ROWS_A_SUM_TO_START
@@ -79,12 +79,12 @@ def _with_tiers(layout: Layout, many: set[int], apart: set[int], is_forced: bool
     """For its factors with `many` levels, the one that it treated `apart`, and its widest terms."""
     sloped = {each.factor for each in layout.groupings if each.slopes}
     slots = many | {slot for slot in sloped | apart if layout.counts[slot] >= _FEWEST_GROUPS}
-    tiers: list[tuple[int, ...]] = [(slot,) for slot in slots if _may_be_tier(layout, (slot,))]
+    tiers: list[tuple[int, ...]] = [(slot,) for slot in slots if may_be_tier(layout, (slot,))]
     found = replace(layout, sparse=tuple(sorted(tiers)), eliminated=-1, absorbed=-1)
     most = MAX_COLUMNS
     if is_forced:
         most = min(most, _MANY_LEVELS, _CHEAP_GAINS // max(layout.counts.values(), default=1))
-    while (widest := _widest(found, most)) and _may_be_tier(layout, widest):
+    while (widest := widest_term(found, most)) and may_be_tier(layout, widest):
         tiers.append(widest)
         found = replace(found, sparse=tuple(sorted(tiers)))
     return found
@@ -104,7 +104,7 @@ def _dense_form(layout: Layout, eliminates: bool) -> Layout:
     return absorbing(replace(layout, sparse=()))
 
 
-def _widest(layout: Layout, most: int) -> tuple[int, ...] | None:
+def widest_term(layout: Layout, most: int) -> tuple[int, ...] | None:
     """The factors with most stored columns, if there are too many columns or levels."""
     sizes: Counter[tuple[int, ...]] = Counter()
     for block, size in nominal_sizes(layout).items():
@@ -116,7 +116,7 @@ def _widest(layout: Layout, most: int) -> tuple[int, ...] | None:
     return max(sizes, key=lambda each: sizes[each] * bool(each)) if sizes.total() > most else None
 
 
-def _may_be_tier(layout: Layout, factors: tuple[int, ...]) -> bool:
+def may_be_tier(layout: Layout, factors: tuple[int, ...]) -> bool:
     """A curve that multiplies a number may not be in one, as it is centred in another way."""
     cells = math.prod([layout.counts[slot] for slot in factors])
     blocks = [block for block in layout.terms if block.factors == factors]

@@ -60,6 +60,18 @@ class BlockDiagonal(NamedTuple):
                 return values[:, chosen[:, None], chosen]
         return self.lone[places, None] * np.eye(places.shape[1])
 
+    def in_blocks(self, places: Iterable[Ints]) -> "BlockDiagonal":
+        """The same matrix with blocks at these `places`, which between them hold all its own."""
+        blocks = []
+        for own in (each for each in places if each.shape[1] > 1):
+            values = self.lone[own, None] * np.eye(own.shape[1])
+            for inner in self.blocks:
+                at, _ = np.nonzero(own[0, :, None] == inner.places[0])
+                if len(at):
+                    values[:, at[:, None], at] = inner.values
+            blocks.append(Blocks(own, values))
+        return BlockDiagonal(self.lone, tuple(blocks))
+
     def split(self, size: int) -> tuple["BlockDiagonal", "BlockDiagonal"]:
         """The first `size` rows and columns, and the rest. No term may fall on both sides."""
         first = tuple(each for each in self.blocks if each.places[0, 0] < size)

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onlinebayes.design.effects import EffectDraws
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.expansion import evaluate_row
 from onlinebayes.design.layout import Layout
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import bound
-from onlinebayes.posterior.sampled import SampledPredictor
+from onlinebayes.posterior.sampled import Effects, SampledPredictor
 
 
 class _Formula(NamedTuple):
@@ -23,15 +22,15 @@ class _Formula(NamedTuple):
 
     layout: Layout
     stored: Floats
-    effects: EffectDraws | None
+    effects: Effects | None
 
     @staticmethod
     def of(predictors: Sequence[SampledPredictor]) -> "_Formula":
         layout, effects = predictors[0].layout, predictors[0].effects
         stored = np.column_stack([each.stored.mean(axis=0) for each in predictors])
         if effects is not None:
-            tables = [each.effects.table.mean(axis=2) for each in predictors if each.effects]
-            effects = effects._replace(table=np.stack(tables, axis=2))
+            tables = [each.effects.table.mean(axis=-1) for each in predictors if each.effects]
+            effects = effects._replace(table=np.stack(tables, axis=-1))
         if not layout.counts:
             return _Formula(layout, stored, effects)
         wider = replace(layout, counts={slot: count + 1 for slot, count in layout.counts.items()})
@@ -60,7 +59,7 @@ class Means:
         self._out = np.zeros((1, len(predictors)))
         self._calls: list[Callable[[], Any]] = []
         self._offsets: list[tuple[Floats, int]] = []
-        self._effects: list[tuple[Floats, EffectDraws]] = []
+        self._effects: list[tuple[Floats, Effects]] = []
         outs = self._out.reshape(n_formulas, -1)
         for (layout, stored, effects), out in zip(self._formulas, outs, strict=True):
             scratch = np.empty(layout.n_entries, np.uint16), np.empty(layout.n_entries)

@@ -17,23 +17,26 @@ from onlinebayes.posterior.normal import covariance_root
 from onlinebayes.posterior.outer_draws import bell_shaped_rows
 from onlinebayes.posterior.predictor import Moments
 from onlinebayes.posterior.tables import COLUMNS, draw_rows, normal_rows
+from onlinebayes.posterior.tier_draws import TierDraws
 from onlinebayes.records import saved
 
 _MOST_SORTED = 10**7  # rows times draws: sorting more would take over a tenth of a second
 _VALUES_AT_ONCE = 2**18  # these stay in the processor's cache
 _DRAWS_FOR_A_VARIANCE = 2000  # good to 3%, where group effects rule out a covariance matrix
 
+Effects = EffectDraws | TierDraws
+
 
 @dataclass(frozen=True, eq=False)
 class SampledPredictor:
-    """Draws `(draws, columns)` of the stored coefficients, and of any eliminated group effects.
+    """Draws `(draws, columns)` of the stored coefficients, and of any `effects` that have none.
 
     The other fields are as in `SampledCoefficients`. A single term has no offset.
     """
 
     layout: Layout
     stored: Floats
-    effects: EffectDraws | None
+    effects: Effects | None
     level_scale: float
     group_covariance: Floats | None
     with_offset: bool = True
@@ -55,14 +58,14 @@ class SampledPredictor:
         """A root of the covariance of an unseen group's effects."""
         if self.group_covariance is not None:
             return covariance_root(self.group_covariance)
-        assert self.effects is not None
+        assert isinstance(self.effects, EffectDraws)
         count = self.effects.effects.count
         known = self.effects.table[:, :count].reshape(len(self.effects.table), -1)
         doubt = (self.level_scale / count) ** 2 * np.eye(len(known))
         return covariance_root(known @ known.T / known.shape[1] + doubt)
 
     @functools.cached_property
-    def mean_and_root(self) -> tuple[Floats, EffectDraws | None]:
+    def mean_and_root(self) -> tuple[Floats, Effects | None]:
         """Like the draws of `stored.T` and `effects`: their mean, then a root of the covariance."""
         if self.effects is None:
             both = _mean_and_root(self.stored.T, 1)
@@ -90,8 +93,8 @@ class SampledAtRows(NamedTuple):
             values = self.part(run)._known(stored, effects)
             mean[run] = values[:, 0]
             variance[run] = np.einsum("ij,ij->i", values[:, 1:], values[:, 1:])
-        if effects is not None:
-            own = (self._new_groups()[1] ** 2).sum(axis=1)
+        for _, loadings in self._new_levels():
+            own += (loadings**2).sum(axis=1)
         return Moments(mean + self._offset(), variance + own, own)
 
     def summarise(self, level: float) -> Floats:
@@ -102,13 +105,13 @@ class SampledAtRows(NamedTuple):
             mean, variance, _ = self.moments()
             return normal_rows(mean, np.sqrt(variance), level)
         stored = np.ascontiguousarray(source.stored.T)
-        noise = None if source.effects is None else _centred_noise(count, len(source.effects.table))
         found = np.empty((len(self.rows), len(COLUMNS)))
         for run in runs(len(found), _VALUES_AT_ONCE // count):
             part = self.part(run)
             values = part._known(stored, source.effects)
-            if noise is not None and (loadings := part._new_groups()[1]).any():
-                values += loadings @ noise.T
+            if new_levels := part._new_levels():
+                loadings = np.hstack([each for _, each in new_levels])
+                values += loadings @ _centred_noise(count, loadings.shape[1]).T
             found[run] = bell_shaped_rows(values, level)
         found[:, [0, 2, 3]] += self._offset()[:, None]
         return found
@@ -120,8 +123,7 @@ class SampledAtRows(NamedTuple):
             table=source.effects.table[..., chosen]
         )
         found = self._known(source.stored[chosen].T, effects)
-        if effects is not None:
-            groups, loadings = self._new_groups()
+        for groups, loadings in self._new_levels():
             new = np.flatnonzero(loadings.any(axis=1))
             distinct, places = np.unique(groups[new], return_inverse=True)
             for loading in loadings[new].T:
@@ -137,22 +139,21 @@ class SampledAtRows(NamedTuple):
         draws = self.draws(rng, chosen).T
         return np.subtract(draws, np.where(mean == -np.inf, 0.0, mean), order="C")  # no exposure
 
-    def _known(self, stored: Floats, effects: EffectDraws | None) -> Floats:
+    def _known(self, stored: Floats, effects: Effects | None) -> Floats:
         """The rows times a matrix with a row for each stored column, plus their groups' effects."""
         values = self.source.layout.multiply(self.coded, stored)
         if effects is not None:
             values += effects.at(self.rows)
         return values
 
-    def _new_groups(self) -> tuple[Ints, Floats]:
-        """Each row's group, and its weights on that group's standard normals if it is unseen."""
-        assert self.source.effects is not None
-        grouping = self.source.effects.effects
-        groups, values = grouping.entries(self.rows)
-        is_new = groups >= grouping.count
-        if not is_new.any():
-            return groups, np.zeros(values.shape[::-1])
-        return groups, (values * is_new).T @ self.source.new_group_root
+    def _new_levels(self) -> list[tuple[Ints, Floats]]:
+        """For each factor with unseen levels: the rows' codes, and weights on a level's normals."""
+        effects = self.source.effects
+        if not isinstance(effects, EffectDraws):
+            return [] if effects is None else effects.new_levels(self.rows)
+        groups, values = effects.effects.entries(self.rows)
+        is_new = groups >= effects.effects.count
+        return [(groups, (values * is_new).T @ self.source.new_group_root)] if is_new.any() else []
 
     def _offset(self) -> Floats:
         if self.source.with_offset:
@@ -163,26 +164,32 @@ class SampledAtRows(NamedTuple):
 @saved("sampled_coefficients")
 @dataclass(frozen=True, eq=False)
 class SampledCoefficients:
-    """`draws` has a row for each draw: gamma, and then any `GroupEffects`.
+    """`draws` has a row for each draw: gamma, and then any `GroupEffects` or tiers.
 
     `level_scale` is a guess at the sd between a factor's levels, which counts while they are few.
     `group_covariance` is that of a new group's effects; None takes it from the known groups.
+    `centres` are those of `curve_centres`.
     """
 
     draws: Floats
     level_scale: float
     group_covariance: Floats | None = None
+    centres: Floats | None = None
 
     def predictor(self, basis: Basis, term: str | None = None) -> SampledPredictor:
         if any(term == each.name for each in basis.formula.drifts):
             raise OptionError("A quantile's drift is no part of its linear predictor. See drift().")
         transform = basis.transform if term is None else basis.term_transform(term)
         grouping = GroupEffects(basis)
-        has_effects = grouping.count and term in (None, grouping.term)
+        effects: Effects | None = None
+        if basis.tiers:
+            effects = TierDraws.of(basis, self.draws, self.centres, term)
+        elif grouping.count and term in (None, grouping.term):
+            effects = EffectDraws.of(grouping, self.draws)
         return SampledPredictor(
             basis.layout,
             self.draws[:, : basis.size] @ transform.T,
-            EffectDraws.of(grouping, self.draws) if has_effects else None,
+            effects,
             self.level_scale,
             self.group_covariance,
             with_offset=term is None,
@@ -195,7 +202,7 @@ class SampledCoefficients:
         return np.stack([draw_rows(each, level) for each in effects], axis=1)
 
     def moved(self, old: Basis, new: Basis, gamma_map: Floats) -> "SampledCoefficients":
-        """Group effects are on standardised variables, which no origin changes."""
+        """Effects are on standardised variables, which no origin changes."""
         gamma, effects = self.draws[:, : old.size], self.draws[:, old.size :]
         return replace(self, draws=np.hstack([gamma @ gamma_map.T, effects]))
 

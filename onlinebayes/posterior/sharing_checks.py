@@ -11,6 +11,7 @@ from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.part_layouts import PartLayouts
 from onlinebayes.design.rows import LARGEST
+from onlinebayes.design.sampled_tiers import count_drawn, sampled_design
 from onlinebayes.numerics.checks import (
     LARGEST_LOG,
     expect,
@@ -19,6 +20,7 @@ from onlinebayes.numerics.checks import (
     expect_positive,
     expect_within,
 )
+from onlinebayes.numerics.tiered.pattern import count_effects
 from onlinebayes.posterior import checks
 from onlinebayes.posterior.compound_counts import CompoundCounts
 from onlinebayes.posterior.counts import Counts
@@ -89,7 +91,7 @@ def _check_coefficients(coefficients: Any, basis: Basis) -> None:
     if not isinstance(coefficients, SampledCoefficients):  # a quantile's drift is in its response
         has_drifts = isinstance(coefficients, DriftCoefficients)
         expect(has_drifts == bool(basis.formula.drifts), "drift terms")
-    expect(isinstance(coefficients, TieredCoefficients) or not basis.layout.sparse, "tiers")
+        expect(isinstance(coefficients, TieredCoefficients) or not basis.layout.sparse, "tiers")
     match coefficients:
         case DriftCoefficients(static, drifts):
             clock = basis.encoder.extra_slot("time")
@@ -108,12 +110,15 @@ def _check_coefficients(coefficients: Any, basis: Basis) -> None:
             expect_finite("coefficients", mean, root, centres)
         case GaussianCoefficients():
             _check_normal(coefficients, basis)
-        case SampledCoefficients(draws, level_scale, group_covariance):
+        case SampledCoefficients(draws, level_scale, group_covariance, centres):
             effects = GroupEffects(basis)
-            width = basis.size + len(effects.names) * effects.count
-            expect(len(draws) and draws.shape[1] == width, "draws")
+            expect(len(draws) and draws.shape[1] == count_drawn(basis), "draws")
             expect_finite("draws", draws)
             expect(0 <= level_scale < math.inf, "levels' scales")
+            if centres is not None:
+                n_effects = basis.tiers and count_effects(sampled_design(basis).spans)
+                expect(len(centres) == n_effects, "tiers")
+                expect_finite("tiers", centres)
             if group_covariance is not None:
                 expect(len(group_covariance) == len(effects.names), "groups' covariances")
                 expect_covariance("groups' covariances", group_covariance)

@@ -15,6 +15,7 @@ import onlinebayes as ob
 
 # No variance components, independent ones, and correlated ones.
 _TERMS = ("x + g", "x + g + s(z) + (1 | site)", "x + s(z, k=6) + (1 + x | site)")
+_CROSSED = "x + (1 | site) + (1 | shop)"  # which has tiers
 _COUNT_FAMILIES: tuple[dict[str, Any], ...] = (
     {},
     {"approximation": "polya-gamma"},
@@ -26,6 +27,7 @@ _LONG = 70_000  # rows: enough to be forecast in runs
 _DRAWS = 10
 _WARDS = 60  # enough for a sparse design, and few beside the rows
 _SITES = 300  # enough for their effects to be eliminated
+_PEOPLE = 1001  # too many for a plain factor to have stored columns
 _COLUMNS = [f"c{number}" for number in range(30)]  # enough to be summed by BLAS
 
 
@@ -35,6 +37,7 @@ def _table(count: int = _ROWS) -> pd.DataFrame:
     y, w = x + rng.standard_t(5, (2, count))
     factors = {"g": rng.choice(list("abc"), count), "site": rng.integers(_SITES, size=count)}
     factors["ward"] = factors["site"] % _WARDS
+    factors["person"] = np.arange(count) % _PEOPLE
     factors["shop"] = np.arange(count) % _SITES
     events = rng.negative_binomial(4, 4 / (4 + np.exp(1 + x)))
     columns = {name: rng.random(count) for name in _COLUMNS}
@@ -97,6 +100,8 @@ def exact() -> None:
     families: tuple[dict[str, Any], ...] = ({}, {"kappa": math.inf}, _PARTS)
     for family, terms in itertools.product(families, _TERMS):
         _use(ob.NegativeBinomialMCMC(f"events ~ {terms}", seed=0, **family), _ROWS // 10)
+    for family in families[:2]:
+        _use(ob.NegativeBinomialMCMC(f"events ~ {_CROSSED}", chains=1, seed=0, **family))
 
 
 def quantiles() -> None:
@@ -105,6 +110,7 @@ def quantiles() -> None:
     formulas = (*_TERMS, *nested, *well_informed, "x + drift()", "x + C(site)", "x + C(ward)")
     for terms, count in itertools.product(formulas, (_ROWS, _ROWS // 10)):
         _use(ob.QuantileRegression(f"y ~ {terms}", quantiles=[0.5, 0.8], seed=0), count)
+    _use(ob.QuantileRegression("y ~ x + C(person) + (1 | site)", chains=1, seed=0))
     served = ob.QuantileRegression("y ~ x", seed=0).update(_table(_ROWS))
     served.predict({"x": 0.0})
     served.engine.row_path()
@@ -117,6 +123,7 @@ def sur() -> None:
         if terms == _TERMS[0]:  # with few rows it sweeps, where with many it leaps
             _use(model.blank(), _ROWS // 10)
         _use(model)
+    _use(ob.SUR([f"y ~ {_CROSSED}", "w ~ x"], chains=1, seed=0))
 
 
 EXERCISES: dict[str, Callable[[], None]] = {

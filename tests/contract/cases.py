@@ -41,7 +41,10 @@ class Case:
     @property
     def absorbs_factors(self):
         """Then one factor may have far more than 1,000 levels."""
-        return not self.chain and not self.drifts and self.options in ({}, {"kappa": math.inf})
+        if self.chain:
+            keeper = self.new().engine.keeper
+            return keeper.tiering is not None and keeper.accumulate is None
+        return not self.drifts and self.options in ({}, {"kappa": math.inf})
 
     @property
     def has_zero_part(self):

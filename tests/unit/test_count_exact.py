@@ -87,9 +87,9 @@ def test_priors_and_forecasts_agree_with_the_variational_models():
     assert correlations[2, 3] > 0.3 and abs(correlations[2, 4]) < 0.05
 
 
-def test_too_many_groups_are_refused():
+def test_too_many_groups_are_refused_under_another_law():
     """Promise 10."""
-    model = ob.NegativeBinomialMCMC("y ~ (1 | g)")
+    model = ob.NegativeBinomialMCMC("y ~ (1 | g)", hurdle="~ 1")
     with pytest.raises(ob.DataError, match="sample of the groups"):
         model.update({"y": np.ones(30_000), "g": np.arange(30_000)})
     assert model.n_rows == 0

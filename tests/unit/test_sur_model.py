@@ -173,10 +173,9 @@ def test_bad_questions_are_refused():
             call()
 
 
-@pytest.mark.parametrize("errors", ["normal", "dp-mixture"])
-def test_promise_10_too_many_columns_are_refused_and_lose_nothing(errors):
+def test_promise_10_too_many_columns_are_refused_and_lose_nothing():
     rows = simulate(1500).assign(g=np.arange(1500))
-    model = ob.SUR([f"{y} ~ (1 | g)" for y in ("y1", "y2", "x1")], errors=errors).update(rows[:5])
+    model = ob.SUR([f"{y} ~ (1 | g)" for y in ("y1", "y2", "x1")], errors="normal").update(rows[:5])
     with pytest.raises(ob.DataError, match="4,503 columns"):
         model.update(rows)
     assert model.n_rows == 5

@@ -40,6 +40,7 @@ RECORDS = {
         "draws": "float64[_, _]",
         "level_scale": "float",
         "group_covariance": "float64[d, d] | None",
+        "centres": "float64[_] | None",
     },
     "parameter": {
         "name": "str",

@@ -12,6 +12,7 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.checks import check_gram, check_layout, check_rows, check_vocabulary
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
+from onlinebayes.design.sampled_tiering import has_tiers, same_tiers
 from onlinebayes.engines.chains.draws import DrawBlock
 from onlinebayes.engines.chains.driver import HIGHEST_CAP
 from onlinebayes.engines.chains.ensemble import Ensemble, Snapshot
@@ -35,6 +36,7 @@ def check_state(
     encoder = keeper.encoder
     check_layouts(stream.layouts, encoder, eliminate)
     expect(all(layout.n_seen == state.n_rows > 0 for layout in stream.layouts), "counts of rows")
+    expect(not has_tiers(stream.layouts) or (keeper.tiering and not stream.statistics), "tiers")
     expect(stream.rows.seen == state.n_rows, "counts of rows")
     expect(stream.latest < math.inf, "times")
     _check_held(stream.rows, encoder, stream.layouts)
@@ -98,6 +100,7 @@ def _check_snapshot(
         check_gram(gram, earlier)
         expect(1 <= round(gram[0, 0]) == snapshot.size <= snapshot.n_rows, "counts of rows")
     if state.current:
+        expect(same_tiers(snapshot.layouts, state.stream.layouts), "tiers")
         pairs = zip(snapshot.layouts, state.stream.layouts, strict=True)
         expect(all(a.same_columns(b) and a.counts == b.counts for a, b in pairs), "chains' columns")
     _check_positions(snapshot.positions, snapshot.n_rows)

@@ -5,14 +5,16 @@ import math
 import signal
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from onlinebayes.checkpoint import atomic
 from onlinebayes.design.basis import Basis
+from onlinebayes.design.cautions import not_identified
 from onlinebayes.design.contrasts import spell
+from onlinebayes.design.sampled_names import curve_centres, unidentified
 from onlinebayes.engines.chains import ensemble as ensembles
 from onlinebayes.engines.chains.driver import TARGET_ESS, TARGET_R_HAT, Request, has_converged
 from onlinebayes.engines.chains.ensemble import Ensemble
@@ -163,7 +165,16 @@ class ChainEngine(ChainRunner):
         if sample is not drawn.sample:
             law = law.adjusted(self._parameters(sample, sampler).values)
 
-        of_the_draws = functools.cache(lambda: list(self._cautions(sample, sampler)))
+        rows = self.present()[0].rows
+        coefficients = list(self._coefficients(sample))
+        of_tiers = []
+        for output, basis in enumerate(sample.bases):
+            if names := list(dict.fromkeys(unidentified(basis, rows))):
+                of_tiers.append(not_identified(names))
+            if (centres := curve_centres(basis, rows)) is not None:
+                own = slice(output, None, len(sample.bases))
+                coefficients[own] = [replace(each, centres=centres) for each in coefficients[own]]
+        of_the_draws = functools.cache(lambda: [*of_tiers, *self._cautions(sample, sampler)])
 
         def cautions() -> Iterable[str]:
             yield from self._design_cautions(sample.bases, law.parameters)
@@ -173,7 +184,7 @@ class ChainEngine(ChainRunner):
         drawn.posterior = Posterior(
             self.encoder,
             sample.bases[: len(sample.bases) - len(others)],
-            self._coefficients(sample),
+            coefficients,
             law,
             self._response(sample),
             self.n_rows + self.row_offset,

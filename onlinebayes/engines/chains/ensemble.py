@@ -11,6 +11,7 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.encoder import Encoder, Vocabulary
 from onlinebayes.design.formula import parse
 from onlinebayes.design.layout import Layout
+from onlinebayes.design.sampled_tiering import same_tiers
 from onlinebayes.engines.chains.draws import DrawBlock, join_records
 from onlinebayes.engines.chains.run import Run
 from onlinebayes.engines.chains.sampler import Ragged, Sampler
@@ -107,7 +108,7 @@ class Ensemble:
 
 def grams(layouts: tuple[Layout, ...], rows: Floats, earlier: Ensemble | None) -> list[Floats]:
     """Each layout's cross-products. `earlier` saves work, if the rows begin with all of its."""
-    then = earlier.snapshot if earlier else None
+    then = earlier.snapshot if earlier and same_tiers(earlier.snapshot.layouts, layouts) else None
     return [
         then.grams[place] + layout.gram(rows[then.n_rows :])
         if then is not None and layout.same_columns(then.layouts[place])

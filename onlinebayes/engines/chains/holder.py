@@ -11,6 +11,7 @@ from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.priors import check_names
 from onlinebayes.design.renumbering import Renumbering, level_weights, levels_in
+from onlinebayes.design.sampled_tiering import Tiering, same_tiers
 from onlinebayes.engines.chains import ensemble as ensembles
 from onlinebayes.engines.chains.ensemble import Data, Ensemble, Snapshot
 from onlinebayes.engines.chains.resume import ChainState
@@ -55,8 +56,12 @@ class RowHolder(Engine):
         self._forget()
 
     def _check_prior(self, bases: list[Basis]) -> None:
-        """At the first update, refuse names in `prior=` that the model cannot have."""
+        """At the first update and with new tiers, refuse names that `prior=` cannot have."""
         check_names(self.prior, bases[0])
+
+    def _tiering(self) -> Tiering | None:
+        """None if the sampler can take no tiers."""
+        return None
 
     def accumulate(self, statistics: Any, layouts: Sequence[Layout], rows: Floats) -> Any:
         """New statistics, with the rows added, in these layouts. They are None at first."""
@@ -90,15 +95,15 @@ class RowHolder(Engine):
         super().update(batch, metadata, formulas)
 
     def absorbed(self, state: ChainState | None, rows: Floats) -> ChainState:
+        before = state.stream if state else self.keeper.start(self.eliminates)
+        stream = self.keeper.absorb(before, rows)
+        new = ChainState(len(rows), stream, None, {})
         if state is not None:
-            stream = self.keeper.absorb(state.stream, rows)
-            return ChainState(state.n_rows + len(rows), stream, state.ensemble, state.marks)
-        stream = self.keeper.absorb(self.keeper.start(self.eliminates), rows)
-        state = ChainState(len(rows), stream, None, {})
-        if self.prior:
+            new = ChainState(state.n_rows + len(rows), stream, state.ensemble, state.marks)
+        if self.prior and (state is None or not same_tiers(before.layouts, stream.layouts)):
             with one_blas_thread():
-                self._check_prior(self._describe(state).bases)
-        return state
+                self._check_prior(self._describe(new).bases)
+        return new
 
     def every_row(self) -> Floats | None:
         stream = self.keeper.settled(self.state.stream)
@@ -202,7 +207,8 @@ class RowHolder(Engine):
     def _forget(self) -> None:
         accumulate = self.accumulate if self.summarises else None
         window = self.options.window
-        self.keeper = Keeper(self.encoder, window, accumulate, self.thins, self.counts_rows)
+        rules = self.thins, self.counts_rows, self._tiering()
+        self.keeper = Keeper(self.encoder, window, accumulate, *rules)
 
     def _describe(self, state: ChainState) -> Data:
         stream = self.keeper.settled(state.stream)

@@ -12,6 +12,7 @@ from onlinebayes.checkpoint import atomic
 from onlinebayes.checkpoint.format import loads
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.sampled_tiering import has_tiers
 from onlinebayes.engines import dead_levels
 from onlinebayes.engines.chains import ensemble as ensembles
 from onlinebayes.engines.chains.checks import check_state
@@ -89,13 +90,13 @@ class ChainRunner(RowHolder):
         return bool(current and current.run.shown)
 
     def _carried_on(self) -> Ensemble:
-        """The chains, brought to the present rows."""
+        """The chains, brought to the present rows. With tiers they start afresh, from a fit."""
         data, sampler = self.present()
-        if self.state.ensemble is None:
+        if self.state.current:
+            return self.state.current
+        if self.state.ensemble is None or has_tiers(data.layouts):
             return ensembles.started(sampler, data, self.options.chains)
-        return self.state.current or ensembles.carried(
-            self.state.ensemble, sampler, data, self.encoder
-        )
+        return ensembles.carried(self.state.ensemble, sampler, data, self.encoder)
 
     def _run(self, request: Request, saver: Saver | None = None) -> None:
         def begin() -> tuple[Sampler[Any], Run]:

@@ -11,6 +11,7 @@ from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.limits import check_limits
 from onlinebayes.design.renumbering import Renumbering
+from onlinebayes.design.sampled_tiering import Tiering, has_tiers
 from onlinebayes.engines.chains.rows import HeldRows
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.records import saved
@@ -39,6 +40,7 @@ class Stream(NamedTuple):
 class Keeper:
     """Applies one model's rules to a stream. With `accumulate`, rows go into statistics.
 
+    But if the first rows need tiers, all rows are kept.
     Statistics have the methods `extended` and `renumbered`.
     """
 
@@ -47,6 +49,7 @@ class Keeper:
     accumulate: Accumulate | None
     thins: bool = False  # whether the engine lets rows go by a rule of its own
     counts_rows: bool = False  # whether the window does, though there be a time column
+    tiering: Tiering | None = None  # of an engine that can sample tiers
 
     def __post_init__(self) -> None:
         self.drops_rows = self.window is not None or self.accumulate is not None or self.thins
@@ -120,7 +123,7 @@ class Keeper:
 
     def statistics(self, stream: Stream) -> Any:
         """Of every row, those held back included. None if the model keeps rows instead."""
-        if self.accumulate is None or not stream.rows.held:
+        if self.accumulate is None or not stream.rows.held or has_tiers(stream.layouts):
             return stream.statistics
         return self.accumulate(stream.statistics, stream.layouts, stream.rows.values)
 
@@ -131,13 +134,19 @@ class Keeper:
         waiting = stream.rows.seen - stream.layouts[0].n_seen
         if not waiting:
             return stream
-        layouts = tuple(layout.grow(stream.rows.latest(waiting)) for layout in stream.layouts)
+        new_rows = stream.rows.latest(waiting)
+        ready: Sequence[Layout] = stream.layouts
+        if self.tiering is not None and stream.statistics is None and self.encoder.levels:
+            ready = self.tiering.ready_for(ready, new_rows)
+        layouts = tuple(layout.grow(new_rows) for layout in ready)
         rows = stream.rows.naming(self.encoder.levels)
         return stream._replace(rows=rows, layouts=layouts, levels=self._levels())
 
     def _summarised(self, stream: Stream, accumulate: Accumulate) -> Stream:
         """Rows are held back while the knots may move in a way that statistics cannot."""
         grown = self._laid_out(stream)
+        if has_tiers(grown.layouts):
+            return grown
         values = grown.rows.values
         unsettled = np.logical_or.reduce([layout.unsettled(values) for layout in grown.layouts])
         statistics = stream.statistics

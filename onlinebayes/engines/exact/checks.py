@@ -2,6 +2,7 @@
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.effects import GroupEffects
+from onlinebayes.design.sampled_tiers import count_in_tiers
 from onlinebayes.engines.chains.checks import blocks_of
 from onlinebayes.engines.chains.ensemble import Ensemble
 from onlinebayes.engines.exact.fitting import Sites
@@ -23,7 +24,8 @@ def check_chains(ensemble: Ensemble, bases: list[Basis], names: list[str]) -> No
     expect(run.stages in (None, STAGES), "stages of warm-up")
     effects = list(map(GroupEffects, bases))
     expect(state.names == names, "hyperparameters")
-    expect(state.gamma_sizes == tuple(basis.size for basis in bases), "counts of coefficients")
+    sizes = tuple(basis.size + count_in_tiers(basis) for basis in bases)
+    expect(state.gamma_sizes == sizes, "counts of coefficients")
     expect(state.n_groups == max(each.count for each in effects), "counts of coefficients")
     width = state.n_gamma + sum(len(each.names) * each.count for each in effects) + len(names)
     expect(state.positions.shape == (len(run.rngs), width), "chains")

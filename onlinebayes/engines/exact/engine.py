@@ -7,7 +7,9 @@ import numpy as np
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.components import VarianceComponents
-from onlinebayes.design.priors import Law, check_names, fixed_prior, marginal_priors
+from onlinebayes.design.priors import Law, check_names, fixed_prior
+from onlinebayes.design.sampled_names import check_unnamed, named_draws, named_priors
+from onlinebayes.design.sampled_tiering import Tiering, has_tiers
 from onlinebayes.engines.chains.engine import ChainEngine
 from onlinebayes.engines.chains.ensemble import Data, Ensemble
 from onlinebayes.engines.chains.resume import ChainState
@@ -15,6 +17,8 @@ from onlinebayes.engines.chains.sample import Sample
 from onlinebayes.engines.exact import checks
 from onlinebayes.engines.exact.sampler import ExactCountSampler
 from onlinebayes.engines.exact.target import build, variance_components
+from onlinebayes.engines.exact.tiered import TieredCountSampler
+from onlinebayes.engines.streaming import priors
 from onlinebayes.errors import DataError
 from onlinebayes.families.counts.law import CountLaw
 from onlinebayes.families.family import Family
@@ -26,7 +30,7 @@ from onlinebayes.posterior.parameters import Parameter, SampledParameters
 from onlinebayes.posterior.sampled import SampledCoefficients
 from onlinebayes.posterior.tables import Prior
 
-MOST_EFFECTS = 20_000  # of one group term: every draw keeps them all
+MOST_EFFECTS = 20_000  # of one group term, with no tiers
 _KEPT_DRAWS = [0.01, 0.99]  # with few groups, the wildest draws of their covariance have no mean
 
 
@@ -37,16 +41,22 @@ class ExactEngine(ChainEngine):
         super().__init__(*arguments)
         self.family = family
 
+    def _tiering(self) -> Tiering | None:
+        return Tiering(most_grouped=MOST_EFFECTS, keeps_plain=bool(self.prior))
+
     def absorbed(self, state: ChainState | None, rows: Floats) -> ChainState:
+        new = super().absorbed(state, rows)
+        if has_tiers(new.stream.layouts):
+            return new
         for group in (each for formula in self.encoder.formulas for each in formula.groups):
             levels = self.encoder.levels[self.encoder.slot(group.factor)]
             if (count := len(levels.labels) * len(group.effects)) > MOST_EFFECTS:
                 raise DataError(
-                    f"{group.name} has {count:,} effects, and the exact model takes "
+                    f"{group.name} has {count:,} effects, and with this law the exact model takes "
                     f"{MOST_EFFECTS:,}. Fit a sample of the groups, or use "
                     "NegativeBinomialRegression."
                 )
-        return super().absorbed(state, rows)
+        return new
 
     def predict(self, batch: Any) -> Floats:
         with one_blas_thread():
@@ -64,9 +74,9 @@ class ExactEngine(ChainEngine):
         data, sampler = self.present()
         basis = data.bases[0]
         target = sampler.target
-        laws: dict[str, Law | str] = {
-            **marginal_priors(basis, target.fixed_precision, target.fixed_linear)
-        }
+        fixed = target.fixed_precision, target.fixed_linear
+        centre = priors.centre(basis, target.counts.sum(), target.offsets.sum())
+        laws: dict[str, Law | str] = {**named_priors(basis, *fixed, priors.WIDTH, centre)}
         laws |= self.family.describe_prior()
         laws |= variance_components(basis, self.prior).priors()
         return [Prior(name, self.prior.get(name, laws[name]), name in self.prior) for name in laws]
@@ -76,8 +86,12 @@ class ExactEngine(ChainEngine):
 
     def _sampler(self, data: Data) -> ExactCountSampler:
         basis = data.bases[0]
+        names = self._position_names(basis)
+        if basis.tiers:
+            check_unnamed(basis, "prior", self.prior)
+            return TieredCountSampler(self.family, basis, data.rows, self.prior, names)
         target = build(self.family, basis, data.rows, self.prior)
-        return ExactCountSampler(self.family, target, self._position_names(basis))
+        return ExactCountSampler(self.family, target, names)
 
     def _position_names(self, basis: Basis) -> list[str]:
         """The hyperparameters', in a position's order. Some families ignore the last."""
@@ -92,11 +106,11 @@ class ExactEngine(ChainEngine):
     def _parameters(self, sample: Sample, sampler: Any) -> SampledParameters:
         basis = sample.bases[0]
         logs = sample.draws[..., sample.state.size :]
-        values: list[Floats] = [sample.draws[..., : basis.n_fixed] @ basis.report.T]
+        values: list[Floats] = [named_draws(basis, self.present()[0].rows, sample.draws)]
         if self.family.parameter:
             values.append(np.exp(logs[..., -1:]))
         values.append(variance_components(basis, self.prior).report(logs[..., :-1]))
-        coefficients = (Parameter(name, "coefficient") for name in basis.names)
+        coefficients = (Parameter(name, "coefficient") for name in basis.all_names)
         parameters = (*coefficients, *self._hyperparameters(basis))
         return SampledParameters(parameters, np.concatenate(values, axis=-1))
 
@@ -122,6 +136,7 @@ class ExactEngine(ChainEngine):
     def _check_prior(self, bases: list[Basis]) -> None:
         names = [p.name for p in self._hyperparameters(bases[0]) if p.kind != "correlation"]
         check_names(self.prior, bases[0], names)
+        check_unnamed(bases[0], "prior", self.prior)
         fixed_prior(bases[0], self.prior, 1.0, 0.0)
 
 

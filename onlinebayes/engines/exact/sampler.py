@@ -35,7 +35,7 @@ _WIDE_DISPERSION = 0.2  # an sd of its logarithm, past which θ's spread follows
 class ExactCountState:
     """`names` are the hyperparameters', and `n_groups` counts the eliminated groups.
 
-    `gamma_sizes` are by formula, and `sites` give the surrogate.
+    `gamma_sizes` are by formula, with any tiers' effects, and `sites` give the surrogate.
     `positions` and `steps` have a row for each chain. The rest is as in `Proposals`.
     """
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onlinebayes.design.basis import Basis
-from onlinebayes.design.components import VarianceComponents
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.priors import Law, LogNormal
+from onlinebayes.design.sampled_tiers import SampledComponents
 from onlinebayes.engines.streaming import priors
 from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -98,8 +98,8 @@ class Target(NamedTuple):
         return total
 
 
-def variance_components(basis: Basis, prior: Mapping[str, Law]) -> VarianceComponents:
-    return VarianceComponents(basis, prior, priors.SD_PRIOR.scale)
+def variance_components(basis: Basis, prior: Mapping[str, Law]) -> SampledComponents:
+    return SampledComponents(basis, prior, priors.SD_PRIOR.scale)
 
 
 def build(family: Family, basis: Basis, rows: Floats, prior: Mapping[str, Law]) -> Target:

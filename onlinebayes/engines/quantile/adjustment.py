@@ -21,6 +21,7 @@ from onlinebayes.engines.quantile.fitting import QuantileFit
 from onlinebayes.engines.quantile.products import group_gram, sum_by_group, weighted_gram
 from onlinebayes.engines.quantile.sparse_design import Design
 from onlinebayes.engines.quantile.target import Groups, QuantileTarget, penalties
+from onlinebayes.engines.quantile.tiered.adjustment import adjust_tiers
 from onlinebayes.engines.quantile.tilt_variance import TiltVariance
 from onlinebayes.engines.quantile.weighting import SamplingDesign
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -46,18 +47,29 @@ def adjust(
     dense = targets[0].design.shape[1]
     breads = [bread_of(fit, pools) for fit in fits]
     tilts = [TiltVariance(fit, survey) if fit.is_tilted else None for fit in fits]
-    meat = factorise(_meat(targets, approximations, breads, tilts, survey, pools))[0]
+    multipliers = _multipliers(targets, approximations, survey, pools)
+    meat = factorise(_meat(targets, approximations, breads, tilts, survey, multipliers))[0]
     curvatures = [fit.approximation.curvature for fit in fits]
     mean = np.einsum("dqc->qc", draws) / len(draws)  # quicker than `mean`, for few coefficients
     draws -= mean
     noise = np.hstack([draws[:, k, :dense] @ each.factor for k, each in enumerate(curvatures)])
+
+    def from_normals(k: int, multiplier: float = 1.0) -> BlockDiagonal:
+        """The same map, for the effects given θ."""
+        own_meat = _group_meat(targets[k], approximations[k], tilts[k], survey, k, multiplier)
+        return breads[k].group_covariance @ own_meat.factors()[0]
+
+    if targets[0].tiers:
+        adjust_tiers(fits, list(map(from_normals, range(len(fits)), multipliers)), draws)
     for k, (target, curvature, bread) in enumerate(zip(targets, curvatures, breads, strict=True)):
         theta, effects = draws[:, k, :dense], draws[:, k, dense:]
         gradients = noise @ meat[k * dense : (k + 1) * dense].T
         adjusted = gradients @ bread.root.T @ bread.root
-        if len(target.groups.effects):  # the same map, for the effects given θ
-            own_meat = _group_meat(target, approximations[k], tilts[k], survey, k).factors()[0]
-            own_map = bread.group_covariance @ own_meat @ curvature.group_factor.transposed
+        if target.tiers:
+            for run in runs(len(draws), _VALUES_AT_ONCE // effects.shape[1] + 1):
+                effects[run] -= adjusted[run] @ bread.coupling.T
+        elif len(target.groups.effects):
+            own_map = from_normals(k) @ curvature.group_factor.transposed
             couplings = np.vstack([own_map.times(curvature.coupling.T), -bread.coupling.T])
             for run in runs(len(draws), _VALUES_AT_ONCE // effects.shape[1] + 1):
                 shared = np.hstack([theta[run], adjusted[run]]) @ couplings
@@ -72,7 +84,7 @@ def _meat(
     breads: Sequence[Curvature],
     tilts: Sequence[TiltVariance | None],
     survey: SamplingDesign,
-    pools: bool,
+    multipliers: Floats,
 ) -> Floats:
     """J for the dense coefficients of every quantile, with the group effects eliminated."""
     taus = np.array([target.tau for target in targets])
@@ -85,12 +97,6 @@ def _meat(
     else:
         meat = _observed_scores(designs, taus, approximations, survey.clusters)
     scales = np.array([approximation.scale for approximation in approximations], float)
-    multipliers = _t_multipliers(taus, len(designs[0]), survey, pools)
-    if pools and survey.clusters is None:
-        multipliers *= [
-            _smoothing_factor(tau, each, survey)
-            for tau, each in zip(taus, approximations, strict=True)
-        ]
     units: Floats = np.repeat(multipliers / scales, dense)
     meat = meat * units * units[:, None]
     for k, (target, bread) in enumerate(zip(targets, breads, strict=True)):
@@ -104,6 +110,23 @@ def _meat(
         meat[part, part] += dense_penalty.added_to(target.prior.precision)
         meat[part, part] += group_penalty.times(bread.coupling.T) @ bread.coupling
     return meat
+
+
+def _multipliers(
+    targets: Sequence[QuantileTarget],
+    approximations: Sequence[Approximation],
+    survey: SamplingDesign,
+    pools: bool,
+) -> Floats:
+    """Of each quantile's scores."""
+    taus = np.array([target.tau for target in targets])
+    multipliers = _t_multipliers(taus, len(targets[0].response), survey, pools)
+    if pools and survey.clusters is None:
+        multipliers *= [
+            _smoothing_factor(tau, each, survey)
+            for tau, each in zip(taus, approximations, strict=True)
+        ]
+    return multipliers
 
 
 def _sampling_variances(
@@ -199,12 +222,13 @@ def _group_meat(
     tilt: TiltVariance | None,
     survey: SamplingDesign,
     k: int,
+    multiplier: float,
 ) -> BlockDiagonal:
     """J for each level's sparse effects, given the dense coefficients."""
     penalty = penalties(target, approximation.parameters).split(target.design.shape[1])[1]
     variances = np.full(len(approximation.residuals), target.tau * (1.0 - target.tau))
     if survey.live is not None:
         variances += _sampling_variances(target, approximation, survey.live, k)
-    variances /= survey.counts * approximation.scale**2
+    variances /= survey.counts * (approximation.scale / multiplier) ** 2
     of_rows = tilt.group_meat(variances) if tilt else group_gram(target.groups, variances, penalty)
     return of_rows.plus(penalty)

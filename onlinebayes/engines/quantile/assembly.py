@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onlinebayes.design.basis import Basis
-from onlinebayes.design.components import Component, VarianceComponents, encode
-from onlinebayes.design.priors import Law, fixed_prior, marginal_priors
+from onlinebayes.design.components import Component, encode
+from onlinebayes.design.priors import Law, fixed_prior
+from onlinebayes.design.sampled_names import named_draws, named_priors
+from onlinebayes.design.sampled_tiers import SampledComponents
 from onlinebayes.engines.quantile.adjustment import adjust
 from onlinebayes.engines.quantile.approximation import approximate
 from onlinebayes.engines.quantile.calibration import calibrate
@@ -59,15 +61,17 @@ class Settings(NamedTuple):
 class Assembly(QuantileSampler):
     """The sampler of some rows, and how it was made. `jitter` is the noise's width, or zero."""
 
+    _columns_of = Columns
+
     def __init__(self, basis: Basis, rows: Floats, settings: Settings, past: Past) -> None:
         rows, self.survey = surveyed(basis.encoder, rows, past, settings.half_life)
         live, weights = self.survey.live, self.survey.weights
         check_size(basis, len(settings.taus), settings.adjusts)
-        columns = self.columns = Columns(basis, rows)
+        columns = self.columns = self._columns_of(basis, rows)
         self._basis = basis
         self.rows = rows
         self.pools_densities = settings.local_scales
-        self.components = VarianceComponents(basis)
+        self.components = SampledComponents(basis)
         self.values = np.ascontiguousarray(rows[:, basis.encoder.response_slot()])
         response = self.values - basis.layout.offset(rows)
         ordered = np.sort(self.values)
@@ -75,6 +79,7 @@ class Assembly(QuantileSampler):
         self.extent = Extent.of(ordered if is_plain else in_order(response, live and live.counts))
         prior = functools.cache(functools.partial(_prior, basis, columns, settings))
         bare = QuantileTarget(columns.design, columns.groups, response, 0.5, *prior(0, self.extent))
+        bare = bare._replace(tiers=columns.tiers)
         bare, self.jitter = self._jittered(bare, ordered, settings.jitter)
         self._covariates = Covariates.of(basis, rows)
         self._small, self._shares = self._small_groups(bare, settings)
@@ -197,7 +202,7 @@ class Assembly(QuantileSampler):
         """The named coefficients, then the variance components. Any leading axes are kept."""
         basis = self._basis
         flat = positions.reshape(-1, positions.shape[-1])
-        named = flat[:, : basis.n_fixed] @ basis.report.T
+        named = named_draws(basis, self.rows, flat)
         if self.components.names:
             named = np.hstack([named, self.components.report_recorded(flat[:, self.size : -1])])
         return named.reshape(*positions.shape[:-1], -1)
@@ -207,7 +212,8 @@ class Assembly(QuantileSampler):
         prior = self.fits[k].target.prior
         fixed = slice(self._basis.n_fixed)
         laws: dict[str, Law | str] = {}
-        laws |= marginal_priors(self._basis, prior.precision[fixed, fixed], prior.linear[fixed])
+        own = prior.precision[fixed, fixed], prior.linear[fixed], prior.width
+        laws |= named_priors(self._basis, *own)
         for each in self._totals[k].target.components:
             laws |= each.priors()
         learned = f"InverseGamma({prior.shape:g}, {prior.rate:.4g})"
@@ -226,11 +232,11 @@ def _prior(basis: Basis, columns: Columns, settings: Settings, k: int, extent: E
     precision = np.zeros((dense, dense))
     linear = np.zeros(dense)
     precision[:fixed, :fixed], linear[:fixed] = fixed_prior(basis, laws, width, extent.centre)
-    components = VarianceComponents(basis, laws, extent.spread).components
+    components = SampledComponents(basis, laws, extent.spread).components
     # Until rows outnumber coefficients the loss can be zero, and only the prior can give a scale.
     share = max(math.exp(-0.5 * max(rows - columns.size, 0)), _LEAST_RATE * rows)
     rate = share * extent.spread * tau * (1.0 - tau)
     prior = QuantilePrior(
-        precision, linear, np.ones(dense), encode(components), scale, _SCALE_SHAPE, rate
+        precision, linear, np.ones(dense), encode(components), scale, _SCALE_SHAPE, rate, width
     )
     return prior, components

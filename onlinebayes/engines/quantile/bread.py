@@ -11,6 +11,7 @@ from onlinebayes.engines.quantile.fitting import QuantileFit
 from onlinebayes.engines.quantile.target import (
     check_loss,
     count_rows,
+    linear_predictor,
     penalties,
     take_rows,
     with_scale,
@@ -60,7 +61,7 @@ def _plain_bread(fit: QuantileFit, sampled: Approximation, penalty: BlockDiagona
     if (pooled := _pooled_densities(fit)) is None:
         return Curvature(target, kernel / estimate.scale, penalty)
     pooled *= fit.local
-    gaps = target.design @ (estimate.mean - fit.approximation.mean)
+    gaps = linear_predictor(target, estimate.mean - fit.approximation.mean)
     averaged = _averaged_densities(pooled, gaps, target.tau)
     spreads = Curvature(target, averaged / estimate.scale, penalty).spreads(target)
     under_kernel = densities.sum() ** 2 / (densities @ densities + 1e-300) / len(kernel)

@@ -1,5 +1,7 @@
 """What a pilot fit settles for smooths and groups: the scale, and where the curves bend."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from onlinebayes.engines.quantile.approximation import (
@@ -12,7 +14,7 @@ from onlinebayes.engines.quantile.densities import kernel_densities, pooled_dens
 from onlinebayes.engines.quantile.target import QuantileTarget, penalties
 from onlinebayes.engines.quantile.weighting import SamplingDesign
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.elimination import factorise
+from onlinebayes.numerics.elimination import factorise, level_factors
 
 _MOST_RAISED = 20.0  # the scale, over the learned one
 _POOLED_SHARE = 0.7  # of the matched scale, at which small groups' effects cover: by simulation
@@ -79,16 +81,34 @@ def _stretches(
     precision = pilot.curvature.precision
     linear = discount * (precision @ pilot.mean[:dense] - prior.linear) + prior.linear
     unpenalised = discount * pilot.curvature.likelihood + prior.precision
-    for _ in range(_ROUNDS if smooths else 0):
-        root = factorise(penalty.added_to(unpenalised))[1]
-        squares = (root @ linear @ root) ** 2 + (root**2).sum(axis=0)
+    if not smooths:
+        return np.ones(dense)
+    prior_precision = penalty.added_to(np.zeros((dense, dense)))
+    sizes = pilot.curvature.information.diagonal()
+    return stretches_of(unpenalised, linear, prior_precision, sizes, curves)
+
+
+def stretches_of(
+    unpenalised: Floats, linear: Floats, penalty: Floats, sizes: Floats, curves: Sequence[slice]
+) -> Floats:
+    """From a Gaussian's precision, less its `penalty`, and its linear term, with any leading axes.
+
+    `sizes` are the rows' information on each coefficient.
+    """
+    penalty = penalty.copy()
+    precisions = np.einsum("...ii->...i", penalty)  # a view
+    for _ in range(_ROUNDS):
+        precision = unpenalised + penalty
+        root = (factorise if precision.ndim == 2 else level_factors)(precision)[1]
+        squares = (root.mT @ (root @ linear[..., None]))[..., 0] ** 2 + (root**2).sum(axis=-2)
         for curve in curves:
             places = np.arange(curve.stop - curve.start) / _NEIGHBOURS
             window = np.exp(-0.5 * np.subtract.outer(places, places) ** 2)
-            penalty.lone[curve] = window.sum(axis=1) / (window @ squares[curve])
-    stretches = np.ones(dense)
+            precisions[..., curve] = window.sum(axis=1) / (squares[..., curve] @ window)
+    stretches = np.ones(linear.shape)
     for curve in curves:
-        variances = 1.0 / penalty.lone[curve]
-        sizes = pilot.curvature.information.diagonal()[curve] + _LEAST_WEIGHT / variances
-        stretches[curve] = np.sqrt(variances / np.average(variances, weights=sizes))
+        variances = 1.0 / precisions[..., curve]
+        weights = sizes[..., curve] + _LEAST_WEIGHT / variances
+        usual = np.average(variances, axis=-1, weights=weights, keepdims=True)
+        stretches[..., curve] = np.sqrt(variances / usual)
     return stretches

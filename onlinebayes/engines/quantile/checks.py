@@ -6,9 +6,10 @@ import numpy as np
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.checks import check_layout
-from onlinebayes.design.components import VarianceComponents, sd_mask
+from onlinebayes.design.components import sd_mask
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.sampled_tiers import SampledComponents, count_drawn, count_in_tiers
 from onlinebayes.engines.chains.checks import blocks_of
 from onlinebayes.engines.chains.ensemble import Ensemble
 from onlinebayes.engines.chains.stream import Stream
@@ -49,10 +50,10 @@ def check_chains(ensemble: Ensemble, bases: list[Basis], n_quantiles: int) -> No
     (basis,) = bases
     expect(isinstance(state, QuantileState), "chains")
     effects = GroupEffects(basis)
-    expect(state.n_gamma == basis.size, "counts of coefficients")
+    expect(state.n_gamma == basis.size + count_in_tiers(basis), "counts of coefficients")
     expect(state.n_effects == (len(effects.names), effects.count), "counts of groups")
-    size = basis.size + len(effects.names) * effects.count
-    is_positive = [*sd_mask(VarianceComponents(basis).components), True]
+    size = count_drawn(basis)
+    is_positive = [*sd_mask(SampledComponents(basis).components), True]
     width = size + len(is_positive)
     expect(state.positions.shape == (len(ensemble.run.rngs), n_quantiles, width), "chains")
     expect_finite("chains", state.positions)

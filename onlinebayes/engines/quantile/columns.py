@@ -6,7 +6,7 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.engines.quantile.limits import check_entries
 from onlinebayes.engines.quantile.sparse_design import Design, SparseDesign
-from onlinebayes.engines.quantile.target import Groups
+from onlinebayes.engines.quantile.target import Groups, TierPlaces
 from onlinebayes.numerics.arrays import Floats
 
 # Up to these sizes, group effects count among the dense coefficients, whose covariance is formed.
@@ -20,6 +20,8 @@ _SPARSE_WORK = 5 * 10**6  # rows × columns²
 
 class Columns:
     """The `design` of the dense coefficients, and the `groups` whose effects are too many."""
+
+    tiers: TierPlaces | None = None
 
     def __init__(self, basis: Basis, rows: Floats) -> None:
         effects = GroupEffects(basis)

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from onlinebayes.design.limits import MAX_COLUMNS
 from onlinebayes.engines.quantile.products import group_design
 from onlinebayes.engines.quantile.target import Groups
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.block_diagonal import BlockDiagonal, Blocks
 from onlinebayes.numerics.elimination import factorise
 
@@ -16,37 +17,44 @@ _MOST_ITERATED = 12  # columns: for more, one factorisation costs less than thei
 
 
 class CrossedTerms:
-    """The precision Z' diag(weights) Z + `penalty`. Only the last term may have many levels."""
+    """The precision Z' diag(weights) Z + `penalty`."""
 
     def __init__(self, groups: Groups, weights: Floats, penalty: BlockDiagonal) -> None:
         self._groups = groups
         weighted = groups._replace(values=groups.values * weights)
         information = group_design(groups).T @ group_design(weighted)
-        self._precision = information.tocsr() + penalty.for_scipy()
+        self.precision = information.tocsr() + penalty.for_scipy()
 
     def solve(self, right: Floats, within_terms: BlockDiagonal) -> Floats:
         """Its inverse times some columns. `within_terms` is that if no effects shared rows."""
-        if right.shape[1] > _MOST_ITERATED:
-            return self._by_elimination(right)
-        return _conjugate_gradients(self._precision.dot, within_terms.for_scipy().dot, right)
+        if right.shape[1] > _MOST_ITERATED and (places := self._last_term()) is not None:
+            return self._by_elimination(right, places)
+        return _conjugate_gradients(self.precision.dot, within_terms.for_scipy().dot, right)
 
-    def _by_elimination(self, right: Floats) -> Floats:
-        """The last term goes first, level by level, which leaves the others a dense matrix."""
+    def _last_term(self) -> Ints | None:
+        """The places of its levels' effects; None unless the other terms have few."""
         effects, _, bounds = self._groups
+        if len(bounds) != len(effects) + 1:
+            return None
         count = bounds[-1] - bounds[-2]
         levels = effects - bounds[:-1, None]
         is_last = (levels == levels[-1]).all(axis=1) & (np.diff(bounds) == count)
         width = int(is_last[::-1].cumprod().sum())
-        others = bounds[-1 - width]
-        places = np.arange(count)[:, None] + count * np.arange(width)
+        if bounds[-1 - width] > MAX_COLUMNS:
+            return None
+        return np.arange(count)[:, None] + count * np.arange(width)
+
+    def _by_elimination(self, right: Floats, places: Ints) -> Floats:
+        """The last term goes first, level by level, which leaves the others a dense matrix."""
+        others = len(right) - places.size
         rows, columns = np.broadcast_arrays(others + places[:, :, None], others + places[:, None])
-        blocks = self._precision[rows.ravel(), columns.ravel()].reshape(rows.shape)
+        blocks = self.precision[rows.ravel(), columns.ravel()].reshape(rows.shape)
         inverses = Blocks(places, np.linalg.inv(blocks))
         covariance = BlockDiagonal(np.ones(places.size), (inverses,)).for_scipy()
 
-        border = self._precision[others:, :others]
+        border = self.precision[others:, :others]
         coupling = covariance @ border
-        root = factorise((self._precision[:others, :others] - border.T @ coupling).toarray())[1]
+        root = factorise((self.precision[:others, :others] - border.T @ coupling).toarray())[1]
         first = root.T @ (root @ (right[:others] - coupling.T @ right[others:]))
         return np.vstack([first, covariance @ right[others:] - coupling @ first])
 

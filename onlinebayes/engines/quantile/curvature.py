@@ -52,7 +52,7 @@ class Curvature:
         self.factor, self.root = factorise(self.precision)
 
     @functools.cached_property
-    def _crossed(self) -> CrossedTerms:
+    def crossed(self) -> CrossedTerms:
         return CrossedTerms(self._groups, self._weights, self._penalty)
 
     def _solve_groups(self, right: Floats) -> Floats:
@@ -60,7 +60,7 @@ class Curvature:
         widths = [each.places.shape[1] for each in self._penalty.blocks]
         if len(self._groups.effects) == max(widths, default=1):
             return self.group_covariance.times(right.T).T
-        return self._crossed.solve(right, self.group_covariance)
+        return self.crossed.solve(right, self.group_covariance)
 
     def solve(self, vector: Floats) -> Floats:
         """The covariance of all the coefficients, times a vector."""
@@ -117,5 +117,8 @@ class Curvature:
         """The sd of each row's linear predictor."""
         variances = squared_norms(self.within_groups(target), self.root)
         if len(self.coupling):
-            variances += group_variances(target.groups, self.group_covariance)
+            groups = target.groups
+            if target.tiers:
+                groups = groups._replace(values=groups.values * ~target.tiers.is_margin[:, None])
+            variances += group_variances(groups, self.group_covariance)
         return np.sqrt(variances, out=variances)

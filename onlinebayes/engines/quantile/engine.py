@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.design.basis import Basis
-from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.priors import check_names, fixed_prior
 from onlinebayes.design.renumbering import Renumbering
+from onlinebayes.design.sampled_names import check_unnamed
+from onlinebayes.design.sampled_tiering import Tiering
+from onlinebayes.design.sampled_tiers import SampledComponents, has_only_groups
 from onlinebayes.engines.chains.engine import ChainEngine
 from onlinebayes.engines.chains.ensemble import Data, Ensemble
 from onlinebayes.engines.chains.holder import ChainOptions
@@ -24,6 +26,7 @@ from onlinebayes.engines.quantile.bounded import bound, retraction
 from onlinebayes.engines.quantile.bounded.merger import QuantileMerger
 from onlinebayes.engines.quantile.bounded.thinning import Pilot
 from onlinebayes.engines.quantile.cautions import cautions
+from onlinebayes.engines.quantile.tiered.assembly import TieredAssembly
 from onlinebayes.engines.quantile.tracking import drift_of
 from onlinebayes.engines.quantile.weighting import own_weights, times_of
 from onlinebayes.engines.recipe import Recipe
@@ -65,11 +68,20 @@ class QuantileEngine(ChainEngine):
             max_rows = None
         self.max_rows = max_rows
         self.thins = max_rows is not None
+        self.settings = settings
         self._least_bound = bound.AUTO_ROWS if max_rows == "auto" else max_rows or math.inf
         super().__init__(recipe, encoder, options)
-        self.settings = settings
         self.labels = settings.taus
         self._listed = isinstance(recipe.options["quantiles"], list)
+
+    def _tiering(self) -> Tiering | None:
+        """Frozen rows are summed in stored columns, so a model that thins its rows has no tiers."""
+        if self.thins:
+            return None
+        n_outputs = len(self.settings.taus)
+        return Tiering(
+            math.inf, keeps_plain=bool(self.prior), suits_groups=True, n_outputs=n_outputs
+        )
 
     def priors(self) -> list[Prior]:
         """Each quantile's scale has a row too."""
@@ -183,11 +195,12 @@ class QuantileEngine(ChainEngine):
         local_scales = current is None or current.run.state.local_scales
         settings = self.settings._replace(local_scales=local_scales)
         past = bound.past_of(self.state.stream, self.encoder)
-        return Assembly(data.bases[0], data.rows, settings, past)
+        assembly = Assembly if has_only_groups(data.bases[0]) else TieredAssembly
+        return assembly(data.bases[0], data.rows, settings, past)
 
     def _parameters(self, sample: Sample, sampler: Assembly) -> SampledParameters:
         values = sampler.report(positions_of(sample))
-        own = [Parameter(name, "coefficient") for name in sample.bases[0].names]
+        own = [Parameter(name, "coefficient") for name in sample.bases[0].all_names]
         own += map(Parameter, sampler.components.names, sampler.components.kinds)
         parameters = tuple(each._replace(output=tau) for tau in self.labels for each in own)
         return SampledParameters(parameters, values.reshape(*sample.draws.shape[:2], -1))
@@ -227,9 +240,10 @@ class QuantileEngine(ChainEngine):
 
     def _check_prior(self, bases: list[Basis]) -> None:
         basis = bases[0]
-        effects = GroupEffects(basis)
+        sd_names = SampledComponents(basis).sd_names
         for laws in self.settings.priors:
-            check_names(laws, basis, effects.names)
+            check_names(laws, basis, sd_names)
+            check_unnamed(basis, "prior", laws)
             fixed_prior(basis, laws, 1.0, 0.0)
 
 

@@ -1,12 +1,13 @@
 """The largest quantile models that are sampled. Larger ones are refused before memory is taken."""
 
 from onlinebayes.design.basis import Basis
-from onlinebayes.design.effects import GroupEffects
+from onlinebayes.design.sampled_tiering import MOST_DRAWN
+from onlinebayes.design.sampled_tiers import count_drawn
+from onlinebayes.engines.chains.tiered import check_borders
 from onlinebayes.errors import DataError
 
 MOST_ENTRIES = 5 * 10**8  # of rows by dense columns: 4 GB
 MOST_COUPLED = 8000  # dense coefficients times quantiles, whose joint covariance is formed
-MOST_DRAWN = 120_000  # coefficients and group effects, times quantiles: 2,000 draws take 2 GB
 
 
 def check_size(basis: Basis, quantiles: int, adjusts: bool) -> None:
@@ -16,8 +17,9 @@ def check_size(basis: Basis, quantiles: int, adjusts: bool) -> None:
             f"{quantiles} quantiles of {columns:,} columns is past the limit of "
             f"{MOST_COUPLED:,} in all. Share the quantiles among several models."
         )
-    effects = GroupEffects(basis)
-    drawn = quantiles * (basis.size + len(effects.names) * effects.count)
+    if basis.tiers:
+        check_borders([basis])
+    drawn = quantiles * count_drawn(basis)
     if drawn > MOST_DRAWN:
         raise DataError(
             f"Each draw would hold {drawn:,} coefficients and group effects, over all quantiles, "

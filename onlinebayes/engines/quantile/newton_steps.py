@@ -41,7 +41,7 @@ class NewtonSteps(NamedTuple):
     @classmethod
     def of(cls, fits: list[QuantileFit], basis: Basis, jitter: float) -> "NewtonSteps | None":
         """None unless the model is linear, and its rows are many and alike."""
-        if fits[0].target.components or basis.size > _MOST_COLUMNS:
+        if fits[0].target.components or basis.tiers or basis.size > _MOST_COLUMNS:
             return None
         for fit in fits:
             beyond = count_rows(fit.target) * min(fit.target.tau, 1.0 - fit.target.tau)

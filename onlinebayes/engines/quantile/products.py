@@ -157,11 +157,19 @@ def entries_within(groups: Groups, places: Ints) -> tuple[Ints, Floats]:
 def level_grams(groups: Groups, weights: Floats, places: Ints) -> Floats:
     """Z' diag(weights) Z within each level of a term whose effects have these `places`."""
     levels, values = entries_within(groups, places)
-    count, width = places.shape
-    grams = np.empty((count, width, width))
-    for j, weighted in enumerate(weights * values):
-        for k in range(j + 1):
-            grams[:, j, k] = grams[:, k, j] = np.bincount(levels, weighted * values[k], count)
+    return _level_grams(levels, values, weights, len(places))
+
+
+@kernel
+def _level_grams(levels: Ints, values: Floats, weights: Floats, count: int) -> Floats:
+    grams = np.zeros((count, len(values), len(values)))
+    row = np.empty(len(values))
+    for i in range(len(levels)):
+        for j in range(len(row)):
+            row[j] = values[j, i]
+        for j in range(len(row)):
+            for k in range(len(row)):
+                grams[levels[i], j, k] += weights[i] * (row[j] * row[k])
     return grams
 
 
@@ -177,7 +185,15 @@ def group_variances(groups: Groups, covariance: BlockDiagonal) -> Floats:
     """Of what effects with this covariance add to each row."""
     variances = (groups.values**2 * covariance.outside_blocks()[groups.effects]).sum(axis=0)
     for places, blocks in covariance.blocks:
-        levels, values = entries_within(groups, places)
-        for j, k in zip(*np.tril_indices(len(values)), strict=True):
-            variances += (1 + (j != k)) * values[j] * values[k] * blocks[levels, j, k]
+        _add_level_forms(*entries_within(groups, places), np.ascontiguousarray(blocks), variances)
     return variances
+
+
+@kernel
+def _add_level_forms(levels: Ints, values: Floats, blocks: Floats, out: Floats) -> None:
+    row = np.empty(len(values))
+    for i in range(len(levels)):
+        for j in range(len(row)):
+            row[j] = values[j, i]
+        for j in range(len(row)):
+            out[i] += row[j] * dot(blocks[levels[i], j], row)

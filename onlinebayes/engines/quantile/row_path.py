@@ -42,7 +42,8 @@ class RowPath:
         layout = forecaster.bases[0].layout
         levels = forecaster.encoder.levels
         knows_all = all(count == len(levels[slot]) for slot, count in layout.counts.items())
-        if layout.groupings or layout.offsets or forecaster.response.drift or not knows_all:
+        is_stored = not (layout.groupings or layout.sparse or layout.offsets)
+        if forecaster.response.drift or not (is_stored and knows_all):
             return None
         predictors: Any = forecaster.predictors
         stored = np.array([each.stored.sum(axis=0) / len(each.stored) for each in predictors])

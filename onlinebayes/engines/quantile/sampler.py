@@ -22,7 +22,7 @@ from onlinebayes.records import saved
 _DISPERSION = 1.5  # of starting points, in posterior sds
 _PARAMETER_SD = 0.3  # a guess at the posterior sd of a log sd
 # Sweeps in each stage of warm-up. Coefficients forget their start at once, sds do not.
-_LINEAR_STAGES, _PENALISED_STAGES = (5, 20), (20, 40)
+_LINEAR_STAGES, PENALISED_STAGES = (5, 20), (20, 40)
 
 
 @saved("quantile_state")
@@ -112,7 +112,7 @@ class QuantileSampler:
         return [], None, []
 
     def warm_up(self, state: QuantileState, carried: bool) -> Sequence[int]:
-        return _PENALISED_STAGES if len(self.approximations[0].parameters) else _LINEAR_STAGES
+        return PENALISED_STAGES if len(self.approximations[0].parameters) else _LINEAR_STAGES
 
     def adapt(self, state: QuantileState, stage: int, draws: Floats) -> QuantileState:
         """After the first stage the usual sweep is tried, and it is kept if the chains moved."""

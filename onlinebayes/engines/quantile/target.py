@@ -16,7 +16,7 @@ import numpy as np
 
 from onlinebayes.design.components import Component
 from onlinebayes.engines.quantile.sparse_design import Design
-from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.block_diagonal import BlockDiagonal, Blocks
 from onlinebayes.numerics.components import Components
 
@@ -32,6 +32,7 @@ class QuantilePrior(NamedTuple):
     fixed_scale: float  # σ, or zero if it is learned
     shape: float  # a learned σ is inverse-gamma(shape, rate)
     rate: float
+    width: float = 1.0  # the sd of a plain effect in a tier
 
 
 class Groups(NamedTuple):
@@ -51,6 +52,14 @@ class Groups(NamedTuple):
         return cls(members[None], np.ones((1, len(members))), np.array([0, members.max() + 1]))
 
 
+class TierPlaces(NamedTuple):
+    """Where plain terms or curves are among the `Groups`, which then have only outer `bounds`."""
+
+    places: list[Ints]  # for each tier, each cell's coefficients
+    plain: Ints  # those coefficients that belong to no variance component
+    is_margin: Bools  # for each of a row's entries: whether finer plain effects can make up for it
+
+
 class QuantileTarget(NamedTuple):
     """`components` are those that the prior holds encoded.
 
@@ -66,6 +75,7 @@ class QuantileTarget(NamedTuple):
     components: Sequence[Component]
     tilt: Floats | None = None
     row_sizes: Floats | None = None
+    tiers: TierPlaces | None = None
 
 
 def count_coefficients(target: QuantileTarget) -> int:
@@ -90,7 +100,7 @@ def prior_mode(target: QuantileTarget) -> Floats:
 def penalties(target: QuantileTarget, parameters: Floats) -> BlockDiagonal:
     """The prior precision that the variance components give the coefficients."""
     lone = np.zeros(count_coefficients(target))
-    if not target.components:
+    if not (target.components or target.tiers):
         return BlockDiagonal(lone)
     blocks = []
     for each in target.components:
@@ -102,7 +112,10 @@ def penalties(target: QuantileTarget, parameters: Floats) -> BlockDiagonal:
             blocks.append(Blocks(each.places, precisions))
     stretches = target.prior.stretches
     lone[: len(stretches)] /= stretches**2
-    return BlockDiagonal(lone, tuple(blocks))
+    if target.tiers is None:
+        return BlockDiagonal(lone, tuple(blocks))
+    lone[target.tiers.plain] = target.prior.width**-2
+    return BlockDiagonal(lone, tuple(blocks)).in_blocks(target.tiers.places)
 
 
 def linear_predictor(target: QuantileTarget, coefficients: Floats) -> Floats:
@@ -123,6 +136,7 @@ def take_rows(target: QuantileTarget, rows: Ints) -> QuantileTarget:
         target.tau,
         target.prior,
         target.components,
+        tiers=target.tiers,
     )
 
 

@@ -1,6 +1,6 @@
 """What a SUR fit should say aloud. Each check returns a message, or nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -93,17 +93,22 @@ def _fitted_exactly(stack: Stack, equations: Bools, observed: Floats) -> Bools:
 
 
 def saturated_smooths(
-    stack: Stack, gammas: Sequence[Floats], sds: Mapping[tuple[int, str], float], names: list[str]
+    stack: Stack,
+    noises: Callable[[int], float],
+    sds: Mapping[tuple[int, str], float],
+    names: list[str],
 ) -> str:
-    """Smooths whose effective degrees of freedom come close to their number of coefficients."""
+    """Smooths whose effective degrees of freedom come close to their number of coefficients.
+
+    `noises` gives an equation's residual variance.
+    """
     found = []
     for j, block in stack.blocks:
         basis = stack.bases[j]
         own = stack.places[j][block.start : block.stop]
         if block.kind == "smooth" and basis.layout.curves[block.position].is_limited_by_k:
-            noise = stack.misfit(j, gammas[j])[0] / stack.count
             sizes = np.linalg.eigvalsh(stack.products.dense[np.ix_(own, own)])
-            strengths = sizes * sds[j, block.name] ** 2 / noise
+            strengths = sizes * sds[j, block.name] ** 2 / noises(j)
             if np.mean(strengths / (1 + strengths)) > _FULL:
                 found.append(f"{block.term} in {names[j]}")
     if not found:

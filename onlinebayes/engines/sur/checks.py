@@ -4,8 +4,8 @@ import numpy as np
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.checks import check_rows
-from onlinebayes.design.components import VarianceComponents
 from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.sampled_tiers import SampledComponents, count_drawn
 from onlinebayes.engines.chains.checks import blocks_of, check_layouts
 from onlinebayes.engines.chains.draws import DrawBlock
 from onlinebayes.engines.chains.ensemble import Ensemble
@@ -40,14 +40,14 @@ def check_chains(ensemble: Ensemble, bases: list[Basis], errors: str) -> None:
     state = ensemble.run.state
     n_rows = ensemble.snapshot.size
     expect(isinstance(state, SURState), "chains")
-    size = sum(basis.size for basis in bases)
-    expect([len(each) for each in state.places] == [each.size for each in bases], "coefficients")
+    size = sum(map(count_drawn, bases))
+    expect([len(each) for each in state.places] == [*map(count_drawn, bases)], "coefficients")
     expect(np.array_equal(np.sort(np.concatenate(state.places)), range(size)), "coefficients")
     expect(len(state.centre) == size, "coefficients")
     expect_finite("coefficients", state.centre)
     kinds = {
         (j, name): kind
-        for j, components in enumerate(map(VarianceComponents, bases))
+        for j, components in enumerate(map(SampledComponents, bases))
         for name, kind in zip(components.names, components.kinds, strict=True)
     }
     sd_names = state.sd_names

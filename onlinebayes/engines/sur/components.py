@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from onlinebayes.design.components import Component, VarianceComponents, encode, recorded, sd_mask
+from onlinebayes.design.components import Component, encode, recorded, sd_mask
 from onlinebayes.design.priors import Law
+from onlinebayes.design.sampled_tiers import SampledComponents
 from onlinebayes.engines.sur.stack import Stack
 from onlinebayes.numerics.arrays import Floats
 
@@ -20,7 +21,7 @@ class StackedComponents:
 
     def __init__(self, stack: Stack, priors: Sequence[Mapping[str, Law]]) -> None:
         self.by_equation = [
-            VarianceComponents(basis, prior, pilot.spread)
+            SampledComponents(basis, prior, pilot.spread)
             for basis, prior, pilot in zip(stack.bases, priors, stack.pilots, strict=True)
         ]
         placed = [
@@ -37,11 +38,11 @@ class StackedComponents:
             self.names += [(j, name) for name in each.names]
         self.is_sd = sd_mask(self._components)
         self.encoded = encode(self._components)
-        self._mode = np.concatenate([np.empty(0), *map(Component.prior_mode, self._components)])
+        self.mode = np.concatenate([np.empty(0), *map(Component.prior_mode, self._components)])
 
     def near_prior_mode(self, shifts: Floats | float = 0.0) -> Floats:
         """A chain's record of the likeliest parameters a priori, plus these shifts."""
-        return recorded(self._mode + shifts, self.is_sd)
+        return recorded(self.mode + shifts, self.is_sd)
 
     def report(self, records: Floats) -> Floats:
         """The values that `names` names, for records with any leading axes."""

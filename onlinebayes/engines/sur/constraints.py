@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onlinebayes.design.contrasts import combinations
+from onlinebayes.design.sampled_names import check_unnamed
 from onlinebayes.engines.sur.stack import Stack
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
@@ -33,10 +34,25 @@ def named_coefficients(stack: Stack, equations: list[str]) -> tuple[list[tuple[s
     return names, matrix
 
 
+def every_name(stack: Stack, equations: list[str]) -> list[tuple[str, str]]:
+    """With those that depend on the effects in tiers."""
+    pairs = zip(equations, stack.bases, strict=True)
+    return [(equation, name) for equation, basis in pairs for name in basis.all_names]
+
+
+def _check_unnamed(given: Any, stack: Stack, equations: list[str]) -> None:
+    names = every_name(stack, equations)
+    used = [names[k] for k in np.unique(combinations(given, names)[1].nonzero()[1])]
+    for equation, basis in zip(equations, stack.bases, strict=True):
+        check_unnamed(basis, "constraints", {name for each, name in used if each == equation})
+
+
 def read_constraints(given: Any, stack: Stack, equations: list[str]) -> Constraints:
     """Constraints that others imply are dropped, and ones that contradict others are refused."""
     if not given:
         return Constraints(np.empty((0, stack.n_dense + 1)), {}, False)
+    if stack.has_tiers:
+        _check_unnamed(given, stack, equations)
     names, report = named_coefficients(stack, equations)
     labels, matrix, value = combinations(given, names)
     units = np.where(matrix.any(axis=0), np.abs(matrix).max(axis=0), 1)

@@ -1,5 +1,6 @@
 """The engine of seemingly unrelated regressions."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
-from onlinebayes.design.priors import marginal_priors
+from onlinebayes.design.sampled_names import check_unnamed, named_draws, named_priors
+from onlinebayes.design.sampled_tiering import Tiering, has_tiers, same_tiers
 from onlinebayes.engines.chains.driver import TARGET_ESS, Request
 from onlinebayes.engines.chains.engine import ChainEngine
 from onlinebayes.engines.chains.ensemble import Data, Ensemble
@@ -19,17 +21,17 @@ from onlinebayes.engines.merger import Merger
 from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.screening.pilots import Summed
 from onlinebayes.engines.screening.rules import GAP, ROBUST_GAP
-from onlinebayes.engines.sur import cautions, checks, priors, retraction
+from onlinebayes.engines.sur import cautions, checks, priors, retraction, tiered
 from onlinebayes.engines.sur.components import StackedComponents
-from onlinebayes.engines.sur.constraints import named_coefficients, read_constraints
+from onlinebayes.engines.sur.constraints import every_name, named_coefficients, read_constraints
 from onlinebayes.engines.sur.merger import CrossProductMerger
 from onlinebayes.engines.sur.mixture_sampler import MixtureSampler
 from onlinebayes.engines.sur.named_priors import check_keys, own_prior
 from onlinebayes.engines.sur.samplers import NormalSampler
 from onlinebayes.engines.sur.stack import Stack
-from onlinebayes.engines.sur.statistics import CrossProducts, check_width
+from onlinebayes.engines.sur.statistics import MOST_COLUMNS, CrossProducts, check_width
 from onlinebayes.engines.sur.student_sampler import StudentSampler
-from onlinebayes.errors import FormulaError, OptionError, warn
+from onlinebayes.errors import DataError, FormulaError, OptionError, warn
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior import joint
@@ -67,6 +69,13 @@ class SUREngine(ChainEngine):
         self._checked_layouts: Any = None
         super().__init__(recipe, encoder, options)
 
+    def _tiering(self) -> Tiering:
+        """Sums bound the memory and can be merged, so they are kept up to the limits."""
+        tiering = Tiering(
+            most_columns=MOST_COLUMNS, keeps_plain=bool(self.prior or self._constraints)
+        )
+        return tiering._replace(most_crossed=math.inf) if self.summarises else tiering
+
     def merger(self) -> Merger:
         return CrossProductMerger(self) if self.summarises else super().merger()
 
@@ -77,7 +86,8 @@ class SUREngine(ChainEngine):
         found = []
         for j, (equation, basis) in enumerate(zip(self.equations, stack.bases, strict=True)):
             own = own_prior(self.prior, equation)
-            laws = marginal_priors(basis, *priors.equation_prior(stack, j, own))
+            plain = priors.WIDTH * stack.pilots[j].spread, stack.pilots[j].mean
+            laws = named_priors(basis, *priors.equation_prior(stack, j, own), *plain)
             laws |= sampler.components.by_equation[j].priors()
             found += [Prior((equation, n), own.get(n, law), n in own) for n, law in laws.items()]
         for name, (law, keys) in priors.describe(sampler.prior, self._nu, self.errors).items():
@@ -103,7 +113,7 @@ class SUREngine(ChainEngine):
         return errors()
 
     def history(self, in_order: bool) -> History:
-        if not self.summarises:
+        if not self.summarises or has_tiers(self.present()[0].layouts):
             return super().history(in_order)
         stack = self.present()[1].stack
         return History(round(stack.count), sums_up=stack.sums_up, working_fit=self._working_fit)
@@ -134,11 +144,20 @@ class SUREngine(ChainEngine):
         check_keys(self.prior, self.equations, bases)
 
     def absorbed(self, state: Any, rows: Floats) -> Any:
-        new = super().absorbed(state, rows)
-        if new.stream.layouts is not self._checked_layouts:
-            check_width(new.stream.layouts)
-            self._checked_layouts = new.stream.layouts
-        if state is None and self._could_be_refused():
+        try:
+            new = super().absorbed(state, rows)
+            if new.stream.layouts is not self._checked_layouts:
+                check_width(new.stream.layouts)
+                self._checked_layouts = new.stream.layouts
+        except DataError as error:
+            if state is None or state.stream.statistics is None:
+                raise
+            raise DataError(
+                f"{error} This model has summed its rows. One that keeps them takes far more "
+                "levels: give it a window=, however long."
+            ) from None
+        is_new = state is None or not same_tiers(state.stream.layouts, new.stream.layouts)
+        if is_new and self._could_be_refused():
             with one_blas_thread():
                 self._sampler(self._describe(new))
         return new
@@ -174,6 +193,13 @@ class SUREngine(ChainEngine):
         limits = read_constraints(self._constraints, stack, self.equations)
         own = [own_prior(self.prior, each) for each in self.equations]
         components = StackedComponents(stack, own)
+        if self.errors == "dp-mixture":
+            self._require_free_intercepts(data.bases, limits.on_intercepts)
+        if stack.has_tiers:
+            for basis, laws in zip(data.bases, own, strict=True):
+                check_unnamed(basis, "prior", laws)
+            system = tiered.TieredSystem(stack, data.rows, own, limits.rows, components)
+            return self._tiered_sampler(system, data.rows)
         terms = priors.coefficient_terms(stack, own, limits.rows, components)
         if self.errors == "normal":
             variances = priors.error_variances(stack)
@@ -184,9 +210,21 @@ class SUREngine(ChainEngine):
         if self.errors == "student-t":
             prior = priors.covariance_prior(stack, variances, self._hyperprior, self._nu is None)
             return StudentSampler(stack, components, terms, prior, variances, rows, nu=self._nu)
-        self._require_free_intercepts(data.bases, limits.on_intercepts)
         mixture = priors.mixture_prior(stack, variances, self._hyperprior)
         return MixtureSampler(stack, components, terms, mixture, variances, rows)
+
+    def _tiered_sampler(self, system: tiered.TieredSystem, rows: Floats) -> NormalSampler:
+        stack = system.stack
+        robust = priors.error_variances(stack, None if self.errors == "normal" else rows)
+        variances = np.minimum(system.variances, robust)
+        if self.errors == "dp-mixture":
+            mixture = priors.mixture_prior(stack, variances, self._hyperprior)
+            return tiered.TieredMixtureSampler(system, mixture, variances)
+        learns_nu = self.errors == "student-t" and self._nu is None
+        prior = priors.covariance_prior(stack, variances, self._hyperprior, learns_nu)
+        if self.errors == "normal":
+            return tiered.TieredSampler(system, prior, variances)
+        return tiered.TieredStudentSampler(system, prior, variances, nu=self._nu)
 
     def _require_free_intercepts(self, bases: list[Basis], constrained: bool) -> None:
         reason = "A mixture's errors have a free mean, which is reported as the intercept"
@@ -200,8 +238,7 @@ class SUREngine(ChainEngine):
     def _parameters(self, sample: Sample, sampler: NormalSampler) -> SampledParameters:
         """Each equation's coefficients, and then its variance components."""
         stack = sampler.stack
-        names, report = named_coefficients(stack, self.equations)
-        values: Floats = sample.draws[..., : stack.n_dense] @ report.T
+        names, values = self._named(sample, stack)
         pinned = read_constraints(self._constraints, stack, self.equations).pinned
         for name, value in pinned.items():
             values[..., names.index(name)] = value
@@ -214,6 +251,15 @@ class SUREngine(ChainEngine):
         order = np.argsort([self.labels.index(each.output) for each in parameters], stable=True)
         values = np.concatenate([values, sds], axis=-1)[..., order]
         return SampledParameters(tuple(parameters[place] for place in order), values)
+
+    def _named(self, sample: Sample, stack: Stack) -> tuple[list[tuple[str, str]], Floats]:
+        if not stack.has_tiers:
+            names, report = named_coefficients(stack, self.equations)
+            return names, sample.draws[..., : stack.n_dense] @ report.T
+        rows = self.present()[0].rows
+        pairs = zip(stack.bases, stack.places, strict=True)
+        parts = [named_draws(basis, rows, sample.draws.take(own, axis=-1)) for basis, own in pairs]
+        return every_name(stack, self.equations), np.concatenate(parts, axis=-1)
 
     def _coefficients(self, sample: Sample) -> list[SampledCoefficients]:
         return [
@@ -236,6 +282,8 @@ class SUREngine(ChainEngine):
                     warn(caution)
 
     def _misfit(self, sample: Sample, stack: Stack) -> str:
+        if stack.has_tiers:  # the cross-products leave those out
+            return ""
         mean = _rough_mean(sample)
         gammas = [mean[places] for places in stack.places]
         constrained = bool(self._constraints)
@@ -244,13 +292,18 @@ class SUREngine(ChainEngine):
     def _cautions(self, sample: Sample, sampler: NormalSampler) -> Iterable[str]:
         stack = sampler.stack
         mean = _rough_mean(sample)
-        gammas = [mean[places] for places in stack.places]
+
+        def noises(j: int) -> float:
+            if stack.has_tiers:
+                return float(sampler.variances[j])
+            return stack.misfit(j, mean[stack.places[j]])[0] / stack.count
+
         sds = dict(zip(sampler.sd_names, mean[stack.size :], strict=False))
         rows = self.present()[0].rows
         found = [
             self._misfit(sample, stack),
             cautions.exact_dependence(stack, self.equations, rows),
-            cautions.saturated_smooths(stack, gammas, sds, self.equations),
+            cautions.saturated_smooths(stack, noises, sds, self.equations),
         ]
         if sample.records is not None:
             found.append(cautions.collapsed_on_ties(stack, rows, sample.records, self.equations))

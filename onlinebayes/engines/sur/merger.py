@@ -8,12 +8,14 @@ import numpy as np
 
 from onlinebayes.design import survey
 from onlinebayes.design.layout import Layout
+from onlinebayes.design.sampled_tiering import has_tiers
 from onlinebayes.design.union import Codes
 from onlinebayes.engines.chains.resume import ChainState
 from onlinebayes.engines.chains.rows import HeldRows, joined_rows
 from onlinebayes.engines.chains.stream import Stream
 from onlinebayes.engines.merger import Chunk, Merger, Shard, Statistic, Table, united_layouts
 from onlinebayes.engines.sur import shards
+from onlinebayes.errors import OptionError
 
 
 @dataclass
@@ -41,6 +43,11 @@ class CrossProductMerger(Merger):
 
     def shard(self) -> Shard:
         stream = self.engine.keeper.settled(self.engine.state.stream)
+        if has_tiers(stream.layouts):
+            raise OptionError(
+                "This SUR has so many levels that it keeps its rows, and so it has no statistics "
+                "to combine. Give all the rows to one model's update."
+            )
         return Shard(stream.layouts, stream)
 
     def merged(

@@ -65,8 +65,6 @@ def run_mixture(
     residuals = np.zeros((size, count))
     order = np.zeros(count, np.int32)
     buffer = np.zeros((len(rows.dense) + size + 1, BLOCK))
-    moments = np.zeros((size + 1, size + 1))
-    scratch = np.zeros((size, size))
     components = np.zeros((4 * len(out), MEAN + size * (size + 3) // 2))
     recorded = 0
     relaxation = _OVERRELAXATION if gibbs_share < 1.0 and not len(chain.sds) else 0.0
@@ -77,11 +75,7 @@ def run_mixture(
         used = len(starts) - 1
         seated = starts[-1] == count
         base = BaseMeasure(chain.scalars[0], chain.scalars[1], prior.df, chain.factor)
-        clusters = np.zeros((used + 2, size + 1, size))
-        for k in range(used):
-            members = order[starts[k] : starts[k + 1]]
-            find_products(residuals, residuals[:0], members, buffer[0][:0], buffer, moments)
-            draw_cluster(rng, base, moments, scratch, clusters[k])
+        clusters = _clusters_given(rng, base, residuals, order, starts, buffer)
         if seated:  # otherwise new rows are seated first, and that is no sweep
             _draw_locations(rng, rows, terms, chain, order, starts, clusters, buffer, relaxation)
             find_residuals(rows, terms.equations, chain.coefficients, residuals)
@@ -100,6 +94,39 @@ def run_mixture(
         for _ in range(int(jumps + rng.random()) if count > 1 else 0):
             split_or_merge(rng, base, residuals, chain.labels, order)
     return components
+
+
+@kernel
+def draw_clusters(
+    rng: np.random.Generator, residuals: Floats, prior: MixturePrior, chain: SURChain
+) -> Floats:
+    """Each cluster's whitener, over its mean. Labels are renumbered, so that none is unused."""
+    size, count = residuals.shape
+    order = np.zeros(count, np.int32)
+    starts = sort_rows(chain.labels, order)
+    base = BaseMeasure(chain.scalars[0], chain.scalars[1], prior.df, chain.factor)
+    return _clusters_given(rng, base, residuals, order, starts, np.zeros((size + 1, BLOCK)))[:-2]
+
+
+@subroutine
+def _clusters_given(
+    rng: np.random.Generator,
+    base: BaseMeasure,
+    residuals: Floats,
+    order: Ints,
+    starts: Ints,
+    buffer: Floats,
+) -> Floats:
+    """With room for two more."""
+    size = len(residuals)
+    moments = np.zeros((size + 1, size + 1))
+    scratch = np.zeros((size, size))
+    clusters = np.zeros((len(starts) + 1, size + 1, size))
+    for k in range(len(starts) - 1):
+        members = order[starts[k] : starts[k + 1]]
+        find_products(residuals, residuals[:0], members, buffer[0][:0], buffer, moments)
+        draw_cluster(rng, base, moments, scratch, clusters[k])
+    return clusters
 
 
 @subroutine

@@ -20,7 +20,7 @@ _GROWING_SWEEPS = (150, 60, 40, 20)  # each on `_GROWTH` times the rows of the l
 _MOST_GROWING_ROWS = 50_000  # by then the spare clusters are gone
 _MOST_NARROWING = 4  # many clusters start with at most this much less variance than the errors
 _FIRST_SCALARS = (1.0, 0.2)  # α and 1/τ: few clusters, whose means lie well apart
-_JUMPS = 0.25  # split–merge tries in a sweep
+JUMPS = 0.25  # split–merge tries in a sweep
 _USUAL_CLUSTERS = 5  # for the cost of a sweep
 _TUNING_SWEEPS = 15  # of the warm-up, which show how many clusters there are
 _FEWEST_TUNED_ROWS = 2000  # with fewer, the labels are not what takes the time
@@ -99,9 +99,13 @@ class MixtureSampler(RowSampler):
             size *= _GROWTH
         return chain
 
+    def _unseated(self, rng: Generator) -> SURChain:
+        """A chain with no labels."""
+        return NormalSampler._dispersed(self, rng, 0)
+
     def scattered(self, rng: Generator, clusters: int, seated: Ints) -> SURChain:
         """A chain with some rows seated, each with the nearest of `clusters` random ones."""
-        chain = NormalSampler._dispersed(self, rng, 0)
+        chain = self._unseated(rng)
         labels = np.full(self.n_rows, -1, np.int32)
         points = (chain.factor @ self.rows.responses[:, seated]).T
         centres = points[rng.integers(len(points), size=clusters)]
@@ -113,8 +117,12 @@ class MixtureSampler(RowSampler):
         self, rng: Generator, chain: SURChain, out: Floats, gibbs_share: float = 1.0
     ) -> Records:
         components = run_mixture(
-            rng, self.rows, self.terms, self.prior, chain, _JUMPS, gibbs_share, out
+            rng, self.rows, self.terms, self.prior, chain, JUMPS, gibbs_share, out
         )
+        return self._with_mean_errors(out, components)
+
+    def _with_mean_errors(self, out: Floats, components: Floats) -> Records:
+        """Move the errors' mean into the intercepts of `out`, and count the components."""
         dense = self.stack.n_dense
         out[:, :dense] += out[:, self.covariance.stop : -3] @ self.stack.constants[:, :dense]
         counts = out[:, -1].astype(np.int64) + 1

@@ -11,6 +11,7 @@ from onlinebayes.design.basis import Basis, Penalised
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.layout import CHUNK
 from onlinebayes.design.penalties import add_to_diagonal
+from onlinebayes.design.sampled_tiers import count_drawn
 from onlinebayes.engines.sur.inputs import Products, StackedRows
 from onlinebayes.engines.sur.statistics import CrossProducts, net_responses
 from onlinebayes.errors import DataError
@@ -40,13 +41,15 @@ class Stack:
 
     `centre` is the pilots' unpenalised part. Kernels see responses less that fit, so that a large
     mean or a high R² costs them no precision. Of the factors in group terms, the one with most
-    levels is the kernels' grouping factor, and the others count as dense.
+    levels is the kernels' grouping factor, and the others count as dense. If any equation has
+    tiers there is no such factor, and their effects follow the dense coefficients.
     """
 
     def __init__(self, bases: Sequence[Basis], sums: CrossProducts) -> None:
         self.bases = list(bases)
         self.sums = sums
         self.count = float(sums.matrix[0, 0])
+        self.has_tiers = any(basis.tiers for basis in bases)
         blocks = [(j, block) for j, basis in enumerate(bases) for block in basis.blocks]
         sizes = {self._factor(*each): each[1].stop - each[1].start for each in blocks}
         sizes.pop(-1, None)
@@ -55,7 +58,7 @@ class Stack:
         self.grouped = [each for each in blocks if self._factor(*each) == self.factor]
         self.blocks = [each for each in blocks if self._factor(*each) != self.factor]
         self.n_dense = sum(basis.size for basis in bases) - self.n_levels * len(self.grouped)
-        self.size = sum(basis.size for basis in bases)
+        self.size = sum(map(count_drawn, bases))
         self.places = self._find_places()
         self.equations = np.empty(self.size, np.int64)
         self.centre, self.constants = np.zeros(self.size), np.zeros((len(bases), self.size))
@@ -68,7 +71,8 @@ class Stack:
 
     def _factor(self, equation: int, block: Penalised) -> int:
         groupings = self.bases[equation].layout.groupings
-        return groupings[block.position].factor if block.kind == "group" else -1
+        is_grouped = block.kind == "group" and not self.has_tiers
+        return groupings[block.position].factor if is_grouped else -1
 
     def _find_places(self) -> list[Ints]:
         places = [np.full(basis.size, -1) for basis in self.bases]
@@ -79,6 +83,10 @@ class Stack:
         for own in places:
             dense = np.flatnonzero(own < 0)
             own[dense], taken = taken + np.arange(len(dense)), taken + len(dense)
+        for j, basis in enumerate(self.bases):
+            in_tiers = taken + np.arange(count_drawn(basis) - basis.size)
+            places[j] = np.append(places[j], in_tiers)
+            taken += len(in_tiers)
         return places
 
     def _pilot(self, equation: int) -> Pilot:
@@ -109,7 +117,7 @@ class Stack:
 
     def _transforms(self, equation: int) -> tuple[Ints, Floats, Floats]:
         """An equation's dense places, and the stored coefficients for those and for `centre`."""
-        places = self.places[equation]
+        places = self.places[equation][: self.bases[equation].size]
         transform = self.bases[equation].transform
         dense = places < self.n_dense
         return places[dense], transform[:, dense], transform @ self.centre[places]

@@ -59,21 +59,8 @@ def run_student(
     any_spans, correlations = terms.needs
     for sweep in range(len(out)):
         find_residuals(rows, equations, chain.coefficients, residuals)
-        for start in range(0, count, BLOCK):
-            block = weights[start : start + BLOCK]
-            find_distances(residuals, start, chain.factor, None, buffer[0], block)
-        if prior.nu_shape > 0.0:
-            chain.scalars[0] = _draw_nu(rng, weights, size, chain.scalars[0], prior)
-        nu = out[sweep, -1] = chain.scalars[0]
-        for i in range(count):
-            weights[i] = 2.0 * rng.standard_gamma(0.5 * (nu + size)) / (nu + weights[i])
-
-        find_products(residuals, residuals[:0], everyone, weights, buffer, products)
-        for i in range(size):
-            for j in range(i + 1):
-                scratch[i, j] = prior.scale[i, j] + products[i, j]
-        factorise(scratch)
-        draw_whitener(rng, prior.df + count, scratch, chain.factor)
+        draw_error_law(rng, residuals, prior, chain, weights)
+        out[sweep, -1] = chain.scalars[0]
         precision_of(chain.factor, precision)
 
         reset(system, terms, chain)
@@ -85,6 +72,39 @@ def run_student(
 
         covariance_of(chain.factor, scratch)
         pack(scratch, out[sweep][record_coefficients(chain, out[sweep]) :])
+
+
+@kernel
+def draw_error_law(
+    rng: np.random.Generator,
+    residuals: Floats,
+    prior: CovariancePrior,
+    chain: SURChain,
+    weights: Floats,
+) -> None:
+    """Draw ν, the rows' `weights`, and then Ω. If the chain has no ν, the weights stay."""
+    size, count = residuals.shape
+    buffer = np.zeros((size + 1, BLOCK))
+    products = np.zeros((size + 1, size + 1))
+    scale = np.zeros((size, size))
+    everyone = np.empty(count, np.int32)
+    for i in range(count):
+        everyone[i] = i
+    if len(chain.scalars):
+        for start in range(0, count, BLOCK):
+            block = weights[start : start + BLOCK]
+            find_distances(residuals, start, chain.factor, None, buffer[0], block)
+        if prior.nu_shape > 0.0:
+            chain.scalars[0] = _draw_nu(rng, weights, size, chain.scalars[0], prior)
+        nu = chain.scalars[0]
+        for i in range(count):
+            weights[i] = 2.0 * rng.standard_gamma(0.5 * (nu + size)) / (nu + weights[i])
+    find_products(residuals, residuals[:0], everyone, weights, buffer, products)
+    for i in range(size):
+        for j in range(i + 1):
+            scale[i, j] = prior.scale[i, j] + products[i, j]
+    factorise(scale)
+    draw_whitener(rng, prior.df + count, scale, chain.factor)
 
 
 @leaf

@@ -17,6 +17,11 @@ _FIRST_LOG_NUS = (1, 3.5)  # from heavy tails to nearly normal ones
 _LEAPING_WARM_UP = 20  # draws: the first leap that is taken forgets the start
 
 
+def first_nu(rng: Generator, nu: float | None) -> Floats:
+    """A new chain's `scalars`."""
+    return np.array([nu or np.exp(rng.uniform(*_FIRST_LOG_NUS))])
+
+
 class StudentSampler(RowSampler):
     """The extra is ν. It starts at `nu` if that is given, and the prior says if it stays there.
 
@@ -54,8 +59,8 @@ class StudentSampler(RowSampler):
         return {"nu": draws[..., -1]}
 
     def _dispersed(self, rng: Generator, number: int) -> SURChain:
-        nu = self.nu or np.exp(rng.uniform(*_FIRST_LOG_NUS))
-        return super()._dispersed(rng, number)._replace(scalars=np.array([nu]))
+        scalars = first_nu(rng, self.nu)
+        return super()._dispersed(rng, number)._replace(scalars=scalars)
 
     def _sweep(self, rng: Generator, chain: SURChain, out: Floats) -> Records:
         run_student(rng, self.rows, self.terms, self.prior, chain, out)

@@ -14,8 +14,9 @@ import numpy as np
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.posterior.assessment.working import Cells, WorkingFit
-from onlinebayes.posterior.parameters import ParameterLaw
+from onlinebayes.posterior.assessment.tier_cells import Cells
+from onlinebayes.posterior.assessment.working import WorkingFit
+from onlinebayes.posterior.parameters import ParameterLaw, SampledParameters
 
 if TYPE_CHECKING:
     from onlinebayes.posterior.posterior import Posterior
@@ -78,7 +79,7 @@ def term_tests(
         basis = predictor.basis
         penalised = {block.term for block in basis.blocks}
         penalised |= {group.name for group in basis.formula.groups}
-        penalised |= {run.term for tier in basis.tiers for run in tier.runs}
+        penalised |= {run.term for tier in basis.tiers for run in tier.runs if run.term}
         fit = working_fit(predictor) if penalised else None
         for term in basis.terms:
             if term == "Intercept":
@@ -114,6 +115,8 @@ def _wald(law: ParameterLaw, places: Ints) -> TermTest:
     if len(places) > _MOST_JOINT and getattr(law, "own", None) is not None:
         statistic = _many_levels(law, places)
         return TermTest(len(places), statistic, chdtrc(len(places), statistic))
+    if isinstance(law, SampledParameters) and len(places) > _MOST_JOINT:
+        return _many_sampled(law, places)
     mean, cov = law.moments(places)
     sds = np.sqrt(cov.diagonal())
     free = sds > _DEPENDENT * np.abs(mean)  # a constraint may fix the others
@@ -123,6 +126,26 @@ def _wald(law: ParameterLaw, places: Ints) -> TermTest:
     kept = values > _DEPENDENT * values.max()
     statistic = np.sum(((mean[free] / sds[free]) @ vectors[:, kept]) ** 2 / values[kept])
     return TermTest(kept.sum(), statistic, chdtrc(kept.sum(), statistic))
+
+
+def _many_sampled(law: SampledParameters, places: Ints) -> TermTest:
+    """The draws are too few for so large a covariance, so levels are standardised one by one.
+
+    They are taken about their mean, with the reference level's zero. The sum of their squares is
+    scaled to a chi-square with the mean and variance that it has among the centred draws.
+    """
+    from scipy.special import chdtrc
+
+    draws = law.values.reshape(-1, law.values.shape[-1])
+    levels = np.pad(draws[:, places], ((0, 0), (1, 0)))
+    levels -= levels.mean(axis=1, keepdims=True)
+    mean = levels.mean(axis=0)
+    levels -= mean
+    precisions = 1 / np.mean(np.square(levels, out=levels), axis=0)
+    null = levels @ precisions
+    scale = null.var() / (2 * null.mean())
+    statistic = mean**2 @ precisions / scale
+    return TermTest(len(places), statistic, chdtrc(null.mean() / scale, statistic))
 
 
 def _many_levels(law: Any, places: Ints) -> float:

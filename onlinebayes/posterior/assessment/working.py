@@ -10,17 +10,10 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.numerics import elimination
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.posterior.assessment.tier_cells import Cells, sampled_cells
 from onlinebayes.posterior.sampled import SampledCoefficients
 
 _FLAT = 1e-10  # of its information: a prior that only keeps collinear columns solvable
-
-
-class Cells(NamedTuple):
-    """A term's law in each cell of a tier: any straight lines, and then the penalised effects."""
-
-    means: Floats
-    covariances: Floats
-    prior_precisions: Floats
 
 
 class WorkingFit(NamedTuple):
@@ -41,11 +34,15 @@ class WorkingFit(NamedTuple):
 
 
 class Sites(NamedTuple):
-    """The log-likelihood as a quadratic in gamma and the effects; see `elimination.reduce`."""
+    """The log-likelihood as a quadratic in gamma and the effects; see `elimination.reduce`.
+
+    With tiers, it is about the posterior mean, and their effects are held there.
+    """
 
     precision: Floats
     linear: Floats
     levels: Floats
+    by_row: tuple[Floats, Floats, Floats] | None = None  # rows, slopes and weights, for any tiers
 
     @staticmethod
     def of_rows(
@@ -58,7 +55,7 @@ class Sites(NamedTuple):
         columns, values, offsets = layout.expand(rows)
         starts = np.arange(0, values.size + 1, values.shape[1])
         design = csr_array((values.ravel(), columns.ravel(), starts), (len(rows), layout.size))
-        linear = slopes + weights * (eta - offsets)
+        linear = slopes if basis.tiers else slopes + weights * (eta - offsets)
         effects = GroupEffects(basis)
         groups, loadings = effects.entries(rows)
         levels = np.zeros((effects.count, len(loadings), basis.size + len(loadings) + 1))
@@ -70,7 +67,8 @@ class Sites(NamedTuple):
             border = weighted @ design @ basis.transform
             levels[:, effect] = np.column_stack([border, weighted @ loadings.T, members @ linear])
         precision = basis.transform.T @ layout.gram(rows, weights) @ basis.transform
-        return Sites(precision, linear @ design @ basis.transform, levels)
+        by_row = (rows, slopes, weights) if basis.tiers else None
+        return Sites(precision, linear @ design @ basis.transform, levels, by_row)
 
     def fit(self, basis: Basis, coefficients: SampledCoefficients) -> WorkingFit:
         """With the sds that the draws of the coefficients show."""
@@ -79,10 +77,15 @@ class Sites(NamedTuple):
         count, width, _ = self.levels.shape
         effects = draws[:, basis.size :][:, : width * count].reshape(len(draws), width, count)
         group_prior = np.einsum("dig,djg->ij", effects, effects) / max(len(draws) * count, 1)
-        reduced = elimination.reduce(*self, group_prior)
+        linear = self.linear
+        cells = {}
+        if self.by_row is not None:
+            linear = linear + self.precision @ draws[:, : basis.size].mean(axis=0)
+            cells = sampled_cells(basis, draws, *self.by_row)
+        reduced = elimination.reduce(self.precision, linear, self.levels, group_prior)
         diagonal = self.precision.diagonal()
-        penalty = _FLAT * (diagonal + diagonal.mean())
+        penalty = _FLAT * (diagonal + diagonal.sum() / max(len(diagonal), 1))
         for block, sd in zip(basis.blocks, sds, strict=True):
             penalty[block.start : block.stop] = sd**-2
         mean, root = elimination.solve(reduced.precision + np.diag(penalty), reduced.linear)
-        return WorkingFit(mean, root, sds, reduced.levels[:-1], group_prior)
+        return WorkingFit(mean, root, sds, reduced.levels[:-1], group_prior, cells)

@@ -28,6 +28,9 @@ from onlinebayes.posterior.tables import Prior
 class ExactPartEngine(ExactEngine):
     family: CompoundFamily
 
+    def _tiering(self) -> None:
+        return None
+
     def _parts(self, bases: Sequence[Basis]) -> Parts:
         return Parts(self.family, self.prior, bases)
 

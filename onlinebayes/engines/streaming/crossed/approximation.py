@@ -23,7 +23,8 @@ from onlinebayes.engines.variances.widening import Widened
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
 from onlinebayes.numerics.tiered.pattern import by_cell
-from onlinebayes.posterior.assessment.working import Cells, WorkingFit
+from onlinebayes.posterior.assessment.tier_cells import Cells
+from onlinebayes.posterior.assessment.working import WorkingFit
 from onlinebayes.posterior.counts import Counts
 from onlinebayes.posterior.normal import GaussianCoefficients
 from onlinebayes.posterior.parameters import GaussianParameters
@@ -114,11 +115,7 @@ class TieredApproximation(Approximation):
         cells = {}
         for term, (_, tier, place, _, known) in {each.run.term: each for each in penalised}.items():
             means, covariances = (e[known] for e in fit.solution.gaussian.effects.marginals(place))
-            own = np.r_[*(run.effects for run in tier.runs if run.term == term)]
-            to_lines = tier.to_pieces[[p.term == term and bool(p.lines) for p in tier.pieces]]
-            chosen = np.vstack([to_lines, np.eye(means.shape[1])[own]])
-            moments = means @ chosen.T, chosen @ covariances @ chosen.T
-            cells[term] = Cells(*moments, laws[place][1][known][:, own[:, None], own])
+            cells[term] = Cells.of(tier, term, means, covariances, laws[place][1][known])
         return super().working_fit()._replace(cells=cells)
 
     def priors(self) -> dict[str, Law | str]:

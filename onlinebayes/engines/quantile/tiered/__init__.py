@@ -1,0 +1,1 @@
+"""Quantile models with plain terms or curves in tiers. Group terms alone need none of this."""

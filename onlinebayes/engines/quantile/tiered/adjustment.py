@@ -1,0 +1,62 @@
+"""The adjustment of the effects in tiers, given the dense coefficients.
+
+Each cell has a map of its own, as a group has. But the rows cannot tell a level's effect from
+those of the cells within it, or a shift of one factor from a shift of another, and such wide
+directions must stay as they are. So a draw is first split into what each tier explains in turn,
+from the finest on, and a rest, which is only scaled.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onlinebayes.engines.quantile.curvature import Curvature
+from onlinebayes.engines.quantile.fitting import QuantileFit
+from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.block_diagonal import BlockDiagonal
+from onlinebayes.numerics.runs import runs
+
+_VALUES_AT_ONCE = 2**19  # of the draws: enough that each cell's small products are worth a call
+
+
+def adjust_tiers(fits: Sequence[QuantileFit], maps: Sequence[BlockDiagonal], draws: Floats) -> None:
+    """In place, for `draws` as in `adjust`, less their mean. It leaves the effects given θ.
+
+    Each quantile's entry of `maps` takes standard normals to those. The normals of plain effects
+    are correlated between quantiles, as the rows' scores are.
+    """
+    tiers = fits[0].target.tiers
+    assert tiers is not None
+    dense = fits[0].target.design.shape[1]
+    plain = tiers.plain - dense
+    finest_first = [each.ravel() - dense for each in sorted(tiers.places, key=len, reverse=True)]
+    taus = np.array([fit.target.tau for fit in fits])
+    bridge = np.minimum.outer(taus, taus) - np.outer(taus, taus)
+    mixing = np.linalg.cholesky(bridge) / np.sqrt(bridge.diagonal())[:, None]
+    curvatures = [fit.approximation.curvature for fit in fits]
+    whiteners = [each.group_factor.transposed for each in curvatures]
+    pairs = zip(maps, whiteners, strict=True)
+    usual = [np.median((own @ whitener).diagonal()[plain]) for own, whitener in pairs]
+    for run in runs(len(draws), _VALUES_AT_ONCE // draws[0].size + 1):
+        effects = draws[run, :, dense:]
+        noise = np.empty(effects.shape)
+        for k, curvature in enumerate(curvatures):
+            effects[:, k] += draws[run, k, :dense] @ curvature.coupling.T
+            noise[:, k] = whiteners[k].times(
+                _take_explained(curvature, finest_first, effects[:, k])
+            )
+        noise[..., plain] = mixing @ noise[..., plain]
+        for k, own in enumerate(maps):
+            effects[:, k] = usual[k] * effects[:, k] + own.times(noise[:, k])
+
+
+def _take_explained(curvature: Curvature, tiers: Sequence[Ints], effects: Floats) -> Floats:
+    """What each of the tiers explains in turn. The `effects` are left with the rest."""
+    explained = np.zeros(effects.shape)
+    for places in tiers:
+        own = effects
+        if len(tiers) > 1:
+            own = curvature.group_covariance.times((curvature.crossed.precision @ effects.T).T)
+        explained[:, places] = own[:, places]
+        effects[:, places] -= explained[:, places]
+    return explained

@@ -1,0 +1,131 @@
+"""The sampler of a formula with plain terms or curves in tiers.
+
+Their effects stand among the target's `groups`. The fits and the chains hold them centred, as
+`engines.chains.tiered` has it, and the draws do not.
+"""
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.sampled_names import check_unnamed, plain_prior
+from onlinebayes.design.sampled_tiers import sampled_tiers
+from onlinebayes.engines.chains.tiered import CollapsedRows
+from onlinebayes.engines.quantile.approximation import Start, approximate
+from onlinebayes.engines.quantile.assembly import Assembly, Settings
+from onlinebayes.engines.quantile.calibration import stretches_of
+from onlinebayes.engines.quantile.columns import Columns
+from onlinebayes.engines.quantile.fitting import QuantileFit
+from onlinebayes.engines.quantile.moves import Moves
+from onlinebayes.engines.quantile.sampler import PENALISED_STAGES, QuantileState
+from onlinebayes.engines.quantile.target import Groups, TierPlaces, penalties
+from onlinebayes.engines.quantile.tiered.moves import TierMoves
+from onlinebayes.engines.quantile.weighting import Past
+from onlinebayes.numerics.arrays import Bools, Floats
+
+_ROUNDING = 1e-9  # of a loading
+
+
+class TierColumns(Columns):
+    def __init__(self, basis: Basis, rows: Floats) -> None:
+        self.rows = CollapsedRows([basis], rows)
+        dense, *others = self.rows.tiers
+        self.design = dense.rows.loadings
+        self.size = self.rows.size
+        self.n_shared = self.design.shape[1]
+        self.n_effects = 0, 0
+        self.n_smooths = sum(block.kind == "smooth" for block in basis.blocks)
+        effects = np.vstack(
+            [(each.places.T - self.n_shared)[:, each.rows.cells] for each in others]
+        )
+        values = np.vstack([each.rows.loadings.T for each in others])
+        bounds = np.array([0, self.size - self.n_shared])
+        self.groups = Groups(np.ascontiguousarray(effects), np.ascontiguousarray(values), bounds)
+        is_plain = plain_prior(basis, 1.0, 0.0)[0] > 0
+        places = [each.places for each in others]
+        self.tiers = TierPlaces(places, np.flatnonzero(is_plain), self._margins(is_plain))
+
+    def _margins(self, is_plain: Bools) -> Bools:
+        """Those whose loadings are a combination of the plain ones of a tier nested in theirs."""
+        tiers = self.rows.tiers
+        found = [np.zeros(each.places.shape[1], bool) for each in tiers]
+        for outer, inner, _ in (each for each in self.rows.nestings if each.outer):
+            if not found[inner].any():  # of two tiers with the same cells, one is no margin
+                finer = tiers[inner].rows.loadings[:, is_plain[tiers[inner].places[0]]]
+                own = tiers[outer].rows.loadings
+                missed = own - finer @ np.linalg.lstsq(finer, own)[0]
+                found[outer] |= np.abs(missed).max(axis=0) < _ROUNDING * np.abs(own).max(axis=0)
+        return np.concatenate(found[1:])
+
+
+class TieredAssembly(Assembly):
+    _columns_of = TierColumns
+    columns: TierColumns
+
+    def __init__(self, basis: Basis, rows: Floats, settings: Settings, past: Past) -> None:
+        for laws in settings.priors:
+            check_unnamed(basis, "prior", laws)
+        super().__init__(basis, rows, settings, past)
+
+    def _small_groups(self, bare: Any, settings: Settings) -> tuple[None, list[Any]]:
+        """The location model would take the plain effects for those of groups."""
+        return None, [None] * len(settings.taus)
+
+    def _fitted(self, bare: Any, prior: Any, settings: Settings, *others: Any) -> QuantileFit:
+        """The curves in tiers get their stretches last, each cell given the other terms."""
+        fit = super()._fitted(bare, prior, settings, *others)
+        if settings.scale or not settings.adjusts:
+            return fit
+        target, pilot = fit.target, fit.approximation
+        dense = target.design.shape[1]
+        penalty = penalties(target, pilot.parameters)
+        stretches = np.append(target.prior.stretches, np.ones(len(pilot.mean) - dense))
+        for tier, _, places in sampled_tiers(self._basis):
+            if curves := [run.effects for run in tier.runs if run.kind == "smooth"]:
+                factors = pilot.curvature.group_factor.within(places - dense)
+                precisions = factors @ factors.mT
+                linear = np.einsum("gjk,gk->gj", precisions, pilot.mean[places])
+                own = penalty.within(places)
+                information = precisions - own
+                sizes = information.diagonal(axis1=1, axis2=2)
+                stretches[places] = stretches_of(information, linear, own, sizes, curves)
+        if (stretches[dense:] == 1).all():
+            return fit
+        parameters = pilot.parameters.copy()
+        for each in (each for each in target.components if each.start >= dense):
+            parameters[each.first] -= 0.5 * np.log(np.mean(stretches[each.coefficients] ** 2))
+        target = target._replace(prior=target.prior._replace(stretches=stretches))
+        start = Start(pilot.mean, parameters, pilot.spreads)
+        return replace(fit, target=target, approximation=approximate(target, start=start))
+
+    @functools.cached_property
+    def _moves(self) -> list[Moves]:
+        return [
+            TierMoves(self.columns.rows, fit.multipliers, target, fit.approximation)
+            for fit, target in zip(self.fits, self.targets, strict=True)
+        ]
+
+    def warm_up(self, state: QuantileState, carried: bool) -> tuple[int, ...]:
+        return PENALISED_STAGES
+
+    def run(self, state: QuantileState, chain: int, rng: Generator, out: Floats) -> None:
+        super().run(state, chain, rng, out)
+        self._centre(self.split(out), -1)
+
+    def refresh(self, state: QuantileState, rngs: Any) -> tuple[QuantileState, Floats, None]:
+        state, draws, _ = super().refresh(state, rngs)
+        self._centre(self.split(draws), -1)
+        return state, draws, None
+
+    def adjust(self, positions: Floats) -> None:
+        self._centre(positions, 1)
+        super().adjust(positions)
+        self._centre(positions, -1)
+
+    def _centre(self, positions: Floats, sign: int) -> None:
+        for own in positions.swapaxes(0, 1):
+            self.columns.rows.centre(own, sign)

@@ -1,0 +1,1 @@
+"""Collapsed Gibbs sampling of tiers of effects, at a cost linear in the rows."""

@@ -1,0 +1,160 @@
+"""Chain models with terms in tiers: against their dense samplers, and past the limits."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import onlinebayes as ob
+from onlinebayes.design import sampled_tiering
+
+
+def table(n=500, sizes=(18, 16), seed=0):
+    """`a` has very unequal groups, `c` is nested in it, and `z` is constant within them."""
+    rng = np.random.default_rng(seed)
+    shares = 1 / np.arange(1, sizes[0] + 1)
+    a = rng.choice(sizes[0], n, p=shares / shares.sum())
+    a[: 2 * sizes[0]] = np.arange(2 * sizes[0]) // 2
+    b = rng.integers(sizes[1], size=n)
+    h = np.arange(n) % 2
+    c = 2 * a + h
+
+    def by(codes, sd):
+        return rng.normal(0, sd, codes.max() + 1)[codes]
+
+    x = rng.normal(size=n) + by(a, 0.5)
+    z = by(a, 1.0)
+    t = rng.random(n)
+    eta = 0.4 * x + 0.3 * z + by(a, 0.5) + by(b, 0.4) + by(c, 0.3) + x * by(b, 0.3)
+    noise = 0.6 * rng.standard_t(6, (2, n))
+    codes = {"a": a, "b": b, "c": c, "h": h}
+    return pd.DataFrame(
+        {name: [f"{name}{code}" for code in each] for name, each in codes.items()}
+        | {"x": x, "z": z, "t": t, "y": 5 + eta + noise[0], "w": eta + noise.sum(axis=0)}
+        | {"k": rng.negative_binomial(4, 4 / (4 + np.exp(1.5 + eta)))}
+    )
+
+
+def tiers_of(model):
+    return [each.sparse for each in model.engine.state.stream.layouts]
+
+
+@pytest.fixture(autouse=True)
+def short_runs():
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The chains have not converged|Column 'a' has had no")
+        yield
+
+
+@pytest.fixture
+def small_limit(monkeypatch):
+    """Call it, and all that can go into tiers does."""
+    return lambda: monkeypatch.setattr(sampled_tiering, "MAX_COLUMNS", 12)
+
+
+CASES = {
+    "quantiles": lambda: ob.QuantileRegression("y ~ x + a * h", quantiles=[0.4, 0.6], seed=0),
+    "quantiles of groups": lambda: ob.QuantileRegression("y ~ z + (1 | a) + (1 | b)", seed=0),
+    "normal errors": lambda: ob.SUR(
+        ["y ~ x + z + (1 | a) + (1 | c)", "w ~ x + (1 + x | b)"],
+        errors="normal",
+        constraints=["y:x = w:x"],
+        seed=0,
+    ),
+    "t errors": lambda: ob.SUR(["y ~ x + a + b", "w ~ 0 + a"], errors="student-t", seed=0),
+    "a mixture": lambda: ob.SUR(["y ~ x + a", "w ~ z + (1 | b)"], seed=0),
+    "counts": lambda: ob.NegativeBinomialMCMC("k ~ x + a * h + (1 + x | b)", seed=0),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_tiers_give_the_dense_posterior(case, small_limit):
+    """Two runs of 1,000 effective draws differ by 0.045 sd in a mean, and by 3% in an sd."""
+    rows = table()
+    new = pd.concat([rows[:100], rows[:3].assign(a="new", c="new")])
+
+    def fitted():
+        model = CASES[case]().update(rows).sample(400, threads=1)
+        summary = model.summary().sort_index()
+        coefficients = [not str(name).count("sd(") for name in summary.index]
+        return model, summary, pd.concat([summary[coefficients], model.linear_predictor(new)])
+
+    dense, dense_summary, wanted = fitted()
+    small_limit()
+    tiered, summary, found = fitted()
+    assert any(tiers_of(tiered))
+    assert not any(tiers_of(dense))
+    assert summary.index.equals(dense_summary.index)
+    assert ((summary["mean"] - dense_summary["mean"]).abs() < 0.25 * summary["sd"]).all()
+    gaps = (found["mean"].to_numpy() - wanted["mean"].to_numpy()) / wanted["sd"].to_numpy()
+    ratios = found["sd"].to_numpy() / wanted["sd"].to_numpy()
+    assert np.sqrt(np.mean(gaps**2)) < 0.06
+    assert np.sqrt(np.mean((ratios - 1) ** 2)) < 0.05
+    assert np.abs(ratios - 1).max() < 0.15
+
+
+LARGE = "x + a + s(t, by=h, k=5) + (1 | b) + (1 | c)"
+MODELS = {
+    "quantiles": lambda terms, **options: ob.QuantileRegression(
+        f"y ~ {terms}", chains=1, seed=0, **options
+    ),
+    "sur": lambda terms, **options: ob.SUR(
+        [f"y ~ {terms}", "w ~ x"], errors="student-t", chains=1, seed=0, **options
+    ),
+    "counts": lambda terms, **options: ob.NegativeBinomialMCMC(
+        f"k ~ {terms}", chains=1, seed=0, **options
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_promise_5_a_stream_grows_into_tiers_and_resumes(kind):
+    rows = table(2400, (1010, 20))
+    model = MODELS[kind](LARGE).update(rows[:40]).sample(4)
+    assert not any(tiers_of(model))
+    model.update(rows[40:]).sample(10)
+    assert len(tiers_of(model)[0]) == 3
+    copy = ob.from_bytes(model.to_bytes())
+    summary = model.sample(20).summary()
+    assert summary.equals(copy.sample(20).summary())
+    assert sum("a[T." in str(name) for name in summary.index) == 1009
+
+    new = rows[:4].assign(a=["a0", "new", "a1", "a1"], b=["b0", "b0", "new", "b1"])
+    shared = ob.from_bytes(model.posterior().to_bytes())
+    np.testing.assert_allclose(shared.predict(new), model.predict(new), rtol=1e-6)
+    np.testing.assert_allclose(model.predict(new.iloc[2].to_dict()), model.predict(new)[2:3])
+    assert len(model.group_effects("b")) == 20
+    assert np.isfinite(model.score(rows[-50:]).to_numpy()).all()
+    assert model.term_summary()["p_value"].between(0, 1).all()
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_promise_10_what_tiers_cannot_take_is_refused_by_update(kind):
+    rows = table(2400, (1010, 300))
+    model = MODELS[kind]("a * b").update(rows[:4])
+    with pytest.raises(ob.DataError, match="limit is 120,000"):
+        model.update(rows)
+    assert model.n_rows == 4
+    model = MODELS[kind]("x + a", prior={"Intercept": ob.Normal(0, 1)}).update(rows[:40])
+    with pytest.raises(ob.OptionError, match="too many levels"):
+        model.update(rows)
+    MODELS[kind]("x + a", prior={"x": ob.Normal(0, 1)}).update(rows)
+
+
+def test_promise_9_a_covariate_that_is_constant_within_levels_is_named(small_limit):
+    small_limit()
+    model = MODELS["sur"]("x + z + a").update(table()).sample(10)
+    with pytest.warns(ob.FitWarning, match="cannot identify z"):
+        model.summary()
+
+
+def test_normal_errors_keep_their_rows_only_if_the_first_need_tiers():
+    rows = table(2400, (1010, 20))
+    first, second = (ob.SUR(["y ~ a", "w ~ x"], errors="normal") for _ in range(2))
+    with pytest.raises(ob.DataError, match="window="):
+        first.update(rows[:100]).update(rows[100:])
+    second.update(rows).update(rows[:100])
+    assert second.engine.state.stream.rows.held == 2500
+    with pytest.raises(ob.OptionError, match="keeps its rows"):
+        ob.merge([second, second])
