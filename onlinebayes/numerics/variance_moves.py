@@ -54,15 +54,7 @@ def move_span(
     count, width, _ = likelihood.blocks.shape
     shift = np.zeros(count * width)
     start = parameters[0]
-    if width == 1:
-        height = sd_evidence(likelihood, start, start, shift)
-    if correlations is not None:
-        border = np.zeros((count, width, 0))
-        factor = Arrow(np.zeros((0, 0)), np.zeros((count, width, width)), border)
-        scratch = np.zeros((2, width, width))
-        deviates = np.zeros(count * width)
-        if width > 1:
-            height = covariance_evidence(likelihood, parameters, factor, scratch, deviates)
+    work, height = start_span(likelihood, parameters, shift, correlations)
     backwards = width > 1 and rng.random() < 0.5
     cheap = width == 1 and count <= _FEW_LEVELS and not len(likelihood.coupling)
     for turn in range(len(parameters) + cheap):
@@ -74,28 +66,78 @@ def move_span(
         while True:
             step = lower + (upper - lower) * rng.random()
             parameters[k] = old + step
-            if width == 1:
-                height = sd_evidence(likelihood, start, old + step, shift)
-            elif correlations is not None:
-                height = covariance_evidence(likelihood, parameters, factor, scratch, shift)
+            height = span_evidence(likelihood, start, parameters, work, shift, correlations)
             if height + log_law(laws[k], old + step) > level or upper - lower < _NARROWEST:
                 break
             if step < 0.0:
                 lower = step
             else:
                 upper = step
-    if width == 1:
-        follow_sd(likelihood, start, parameters[0], shift)
-    elif correlations is not None:
-        for i in range(len(shift)):
-            shift[i] -= deviates[i]
-        colour_levels(factor, shift)
+    follow_span(likelihood, start, parameters, work, shift, correlations)
     for i in range(len(shift)):
         likelihood.values[i] += shift[i]
 
 
+@subroutine
+def start_span(
+    likelihood: SpanLikelihood, parameters: Floats, shift: Floats, correlations: bool | None
+) -> tuple[Floats, float]:
+    """Room for the `work` of a move, and the present parameters' `span_evidence`.
+
+    With several effects it has a block for each level, two spare ones, and the held deviates.
+    """
+    count, width, _ = likelihood.blocks.shape
+    work = np.zeros((2 * count + 2 if width > 1 else 0, width, width))
+    height = span_evidence(likelihood, parameters[0], parameters, work, shift, correlations)
+    for i in range(len(shift) if width > 1 else 0):
+        work[count + 2 + i // width, i % width, 0] = shift[i]
+    return work, height
+
+
+@subroutine
+def span_evidence(
+    likelihood: SpanLikelihood,
+    start: float,
+    parameters: Floats,
+    work: Floats,
+    shift: Floats,
+    correlations: bool | None,
+) -> float:
+    """The log density of some parameters, less their prior. The first of them was `start`."""
+    count, width, _ = likelihood.blocks.shape
+    if correlations is not None:  # noqa: SIM102  (numba drops only a branch with a plain test)
+        if width > 1:
+            factor = _levels_of(work, count)
+            return _covariance_evidence(likelihood, parameters, factor, work[count:], shift)
+    return _sd_evidence(likelihood, start, parameters[0], shift)
+
+
+@subroutine
+def follow_span(
+    likelihood: SpanLikelihood,
+    start: float,
+    parameters: Floats,
+    work: Floats,
+    shift: Floats,
+    correlations: bool | None,
+) -> None:
+    """shift ← the change in the values, straight after `span_evidence` of the same arguments."""
+    count, width, _ = likelihood.blocks.shape
+    if width == 1:
+        _follow_sd(likelihood, start, parameters[0], shift)
+    elif correlations is not None:
+        for i in range(len(shift)):
+            shift[i] -= work[count + 2 + i // width, i % width, 0]
+        colour_levels(_levels_of(work, count), shift)
+
+
+@subroutine
+def _levels_of(work: Floats, count: int) -> Arrow:
+    return Arrow(np.zeros((0, 0)), work[:count], np.zeros((count, work.shape[1], 0)))
+
+
 @leaf
-def sd_evidence(likelihood: SpanLikelihood, start: float, log_sd: float, shift: Floats) -> float:
+def _sd_evidence(likelihood: SpanLikelihood, start: float, log_sd: float, shift: Floats) -> float:
     """The log density of a log sd that was `start`, less its prior and up to a constant.
 
     With coupling, it leaves the change in the values in `shift`.
@@ -125,8 +167,8 @@ def sd_evidence(likelihood: SpanLikelihood, start: float, log_sd: float, shift: 
 
 
 @leaf
-def follow_sd(likelihood: SpanLikelihood, start: float, log_sd: float, shift: Floats) -> None:
-    """shift ← the change in the values, where `sd_evidence` has not left it there."""
+def _follow_sd(likelihood: SpanLikelihood, start: float, log_sd: float, shift: Floats) -> None:
+    """shift ← the change in the values, where `_sd_evidence` has not left it there."""
     values, gradient, blocks, coupling, _ = likelihood
     before = math.exp(-2.0 * start)
     after = math.exp(-2.0 * log_sd)
@@ -138,10 +180,10 @@ def follow_sd(likelihood: SpanLikelihood, start: float, log_sd: float, shift: Fl
 
 
 @leaf
-def covariance_evidence(
+def _covariance_evidence(
     likelihood: SpanLikelihood, parameters: Floats, factor: Arrow, scratch: Floats, to_mean: Floats
 ) -> float:
-    """Like `sd_evidence`, for several effects.
+    """Like `_sd_evidence`, for several effects.
 
     It leaves the `factor` of their conditional precision, and the whitened step `to_mean`.
     """

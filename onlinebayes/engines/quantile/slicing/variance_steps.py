@@ -13,7 +13,6 @@ from onlinebayes.engines.quantile.slicing.lines import Lines
 from onlinebayes.engines.quantile.slicing.step import crossed, extent, shift, slopes, step_along
 from onlinebayes.engines.quantile.target import QuantilePrior
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.arrow import Arrow, colour_levels
 from onlinebayes.numerics.components import (
     COUNT,
     FIRST,
@@ -28,9 +27,9 @@ from onlinebayes.numerics.linalg import copy_vector, dot
 from onlinebayes.numerics.variance_moves import (
     SLICE_WIDTH,
     SpanLikelihood,
-    covariance_evidence,
-    follow_sd,
-    sd_evidence,
+    follow_span,
+    span_evidence,
+    start_span,
 )
 
 _NARROWEST = 1e-9  # a slice that shrinks this far has met rounding error
@@ -163,15 +162,7 @@ def _move_parameters(
     taken = np.zeros(count * width)
     shifts = np.empty(len(residuals), np.float32)
     start = parameters[0]
-    if width == 1:
-        height = sd_evidence(likelihood, start, start, steps)
-    if correlations is not None:
-        border = np.zeros((count, width, 0))
-        factor = Arrow(np.zeros((0, 0)), np.zeros((count, width, width)), border)
-        scratch = np.zeros((2, width, width))
-        deviates = np.zeros(count * width)
-        if width > 1:
-            height = covariance_evidence(likelihood, parameters, factor, scratch, deviates)
+    work, height = start_span(likelihood, parameters, steps, correlations)
     for k in range(len(parameters)):
         old = parameters[k]
         level = height + log_law(laws[k], old) - rng.standard_exponential()
@@ -180,14 +171,8 @@ def _move_parameters(
         while upper - lower > _NARROWEST:
             step = lower + (upper - lower) * rng.random()
             parameters[k] = old + step
-            if width == 1:
-                tried = sd_evidence(likelihood, start, old + step, steps)
-                follow_sd(likelihood, start, old + step, steps)
-            elif correlations is not None:
-                tried = covariance_evidence(likelihood, parameters, factor, scratch, steps)
-                for i in range(len(steps)):
-                    steps[i] -= deviates[i]
-                colour_levels(factor, steps)
+            tried = span_evidence(likelihood, start, parameters, work, steps, correlations)
+            follow_span(likelihood, start, parameters, work, steps, correlations)
             if len(residuals):
                 tried += _excess(lines, first_line, likelihood, steps, residuals, sharpness, shifts)
             if tried + log_law(laws[k], old + step) > level:
