@@ -133,7 +133,7 @@ def test_promise_5_a_stream_grows_into_tiers_and_resumes(kind):
 def test_promise_10_what_tiers_cannot_take_is_refused_by_update(kind):
     rows = table(2400, (1010, 300))
     model = MODELS[kind]("a * b").update(rows[:4])
-    with pytest.raises(ob.DataError, match="limit is 120,000"):
+    with pytest.raises(ob.DataError, match="limit is 50,000"):
         model.update(rows)
     assert model.n_rows == 4
     model = MODELS[kind]("x + a", prior={"Intercept": ob.Normal(0, 1)}).update(rows[:40])

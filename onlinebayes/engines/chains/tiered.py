@@ -27,7 +27,7 @@ from onlinebayes.numerics.components import Components
 from onlinebayes.numerics.runs import runs
 
 MOST_LOADINGS = 10**8  # over all rows: they take 0.8 GB, and each running chain up to as much
-MOST_BORDERS = 2 * 10**7  # effects times dense coefficients, which each running chain solves for
+MOST_BORDERS = 2 * 10**7  # effects times a row's loadings, which each running chain solves for
 _BACKFITS = 12  # of the slopes' means in several tiers: what is left hardly moves a prior
 _VALUES_AT_ONCE = 2**18  # of the draws: these stay in the processor's cache
 
@@ -151,22 +151,27 @@ def _joined(parts: Sequence[Tier]) -> Tier:
     return Tier(np.ascontiguousarray(places), rows)
 
 
+def _count_loadings(bases: Sequence[Basis]) -> int:
+    """The dense coefficients, and the effects in tiers that one row has."""
+    widths = (tier.loadings.shape[1] for basis in bases for tier in basis.tiers)
+    return sum(map(count_dense, bases)) + sum(widths)
+
+
 def _check_size(bases: Sequence[Basis], n_rows: int) -> None:
-    dense = sum(map(count_dense, bases))
-    widths = sum(tier.loadings.shape[1] for basis in bases for tier in basis.tiers)
-    if n_rows * (dense + widths) > MOST_LOADINGS:
+    columns = _count_loadings(bases)
+    if n_rows * columns > MOST_LOADINGS:
         raise DataError(
-            f"{n_rows:,} rows by {dense + widths:,} columns is past the limit of "
+            f"{n_rows:,} rows by {columns:,} columns is past the limit of "
             f"{MOST_LOADINGS:,} beside large terms. Use window=, or fewer numbers and smooths."
         )
     check_borders(bases)
 
 
 def check_borders(bases: Sequence[Basis]) -> None:
-    dense = sum(map(count_dense, bases))
-    effects = sum(map(count_drawn, bases)) - dense
-    if effects * dense > MOST_BORDERS:
+    columns = _count_loadings(bases)
+    effects = sum(map(count_drawn, bases))
+    if effects * columns > MOST_BORDERS:
         raise DataError(
-            f"{effects:,} effects by {dense:,} other coefficients is past the limit of "
+            f"{effects:,} effects by {columns:,} columns is past the limit of "
             f"{MOST_BORDERS:,}. Use fewer numbers, smooths or equations."
         )
