@@ -86,6 +86,19 @@ def test_promise_2_sums_gain_slopes_under_any_law_and_beside_other_groups(terms,
     assert gap(model, model.blank().update(rows)) < 0.1
 
 
+@pytest.mark.parametrize("terms", ["(f | g)", "(0 + f || g)", "(f + x | g) + (f | h)"])
+def test_promise_2_a_bounded_quantile_gains_slopes(terms):
+    rows = table(18_000).assign(h=lambda t: t.index % 5)
+    model = ob.QuantileRegression(f"v ~ x + f + {terms}", max_rows=6000, chains=1, seed=0)
+    assert model.update(rows[:11_000]).engine.every_row() is None
+    model = ob.from_bytes(model.sample(5).update(rows[11_000:12_100]).to_bytes()).update(
+        rows[12_100:]
+    )
+    whole = ob.QuantileRegression(f"v ~ x + f + {terms}", chains=1, seed=0).update(rows)
+    found, expected = (each.sample(200).linear_predictor(rows[::50]) for each in (model, whole))
+    assert np.sqrt((((found["mean"] - expected["mean"]) / expected["sd"]) ** 2).mean()) < 0.25
+
+
 def test_sums_keep_their_reference_level():
     rows = table(12_000, "ba")
     model = streamed(Counts("y ~ x + f + (f | g)"), rows, 3000)
@@ -162,9 +175,8 @@ def test_a_forecast_takes_an_unseen_level_for_the_average_one():
     [
         (Counts("y ~ (C(f, levels=['a', 'b']) | g)"), 200, r"'f', row 0: 'z' is not among.*\.\.\."),
         (Counts("y ~ (f + x + w | g)"), 200, r"4 effects at most"),
-        (ob.QuantileRegression("v ~ (f | g)", max_rows=2000), 6000, "no longer holds its rows"),
     ],
-    ids=["listed", "too many", "bounded"],
+    ids=["listed", "too many"],
 )
 def test_promise_4_a_level_that_is_refused_changes_nothing(model, n_rows, message):
     rows = table(n_rows, "ab")

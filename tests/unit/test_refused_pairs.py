@@ -79,12 +79,6 @@ REFUSED = {
         (lambda: Counts("y ~ x", hurdle="~ .").update(FEW), "Write them out"),
         (lambda: Counts("y ~ x", hurdle="~ (f | g)").update(FEW), "Write them out"),
     ],
-    (
-        "A new level left of a bar",
-        "`max_rows=`, once rows have been summed",
-    ): [
-        (lambda: summed(Quantiles, "v ~ (f | g)", max_rows=2000).update(NEW_LEVEL), "list the"),
-    ],
     ("`drift()`", "`SUR`, `NegativeBinomialMCMC`"): [
         (lambda: SUR(["y ~ drift()"]), "window="),
         (lambda: Exact("y ~ drift()"), "window="),

@@ -198,10 +198,8 @@ class RowHolder(Engine):
         """The chains stay as they are, and forecasts ignore the new columns until a refresh."""
         return state._replace(stream=self.keeper.widened(state.stream, encoder))
 
-    def with_more_slopes(self, state: ChainState) -> ChainState | None:
+    def with_more_slopes(self, state: ChainState) -> ChainState:
         """The chains start afresh."""
-        if state.stream.frozen:
-            return None
         return self._widened(state, self.encoder)._replace(ensemble=None)
 
     def _forget(self) -> None:

@@ -91,9 +91,11 @@ class FrozenRows(NamedTuple):
             for slot, count in old.counts.items()
         }
         group_slopes: list[Floats] = []
-        for (factor, *_), sums in zip(layout.groupings, self.group_slopes, strict=True):
-            group_slopes.append(np.zeros((*sums.shape[:2], layout.counts[factor])))
-            group_slopes[-1][..., own[factor]] = sums
+        for was, now, sums in zip(old.groupings, layout.groupings, self.group_slopes, strict=True):
+            wider = np.zeros((len(sums), 1 + len(now.slopes), layout.counts[now.factor]))
+            effects = np.array([0, *(1 + now.slopes.index(slot) for slot in was.slopes)])
+            wider[:, effects[:, None], own[now.factor]] = sums
+            group_slopes.append(wider)
         if codes is None and layout.same_columns(old):
             return self._replace(layout=layout, group_slopes=group_slopes)
         back = old.transfer(layout, own)
