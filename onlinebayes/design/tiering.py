@@ -54,10 +54,9 @@ def tiered_together(
     dense = tuple(map(_dense_form, layouts, eliminates))
     many = [_with_many_levels(each, () if j else plain) for j, each in enumerate(layouts)]
     apart = [{each.grouping.factor} if each.grouping else set() for each in dense]
-    n_columns = sum(sum(nominal_sizes(each).values()) for each in dense)
+    n_columns = _count_columns(dense)
     n_groups = max(map(coded.n_groups, dense))
-    is_forced = n_groups > most_groups(*dense)
-    is_forced |= any(widest_term(each, MAX_COLUMNS) is not None for each in dense)
+    is_forced = not _are_within_limits(dense)
     if not is_forced:
         was_sparse = any(each.sparse for each in layouts)
         rows_a_sum = _ROWS_A_SUM_TO_STOP if was_sparse else _ROWS_A_SUM_TO_START
@@ -67,6 +66,23 @@ def tiered_together(
     found = tuple(map(_with_tiers, layouts, many, apart, itertools.repeat(is_forced)))
     is_too_large = not is_forced and not can_hold(found, layouts[0].n_seen)
     return dense if is_too_large or not any(each.sparse for each in found) else found
+
+
+def without_tiers(
+    layouts: Sequence[Layout], eliminates: Sequence[bool], most_columns: int
+) -> tuple[Layout, ...] | None:
+    """If dense algebra can take them in so many columns."""
+    dense = tuple(map(_dense_form, layouts, eliminates))
+    return dense if _count_columns(dense) <= most_columns and _are_within_limits(dense) else None
+
+
+def _count_columns(layouts: Sequence[Layout]) -> int:
+    return sum(sum(nominal_sizes(each).values()) for each in layouts)
+
+
+def _are_within_limits(dense: Sequence[Layout]) -> bool:
+    has_room = max(map(coded.n_groups, dense)) <= most_groups(*dense)
+    return has_room and all(widest_term(each, MAX_COLUMNS) is None for each in dense)
 
 
 def _with_many_levels(layout: Layout, plain: Collection[int]) -> set[int]:

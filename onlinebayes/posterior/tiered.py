@@ -72,6 +72,12 @@ class TieredGaussian:
         """For the predictor that has these stored columns."""
         return replace(self, design=self.design.of_part(columns), dense=self.dense[columns])
 
+    def shared_only(self) -> Floats:
+        """A `learned` under which only the noises that all share are left."""
+        learned = np.zeros((len(self.effects.table) + self.dense.shape[1] - 1, 2))
+        learned[len(self.effects.table) :, 1] = 1
+        return learned
+
     def with_few_probes(self, most: int) -> "TieredGaussian":
         return replace(self, effects=self.effects.with_few_probes(most))
 

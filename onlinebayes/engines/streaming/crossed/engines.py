@@ -8,15 +8,20 @@ from onlinebayes.engines.streaming.crossed import part_running, running
 from onlinebayes.engines.streaming.crossed.approximation import approximations
 from onlinebayes.engines.streaming.crossed.engine import TieringEngine, if_sparse
 from onlinebayes.engines.streaming.crossed.merger import CrossedMerger, CrossedPartMerger
-from onlinebayes.engines.streaming.crossed.part_approximation import TieredPartsApproximation
-from onlinebayes.engines.streaming.crossed.stream import CrossedStream
+from onlinebayes.engines.streaming.crossed.part_approximation import (
+    TieredPartsApproximation,
+    is_normal,
+)
+from onlinebayes.engines.streaming.crossed.stream import CrossedStream, as_small_dense
 from onlinebayes.engines.streaming.engine import StreamingEngine
 from onlinebayes.engines.streaming.parts import replay as part_replay
 from onlinebayes.engines.streaming.parts.engine import PartEngine
+from onlinebayes.engines.streaming.parts.sampling.sampled import MOST_COEFFICIENTS
 from onlinebayes.engines.streaming.replay import replay
 from onlinebayes.engines.streaming.static import StaticEngine
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
+from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.compound_counts import CompoundCounts
 from onlinebayes.posterior.counts import Counts
 from onlinebayes.posterior.tier_parts import Reading
@@ -74,6 +79,10 @@ class CrossedPartEngine(TieringEngine, PartEngine):
     def _replay(self, rows: Floats) -> Any:
         return part_replay.replay(self, rows)
 
+    def history(self, in_order: bool) -> History:
+        is_tiered = isinstance(self.approximation(), TieredPartsApproximation)
+        return super().history(in_order) if is_tiered else self.dense.history(self, in_order)
+
     @if_sparse
     def _response(self, state: CrossedStream) -> CompoundCounts:
         return CompoundCounts(self.spec.compound, state.buffer.progress.top)
@@ -91,4 +100,9 @@ class CrossedPartEngine(TieringEngine, PartEngine):
     @if_sparse
     def _converge(self, state: CrossedStream) -> Any:
         with one_blas_thread():
-            return TieredPartsApproximation(state.view(self.spec), state.buffer.progress.top)
+            fit = state.view(self.spec)
+            if not is_normal(fit):  # the dense fit is then sampled, if it is small enough
+                dense = as_small_dense(self.spec, state.flushed(self.spec), MOST_COEFFICIENTS)
+                if dense is not None:
+                    return self.dense._converge(self, dense)
+            return TieredPartsApproximation(fit, state.buffer.progress.top)

@@ -10,8 +10,12 @@ from onlinebayes.engines.streaming.crossed.approximation import approximations
 from onlinebayes.engines.streaming.crossed.part_fit import PartsFit
 from onlinebayes.engines.streaming.parts.approximation import JoinedParts
 from onlinebayes.engines.streaming.parts.cautions import weak_parts
+from onlinebayes.engines.streaming.parts.sampling.normality import is_nearly_normal
+from onlinebayes.engines.streaming.parts.sampling.static import MOST_WHOLE_WITH_SDS
 from onlinebayes.posterior.compound_counts import CompoundCounts
 from onlinebayes.posterior.parameters import GaussianParameters, OwnNoise
+from onlinebayes.posterior.part_predictors import diagonals
+from onlinebayes.posterior.tier_parts import joint_moments
 
 
 class TieredPartsApproximation(JoinedParts):
@@ -39,6 +43,19 @@ class TieredPartsApproximation(JoinedParts):
         live = self.fit.live
         stored = self.fit.stored
         yield from weak_parts(live.spec, self.basis, live.layouts, stored, live.rows, live.weights)
+
+
+def is_normal(fit: PartsFit) -> bool:
+    """Whether a normal law can stand for the posterior, as the dense fit would judge."""
+    live = fit.live
+    covs = fit.points[1]
+    if len(live.rows) > MOST_WHOLE_WITH_SDS:
+        gaussian = fit.solution.gaussian.with_few_probes(0)
+        constants = live.spec.compound.constants
+        shared = gaussian.shared_only()
+        covs = joint_moments(live.layouts, gaussian, constants, live.rows, learned=shared)[1]
+    informations = np.abs(diagonals(fit.weighted_sites[1]))
+    return is_nearly_normal(live.spec.compound.form, diagonals(covs), informations)
 
 
 def _padded(matrix: np.ndarray, width: int) -> np.ndarray:

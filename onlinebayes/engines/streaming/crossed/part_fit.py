@@ -21,6 +21,7 @@ from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.parts.approximation import part_alone
 from onlinebayes.engines.streaming.parts.fit import attempt
 from onlinebayes.engines.streaming.parts.likelihood import PartLikelihood
+from onlinebayes.engines.streaming.parts.mixing import Mixer
 from onlinebayes.engines.streaming.parts.priors import CENTRES
 from onlinebayes.engines.streaming.parts.solver import Centre, PartSolution, PartSolver, Sds
 from onlinebayes.engines.streaming.parts.spec import PartSpec
@@ -34,6 +35,9 @@ from onlinebayes.posterior.part_predictors import marginal
 from onlinebayes.posterior.tier_parts import TieredPartsAtRows, joint_moments
 from onlinebayes.posterior.tiered import TieredGaussian
 
+_FINER = 1 / 3  # of the sds' tolerance: parts that are confounded magnify their error
+_FOLLOWED = 0.2  # of the last step in a log sd: the most that gamma may move before the next
+
 
 class _Start(NamedTuple):
     """It stands for the posterior of an earlier fit, which had other cells."""
@@ -44,7 +48,9 @@ class _Start(NamedTuple):
 class _Solver(PartSolver):
     """Its sums are still the rows' means and sites, and its posteriors are `TieredSolution`s.
 
-    If it `floors`, rows that curve upward count as flat.
+    If it `floors`, rows that curve upward count as flat. With small groups, kappa overshoots after
+    each step of their sds until the sites catch up. So the next step waits for that, and only
+    the solves between two such steps are mixed.
     """
 
     def __init__(self, spec: PartSpec, rows: TieredRows, guess: Guess | None, floors: bool) -> None:
@@ -53,9 +59,11 @@ class _Solver(PartSolver):
         centres = [priors.centre(rows.bases[0], rows.response, rows.offset)]
         centres += [CENTRES[part] for part in rows.layouts.parts[1:]]
         tier_priors = TierPriors(spec, rows, [each.prior for each in self.priors], centres)
+        tier_priors.tolerance *= 1 if spec.rough else _FINER
         self.tiers = TierSteps(rows, tier_priors, guess.for_tiers if guess else None)
         self._floors = floors
-        self._was_settled = False
+        self.mixer = Mixer()
+        self._last_step = 1.0 if guess is None else 0.0
 
     def centre(self, posterior: Any) -> Centre:
         if isinstance(posterior, _Start):
@@ -82,13 +90,31 @@ class _Solver(PartSolver):
         self, sums: Any, sds: tuple[Sds, ...], centre: Centre, learns: bool = True
     ) -> PartSolution:
         means, sites = sums
+        if self._pending():
+            self.mixer.forget()
         reduced = self.tiers.reduced(self.summed(means, sites, centre, self.tiers.n_probes))
         found = super().solve(reduced, sds, centre, learns)  # type: ignore[arg-type]
         self.stored = found.posterior
-        settled = self.tiers.finish(found.mean, found.root, learns) and found.settled
-        # The sites lag a step behind the sds, and parts that are confounded magnify that error.
-        settled, self._was_settled = settled and (self._was_settled or self.spec.rough), settled
+        learns = learns and self._has_followed(found)
+        settled = self.tiers.finish(found.mean, found.root, learns) and learns and found.settled
+        if learns and self.tiers.step.settled:
+            self.tiers.step = self.tiers.step._replace(parameters=self.tiers.parameters)
+        elif learns:
+            self._last_step = self._pending()
         return found._replace(posterior=self.tiers.solution, settled=settled)  # type: ignore[arg-type]
+
+    def _pending(self) -> float:
+        """The largest step that the next solve takes in the tiers' sds."""
+        after = self.tiers.step.parameters
+        return max(np.abs(after[key] - own).max() for key, own in self.tiers.parameters.items())
+
+    def _has_followed(self, found: PartSolution) -> bool:
+        """Whether gamma has done moving after the last step of the tiers' sds."""
+        if self.tiers.solution is None:
+            return False
+        moves = np.abs(found.mean - self.tiers.solution.mean)
+        felt = moves > self.spec.tolerance * np.linalg.norm(found.root, axis=1)
+        return bool(moves[felt].max(initial=0) <= _FOLLOWED * self._last_step)
 
     def _reduce(self, sums: Any, groups: list[Floats], centre: Centre) -> Reduced:
         return sums
@@ -100,6 +126,9 @@ class _Likelihood(PartLikelihood):
 
     def solver(self) -> PartSolver:
         return self.tiered_solver
+
+    def mixer(self) -> Mixer:
+        return self.tiered_solver.mixer
 
     @functools.cached_property
     def offsets(self) -> Floats:
@@ -150,6 +179,7 @@ class PartsFit(TieredFit):
         self.stored = self._solver.stored
         self.hyper = self._solution.sds
         self.points = found.points
+        self.weighted_sites = _weighted(self.rows.weights, found.sites)
         self.converged = found.converged
         self._centre = self._solver.centre(self.solution)
 

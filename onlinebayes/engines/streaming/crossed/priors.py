@@ -75,6 +75,7 @@ class TierPriors:
         centres: Sequence[float],
     ) -> None:
         self.spec = spec
+        self.tolerance = spec.tolerance
         self._rows = rows
         self._spans = rows.design.spans
         self._named = named
@@ -187,7 +188,7 @@ class TierPriors:
         moves = {key: self._damping.share * (to - parameters[key]) for key, to in targets.items()}
         self._damping.note(np.concatenate([np.empty(0), *moves.values()]))
         found.parameters.update({key: parameters[key] + move for key, move in moves.items()})
-        return found._replace(settled=bool(distance < self.spec.tolerance))
+        return found._replace(settled=bool(distance < self.tolerance))
 
     def average_unseen(self, effects: Effects) -> None:
         """In place: a plain term's level with no rows is the average one, and moves with that."""

@@ -11,7 +11,7 @@ from onlinebayes.design.eliminating import largest_grouping, may_eliminate
 from onlinebayes.design.expansion import widen_range
 from onlinebayes.design.limits import can_hold, check_held
 from onlinebayes.design.part_layouts import PartLayouts
-from onlinebayes.design.tiering import tiered_together
+from onlinebayes.design.tiering import tiered_together, without_tiers
 from onlinebayes.design.tiers import admitted_levels
 from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.crossed.fit import Guess, TieredFit
@@ -121,8 +121,18 @@ def tiered(spec: Spec, layouts: PartLayouts) -> PartLayouts:
     encoder = spec.encoder
     mean = layouts.layouts[0]
     plain = absorbable(mean, encoder, spec.prior) if isinstance(spec, PartSpec) else mean.absorbable
-    eliminates = [may_eliminate(encoder.formulas, j) for j in range(len(layouts.parts))]
-    return replace(layouts, layouts=tiered_together(layouts.layouts, eliminates, plain))
+    return replace(layouts, layouts=tiered_together(layouts.layouts, _eliminates(spec), plain))
+
+
+def as_small_dense(spec: Spec, held: Held, most_columns: int) -> Any:
+    """The dense model's stream, if that would have no more columns; or else None."""
+    dense = without_tiers(held.layouts.layouts, _eliminates(spec), most_columns)
+    return dense and replace(held, layouts=replace(held.layouts, layouts=dense)).as_dense(spec)
+
+
+def _eliminates(spec: Spec) -> list[bool]:
+    formulas = spec.encoder.formulas
+    return [may_eliminate(formulas, j) for j in range(len(formulas))]
 
 
 def tiered_for(spec: Spec, layouts: PartLayouts, rows: Floats) -> PartLayouts:

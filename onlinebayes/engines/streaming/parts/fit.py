@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.engines.streaming.parts.likelihood import PartLikelihood
-from onlinebayes.engines.streaming.parts.mixing import Mixer
 from onlinebayes.engines.streaming.parts.solver import Centre, PartSolution, PartSolver, Sds
 from onlinebayes.engines.streaming.parts.steps import part_way, remainder, residuals
 from onlinebayes.engines.streaming.parts.sums import Sites
+from onlinebayes.engines.streaming.priors import LOG_SD_BOUNDS
 from onlinebayes.errors import DataError
 from onlinebayes.families.compound.sites import first_sites
+from onlinebayes.families.compound.taylor import LOG_KAPPA
+from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.damping import Damping
 from onlinebayes.numerics.elimination import Indefinite
 from onlinebayes.posterior.gaussian import Gaussian
@@ -31,6 +33,8 @@ _ROUGH_MOVE = 0.03
 
 _UNLEARNED_STEPS = 1  # from a cold start: the first sites would throw the sds far off
 _PLAIN_STEPS = 4  # before any are mixed: most fits need no more
+
+_LONGEST_RISE = 1.5  # of log kappa in a step: small groups may hold it at a false peak
 
 _PATIENCE = 20  # steps with no gain: frozen sites have then left no fixed point nearby
 _KEPT_SHARES = 1, 1 / 2, 1 / 4  # of frozen sites that have misled a fit
@@ -106,7 +110,7 @@ def _newton(
     centre = solver.centre(guess)
     points = likelihood.points(guess)
     damping = Damping()
-    mixer = Mixer()
+    mixer = likelihood.mixer()
     least_error = math.inf
     last_gain = 0
     for step in range(most_steps):
@@ -137,13 +141,29 @@ def _newton(
             damping.note(move.ravel() / largest)
             mixer.forget()
         length = damping.share * (1 + math.log(largest)) / largest
+        length = min(length, _LONGEST_RISE / max(move[:, LOG_KAPPA].max(), _LONGEST_RISE))
         centre = _between(centre, solver.centre(solution.posterior), length)
         points = part_way(points, target, length)
         if is_slow and largest == 1:
-            means, covs, *others = mixer.mixed((*points, *centre), residual)
+            means, covs, flat, *others = mixer.mixed((*points, _flat(sds), *centre), residual)
+            sds = _moved_to(sds, flat)
             points = (means, covs)
             centre = Centre(*others)
     return PartFit(likelihood, solver, solution, target, expansion, sites, False)
+
+
+def _flat(sds: tuple[Sds, ...]) -> Floats:
+    groups = [own.group for own in sds if own.group is not None]
+    return np.concatenate([*(list(own.log_sds.values()) for own in sds), *groups])
+
+
+def _moved_to(sds: tuple[Sds, ...], flat: Floats) -> tuple[Sds, ...]:
+    """The inverse of `_flat`."""
+    values = iter(flat.clip(*LOG_SD_BOUNDS).tolist())
+    blocks = [{name: next(values) for name in own.log_sds} for own in sds]
+    groups = (own.group for own in sds)
+    moved = (None if own is None else np.fromiter(values, float, len(own)) for own in groups)
+    return tuple(map(Sds, blocks, moved))
 
 
 def _between(old: Centre, new: Centre, length: float) -> Centre:

@@ -9,6 +9,7 @@ import numpy as np
 from onlinebayes.design.part_layouts import N_PARTS, PartLayouts, PartRows, diagonal
 from onlinebayes.engines.streaming.parts.anchors import NO_ANCHORS, PartAnchors
 from onlinebayes.engines.streaming.parts.dense_rows import DenseRows
+from onlinebayes.engines.streaming.parts.mixing import Mixer
 from onlinebayes.engines.streaming.parts.solver import PartSolver
 from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.parts.sums import PartSums, Sites, site_sums
@@ -37,6 +38,9 @@ class PartLikelihood:
 
     def solver(self) -> PartSolver:
         return PartSolver(self.spec, self.layouts, *self.plain_total())
+
+    def mixer(self) -> Mixer:
+        return Mixer()
 
     def _log_shape(self, means: Floats) -> float:
         """The negative binomial's, in the average row."""

@@ -29,14 +29,14 @@ from onlinebayes.posterior.part_predictors import diagonals
 
 # Up to so many rows, every one is read at every draw: more where that lets the sds be sampled too.
 _MOST_WHOLE = 1000
-_MOST_WHOLE_WITH_SDS = 8192
+MOST_WHOLE_WITH_SDS = 8192
 
 
 def sampled(found: PartFit, widened: GaussianCoefficients) -> Sampled | None:
     """None if the `widened` fit, which allows for unknown sds, will do as it is."""
     live, _, solution, *_ = found
     has_sds = any(own.log_sds or own.group.size for own in solution.sds)  # type: ignore[union-attr]
-    most = _MOST_WHOLE_WITH_SDS if has_sds else _MOST_WHOLE
+    most = MOST_WHOLE_WITH_SDS if has_sds else _MOST_WHOLE
     is_whole = live.frozen is None and len(live.rows) <= most
     variances = diagonals(found.points[1])
     if not is_whole:
