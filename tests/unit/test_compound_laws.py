@@ -188,3 +188,8 @@ def test_large_counts_that_are_nearly_poisson_match_a_grid(form, size, widths):
     np.testing.assert_allclose(law.sf(k), sf, 1e-4)
     np.testing.assert_allclose(law.pmf(k), probability(form, k[:, None], *at) @ shares, 1e-4)
     np.testing.assert_array_equal(law.isf((law.sf(k) + law.sf(k - 1)) / 2), k)
+
+
+def test_counts_that_are_all_zero_are_named():
+    with pytest.warns(ob.FitWarning, match="Every count is zero"):
+        Model("y ~ a", hurdle="~ 1").update(table({}, 50).assign(y=0)).summary()

@@ -35,7 +35,9 @@ def weak_parts(
             "The rows give little sign of extra zeros, so the lower ends of the zero() intervals "
             "rest on their prior. Try the model without zero_inflation=."
         )
-    if zeros != NO_EXTRA_ZEROS and (
+    if zeros != NO_EXTRA_ZEROS and is_zero.all():
+        yield "Every count is zero, so the mean's coefficients rest on their prior."
+    elif zeros != NO_EXTRA_ZEROS and (
         levels := _levels_with_only(basis, rows, is_zero, groups=False)
     ):
         yield (

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.engines.streaming.parts.sampling.priors import FixedPrior
-from onlinebayes.engines.streaming.parts.sampling.rows import Rows
+from onlinebayes.engines.streaming.parts.sampling.rows import MOST_COST, Rows
 from onlinebayes.engines.streaming.parts.sums import Sites, site_sums, slopes_at
 from onlinebayes.engines.streaming.parts.thinning import risks
 from onlinebayes.engines.streaming.thinning import inclusion_chances
@@ -155,7 +155,7 @@ class Reduced:
         at = axes.points(rows)
         sites = row_sites(rows.form, rows.y, rows.censored, *at)
         risk = risks(rows.weights, diagonals(at[1]), sites[0], np.abs(diagonals(sites[1])))
-        chances = _chances(risk, _MOST_ROWS)
+        chances = _chances(risk, min(int(len(risk) * MOST_COST / rows.cost), _MOST_ROWS))
         kept = np.flatnonzero(rng.random(len(risk)) < chances)
         self._larger = _Sample(rows, sites, axes).taken(kept, rows.weights[kept] / chances[kept])
         self._lots = rng.random(len(kept))

@@ -20,6 +20,9 @@ _ENTRY_COST = 0.2
 _CENSORED_COST = 0.5  # for each count below the one seen
 _SLOW_COST = 500.0
 
+MOST_COST = 1.5e5
+"""Of rows that are read often: the shortest run reads them sixty times, and so takes a second."""
+
 
 class Rows(NamedTuple):
     """Theta is `(columns, chains)`, and the groups' effects are `(groups, effects, chains)`.

@@ -13,7 +13,7 @@ from onlinebayes.engines.streaming.parts.sampling.reduced import (
     over_groups,
 )
 from onlinebayes.engines.streaming.parts.sampling.ridges import ridges
-from onlinebayes.engines.streaming.parts.sampling.rows import Rows
+from onlinebayes.engines.streaming.parts.sampling.rows import MOST_COST, Rows
 from onlinebayes.engines.streaming.parts.sampling.run import run
 from onlinebayes.engines.streaming.parts.sampling.sampled import (
     MOST_COEFFICIENTS,
@@ -38,6 +38,7 @@ def sampled(found: PartFit, widened: GaussianCoefficients) -> Sampled | None:
     has_sds = any(own.log_sds or own.group.size for own in solution.sds)  # type: ignore[union-attr]
     most = MOST_WHOLE_WITH_SDS if has_sds else _MOST_WHOLE
     is_whole = live.frozen is None and len(live.rows) <= most
+    is_whole = is_whole and _rows(found).cost < MOST_COST
     variances = diagonals(found.points[1])
     if not is_whole:
         variances = variances - _own_variances(found)
@@ -47,6 +48,13 @@ def sampled(found: PartFit, widened: GaussianCoefficients) -> Sampled | None:
     if len(solution.mean) > MOST_COEFFICIENTS:
         return None
     return _from_whole(found) if is_whole else _from_reduced(found, widened)
+
+
+def _rows(found: PartFit) -> Rows:
+    """The live ones, with their predictors' means for offsets."""
+    live = found.likelihood
+    design = live.design._replace(offsets=found.points[0])
+    return Rows.of(live.spec.compound.form, design, *live.observed, live.weights)
 
 
 def _own_variances(found: PartFit) -> Floats:
@@ -141,10 +149,8 @@ def _reduced(found: PartFit) -> Reduced:
         stored.slope - over_groups(centre.effects, pulls),
         stored.curvature + over_groups(effects, pulls),
     )
-    design = live.design._replace(offsets=means)
-    rows = Rows.of(live.spec.compound.form, design, *live.observed, live.weights)
     along = ridges(live.layouts.parts, solver.bases, solution.mean, axes.gamma)
-    return Reduced(rows, solution.mean, axes, likelihood, penalty, prior, along)
+    return Reduced(_rows(found), solution.mean, axes, likelihood, penalty, prior, along)
 
 
 def _axes(noise: Noise) -> Axes:
