@@ -14,7 +14,6 @@ from onlinebayes.engines import dead_levels, new_slopes
 from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.screener import Screener
 from onlinebayes.engines.screening.gate import Gate
-from onlinebayes.errors import FormulaError
 from onlinebayes.numerics.arrays import Bools
 
 
@@ -76,22 +75,24 @@ class Learner(Screener):
 
     def reword(self, texts: Sequence[str]) -> None:
         """Take up a text for each of the encoder's formulas, and no state."""
-        count = 1 if isinstance(self.recipe.formula, str) else len(self.recipe.formula)
-        for text, formula in zip(texts[count:], self.encoder.formulas[count:], strict=True):
-            if text != formula.text:
-                raise FormulaError(
-                    "An option's terms cannot leave '.' or a factor's levels to the data. "
-                    f"Write them out: '~{text.partition('~')[2].replace(', ...]', ']'):.300}'."
-                )
-        self._adopt_wider(*self._reworded(texts[:count]), None)
+        self._adopt_wider(*self._reworded(texts), None)
 
-    def _reworded(self, formulas: Sequence[str]) -> tuple[Recipe, Encoder]:
-        other_parts = self.encoder.formulas[len(formulas) :]
-        encoder = self.encoder.extended([*map(parse, formulas), *other_parts])
+    def _reworded(self, texts: Sequence[str]) -> tuple[Recipe, Encoder]:
+        """Any texts past the model's own formulas are those of its options with terms."""
+        before = self.encoder.formulas
+        encoder = self.encoder.extended([*map(parse, texts), *before[len(texts) :]])
+        count = 1 if isinstance(self.recipe.formula, str) else len(self.recipe.formula)
+        options = dict(self.recipe.options)
+        for old, new in zip(before[count:], texts[count:], strict=False):
+            for name, value in self.recipe.options.items():
+                terms = value.lstrip() if isinstance(value, str) else ""
+                if terms.startswith("~") and old.text.endswith(terms) and new != old.text:
+                    options[name] = new.removeprefix(old.text.removesuffix(terms))
+        formulas = texts[:count]
         formula: Any = formulas[0] if isinstance(self.recipe.formula, str) else list(formulas)
         if isinstance(self.recipe.formula, dict):
             formula = dict(zip(self.recipe.formula, formulas, strict=True))
-        return self.recipe._replace(formula=formula), encoder
+        return self.recipe._replace(formula=formula, options=options), encoder
 
     def _adopt_wider(self, recipe: Recipe, encoder: Encoder, state: Any) -> None:
         if self.state is not None and self.screens:

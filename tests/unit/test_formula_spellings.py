@@ -298,7 +298,5 @@ def test_a_drifts_sd_does_not_cover_its_other_sds(rows):
     assert list(table.index[table.source == "given"]) == ["sd(drift(by=b))"]
 
 
-def test_an_options_terms_take_no_dot(rows):
+def test_a_dot_takes_the_columns_of_an_options_terms_too(rows):
     assert Counts("y ~ .", hurdle="~ w").update(rows[["y", "w"]]).formula == "y ~ w"
-    with pytest.raises(ob.FormulaError, match=r"Write them out: '~ x \+ w'"):
-        Counts("y ~ x", hurdle="~ .").update(rows[["y", "x", "w"]])

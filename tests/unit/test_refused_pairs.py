@@ -72,12 +72,10 @@ REFUSED = {
     ],
     (
         "Terms for zeros or κ",
-        "`drift()`, `offset()`, `.`, a factor left of a bar with unlisted levels",
+        "`drift()`, `offset()`",
     ): [
         (lambda: Counts("y ~ x", hurdle="~ drift()"), "Only the mean"),
         (lambda: Counts("y ~ x", kappa="~ offset(x)"), "Only the mean"),
-        (lambda: Counts("y ~ x", hurdle="~ .").update(FEW), "Write them out"),
-        (lambda: Counts("y ~ x", hurdle="~ (f | g)").update(FEW), "Write them out"),
     ],
     ("`drift()`", "`SUR`, `NegativeBinomialMCMC`"): [
         (lambda: SUR(["y ~ drift()"]), "window="),
