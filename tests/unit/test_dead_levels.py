@@ -128,6 +128,21 @@ def test_drifts_drop_their_dead_groups_too(formula):
     assert_forecasts(ob.from_bytes(model.to_bytes()), rows[-200::50])
 
 
+def test_drifts_of_groups_with_few_rows_are_dropped():
+    model = feed(Counts("y ~ x + drift(by=g)", half_life=100), passing(24_000, 20), 1000)
+    assert n_levels(model) < 400
+
+
+def test_the_other_parts_of_a_law_drop_their_levels_beside_a_drift():
+    """They may have 100 columns, and there are 150 levels in all."""
+    rows = passing(9000, 60)
+    rows.loc[::5, "y"] = 0
+    model = feed(Counts("y ~ x + drift()", hurdle="~ g", half_life=100), rows, 500)
+    latest = rows[-1500:]
+    ours = ob.from_bytes(model.to_bytes()).predict(latest[-200::20])
+    np.testing.assert_allclose(ours, model.blank().update(latest).predict(latest[-200::20]), 0.1)
+
+
 def test_a_level_that_returns_is_learned_again_and_old_posteriors_keep_their_levels():
     rows = passing(4000, 100)
     model = MODELS["counts"]("y ~ g").update(rows[:300])

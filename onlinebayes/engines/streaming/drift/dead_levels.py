@@ -5,14 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from onlinebayes.design.part_layouts import diagonal
 from onlinebayes.design.renumbering import Renumbering, level_weights, levels_in
 from onlinebayes.engines.streaming.dead_levels import least_weight
-from onlinebayes.engines.streaming.drift.past import Past
+from onlinebayes.engines.streaming.drift.past import DEAD_HALF_LIVES, Past
 from onlinebayes.engines.streaming.drift.stream import DriftStream
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.numerics.arrays import Bools
-
-_DEAD_HALF_LIVES = 12  # since a group's last row: a thousand such rows weigh less than one
 
 
 def live_levels(spec: Spec, stream: DriftStream) -> dict[int, Bools]:
@@ -23,15 +22,17 @@ def live_levels(spec: Spec, stream: DriftStream) -> dict[int, Bools]:
     live = levels_in(rows, spec.encoder)
     if past.levels is None or past.sums is None:
         return live
-    if past.sums.others:
-        for slot in past.sums.others.layouts.stored_counts:  # the other parts keep every level
-            live[slot][:] = True
     least = least_weight(spec, rows, np.ones(len(rows)), progress.dispersion)
-    sums = past.sums.gram[0] * spec.decay(progress.now, past.now)
-    since = progress.now - _DEAD_HALF_LIVES * (spec.half_life or math.inf)
+    least /= spec.decay(progress.now, past.now) or 1e-300
+    totals = [(past.layout, past.sums.gram[0])]
+    if others := past.sums.others:
+        spans = zip(others.layouts.layouts, others.layouts.columns, strict=True)
+        totals += [(layout, others.gram[own.start, own]) for layout, own in spans]
+    since = progress.now - DEAD_HALF_LIVES * (spec.half_life or math.inf)
     for slot, is_live in live.items():
-        if (weights := level_weights(past.layout, sums, slot)) is not None:
-            is_live[: len(weights)] |= weights >= least
+        for layout, sums in totals:
+            if (weights := level_weights(layout, sums, slot)) is not None:
+                is_live[: len(weights)] |= weights >= least
         if slot in past.levels.slots:
             clocks = past.levels.clocks_of(slot)
             is_live[: len(clocks)] |= clocks > since
@@ -53,10 +54,12 @@ def renumbered(spec: Spec, past: Past, renumbering: Renumbering) -> Past:
     cells = sums.cells and sums.cells.renumbered(renumbering)
     sums = replace(sums, cells=cells, sensitivities=None)
     if sums.others and estimate.others:
-        layouts = sums.others.layouts
-        layouts = replace(layouts, layouts=tuple(map(renumbering.layout, layouts.layouts)))
-        sums = replace(sums, others=replace(sums.others, layouts=layouts))
-        estimate = replace(estimate, others=replace(estimate.others, layouts=layouts))
+        old = sums.others.layouts
+        new = replace(old, layouts=tuple(map(renumbering.layout, old.layouts)))
+        from_new = diagonal(list(map(renumbering.transfer, old.layouts, new.layouts)))
+        from_old = new.transfer(old, renumbering.kept)
+        sums = sums.others_moved(new, from_new, from_old)
+        estimate = replace(estimate, others=estimate.others.carried(old).moved(new, from_old))
     return replace(
         past,
         layout=layout,

@@ -51,7 +51,9 @@ class OtherEstimate:
     def carried(self, layouts: PartLayouts) -> "OtherEstimate":
         if layouts.same_columns(self.layouts):
             return replace(self, layouts=layouts)
-        forward = layouts.transfer(self.layouts)
+        return self.moved(layouts, layouts.transfer(self.layouts))
+
+    def moved(self, layouts: PartLayouts, forward: Floats) -> "OtherEstimate":
         cov = forward @ self.dense[:-1] @ forward.T
         return OtherEstimate(layouts, np.vstack([cov, forward @ self.dense[-1]]), self.sds)
 

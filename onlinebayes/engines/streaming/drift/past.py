@@ -26,6 +26,9 @@ from onlinebayes.numerics.elimination import Indefinite
 from onlinebayes.posterior.levels import Levels
 from onlinebayes.records import saved
 
+DEAD_HALF_LIVES = 12
+"""Since a group's last row: a thousand such rows weigh less than one."""
+
 # The rows that stay live: enough to learn the scales, and more for each level of the largest `by`.
 _LEAST_LAG = 1024
 _ROWS_A_LEVEL = 24
@@ -76,7 +79,10 @@ class Past:
         is_old = spec.encoder.formulas[0].drifts[0].version_1
         each = _ROWS_A_LEVEL_IN_VERSION_1 if is_old else _ROWS_A_LEVEL
         widest = max(self.levels.counts)
-        lag = _LEAST_LAG + min(each * widest, _MOST_LAG_CELLS // self.layout.size, _MOST_LAG)
+        lag = min(each * widest, _MOST_LAG_CELLS // self.layout.size, _MOST_LAG)
+        if spec.half_life is not None and not is_old:  # or short-lived groups would never die
+            lag = min(lag, self._n_within(spec, DEAD_HALF_LIVES))
+        lag += _LEAST_LAG
         lag = max(lag, self._lag_for_others(spec, self.estimate))
         short = max(_LEAST_SHORT_STRIDE, _ROWS_A_LEVEL_IN_A_SHORT_STRIDE * widest)
         if short < 2 * lag <= self.layout.n_seen / _YOUNG_STRIDES and not is_old:
@@ -87,10 +93,13 @@ class Past:
         """While a law's other parts may yet move far, more of the rows that count stay live."""
         if not (estimate and estimate.others and estimate.others.is_doubtful(self.rows)):
             return 0
+        return min(self._n_within(spec, _FELT_HALF_LIVES), _DOUBTFUL_LAG)
+
+    def _n_within(self, spec: Spec, half_lives: float) -> int:
+        """The live rows that are younger than so many."""
         positions = np.arange(self.layout.n_seen - len(self.rows), self.layout.n_seen)
         ages = self.now - spec.times(self.rows, positions)
-        is_felt = ages < _FELT_HALF_LIVES * (spec.half_life or math.inf)
-        return min(int(is_felt.sum()), _DOUBTFUL_LAG)
+        return int(np.count_nonzero(ages < half_lives * (spec.half_life or math.inf)))
 
     def _has_short_strides(self, spec: Spec) -> bool:
         stride, lag = self._stride_and_lag(spec)

@@ -90,10 +90,14 @@ class DriftSums:
         before = self.others.layouts
         if layouts.same_columns(before):
             return replace(self, others=replace(self.others, layouts=layouts))
-        back = before.transfer(layouts)
+        return self.others_moved(layouts, before.transfer(layouts), layouts.transfer(before))
+
+    def others_moved(self, layouts: PartLayouts, back: Floats, forward: Floats) -> "DriftSums":
+        """Where the other parts' old coefficients are `back @ new`, and new are `forward @ old`."""
+        assert self.others is not None
         return replace(
             self,
-            scales=self.scales and self.scales.transferred(back, layouts.transfer(before)),
+            scales=self.scales and self.scales.transferred(back, forward),
             others=OtherSums(layouts, back.T @ self.others.gram @ back, self.others.cross @ back),
         )
 
