@@ -1,4 +1,4 @@
-"""Whether a smooth's whole numbers count the passing of time, as far as the rows can tell.
+"""Whether a smooth's whole numbers count the passing of time, and by what step.
 
 An age or an hour moves the counts smoothly from one value to the next. Days do not: the rows
 that are tied at one day share a shock. Days also come in order, or else in every series alike.
@@ -13,7 +13,8 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.records import saved
 
 _MOST_VALUES = 512  # only the smallest are kept, which are the same in any order of rows
-_MOST_ROWS = 2**18  # that are tallied once they are out of order, so that an hour costs little
+_MOST_ROWS = 2**18  # that are tallied, so that a long batch costs little
+_FIRST_VALUES = 64  # rows in order are tallied through so many values, however wide the panel
 _FEWEST_ORDERED = 8  # values: more than a week has days
 _FEWEST_UNORDERED = 32  # more than a month has, as such a cycle may be rough and still recur
 _LEAST_ROUGHNESS = 1.25  # of the means, over that of noise: a smaller shock is not chased far
@@ -32,7 +33,7 @@ class Ties:
 
     The sign splits the groups in two. `response` is the slot of y. `latest` is the last value while
     none has been less than the one before, and then infinite. Once the values are dropped, only
-    their `verdict` is left.
+    their `verdict` is left: the `step`, and whether they `are_times`.
     """
 
     response: int
@@ -40,7 +41,7 @@ class Ties:
     sums: Floats
     latest: float = -np.inf
     n_rows: int = 0
-    verdict: float = 0.0
+    verdict: tuple[float, bool] = 0.0, False
 
     @staticmethod
     def empty(response: int) -> "Ties":
@@ -58,13 +59,21 @@ class Ties:
             falls = np.diff(rows[:, slot], prepend=latest) < 0
             n_ordered = int(falls.argmax()) if falls.any() else len(rows)
             latest = np.inf if falls.any() else float(rows[-1, slot])
-        rows = rows[: max(n_ordered, _MOST_ROWS - self.n_rows)]
+        n_wanted = max(_MOST_ROWS - self.n_rows, 0)
+        if n_ordered > n_wanted:
+            n_wanted = max(n_wanted, self._among_first(rows[:n_ordered, slot]))
+        rows = rows[:n_wanted]
         x = rows[:, slot]
         if (x != np.rint(x)).any():
             return None
         z = np.log1p(rows[:, self.response]) - rows[:, list(offsets)].sum(axis=1)
         signed = z if group is None else np.where(rows[:, group].astype(np.intp) & 1, z, -z)
         return self._with(x, [np.ones(len(x)), z, z * z, signed], latest, len(x))
+
+    def _among_first(self, x: Floats) -> int:
+        """How many of these rising values are among the `_FIRST_VALUES`."""
+        values = np.union1d(self.values, np.append(x[:-1][x[:-1] != x[1:]], x[-1]))
+        return int(x.searchsorted(values[:_FIRST_VALUES][-1], "right"))
 
     def joined(self, later: "Ties") -> "Ties":
         is_ordered = self.latest <= later.values.min(initial=np.inf)
@@ -82,20 +91,24 @@ class Ties:
 
     def settled(self) -> "Ties":
         """With none of the rows' values."""
-        return replace(Ties.empty(self.response), verdict=self.step)
+        return replace(Ties.empty(self.response), verdict=(self.step, self.are_times))
 
     @functools.cached_property
     def step(self) -> float:
-        """From one time to the next, or zero if these are no times."""
+        """The usual one from a value to the next, or zero."""
+        return float(np.median(np.diff(self.values))) if len(self.values) > 1 else self.verdict[0]
+
+    @functools.cached_property
+    def are_times(self) -> bool:
         is_ordered = self.latest < np.inf
         if len(self.values) < (_FEWEST_ORDERED if is_ordered else _FEWEST_UNORDERED):
-            return self.verdict
+            return self.verdict[1]
         rows = self.sums[_ROWS]
         is_panel = _size(np.diff(rows) / np.sqrt(2 * rows[1:])) < _EVEN_ROWS * _NORMAL_SIZE
         if not (is_ordered or is_panel) or rows.sum() < 2 * len(rows):
-            return 0.0
+            return False
         least = max(_LEAST_ROUGHNESS, 0 if is_panel else np.exp(_SIGNIFICANT / len(rows) ** 0.5))
-        return float(np.median(np.diff(self.values))) if self._roughness() > least else 0.0
+        return bool(self._roughness() > least)
 
     def _roughness(self) -> float:
         """The means' second differences over those of noise; or zero, if they follow a curve."""

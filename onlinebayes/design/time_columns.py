@@ -29,13 +29,13 @@ _EPOCH_SECONDS = 1e8, 1e10  # from 1973 to 2286
 
 
 def first_ties(encoder: Encoder, equation: int) -> dict[int, Ties]:
-    """By slot, for the smooths of counts whose rows may show them to be of time."""
+    """By slot, for the smooths of counts whose rows may show them to be of time, or its step."""
     if encoder.responses[0].kind == "number" or not encoder.shocks_in_time:
         return {}
     return {
         encoder.slot(term.x): Ties.empty(encoder.response_slot())
         for term in encoder.formulas[equation].smooths
-        if isinstance(term, Smooth) and encoder.holds[term.x.columns[0]] != "dates"
+        if isinstance(term, Smooth)
     }
 
 

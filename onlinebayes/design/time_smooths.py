@@ -25,7 +25,7 @@ SHOCK = "[shock]"  # follows a smooth's name
 _ROWS_A_DAY = 3  # with fewer, a day's shock is hardly more than its rows' own noise
 _FEWEST_DAYS = 3  # over a shorter span, a smooth describes the days themselves
 _SHORTEST_SEASON = 28  # days: a shorter cycle comes round so often that shocks average out
-_MOST_CYCLES = 3  # of a period in plain numbers, which may be hours: past that, it is a short one
+_MOST_CYCLES = 3  # of a season: past that, what recurs is a real pattern, however sharp
 _YEAR = 365.0  # a trend over less cannot be told from a season, and is trusted in proportion
 _UNINFORMED = 1e-9  # of the largest sum of squares: no row has reached such a direction
 
@@ -45,22 +45,17 @@ class TimeSmooths:
                 continue
             slot = encoder.slot(term.x)
             low, high = float(layout.low[slot]), float(layout.high[slot])
+            ties = layout.ties.get(slot)
             if (unit := days_in_unit(encoder, term.x, low, high)) is None:
-                if slot not in layout.ties or not layout.ties[slot].step:
+                if ties is None or not ties.are_times:
                     continue
-                unit = 1 / layout.ties[slot].step
+                unit = 1 / ties.step
             days = (high - low) * unit
-            is_shared = _FEWEST_DAYS <= days / max(unit, 1) <= layout.n_seen / _ROWS_A_DAY
-            if is_shared and self._is_long(term, days, unit):
+            n_times = days / max(unit, unit * ties.step if ties else 0, 1)
+            if _FEWEST_DAYS <= n_times <= layout.n_seen / _ROWS_A_DAY and _is_long(
+                term, days, unit
+            ):
                 self._spans[term] = days, unit
-
-    def _is_long(self, term: Smooth, days: float, unit: float) -> bool:
-        """Whether it is a trend, or a season whose shocks do not average out."""
-        if term.period is None:
-            return True
-        period = term.period * unit
-        is_dated = self._basis.encoder.holds[term.x.columns[0]] == "dates"
-        return period >= _SHORTEST_SEASON and (is_dated or days <= _MOST_CYCLES * period)
 
     def restated(self, term: Term, penalty: Penalty) -> Iterator[tuple[str, Penalty]]:
         """The penalty with its term's name, and then any shocks with theirs."""
@@ -98,6 +93,11 @@ class TimeSmooths:
     def _columns(self, penalty: Penalty) -> slice:
         first = self._basis.layout.columns[penalty.block].start + penalty.first
         return slice(first, first + len(penalty.root))
+
+
+def _is_long(term: Smooth, days: float, unit: float) -> bool:
+    """Whether it is a trend, or a season whose shocks do not average out."""
+    return term.period is None or term.period * unit >= max(_SHORTEST_SEASON, days / _MOST_CYCLES)
 
 
 def _white(gram: Floats) -> Floats:

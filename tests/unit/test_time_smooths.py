@@ -121,6 +121,14 @@ def test_a_sorted_table_of_ages_keeps_a_plain_smooth(order):
     assert not model.summary().index.str.contains("shock").any()
 
 
+def test_a_monthly_panel_keeps_its_december_and_stays_flat():
+    rows = days(132, lambda t: 3 + 0.8 * (t % 12 == 11), shock=0.1)[::3]
+    rows = rows.assign(day=pd.date_range("2010", periods=132, freq="MS")[rows.t])
+    model = Counts("y ~ s(day) + s(day, period='1y')").update(rows[rows.t < 120])
+    assert list(model.summary().filter(like="shock", axis=0).index) == ["sd(s(day)[shock])"]
+    np.testing.assert_allclose(model.predict(rows[-240:]), rows["mean"][-240:], rtol=0.2)
+
+
 def test_ages_in_no_order_keep_a_plain_smooth():
     rows = days(99).assign(age=np.random.default_rng(1).integers(20, 60, 99).repeat(60))
     assert not Counts("y ~ s(age)").update(rows).summary().index.str.contains("shock").any()

@@ -75,7 +75,7 @@ RECORDS = {
         "sums": "float64[4, values]",
         "latest": "float",
         "n_rows": "count",
-        "verdict": "float",
+        "verdict": "tuple[float, bool]",
     },
     "normal": {"mean": "float", "sd": "float"},
     "half_cauchy": {"scale": "float"},
