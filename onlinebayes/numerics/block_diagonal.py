@@ -81,6 +81,13 @@ class BlockDiagonal(NamedTuple):
     def plus(self, other: "BlockDiagonal") -> "BlockDiagonal":
         return self._with(self.lone + other.lone, self._paired(other, np.add))
 
+    def plus_at(self, places: Ints, values: Floats) -> "BlockDiagonal":
+        """With more at the `places` of some whole blocks, or of single entries."""
+        lone = self.lone.copy()
+        lone[places] += values.diagonal(axis1=1, axis2=2)
+        sums = (own + values if at[0, 0] == places[0, 0] else own for at, own in self.blocks)
+        return self._with(lone, sums)
+
     def __matmul__(self, other: "BlockDiagonal") -> "BlockDiagonal":
         return self._with(self.lone * other.lone, self._paired(other, np.matmul))
 

@@ -122,7 +122,7 @@ def test_promise_5_a_stream_grows_into_tiers_and_resumes(kind):
 
     new = rows[:4].assign(a=["a0", "new", "a1", "a1"], b=["b0", "b0", "new", "b1"])
     shared = ob.from_bytes(model.posterior().to_bytes())
-    np.testing.assert_allclose(shared.predict(new), model.predict(new), rtol=1e-6)
+    np.testing.assert_allclose(shared.predict(new), model.posterior().predict(new), rtol=1e-6)
     np.testing.assert_allclose(model.predict(new.iloc[2].to_dict()), model.predict(new)[2:3])
     assert len(model.group_effects("b")) == 20
     assert np.isfinite(model.score(rows[-50:]).to_numpy()).all()

@@ -2,7 +2,8 @@
 
 Sparse group effects u are eliminated, so that the cost is linear in their number: with θ the dense
 coefficients, u + `coupling` @ θ is independent of θ. Its entries are taken as independent of one
-another, but for a level's correlated effects. That is exact for a single group term.
+another, but for a level's correlated effects. That is exact for a single group term. Groups
+within the cells of a plain tier are taken together with those.
 """
 
 import functools
@@ -20,6 +21,7 @@ from onlinebayes.engines.quantile.products import (
 )
 from onlinebayes.engines.quantile.sparse_design import Design, SparseDesign
 from onlinebayes.engines.quantile.target import QuantileTarget
+from onlinebayes.engines.quantile.tiered.nests import NestedLaw
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.block_diagonal import BlockDiagonal
 from onlinebayes.numerics.elimination import factorise
@@ -42,9 +44,13 @@ class Curvature:
         self.information = self.likelihood = weighted_gram(target.design, weights)
         self.coupling: Floats = np.empty((0, dense))
         self.group_factor = self._group_root = self.group_covariance = _NO_EFFECTS
+        self._nests: list[NestedLaw] = []
         if len(target.groups.effects):
             own = group_gram(target.groups, weights, self._penalty).plus(self._penalty)
             self.group_factor, self._group_root, self.group_covariance = own.factors()
+            given_others = target.groups, weights, own, self.group_covariance
+            nests = target.tiers.nests if target.tiers else []
+            self._nests = [NestedLaw(each, *given_others) for each in nests]
             cross = sum_by_group(target.groups, weights, target.design)
             self.coupling = self._solve_groups(cross)
             self.likelihood = self.information - cross.T @ self.coupling
@@ -54,6 +60,14 @@ class Curvature:
     @functools.cached_property
     def crossed(self) -> CrossedTerms:
         return CrossedTerms(self._groups, self._weights, self._penalty)
+
+    @functools.cached_property
+    def _marginals(self) -> BlockDiagonal:
+        """Of the groups' effects given θ."""
+        found = self.group_covariance
+        for each in self._nests:
+            found = each.widened(found)
+        return found
 
     def _solve_groups(self, right: Floats) -> Floats:
         """The inverse of the group effects' own precision, times some columns."""
@@ -81,12 +95,14 @@ class Curvature:
         """The inverse of `whiten`."""
         dense = noise[:, : len(self.root)] @ self.root
         own = self._group_root.transposed.times(noise[:, len(self.root) :])
+        for each in self._nests:
+            each.colour(noise[:, len(self.root) :], own)
         return np.hstack([dense, own - dense @ self.coupling.T])
 
     def error_parts(self) -> tuple[Floats, Floats]:
         """Each coefficient's loadings on some independent normals, and the variance left over."""
         loadings = np.vstack([self.root.T, -self.coupling @ self.root.T])
-        return loadings, np.append(np.zeros(len(self.root)), self.group_covariance.diagonal())
+        return loadings, np.append(np.zeros(len(self.root)), self._marginals.diagonal())
 
     def variances(self) -> Floats:
         """The variance of each coefficient."""
@@ -100,7 +116,7 @@ class Curvature:
             shared = self.root.T[places]
             return np.einsum("gip,gjp->gij", shared, shared)
         shared = (self.coupling @ self.root.T)[places - dense]
-        own = self.group_covariance.within(places - dense)
+        own = self._marginals.within(places - dense)
         return np.einsum("gip,gjp->gij", shared, shared) + own
 
     def within_groups(self, target: QuantileTarget) -> Design:
@@ -121,4 +137,5 @@ class Curvature:
             if target.tiers:
                 groups = groups._replace(values=groups.values * ~target.tiers.is_margin[:, None])
             variances += group_variances(groups, self.group_covariance)
+            variances += sum(each.row_corrections(groups) for each in self._nests)
         return np.sqrt(variances, out=variances)

@@ -52,12 +52,21 @@ class Groups(NamedTuple):
         return cls(members[None], np.ones((1, len(members))), np.array([0, members.max() + 1]))
 
 
+class Nest(NamedTuple):
+    """Among the effects: a plain tier's cells, and groups that have `parents` among those."""
+
+    outer: Ints
+    inner: Ints
+    parents: Ints
+
+
 class TierPlaces(NamedTuple):
     """Where plain terms or curves are among the `Groups`, which then have only outer `bounds`."""
 
     places: list[Ints]  # for each tier, each cell's coefficients
     plain: Ints  # those coefficients that belong to no variance component
     is_margin: Bools  # for each of a row's entries: whether finer plain effects can make up for it
+    nests: list[Nest]
 
 
 class QuantileTarget(NamedTuple):

@@ -46,14 +46,14 @@ class Sharing:
         target: QuantileTarget,
         location: Location,
         errors: Floats,
-        n_shared: int,
+        grouped: range,
         term: GroupEffects,
         levels: Ints,
     ) -> None:
         self._prior = target.prior
         self._errors = errors
-        self.effects = location.mean.copy()
-        self.effects[:n_shared] = 0.0
+        self.effects = np.zeros(len(location.mean))
+        self.effects[grouped] = location.mean[grouped]
         by_row = linear_predictor(target, self.effects)
         self._others = location.fitted - by_row
         held_out = location.cavity_means - self._others

@@ -25,6 +25,7 @@ from onlinebayes.engines.quantile.target import (
     QuantileTarget,
     linear_predictor,
 )
+from onlinebayes.engines.quantile.tiered.adjustment import follow_groups
 from onlinebayes.engines.variances.steps import scoring_step
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.runs import runs
@@ -70,7 +71,8 @@ class SmallGroups:
         terms = [GroupEffects(basis, place) for place in range(len(basis.layout.groupings))]
         self.finest = finest = max(terms, key=lambda each: each.count)
         self._n_shared = min(each.start for each in terms)
-        self._terms = [each for each in target.components if each.start >= self._n_shared]
+        self._grouped = range(self._n_shared, max(each.stop for each in terms))
+        self._terms = [each for each in target.components if each.start in self._grouped]
         self._target = target
         self._constant = basis.constant[: basis.n_fixed]
         self._n_rows = float(powers.sum())
@@ -80,7 +82,7 @@ class SmallGroups:
         target = target._replace(response=response)
         self._location, errors = locate(target, covariates, extent, powers)
         levels = finest.entries(covariates.rows)[0]
-        self._sharing = Sharing(target, self._location, errors, self._n_shared, finest, levels)
+        self._sharing = Sharing(target, self._location, errors, self._grouped, finest, levels)
 
     def share(self, tau: float, weights: Floats | None) -> Share:
         found = self._sharing.at(tau, weights)
@@ -90,7 +92,7 @@ class SmallGroups:
         """With the pilot's scale, and priors that expect little more of the group terms."""
         components = [
             replace(each, laws=[HalfCauchy(_OWN_SD * share.scale / unit) for unit in each.units])
-            if each.start >= self._n_shared
+            if each.start in self._grouped
             else each
             for each in target.components
         ]
@@ -125,7 +127,10 @@ class SmallGroups:
         for run in runs(len(positions), _VALUES_AT_ONCE // size + 1):
             noise = rng.standard_normal((len(positions[run]), size))
             errors = self._location.curvature.colour(noise)
+            errors[:, self._grouped.stop :] = 0.0
             errors[:, : self._n_shared] = errors[:, self._n_shared :] @ following
+            if tiers := self._target.tiers:
+                follow_groups(self._location.curvature, tiers, self._grouped.stop, errors)
             for k, share in chosen:
                 by_gain = share.gain_sd * gain_noise[run] * self._sharing.effects
                 positions[run, k, :size] += share.gain * errors + by_gain

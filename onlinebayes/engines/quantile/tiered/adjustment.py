@@ -12,6 +12,7 @@ import numpy as np
 
 from onlinebayes.engines.quantile.curvature import Curvature
 from onlinebayes.engines.quantile.fitting import QuantileFit
+from onlinebayes.engines.quantile.target import TierPlaces
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.block_diagonal import BlockDiagonal
 from onlinebayes.numerics.runs import runs
@@ -29,14 +30,16 @@ def adjust_tiers(fits: Sequence[QuantileFit], maps: Sequence[BlockDiagonal], dra
     assert tiers is not None
     dense = fits[0].target.design.shape[1]
     plain = tiers.plain - dense
-    finest_first = [each.ravel() - dense for each in sorted(tiers.places, key=len, reverse=True)]
+    finest_first = _finest_first(tiers, dense, dense)
     taus = np.array([fit.target.tau for fit in fits])
     bridge = np.minimum.outer(taus, taus) - np.outer(taus, taus)
     mixing = np.linalg.cholesky(bridge) / np.sqrt(bridge.diagonal())[:, None]
     curvatures = [fit.approximation.curvature for fit in fits]
     whiteners = [each.group_factor.transposed for each in curvatures]
     pairs = zip(maps, whiteners, strict=True)
-    usual = [np.median((own @ whitener).diagonal()[plain]) for own, whitener in pairs]
+    usual = [float(np.median((own @ whitener).diagonal()[plain])) for own, whitener in pairs]
+    if tiers.nests:  # the rest is then mostly the groups' prior spread, which needs no adjustment
+        usual = [1.0] * len(fits)
     for run in runs(len(draws), _VALUES_AT_ONCE // draws[0].size + 1):
         effects = draws[run, :, dense:]
         noise = np.empty(effects.shape)
@@ -50,12 +53,26 @@ def adjust_tiers(fits: Sequence[QuantileFit], maps: Sequence[BlockDiagonal], dra
             effects[:, k] = usual[k] * effects[:, k] + own.times(noise[:, k])
 
 
+def follow_groups(curvature: Curvature, tiers: TierPlaces, first: int, draws: Floats) -> None:
+    """In place: the coefficients from `first` on, now zero, make up for the earlier ones."""
+    dense = len(curvature.root)
+    effects = draws[:, dense:] + draws[:, :dense] @ curvature.coupling.T
+    explained = _take_explained(curvature, _finest_first(tiers, dense, first), effects)
+    draws[:, first:] = -explained[:, first - dense :]
+
+
+def _finest_first(tiers: TierPlaces, dense: int, first: int) -> list[Ints]:
+    """Each tier's places among the effects, for its coefficients from `first` on."""
+    own = (each[each >= first] - dense for each in sorted(tiers.places, key=len, reverse=True))
+    return [each for each in own if len(each)]
+
+
 def _take_explained(curvature: Curvature, tiers: Sequence[Ints], effects: Floats) -> Floats:
     """What each of the tiers explains in turn. The `effects` are left with the rest."""
     explained = np.zeros(effects.shape)
     for places in tiers:
         own = effects
-        if len(tiers) > 1:
+        if len(places) < effects.shape[1]:
             own = curvature.group_covariance.times((curvature.crossed.precision @ effects.T).T)
         explained[:, places] = own[:, places]
         effects[:, places] -= explained[:, places]

@@ -22,7 +22,7 @@ from onlinebayes.engines.quantile.columns import Columns
 from onlinebayes.engines.quantile.fitting import QuantileFit
 from onlinebayes.engines.quantile.moves import Moves
 from onlinebayes.engines.quantile.sampler import PENALISED_STAGES, QuantileState
-from onlinebayes.engines.quantile.target import Groups, TierPlaces, penalties
+from onlinebayes.engines.quantile.target import Groups, Nest, TierPlaces, penalties
 from onlinebayes.engines.quantile.tiered.moves import TierMoves
 from onlinebayes.engines.quantile.weighting import Past
 from onlinebayes.numerics.arrays import Bools, Floats
@@ -47,9 +47,25 @@ class TierColumns(Columns):
         self.groups = Groups(np.ascontiguousarray(effects), np.ascontiguousarray(values), bounds)
         is_plain = plain_prior(basis, 1.0, 0.0)[0] > 0
         places = [each.places for each in others]
-        self.tiers = TierPlaces(places, np.flatnonzero(is_plain), self._margins(is_plain))
+        margins = self._margins(is_plain)
+        nests = self._nests(is_plain, margins)
+        self.tiers = TierPlaces(
+            places, np.flatnonzero(is_plain), np.concatenate(margins[1:]), nests
+        )
 
-    def _margins(self, is_plain: Bools) -> Bools:
+    def _nests(self, is_plain: Bools, margins: list[Bools]) -> list[Nest]:
+        """Each plain tier with the finest groups within it. No tier is in two."""
+        places = [each.places - self.n_shared for each in self.rows.tiers]
+        has_plain = [is_plain[each.places].any() for each in self.rows.tiers]
+        found = []
+        is_free = [not each.any() for each in margins]
+        for outer, inner, parents in self.rows.nestings[::-1]:
+            if has_plain[outer] and not has_plain[inner] and is_free[outer] and is_free[inner]:
+                is_free[outer] = is_free[inner] = False
+                found.append(Nest(places[outer], places[inner], parents))
+        return found
+
+    def _margins(self, is_plain: Bools) -> list[Bools]:
         """Those whose loadings are a combination of the plain ones of a tier nested in theirs."""
         tiers = self.rows.tiers
         found = [np.zeros(each.places.shape[1], bool) for each in tiers]
@@ -59,7 +75,7 @@ class TierColumns(Columns):
                 own = tiers[outer].rows.loadings
                 missed = own - finer @ np.linalg.lstsq(finer, own)[0]
                 found[outer] |= np.abs(missed).max(axis=0) < _ROUNDING * np.abs(own).max(axis=0)
-        return np.concatenate(found[1:])
+        return found
 
 
 class TieredAssembly(Assembly):
@@ -70,10 +86,6 @@ class TieredAssembly(Assembly):
         for laws in settings.priors:
             check_unnamed(basis, "prior", laws)
         super().__init__(basis, rows, settings, past)
-
-    def _small_groups(self, bare: Any, settings: Settings) -> tuple[None, list[Any]]:
-        """The location model would take the plain effects for those of groups."""
-        return None, [None] * len(settings.taus)
 
     def _fitted(self, bare: Any, prior: Any, settings: Settings, *others: Any) -> QuantileFit:
         """The curves in tiers get their stretches last, each cell given the other terms."""
