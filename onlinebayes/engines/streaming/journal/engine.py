@@ -19,7 +19,7 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 
 _CHECKS_A_DOUBLING = 4  # of the rows; and more often after a sudden change
-_ENOUGH = 4096  # rows of a large batch, to tell its level
+_ENOUGH = 512  # rows, to tell the level of many
 _SUDDEN_CHANGE = 0.1  # in log kappa, from one refit to the next
 
 
@@ -119,10 +119,13 @@ class JournalingEngine(StreamingEngine):
             return False
         change = math.log(after.buffer.progress.dispersion / before.buffer.progress.dispersion)
         is_sudden = after.memory.anchors.has_shifted or abs(change) > _SUDDEN_CHANGE
-        if before.memory.frozen is None or is_sudden:
-            rows = np.concatenate([before.buffer.held, rows[:: len(rows) // _ENOUGH + 1]])
-            has_leapt = keeper.standing(rows).leaps_from(keeper.of_memory(before.memory))
-            return has_leapt or keeper.is_pulled()
+        is_sudden |= before.memory.frozen is None
+        if is_sudden or len(rows) > len(before.buffer.rows):  # so many were not watched row by row
+            latest = np.concatenate([before.buffer.held, rows[_sampled(rows)]])
+            own = _sampled(before.memory.rows)
+            earlier = keeper.standing(before.memory.rows[own], before.memory.weights[own])
+            if keeper.standing(latest).leaps_from(earlier) or (is_sudden and keeper.is_pulled()):
+                return True
         n_seen = [self.layouts(each.memory)[0].n_seen for each in (before, after)]
         stages = np.floor(_CHECKS_A_DOUBLING * np.log2(n_seen))
         return bool(stages[1] > stages[0] and keeper.is_pulled())
@@ -176,3 +179,7 @@ class JournalingEngine(StreamingEngine):
         wider = wider.with_memories(of_memory)
         is_whole = len(wider.memories) == len(journal.memories)
         return replace(later, journal=wider if is_whole else None)
+
+
+def _sampled(rows: Floats) -> slice:
+    return slice(None, None, len(rows) // _ENOUGH + 1)

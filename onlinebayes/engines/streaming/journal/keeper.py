@@ -118,11 +118,13 @@ class Keeper:
         """Each row's place among the memories, where `far` follows the runs; and its score at home.
 
         One that is far from its home goes to the run that it fits best, if it is near to any.
+        A zero does not, as it is the same in any units.
         """
         scores = np.array([self._scores(each, rows) for each in runs])
         at_home = scores[homes, np.arange(len(rows))]
         others = np.where(scores.min(axis=0) > _FAR_SCORE, len(runs), scores.argmin(axis=0))
-        return np.where(at_home > _FAR_SCORE, others, homes), at_home
+        stays = (at_home <= _FAR_SCORE) | ((self.spec.response(rows) == 0) & (others < len(runs)))
+        return np.where(stays, homes, others), at_home
 
     def _scores(self, run: Any, rows: Floats) -> Floats:
         """Against the run's own fit."""
