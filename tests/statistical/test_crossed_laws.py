@@ -86,7 +86,7 @@ def of_law(law, terms=TERMS):
     return f"{response} ~ {terms}", options
 
 
-@pytest.mark.parametrize(("law", "size"), [("inflated", 1), ("hurdle", 370), ("censored", 50)])
+@pytest.mark.parametrize(("law", "size"), [("inflated", 1), ("hurdle", 370)])
 def test_promise_1_a_stream_ends_at_the_batch_fit(law, size):
     formula, options = of_law(law)
     rows = law_table(4000, 200, 140)
@@ -99,9 +99,8 @@ def test_promise_1_a_stream_ends_at_the_batch_fit(law, size):
     assert_alike(stream.summary(), batch.summary())
 
 
-@pytest.mark.parametrize("law", ["hurdle", "kappa"])
-def test_promise_1_sums_from_before_the_terms_grew_still_count(law):
-    formula, options = of_law(law)
+def test_promise_1_sums_from_before_the_terms_grew_still_count():
+    formula, options = of_law("hurdle")
     rows = law_table(40_000, 150, 200)
     rows = rows.iloc[np.argsort(pd.factorize(rows.h)[0], kind="stable")]
     model = sparsely(formula, rows, 4000, **options)

@@ -5,6 +5,7 @@ The precision's lower triangle is held in two parts: *blocks* within a cell, and
 between a cell and those of earlier tiers. The last tier is the largest.
 """
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,9 @@ Meetings = tuple[int, int, Ints, Ints]
 
 FIRST, CELLS, WIDTH, LOADING = range(4)
 """The columns of `spans`: a tier's first effect, cells, effects a cell, and first loading."""
+
+
+_lower = functools.cache(np.tril_indices)
 
 
 def spans_of(cells: Sequence[int], widths: Sequence[int] | Ints) -> Ints:
@@ -51,12 +55,12 @@ def empty_blocks(spans: Ints) -> SparseRows:
 def read_blocks(blocks: SparseRows, span: Ints) -> Floats:
     """A tier's lower triangles, `(cells, width, width)`."""
     found = np.zeros((span[CELLS], span[WIDTH], span[WIDTH]))
-    found[:, *np.tril_indices(span[WIDTH])] = _packed(blocks, span)
+    found[:, *_lower(span[WIDTH])] = _packed(blocks, span)
     return found
 
 
 def write_blocks(blocks: SparseRows, span: Ints, matrices: Floats) -> None:
-    _packed(blocks, span)[:] = matrices[..., *np.tril_indices(span[WIDTH])]
+    _packed(blocks, span)[:] = matrices[..., *_lower(span[WIDTH])]
 
 
 def _packed(blocks: SparseRows, span: Ints) -> Floats:

@@ -41,8 +41,9 @@ class CrossedEngine(TieringEngine, StaticEngine):
         layout = state.held.layout
         shape = 1, layout.n_entries
         at = Located.empty(state.gaussian.design, np.empty(shape, np.uint16), np.empty(shape))
-        shared = *self.spec.reading(layout), *state.gaussian.arguments(state.learned), at
-        return (self.spec.family, *shared), shared
+        posterior = state.gaussian.arguments(state.learned)
+        reading = running.Reading(*self.spec.reading(layout), *posterior, at)
+        return (self.spec.family, reading), (reading,)
 
     def _replay(self, rows: Floats) -> Any:
         return replay(self, rows)

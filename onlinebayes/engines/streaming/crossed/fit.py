@@ -34,6 +34,7 @@ class Guess(NamedTuple):
     predictors: list[Any]
     hyper: Any
     parameters: Parameters
+    has_same_rows: bool = False
 
     @property
     def for_tiers(self) -> tuple[Parameters, int]:

@@ -57,7 +57,11 @@ class PlainFit(TieredFit):
             points = spec.family.initial_eta(spec.response(rows.rows)), np.zeros(len(rows.rows))
         else:
             hyper = guess.hyper
-            points = _bounded(*guess.predictors[0].at(rows.rows).moments()[:2])
+            (earlier,) = guess.predictors
+            if guess.has_same_rows:  # which are then located alike
+                points = self._points(earlier.gaussian)
+            else:
+                points = _bounded(*earlier.at(rows.rows).moments()[:2])
         found = iterate(self.live, self._step, hyper, points, is_near=guess is not None)
         self._dense, (m, v), self.converged = found
         self.hyper = self._dense.hyper

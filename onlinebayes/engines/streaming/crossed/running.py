@@ -3,6 +3,8 @@
 They are held independent of one another, which serves for forecasts until the next refit.
 """
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from onlinebayes.design import roles as coded
@@ -19,18 +21,22 @@ from onlinebayes.posterior.counts import temper
 from onlinebayes.posterior.tier_rows import Located, Tables, Workspace, locate, row_moments
 
 
+class Reading(NamedTuple):
+    """All that gives one row's predictor: its layout's plan, the posterior, and room to work."""
+
+    plan: Ints
+    numbers: Floats
+    roles: Ints
+    design: TierDesign
+    tables: Tables
+    work: Workspace
+    at: Located
+
+
 @leaf
-def _moments(
-    plan: Ints,
-    numbers: Floats,
-    roles: Ints,
-    design: TierDesign,
-    tables: Tables,
-    work: Workspace,
-    at: Located,
-    row: Floats,
-) -> tuple[float, float, float, float]:
+def _moments(reading: Reading, row: Floats) -> tuple[float, float, float, float]:
     """The offset, and then as `row_moments` with the offset added."""
+    plan, numbers, roles, design, tables, work, at = reading
     expand(plan, numbers, row, at.columns, at.values)
     locate(design, tables.cross, row[0], at, 0)
     m, v, own = row_moments(design, tables, at, 0, work, 0, False)
@@ -55,21 +61,11 @@ def condition(
 
 @leaf_kernel
 def learn(
-    family: Family,
-    plan: Ints,
-    numbers: Floats,
-    roles: Ints,
-    design: TierDesign,
-    tables: Tables,
-    work: Workspace,
-    at: Located,
-    record: np.ndarray,
-    fence: Floats,
-    held: Floats,
-    rows: Floats,
+    family: Family, reading: Reading, record: np.ndarray, fence: Floats, held: Floats, rows: Floats
 ) -> bool:
     """Learn the rows in place and hold them; or, if a refit is due, change nothing."""
-    progress = record[0]
+    progress: Any = record[0]
+    _, _, roles, _, tables, work, _ = reading
     if buffer.refit_is_due(roles, progress, fence, len(held), rows, MOST_HALF_LIVES):
         return False
     for i in range(len(rows)):
@@ -77,7 +73,7 @@ def learn(
         y = row[roles[coded.RESPONSE]]
         time = buffer.time_of(roles, progress, row, 0.0)
         weight = buffer.frequency_of(roles, row) * growth(progress, time)
-        offset, m, v, _ = _moments(plan, numbers, roles, design, tables, work, at, rows[i : i + 1])
+        offset, m, v, _ = _moments(reading, rows[i : i + 1])
         if is_far_off(y, m, fence[SPREAD]):  # which is finite only for a lone row
             return False
         slope, curvature = settled_site(family, y, progress.dispersion, m, v, weight)
@@ -89,20 +85,10 @@ def learn(
 
 
 @leaf_kernel
-def forecast_row(
-    plan: Ints,
-    numbers: Floats,
-    roles: Ints,
-    design: TierDesign,
-    tables: Tables,
-    work: Workspace,
-    at: Located,
-    record: np.ndarray,
-    row: Floats,
-) -> tuple[float, float, float]:
+def forecast_row(reading: Reading, record: np.ndarray, row: Floats) -> tuple[float, float, float]:
     """The point forecast, and eta's tempered mean and variance. Stored levels must be known."""
     progress = record[0]
-    offset, m, v, own = _moments(plan, numbers, roles, design, tables, work, at, row)
+    offset, m, v, own = _moments(reading, row)
     v = (v - own) * growth(progress, progress.now)
     m, point = temper(m, v, own, progress.top + offset)
     return point, m, v + own

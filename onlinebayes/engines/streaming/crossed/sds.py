@@ -19,6 +19,8 @@ from onlinebayes.numerics.tiered.pattern import LOADING
 from onlinebayes.posterior.gaussian import Gaussian
 from onlinebayes.posterior.normal import GaussianCoefficients
 
+_BALANCED = 0.1  # of its variance by chance: a coefficient holds the cells' total pull below that
+_LEAST_SHARE = 1e-9  # of the largest eigenvalue: less is rounding
 _WIDEST_STEP = 0.5  # of a parameter: the normal law at a mode has far too heavy an upper tail
 
 
@@ -34,11 +36,25 @@ def sds_of(fit: TieredFit, term: PlacedRun) -> GroupSds:
         moments = covariances.ravel(), means.ravel()
         law = block_smoothing(*moments, parameters[0], component.laws[0], False, unit).law
         return sds._replace(law=replace(law, logs=law.logs - np.log(unit)))
-    groups = np.zeros((len(means) + 1, component.width, component.width + 2))
-    groups[:, :, 1:-1] = [*covariances, prior.covariance(parameters)]
-    groups[:-1, :, -1] = means
-    apart = GaussianCoefficients(Gaussian(np.eye(2, 1), groups), np.zeros(1), np.eye(1))
-    return widened(Noise(apart, np.eye(1)), [], [sds], None).groups[0]
+    gains = _common_gains(prior.covariance(parameters), means, covariances)
+    size = gains.shape[2]
+    groups = np.zeros((len(means) + 1, component.width, size + component.width + 1))
+    groups[:-1] = np.concatenate([-gains, covariances - gains @ gains.mT, means[..., None]], axis=2)
+    groups[-1, :, size:-1] = prior.covariance(parameters)
+    noises = Gaussian(np.eye(size + 1, size), groups)
+    apart = GaussianCoefficients(noises, np.zeros(size), np.eye(size))
+    return widened(Noise(apart, np.eye(size)), [], [sds], None).groups[0]
+
+
+def _common_gains(prior: Floats, means: Floats, covariances: Floats) -> Floats:
+    """Of each cell's effects, on the noise of the coefficients that can undo a move of them all."""
+    precision = np.linalg.inv(prior)
+    informed = precision - precision @ covariances @ precision
+    totals = informed.sum(axis=0)
+    is_free = (means.sum(axis=0) @ precision) ** 2 <= _BALANCED * totals.diagonal()
+    values, vectors = np.linalg.eigh(totals * np.outer(is_free, is_free))
+    root = vectors * (values > _LEAST_SHARE * np.abs(values).max()) / np.sqrt(values.clip(1e-300))
+    return prior @ informed @ root
 
 
 def covariance_changes(sds: GroupSds, n_groups: int) -> Floats:

@@ -25,6 +25,7 @@ MOST_STEP_PROBES = 32
 _ROUGH_SOLVE = 1e-2
 _PROBE_SOLVE = 0.05  # a probe is a random draw, whose own size in those units is all the effects
 _FIRST_SD = 0.05  # of gamma before any solution; it sets only how exactly the first is found
+_FIRST_MARGIN = 1e4  # the squared error of a solve grows with gamma's size in those sds
 _UNPROBED_STEPS = 3  # from a cold start, which are too rough for the probes to matter
 _MOST_PROBES = 2048  # they give any sd to 1.6%
 _MOST_PROBED = 2**25  # effects times probes: half a gigabyte
@@ -123,6 +124,8 @@ class TierSteps:
         parameters, n_probes = guess or ({}, 0)
         self.rows = rows
         self.priors = priors
+        self._has_guess = guess is not None
+        self._tolerance = _ROUGH_SOLVE if priors.spec.rough else FINE_SOLVE
         self.parameters = priors.start(parameters)
         self.step = Step(self.parameters, False, {}, {})
         self.solution: TieredSolution | None = None
@@ -134,14 +137,18 @@ class TierSteps:
     def reduced(self, sums: TierSums) -> Reduced:
         self.parameters = self.step.parameters
         self.priors.add(sums, self.priors.at(self.parameters))
-        is_rough = self.priors.spec.rough or self.solution is None
-        tolerance = _ROUGH_SOLVE if is_rough else FINE_SOLVE
+        tolerance = self._tolerance
+        if self.solution is None:  # a guess may need no second step, if its first is exact enough
+            tolerance = tolerance / _FIRST_MARGIN if self._has_guess else _ROUGH_SOLVE
         self._reduction = Reduction(self.rows, sums, self.solution, tolerance)
         return self._reduction.reduced
 
     def finish(self, mean: Floats, root: Floats, learns: bool = True) -> bool:
         """With gamma's posterior. Returns whether the tiers need no further step."""
-        was_scaled = self.solution is not None and self._reduction.exact
+        is_exact = self._reduction.exact
+        if self.solution is None:
+            in_first_sds = np.linalg.norm(np.column_stack([mean, root])) / _FIRST_SD
+            is_exact &= self._has_guess and 1 + in_first_sds**2 < _FIRST_MARGIN
         self.solution = self._reduction.solution(mean, root)
         del self._reduction
         effects = self.solution.gaussian.effects
@@ -151,7 +158,7 @@ class TierSteps:
         self._n_unprobed -= 1
         wanted = self._probes_for(effects)
         self.n_probes = wanted if self._n_unprobed <= 0 else 0
-        return was_scaled and self.step.settled and wanted == effects.n_probes
+        return is_exact and self.step.settled and wanted == effects.n_probes
 
     def _probes_for(self, effects: Effects) -> int:
         """A power of two that never falls."""

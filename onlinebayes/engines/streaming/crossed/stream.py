@@ -99,7 +99,8 @@ class CrossedStream:
     def view(self, spec: Spec) -> Any:
         """The converged fit to every row. The stream itself is left as it is."""
         with one_blas_thread():
-            return _converged(spec, self.flushed(spec), self.guess)
+            held = self.flushed(spec)
+            return _converged(spec, held, self.guess._replace(has_same_rows=held is self.held))
 
 
 def _converged(spec: Spec, held: Held, guess: Guess | None) -> TieredFit:
