@@ -62,9 +62,15 @@ def plain_widths(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def short_runs(monkeypatch):
-    """A count law that has to be sampled gets a tenth of its time. Tests of widths undo this."""
-    monkeypatch.setattr("onlinebayes.engines.streaming.parts.sampling.run._MOST_WORK", 6e7)
+def short_runs(request, monkeypatch):
+    """A count law that has to be sampled gets little time, unless the test asks for `full_runs`."""
+    if "full_runs" not in request.fixturenames:
+        monkeypatch.setattr("onlinebayes.engines.streaming.parts.sampling.run._MOST_WORK", 2e7)
+
+
+@pytest.fixture
+def full_runs():
+    """For tests of a sampled law's widths."""
 
 
 @pytest.fixture

@@ -36,7 +36,9 @@ def as_in_r(data, fit):
     ],
     ids=lambda names: names[0].split("_")[0],
 )
-def test_fits_and_their_ranks_are_glmmtmbs_or_else_the_exact_samplers(data, families, names):
+def test_fits_and_their_ranks_are_glmmtmbs_or_else_the_exact_samplers(
+    data, families, names, full_runs
+):
     models, aic = {}, {}
     for name in names:
         fit = families[name]
@@ -135,7 +137,7 @@ def test_every_law_merges_and_runs_on_dask_and_in_river(name, monkeypatch, small
 
 
 @pytest.mark.parametrize("name", OPTIONS)
-def test_weights_are_copies_and_forgetting_is_weights(name):
+def test_weights_are_copies_and_forgetting_is_weights(name, unsampled):
     options = OPTIONS[name]
     rows = table(options, 2000).assign(w=lambda each: 1 + each.index % 3)
     copies = Model("y ~ a + b", **options).update(rows.loc[rows.index.repeat(rows.w)])

@@ -13,16 +13,14 @@ from onlinebayes.engines.streaming.parts import thinning
 from tests.reference.compound_counts import probability, simulate, table
 
 Model = ob.NegativeBinomialRegression
-pytestmark = pytest.mark.filterwarnings("ignore:The rows give little sign")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:The rows give little sign"),
+    pytest.mark.usefixtures("full_runs"),
+]
 
 WIDTH = 2.5  # of both intercepts' priors
 STILL = " + drift(half_life=50)"
 HELD_STILL = {"sd(drift(half_life=50))": ob.LogNormal(math.log(0.003), 0.01)}
-
-
-@pytest.fixture(autouse=True)
-def short_runs():
-    """They have their usual length here."""
 
 
 # By the number of rows: where the log mean, log kappa and the logit have their posterior.
