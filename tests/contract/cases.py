@@ -44,7 +44,7 @@ class Case:
         if self.chain:
             keeper = self.new().engine.keeper
             return keeper.tiering is not None and keeper.accumulate is None
-        return not self.drifts and self.options in ({}, {"kappa": math.inf})
+        return not self.drifts and self.options.get("approximation") != "polya-gamma"
 
     @property
     def has_zero_part(self):
