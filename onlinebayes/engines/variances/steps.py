@@ -11,6 +11,7 @@ _NUDGE = 1e-5  # of a parameter, for the covariance's derivatives
 _PRIOR_NUDGE = 1e-3  # of a log sd, for its prior's: a second difference needs a longer one
 _PRIOR_NUDGES = _PRIOR_NUDGE * np.arange(-1.0, 2)
 _BALANCED = 0.1  # of the variance that chance gives to the sum of the pulls
+_RIDGE = 0.1  # of the information: if more is left, draws by the whole of it still cover the law
 _MOST_SHARED = 0.99  # of the information, as the rest is the small difference of two estimates
 _LEAST_CURVATURE = 0.5  # a heavy tail has none, and the step must still be finite
 _LEAST_GROWTH = math.exp(-2)  # of a variance, in a step of one in its log sd
@@ -33,7 +34,7 @@ def scoring_step(
     if width == 1:
         gradient, information, informed = _of_lone_sd(*given)
     else:
-        gradient, information = _of_covariance(*given)
+        gradient, information, net = _of_covariance(*given)
 
     curvature = np.ones(len(parameters))  # the root's entries are N(0, 1)
     gradient[width:] -= parameters[width:]
@@ -44,11 +45,13 @@ def scoring_step(
         bend = (2 * middle - low - high) / _PRIOR_NUDGE**2
         curvature[j] = near_zero + max(bend, _LEAST_CURVATURE)
         gradient[j] += (high - low) / (2 * _PRIOR_NUDGE)
-    information += np.diag(curvature)
+    information = information + np.diag(curvature)
     if width == 1:
         return _lone_step(gradient[0], information[0, 0] - near_zero * informed), information
-    step = np.linalg.solve(information, gradient)
-    return step / max(1, np.abs(step).max()), information
+    net = net + np.diag(curvature)
+    step = np.linalg.solve(net, gradient)
+    is_ridge = np.linalg.det(np.linalg.solve(information, net)) < _RIDGE
+    return step / max(1, np.abs(step).max()), net if is_ridge else information
 
 
 def _lone_step(gradient: float, curvature: float) -> Floats:
@@ -63,8 +66,8 @@ def _of_covariance(
     means: Floats,
     covariances: Floats,
     transform: Floats | None,
-) -> tuple[Floats, Floats]:
-    """The evidence's gradient, and its information."""
+) -> tuple[Floats, Floats, Floats]:
+    """The evidence's gradient and information, and that net of what the coefficients share."""
     width = component.width
     nudges = _NUDGE * np.eye(len(parameters))
     nudged = np.concatenate([parameters + nudges, parameters - nudges, parameters[None]])
@@ -79,7 +82,7 @@ def _of_covariance(
     fourth = (informed.T @ informed).reshape((width,) * 4)
     information = np.einsum("ijkl,ajk,bli->ab", fourth, slopes, slopes) / 2
     informed = informed.reshape(-1, width, width)
-    return gradient, _less_shared(information, slopes, informed, pulls)
+    return gradient, information, _less_shared(information, slopes, informed, pulls)
 
 
 def _less_shared(information: Floats, slopes: Floats, informed: Floats, pulls: Floats) -> Floats:
