@@ -34,7 +34,7 @@ class Basis:
     The first `n_fixed` of gamma have the default prior N(0, I), times a width that the model
     chooses; see `fixed`. They add one to every row at `constant`, which is zero if they cannot.
     The penalised `blocks` follow. `gram` is `layout.gram` of the rows. A likelihood takes
-    `fitted_transform`, which also has the blocks that are `shocks`; see `time_smooths`.
+    `fitted_transform`, which has the whole of the blocks that are `shocks`; see `time_smooths`.
 
     An `absorbed` factor has no part in gamma or in `names`. Its prior needs the `level_sums` of
     the stored columns. Nor have the terms in `tiers`.
@@ -97,17 +97,21 @@ class Basis:
         self.blocks: list[Penalised] = []
         for name, penalty in self._stated:
             self._append(name, penalty)
-        self.fitted_transform = self.transform
+        self.fitted_transform: Floats = self.transform
+        self._steady_transform: Floats = self.transform
         self.shocks = [block for block in self.blocks if block.term.endswith(SHOCK)]
         if self.shocks:
             self._leave_out_shocks()
 
     def _leave_out_shocks(self) -> None:
-        self.transform = self._time_smooths.level_off(self.fitted_transform.copy())
+        """`_steady_transform` has none of them, and `transform` only those that are past."""
+        is_shock = np.zeros(self.size, bool)
         for block in self.shocks:
-            self.transform[:, block.start : block.stop] = 0
-        is_shock = ~self.transform.any(axis=0)
-        self.fitted_transform = np.where(is_shock, self.fitted_transform, self.transform)
+            is_shock[block.start : block.stop] = True
+        shocks = self.transform * is_shock
+        self._steady_transform = self._time_smooths.level_off(self.transform - shocks)
+        self.fitted_transform = self._steady_transform + shocks
+        self.transform = self._steady_transform + self._time_smooths.of_the_past(shocks)
 
     def _absorbed_factor(self, position: int) -> AbsorbedFactor:
         starts = [0, *(span.stop for span in self._fixed.spans)]
@@ -286,7 +290,8 @@ class Basis:
             known = old.encoder.levels[slot].codes
             labels = self.encoder.levels[slot].labels[: self.layout.counts[slot]]
             codes[slot] = np.array([known.get(each, -1) for each in labels])
-        remaining = self.layout.transfer(old.layout, codes) @ old.transform
+        remaining = self.layout.transfer(old.layout, codes) @ old._steady_transform
+        steady = self._steady_transform
         matrix = np.zeros((self.size, old.size))
         earlier = {block.name: block for block in old.blocks}
         pairs = zip(self.blocks, self._penalties, strict=True)
@@ -297,13 +302,13 @@ class Basis:
             if (gram := penalties[0].gram) is not None:
                 # The block itself stands after its margins, and holds the coefficients unmixed.
                 own = slice(blocks[0].stored.stop - len(gram), blocks[0].stored.stop)
-                matrix[start:stop] = regress(self.transform[own, start:stop], gram, remaining[own])
+                matrix[start:stop] = regress(steady[own, start:stop], gram, remaining[own])
                 continue
             for block in blocks:
                 if (before := earlier.get(block.name)) is not None:
                     levels = np.arange(min(block.stop - block.start, before.stop - before.start))
                     matrix[block.start + levels, before.start + levels] = 1
-        remaining -= self.transform @ matrix
+        remaining -= steady @ matrix
         matrix[: self.n_fixed] = regress(self._fixed.transform, self.gram, remaining)
         return matrix
 

@@ -71,6 +71,24 @@ class Spline:
         first = np.array([0, *range(len(self.knots) - 1), len(self.knots) - 2], np.int64)
         return (first[:, None] + np.arange(4)) % self.size  # a periodic spline comes round again
 
+    @functools.cached_property
+    def overlaps(self) -> Floats:
+        """The integrals of the B-splines' products, from the first knot to the last."""
+        powers = self.pieces[1][1:-1]
+        of_powers = 1 / (1 + np.add.outer(range(4), range(4)))
+        by_piece = np.diff(self.knots)[:, None, None] * (powers.mT @ of_powers @ powers)
+        found = np.zeros((self.size, self.size))
+        np.add.at(found, (self.support[1:-1, :, None], self.support[1:-1, None]), by_piece)
+        return found
+
+    def between(self, low: float, high: float) -> Ints:
+        """The B-splines that are zero outside this range. They have no part in a straight run."""
+        edges, powers = self.pieces
+        is_outside = (edges[:-1] < low) | (edges[1:] > high)
+        is_outside[[0, -1]] = True
+        reaching = self.support[is_outside][powers[is_outside].any(axis=1)]
+        return np.setdiff1d(np.arange(self.size), reaching)
+
     def transfer(self, source: "Spline") -> Floats:
         """Takes coefficients on `source` to those here, by interpolation.
 

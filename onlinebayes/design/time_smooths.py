@@ -1,8 +1,9 @@
 """Smooths of time, in a model of counts that has several rows a day, or in each longer unit.
 
 Such rows share shocks, which a plain smooth would chase and then extrapolate. So the fit also has
-*shocks*: noise in the smooth's own columns that is white over the rows, and that forecasts leave
-out. A long season is scaled over its whole period, and a trend levels off past the last knot.
+*shocks*: noise in the smooth's own columns that is white over the rows. Curves leave them out,
+and so do forecasts, but for times within a long history. A long season is scaled over its whole
+period, and a trend levels off past the last knot.
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ _FEWEST_DAYS = 3  # over a shorter span, a smooth describes the days themselves
 _SHORTEST_SEASON = 28  # days: a shorter cycle comes round so often that shocks average out
 _MOST_CYCLES = 3  # of a season: past that, what recurs is a real pattern, however sharp
 _YEAR = 365.0  # a trend over less cannot be told from a season, and is trusted in proportion
+_TIMES_A_COLUMN = 2  # with no more, shocks are those of single days, and belong in the dispersion
 _UNINFORMED = 1e-9  # of the largest sum of squares: no row has reached such a direction
 
 
@@ -37,6 +39,7 @@ class TimeSmooths:
         self._basis = basis
         self._spans: dict[Term, tuple[float, float]] = {}  # in days, and the days in a unit
         self._ends: list[tuple[int, float]] = []  # a trend's last stored column, and its trust
+        self._past: list[tuple[slice, Floats]] = []  # a trend's columns, and `_within_rows`
         encoder, layout = basis.encoder, basis.layout
         if encoder.responses[0].kind == "number" or not encoder.shocks_in_time:
             return
@@ -70,7 +73,10 @@ class TimeSmooths:
             root = np.column_stack([root, self._new_trend(term, penalty)])
         yield term.name, penalty._replace(root=root)
         columns = self._columns(penalty)
-        white = _white(self._basis.gram[columns, columns])
+        gram = self._basis.gram[columns, columns]
+        if term.period is None:  # a season's columns serve the years to come too
+            self._past.append((columns, self._within_rows(term, penalty, gram)))
+        white = _white(gram)
         yield term.name + SHOCK, penalty._replace(name=f"{penalty.name[:-1]}{SHOCK})", root=white)
 
     def level_off(self, transform: Floats) -> Floats:
@@ -78,6 +84,36 @@ class TimeSmooths:
         for last, trust in self._ends:
             transform[last] += (1 - trust) * (transform[last - 1] - transform[last])
         return transform
+
+    def of_the_past(self, shocks: Floats) -> Floats:
+        """What forecasts keep of these columns of a transform."""
+        kept = np.zeros_like(shocks)
+        for columns, projection in self._past:
+            kept[columns] = projection @ shocks[columns]
+        return kept
+
+    def _within_rows(self, term: Smooth, penalty: Penalty, gram: Floats) -> Floats:
+        """Least squares on the B-splines that vanish before the first row and after the last.
+
+        Where rows are scarcer than on average, the missing ones count as having no shock.
+        """
+        from scipy.linalg import eigh
+
+        layout = self._basis.layout
+        slot = self._basis.encoder.slot(term.x)
+        low = layout.low[slot]
+        high = layout.high[slot]
+        spline = layout.splines(penalty.block)[0]
+        inner = spline.between(low, high)
+        days, unit = self._spans[term]
+        share = 1 - _TIMES_A_COLUMN * len(inner) * max(unit, 1) / days
+        projection = np.zeros_like(gram)
+        if share > 0 and len(inner) and gram.any():
+            square = np.ix_(inner, inner)
+            if_even = spline.overlaps[square] * gram.sum() / (high - low)
+            densities, axes = eigh(gram[square], if_even)
+            projection[inner] = share * (axes / densities.clip(1)) @ axes.T @ gram[inner]
+        return projection
 
     def _new_trend(self, term: Smooth, penalty: Penalty) -> Floats:
         """A slope from the last knot on, by which the smooth moves its own sd in as long again,

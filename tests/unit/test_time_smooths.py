@@ -29,8 +29,10 @@ WAYS = {
     "rows": streamed,
     "merged": lambda f, rows: ob.merge([Counts(f).update(rows[part::2]) for part in (0, 1)]),
     "shared": lambda f, rows: ob.from_bytes(Counts(f).update(rows).posterior().to_bytes()),
-    "drifting": lambda f, rows: Counts(f"{f} + drift(by=g)", time="day").update(rows),
+    "drifting": lambda f, rows, **law: Counts(f"{f} + drift(by=g)", time="day", **law).update(rows),
     "exact": lambda f, rows: ob.NegativeBinomialMCMC(f, seed=0).update(rows[::4]),
+    "hurdle": lambda f, rows: Counts(f, hurdle="~ 1").update(rows),
+    "inflated, drifting": lambda f, rows: WAYS["drifting"](f, rows, zero_inflation="~ 1"),
 }
 
 
@@ -48,10 +50,45 @@ def test_a_flat_month_forecasts_a_flat_month(term, way):
 @pytest.mark.parametrize("term", ["s(day)", "s(day, period='1y')", "s(day, by=C(g))"])
 def test_a_real_season_is_still_found(term):
     rows = days(500, lambda t: 2 + 0.5 * np.sin(2 * np.pi * t / 365.2425))
-    table = Counts(f"y ~ {term}").update(rows).linear_predictor(rows[::60])
-    errors = table["mean"] - np.log(rows["mean"][::60])
+    model = Counts(f"y ~ {term}").update(rows)
+    curve = model.linear_predictor(rows[::60], term=model.term_summary().index[-1])
+    truth = np.log(rows["mean"][::60])
+    errors = curve["mean"] - (truth - truth.mean())
     assert np.sqrt(np.mean(errors**2)) < 0.045
-    assert np.mean(np.abs(errors) < 2 * table["sd"]) > 0.8
+    assert np.mean(np.abs(errors) < 2 * curve["sd"]) > 0.8
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_another_law_learns_the_plain_one_where_that_holds(seed):
+    rows = days(63, seed=seed)
+    past, ahead = rows[rows.t < 35], rows[rows.t >= 35]
+    plain, hurdle = (Counts("y ~ s(day)", **law).update(past) for law in ({}, {"hurdle": "~ 1"}))
+    np.testing.assert_allclose(hurdle.predict(ahead), plain.predict(ahead), rtol=0.03)
+    kappas = [each.summary().loc["kappa", "mean"] for each in (plain, hurdle)]
+    assert kappas[1] == pytest.approx(kappas[0], rel=0.1)
+
+
+def test_a_long_history_keeps_its_shocks_but_not_in_a_gap_or_beyond():
+    rows = days(430)
+    is_known = (rows.t < 400) & ~rows.t.between(120, 200)
+    model = Counts("y ~ s(day)").update(rows[is_known])
+    forecasts = pd.Series(model.predict(rows))
+    np.testing.assert_allclose(forecasts[~is_known], rows["mean"][~is_known], rtol=0.1)
+    misses = rows.y - forecasts, rows.y - rows["mean"]
+    ours, without_shocks = (each[is_known].groupby(rows.t // 10).mean().std() for each in misses)
+    assert ours < 0.75 * without_shocks
+
+
+def test_held_out_hours_of_known_days_score_as_well_as_in_mgcv(data):
+    rows = data("bike_hourly.csv")
+    folds = np.random.default_rng(0).integers(5, size=len(rows))
+    folds[rows.weather == "heavy_rain_snow"] = -1
+    formula = "count ~ weather + s(hour, by=workingday) + s(day) + s(temp) + s(humidity)"
+    scores = [
+        Counts(formula).update(rows[folds != k]).score(rows[folds == k])["log_score"]
+        for k in range(5)
+    ]
+    assert np.mean(scores) > -4.675  # mgcv's, from `benchmarks.counts_accuracy`
 
 
 def test_a_trend_of_years_goes_on():
@@ -93,7 +130,7 @@ def test_days_as_numbers_are_fitted_as_dates_are(name, first, unit, options, is_
     np.testing.assert_allclose(model.predict(numbered[~known]), wanted, rtol=0.03)
 
 
-@pytest.mark.parametrize("way", [way for way in WAYS if way != "drifting"])
+@pytest.mark.parametrize("way", [way for way in WAYS if "drifting" not in way])
 def test_days_under_any_name_stay_flat(way):
     rows = days(63).rename(columns={"t": "x"})
     model = ob.from_bytes(WAYS[way]("y ~ s(x, range=(0, 34))", rows[rows.x < 35]).to_bytes())

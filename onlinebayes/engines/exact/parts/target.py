@@ -187,7 +187,7 @@ class Parts:
             design=design._replace(loadings=np.ascontiguousarray(loadings.T)),
             counts=counts,
             censored=np.zeros(len(rows)) if flag is None else np.array(rows[:, flag]),
-            transform=diagonal([basis.transform for basis in self.bases]),
+            transform=diagonal([basis.fitted_transform for basis in self.bases]),
             n_groups=layouts.n_groups,
             fixed_precision=diagonal(precisions),
             fixed_linear=np.concatenate(linears),

@@ -202,9 +202,18 @@ class PartSolver:
         precision, linear, levels = elimination.reduce(
             half + half.T, sums[0][:, -1], lifted, covariance
         )
-        return Reduced(
-            self.transform.T @ precision @ self.transform, self.transform.T @ linear, levels
-        )
+        transform = self.transform
+        reduced = Reduced(transform.T @ precision @ transform, transform.T @ linear, levels)
+        for basis, columns, own in zip(self.bases, self.layouts.columns, self.gammas, strict=True):
+            if basis.shocks:
+                # Sites are taken without them, so other parts must not answer to their step.
+                shocks = basis.fitted_transform - basis.transform
+                within = precision[columns, columns]
+                between = precision[columns] @ centre.theta - within @ centre.theta[columns]
+                products = shocks.T @ within @ (basis.transform + shocks / 2)
+                reduced.precision[own, own] += products + products.T
+                reduced.linear[own] += shocks.T @ (linear[columns] - between)
+        return reduced
 
     def gamma(
         self, reduced: Reduced, centre: Centre, log_sds: list[Floats]

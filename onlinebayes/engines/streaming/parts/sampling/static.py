@@ -34,7 +34,9 @@ MOST_WHOLE_WITH_SDS = 8192
 
 def sampled(found: PartFit, widened: GaussianCoefficients) -> Sampled | None:
     """None if the `widened` fit, which allows for unknown sds, will do as it is."""
-    live, _, solution, *_ = found
+    live, solver, solution, *_ = found
+    if any(basis.shocks for basis in solver.bases):  # kappa allows for shocks to come; draws cannot
+        return None
     has_sds = any(own.log_sds or own.group.size for own in solution.sds)  # type: ignore[union-attr]
     most = MOST_WHOLE_WITH_SDS if has_sds else _MOST_WHOLE
     is_whole = live.frozen is None and len(live.rows) <= most
