@@ -43,8 +43,9 @@ _ABOVE = 4.0
 _LARGE_COUNT = 1e5  # up to here the least step is lost in a count's noise; beyond, it shrinks
 
 # The least, the prior's median and the most of a learned half-life, in a level's usual steps. Until
-# the rows say otherwise, a move is either gone in days or lasts for a season.
-_HALF_LIVES = {"fast": (0.05, 2.0, 8.0), "slow": (8.0, 100.0, 1e6)}
+# the rows say otherwise, a move is either gone in days or lasts for a season. A fast part that
+# could last longer would pass for a share of the slow one.
+_HALF_LIVES = {"fast": (0.05, 2.0, 4.0), "slow": (4.0, 100.0, 1e6)}
 _HALF_LIFE_SPREAD = 1.5  # of its log
 
 _SHOCK_RATE = 1e300  # reverts wholly across any gap, and stays finite
