@@ -186,3 +186,12 @@ def test_values_that_recur_keep_a_plain_smooth(term, cycle):
     rows = days(99)
     rows[term[2:-1]] = rows.t % cycle
     assert not Counts(f"y ~ {term}").update(rows).summary().index.str.contains("shock").any()
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_where_a_drift_takes_the_shocks_another_laws_kappa_is_the_plain_ones(seed):
+    rows = days(35, seed=seed)
+    fits = (WAYS["drifting"]("y ~ s(day)", rows, **law) for law in ({}, {"hurdle": "~ 1"}))
+    plain, hurdle = (each.summary().loc["kappa"] for each in fits)
+    assert 0.5 < hurdle["lower"] / plain["lower"] < 2
+    assert hurdle["upper"] < 1e7

@@ -38,6 +38,7 @@ from onlinebayes.posterior.part_predictors import diagonals
 
 _WIDEST = 1.0  # of a forecast's variance: a wider lognormal law is far from any gamma one
 _LEAST_CURVATURE = 1e-8  # a row with less says nothing of its mean, nor of that variance
+_LEAST_OWN = 0.5  # of the dispersion: with less, the stand-in's is far from linear in log kappa
 _MOST_ROWS = 32_768  # the latest: a doubtful fit keeps fewer live, but for a wide panel
 
 
@@ -48,7 +49,8 @@ def sampled(fit: JointFit, present: Past, widened: GaussianCoefficients) -> Samp
     others: Any = fit.drift.estimate.others
     if len(present.rows) < present.layout.n_seen and not others.is_doubtful(present.rows):
         return None  # few rows are then live, and their noise would outweigh any gain
-    rows = _stand_in(fit, present)
+    if (rows := _stand_in(fit, present)) is None:
+        return None
     normal = fit.beside(fit.drift.solution)
     size = len(normal.mean)
     prior, precision, linear = _priors(fit)
@@ -78,7 +80,7 @@ def sampled(fit: JointFit, present: Past, widened: GaussianCoefficients) -> Samp
     return Sampled(shares_of(joint, fit.layouts, fit.gammas), scores, {})
 
 
-def _stand_in(fit: JointFit, present: Past) -> Rows:
+def _stand_in(fit: JointFit, present: Past) -> Rows | None:
     """Their offsets are their predictors under the fit, and their weights are those of all rows."""
     spec = fit.others.spec
     estimate = fit.drift.estimate
@@ -93,7 +95,9 @@ def _stand_in(fit: JointFit, present: Past) -> Rows:
     design = fit.layouts.expand(rows, spec.compound.constants)._replace(offsets=means)
     weights = (window.given[sweep.WEIGHT] * window.shares)[latest]
     weights *= window.sums.gram[0, 0] / weights.sum()
-    form = _blur(spec.compound.form, design, _forecast_variances(found))
+    form, own_shares = _blur(spec.compound.form, design, _forecast_variances(found))
+    if LOG_KAPPA in fit.layouts.parts and np.average(own_shares, weights=weights) < _LEAST_OWN:
+        return None
     return Rows.of(form, design, spec.response(rows), spec.censored(rows), weights)
 
 
@@ -106,8 +110,11 @@ def _forecast_variances(found: Floats) -> Floats:
     return variances.clip(0, _WIDEST)
 
 
-def _blur(form: Form, design: PartRows, variances: Floats) -> Form:
-    """Give the rows, in place, the mean and variance of counts whose log mean has these."""
+def _blur(form: Form, design: PartRows, variances: Floats) -> tuple[Form, Floats]:
+    """Give the rows, in place, the mean and variance of counts whose log mean has these.
+
+    Returns their form, and the share of each one's dispersion that is kappa's own.
+    """
     means = design.offsets
     is_linear = form[0] == LINEAR
     own = np.exp(variances - means[:, LOG_KAPPA] - is_linear * means[:, MEAN])
@@ -117,8 +124,9 @@ def _blur(form: Form, design: PartRows, variances: Floats) -> Form:
     means[:, MEAN] += variances / 2
     means[:, LOG_KAPPA] = -np.log(inverse_shapes) - is_linear * means[:, MEAN]
     in_kappa = slice(*design.entry_starts[LOG_KAPPA : LOG_KAPPA + 2])
-    design.values[:, in_kappa] *= (own / inverse_shapes)[:, None]
-    return LINEAR if is_linear else QUADRATIC, form[1]
+    own_shares = own / inverse_shapes
+    design.values[:, in_kappa] *= own_shares[:, None]
+    return (LINEAR if is_linear else QUADRATIC, form[1]), own_shares
 
 
 def _priors(fit: JointFit) -> tuple[FixedPrior, Floats, Floats]:
