@@ -34,7 +34,7 @@ _ROUGH_MOVE = 0.03
 _UNLEARNED_STEPS = 1  # from a cold start: the first sites would throw the sds far off
 _PLAIN_STEPS = 4  # before any are mixed: most fits need no more
 
-_LONGEST_RISE = 1.5  # of log kappa in a step: small groups may hold it at a false peak
+_LONGEST_RISE = 1.5  # of the mean log kappa a step: small groups may hold it at a false peak
 
 _PATIENCE = 20  # steps with no gain: frozen sites have then left no fixed point nearby
 _KEPT_SHARES = 1, 1 / 2, 1 / 4  # of frozen sites that have misled a fit
@@ -141,7 +141,7 @@ def _newton(
             damping.note(move.ravel() / largest)
             mixer.forget()
         length = damping.share * (1 + math.log(largest)) / largest
-        length = min(length, _LONGEST_RISE / max(move[:, LOG_KAPPA].max(), _LONGEST_RISE))
+        length = min(length, _LONGEST_RISE / max(move[:, LOG_KAPPA].mean(), _LONGEST_RISE))
         centre = _between(centre, solver.centre(solution.posterior), length)
         points = part_way(points, target, length)
         if is_slow and largest == 1:
