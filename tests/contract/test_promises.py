@@ -230,7 +230,9 @@ def test_promise_7_neither_files_nor_formulas_hold_code(case, tmp_path):
 
 
 @each_case
-def test_promise_8_a_saved_model_stops_growing(case):
+def test_promise_8_a_saved_model_stops_growing(case, monkeypatch):
+    """A journal of the first rows has its own bound, which is lowered so that they reach it."""
+    monkeypatch.setattr("onlinebayes.engines.streaming.journal.keeper.MOST_CELLS", 100_000)
     model, sizes = case.new(**({"window": 200} if case.keeps_rows else {})), []
     for batches in (1, 4):
         for seed in range(batches):
