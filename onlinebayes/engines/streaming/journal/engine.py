@@ -52,8 +52,8 @@ class JournalingEngine(StreamingEngine):
     def _with_more_slopes(self, stream: Any) -> Any:
         return None
 
-    def has_few_zeros(self, stream: Any) -> bool:
-        """Whether a part for zeros rests on so few that all of them may yet be retracted."""
+    def has_frail_parts(self, stream: Any) -> bool:
+        """Whether a few rows may move another part of the law too far for their sites to undo."""
         return False
 
     def resumed(self, memory: Any) -> Any:

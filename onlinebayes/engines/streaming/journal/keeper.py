@@ -54,7 +54,7 @@ class Keeper:
         """Once some rows are retracted that are, or may come to be, a twentieth of all."""
         standing = self.of_memory(self.state.memory)
         is_mixed = standing.is_pulled() or standing.has_two_modes()
-        return is_mixed or self.engine.has_few_zeros(self.state)
+        return is_mixed or self.engine.has_frail_parts(self.state)
 
     # Keeping it small
 

@@ -26,7 +26,8 @@ from onlinebayes.engines.streaming.parts.replay import replay
 from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.parts.stream import PartStream
 from onlinebayes.engines.streaming.running import growth
-from onlinebayes.families.compound.taylor import ZERO
+from onlinebayes.families.compound.family import INFLATED
+from onlinebayes.families.compound.taylor import LOG_KAPPA, ZERO
 from onlinebayes.families.counts.law import CountLaw
 from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.jit import bound, uncompiled
@@ -69,10 +70,13 @@ class PartEngine(JournalingEngine):
     def subtracted(self, state: PartStream, rows: Floats, share: float = 1.0) -> PartStream:
         return retraction.without(self.spec, state, rows, share)
 
-    def has_few_zeros(self, stream: PartStream) -> bool:
+    def has_frail_parts(self, stream: PartStream) -> bool:
         parts = self.spec.compound.parts
         if ZERO not in parts:
             return False
+        has_kappa_terms = LOG_KAPPA in parts and not self.spec.compound.shared_kappa
+        if self.spec.compound.zeros == INFLATED and has_kappa_terms:
+            return True  # each can stand in for the other, so both move far
         logits = self._predictor(stream, parts.index(ZERO)).at(stream.memory.rows).moments()[0]
         chances = (1 + np.tanh(logits / 2)) / 2
         return bool(np.average(chances, weights=stream.memory.weights) < _FEW_ZEROS)
