@@ -9,7 +9,7 @@ from onlinebayes.families.compound.dispersed import POISSON_SHAPE
 from onlinebayes.families.compound.family import HURDLE, LINEAR, NO_EXTRA_ZEROS, POISSON, Form
 from onlinebayes.families.compound.taylor import LOG_KAPPA, MEAN, ZERO
 from onlinebayes.families.counts.law import CountLaw, negative_binomial, poisson
-from onlinebayes.families.counts.mixtures import POINTS, SHARES, Mixture
+from onlinebayes.families.counts.mixtures import Mixture, Rule
 from onlinebayes.families.family import LARGEST_ETA
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.draw_stream import DrawStream
@@ -17,9 +17,6 @@ from onlinebayes.numerics.runs import runs
 
 Simulate = Callable[[np.random.Generator, int], Floats]
 
-_FEW_POINTS = np.sqrt(3) * np.arange(-1, 2)  # Gauss and Hermite's three
-_FEW_SHARES = np.array([1, 4, 1]) / 6
-_SURE = 0.2  # the variance up to which those serve
 _LEAST_LOG_MEAN = -15.0  # below it a hurdle's weights would cancel to rounding
 _CHUNK = 256  # values in one kernel call, so that Ctrl-C is heard
 
@@ -62,8 +59,8 @@ class CompoundLaw(CountLaw):
         own = self._means[rows], self._covs[rows]
         return CompoundLaw(self._form, *own, self._simulate, stream=self._stream)
 
-    def _mixture(self) -> tuple[Mixture, Bools]:
-        return mixture(self._form, self._means, self._covs)
+    def _mixture(self, rule: Rule, of_others: Rule) -> tuple[Mixture, Bools]:
+        return mixture(self._form, self._means, self._covs, rule, of_others)
 
     def _draw(self, rng: np.random.Generator, size: int) -> Ints:
         return draw_counts(rng, self._form, self._simulate(rng, size))
@@ -78,24 +75,27 @@ def _log_means_and_shapes(variance: int, predictors: Floats) -> tuple[Floats, Fl
     return eta, shapes
 
 
-def mixture(form: Form, means: Floats, covs: Floats) -> tuple[Mixture, Bools]:
-    """Over nodes of the log mean and of log kappa given it. Given both, the logit has three."""
+def mixture(
+    form: Form, means: Floats, covs: Floats, rule: Rule, of_others: Rule
+) -> tuple[Mixture, Bools]:
+    """Over nodes of the log mean, of log kappa given it, and of the logit given both."""
+    points, shares, most_variance = of_others
     roots = np.linalg.cholesky(covs * (1 + 1e-9 * np.eye(3)) + 1e-30 * np.eye(3))
-    nodes = np.column_stack([np.tile(POINTS, 3), np.repeat(_FEW_POINTS, len(POINTS))])
+    nodes = np.column_stack([np.tile(rule.points, len(points)), points.repeat(len(rule.points))])
     predictors = means[:, None] + np.tensordot(roots[:, :, :ZERO], nodes.T, 1).mT
     eta, shapes = _log_means_and_shapes(form[0], predictors)
-    weights = np.broadcast_to(np.kron(_FEW_SHARES, SHARES), eta.shape)
+    weights = np.broadcast_to(np.kron(shares, rule.shares), eta.shape)
     found = Mixture(weights, np.exp(eta), shapes, np.zeros(len(eta)))
     if form[1] != NO_EXTRA_ZEROS:
         odds = np.exp(predictors[..., ZERO])
-        factors = np.exp(_FEW_POINTS[:, None] * roots[:, ZERO, ZERO])[..., None]
-        weights = weights * np.tensordot(_FEW_SHARES, 1 / (1 + odds * factors), 1)
+        factors = np.exp(points[:, None] * roots[:, ZERO, ZERO])[..., None]
+        weights = weights * np.tensordot(shares, 1 / (1 + odds * factors), 1)
         if form[1] == HURDLE:
             weights /= -np.expm1(-shapes * np.log1p(found.means / shapes))
         found = found._replace(weights=weights, zeros=1 - weights.sum(axis=1))
-    are_sure = np.maximum(covs[:, LOG_KAPPA, LOG_KAPPA], covs[:, ZERO, ZERO]) < _SURE
+    are_sure = np.maximum(covs[:, LOG_KAPPA, LOG_KAPPA], covs[:, ZERO, ZERO]) < most_variance
     is_exposed = means[:, MEAN] > _LEAST_LOG_MEAN
-    return found, found.serves(covs[:, MEAN, MEAN]) & are_sure & is_exposed
+    return found, found.serves(covs[:, MEAN, MEAN], rule) & are_sure & is_exposed
 
 
 def log_zero_chances(variance: int, predictors: Floats) -> Floats:

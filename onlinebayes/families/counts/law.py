@@ -12,7 +12,7 @@ from onlinebayes.families.counts import kernels
 from onlinebayes.families.counts.atoms import ladder
 from onlinebayes.families.counts.crps import crps
 from onlinebayes.families.counts.integrals import SERIES_TERMS
-from onlinebayes.families.counts.mixtures import POINTS, SHARES, Mixture
+from onlinebayes.families.counts.mixtures import RULES, Mixture, Rule
 from onlinebayes.families.counts.quantile_table import FEWEST_ROWS, tabulated
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.draw_stream import DrawStream
@@ -53,7 +53,7 @@ class CountLaw(ABC):
         """The law of some rows, which cannot be drawn from."""
 
     @abstractmethod
-    def _mixture(self) -> tuple[Mixture, Bools]:
+    def _mixture(self, rule: Rule, of_others: Rule) -> tuple[Mixture, Bools]:
         """And the rows for which it serves."""
 
     def std(self) -> Floats:
@@ -98,15 +98,18 @@ class CountLaw(ABC):
         if seen.shape != self._mean.shape:
             return crps(self, y)
         found = np.empty(len(seen))
-        left = [np.empty(0, np.intp)]
-        for run in runs(len(seen), _CHUNK):
-            with np.errstate(all="ignore"):
-                mixture, served = self._of_rows(run)._mixture()
-            served &= (seen[run] >= 0) & (seen[run] == np.floor(seen[run]))
-            chosen = Mixture._make(each[served] for each in mixture)
-            found[run][served] = chosen.crps(seen[run][served])
-            left.append(run.start + np.flatnonzero(~served))
-        if len(rows := np.concatenate(left)):
+        is_left = np.ones(len(seen), bool)
+        is_count = (seen >= 0) & (seen == np.floor(seen))
+        for rules in RULES:
+            waiting = np.flatnonzero(is_left & is_count)
+            for run in runs(len(waiting), _CHUNK):
+                with np.errstate(all="ignore"):
+                    mixture, is_served = self._of_rows(waiting[run])._mixture(*rules)
+                served = waiting[run][is_served]
+                chosen = Mixture._make(each[is_served] for each in mixture)
+                found[served] = chosen.crps(seen[served])
+                is_left[served] = False
+        if len(rows := np.flatnonzero(is_left)):
             found[rows] = crps(self._of_rows(rows), seen[rows])
         return found
 
@@ -176,15 +179,15 @@ class NegativeBinomialLaw(CountLaw):
         own = self._mean[rows], self._variance[rows], self._kappas, self._probabilities
         return NegativeBinomialLaw(*own, self._simulate, stream=self._stream)
 
-    def _mixture(self) -> tuple[Mixture, Bools]:
+    def _mixture(self, rule: Rule, of_others: Rule) -> tuple[Mixture, Bools]:
         atoms = ladder(self._kappas, self._probabilities)
         kappas, probabilities, _ = atoms[atoms[:, 2] == atoms[0, 2]].T
-        means = np.exp(self._mean[:, None] + np.sqrt(self._variance)[:, None] * POINTS)
+        means = np.exp(self._mean[:, None] + np.sqrt(self._variance)[:, None] * rule.points)
         means = np.tile(means, len(kappas))
-        weights = np.broadcast_to(np.kron(probabilities, SHARES), means.shape)
-        shapes = np.broadcast_to(np.repeat(kappas, len(POINTS)), means.shape)
+        weights = np.broadcast_to(np.kron(probabilities, rule.shares), means.shape)
+        shapes = np.broadcast_to(np.repeat(kappas, len(rule.points)), means.shape)
         mixture = Mixture(weights, means, shapes, np.zeros(len(means)))
-        return mixture, mixture.serves(self._variance)
+        return mixture, mixture.serves(self._variance, rule)
 
     def _quantiles(self, levels: Floats) -> Floats:
         if len(self._mean) < FEWEST_ROWS or levels.shape[-1:] not in ((), (1,)):

@@ -1,4 +1,4 @@
-"""A narrow law of a count as a few negative binomials, whose probabilities follow by recurrence."""
+"""The law of a count as a few negative binomials, whose probabilities follow by recurrence."""
 
 from typing import NamedTuple
 
@@ -7,11 +7,35 @@ import numpy as np
 from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.jit import kernel
 
-POINTS, SHARES = np.polynomial.hermite_e.hermegauss(5)
-"""Gauss and Hermite's, for the log mean."""
-SHARES /= SHARES.sum()
 
-_NARROW = 0.3  # the log mean's variance over the count's own: five points then give four digits
+class Rule(NamedTuple):
+    """Nodes and shares of the standard normal law, that give four digits up to some `width`."""
+
+    points: Floats
+    shares: Floats
+    width: float
+
+
+def _hermite(size: int, width: float) -> Rule:
+    points, shares = np.polynomial.hermite_e.hermegauss(size)
+    return Rule(points, shares / shares.sum(), width)
+
+
+def _even(size: int, width: float) -> Rule:
+    points = np.linspace(-4.5, 4.5, size)
+    shares = np.exp(-(points**2) / 2)
+    return Rule(points, shares / shares.sum(), width)
+
+
+RULES = (
+    (_hermite(5, 0.3), _hermite(3, 0.2)),
+    (_even(15, 3.0), _hermite(7, 2.0)),
+    (_even(45, 40.0), _hermite(11, 4.0)),
+)
+"""Finer and finer: for the log mean, whose width is its variance over the count's own; and for any
+other predictor, whose width is its variance."""
+
+_FELT = 1e-4  # a component with less weight sets neither a law's width nor its range
 _MOST_COUNTS = 2000  # in a law's range: among more, strides through its cdf are quicker
 _LARGEST_MEAN = 300  # the chance of a zero, where the recurrence starts, must not underflow
 _TAIL_SCALES = 8.0  # so many lie between the mean and a negligible tail
@@ -30,13 +54,15 @@ class Mixture(NamedTuple):
     shapes: Floats
     zeros: Floats
 
-    def serves(self, variances: Floats) -> Bools:
+    def serves(self, variances: Floats, rule: Rule) -> Bools:
         """Whether it stands for each row's law, given the variance of its log mean."""
-        mean = self.means.max(axis=1)
-        shape = self.shapes.min(axis=1)
-        is_narrow = variances * (1 + np.minimum(mean, self.shapes.max(axis=1))) < _NARROW
-        is_short = (mean < _LARGEST_MEAN) & (mean * (1 + _TAIL_SCALES / shape) < _MOST_COUNTS)
-        return is_narrow & is_short
+        is_felt = self.weights > _FELT * self.weights.sum(axis=1, keepdims=True)
+        mean = self.means.max(axis=1, where=is_felt, initial=0)
+        least_shape = self.shapes.min(axis=1, where=is_felt, initial=np.inf)
+        most_shape = self.shapes.max(axis=1, where=is_felt, initial=0)
+        is_narrow = variances * (1 + np.minimum(mean, most_shape)) < rule.width
+        is_short = (mean < _LARGEST_MEAN) & (mean * (1 + _TAIL_SCALES / least_shape) < _MOST_COUNTS)
+        return is_narrow & is_short & is_felt.any(axis=1)
 
     def chances_of_zero(self) -> Floats:
         """Under each component."""
