@@ -56,6 +56,7 @@ def small_limit(monkeypatch):
 CASES = {
     "quantiles": lambda: ob.QuantileRegression("y ~ x + a * h", quantiles=[0.4, 0.6], seed=0),
     "quantiles of groups": lambda: ob.QuantileRegression("y ~ z + (1 | a) + (1 | b)", seed=0),
+    "groups within levels": lambda: ob.QuantileRegression("y ~ x + a + (1 | c)", seed=0),
     "normal errors": lambda: ob.SUR(
         ["y ~ x + z + (1 | a) + (1 | c)", "w ~ x + (1 + x | b)"],
         errors="normal",
@@ -74,8 +75,10 @@ def test_tiers_give_the_dense_posterior(case, small_limit):
     rows = table()
     new = pd.concat([rows[:100], rows[:3].assign(a="new", c="new")])
 
+    draws = 1200 if case == "groups within levels" else 400  # its sd mixes the slowest
+
     def fitted():
-        model = CASES[case]().update(rows).sample(400, threads=1)
+        model = CASES[case]().update(rows).sample(draws, threads=1)
         summary = model.summary().sort_index()
         coefficients = [not str(name).count("sd(") for name in summary.index]
         return model, summary, pd.concat([summary[coefficients], model.linear_predictor(new)])

@@ -22,6 +22,7 @@ from onlinebayes.engines.quantile.products import group_gram, sum_by_group, weig
 from onlinebayes.engines.quantile.sparse_design import Design
 from onlinebayes.engines.quantile.target import Groups, QuantileTarget, penalties
 from onlinebayes.engines.quantile.tiered.adjustment import adjust_tiers
+from onlinebayes.engines.quantile.tiered.nests import NestedLaw
 from onlinebayes.engines.quantile.tilt_variance import TiltVariance
 from onlinebayes.engines.quantile.weighting import SamplingDesign
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -57,10 +58,10 @@ def adjust(
     def from_normals(k: int, multiplier: float = 1.0) -> BlockDiagonal:
         """The same map, for the effects given θ."""
         own_meat = _group_meat(targets[k], approximations[k], tilts[k], survey, k, multiplier)
-        return breads[k].group_covariance @ own_meat.factors()[0]
+        return breads[k].decoupled[1] @ own_meat.factors()[0]
 
     if targets[0].tiers:
-        adjust_tiers(fits, list(map(from_normals, range(len(fits)), multipliers)), draws)
+        adjust_tiers(fits, breads, list(map(from_normals, range(len(fits)), multipliers)), draws)
     for k, (target, curvature, bread) in enumerate(zip(targets, curvatures, breads, strict=True)):
         theta, effects = draws[:, k, :dense], draws[:, k, dense:]
         gradients = noise @ meat[k * dense : (k + 1) * dense].T
@@ -231,4 +232,7 @@ def _group_meat(
         variances += _sampling_variances(target, approximation, survey.live, k)
     variances /= survey.counts * (approximation.scale / multiplier) ** 2
     of_rows = tilt.group_meat(variances) if tilt else group_gram(target.groups, variances, penalty)
-    return of_rows.plus(penalty)
+    meat = of_rows.plus(penalty)
+    for nest in target.tiers.nests if target.tiers else ():
+        meat = NestedLaw(nest, target.groups, variances, meat, meat.factors()[2]).integrated(meat)
+    return meat

@@ -44,13 +44,14 @@ class Curvature:
         self.information = self.likelihood = weighted_gram(target.design, weights)
         self.coupling: Floats = np.empty((0, dense))
         self.group_factor = self._group_root = self.group_covariance = _NO_EFFECTS
-        self._nests: list[NestedLaw] = []
+        self.nests: list[NestedLaw] = []
         if len(target.groups.effects):
             own = group_gram(target.groups, weights, self._penalty).plus(self._penalty)
             self.group_factor, self._group_root, self.group_covariance = own.factors()
+            self._own = own
             given_others = target.groups, weights, own, self.group_covariance
             nests = target.tiers.nests if target.tiers else []
-            self._nests = [NestedLaw(each, *given_others) for each in nests]
+            self.nests = [NestedLaw(each, *given_others) for each in nests]
             cross = sum_by_group(target.groups, weights, target.design)
             self.coupling = self._solve_groups(cross)
             self.likelihood = self.information - cross.T @ self.coupling
@@ -62,10 +63,20 @@ class Curvature:
         return CrossedTerms(self._groups, self._weights, self._penalty)
 
     @functools.cached_property
+    def decoupled(self) -> tuple[BlockDiagonal, BlockDiagonal]:
+        """`group_factor` and `group_covariance`, where the groups in `nests` follow their cells."""
+        if not self.nests:
+            return self.group_factor, self.group_covariance
+        precision = self._own
+        for each in self.nests:
+            precision = each.integrated(precision)
+        return precision.factors()[::2]
+
+    @functools.cached_property
     def _marginals(self) -> BlockDiagonal:
         """Of the groups' effects given θ."""
         found = self.group_covariance
-        for each in self._nests:
+        for each in self.nests:
             found = each.widened(found)
         return found
 
@@ -95,7 +106,7 @@ class Curvature:
         """The inverse of `whiten`."""
         dense = noise[:, : len(self.root)] @ self.root
         own = self._group_root.transposed.times(noise[:, len(self.root) :])
-        for each in self._nests:
+        for each in self.nests:
             each.colour(noise[:, len(self.root) :], own)
         return np.hstack([dense, own - dense @ self.coupling.T])
 
@@ -137,5 +148,5 @@ class Curvature:
             if target.tiers:
                 groups = groups._replace(values=groups.values * ~target.tiers.is_margin[:, None])
             variances += group_variances(groups, self.group_covariance)
-            variances += sum(each.row_corrections(groups) for each in self._nests)
+            variances += sum(each.row_corrections(groups) for each in self.nests)
         return np.sqrt(variances, out=variances)

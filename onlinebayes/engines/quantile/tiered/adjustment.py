@@ -20,7 +20,12 @@ from onlinebayes.numerics.runs import runs
 _VALUES_AT_ONCE = 2**19  # of the draws: enough that each cell's small products are worth a call
 
 
-def adjust_tiers(fits: Sequence[QuantileFit], maps: Sequence[BlockDiagonal], draws: Floats) -> None:
+def adjust_tiers(
+    fits: Sequence[QuantileFit],
+    breads: Sequence[Curvature],
+    maps: Sequence[BlockDiagonal],
+    draws: Floats,
+) -> None:
     """In place, for `draws` as in `adjust`, less their mean. It leaves the effects given θ.
 
     Each quantile's entry of `maps` takes standard normals to those. The normals of plain effects
@@ -35,29 +40,29 @@ def adjust_tiers(fits: Sequence[QuantileFit], maps: Sequence[BlockDiagonal], dra
     bridge = np.minimum.outer(taus, taus) - np.outer(taus, taus)
     mixing = np.linalg.cholesky(bridge) / np.sqrt(bridge.diagonal())[:, None]
     curvatures = [fit.approximation.curvature for fit in fits]
-    whiteners = [each.group_factor.transposed for each in curvatures]
+    whiteners = [each.decoupled[0].transposed for each in curvatures]
     pairs = zip(maps, whiteners, strict=True)
     usual = [float(np.median((own @ whitener).diagonal()[plain])) for own, whitener in pairs]
-    if tiers.nests:  # the rest is then mostly the groups' prior spread, which needs no adjustment
-        usual = [1.0] * len(fits)
     for run in runs(len(draws), _VALUES_AT_ONCE // draws[0].size + 1):
         effects = draws[run, :, dense:]
         noise = np.empty(effects.shape)
         for k, curvature in enumerate(curvatures):
             effects[:, k] += draws[run, k, :dense] @ curvature.coupling.T
-            noise[:, k] = whiteners[k].times(
-                _take_explained(curvature, finest_first, effects[:, k])
-            )
+            explained = _take_explained(curvature, finest_first, effects[:, k], True)
+            noise[:, k] = whiteners[k].times(explained)
         noise[..., plain] = mixing @ noise[..., plain]
         for k, own in enumerate(maps):
-            effects[:, k] = usual[k] * effects[:, k] + own.times(noise[:, k])
+            mapped = own.times(noise[:, k])
+            for nest in breads[k].nests:
+                nest.follow(mapped, mapped)
+            effects[:, k] = usual[k] * effects[:, k] + mapped
 
 
 def follow_groups(curvature: Curvature, tiers: TierPlaces, first: int, draws: Floats) -> None:
     """In place: the coefficients from `first` on, now zero, make up for the earlier ones."""
     dense = len(curvature.root)
     effects = draws[:, dense:] + draws[:, :dense] @ curvature.coupling.T
-    explained = _take_explained(curvature, _finest_first(tiers, dense, first), effects)
+    explained = _take_explained(curvature, _finest_first(tiers, dense, first), effects, False)
     draws[:, first:] = -explained[:, first - dense :]
 
 
@@ -67,13 +72,20 @@ def _finest_first(tiers: TierPlaces, dense: int, first: int) -> list[Ints]:
     return [each for each in own if len(each)]
 
 
-def _take_explained(curvature: Curvature, tiers: Sequence[Ints], effects: Floats) -> Floats:
+def _take_explained(
+    curvature: Curvature, tiers: Sequence[Ints], effects: Floats, groups_follow: bool
+) -> Floats:
     """What each of the tiers explains in turn. The `effects` are left with the rest."""
+    covariance = curvature.decoupled[1] if groups_follow else curvature.group_covariance
     explained = np.zeros(effects.shape)
     for places in tiers:
-        own = effects
+        whole = effects
         if len(places) < effects.shape[1]:
-            own = curvature.group_covariance.times((curvature.crossed.precision @ effects.T).T)
-        explained[:, places] = own[:, places]
-        effects[:, places] -= explained[:, places]
+            whole = covariance.times((curvature.crossed.precision @ effects.T).T)
+        own = np.zeros(effects.shape)
+        own[:, places] = whole[:, places]
+        explained += own
+        for nest in curvature.nests if groups_follow else ():
+            nest.follow(own, own)
+        effects -= own
     return explained

@@ -33,9 +33,9 @@ class NestedLaw:
         borders = np.zeros((*nest.inner.shape, nest.outer.shape[1]))
         add_products(inner, outer, Sites.of_one_output(weights, weights), borders)
         self._gains = covariance.within(nest.inner) @ borders
-        left = precision.within(nest.outer).copy()
-        np.subtract.at(left, nest.parents, borders.mT @ self._gains)
-        self._roots = level_factors(left)[1].mT
+        self._change = np.zeros((*nest.outer.shape, nest.outer.shape[1]))
+        np.subtract.at(self._change, nest.parents, borders.mT @ self._gains)
+        self._roots = level_factors(precision.within(nest.outer) + self._change)[1].mT
         self._outer_given_inner = covariance.within(nest.outer)
 
     def _rows(self, groups: Groups) -> list[TierRows]:
@@ -44,6 +44,15 @@ class NestedLaw:
             TierRows(cells, np.ascontiguousarray(values.T), np.zeros(len(values), np.int64))
             for cells, values in found
         ]
+
+    def integrated(self, precision: BlockDiagonal) -> BlockDiagonal:
+        """With the groups integrated out of the outer cells' blocks."""
+        return precision.plus_at(self._nest.outer, self._change)
+
+    def follow(self, moves: Floats, effects: Floats) -> None:
+        """In place: the groups' `effects` follow the outer cells' `moves`."""
+        outer, inner, parents = self._nest
+        effects[:, inner] -= np.einsum("gjk,dgk->dgj", self._gains, moves[:, outer[parents]])
 
     def widened(self, covariance: BlockDiagonal) -> BlockDiagonal:
         """With what the outer cells' doubt adds to the groups' covariances."""
@@ -63,6 +72,6 @@ class NestedLaw:
 
     def colour(self, noise: Floats, effects: Floats) -> None:
         """In place, for `effects` that were made from the `noise` as if independent."""
-        outer, inner, parents = self._nest
+        outer = self._nest.outer
         effects[:, outer] = np.einsum("gjk,dgk->dgj", self._roots, noise[:, outer])
-        effects[:, inner] -= np.einsum("gjk,dgk->dgj", self._gains, effects[:, outer[parents]])
+        self.follow(effects, effects)
