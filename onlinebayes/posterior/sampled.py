@@ -105,13 +105,14 @@ class SampledAtRows(NamedTuple):
             mean, variance, _ = self.moments()
             return normal_rows(mean, np.sqrt(variance), level)
         stored = np.ascontiguousarray(source.stored.T)
+        seed = int(self.coded is not self.rows)  # if a stored level is unseen, it has had seed 0
         found = np.empty((len(self.rows), len(COLUMNS)))
         for run in runs(len(found), _VALUES_AT_ONCE // count):
             part = self.part(run)
             values = part._known(stored, source.effects)
             if new_levels := part._new_levels():
                 loadings = np.hstack([each for _, each in new_levels])
-                values += loadings @ _centred_noise(count, loadings.shape[1]).T
+                values += loadings @ _centred_noise(count, loadings.shape[1], seed).T
             found[run] = bell_shaped_rows(values, level)
         found[:, [0, 2, 3]] += self._offset()[:, None]
         return found
@@ -211,9 +212,9 @@ class SampledCoefficients:
         return replace(self, draws=self.draws[places])
 
 
-def _centred_noise(draws: int, count: int) -> Floats:
+def _centred_noise(draws: int, count: int, seed: int = 0) -> Floats:
     """Standard normals `(draws, count)` that move no mean, and are the same at each call."""
-    noise = np.random.default_rng(0).standard_normal((draws, count))
+    noise = np.random.default_rng(seed).standard_normal((draws, count))
     return noise - noise.mean(axis=0)
 
 
