@@ -95,6 +95,8 @@ class CountLaw(ABC):
         It is in the counts' own units, and for a sure forecast it is the absolute error.
         """
         seen = np.asarray(y, dtype=float)
+        if not seen.ndim:
+            seen = np.full(self._mean.shape, seen)
         if seen.shape != self._mean.shape:
             return crps(self, y)
         found = np.empty(len(seen))
