@@ -101,9 +101,8 @@ class CountLaw(ABC):
             return crps(self, y)
         found = np.empty(len(seen))
         is_left = np.ones(len(seen), bool)
-        is_count = (seen >= 0) & (seen == np.floor(seen))
         for rules in RULES:
-            waiting = np.flatnonzero(is_left & is_count)
+            waiting = np.flatnonzero(is_left & (seen >= 0))
             for run in runs(len(waiting), _CHUNK):
                 with np.errstate(all="ignore"):
                     mixture, is_served = self._of_rows(waiting[run])._mixture(*rules)

@@ -69,7 +69,7 @@ class Mixture(NamedTuple):
         return np.exp(-self.shapes * np.log1p(self.means / self.shapes))
 
     def crps(self, y: Floats) -> Floats:
-        """Of whole counts."""
+        """Of values that are not negative."""
         ratios = self.means / (self.means + self.shapes)
         first = self.weights * self.chances_of_zero()
         return _crps(first, ratios, ratios * self.shapes, self.zeros, y)
@@ -85,7 +85,8 @@ def _crps(chances: Floats, ratios: Floats, rates: Floats, zeros: Floats, y: Floa
         total = 0.0
         k = 0.0
         while above > (_NO_TAIL if k < y[i] else last_tail):
-            total += (1.0 - above) ** 2 if k < y[i] else above * above
+            below_y = min(max(y[i] - k, 0.0), 1.0)  # of the step from k to k + 1
+            total += below_y * (1.0 - above) ** 2 + (1.0 - below_y) * above * above
             step = 1.0 / (k + 1.0)
             for j in range(chances.shape[1]):
                 chances[i, j] *= (k * ratios[i, j] + rates[i, j]) * step
