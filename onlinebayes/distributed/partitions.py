@@ -13,8 +13,7 @@ import numpy as np
 from onlinebayes.design.encoder import Vocabulary
 from onlinebayes.design.union import Codes, unite_vocabularies
 from onlinebayes.engines.merger import Chunk, Statistic
-from onlinebayes.engines.screening.review import Wild
-from onlinebayes.engines.screening.screen import Screen
+from onlinebayes.engines.screening.screen import Screen, Wild
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.threads import one_blas_thread, one_core
 

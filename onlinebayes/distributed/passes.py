@@ -15,10 +15,8 @@ from onlinebayes.design.survey import Survey
 from onlinebayes.design.union import Codes, warn_of_twins
 from onlinebayes.distributed.merging import Learned
 from onlinebayes.distributed.partitions import CHANGED, Job, Tally
-from onlinebayes.distributed.wild_rows import wild_rows
 from onlinebayes.engines.merger import Chunk, Shard, Statistic
-from onlinebayes.engines.screening.review import Wild
-from onlinebayes.engines.screening.screen import Screen
+from onlinebayes.engines.screening.screen import Screen, Wild
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.threads import one_blas_thread
 
@@ -56,11 +54,11 @@ def update(
         learned = Learned.by(engine)
         table = _Partitioned(model, learned.vocabulary, n_partitions, run)
         with one_blas_thread():
-            state = table.engine.merger().after_table(engine.state, learned.shard, table)
-            if state and engine.screens and (wild := wild_rows(table.engine, state, table)).slots:
-                table.wild = wild
-                state = table.engine.merger().after_table(engine.state, learned.shard, table)
             merger = table.engine.merger()
+            state = merger.after_table(engine.state, learned.shard, table)
+            if state and engine.screens and (wild := merger.wild_rows(state, table)).slots:
+                table.wild = wild
+                state = merger.after_table(engine.state, learned.shard, table)
             state = state and merger.with_journal_of_table(state, learned.journal, table)
         engine.n_dropped += table.n_dropped
         engine.n_unexposed += table.n_unexposed

@@ -2,7 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from onlinebayes.design import union
 from onlinebayes.design.encoder import Encoder
@@ -10,6 +13,9 @@ from onlinebayes.design.layout import Layout
 from onlinebayes.design.survey import Survey
 from onlinebayes.design.union import Codes
 from onlinebayes.engines.engine import Engine
+from onlinebayes.engines.screening import tables
+from onlinebayes.engines.screening.gate import Watch
+from onlinebayes.engines.screening.screen import Wild
 from onlinebayes.numerics.arrays import Floats
 
 
@@ -65,6 +71,17 @@ class Table(Protocol):
         """A first pass that finds the columns, and draws about so many rows."""
 
 
+@dataclass
+class _Farthest(Statistic):
+    watches: Sequence[Watch]
+
+    def measure(self, engine: Any, chunk: Chunk) -> Floats:
+        return tables.farthest(self.watches, chunk.rows)
+
+    def join(self, engine: Any, found: Sequence[Floats], codes: Sequence[Codes]) -> Floats:
+        return tables.farthest(self.watches, np.concatenate(found))
+
+
 class Merger(ABC):
     """Of one engine, which may have no rows."""
 
@@ -84,6 +101,12 @@ class Merger(ABC):
     @abstractmethod
     def after_table(self, state: Any, shard: Shard | None, table: Table) -> Any:
         """A `state`, whose shard this is, with the table's rows too; None if it has none."""
+
+    def wild_rows(self, state: Any, table: Table) -> Wild:
+        """Those of a table that a `state` which has taken it shows to be impossible."""
+        engine = self.engine
+        evidence, _ = engine.evidence(state, np.empty((0, engine.encoder.width)))
+        return tables.wild_rows(engine.rules(), evidence, lambda by: table.next_pass(_Farthest(by)))
 
     def journal(self, state: Any) -> Any:
         """What a later retraction may need of the engine's `state`, beside its shard."""

@@ -10,8 +10,8 @@ import numpy as np
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.engines.matching import matched
 from onlinebayes.engines.screening.gate import Gate, next_doubling
-from onlinebayes.engines.screening.review import Evidence, Wild, review
-from onlinebayes.engines.screening.screen import Screen
+from onlinebayes.engines.screening.review import Evidence, review
+from onlinebayes.engines.screening.screen import Screen, Wild
 from onlinebayes.engines.screening.sifting import Sifted
 from onlinebayes.engines.screening.waiting import UNKNOWN, WaitingRow, coded
 from onlinebayes.errors import DataError

@@ -11,9 +11,9 @@ from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.reviewing import Placed, reviewed
 from onlinebayes.engines.screening.fence import encloses, lows
 from onlinebayes.engines.screening.gate import Gate
-from onlinebayes.engines.screening.review import Evidence, Wild
+from onlinebayes.engines.screening.review import Evidence
 from onlinebayes.engines.screening.rules import GAP, Clock, Rules
-from onlinebayes.engines.screening.screen import Believed, Screen
+from onlinebayes.engines.screening.screen import Believed, Screen, Wild
 from onlinebayes.engines.screening.sifting import Sifted, sift
 from onlinebayes.engines.screening.waiting import announcement
 from onlinebayes.engines.stateful import Stateful

@@ -48,13 +48,6 @@ class Evidence(NamedTuple):
         return self._replace(rows=np.concatenate([self.rows, learned[is_new]]))
 
 
-class Wild(NamedTuple):
-    """Coded rows, and the slot at fault in each."""
-
-    rows: Floats
-    slots: list[int]
-
-
 class Findings(NamedTuple):
     """By place among the rows at hand: each wild row's slot, and the rows to keep an eye on."""
 

@@ -45,6 +45,13 @@ class Believed(NamedTuple):
         return Believed(0, np.full(width, np.inf), np.full(width, -np.inf), np.empty((0, width)))
 
 
+class Wild(NamedTuple):
+    """Coded rows, and the slot at fault in each."""
+
+    rows: Floats
+    slots: list[int]
+
+
 @saved("screen")
 class Screen(NamedTuple):
     """`first` has every row so far, until there are `FIRST_ROWS`.
