@@ -67,7 +67,7 @@ def test_one_batch_may_pass_through_more_levels_than_the_limit(name):
 
 @pytest.mark.parametrize("new", [
     lambda: Counts("y ~ x * g", half_life=1e6, approximation="polya-gamma"),
-    lambda: ob.QuantileRegression("y ~ g", window=100_000),
+    lambda: ob.QuantileRegression("y ~ g", half_life=1e6, max_rows=100_000),
 ])  # fmt: skip
 def test_promise_4_too_many_live_levels_are_refused_and_nothing_is_learned(new):
     rows = passing(4000, 2)

@@ -11,6 +11,7 @@ from onlinebayes.models.options import probability
 
 _BINS_A_UNIT = 64  # of sqrt(-log tail), so that a bin is 7% wide at a tail of 0.01
 _BINS = 512  # the last is open-ended, past a tail of 1e-28
+_EDGES = np.arange(float(_BINS))
 _PRIOR_ROWS = 100  # so that a few rows cannot overrule the model
 _LONGEST_FALSE_ALARM = 3  # rows: a longer run of alarms is rarely chance
 _BRIEF_INCIDENT = 12  # rows: real counts have such spells, and a longer one would swamp the share
@@ -67,12 +68,14 @@ class TailProbabilityScorer(CountMonitor):
             self._alarms_in_a_row <= _LONGEST_FALSE_ALARM
             and self._incidents.length <= _BRIEF_INCIDENT
         ):
-            self._as_extreme[: _bin(tails.two_sided) + 1] += 1
+            self._as_extreme[: int(_place(tails.two_sided)) + 1] += 1
 
     def _score(self, tail: float) -> float:
-        share = self._as_extreme[_bin(tail)] / (self._as_extreme[0] + _PRIOR_ROWS)
-        return 1.0 - max(tail, share.item())
+        """The earlier rows in the tail's own bin are taken as spread evenly over it."""
+        as_extreme = np.interp(_place(tail), _EDGES, self._as_extreme)
+        return 1.0 - max(tail, float(as_extreme / (self._as_extreme[0] + _PRIOR_ROWS)))
 
 
-def _bin(tail: float) -> int:
-    return min(int(_BINS_A_UNIT * math.sqrt(-math.log(max(tail, 1e-300)))), _BINS - 1)
+def _place(tail: float) -> float:
+    """Among the bins."""
+    return min(_BINS_A_UNIT * math.sqrt(-math.log(max(tail, 1e-300))), _BINS - 1)
