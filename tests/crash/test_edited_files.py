@@ -90,8 +90,10 @@ def test_only_the_very_bytes_that_were_written_here_skip_the_checks(monkeypatch)
 
 
 def test_promise_7_edited_files_of_a_sparse_model_are_refused_or_work(tmp_path):
-    model = ob.NegativeBinomialRegression("count ~ x + (1 + x | site) + (1 + z | g)", seed=0)
-    model.update(saved_cases.rows(2900)).update(saved_cases.rows(50, 1))
+    formula = "count ~ x + (1 + x | item) + (1 + z | shop:ward)"
+    model = ob.NegativeBinomialRegression(formula, seed=0)
+    model.update(saved_cases.rows(2900).assign(item="i0", shop=0)).summary()  # dense, and summed
+    model.update(saved_cases.rows(900, 1))
     assert model.engine.state.held.sealed
     model.save(tmp_path / "sparse.npz")
     assert_refused_or_work([tmp_path / "sparse.npz"])
