@@ -10,6 +10,7 @@ import pytest
 import onlinebayes as ob
 from tests.contract.cases import CASES, advanced, table
 from tests.host.scripts import run
+from tests.unit.test_many_draws import CHAINS, FORMS, NO_EFFECTS, rows_of
 
 ROWS = table(60).assign(t=np.arange(60.0))
 MODELS = {case.name: partial(case.new, chains=1) if case.chain else case.new for case in CASES} | {
@@ -34,12 +35,31 @@ def forecasts(name):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_the_interpreted_model_agrees(name):
+def test_the_interpreted_model_agrees(name, unsampled):
+    """Sampling a count law would take minutes, so the next test has its kernels."""
     code = f"""
         import sys, warnings, numpy as np
         from tests.host.test_without_compiler import forecasts
+        from onlinebayes.engines.streaming.parts import approximation
+        approximation.sampled = lambda *fit: None
         warnings.simplefilter("error", RuntimeWarning)
         np.savetxt(sys.stdout, forecasts({name!r}))
     """
     found = np.loadtxt(io.StringIO(run(code, NUMBA_DISABLE_JIT="1")))
     assert found == pytest.approx(forecasts(name), rel=1e-4, abs=1e-6)
+
+
+def at_many_draws():
+    draws = np.random.default_rng(0).normal(size=(3, CHAINS))
+    observed = np.array([0.0, 3.0, 2.0]), np.array([0.0, 0.0, 1.0])
+    return [rows_of(form, *observed).summed(draws, NO_EFFECTS)[0] for form in FORMS]
+
+
+def test_the_interpreted_likelihood_at_many_draws_agrees():
+    code = """
+        import sys, numpy as np
+        from tests.host.test_without_compiler import at_many_draws
+        np.savetxt(sys.stdout, at_many_draws())
+    """
+    found = np.loadtxt(io.StringIO(run(code, NUMBA_DISABLE_JIT="1")))
+    np.testing.assert_allclose(found, at_many_draws(), rtol=1e-8)

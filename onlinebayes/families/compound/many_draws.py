@@ -25,7 +25,7 @@ from onlinebayes.numerics.elementary import exp, expm1, log, log1p
 from onlinebayes.numerics.jit import inline, leaf
 from onlinebayes.numerics.particles import CHAINS
 
-_BY_DRAW = ["value", "shape", "inverse_shape", "rise", "rise_slope", "log_zero", "pull"]
+_BY_DRAW = ["value", "shapes", "inverse_shape", "rise", "rise_slope", "log_zero", "pull"]
 _BY_DRAW += ["mass", "below", "in_shape", "digammas"]
 
 WORK = np.dtype(
@@ -97,8 +97,8 @@ def _set_shapes(form: Form, work: Any) -> None:
     is_linear = 1.0 * (form[0] == LINEAR)
     for c in range(CHAINS):
         shape = exp(bounded(work.at[LOG_KAPPA, c]) + is_linear * bounded(work.at[MEAN, c]))
-        work.shape[c] = POISSON_SHAPE if form[0] == POISSON else shape
-        work.inverse_shape[c] = 1 / work.shape[c]
+        work.shapes[c] = POISSON_SHAPE if form[0] == POISSON else shape
+        work.inverse_shape[c] = 1 / work.shapes[c]
 
 
 @inline
@@ -110,7 +110,7 @@ def _set_rises(y: float, work: Any) -> None:
             work.rise_slope[c] = y
         return
     for c in range(CHAINS):
-        shape = work.shape[c]
+        shape = work.shapes[c]
         lower, lower_slope = _rising_product(shape)
         upper, upper_slope = _rising_product(shape + y)
         near = 1 / (shape + _SHIFT)
@@ -151,7 +151,7 @@ def _count(y: float, work: Any) -> None:
         ratio = mean * work.inverse_shape[c]
         log_spread = log1p(ratio)
         share = 1 / (1 + ratio)
-        log_zero = -work.shape[c] * log_spread
+        log_zero = -work.shapes[c] * log_spread
         slope = (y - mean) * share
         work.log_zero[c] = log_zero
         work.pull[c] = mean * share

@@ -94,7 +94,7 @@ class Rows(NamedTuple):
     def _evaluate(self, theta: Floats, effects: Floats, *weights_and_sums: Floats) -> None:
         observed = self.y, self.censored, self.are_slow, self.share_shape
         draws = np.ascontiguousarray(theta), np.ascontiguousarray(effects)
-        work = np.empty(1, many_draws.WORK)
+        work = np.empty(1, (np.record, many_draws.WORK))
         _add_rows(self.form, *self.design, *observed, *draws, work, *weights_and_sums)
 
 
