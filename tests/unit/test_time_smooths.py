@@ -195,3 +195,12 @@ def test_where_a_drift_takes_the_shocks_another_laws_kappa_is_the_plain_ones(see
     plain, hurdle = (each.summary().loc["kappa"] for each in fits)
     assert 0.5 < hurdle["lower"] / plain["lower"] < 2
     assert hurdle["upper"] < 1e7
+
+
+def test_a_sparse_hurdle_leaves_the_shocks_in_kappa():
+    rows = days(35, seed=1)
+    rows["u"], rows["v"] = np.random.default_rng(0).integers(300, size=(2, len(rows)))
+    laws = {}, {"hurdle": "~ 1"}
+    fits = (Counts("y ~ s(day) + (1 | u) + (1 | v)", **law).update(rows) for law in laws)
+    plain, hurdle = (each.summary().loc["kappa"] for each in fits)
+    assert plain["lower"] < hurdle["mean"] < plain["upper"]

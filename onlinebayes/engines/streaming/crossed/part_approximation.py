@@ -47,6 +47,8 @@ class TieredPartsApproximation(JoinedParts):
 
 def is_normal(fit: PartsFit) -> bool:
     """Whether a normal law can stand for the posterior, as the dense fit would judge."""
+    if any(basis.shocks for basis in fit.rows.bases):  # it would not be sampled
+        return True
     live = fit.live
     covs = fit.points[1]
     if len(live.rows) > MOST_WHOLE_WITH_SDS:

@@ -79,12 +79,27 @@ class _Solver(PartSolver):
     def summed(self, means: Floats, sites: Sites, centre: Centre, n_probes: int) -> TierSums:
         """Of weighted sites about these means."""
         tiers = self.tiers
+        sites = self._beside_shocks(sites)
         sums = summed(
             tiers.rows, self.spec.compound.constants, means, sites, n_probes, self._floors
         )
         if centre.effects.size:
             lift(sums, tiers.rows, tiers.priors.at(tiers.step.parameters), centre.effects)
         return sums
+
+    def _beside_shocks(self, sites: Sites) -> Sites:
+        """Sites are taken without a part's shocks, so other parts must not answer to their step."""
+        slopes, curvatures = sites
+        if (last := self.tiers.solution) is None:
+            return sites
+        for part, basis, own in zip(self.layouts.parts, self.bases, self.gammas, strict=True):
+            if basis.shocks:
+                stored = (basis.fitted_transform - basis.transform) @ last.mean[own]
+                shocks = basis.layout.multiply(self.tiers.rows.rows, stored[:, None])
+                answers = curvatures[:, part] * shocks
+                answers[:, part] = 0
+                slopes = slopes + answers
+        return slopes, curvatures
 
     def solve(
         self, sums: Any, sds: tuple[Sds, ...], centre: Centre, learns: bool = True
