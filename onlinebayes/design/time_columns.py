@@ -35,7 +35,7 @@ def first_ties(encoder: Encoder, equation: int) -> dict[int, Ties]:
     return {
         encoder.slot(term.x): Ties.empty(encoder.response_slot())
         for term in encoder.formulas[equation].smooths
-        if isinstance(term, Smooth)
+        if isinstance(term, Smooth) and term.x.arithmetic is None
     }
 
 

@@ -204,3 +204,9 @@ def test_a_sparse_hurdle_leaves_the_shocks_in_kappa():
     fits = (Counts("y ~ s(day) + (1 | u) + (1 | v)", **law).update(rows) for law in laws)
     plain, hurdle = (each.summary().loc["kappa"] for each in fits)
     assert plain["lower"] < hurdle["mean"] < plain["upper"]
+
+
+@pytest.mark.parametrize("name", ["day", "t"])
+def test_arithmetic_asks_for_a_plain_smooth(name):
+    model = ob.from_bytes(Counts(f"y ~ s(I({name}))").update(days(35)).to_bytes())
+    assert not model.summary().index.str.contains("shock").any()
