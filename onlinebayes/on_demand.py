@@ -1,4 +1,4 @@
-"""The public names whose modules are imported at first use, since samplers are slow to import."""
+"""Names that are imported at first use, since samplers and filters are slow to import."""
 
 import functools
 import importlib
@@ -11,14 +11,20 @@ MODULES = {
     "accuracy": "onlinebayes.models.accuracy",
     "sur_mle": "onlinebayes.models.sur_mle",
 }
+"""The public ones."""
+
+_WITH_ENGINES = MODULES | {
+    "DriftEngine": "onlinebayes.engines.streaming.drift.engine",
+    "CompoundDriftEngine": "onlinebayes.engines.streaming.drift.compound_engine",
+}
 
 
 def imported(name: str) -> Any:
-    return getattr(importlib.import_module(MODULES[name]), name)
+    return getattr(importlib.import_module(_WITH_ENGINES[name]), name)
 
 
 @functools.cache
 def import_all() -> None:
     """A file may hold any model's records, whose classes are bound as they are imported."""
-    for name in MODULES:
+    for name in _WITH_ENGINES:
         imported(name)

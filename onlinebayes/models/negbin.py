@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from onlinebayes import on_demand
 from onlinebayes.design.formula import parse
 from onlinebayes.design.named_laws import NamedLaws
 from onlinebayes.engines.streaming.crossed.engines import CrossedEngine, CrossedPartEngine
-from onlinebayes.engines.streaming.drift.compound_engine import CompoundDriftEngine
-from onlinebayes.engines.streaming.drift.engine import DriftEngine
 from onlinebayes.engines.streaming.engine import StreamingEngine
 from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.spec import Spec
@@ -113,12 +112,13 @@ class NegativeBinomialRegression(Model):
         )
         laws = NamedLaws(recipe.options["prior"])
         family = law.family(polya, laws)
-        if isinstance(family, CompoundFamily):
-            part_spec = PartSpec(encoder, family, laws, life)
-            self.engine = (CompoundDriftEngine if drifts else CrossedPartEngine)(recipe, part_spec)
+        is_compound = isinstance(family, CompoundFamily)
+        if drifts:
+            engine = on_demand.imported("CompoundDriftEngine" if is_compound else "DriftEngine")
         else:
-            spec = Spec(encoder, family, laws, life)
-            self.engine = (DriftEngine if drifts else CrossedEngine)(recipe, spec)
+            engine = CrossedPartEngine if is_compound else CrossedEngine
+        spec: Any = PartSpec if is_compound else Spec
+        self.engine = engine(recipe, spec(encoder, family, laws, life))
 
     def predictive(self, batch: Any, *, reverting: bool = True, groups: bool = True) -> CountLaw:
         """The law of each row's count, with the uncertainty in the coefficients and in kappa.
