@@ -48,9 +48,11 @@ class Effort(enum.IntEnum):
 
 def suits_hamiltonian(target: QuantileTarget, approximation: Approximation) -> bool:
     """Whether trajectories give independent draws sooner than steps along lines."""
-    if len(target.groups.effects) or isinstance(target.design, SparseDesign):
-        return False
     (rows, size) = target.design.shape
+    n_penalised = size - target.prior.components.spans[:, START].min(initial=size)
+    has_short_lines = isinstance(target.design, SparseDesign) and 2 * n_penalised < size
+    if len(target.groups.effects) or has_short_lines:  # a smooth's lines move every row
+        return False
     roughness = approximation.roughness
     if size < _FEWEST_SLICED or roughness > _MOST_SLICED_ROUGHNESS * size:
         return True
