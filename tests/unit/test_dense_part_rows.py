@@ -14,12 +14,14 @@ def test_points_and_sums_are_the_sparse_kernels(name, monkeypatch):
     engine = model.update(table(OPTIONS[name], 700)).engine
     memory = engine.state.memory
     weights = np.random.default_rng(0).normal(size=700)
+    first = memory.likelihood(engine.spec)
+    sites = first.sites(first.points(memory.posterior))  # they magnify the points' last digits
 
     def results(is_dense):
         live = memory.likelihood(engine.spec)
         assert (live._dense is not None) == is_dense
         points = live.points(memory.posterior)
-        sums = live.sums(weights, points[0], live.sites(points))
+        sums = live.sums(weights, points[0], sites)
         half = sums.dense[:, :-1]
         return *points, half + half.T, sums.dense[:, -1], *sums.arrays()[1:]
 
