@@ -18,6 +18,7 @@ _JOINT_NODES = (48, 256)  # for several effects. More groups give a simpler law,
 _NODES_TIMES_GROUPS = 4000
 _PROPOSAL_WIDTH = 1.3  # over the normal law at their mode, whose tails are too light
 _LEAST_SPREAD = 1e-12  # the weight may rest on fewer nodes than there are parameters
+_FEWEST_NODES = 2  # in effect: one alone has no spread, and the normal law then serves better
 _JITTER = 0.35  # of the nodes' own sd, which fills the gaps between them
 
 
@@ -66,7 +67,7 @@ class GroupSds(NamedTuple):
 
     def draws(self, size: int) -> Floats:
         """Of several effects' sds and correlations: from the candidates, if they have weights."""
-        if self.weights is None:
+        if self.weights is None or 1 / (self.weights @ self.weights) < _FEWEST_NODES:
             return self.prior.draws(self.parameters, self.information, size)
         rng = np.random.default_rng(0)
         scores = _even_normals(len(self.weights) // 2, len(self.parameters))

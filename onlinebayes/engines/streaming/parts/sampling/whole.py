@@ -23,6 +23,7 @@ from onlinebayes.numerics.particles import CHAINS, Evaluation
 
 _FIRST_SPREAD = 0.7  # of a log sd with one coefficient. More narrow it, as if each told half.
 _COEFFICIENT_COST = 0.1  # for each pair of them, as `Rows.cost`
+_NUGGET = 1e-9  # of each variance: a proposal far in the tails would be singular after rounding
 _EFFECT_COST = 12.0
 
 
@@ -44,6 +45,7 @@ class Term(NamedTuple):
         """For each chain: a level's precision, and the log prior but for its quadratic."""
         own = parameters[self.span].T
         covariance = self.component.covariance(own.clip(*LOG_SD_BOUNDS), self.to_stored)
+        covariance = covariance * (1 + _NUGGET * np.eye(covariance.shape[1]))
         factors, inverses = elimination.level_factors(covariance)
         log_volume = np.log(np.einsum("cii->ci", factors)).sum(axis=1)
         values = log_prior_of_sds(self.component, own) - self.component.count * log_volume
