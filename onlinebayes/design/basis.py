@@ -86,6 +86,11 @@ class Basis:
         """The places among `tiers` of those whose cells each have a level of their own."""
         return [j for j, tier in enumerate(self.tiers) if tier.constant.any()]
 
+    @property
+    def left_out(self) -> Floats:
+        """Takes gamma to the shocks that a likelihood has, and forecasts have not."""
+        return self.fitted_transform - self.transform
+
     def _choose_gamma(self, level_sums: Floats | None) -> None:
         self._level_sums = level_sums
         self._fixed = fixed.whiten(self.layout, self.gram, self._pieces, self.orders, level_sums)

@@ -55,9 +55,8 @@ class TimeSmooths:
                 unit = 1 / ties.step
             days = (high - low) * unit
             n_times = days / max(unit, unit * ties.step if ties else 0, 1)
-            if _FEWEST_DAYS <= n_times <= layout.n_seen / _ROWS_A_DAY and _is_long(
-                term, days, unit
-            ):
+            is_shared = _FEWEST_DAYS <= n_times <= layout.n_seen / _ROWS_A_DAY
+            if is_shared and _is_long(term, days, unit):
                 self._spans[term] = days, unit
 
     def restated(self, term: Term, penalty: Penalty) -> Iterator[tuple[str, Penalty]]:

@@ -94,7 +94,7 @@ class _Solver(PartSolver):
             return sites
         for part, basis, own in zip(self.layouts.parts, self.bases, self.gammas, strict=True):
             if basis.shocks:
-                stored = (basis.fitted_transform - basis.transform) @ last.mean[own]
+                stored = basis.left_out @ last.mean[own]
                 shocks = basis.layout.multiply(self.tiers.rows.rows, stored[:, None])
                 answers = curvatures[:, part] * shocks
                 answers[:, part] = 0

@@ -207,7 +207,7 @@ class PartSolver:
         for basis, columns, own in zip(self.bases, self.layouts.columns, self.gammas, strict=True):
             if basis.shocks:
                 # Sites are taken without them, so other parts must not answer to their step.
-                shocks = basis.fitted_transform - basis.transform
+                shocks = basis.left_out
                 within = precision[columns, columns]
                 between = precision[columns] @ centre.theta - within @ centre.theta[columns]
                 products = shocks.T @ within @ (basis.transform + shocks / 2)
