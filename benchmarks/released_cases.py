@@ -97,6 +97,16 @@ def sample(kind, n):
     return run
 
 
+def converge(rows, columns, tau):
+    formula = "y ~ " + " + ".join(f"x{j}" for j in range(columns))
+
+    def run():
+        models = [ob.QuantileRegression(formula, quantiles=tau, seed=seed) for seed in range(3)]
+        return float(sum(each.update(table(rows)).summary()["ess"].min() for each in models)) / 1000
+
+    return run
+
+
 def read(build, n, call, repeats):
     model = build().update(table(2000))
     model.summary()
@@ -135,6 +145,10 @@ for kind in COUNTS:
     CASES[f"counts, {kind}: row dicts"] = loop, build, 10_000
 for kind in CHAINS:
     CASES[f"{kind}: 1,000 effective draws"] = sample, kind, 1000
+for rows, columns in [(1000, 4), (10_000, 9), (100_000, 9)]:
+    for tau in (0.5, 0.95):
+        name = f"quantiles to convergence, {rows:,} rows, τ = {tau}: 1,000 effective draws"
+        CASES[name] = converge, rows, columns, tau
 for kind in ("quantiles", "normal SUR", "mixture SUR"):
     CASES[f"{kind}: row dicts"] = loop, functools.partial(CHAINS[kind], seed=0), 1500
 CASES["river, counts"] = river, "NegativeBinomialRegressor", None, 20_000

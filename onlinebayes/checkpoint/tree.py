@@ -6,6 +6,7 @@ starts with a tag. A value that is reached twice comes back as two values.
 
 import math
 import struct
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from onlinebayes.checkpoint.pools import PoolReader, Pools, add
 from onlinebayes.errors import CheckpointError
 from onlinebayes.records import KINDS
 
+_PLAIN = frozenset([str, bool, type(None)])
+_ORDERED = {list: "list", tuple: "tuple", dict: "dict"}
 _LARGEST_JSON_INT = 2**53  # other readers of JSON round a larger one
 _ANY_SEED = np.random.SeedSequence(0)  # made once, since a generator's state is replaced at once
 
@@ -35,9 +38,12 @@ _CONTAINERS: dict[str, Any] = {
 
 
 def flatten(value: Any, pools: Pools) -> Any:
-    """Describe `value` in JSON, and add its arrays to `pools`."""
+    """Describe `value` in JSON, and add its arrays to `pools`.
+
+    Most values stand for themselves, so the loops make no call for those.
+    """
     kind: Any = type(value)
-    if kind is str or kind is bool or value is None:
+    if kind in _PLAIN:
         return value
     if kind is int:
         return value if abs(value) < _LARGEST_JSON_INT else ["int", hex(value)]
@@ -48,18 +54,14 @@ def flatten(value: Any, pools: Pools) -> Any:
     if kind in KINDS:
         fields = {}
         for name in field_names(kind):  # each comprehension would be a call of its own
-            fields[name] = flatten(getattr(value, name), pools)
+            item = getattr(value, name)
+            fields[name] = item if type(item) in _PLAIN else flatten(item, pools)
         return ["object", KINDS[kind], fields]
-    if kind is list or kind is tuple:
+    if kind in _ORDERED:
         items = []
-        for item in value:
-            items.append(flatten(item, pools))
-        return ["list" if kind is list else "tuple", items]
-    if kind is dict:
-        items = []
-        for key, item in value.items():
-            items += flatten(key, pools), flatten(item, pools)
-        return ["dict", items]
+        for item in chain.from_iterable(value.items()) if kind is dict else value:
+            items.append(item if type(item) in _PLAIN else flatten(item, pools))
+        return [_ORDERED[kind], items]
     return _flatten_rare(value, pools)
 
 
@@ -79,10 +81,7 @@ def _flatten_rare(value: Any, pools: Pools) -> Any:
 
 
 def restore(node: Any, pools: PoolReader, build: Build) -> Any:
-    """Undo `flatten`, in place of `node`. A malformed description raises whatever it trips.
-
-    Most values stand for themselves, so the loops make no call for those.
-    """
+    """Undo `flatten`, in place of `node`. A malformed description raises whatever it trips."""
     if type(node) is not list:
         return node
     tag, body = node[0], node[1]

@@ -75,7 +75,14 @@ class Formula:
 
     def filtered(self, time: str | None) -> "Formula":
         """With its group terms as they stand beside any drifts, which follow the column `time`."""
-        return replace(self, terms=beside_drifts(self.terms, time)) if self.drifts else self
+        if self.drifts and time not in self._filtered:
+            self._filtered[time] = replace(self, terms=beside_drifts(self.terms, time))
+        return self._filtered.get(time, self)
+
+    @functools.cached_property
+    def _filtered(self) -> dict[str | None, "Formula"]:
+        """Kept, since a stream processor may load a model for every event."""
+        return {}
 
     @property
     def intercept(self) -> bool:

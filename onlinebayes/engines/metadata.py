@@ -19,6 +19,8 @@ def as_json(metadata: Any) -> dict[str, Any]:
 
     if not isinstance(metadata, Mapping):
         raise DataError(f"metadata should be a dict, not {type(metadata).__name__}.")
+    if not metadata:
+        return {}
     try:
         return json.loads(json.dumps(dict(metadata), default=plain))
     except (TypeError, ValueError, RecursionError) as error:

@@ -29,10 +29,11 @@ from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.diagnostics import Diagnostics
 
 DUE_NOW = (-math.inf, -math.inf)
+_SPARE_SECONDS = 0.02  # for more draws than convergence needs: too short to notice
 
 
 class ChainRunner(RowHolder):
-    spare_seconds = 0.02  # for more draws than convergence needs: too short to notice
+    spares_from = 0  # the fewest rows on which a run makes more draws than convergence needs
 
     _built: tuple[Data, Any] | None
     _due: tuple[float, float]  # the row count and the time past which forecasts are refreshed
@@ -105,8 +106,9 @@ class ChainRunner(RowHolder):
             self._due = DUE_NOW
             return self.present()[1], ensemble.run
 
+        spare_seconds = _SPARE_SECONDS if self.n_rows >= self.spares_from else 0.0
         with one_blas_thread():
-            drive(begin, self.diagnostics, request, self.spare_seconds, saver)
+            drive(begin, self.diagnostics, request, spare_seconds, saver)
 
     def _make_up_skipped(self) -> None:
         if self._skipped is not None and self._skipped[0] == self.n_rows and not self.has_draws():

@@ -51,7 +51,7 @@ class QuantileEngine(ChainEngine):
 
     outer = "quantile"
     eliminates = True
-    spare_seconds = 0.0  # small models are often fitted by the thousand
+    spares_from = 1000  # smaller models are often fitted by the thousand
     response_gap = ROBUST_GAP
 
     def __init__(

@@ -11,6 +11,7 @@ import math
 import numpy as np
 
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.jit import kernel
 
 ROWS_FOR_KNOTS = 4096  # more would hardly move them
 _SCORE_STEP = 0.35  # between a number's knots, in normal scores: a bin has up to 14% of the rows
@@ -29,7 +30,7 @@ class BinnedCurve:
     def __init__(self, values: Floats, weights: Floats, is_factor: bool) -> None:
         self.knots = np.arange(values.max() + 1) if is_factor else _knots(values)
         size = len(self.knots)
-        places = values if is_factor else np.interp(values, self.knots, np.arange(size))
+        places = values if is_factor else _places(np.array(values), self.knots)
         self._bins = (places + 0.5).astype(np.intp)
         self._below = self._bins if is_factor else places.astype(np.intp)
         self._beyond = None if is_factor else places - self._below
@@ -60,6 +61,20 @@ class BinnedCurve:
         if self._beyond is None:
             return change[self._below]
         return change[self._below] + self._beyond * np.diff(change, append=0.0)[self._below]
+
+
+@kernel
+def _places(values: Floats, knots: Floats) -> Floats:
+    """In place: each value's fractional index. Counting beats `np.interp`'s search severalfold."""
+    if len(knots) == 1:
+        return np.zeros(len(values))
+    for i in range(len(values)):
+        value = values[i]
+        below = 0
+        for k in range(1, len(knots) - 1):
+            below += value >= knots[k]
+        values[i] = below + (value - knots[below]) / (knots[below + 1] - knots[below])
+    return values
 
 
 def _knots(values: Floats) -> Floats:
