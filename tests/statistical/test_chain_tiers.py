@@ -8,6 +8,7 @@ import pytest
 
 import onlinebayes as ob
 from onlinebayes.design import sampled_tiering
+from onlinebayes.posterior.sampled import SampledCoefficients
 
 
 def table(n=500, sizes=(18, 16), seed=0):
@@ -95,6 +96,45 @@ def test_tiers_give_the_dense_posterior(case, small_limit):
     assert np.sqrt(np.mean(gaps**2)) < 0.06
     assert np.sqrt(np.mean((ratios - 1) ** 2)) < 0.05
     assert np.abs(ratios - 1).max() < 0.15
+
+
+def adjusted_sds(formula, rows, **options):
+    """Of the coefficients and of some rows, from draws with just the approximation's covariance."""
+    model = ob.QuantileRegression(formula, quantiles=0.8, **options).update(rows)
+    assembly = model.engine.present()[1]
+    target, fit = assembly.fits[0].estimate
+    covariance = np.array(list(map(fit.curvature.solve, np.eye(assembly.size))))
+    noise = np.random.default_rng(0).normal(size=(8000, assembly.size))
+    noise = np.linalg.qr(noise - noise.mean(axis=0))[0] * np.sqrt(len(noise))
+    positions = np.ones((len(noise), 1, assembly.width))
+    draws = positions[:, 0, : assembly.size]
+    draws[:] = noise @ np.linalg.cholesky(covariance).T
+    if target.tiers:
+        assembly.columns.rows.centre(draws, -1)
+    assembly.adjust(positions)
+    basis = model.engine.present()[0].bases[0]
+    named = assembly.report(positions)[:, 0, : len(basis.all_names)]
+    at_rows = SampledCoefficients(draws, 1.0).predictor(basis).at(assembly.rows[:80]).moments()
+    return np.append(named.std(axis=0), np.sqrt(at_rows.variance))
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x + a + b", {}),
+        ("y ~ x + a", {"sampling_weights": "weight"}),
+        ("y ~ x + a * h", {"cluster": "c"}),
+        ("y ~ x + a + b", {"cluster": "b"}),
+        ("y ~ a + s(t, by=b, k=4)", {"cluster": "day"}),
+    ],
+)
+def test_a_quantiles_tiers_have_the_dense_sandwich(formula, options, small_limit):
+    rows = table(1200, (40, 16)).assign(day=np.arange(1200) % 47, weight=lambda d: 0.2 + d.t)
+    wanted = adjusted_sds(formula, rows, **options)
+    small_limit()
+    errors = np.abs(adjusted_sds(formula, rows, **options) / wanted - 1)
+    assert np.quantile(errors, 0.95) < 0.04
+    assert errors.max() < 0.1  # each fit stops while the curvature of a few tiny cells still moves
 
 
 LARGE = "x + a + s(t, by=h, k=5) + (1 | b) + (1 | c)"

@@ -22,7 +22,7 @@ from onlinebayes.engines.quantile.products import group_gram, sum_by_group, weig
 from onlinebayes.engines.quantile.sparse_design import Design
 from onlinebayes.engines.quantile.target import Groups, QuantileTarget, penalties
 from onlinebayes.engines.quantile.tiered.adjustment import adjust_tiers
-from onlinebayes.engines.quantile.tiered.nests import NestedLaw
+from onlinebayes.engines.quantile.tiered.meat import ClusterNoise, TierMeat
 from onlinebayes.engines.quantile.tilt_variance import TiltVariance
 from onlinebayes.engines.quantile.weighting import SamplingDesign
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -54,14 +54,10 @@ def adjust(
     mean = np.einsum("dqc->qc", draws) / len(draws)  # quicker than `mean`, for few coefficients
     draws -= mean
     noise = np.hstack([draws[:, k, :dense] @ each.factor for k, each in enumerate(curvatures)])
-
-    def from_normals(k: int, multiplier: float = 1.0) -> BlockDiagonal:
-        """The same map, for the effects given θ."""
-        own_meat = _group_meat(targets[k], approximations[k], tilts[k], survey, k, multiplier)
-        return breads[k].decoupled[1] @ own_meat.factors()[0]
-
     if targets[0].tiers:
-        adjust_tiers(fits, breads, list(map(from_normals, range(len(fits)), multipliers)), draws)
+        meats = list(map(TierMeat.of, fits, breads, tilts, [survey] * len(fits), multipliers))
+        clusters = None if survey.clusters is None else ClusterNoise(meats, meat, noise)
+        adjust_tiers(fits, breads, meats, clusters, draws)
     for k, (target, curvature, bread) in enumerate(zip(targets, curvatures, breads, strict=True)):
         theta, effects = draws[:, k, :dense], draws[:, k, dense:]
         gradients = noise @ meat[k * dense : (k + 1) * dense].T
@@ -70,7 +66,8 @@ def adjust(
             for run in runs(len(draws), _VALUES_AT_ONCE // effects.shape[1] + 1):
                 effects[run] -= adjusted[run] @ bread.coupling.T
         elif len(target.groups.effects):
-            own_map = from_normals(k) @ curvature.group_factor.transposed
+            own_meat = _group_meat(target, approximations[k], tilts[k], survey, k).factors()[0]
+            own_map = bread.group_covariance @ own_meat @ curvature.group_factor.transposed
             couplings = np.vstack([own_map.times(curvature.coupling.T), -bread.coupling.T])
             for run in runs(len(draws), _VALUES_AT_ONCE // effects.shape[1] + 1):
                 shared = np.hstack([theta[run], adjusted[run]]) @ couplings
@@ -223,16 +220,12 @@ def _group_meat(
     tilt: TiltVariance | None,
     survey: SamplingDesign,
     k: int,
-    multiplier: float,
 ) -> BlockDiagonal:
     """J for each level's sparse effects, given the dense coefficients."""
     penalty = penalties(target, approximation.parameters).split(target.design.shape[1])[1]
     variances = np.full(len(approximation.residuals), target.tau * (1.0 - target.tau))
     if survey.live is not None:
         variances += _sampling_variances(target, approximation, survey.live, k)
-    variances /= survey.counts * (approximation.scale / multiplier) ** 2
+    variances /= survey.counts * approximation.scale**2
     of_rows = tilt.group_meat(variances) if tilt else group_gram(target.groups, variances, penalty)
-    meat = of_rows.plus(penalty)
-    for nest in target.tiers.nests if target.tiers else ():
-        meat = NestedLaw(nest, target.groups, variances, meat, meat.factors()[2]).integrated(meat)
-    return meat
+    return of_rows.plus(penalty)

@@ -3,7 +3,7 @@
 Sparse group effects u are eliminated, so that the cost is linear in their number: with θ the dense
 coefficients, u + `coupling` @ θ is independent of θ. Its entries are taken as independent of one
 another, but for a level's correlated effects. That is exact for a single group term. Groups
-within the cells of a plain tier are taken together with those.
+within the cells of a tier are taken together with those.
 """
 
 import functools
@@ -21,6 +21,7 @@ from onlinebayes.engines.quantile.products import (
 )
 from onlinebayes.engines.quantile.sparse_design import Design, SparseDesign
 from onlinebayes.engines.quantile.target import QuantileTarget
+from onlinebayes.engines.quantile.tiered.factor import TierFactor
 from onlinebayes.engines.quantile.tiered.nests import NestedLaw
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.block_diagonal import BlockDiagonal
@@ -40,6 +41,7 @@ class Curvature:
         dense = target.design.shape[1]
         dense_penalty, self._penalty = penalty.split(dense)
         self._groups = target.groups
+        self._tiers = target.tiers
         self._weights = weights
         self.information = self.likelihood = weighted_gram(target.design, weights)
         self.coupling: Floats = np.empty((0, dense))
@@ -48,7 +50,6 @@ class Curvature:
         if len(target.groups.effects):
             own = group_gram(target.groups, weights, self._penalty).plus(self._penalty)
             self.group_factor, self._group_root, self.group_covariance = own.factors()
-            self._own = own
             given_others = target.groups, weights, own, self.group_covariance
             nests = target.tiers.nests if target.tiers else []
             self.nests = [NestedLaw(each, *given_others) for each in nests]
@@ -63,14 +64,10 @@ class Curvature:
         return CrossedTerms(self._groups, self._weights, self._penalty)
 
     @functools.cached_property
-    def decoupled(self) -> tuple[BlockDiagonal, BlockDiagonal]:
-        """`group_factor` and `group_covariance`, where the groups in `nests` follow their cells."""
-        if not self.nests:
-            return self.group_factor, self.group_covariance
-        precision = self._own
-        for each in self.nests:
-            precision = each.integrated(precision)
-        return precision.factors()[::2]
+    def in_tiers(self) -> TierFactor:
+        """Of the precision of u given θ."""
+        assert self._tiers is not None
+        return TierFactor(self.crossed.precision, self._tiers, len(self.root))
 
     @functools.cached_property
     def _marginals(self) -> BlockDiagonal:
@@ -103,11 +100,13 @@ class Curvature:
         return np.hstack([dense @ self.factor, own])
 
     def colour(self, noise: Floats) -> Floats:
-        """The inverse of `whiten`."""
+        """The inverse of `whiten`; but tiers, which are never whitened, keep their crossing."""
         dense = noise[:, : len(self.root)] @ self.root
-        own = self._group_root.transposed.times(noise[:, len(self.root) :])
-        for each in self.nests:
-            each.colour(noise[:, len(self.root) :], own)
+        own = noise[:, len(self.root) :]
+        if self._tiers:
+            own = self.in_tiers.solve(self.in_tiers.colour(own.T)).T
+        else:
+            own = self._group_root.transposed.times(own)
         return np.hstack([dense, own - dense @ self.coupling.T])
 
     def error_parts(self) -> tuple[Floats, Floats]:

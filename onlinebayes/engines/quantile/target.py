@@ -53,7 +53,7 @@ class Groups(NamedTuple):
 
 
 class Nest(NamedTuple):
-    """Among the effects: a plain tier's cells, and groups that have `parents` among those."""
+    """Among the effects: a tier's cells, and groups that have `parents` among those."""
 
     outer: Ints
     inner: Ints
@@ -67,6 +67,7 @@ class TierPlaces(NamedTuple):
     plain: Ints  # those coefficients that belong to no variance component
     is_margin: Bools  # for each of a row's entries: whether finer plain effects can make up for it
     nests: list[Nest]
+    partners: list[tuple[int, int | None]]  # from the finest on: a tier, and one as in `TierFactor`
 
 
 class QuantileTarget(NamedTuple):

@@ -5,11 +5,13 @@ ones. With A_k = Σ w^k x x' for local weights w, its gradient therefore has the
 A_2 A_1⁻¹ A_0 A_1⁻¹ A_2, which by Gauss and Markov is at least the weighted rows' own A_2.
 """
 
+from typing import Any
+
 import numpy as np
 
 from onlinebayes.engines.quantile.curvature import Curvature
 from onlinebayes.engines.quantile.fitting import QuantileFit
-from onlinebayes.engines.quantile.products import group_gram, weighted_gram
+from onlinebayes.engines.quantile.products import group_design, group_gram, weighted_gram
 from onlinebayes.engines.quantile.target import penalties, prior_mode
 from onlinebayes.engines.quantile.weighting import SamplingDesign
 from onlinebayes.numerics.arrays import Floats
@@ -41,6 +43,16 @@ class TiltVariance:
         """In place of Z' diag(variances) Z."""
         groups = self._target.groups
         pattern = self._plain_covariance
-        transfer = group_gram(groups, self._informations, pattern) @ pattern
+        transfer = self._group_transfer()
         plain_meat = group_gram(groups, variances * self._to_plain**2, pattern)
         return transfer @ plain_meat @ transfer.transposed
+
+    def group_design(self) -> Any:
+        """In place of Z, in that product."""
+        groups = self._target.groups
+        plain = group_design(groups._replace(values=groups.values * self._to_plain))
+        return plain @ self._group_transfer().transposed.for_scipy()
+
+    def _group_transfer(self) -> BlockDiagonal:
+        pattern = self._plain_covariance
+        return group_gram(self._target.groups, self._informations, pattern) @ pattern

@@ -50,17 +50,28 @@ class TierColumns(Columns):
         margins = self._margins(is_plain)
         nests = self._nests(is_plain, margins)
         self.tiers = TierPlaces(
-            places, np.flatnonzero(is_plain), np.concatenate(margins[1:]), nests
+            places, np.flatnonzero(is_plain), np.concatenate(margins[1:]), nests, self._partners()
         )
 
+    def _partners(self) -> list[tuple[int, int | None]]:
+        """The finest tier that is nested in each, or else the finest of all."""
+        sizes = [len(each.places) for each in self.rows.tiers[1:]]
+        order = sorted(range(len(sizes)), key=lambda place: -sizes[place])
+        nested = {(outer - 1, inner - 1) for outer, inner, _ in self.rows.nestings}
+        found: list[tuple[int, int | None]] = [(order[0], None)]
+        for turn, place in enumerate(order[1:], 1):
+            within = (each for each in order[:turn] if (place, each) in nested)
+            found.append((place, next(within, order[0])))
+        return found
+
     def _nests(self, is_plain: Bools, margins: list[Bools]) -> list[Nest]:
-        """Each plain tier with the finest groups within it. No tier is in two."""
+        """Each tier with the finest groups within it. No tier is in two."""
         places = [each.places - self.n_shared for each in self.rows.tiers]
         has_plain = [is_plain[each.places].any() for each in self.rows.tiers]
         found = []
         is_free = [not each.any() for each in margins]
         for outer, inner, parents in self.rows.nestings[::-1]:
-            if has_plain[outer] and not has_plain[inner] and is_free[outer] and is_free[inner]:
+            if outer and not has_plain[inner] and is_free[outer] and is_free[inner]:
                 is_free[outer] = is_free[inner] = False
                 found.append(Nest(places[outer], places[inner], parents))
         return found

@@ -1,4 +1,4 @@
-"""The joint law of a plain tier's cells and of the groups within them, given θ.
+"""The joint law of a tier's cells and of the groups within them, given θ.
 
 A level's effect makes up for its groups' mean, so to take them as independent would make the
 groups look better known than they are, and their sd too small.
@@ -33,9 +33,9 @@ class NestedLaw:
         borders = np.zeros((*nest.inner.shape, nest.outer.shape[1]))
         add_products(inner, outer, Sites.of_one_output(weights, weights), borders)
         self._gains = covariance.within(nest.inner) @ borders
-        self._change = np.zeros((*nest.outer.shape, nest.outer.shape[1]))
-        np.subtract.at(self._change, nest.parents, borders.mT @ self._gains)
-        self._roots = level_factors(precision.within(nest.outer) + self._change)[1].mT
+        outer_precision = precision.within(nest.outer)
+        np.subtract.at(outer_precision, nest.parents, borders.mT @ self._gains)
+        self._roots = level_factors(outer_precision)[1].mT
         self._outer_given_inner = covariance.within(nest.outer)
 
     def _rows(self, groups: Groups) -> list[TierRows]:
@@ -45,19 +45,12 @@ class NestedLaw:
             for cells, values in found
         ]
 
-    def integrated(self, precision: BlockDiagonal) -> BlockDiagonal:
-        """With the groups integrated out of the outer cells' blocks."""
-        return precision.plus_at(self._nest.outer, self._change)
-
-    def follow(self, moves: Floats, effects: Floats) -> None:
-        """In place: the groups' `effects` follow the outer cells' `moves`."""
-        outer, inner, parents = self._nest
-        effects[:, inner] -= np.einsum("gjk,dgk->dgj", self._gains, moves[:, outer[parents]])
-
     def widened(self, covariance: BlockDiagonal) -> BlockDiagonal:
-        """With what the outer cells' doubt adds to the groups' covariances."""
+        """With what the outer cells' doubt and the groups' add to one another."""
         shared = self._gains @ self._roots[self._nest.parents]
-        return covariance.plus_at(self._nest.inner, shared @ shared.mT)
+        of_outer = self._roots @ self._roots.mT - self._outer_given_inner
+        found = covariance.plus_at(self._nest.inner, shared @ shared.mT)
+        return found.plus_at(self._nest.outer, of_outer)
 
     def row_corrections(self, groups: Groups) -> Floats:
         """To the rows' variances, if those took the cells as independent."""
@@ -69,9 +62,3 @@ class NestedLaw:
             joint = np.square(net @ self._roots[outer.cells[run]]).sum(axis=(1, 2))
             found[run] = joint - (own @ self._outer_given_inner[outer.cells[run]] @ own.mT)[:, 0, 0]
         return found
-
-    def colour(self, noise: Floats, effects: Floats) -> None:
-        """In place, for `effects` that were made from the `noise` as if independent."""
-        outer = self._nest.outer
-        effects[:, outer] = np.einsum("gjk,dgk->dgj", self._roots, noise[:, outer])
-        self.follow(effects, effects)
