@@ -85,7 +85,9 @@ def test_group_sds_are_recovered_and_none_is_invented(groups):
     rng = np.random.default_rng(0)
     g, h = rng.integers(groups, size=15 * groups), rng.integers(25, size=15 * groups)
     x, effects = rng.normal(50, 10, len(g)), rng.standard_normal((2, groups))
-    y = x + effects[0, g] + 0.1 * effects[1, g] * (x - 50) + rng.standard_normal(len(g))
+    errors = rng.standard_normal(len(g))
+    errors -= (np.bincount(h, errors) / np.bincount(h))[h]  # or chance would give h an sd
+    y = x + effects[0, g] + 0.1 * effects[1, g] * (x - 50) + errors
     model = ob.QuantileRegression("y ~ x + (1 + center(x) || g) + (1 | h)", quantiles=0.8, seed=0)
     with pytest.warns(ob.FitWarning, match="not converged"):
         table = model.update({"x": x, "y": y, "g": g, "h": h}).sample(100).summary().loc[0.8]
