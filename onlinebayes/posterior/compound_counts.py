@@ -21,7 +21,7 @@ from onlinebayes.numerics.draw_stream import DrawStream
 from onlinebayes.numerics.jit import kernel, leaf
 from onlinebayes.numerics.quadrature import NARROW, POINTS, SHARES, rule_for
 from onlinebayes.posterior import panels, plots
-from onlinebayes.posterior.counts import WIDEST_LAW, temper
+from onlinebayes.posterior.counts import WIDEST_LAW, largest_point, temper
 from onlinebayes.posterior.drifting import DriftPredictor
 from onlinebayes.posterior.forecaster import Forecaster, Panel
 from onlinebayes.posterior.gaussian import Gaussian
@@ -47,22 +47,24 @@ _EFFECTS = {"log_kappa": "effect on log kappa", "zero": "effect on a zero's logi
 @leaf
 def temper_parts(form: Form, mean: Floats, cov: Floats, own: float, top: float) -> float:
     """Temper one row's predictors in place, as `temper` does, and return its point forecast."""
-    mean[MEAN], point = temper(mean[MEAN], max(cov[MEAN, MEAN] - own, 0.0), own, top)
-    return whole_count(form, point, mean, cov)
+    v = max(cov[MEAN, MEAN] - own, 0.0)
+    mean[MEAN], point = temper(mean[MEAN], v, own, top)
+    _narrow(cov)
+    if form[1] == HURDLE and point:
+        # With a tiny kappa, a count that is positive has a mean far above the plain one.
+        most = 1 + largest_point(v + own, top)
+        point = min(point + _raised_by_truncation(form, mean, cov), most)
+    return point * zero_shares(form, mean[ZERO] + cov[MEAN, ZERO], cov[ZERO, ZERO])[1]
 
 
 @leaf
-def whole_count(form: Form, point: float, mean: Floats, cov: Floats) -> float:
-    """From a point forecast before any zeros or truncation. It narrows `cov` in place."""
+def _narrow(cov: Floats) -> None:
     for k in range(N_PARTS):
         if cov[k, k] > WIDEST_LAW:
             narrowing = math.sqrt(WIDEST_LAW / cov[k, k])
             for n in range(N_PARTS):
                 cov[k, n] *= narrowing
                 cov[n, k] *= narrowing
-    if form[1] == HURDLE and point:
-        point += _raised_by_truncation(form, mean, cov)
-    return point * zero_shares(form, mean[ZERO] + cov[MEAN, ZERO], cov[ZERO, ZERO])[1]
 
 
 @leaf

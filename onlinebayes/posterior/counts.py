@@ -51,8 +51,19 @@ def temper(m: float, v: float, own: float, top: float) -> tuple[float, float]:
 
 
 @inline
+def largest_point(variance: float, top: float) -> float:
+    """The most that a point forecast may be, where eta has this variance."""
+    return math.exp(_ceiling(variance, top) + _POINT_REACH)
+
+
+@inline
+def _ceiling(variance: float, top: float) -> float:
+    return min(top + _SURE / (variance + 1e-9), LARGEST_ETA)
+
+
+@inline
 def _temper_logs(m: float, v: float, own: float, top: float) -> tuple[float, float]:
-    ceiling = min(top + _SURE / (v + own + 1e-9), LARGEST_ETA)
+    ceiling = _ceiling(v + own, top)
     lifted = m + (min(v, _SHARED_LIFT) + min(own, _OWN_LIFT)) / 2
     same_upper_end = m + 2 * (math.sqrt(v + own) - math.sqrt(WIDEST_LAW))
     centre = max(m, min(same_upper_end, top - _LEAST_RAISED))

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 import onlinebayes as ob
+from onlinebayes.families.compound.family import HURDLE, QUADRATIC
 from onlinebayes.families.compound.sites import row_sites
 from onlinebayes.posterior.assessment.compound_laws import independent_law
+from onlinebayes.posterior.compound_counts import _temper_rows
 from tests.reference.compound_counts import FORMS, OPTIONS, TERMS, probability, table
 
 Model = ob.NegativeBinomialRegression
@@ -193,3 +195,10 @@ def test_large_counts_that_are_nearly_poisson_match_a_grid(form, size, widths):
 def test_counts_that_are_all_zero_are_named():
     with pytest.warns(ob.FitWarning, match="Every count is zero"):
         Model("y ~ a", hurdle="~ 1").update(table({}, 50).assign(y=0)).summary()
+
+
+def test_a_doubtful_hurdle_with_a_tiny_kappa_forecasts_near_the_counts_seen():
+    """Untempered, the mean of a positive count would be in the thousands."""
+    means, covs = np.array([[3.0, -6.5, 0.0]]), np.diag([5.0, 5.0, 0.0])[None]
+    point = _temper_rows((QUADRATIC, HURDLE), means, covs, np.zeros(1), np.log([23.0]))
+    assert point == pytest.approx((1 + 2 * 23) / 2, rel=0.05)

@@ -14,7 +14,7 @@ from onlinebayes.families.compound.taylor import MEAN
 from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.jit import kernel, subroutine
-from onlinebayes.posterior.compound_counts import whole_count
+from onlinebayes.posterior.compound_counts import temper_parts
 from onlinebayes.posterior.drifting import row_moments
 
 _Part = tuple[Ints, Floats, Ints, Floats]  # its plan, numbers, roles and dense moments
@@ -98,9 +98,10 @@ def forecast_row(
     row: Floats,
 ) -> tuple[float, float, float]:
     state = dense, lines, clocks, table
-    point, m, v = running.forecast_row(plan, numbers, roles, *state, record, row)
+    m, v, own, top = running.untempered(plan, numbers, roles, state, record, row)
     others, cov = _others(parts, row)
     form = int(others[0, FORM]), int(others[0, FORM + 1])
     others[0, MEAN] = m
-    cov[MEAN, MEAN] = v
-    return whole_count(form, point, others[0], cov), m, v
+    cov[MEAN, MEAN] = v + own
+    point = temper_parts(form, others[0], cov, own, top)
+    return point, others[0, MEAN], v + own

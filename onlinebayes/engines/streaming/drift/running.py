@@ -10,7 +10,7 @@ from onlinebayes.engines.streaming import buffer
 from onlinebayes.engines.streaming.rank_one import condition
 from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.jit import inline, kernel
+from onlinebayes.numerics.jit import inline, kernel, spliced
 from onlinebayes.posterior.counts import temper
 from onlinebayes.posterior.drifting import row_moments
 from onlinebayes.posterior.filtering import advance, correct_tiers, project, to_gains, workspace
@@ -88,11 +88,26 @@ def forecast_row(
     row: Floats,
 ) -> tuple[float, float, float]:
     """The point forecast, and eta's tempered mean and variance. Stored levels must be known."""
+    m, v, own, top = untempered(plan, numbers, roles, (dense, lines, clocks, table), record, row)
+    m, point = temper(m, v, own, top)
+    return point, m, v + own
+
+
+@spliced
+def untempered(
+    plan: Ints,
+    numbers: Floats,
+    roles: Ints,
+    state: tuple[Floats, Floats, Floats, Floats],
+    record: np.ndarray,
+    row: Floats,
+) -> tuple[float, float, float, float]:
+    """The arguments of `temper`, for one row."""
+    dense, lines, clocks, table = state
     progress = record[0]
     index = np.empty((1, roles[coded.N_ENTRIES]), np.uint16)
     work, spreads, latest = workspace(table, dense.shape[1])
     time = buffer.time_of(roles, progress, row[0], 0.0)
     own = project(table, lines, clocks, row[0], time, work[0], spreads, latest)
     offset, m, v = row_moments(plan, numbers, roles, dense, row, index, work)
-    m, point = temper(m, v, own, progress.top + offset)
-    return point, m, v + own
+    return m, v, own, progress.top + offset
