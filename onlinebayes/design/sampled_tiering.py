@@ -15,7 +15,7 @@ from onlinebayes.design.tiering import may_be_tier, widest_term
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
 
-_MOST_DRAWN = 50_000  # coefficients and effects, over all outputs: each takes up to 220 kB
+MOST_DRAWN = 1_500_000  # coefficients and effects, over all outputs: each takes up to 8 kB
 _FEW_CROSSED = 256  # effects beside the largest grouping's: with no more, dense algebra is quicker
 _FEW_COLUMNS = 64  # beside tiers: each costs a pass over the rows for every tier
 
@@ -59,10 +59,10 @@ class Tiering(NamedTuple):
     def _check(self, layouts: Sequence[Layout]) -> None:
         """A plain effect counts twice, as its contrast is drawn too."""
         drawn = self.n_outputs * sum(map(_count_drawn, layouts))
-        if drawn > _MOST_DRAWN:
+        if drawn > MOST_DRAWN:
             raise DataError(
                 f"Each draw would hold {drawn:,} coefficients and effects, over all quantiles or "
-                f"equations, and the limit is {_MOST_DRAWN:,}. A level of a plain factor counts "
+                f"equations, and the limit is {MOST_DRAWN:,}. A level of a plain factor counts "
                 "twice. Share the outputs or the levels among several models. If most cells of "
                 "an interaction are empty, write (1 | a:b), which has only those that occur."
             )

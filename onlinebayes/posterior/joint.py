@@ -34,7 +34,8 @@ class Errors:
     """Draws of the errors' law, each with the leading axes `(chains, draws)`.
 
     `covariances` are lower triangles. `shapes` are the law's other parameters, by name. A mixture
-    has `records` too: each draw's number of components, and then a row for each.
+    has `records` too: each draw's number of components, and then a row for each. If these
+    draws are only a few of a run's, `whole` has the `parameters` of them all.
     """
 
     equations: list[str]
@@ -42,6 +43,7 @@ class Errors:
     covariances: Floats
     shapes: dict[str, Floats]
     records: tuple[Ints, Floats] | None
+    whole: SampledParameters | None = None
 
     def predict(self, forecaster: Forecaster, batch: Any, given: Any = None) -> Floats:
         if given is None:
@@ -99,6 +101,8 @@ class Errors:
     @functools.cached_property
     def parameters(self) -> SampledParameters:
         """The rows of `error_summary()`."""
+        if self.whole is not None:
+            return self.whole
         names = self.equations
         sds, correlations = self.correlations()
         first, second = np.triu_indices(len(names), 1)

@@ -197,17 +197,27 @@ class GaussianParameters:
         return found
 
 
+@saved("traces")
+class Traces(NamedTuple):
+    """The parameters at these `places` have these `values`, `(chains, draws, places)`."""
+
+    places: Ints
+    values: Floats
+
+
 @saved("sampled_parameters")
 @dataclass(frozen=True, eq=False)
 class SampledParameters:
     """`values` are `(chains, draws, parameters)`.
 
-    If an adjustment has changed them, `judged` are the diagnostics of the chains' own.
+    If an adjustment has changed them, `judged` are the diagnostics of the chains' own. If they
+    are only a few of a run's draws, some parameters are summarised by their whole `traces`.
     """
 
     parameters: tuple[Parameter, ...]
     values: Floats
     judged: Diagnostics | None = None
+    traces: Traces | None = None
 
     def adjusted(self, values: Floats) -> "SampledParameters":
         return SampledParameters(self.parameters, values, self.diagnostics)
@@ -218,12 +228,20 @@ class SampledParameters:
 
     def summarise(self, level: float) -> tuple[Floats, list[str]]:
         if level not in self._summaries:
-            rows = draw_rows(self._flat().T, level)
-            for place in self._dispersions():
-                rows[place, :2] = draw_rows(_fenced(self._flat()[:, place])[None], level)[0, :2]
+            rows = self._rows(level)
+            if self.traces is not None:
+                places, values = self.traces
+                traced = tuple(self.parameters[place] for place in places)
+                rows[places] = SampledParameters(traced, values)._rows(level)
             self._summaries[level] = rows
         values = np.column_stack([self._summaries[level], *self.diagnostics])
         return values, [*COLUMNS, *Diagnostics._fields]
+
+    def _rows(self, level: float) -> Floats:
+        rows = draw_rows(self._flat().T, level)
+        for place in self._dispersions():
+            rows[place, :2] = draw_rows(_fenced(self._flat()[:, place])[None], level)[0, :2]
+        return rows
 
     @functools.cached_property
     def _summaries(self) -> dict[float, Floats]:
@@ -234,10 +252,18 @@ class SampledParameters:
         return self.values.copy()
 
     def moments(self, chosen: Ints) -> tuple[Floats, Floats]:
-        values = self._flat().copy()
-        for place in self._dispersions():
+        _check_size(len(chosen), "covariance")
+        values = self._flat()[:, chosen]
+        if self.traces is not None and not self.has_few(chosen):
+            traces = self.traces.values[..., np.searchsorted(self.traces.places, chosen)]
+            values = traces.reshape(-1, len(chosen))
+        for place in np.flatnonzero(np.isin(chosen, self._dispersions())):
             values[:, place] = _fenced(values[:, place])
-        return _sample_moments(values[:, chosen])
+        return _sample_moments(values)
+
+    def has_few(self, chosen: Ints) -> bool:
+        """Whether only a few of the run's draws are kept of some of these."""
+        return self.traces is not None and not np.isin(chosen, self.traces.places).all()
 
     def _flat(self) -> Floats:
         return self.values.reshape(-1, len(self.parameters))

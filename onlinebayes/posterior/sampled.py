@@ -169,13 +169,15 @@ class SampledCoefficients:
 
     `level_scale` is a guess at the sd between a factor's levels, which counts while they are few.
     `group_covariance` is that of a new group's effects; None takes it from the known groups.
-    `centres` are those of `curve_centres`.
+    `centres` are those of `curve_centres`. If the draws are only a few of a run's, `stretches` take
+    each one's sd to the whole run's.
     """
 
     draws: Floats
     level_scale: float
     group_covariance: Floats | None = None
     centres: Floats | None = None
+    stretches: Floats | None = None
 
     def predictor(self, basis: Basis, term: str | None = None) -> SampledPredictor:
         if any(term == each.name for each in basis.formula.drifts):
@@ -198,9 +200,17 @@ class SampledCoefficients:
 
     def group_effects(self, basis: Basis, position: int, level: float) -> Floats:
         grouping = GroupEffects(basis, position)
-        standard = EffectDraws.of(grouping, self.draws).table[:, :-1]
-        effects = np.tensordot(grouping.unstandardise(), standard, 1)
-        return np.stack([draw_rows(each, level) for each in effects], axis=1)
+        own = slice(grouping.start, grouping.stop)
+        standard = self.draws[:, own].T.reshape(len(grouping.names), grouping.count, -1)
+        found = []
+        for run in runs(grouping.count, _VALUES_AT_ONCE // len(self.draws) + 1):
+            part = standard[:, run]
+            if self.stretches is not None:
+                mean = part.mean(axis=2, keepdims=True)
+                part = mean + (part - mean) * self.stretches[own].reshape(len(part), -1, 1)[:, run]
+            effects = np.tensordot(grouping.unstandardise(), part, 1)
+            found.append(np.stack([draw_rows(each, level) for each in effects], axis=1))
+        return np.concatenate(found)
 
     def moved(self, old: Basis, new: Basis, gamma_map: Floats) -> "SampledCoefficients":
         """Effects are on standardised variables, which no origin changes."""
@@ -221,5 +231,8 @@ def _centred_noise(draws: int, count: int, seed: int = 0) -> Floats:
 def _mean_and_root(draws: Floats, thin: int) -> Floats:
     mean = draws.mean(axis=-1, keepdims=True)
     kept = draws[..., ::thin]
-    root = (kept - mean) / np.sqrt(kept.shape[-1])
-    return np.ascontiguousarray(np.concatenate([mean, root], axis=-1))
+    found = np.empty((*kept.shape[:-1], 1 + kept.shape[-1]))
+    found[..., :1] = mean
+    np.subtract(kept, mean, out=found[..., 1:])
+    found[..., 1:] /= np.sqrt(kept.shape[-1])
+    return found

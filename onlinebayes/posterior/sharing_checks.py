@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from onlinebayes.checkpoint.field_types import check_fields
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.checks import check_columns, check_gram, check_vocabulary
@@ -110,11 +112,14 @@ def _check_coefficients(coefficients: Any, basis: Basis) -> None:
             expect_finite("coefficients", mean, root, centres)
         case GaussianCoefficients():
             _check_normal(coefficients, basis)
-        case SampledCoefficients(draws, level_scale, group_covariance, centres):
+        case SampledCoefficients(draws, level_scale, group_covariance, centres, stretches):
             effects = GroupEffects(basis)
             expect(len(draws) and draws.shape[1] == count_drawn(basis), "draws")
             expect_finite("draws", draws)
             expect(0 <= level_scale < math.inf, "levels' scales")
+            if stretches is not None:
+                expect(len(stretches) == draws.shape[1], "draws")
+                expect_finite("draws", stretches)
             if centres is not None:
                 n_effects = basis.tiers and count_effects(sampled_design(basis).spans)
                 expect(len(centres) == n_effects, "tiers")
@@ -147,7 +152,11 @@ def _check_parameters(law: Any) -> None:
             for grid in grids:
                 checks.check_grid(grid, _LARGEST_LOG_SD)
             expect_finite("parameters", mean, root, joint)
-        case SampledParameters(parameters, values, judged):
+        case SampledParameters(parameters, values, judged, traces):
+            if traces is not None:
+                is_listed = np.isin(traces.places, np.arange(len(parameters))).all()
+                expect(is_listed and (np.diff(traces.places) > 0).all(), "traces")
+                expect(traces.values.size, "traces")
             expect(values.size and values.shape[2] == len(parameters), "parameters")
             expect(judged is None or len(judged.ess) == len(parameters), "diagnostics")
 
@@ -192,6 +201,8 @@ def _check_errors(errors: Errors, n_draws: int | None, n_rows: int) -> None:
     expect(errors.shapes.keys() == _SHAPES[errors.law], "errors' parameters")
     for values in errors.shapes.values():
         expect_positive("errors' parameters", values)
+    if errors.whole is not None:
+        _check_parameters(errors.whole)
     expect((errors.records is not None) == (errors.law == "dp-mixture"), "draws of clusters")
     if errors.records is not None:
         expect(len(errors.records[0]) == n_draws, "counts of draws")

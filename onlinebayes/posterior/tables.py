@@ -14,6 +14,7 @@ from onlinebayes.design.priors import Law
 from onlinebayes.design.variables import Variable
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.runs import runs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 COLUMNS = ["mean", "sd", "lower", "upper"]
 _MOST_VALUES = 5 * 10**8  # in an array of draws: 4 GB
+_MOST_SORTED = 2**20  # values at once: a copy of all the draws may be large
 _INDEXES_KEPT = 16  # the rows and columns of a few models' tables
 _PINNED = 1e-7  # a combination's sd, over that of its parts, at which it is rounding error
 _DEPENDENT = 1e-10  # an eigenvalue of the combinations' correlation that counts as zero
@@ -71,6 +73,9 @@ def normal_rows(mean: Floats, sd: Floats, level: float) -> Floats:
 
 def draw_rows(draws: Floats, level: float) -> Floats:
     """`COLUMNS` for draws `(quantities, draws)`."""
+    if draws.size > _MOST_SORTED and len(draws) > 1:
+        parts = runs(len(draws), max(_MOST_SORTED // draws.shape[1], 1))
+        return np.concatenate([draw_rows(draws[run], level) for run in parts])
     ordered = np.array(draws, float, order="C")
     ordered.sort()
     count = ordered.shape[1]

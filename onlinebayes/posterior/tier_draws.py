@@ -105,7 +105,9 @@ def _table(basis: Basis, design: TierDesign, draws: Floats) -> Floats:
         grid = own.grid(table, span)
         known = grid[tuple(map(slice, own.shape))]
         for effect, places in enumerate(own.places.T):
-            known[..., effect, :] = draws.T[places].reshape(*own.shape, -1)
+            step = int(places[-1] - places[0]) // max(len(places) - 1, 1) or 1
+            evenly = slice(places[0], places[-1] + 1, step)
+            known[..., effect, :] = draws[:, evenly].T.reshape(*own.shape, -1)
         for run in (each for each in own.tier.runs if each.kind != "group"):
             for axis in range(len(own.shape)):
                 by_level = np.moveaxis(grid[..., run.effects, :], axis, 0)

@@ -8,6 +8,7 @@ import pytest
 
 import onlinebayes as ob
 from onlinebayes.design import sampled_tiering
+from onlinebayes.engines.chains import digest, draws, run
 from onlinebayes.posterior.sampled import SampledCoefficients
 
 
@@ -76,10 +77,10 @@ def test_tiers_give_the_dense_posterior(case, small_limit):
     rows = table()
     new = pd.concat([rows[:100], rows[:3].assign(a="new", c="new")])
 
-    draws = 1200 if case == "groups within levels" else 400  # its sd mixes the slowest
+    total = 1200 if case == "groups within levels" else 400  # its sd mixes the slowest
 
     def fitted():
-        model = CASES[case]().update(rows).sample(draws, threads=1)
+        model = CASES[case]().update(rows).sample(total, threads=1)
         summary = model.summary().sort_index()
         coefficients = [not str(name).count("sd(") for name in summary.index]
         return model, summary, pd.concat([summary[coefficients], model.linear_predictor(new)])
@@ -173,10 +174,40 @@ def test_promise_5_a_stream_grows_into_tiers_and_resumes(kind):
 
 
 @pytest.mark.parametrize("kind", MODELS)
+def test_promise_8_wide_draws_are_few_and_summaries_are_of_them_all(kind, monkeypatch, small_limit):
+    small_limit()
+    monkeypatch.setattr(run, "_BLOCK_VALUES", 2000)
+    monkeypatch.setattr(digest, "_MOST_WAITING", 5000)
+    monkeypatch.setattr(digest, "_TRACED_OF_A_TERM", 4)
+    rows = table()
+    every = MODELS[kind]("x + a + (1 | b)").update(rows).sample(300)
+    wanted = every.summary()
+    monkeypatch.setattr(draws, "MOST_WIDE_BYTES", 1000)
+    monkeypatch.setattr(draws, "FEWEST_WIDE", 64)
+    paused = MODELS[kind]("x + a + (1 | b)").update(rows).sample(150)
+    model = ob.from_bytes(paused.to_bytes()).sample(300)
+    np.testing.assert_array_equal(model.predict(rows), paused.sample(300).predict(rows))
+    assert model.to_bytes() == paused.to_bytes()
+    assert len(model.draws()) == 75
+
+    found = ob.from_bytes(model.posterior().to_bytes()).summary()
+    assert found.equals(paused.summary())
+    slack = 0.1 if kind == "quantiles" else 1e-9  # the adjustment is of the kept draws alone
+    np.testing.assert_allclose(*(m.linear_predictor(rows)["mean"] for m in (model, every)))
+    np.testing.assert_allclose(found["mean"], wanted["mean"], atol=1e-9)
+    np.testing.assert_allclose(found["sd"], wanted["sd"], rtol=slack)
+    np.testing.assert_allclose(*(m.group_effects("b")["sd"] for m in (model, every)), rtol=slack)
+    is_traced = ["[" not in str(name) for name in found.index]
+    np.testing.assert_allclose(found[is_traced], wanted[is_traced], rtol=slack)
+    if kind == "sur":
+        np.testing.assert_allclose(model.error_summary(), every.error_summary())
+
+
+@pytest.mark.parametrize("kind", MODELS)
 def test_promise_10_what_tiers_cannot_take_is_refused_by_update(kind):
-    rows = table(2400, (1010, 300))
+    rows = table(2400, (1010, 1500))
     model = MODELS[kind]("a * b").update(rows[:4])
-    with pytest.raises(ob.DataError, match="limit is 50,000"):
+    with pytest.raises(ob.DataError, match="limit is 1,500,000"):
         model.update(rows)
     assert model.n_rows == 4
     model = MODELS[kind]("x + a", prior={"Intercept": ob.Normal(0, 1)}).update(rows[:40])

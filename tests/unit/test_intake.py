@@ -224,7 +224,8 @@ def test_a_level_for_nearly_every_row_warns():
 
 
 def test_promise_10_thousands_of_levels_that_need_columns_are_refused():
-    model = ob.NegativeBinomialMCMC("y ~ g")
-    with pytest.raises(ob.DataError, match="limit is 50,000"):
-        model.update({"y": np.ones(50_000), "g": [f"id{i}" for i in range(50_000)]})
-    assert model.update(frame()).n_rows == 4
+    model = ob.NegativeBinomialMCMC("y ~ g:h")
+    ids = [f"id{i}" for i in range(2000)]
+    with pytest.raises(ob.DataError, match="limit is 1,500,000"):
+        model.update({"y": np.ones(2000), "g": ids, "h": ids})
+    assert model.update(frame(h=list("uvuv"))).n_rows == 4

@@ -8,7 +8,7 @@ FROM_VERSION_1: dict[str, Step] = {
     "Stream": becomes("chain_stream", added={"frozen": None}),
     "DrawBlock": becomes("draw_block"),
     "Draws": becomes("draws"),
-    "Run": becomes("run"),
+    "Run": becomes("run", added={"digest": None}),
     "Snapshot": becomes("snapshot", added={"formulas": migrated_formulas}),
     "Ensemble": becomes("ensemble"),
     "ChainState": becomes("chain_state"),

@@ -39,6 +39,16 @@ RECORDS = {
         "draws": "draws",
         "shown": "count",
         "next_check": "count",
+        "digest": "digest | None",
+    },
+    "running_moments": {"n_draws": "count", "mean": "float64[width]", "squares": "float64[width]"},
+    "digest": {
+        "drawn": "running_moments",
+        "law": "draws",
+        "named": "running_moments",
+        "traced": "int64[_]",
+        "traces": "draws",
+        "waiting": "tuple[float64[_, _, _], ...]",
     },
     "snapshot": {
         "n_rows": "count",

@@ -41,6 +41,7 @@ RECORDS = {
         "level_scale": "float",
         "group_covariance": "float64[d, d] | None",
         "centres": "float64[_] | None",
+        "stretches": "float64[_] | None",
     },
     "parameter": {
         "name": "str",
@@ -62,7 +63,9 @@ RECORDS = {
         "parameters": "tuple[parameter, ...]",
         "values": "float64[_, _, _]",
         "judged": "diagnostics | None",
+        "traces": "traces | None",
     },
+    "traces": {"places": "int64[traced]", "values": "float64[_, _, traced]"},
     "diagnostics": {"ess": "float64[parameters]", "r_hat": "float64[parameters]"},
     "count_response": {"kappa": "grid", "top": "float", "log_kappas": "float64[_] | None"},
     "quantile_response": {
@@ -99,5 +102,6 @@ RECORDS = {
         "covariances": "float64[chains, draws, _]",
         "shapes": "dict[str, float64[chains, draws]]",
         "records": "tuple[int64[_], float64[_, _]] | None",
+        "whole": "sampled_parameters | None",
     },
 }

@@ -13,7 +13,8 @@ from onlinebayes.design.checks import check_gram, check_layout, check_rows, chec
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.sampled_tiering import has_tiers, same_tiers
-from onlinebayes.engines.chains.draws import DrawBlock
+from onlinebayes.engines.chains.digest import Digest
+from onlinebayes.engines.chains.draws import DrawBlock, Draws
 from onlinebayes.engines.chains.driver import HIGHEST_CAP
 from onlinebayes.engines.chains.ensemble import Ensemble, Snapshot
 from onlinebayes.engines.chains.resume import ChainState
@@ -120,8 +121,34 @@ def _check_run(run: Run, chains: int) -> None:
     expect(run.stage <= len(stages) and sum(stages) <= _LONGEST_WARM_UP, "stages of warm-up")
     if run.warming:
         planned = stages[run.stage] if stages else 0
-        expect(draws.sweeps < max(planned, 1) and draws.thin == 1, "sweeps of warm-up")
+        expect(draws.sweeps < max(planned, 1) and not run.digest, "sweeps of warm-up")
     expect(run.shown <= run.sweeps and run.next_check <= HIGHEST_CAP, "counts of sweeps")
+    _check_draws(draws, chains)
+    if run.digest is not None:
+        _check_digest(run.digest, draws, chains)
+
+
+def _check_digest(digest: Digest, draws: Draws, chains: int) -> None:
+    """Its `named` moments are compared with the parameters when those are first listed."""
+    widths = {each.shape[2] for each in (*digest.waiting, *(b.values for b in draws.blocks))}
+    expect(widths == {len(digest.drawn.mean)} and draws.blocks, "draws")
+    for values in digest.waiting:
+        _check_block(DrawBlock(values, ()), chains)
+    waiting = sum(each.shape[1] for each in digest.waiting)
+    expect(digest.named.n_draws == chains * digest.traces.sweeps, "counts of draws")
+    expect(digest.drawn.n_draws == digest.named.n_draws + chains * waiting > 0, "counts of draws")
+    for _, mean, squares in (digest.drawn, digest.named):
+        expect_finite("moments of draws", mean, squares)
+        expect((squares >= 0).all(), "moments of draws")
+    expect(len(digest.traced) and not digest.traced[0], "traces")
+    _check_positions(digest.traced, len(digest.named.mean) or int(digest.traced[-1]) + 1)
+    for each in (digest.law, digest.traces):
+        _check_draws(each, chains)
+        expect(len({block.values.shape[2] for block in each.blocks}) <= 1, "traces")
+    expect(all(b.values.shape[2] == len(digest.traced) for b in digest.traces.blocks), "traces")
+
+
+def _check_draws(draws: Draws, chains: int) -> None:
     for block in draws.blocks:
         _check_block(block, chains)
     kept = sum(block.values.shape[1] for block in draws.blocks)

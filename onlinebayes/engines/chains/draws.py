@@ -12,6 +12,9 @@ from onlinebayes.records import saved
 
 MOST_BYTES = 128 * 2**20  # summaries need a few times this, which a laptop still has
 FEWEST_KEPT = 2000  # over all chains: thinning stops here, or wide models could never converge
+MOST_WIDE_BYTES = 512 * 2**20  # past this it goes on, and a `Digest` makes up for what is dropped,
+FEWEST_WIDE = 100  # down to so many, which give a forecast's sd to 7%
+_FEWEST_A_CHAIN = 2
 
 
 @saved("draw_block")
@@ -51,18 +54,31 @@ class Draws:
 
     def bounded(self) -> "Draws":
         """With every other draw dropped, if they have outgrown `MOST_BYTES`."""
-        if self.nbytes <= MOST_BYTES:
+        if self.nbytes <= MOST_BYTES or not self._could_keep(FEWEST_KEPT):
             return self
-        chains = len(self.blocks[0].values)
-        if chains * (self.sweeps // (2 * self.thin)) < FEWEST_KEPT:
-            return self
-        halved = []
+        halved = self.halved()
+        return replace(halved, blocks=(_join(halved.blocks),))
+
+    @property
+    def are_too_wide(self) -> bool:
+        """Whether they must be `halved`, though few are then left."""
+        return self.nbytes > MOST_WIDE_BYTES and self._could_keep(FEWEST_WIDE)
+
+    def _could_keep(self, fewest: int) -> bool:
+        left = self.sweeps // (2 * self.thin)
+        return left >= _FEWEST_A_CHAIN and len(self.blocks[0].values) * left >= fewest
+
+    def halved(self) -> "Draws":
+        halves = []
         seen = 0
         for block in self.blocks:
-            halved.append(block.select(slice((seen + 1) % 2, None, 2)))
+            halves.append(block.select(slice((seen + 1) % 2, None, 2)))
             seen += block.values.shape[1]
-        whole = _join(halved)
-        return replace(self, blocks=(whole,), thin=2 * self.thin, nbytes=whole.nbytes)
+        blocks = tuple(each for each in halves if each.values.size)
+        return Draws(blocks, self.sweeps, 2 * self.thin, sum(each.nbytes for each in blocks))
+
+    def narrowed(self) -> "Draws":
+        return self.halved() if self.are_too_wide else self
 
     def first(self, sweeps: int) -> DrawBlock:
         """What is kept of each chain's first `sweeps` sweeps, as a copy."""

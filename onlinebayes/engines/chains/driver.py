@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
+from onlinebayes.engines.chains.digest import Reader
 from onlinebayes.engines.chains.progress import ProgressBar
 from onlinebayes.engines.chains.run import Run, Stepper
 from onlinebayes.engines.chains.sampler import Sampler
@@ -75,7 +76,7 @@ def has_converged(diagnostics: Diagnostics) -> bool:
 
 
 def drive(
-    begin: Callable[[], tuple[Sampler[Any], Run]],
+    begin: Callable[[], tuple[Sampler[Any], Run, Reader]],
     judge: Callable[[], Diagnostics],
     request: Request,
     spare_seconds: float,
@@ -88,11 +89,11 @@ def drive(
     started = saved_at = time.monotonic()
     signals = (signal.SIGINT, signal.SIGTERM) if saver else (signal.SIGINT,)
     with held_signals(*signals) as signalled:
-        sampler, run = begin()
+        sampler, run, reader = begin()
         threads = min(request.threads or cores(), len(run.rngs))
         bar = ProgressBar(request.progress, started)
         with thread_map(threads) as threaded_map, contextlib.closing(bar):
-            stepper = Stepper(sampler, run, threaded_map)
+            stepper = Stepper(sampler, run, reader, threaded_map)
             plan = functools.partial(
                 _first_check_and_cap, len(run.rngs), sampler.width, spare_seconds
             )

@@ -16,13 +16,15 @@ from onlinebayes.design.cautions import not_identified
 from onlinebayes.design.contrasts import spell
 from onlinebayes.design.sampled_names import curve_centres, unidentified
 from onlinebayes.engines.chains import ensemble as ensembles
+from onlinebayes.engines.chains.digest import Digest, Moments, Reader, WholeRun
 from onlinebayes.engines.chains.driver import TARGET_ESS, TARGET_R_HAT, Request, has_converged
 from onlinebayes.engines.chains.ensemble import Ensemble
+from onlinebayes.engines.chains.run import Run
 from onlinebayes.engines.chains.runner import ChainRunner
 from onlinebayes.engines.chains.sample import Sample
 from onlinebayes.engines.chains.signals import held_signals
 from onlinebayes.errors import warn
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.diagnostics import Diagnostics
@@ -45,6 +47,7 @@ class _Drawn:
     thin: int
     sample: Sample
     raw: SampledParameters
+    whole: WholeRun | None
     posterior: Posterior | None = None
 
 
@@ -65,6 +68,14 @@ class ChainEngine(ChainRunner):
     @abstractmethod
     def _response(self, sample: Sample) -> Response:
         """Likewise."""
+
+    def _coefficient_entries(self, state: Any) -> Sequence[slice | Ints]:
+        """Of a draw, for each output. An engine whose draws are never very wide need not say."""
+        return ()
+
+    def _law_entries(self, state: Any) -> slice:
+        """Those of a draw that say what law its errors have, if that has a summary of its own."""
+        return slice(0)
 
     def _other_parts(self, sample: Sample) -> dict[str, Part]:
         """Of a law with several linear predictors, whose formulas come last."""
@@ -99,9 +110,9 @@ class ChainEngine(ChainRunner):
     def sample_on(self, judge: Callable[[], Diagnostics], ess: float, most: int) -> None:
         """Until `judge` finds so many effective draws, or each chain has made `most`.
 
-        It stops early once draws are being thinned, as more would not be kept.
+        It stops early once draws are being thinned with no digest, as more would not be kept.
         """
-        while (drawn := self.drawn()).sweeps < most and drawn.thin == 1:
+        while (drawn := self.drawn()).sweeps < most and (drawn.thin == 1 or drawn.whole):
             found = judge()
             if found.ess.min() >= ess and found.r_hat.max() <= TARGET_R_HAT:
                 return
@@ -119,16 +130,46 @@ class ChainEngine(ChainRunner):
     def drawn(self) -> _Drawn:
         """Where `has_draws`."""
         data, sampler = self.present()
-        run = self.state.ensemble.run
-        drawn = self._drawn
-        is_current = drawn and (drawn.sweeps, drawn.thin) == (run.shown, run.draws.thin)
-        if drawn is None or drawn.sampler is not sampler or not is_current:
+        if (drawn := self._current_draws()) is None:
             self._drawn = None  # so that its memory is free for the next
+            run = self.state.ensemble.run
             sample = Sample.of(data.bases, run.state, run.draws.first(run.shown))
+            whole = None
             with one_blas_thread():
-                raw = self._parameters(sample, sampler)
-            drawn = self._drawn = _Drawn(sampler, run.shown, run.draws.thin, sample, raw)
+                if run.digest is None:
+                    raw = self._parameters(sample, sampler)
+                else:
+                    sample = self._digested(sample, run.digest)
+                    raw = self._parameters(sample, sampler)
+                    whole = WholeRun(run.digest.up_to_date(self._reader(run)), raw)
+                    raw = whole.law_of(raw)
+            drawn = self._drawn = _Drawn(sampler, run.shown, run.draws.thin, sample, raw, whole)
         return drawn
+
+    def _current_draws(self) -> _Drawn | None:
+        drawn, ensemble = self._drawn, self.state.current
+        if not (drawn and ensemble and self._built and drawn.sampler is self._built[1]):
+            return None
+        run = ensemble.run
+        return drawn if (drawn.sweeps, drawn.thin) == (run.shown, run.draws.thin) else None
+
+    def _reader(self, run: Run) -> Reader:
+        data, sampler = self.present()
+
+        def named(draws: Floats) -> SampledParameters:
+            return self._parameters(Sample(data.bases, run.state, draws, None), sampler)
+
+        return Reader(named, self._law_entries(run.state))
+
+    def _digested(self, sample: Sample, digest: Digest) -> Sample:
+        """Its coefficients are moved, in place, to the whole run's mean."""
+        shifts, stretches = digest.drawn.over(Moments.of(sample.draws))
+        own = np.zeros(len(shifts))
+        for entries in self._coefficient_entries(sample.state):
+            own[entries] = shifts[entries]
+        sample.draws[:] += own
+        law = digest.law.first(digest.law.sweeps).values if digest.law.blocks else None
+        return sample._replace(stretches=stretches, law=law)
 
     def _warn_unless_converged(self, law: SampledParameters) -> None:
         if has_converged(law.diagnostics):
@@ -163,10 +204,15 @@ class ChainEngine(ChainRunner):
         sampler, law = drawn.sampler, drawn.raw
         sample = self._adjusted(drawn.sample, sampler)
         if sample is not drawn.sample:
-            law = law.adjusted(self._parameters(sample, sampler).values)
+            adjusted = self._parameters(sample, sampler)
+            law = drawn.whole.law_of(adjusted) if drawn.whole else law.adjusted(adjusted.values)
 
         rows = self.present()[0].rows
         coefficients = list(self._coefficients(sample))
+        if sample.stretches is not None:
+            for output, entries in enumerate(self._coefficient_entries(sample.state)):
+                stretches = sample.stretches[entries]
+                coefficients[output] = replace(coefficients[output], stretches=stretches)
         of_tiers = []
         for output, basis in enumerate(sample.bases):
             if names := list(dict.fromkeys(unidentified(basis, rows))):
@@ -229,10 +275,17 @@ class ChainEngine(ChainRunner):
         if self._is_past(self._due):
             with one_blas_thread():
                 ensemble = self._refreshed()
-                bases = ensemble.snapshot.bases(self.encoder)
-                self._forecast_from(Sample.of(bases, ensemble.run.state, ensemble.draws()))
+                self._forecast_from(self._sample_for_forecasts(ensemble))
                 self._due = self._lag(ensemble)
         return self._forecaster
+
+    def _sample_for_forecasts(self, ensemble: Ensemble) -> Sample:
+        digest = ensemble.run.digest
+        if digest is not None and (drawn := self._current_draws()):
+            return drawn.sample
+        bases = ensemble.snapshot.bases(self.encoder)
+        sample = Sample.of(bases, ensemble.run.state, ensemble.draws())
+        return sample if digest is None else self._digested(sample, digest)
 
     def _forecast_from(self, sample: Sample) -> None:
         parts = self._coefficients(sample), self._response(sample), self.stream

@@ -12,9 +12,9 @@ from onlinebayes.design.encoder import Encoder, Vocabulary
 from onlinebayes.design.formula import parse
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.sampled_tiering import same_tiers
-from onlinebayes.engines.chains.draws import DrawBlock, join_records
+from onlinebayes.engines.chains.draws import DrawBlock, Draws
 from onlinebayes.engines.chains.run import Run
-from onlinebayes.engines.chains.sampler import Ragged, Sampler
+from onlinebayes.engines.chains.sampler import Sampler
 from onlinebayes.engines.chains.stream import Stream
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.records import saved
@@ -142,13 +142,12 @@ def refreshed(ensemble: Ensemble, sampler: Sampler[Any], new_rows: int) -> Ensem
     """After a large batch the few sweeps are repeated, as often as its rows would have singly."""
     share = min(1.0, new_rows / ensemble.snapshot.size)
     run = ensemble.run
-    results = []
     state = run.state
-    for _ in range(max(1, math.floor(share / _SHARE_OF_A_REFRESH))):
+    late = Draws()
+    count = max(1, math.floor(share / _SHARE_OF_A_REFRESH))
+    for turn in range(count):
         state, draws, records = sampler.refresh(state, run.rngs)
-        results.append((draws, records))
-    late = results[len(results) // 2 :]
-    ragged: list[Ragged] = [records for _, records in late if records is not None]
-    values = np.concatenate([draws for draws, _ in late])[None]
-    block = DrawBlock(values, (join_records(ragged),) if ragged else ())
+        if turn >= count // 2:
+            late = late.extended(DrawBlock(draws[None], (records,) if records else ())).narrowed()
+    block = late.first(late.sweeps)
     return Ensemble(ensemble.snapshot, Run(state, run.rngs, carried=run.carried), block)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from onlinebayes.engines.chains.digest import Digest, Reader
 from onlinebayes.engines.chains.draws import DrawBlock, Draws
 from onlinebayes.engines.chains.sampler import Sampler
 from onlinebayes.numerics.threads import Map
@@ -36,6 +37,7 @@ class Run:
     draws: Draws = field(default_factory=Draws)
     shown: int = 0  # the sweeps asked for and made; a block may have run past them
     next_check: int = 0  # the sweep at which convergence is next judged; 0 before the first
+    digest: Digest | None = None  # of the real draws, once they are too wide
 
     @property
     def warming(self) -> bool:
@@ -55,7 +57,10 @@ class Run:
 class Stepper:
     """Advances a run. `threaded_map` spreads the chains over threads when that pays."""
 
-    def __init__(self, sampler: Sampler[Any], run: Run, threaded_map: Map = map) -> None:
+    def __init__(
+        self, sampler: Sampler[Any], run: Run, reader: Reader, threaded_map: Map = map
+    ) -> None:
+        self._reader = reader
         self._sampler = sampler
         self._run = run
         self._threaded_map = threaded_map
@@ -70,13 +75,13 @@ class Stepper:
         if not run.warming:
             longest = min(longest, max(_EARLY_BLOCK_SWEEPS, _LATE_BLOCK_SHARE * run.draws.sweeps))
             length = next((n for n in _ROUND_LENGTHS if n <= longest), 1)
-            run.draws = run.draws.extended(self._block(length)).bounded()
+            self._keep(self._block(length))
             return
         assert run.stages is not None
         remaining = run.stages[run.stage] - run.draws.sweeps
         length = min(remaining, max(1, int(longest)))
         if length < remaining:
-            run.draws = run.draws.extended(self._block(length))
+            run.draws = run.draws.extended(self._block(length)).narrowed()
             return
         earlier = [block.values for block in run.draws.blocks]
         values = np.concatenate([*earlier, self._block(length).values], axis=1)
@@ -86,6 +91,15 @@ class Stepper:
         run.stage = run.stage + 1
         run.draws = Draws()
         self.sweep_seconds = sampler.prepare(state)
+
+    def _keep(self, block: DrawBlock) -> None:
+        run = self._run
+        draws = run.draws.extended(block).bounded()
+        digest = run.digest and run.digest.extended(block.values, self._reader)
+        if draws.are_too_wide:
+            digest = digest or Digest.of(draws, self._reader)
+            draws = draws.halved()
+        run.draws, run.digest = draws, digest
 
     def _block(self, length: int) -> DrawBlock:
         run, sampler = self._run, self._sampler

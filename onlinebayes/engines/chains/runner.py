@@ -16,6 +16,7 @@ from onlinebayes.design.sampled_tiering import has_tiers
 from onlinebayes.engines import dead_levels
 from onlinebayes.engines.chains import ensemble as ensembles
 from onlinebayes.engines.chains.checks import check_state
+from onlinebayes.engines.chains.digest import Reader
 from onlinebayes.engines.chains.driver import Request, drive
 from onlinebayes.engines.chains.ensemble import Data, Ensemble
 from onlinebayes.engines.chains.holder import ChainOptions, RowHolder
@@ -46,6 +47,10 @@ class ChainRunner(RowHolder):
     @abstractmethod
     def _sampler(self, data: Data) -> Sampler[Any]:
         """For the present rows."""
+
+    @abstractmethod
+    def _reader(self, run: Run) -> Reader:
+        """Of a run on the present rows."""
 
     @abstractmethod
     def diagnostics(self) -> Diagnostics:
@@ -100,11 +105,11 @@ class ChainRunner(RowHolder):
         return ensembles.carried(self.state.ensemble, sampler, data, self.encoder)
 
     def _run(self, request: Request, saver: Saver | None = None) -> None:
-        def begin() -> tuple[Sampler[Any], Run]:
+        def begin() -> tuple[Sampler[Any], Run, Reader]:
             ensemble = self._carried_on()
             self.state = self.state._replace(ensemble=ensemble)
             self._due = DUE_NOW
-            return self.present()[1], ensemble.run
+            return self.present()[1], ensemble.run, self._reader(ensemble.run)
 
         spare_seconds = _SPARE_SECONDS if self.n_rows >= self.spares_from else 0.0
         with one_blas_thread():

@@ -12,12 +12,16 @@ class Sample(NamedTuple):
     """`draws` are `(chains, draws, width)`, as the sampler recorded them, in these `bases`.
 
     `records` run chain by chain. `state` is the sampler's, which says what a draw's entries are.
+    Of a run with a `Digest`, the `stretches` take each entry's sd to the whole run's, and the
+    errors' `law` has all its draws.
     """
 
     bases: list[Basis]
     state: Any
     draws: Floats
     records: Ragged | None
+    stretches: Floats | None = None
+    law: Floats | None = None
 
     @staticmethod
     def of(bases: list[Basis], state: Any, block: DrawBlock) -> "Sample":

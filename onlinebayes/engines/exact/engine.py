@@ -120,6 +120,9 @@ class ExactEngine(ChainEngine):
         components = variance_components(sample.bases[0], self.prior)
         return [sampled_coefficients(components, draws[:, :size], draws[:, size:])]
 
+    def _coefficient_entries(self, state: Any) -> Sequence[slice]:
+        return [slice(state.size)]
+
     def _response(self, sample: Sample) -> Counts:
         return Counts.sampled(sample.flat[:, -1].copy(), self._top(sample))
 

@@ -213,10 +213,14 @@ class QuantileEngine(ChainEngine):
         return sample
 
     def _coefficients(self, sample: Sample) -> Sequence[SampledCoefficients]:
-        size = sample.state.n_gamma + math.prod(sample.state.n_effects)
         scale = self._level_scale(sample.bases[0], 0)
-        by_quantile = positions_of(sample)[..., :size].swapaxes(0, 1)
-        return [SampledCoefficients(draws, scale) for draws in by_quantile]
+        entries = self._coefficient_entries(sample.state)
+        return [SampledCoefficients(sample.flat[:, own], scale) for own in entries]
+
+    def _coefficient_entries(self, state: Any) -> Sequence[slice]:
+        size = state.n_gamma + math.prod(state.n_effects)
+        n_quantiles, width = state.positions.shape[1:]
+        return [slice(k * width, k * width + size) for k in range(n_quantiles)]
 
     def _response(self, sample: Sample) -> Quantiles:
         scales = positions_of(sample)[..., -1].mean(axis=0)

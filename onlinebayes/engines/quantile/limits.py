@@ -1,13 +1,13 @@
 """The largest quantile models that are sampled. Larger ones are refused before memory is taken."""
 
 from onlinebayes.design.basis import Basis
+from onlinebayes.design.sampled_tiering import MOST_DRAWN
 from onlinebayes.design.sampled_tiers import count_drawn
 from onlinebayes.engines.chains.tiered import check_borders
 from onlinebayes.errors import DataError
 
 MOST_ENTRIES = 5 * 10**8  # of rows by dense columns: 4 GB
 MOST_COUPLED = 8000  # dense coefficients times quantiles, whose joint covariance is formed
-MOST_DRAWN = 120_000  # coefficients and group effects, times quantiles: 2,000 draws take 2 GB
 
 
 def check_size(basis: Basis, quantiles: int, adjusts: bool) -> None:

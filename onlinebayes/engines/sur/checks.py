@@ -61,6 +61,10 @@ def check_chains(ensemble: Ensemble, bases: list[Basis], errors: str) -> None:
         _check_chain(chain, len(bases), errors, len(ensemble.snapshot.positions))
     for block in blocks_of(ensemble):
         _check_draws(block, size + len(sd_names), len(bases), errors, n_rows)
+    for block in ensemble.run.digest.law.blocks if ensemble.run.digest else ():
+        width = ensemble.run.draws.blocks[0].values.shape[2] - size - len(sd_names)
+        expect(block.values.shape[2] == width, "draws")
+        check_error_variances(block.values, len(bases))
 
 
 def _check_chain(chain: SURChain, n_equations: int, errors: str, n_held: int) -> None:

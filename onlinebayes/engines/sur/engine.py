@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ from onlinebayes.engines.sur.stack import Stack
 from onlinebayes.engines.sur.statistics import MOST_COLUMNS, CrossProducts, check_width
 from onlinebayes.engines.sur.student_sampler import StudentSampler
 from onlinebayes.errors import DataError, FormulaError, OptionError, warn
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior import joint
 from onlinebayes.posterior.assessment.history import History
@@ -267,12 +268,22 @@ class SUREngine(ChainEngine):
             for j, places in enumerate(sample.state.places)
         ]
 
+    def _coefficient_entries(self, state: Any) -> Sequence[Ints]:
+        return list(state.places)
+
+    def _law_entries(self, state: Any) -> slice:
+        return slice(len(state.centre) + len(state.sd_names), None)
+
     def _response(self, sample: Sample) -> joint.Errors:
+        whole = None if sample.law is None else self._errors(sample.law, None).parameters
+        kept = self._errors(sample.draws[..., self._law_entries(sample.state)], sample.records)
+        return kept if whole is None else replace(kept, whole=whole)
+
+    def _errors(self, law: Floats, records: Any) -> joint.Errors:
         size = len(self.equations)
-        first = len(sample.state.centre) + len(sample.state.sd_names)
-        covariances = sample.draws[..., first : first + size * (size + 1) // 2]
-        shapes = _SAMPLERS[self.errors].law_parameters(sample.draws)
-        return joint.Errors(self.equations, self.errors, covariances, shapes, sample.records)
+        covariances = law[..., : size * (size + 1) // 2]
+        shapes = _SAMPLERS[self.errors].law_parameters(law)
+        return joint.Errors(self.equations, self.errors, covariances, shapes, records)
 
     def _run(self, request: Request, saver: Any = None) -> None:
         super()._run(request, saver)

@@ -115,7 +115,7 @@ def _wald(law: ParameterLaw, places: Ints) -> TermTest:
     if len(places) > _MOST_JOINT and getattr(law, "own", None) is not None:
         statistic = _many_levels(law, places)
         return TermTest(len(places), statistic, chdtrc(len(places), statistic))
-    if isinstance(law, SampledParameters) and len(places) > _MOST_JOINT:
+    if isinstance(law, SampledParameters) and (len(places) > _MOST_JOINT or law.has_few(places)):
         return _many_sampled(law, places)
     mean, cov = law.moments(places)
     sds = np.sqrt(cov.diagonal())
@@ -144,7 +144,8 @@ def _many_sampled(law: SampledParameters, places: Ints) -> TermTest:
     precisions = 1 / np.mean(np.square(levels, out=levels), axis=0)
     null = levels @ precisions
     scale = null.var() / (2 * null.mean())
-    statistic = mean**2 @ precisions / scale
+    unbiased = max(len(draws) - 3, 1) / len(draws)  # among very many levels, this matters
+    statistic = unbiased * mean**2 @ precisions / scale
     return TermTest(len(places), statistic, chdtrc(null.mean() / scale, statistic))
 
 
