@@ -1,13 +1,15 @@
 """Under NUMBA_DISABLE_JIT=1 every model gives the compiled answer."""
 
-import io
+import json
 import warnings
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import onlinebayes as ob
+from onlinebayes.engines.chains.run import Stepper
 from tests.contract.cases import CASES, advanced, table
 from tests.host.scripts import run
 from tests.unit.test_many_draws import CHAINS, FORMS, NO_EFFECTS, rows_of
@@ -19,8 +21,15 @@ MODELS = {case.name: partial(case.new, chains=1) if case.chain else case.new for
         "count ~ x", approximation="polya-gamma", seed=1
     ),
 }
+STAGE_SWEEPS = 20  # enough to adapt from; whole stages would take minutes without the compiler
 
 
+def with_short_stages(stepper, sampler, run, *others, start=Stepper.__init__):
+    start(stepper, sampler, run, *others)
+    run.stages = tuple(min(sweeps, STAGE_SWEEPS) for sweeps in run.stages)
+
+
+@mock.patch.object(Stepper, "__init__", with_short_stages)
 def forecasts(name):
     """After a batch and then single rows: a forecast, the posterior's means, and intervals."""
     model = MODELS[name]().update(ROWS[:55])
@@ -31,35 +40,26 @@ def forecasts(name):
         answers = [model.predict(row), model.summary()["mean"]]
         if not isinstance(model, ob.QuantileRegression):
             answers.append(model.predictive(ROWS[-2:]).interval(0.8))
-    return np.concatenate([np.ravel(answer) for answer in answers])
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_the_interpreted_model_agrees(name, unsampled):
-    """Sampling a count law would take minutes, so the next test has its kernels."""
-    code = f"""
-        import sys, warnings, numpy as np
-        from tests.host.test_without_compiler import forecasts
-        from onlinebayes.engines.streaming.parts import approximation
-        approximation.sampled = lambda *fit: None
-        warnings.simplefilter("error", RuntimeWarning)
-        np.savetxt(sys.stdout, forecasts({name!r}))
-    """
-    found = np.loadtxt(io.StringIO(run(code, NUMBA_DISABLE_JIT="1")))
-    assert found == pytest.approx(forecasts(name), rel=1e-4, abs=1e-6)
+    return np.concatenate([np.ravel(answer) for answer in answers]).tolist()
 
 
 def at_many_draws():
     draws = np.random.default_rng(0).normal(size=(3, CHAINS))
     observed = np.array([0.0, 3.0, 2.0]), np.array([0.0, 0.0, 1.0])
-    return [rows_of(form, *observed).summed(draws, NO_EFFECTS)[0] for form in FORMS]
+    return [rows_of(form, *observed).summed(draws, NO_EFFECTS)[0].tolist() for form in FORMS]
 
 
-def test_the_interpreted_likelihood_at_many_draws_agrees():
+def test_the_interpreted_models_agree(unsampled):
+    """Sampling a count law would take minutes, so `at_many_draws` has its kernels."""
     code = """
-        import sys, numpy as np
-        from tests.host.test_without_compiler import at_many_draws
-        np.savetxt(sys.stdout, at_many_draws())
+        import json, warnings
+        from tests.host.test_without_compiler import MODELS, at_many_draws, forecasts
+        from onlinebayes.engines.streaming.parts import approximation
+        approximation.sampled = lambda *fit: None
+        warnings.simplefilter("error", RuntimeWarning)
+        print(json.dumps({name: forecasts(name) for name in MODELS} | {"draws": at_many_draws()}))
     """
-    found = np.loadtxt(io.StringIO(run(code, NUMBA_DISABLE_JIT="1")))
-    np.testing.assert_allclose(found, at_many_draws(), rtol=1e-8)
+    interpreted = json.loads(run(code, NUMBA_DISABLE_JIT="1"))
+    for name in MODELS:
+        assert interpreted[name] == pytest.approx(forecasts(name), rel=1e-4, abs=1e-6), name
+    np.testing.assert_allclose(interpreted["draws"], at_many_draws(), rtol=1e-8)
