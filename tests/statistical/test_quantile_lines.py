@@ -120,6 +120,8 @@ def test_crossed_effects_are_solved_alike_for_few_columns_and_many(table, others
 
 
 def test_promise_10_draws_of_too_many_effects_are_refused(table):
-    model = ob.QuantileRegression("y ~ (1 + x + I(x**2) | row)", quantiles=list(np.linspace(0.1, 0.9, 190)))
+    model = ob.QuantileRegression(
+        "y ~ (1 + x + I(x**2) | row)", quantiles=list(np.linspace(0.1, 0.9, 190))
+    )
     with pytest.raises(ob.DataError, match="limit is 1,500,000"):
         model.update(table.assign(row=np.arange(ROWS))).sample()

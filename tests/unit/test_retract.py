@@ -241,6 +241,57 @@ def test_a_quantile_model_that_has_let_rows_go(spoil):
     assert reloaded(model).n_rows == 19_000 and distance(model, twin, rows[:7]) < 0.5
 
 
+def in_quantile_shards(model, rows):
+    return ob.merge([feed(model.blank(), part, 5000) for part in (rows[:11_000], rows[11_000:])])
+
+
+def in_quantile_partitions(model, rows):
+    dask = pytest.importorskip("onlinebayes.adapters.dask")
+    return dask.update(model, dask.dd.from_pandas(rows, npartitions=3), scheduler="sync")
+
+
+def while_forecasting(model, rows):
+    for start in range(0, len(rows), 500):
+        model.update(rows[start : start + 500]).predict(rows[:1])
+    return model
+
+
+@pytest.mark.parametrize(
+    ("learn", "terms", "quantiles", "places", "shift"),
+    [
+        (while_forecasting, "x + z", 0.9, "scattered", 8),
+        (while_forecasting, "x + z", 0.99, "scattered", 1000),
+        (in_quantile_shards, "x + z + (1 | g)", 0.9, "a run", 50),
+        (in_quantile_partitions, "x + z", [0.1, 0.5], "scattered", -50),
+    ],
+)
+def test_gross_rows_that_had_pulled_a_bounded_quantile(learn, terms, quantiles, places, shift):
+    rows = hours(30_000).assign(y=lambda table: table.w + table.x)
+    places = rows.index[PLACES[places]]
+    rows.loc[places, "y"] += shift
+    model = learn(
+        ob.QuantileRegression(f"y ~ {terms}", quantiles=quantiles, max_rows=3000, seed=0), rows
+    )
+    model = reloaded(reloaded(model).retract(rows.loc[places[:700]]))
+    twin = ob.QuantileRegression(f"y ~ {terms}", quantiles=quantiles, seed=0).update(
+        rows.drop(places)
+    )
+    assert distance(model.retract(rows.loc[places[700:]]), twin, rows[:7]) < 0.5
+
+
+@pytest.mark.parametrize(("places", "shift"), [(PLACES["scattered"], 2), (slice(5000), 100)])
+def test_a_bounded_quantile_that_cannot_keep_wrong_rows_apart_owns_to_its_error(places, shift):
+    """They overlap the others, or are all that it has when it first lets rows go."""
+    rows = hours(100_000).assign(y=lambda table: table.w + table.x)
+    places = rows.index[places]
+    rows.loc[places, "y"] += shift
+    model = feed(
+        ob.QuantileRegression("y ~ x + z", quantiles=0.9, max_rows=2000, seed=0), rows, 2500
+    )
+    twin = ob.QuantileRegression("y ~ x + z", quantiles=0.9, seed=0).update(rows.drop(places))
+    assert distance(twin, model.retract(rows.loc[places]), rows[:7]) < 3
+
+
 WITH_A_FACTOR = {
     "counts": MODELS["counts"],
     "linear": lambda: Counts("y ~ x + g", variance="linear"),

@@ -31,8 +31,11 @@ def check_frozen(stream: Stream, encoder: Encoder, n_quantiles: int) -> None:
     check_layout(
         replace(padded, counts=present.counts, high=present.high, low=present.low), encoder, 0, True
     )
-    expect(slopes.shape == (n_quantiles, layout.size) and len(live.above) == n_quantiles, "slopes")
-    shapes = [(n_quantiles, 1 + len(g.slopes), layout.counts[g.factor]) for g in layout.groupings]
+    n_sums = len(live.above)
+    expect(
+        n_sums in (n_quantiles, 3 * n_quantiles) and slopes.shape == (n_sums, layout.size), "slopes"
+    )
+    shapes = [(n_sums, 1 + len(g.slopes), layout.counts[g.factor]) for g in layout.groupings]
     expect([each.shape for each in group_slopes] == shapes, "slopes")
     for values in (gram, slopes, *group_slopes, np.array([now]), live.above, live.noise):
         expect_finite("frozen rows", values)

@@ -22,7 +22,7 @@ from onlinebayes.engines.chains.stream import Stream
 from onlinebayes.engines.merger import Merger
 from onlinebayes.engines.quantile import checks
 from onlinebayes.engines.quantile.assembly import Assembly, Settings
-from onlinebayes.engines.quantile.bounded import bound, retraction
+from onlinebayes.engines.quantile.bounded import bound, retraction, spare
 from onlinebayes.engines.quantile.bounded.merger import QuantileMerger
 from onlinebayes.engines.quantile.bounded.thinning import Pilot
 from onlinebayes.engines.quantile.cautions import cautions
@@ -138,7 +138,8 @@ class QuantileEngine(ChainEngine):
             return state
         with one_blas_thread():
             state, pilot = self._before_thinning(state)
-            stream = bound.thinned(state.stream, self.encoder, self.settings, most, pilot)
+            pilots = spare.with_spare(pilot, state.stream, self.encoder, self.settings)
+            stream = bound.thinned(state.stream, self.encoder, self.settings, most, pilots)
         return state._replace(stream=stream)
 
     def _most_rows(self, stream: Stream) -> int:

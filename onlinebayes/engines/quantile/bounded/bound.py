@@ -1,7 +1,7 @@
 """The bound on the rows that a quantile model holds, and the thinning that keeps it."""
 
 import math
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from onlinebayes.engines.quantile.weighting import Past, decay, own_weights
 from onlinebayes.engines.streaming.thinning import SEED, inclusion_chances
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
+
+if TYPE_CHECKING:
+    from onlinebayes.engines.quantile.bounded.spare import Pilots
 
 MaxRows = int | Literal["auto"]
 
@@ -79,7 +82,7 @@ def pilot_of(stream: Stream, encoder: Encoder, settings: Settings) -> Pilot:
 
 
 def thinned(
-    stream: Stream, encoder: Encoder, settings: Settings, most: int, pilot: Pilot
+    stream: Stream, encoder: Encoder, settings: Settings, most: int, pilot: "Pilot | Pilots"
 ) -> Stream:
     """A settled stream with well under `most` rows, and the same loss about the `pilot`."""
     rows = stream.rows.values

@@ -21,6 +21,14 @@ from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.records import saved
 
 
+def in_sets(*arrays: Floats) -> list[Floats]:
+    """With one length. An array that has no spare sets (see `spare.py`) repeats its own."""
+    most = max(map(len, arrays))
+    return [
+        each if len(each) == most else np.resize(each, (most, *each.shape[1:])) for each in arrays
+    ]
+
+
 @saved("live_rows")
 class LiveRows(NamedTuple):
     """Of the rows at these `positions` in the stream. Each counts as `counts` rows.
@@ -42,6 +50,8 @@ class LiveRows(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["LiveRows"]) -> "LiveRows":
+        pairs = zip(parts, in_sets(*(each.above for each in parts)), strict=True)
+        parts = [each._replace(above=above) for each, above in pairs]
         return cls(*(np.concatenate(field, axis=-1) for field in zip(*parts, strict=True)))
 
     def taken(self, places: Ints) -> "LiveRows":
@@ -126,12 +136,11 @@ class FrozenRows(NamedTuple):
 
     def plus(self, other: "FrozenRows", weight: float = 1.0) -> "FrozenRows":
         """With another's sums in the same columns, whose loss counts by `weight`."""
-        pairs = zip(self.group_slopes, other.group_slopes, strict=True)
-        return self._replace(
-            gram=self.gram + other.gram,
-            slopes=self.slopes + weight * other.slopes,
-            group_slopes=[ours + weight * theirs for ours, theirs in pairs],
-        )
+        pairs = map(in_sets, [self.slopes, *self.group_slopes], [other.slopes, *other.group_slopes])
+        slopes, *groups = (ours + weight * theirs for ours, theirs in pairs)
+        live = self.live._replace(above=in_sets(self.live.above, slopes)[0])
+        gram = self.gram + other.gram
+        return self._replace(gram=gram, slopes=slopes, group_slopes=groups, live=live)
 
     def tilts(self, basis: Basis, size: int) -> Floats:
         """The slopes for a model's `size` coefficients, `(quantiles, size)`, in this layout."""

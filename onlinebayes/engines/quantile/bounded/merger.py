@@ -20,6 +20,7 @@ from onlinebayes.engines.chains.stream import Stream
 from onlinebayes.engines.merger import Chunk, Merger, Shard, Statistic, Table
 from onlinebayes.engines.quantile.bounded.bound import AUTO_ROWS, most_rows, pilot_of, unfrozen
 from onlinebayes.engines.quantile.bounded.frozen import LiveRows
+from onlinebayes.engines.quantile.bounded.spare import Pilots, with_spare
 from onlinebayes.engines.quantile.bounded.thinning import Pilot, frozen_about, sampled
 from onlinebayes.engines.quantile.weighting import Past, own_weights
 from onlinebayes.engines.streaming.thinning import SEED
@@ -37,7 +38,7 @@ class _Freezing(Statistic):
     `starts` has the place in the stream of each partition's first row.
     """
 
-    pilot: Pilot
+    pilot: Pilot | Pilots
     widening: float
     rates: Floats
     starts: dict[int, int]
@@ -94,7 +95,8 @@ class QuantileMerger(Merger):
         if len(survey.sample) < survey.stands_for.sum():
             widenings.insert(0, math.sqrt(survey.stands_for.mean()))
         for widening in widenings:
-            pilot = pilot_of(stream, self.engine.encoder, self.engine.settings)
+            fitted = stream, self.engine.encoder, self.engine.settings
+            pilot = with_spare(pilot_of(*fitted), *fitted)
             rates = self._rates(pilot, stream, widening, layout)
             stream = table.next_pass(_Freezing(pilot, widening, rates, starts), before)
         marks = state.marks if state else {}
@@ -118,7 +120,9 @@ class QuantileMerger(Merger):
         same = {slot: np.arange(len(each)) for slot, each in self.engine.encoder.levels.items()}
         return _joined(layout, [before, stream], [same, same], n_quantiles)
 
-    def _rates(self, pilot: Pilot, stream: Stream, widening: float, layout: Layout) -> Floats:
+    def _rates(
+        self, pilot: Pilot | Pilots, stream: Stream, widening: float, layout: Layout
+    ) -> Floats:
         """Such that each measure brings back its share of the rows, going by this sample."""
         rows = stream.rows.values
         live = unfrozen(stream, 0.0, len(pilot.taus)).live

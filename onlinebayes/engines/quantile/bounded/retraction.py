@@ -7,7 +7,8 @@ from onlinebayes.engines.chains.stream import Stream
 from onlinebayes.engines.matching import check_range, check_subtraction, identities, matched
 from onlinebayes.engines.quantile.assembly import Settings
 from onlinebayes.engines.quantile.bounded.bound import gram_of, past_of, pilot_of, unfrozen
-from onlinebayes.engines.quantile.bounded.frozen import FrozenRows, LiveRows
+from onlinebayes.engines.quantile.bounded.frozen import FrozenRows, LiveRows, in_sets
+from onlinebayes.engines.quantile.bounded.spare import BULK, OWN, SPARE, from_sets, with_spare
 from onlinebayes.engines.quantile.weighting import Past, own_weights
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
@@ -39,17 +40,56 @@ def without(stream: Stream, encoder: Encoder, settings: Settings, rows: Floats) 
     live = LiveRows.joined([taken, fresh])
     counts = np.concatenate([taken.counts - 1, -fresh.counts])
     weights = own_weights(encoder, both, Past(live.positions, now), None)
-    pilot = pilot_of(stream, encoder, settings)
-    scores = (pilot.taus[:, None] - (pilot.measured(both, live)[0] < 0)) * counts
+    pilot = with_spare(pilot_of(stream, encoder, settings), stream, encoder, settings)
+    residuals = pilot.measured(both, live)[0]
+    scores = pilot.scores(both, residuals) * counts
     keep = np.ones(len(held), bool)
     keep[places] = False
-    change = FrozenRows.of(
-        layout,
-        both,
-        scores if weights is None else scores * weights,
-        unheld,
-        earlier.now,
-        earlier.live.taken(np.flatnonzero(keep)),
-    )
+    staying = earlier.live.taken(np.flatnonzero(keep))
+    lost = taken.counts * _misplaced(taken, residuals[:, : len(places)])
+    if lost.any():
+        doubts = _spread(stream, lost, held[places], held[keep], staying.counts)
+        signs = np.where(pilot.measured(held[keep], staying)[0] < 0, 1.0, -1.0)
+        above, signs, doubts = in_sets(staying.above, signs, doubts)
+        staying = staying._replace(above=above + signs * doubts)
+    scores = scores if weights is None else scores * weights
+    change = FrozenRows.of(layout, both, scores, unheld, earlier.now, staying)
     frozen = change._replace(gram=-change.gram).plus(earlier)
-    return stream._replace(rows=stream.rows.keeping(keep).rehashed(rows), frozen=frozen)
+    stream = stream._replace(rows=stream.rows.keeping(keep).rehashed(rows), frozen=frozen)
+    return stream if len(frozen.slopes) == n_quantiles else _by_best_set(stream, encoder, settings)
+
+
+def _misplaced(live: LiveRows, residuals: Floats) -> Floats:
+    """How many of the others that each row stands for were frozen on the other side of the fit.
+
+    Times its count, that is the variance which the row brings to the sum of the scores.
+    """
+    above, residuals = in_sets(live.above, residuals)
+    return np.maximum(np.where(residuals < 0, above, live.counts - 1.0 - above), 0.0)
+
+
+def _spread(stream: Stream, lost: Floats, gone: Floats, rows: Floats, counts: Floats) -> Floats:
+    """The variance that was `lost` with live rows stays in the sums, so the others must show it.
+
+    This is what each of their counts takes on. Those of a level take on all of that level's.
+    """
+    doubts = np.outer(lost.sum(axis=1), np.ones(len(rows))) / counts.sum()
+    for slot, size in stream.layouts[0].counts.items():
+        of_gone, of_rows = (each[:, slot].astype(np.intp) for each in (gone, rows))
+        totals = np.array([np.bincount(of_gone, each, size) for each in lost])
+        doubts = np.maximum(doubts, totals[:, of_rows] / np.bincount(of_rows, counts)[of_rows])
+    return doubts
+
+
+def _by_best_set(stream: Stream, encoder: Encoder, settings: Settings) -> Stream:
+    """Each quantile goes on from the sums that leave less to the sample, at their own fit."""
+    n_quantiles = len(settings.taus)
+    variances = []
+    for each in OWN, SPARE:
+        frozen = from_sets(stream.frozen, n_quantiles, each)
+        pilot = pilot_of(stream._replace(frozen=frozen), encoder, settings)
+        residuals = pilot.residuals(stream.rows.values, frozen.live)
+        variances.append(_misplaced(frozen.live, residuals) @ frozen.live.counts)
+    best = np.where(variances[SPARE] < variances[OWN], SPARE, OWN)
+    sets = np.array(np.broadcast_arrays(best, SPARE, BULK))
+    return stream._replace(frozen=from_sets(stream.frozen, n_quantiles, sets))

@@ -7,7 +7,7 @@ Leverage on a group's effects is shared evenly between the two sides of its fit.
 """
 
 import itertools
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,14 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.quantile.assembly import Assembly
-from onlinebayes.engines.quantile.bounded.frozen import FrozenRows, LiveRows
+from onlinebayes.engines.quantile.bounded.frozen import FrozenRows, LiveRows, in_sets
 from onlinebayes.engines.quantile.newton_steps import NewtonSteps
 from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.elimination import factorise
 from onlinebayes.numerics.runs import runs
+
+if TYPE_CHECKING:
+    from onlinebayes.engines.quantile.bounded.spare import Pilots
 
 _REACH = 4.0  # sds of the fit, within which a row is as likely as not to change sign some day
 _SHARES = 0.6, 0.2, 0.2  # of the measures: near rows are few, and what they cannot use passes on
@@ -103,16 +106,24 @@ class Pilot(NamedTuple):
             _whitener(transform, transform.T @ basis.gram @ transform + steps.gram),
         )
 
+    def residuals(self, rows: Floats, live: LiveRows) -> Floats:
+        """`(quantiles, rows)`."""
+        response = rows[:, self.response_slot] - self.layout.offset(rows) + self.jitter * live.noise
+        fitted = self.layout.multiply(rows, np.ascontiguousarray(self.stored)).T
+        for term in self.groups:
+            levels, values = term.effects.entries(rows)
+            fitted += (term.means[..., levels] * values).sum(axis=1)
+        return np.subtract(response, fitted, order="C")
+
     def measured(
         self, rows: Floats, live: LiveRows, widening: float = 1.0
     ) -> tuple[Floats, Floats]:
         """The residuals `(quantiles, rows)`, and the measures, with sds times `widening`."""
-        response = rows[:, self.response_slot] - self.layout.offset(rows) + self.jitter * live.noise
-        fitted, variances, leverages = np.empty((3, len(self.taus), len(rows)))
-        matrix = np.hstack([self.stored, *self.roots, self.whitener])
+        variances, leverages = np.empty((2, len(self.taus), len(rows)))
+        matrix = np.hstack([*self.roots, self.whitener])
         for run in runs(len(rows), max(_VALUES_AT_ONCE // matrix.shape[1], 1)):
-            fitted[:, run], variances[:, run], leverages[:, run] = self._at(rows[run], matrix)
-        residuals = response - fitted
+            variances[:, run], leverages[:, run] = self._at(rows[run], matrix)
+        residuals = self.residuals(rows, live)
         for term in self.groups:
             levels, values = term.effects.entries(rows)
             own_side = np.abs(self.taus[:, None] - (residuals >= 0.0))
@@ -125,22 +136,23 @@ class Pilot(NamedTuple):
         """What multiplies each measure, so that its total becomes its share of one."""
         return np.repeat(_SHARES, len(self.taus)) / len(self.taus) / (totals + 1e-300)
 
-    def _at(self, rows: Floats, matrix: Floats) -> tuple[Floats, Floats, Floats]:
-        """The fits and their variances, `(quantiles, rows)`, and the leverages without groups."""
+    def scores(self, rows: Floats, residuals: Floats) -> Floats:
+        return self.taus[:, None] - (residuals < 0.0)
+
+    def _at(self, rows: Floats, matrix: Floats) -> tuple[Floats, Floats]:
+        """The fits' variances, `(quantiles, rows)`, and the leverages without groups."""
         n_quantiles = len(self.taus)
         products = self.layout.multiply(rows, matrix)
         first_whitened = matrix.shape[1] - self.whitener.shape[1]
-        fitted = products[:, :n_quantiles].T
-        errors = products[:, n_quantiles:first_whitened].reshape(len(rows), n_quantiles, -1)
+        errors = products[:, :first_whitened].reshape(len(rows), n_quantiles, -1)
         whitened = products[:, first_whitened:]
-        variances = np.zeros(fitted.shape)
+        variances = np.zeros((n_quantiles, len(rows)))
         for term in self.groups:
             levels, values = term.effects.entries(rows)
-            fitted += (term.means[..., levels] * values).sum(axis=1)
             errors += np.einsum("kbij,bi->ikj", term.loadings[:, :, levels], values)
             variances += (term.variances[..., levels] * values**2).sum(axis=1)
         variances += np.einsum("ikj,ikj->ki", errors, errors)
-        return fitted, variances, np.einsum("ij,ij->i", whitened, whitened)
+        return variances, np.einsum("ij,ij->i", whitened, whitened)
 
     def outermost(self, rows: Floats, residuals: Floats) -> Bools:
         """Each level's rows that lie furthest below the lowest fit, and above the highest.
@@ -183,7 +195,7 @@ def sampled(
 
 
 def frozen_about(
-    pilot: Pilot,
+    pilot: "Pilot | Pilots",
     rows: Floats,
     residuals: Floats,
     weights: Floats | None,
@@ -198,9 +210,7 @@ def frozen_about(
     raised = staying.counts / chances[kept]
     rest = live.counts.copy()
     rest[kept] -= raised
-    scores = (pilot.taus[:, None] - (residuals < 0.0)) * (
-        rest if weights is None else rest * weights
-    )
-    above = staying.above + (raised - staying.counts) * (residuals[:, kept] >= 0.0)
+    scores = pilot.scores(rows, residuals) * (rest if weights is None else rest * weights)
+    above = np.add(*in_sets(staying.above, (raised - staying.counts) * (residuals[:, kept] >= 0.0)))
     staying = staying._replace(counts=raised, above=above)
     return FrozenRows.of(pilot.layout, rows, scores, rows.compress(~keep, axis=0), now, staying)
