@@ -145,6 +145,84 @@ def test_few_rows_in_each_group_bias_nothing(law, tau, each, sd, weights):
     assert abs(below - tau) < 0.05 * np.sqrt(tau * (1 - tau))
 
 
+def small_groups(groups, each=5):
+    """A table, each row's mean, and its standard normal error."""
+    rng = np.random.default_rng(0)
+    g = rng.permutation(groups * each) // each
+    x, errors = rng.standard_normal((2, len(g)))
+    means = x + stats.zscore(rng.standard_normal(groups))[g]
+    table = {"g": g, "x": x, "y": means + errors, "chance": rng.random(len(g)), "region": g // 8}
+    return pd.DataFrame(table), means, errors
+
+
+def assert_unbiased(table, truth, terms="", sd=1.0, **options):
+    """`truth` is each row's quantile."""
+    model = ob.QuantileRegression(f"y ~ x + (1 | g){terms}", chains=1, seed=0, **options)
+    summary = model.update(table).sample(60).summary().droplevel(0)
+    fit = model.linear_predictor(table).droplevel(0)
+    assert abs((fit["mean"] - truth).mean()) < 0.07
+    assert abs(summary.loc["sd(1|g)", "mean"] - sd) < 0.1
+    assert (abs(fit["mean"] - truth) < 2 * fit["sd"]).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"cluster": "region"}, {"scale": 0.1}, {"prior": {"sd(1|g)": ob.HalfCauchy(2)}}],
+    ids=lambda options: next(iter(options)),
+)
+def test_small_groups_are_unbiased_under_each_option(options):
+    table, means, _ = small_groups(1000)
+    assert_unbiased(table, means + stats.norm.ppf(0.9), quantiles=0.9, **options)
+
+
+@pytest.mark.parametrize("tie", ["floor", "cap", "zeros"])
+def test_small_groups_are_unbiased_beside_a_heavy_tie(tie):
+    table, means, _ = small_groups(1000)
+    if tie == "zeros":
+        table["y"] = np.where(table.chance < 0.3, 0.0, table.y + 8)
+        quantiles = means + 8 + stats.norm.ppf(0.6 / 0.7)
+    else:
+        ends = (-1.0, None) if tie == "floor" else (None, 2.0)
+        table["y"] = table.y.clip(*ends)
+        quantiles = (means + stats.norm.ppf(0.9)).clip(*ends)
+    sd = pd.Series(quantiles - np.polyfit(table.x, quantiles, 1)[0] * table.x).groupby(table.g)
+    assert_unbiased(table, quantiles, sd=sd.mean().std(), quantiles=0.9)
+
+
+def test_small_groups_are_unbiased_beside_a_large_plain_factor():
+    table, means, _ = small_groups(700)
+    table["f"] = table.index % 350
+    effects = np.sin(table.f)
+    table["y"] += effects
+    assert_unbiased(table, means + effects + stats.norm.ppf(0.9), " + C(f)", quantiles=0.9)
+
+
+def test_small_groups_are_unbiased_among_large_ones_whose_rows_are_frozen():
+    rng = np.random.default_rng(0)
+    g = rng.permutation(np.r_[np.arange(1500) // 5, 300 + np.arange(13_000) % 5])
+    x, errors = rng.standard_normal((2, len(g)))
+    means = x + stats.zscore(rng.standard_normal(305))[g]
+    model = ob.QuantileRegression("y ~ x + (1 | g)", quantiles=0.9, max_rows=12_500, seed=0)
+    model.update({"g": g, "x": x, "y": means + errors}).sample(30)
+    fit = model.linear_predictor({"g": g[g < 300], "x": x[g < 300]})
+    misses = fit["mean"].to_numpy() - means[g < 300] - stats.norm.ppf(0.9)
+    assert model.engine.state.stream.frozen
+    assert abs(misses.mean()) < 0.08 and misses.std() < 0.46
+
+
+def test_clusters_of_alike_groups_widen_the_intercept():
+    table, _, errors = small_groups(400)
+    table["y"] = table.x + stats.zscore(np.sin(np.arange(50.0) ** 2))[table.region] + errors
+    model = ob.QuantileRegression("y ~ x + (1 | g)", quantiles=0.9, cluster="region", seed=0)
+    assert model.update(table).sample(100).summary()["sd"].iloc[0] == pytest.approx(0.15, rel=0.2)
+
+
+def test_promise_9_a_plain_factor_with_no_rows_in_its_tails_is_warned_of():
+    table = small_groups(40)[0]
+    with pytest.warns(ob.FitWarning, match="Too few of the 200 rows"):
+        ob.QuantileRegression("y ~ C(g)", quantiles=0.95, seed=0).update(table).sample(20).summary()
+
+
 def test_intervals_cover_with_few_rows_in_each_group():
     covered = studies.small_groups_coverage(stats.t(3), 100, 5, 40)
     assert covered.min() > 0.84 and 0.91 < covered.mean() < 0.99

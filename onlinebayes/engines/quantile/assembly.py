@@ -28,12 +28,12 @@ from onlinebayes.engines.quantile.new_groups import new_groups, with_known_level
 from onlinebayes.engines.quantile.newton_steps import NewtonSteps
 from onlinebayes.engines.quantile.responses import Extent, grid_width, in_order, jitter, winsorise
 from onlinebayes.engines.quantile.sampler import QuantileSampler
-from onlinebayes.engines.quantile.small_groups.share import Share
-from onlinebayes.engines.quantile.small_groups.totals import (
-    SmallGroups,
-    has_heavy_tie,
-    has_small_groups,
+from onlinebayes.engines.quantile.small_groups.corrections import (
+    Correction,
+    add_errors,
+    corrections_for,
 )
+from onlinebayes.engines.quantile.small_groups.plain_levels import has_small_levels, recentre
 from onlinebayes.engines.quantile.target import QuantilePrior, QuantileTarget, weigh
 from onlinebayes.engines.quantile.tracking import Trackers
 from onlinebayes.engines.quantile.weighting import Past, decay, surveyed, times_of
@@ -56,6 +56,7 @@ class Settings(NamedTuple):
     half_life: float | None = None
     drifts: bool = False
     local_scales: bool = True  # whether the fit and its intervals allow for unequal spreads
+    small_groups: bool = True  # whether those get their correction
 
 
 class Assembly(QuantileSampler):
@@ -82,7 +83,7 @@ class Assembly(QuantileSampler):
         bare = bare._replace(tiers=columns.tiers)
         bare, self.jitter = self._jittered(bare, ordered, settings.jitter)
         self._covariates = Covariates.of(basis, rows)
-        self._small, self._shares = self._small_groups(bare, settings)
+        self._corrections = self._corrections_of(bare, prior, settings)
         bare = weigh(bare, weights)
         if live is not None or settings.half_life:
             bare = bare._replace(row_sizes=weights)
@@ -92,13 +93,13 @@ class Assembly(QuantileSampler):
             tilts = frozen.tilts(basis, columns.size) * (left / self.survey.unit)
         self.fits = [
             self._fitted(
-                bare._replace(tau=tau, tilt=tilts[k]), functools.partial(prior, k), settings, share
+                bare._replace(tau=tau, tilt=tilts[k]), functools.partial(prior, k), settings, each
             )
-            for k, (tau, share) in enumerate(zip(settings.taus, self._shares, strict=True))
+            for k, (tau, each) in enumerate(zip(settings.taus, self._corrections, strict=True))
         ]
         self._totals = [
-            self._small.added_to(fit, share) if self._small and share else fit
-            for fit, share in zip(self.fits, self._shares, strict=True)
+            each.groups.added_to(fit, each.share) if each else fit
+            for fit, each in zip(self.fits, self._corrections, strict=True)
         ]
         means = np.array([total.estimate[1].mean for total in self._totals])
         super().__init__(
@@ -108,28 +109,22 @@ class Assembly(QuantileSampler):
             means - [fit.approximation.mean for fit in self.fits],
         )
 
-    def _small_groups(
-        self, bare: QuantileTarget, settings: Settings
-    ) -> tuple[SmallGroups | None, list[Share | None]]:
-        """And each quantile's share, if it needs one. A share follows no prior and no cluster."""
-        survey = self.survey
-        none: list[Share | None] = [None] * len(settings.taus)
-        sds = {name for each in bare.components[self.columns.n_smooths :] for name in each.names}
-        if (
-            not (sds and settings.adjusts and settings.local_scales)
-            or (settings.scale or survey.live or "cluster" in self._basis.encoder.extras)
-            or any(sds.intersection(laws) for laws in settings.priors)
-        ):
-            return None, none
-        powers: Floats = np.ones(len(self.rows))
-        if settings.half_life and survey.weights is not None:
-            powers = survey.weights
-        are_small = [has_small_groups(self._basis, self.rows, powers, tau) for tau in settings.taus]
-        if not any(are_small) or has_heavy_tie(bare.response):
-            return None, none
-        small = SmallGroups(self._basis, bare, self._covariates, self.extent, powers)
-        pairs = zip(settings.taus, are_small, strict=True)
-        return small, [small.share(tau, survey.weights) if each else None for tau, each in pairs]
+    def _corrections_of(
+        self, bare: QuantileTarget, prior: Callable[[int, Extent], Priors], settings: Settings
+    ) -> list[Correction | None]:
+        """For each quantile, that for few rows in each group, if it needs one."""
+        is_wanted = settings.adjusts and settings.local_scales and settings.small_groups
+        if not (is_wanted and self._basis.layout.groupings):
+            return [None] * len(settings.taus)
+
+        def target_of(k: int) -> QuantileTarget:
+            encoded, components = prior(k, self.extent)
+            encoded = encoded._replace(fixed_scale=0.0)
+            return bare._replace(tau=settings.taus[k], prior=encoded, components=components)
+
+        rows = self._covariates, self.extent, self.survey
+        forgets = bool(settings.half_life)
+        return corrections_for(self._basis, target_of, settings.priors, *rows, forgets, self.jitter)
 
     def _jittered(
         self, bare: QuantileTarget, ordered: Floats, width: float | None
@@ -150,46 +145,50 @@ class Assembly(QuantileSampler):
         bare: QuantileTarget,
         prior: Callable[[Extent], Priors],
         settings: Settings,
-        share: Share | None,
+        correction: Correction | None,
     ) -> QuantileFit:
         """Without the adjustment, the working posterior is left exactly as it is."""
 
         def with_prior(target: QuantileTarget, extent: Extent) -> QuantileTarget:
             encoded, components = prior(extent)
             target = target._replace(prior=encoded, components=components)
-            return self._small.left_of(target, share) if self._small and share else target
+            return correction.groups.left_of(target, correction.share) if correction else target
 
         weights = self.survey.weights
-        if share:
-            bare = bare._replace(response=share.response * (1.0 if weights is None else weights))
+        if correction:
+            response = correction.share.response
+            bare = bare._replace(response=response if weights is None else response * weights)
         if not (settings.adjusts or settings.scale):
             target = with_prior(bare, self.extent)
             return QuantileFit(target, approximate(target), self._covariates, weights)
         pilot = winsorise(bare, with_prior, self.extent, weights)
         fit = QuantileFit(*pilot, self._covariates, weights)
         if settings.scale:
-            return fit
+            return correction.groups.at_scale(fit, settings.scale) if correction else fit
         if settings.local_scales:
             fit = with_local_scales(fit)
         if not fit.target.components:
             return fit
         smooths = self.columns.n_smooths
-        target, approximation = calibrate(*fit.estimate, self.survey, smooths, bool(share))
+        target, approximation = calibrate(*fit.estimate, self.survey, smooths, bool(correction))
         return replace(fit, target=target, approximation=approximation)
 
     def adjust(self, positions: Floats) -> None:
         """Give draws `(draws, quantiles, position)` the estimator's covariance, in place."""
         adjust(self.fits, self.survey, positions[..., : self.size], self.pools_densities)
-        if self._small:
-            self._small.add_errors(positions, self._shares)
+        for k, (fit, total) in enumerate(zip(self.fits, self._totals, strict=True)):
+            if self._corrections[k] and has_small_levels(fit):
+                recentre(fit, total.approximation.mean, positions[:, k, : self.size])
+        if any(self._corrections):
+            add_errors(positions, self._corrections, self.survey.clusters)
 
     def for_forecasts(self) -> tuple[list[NewGroups], NewtonSteps | None, list[Trackers]]:
         basis = self._basis
         groups = [new_groups(fit, basis) for fit in self._totals if basis.layout.groupings]
-        for k, share in enumerate(self._shares):
-            if self._small and share:
-                doubts = self._small.doubts(share)
-                groups[k] = with_known_levels(groups[k], self.fits[k], self._small.finest, doubts)
+        for k, each in enumerate(self._corrections):
+            if each:
+                doubts = each.groups.doubts(each.share)
+                groups[k] = with_known_levels(groups[k], self.fits[k], each.groups.finest, doubts)
         if basis.formula.drifts:
             offsets = basis.layout.offset(self.rows)
             times = times_of(basis.encoder, self.rows)

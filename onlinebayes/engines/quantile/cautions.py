@@ -7,13 +7,14 @@ import numpy as np
 from onlinebayes.design.basis import Basis
 from onlinebayes.engines.quantile.approximation import Approximation
 from onlinebayes.engines.quantile.assembly import Assembly
-from onlinebayes.engines.quantile.target import count_rows, penalties
+from onlinebayes.engines.quantile.target import count_plain, count_rows, penalties
 
 _FEWEST_CLUSTERS = 10  # with fewer, the sandwich is too noisy
 _FULL = 0.85  # of a smooth's coefficients in use
 _EXACT = 1e-8  # of the response's spread: a mean residual that only rounding makes
 # With fewer rows beyond a quantile, simulated 95% intervals cover under 90%:
 _FEWEST_BEYOND, _FEWEST_BEYOND_EXTREME, _EXTREME = 5, 10, 0.025
+_FEWEST_BEYOND_A_COEFFICIENT = 0.5  # at 0.6 a plain factor's levels cover 93%, at 0.2 under 80%
 _FEWEST_TIED, _TIED_SHARE = 10, 0.02  # rows, and of all rows: a smaller tie holds no fit
 
 
@@ -23,11 +24,12 @@ def cautions(assembly: Assembly, basis: Basis) -> Iterator[str]:
         target.tau: approximation
         for target, approximation in zip(assembly.targets, assembly.approximations, strict=True)
     }
-    if thin := [tau for tau in approximations if _is_thin(rows, min(tau, 1 - tau))]:
+    n_plain = count_plain(assembly.targets[0])
+    if thin := [tau for tau in approximations if _is_thin(rows, min(tau, 1 - tau), n_plain)]:
         yield (
             f"Too few of the {rows:,} rows can lie beyond quantile "
-            f"{_listed(thin)}, so its estimate and intervals are unreliable. Add rows, or ask for "
-            "a quantile nearer the median."
+            f"{_listed(thin)}, so its estimate and intervals are unreliable. Add rows, ask for "
+            "a quantile nearer the median, or write a factor of many levels as (1 | g)."
         )
     losses = [np.abs(approximation.residuals).mean() for approximation in approximations.values()]
     if max(losses) < _EXACT * assembly.extent.spread and rows > basis.n_fixed:
@@ -55,8 +57,11 @@ def cautions(assembly: Assembly, basis: Basis) -> Iterator[str]:
     yield from dict.fromkeys(_saturated_smooths(assembly, basis))
 
 
-def _is_thin(rows: int, tail: float) -> bool:
-    return rows * tail < (_FEWEST_BEYOND if tail > _EXTREME else _FEWEST_BEYOND_EXTREME)
+def _is_thin(rows: int, tail: float, n_plain: int) -> bool:
+    fewest = _FEWEST_BEYOND if tail > _EXTREME else _FEWEST_BEYOND_EXTREME
+    if n_plain < rows:  # with more, they are said to be unidentified
+        return rows * tail < max(fewest, _FEWEST_BEYOND_A_COEFFICIENT * n_plain)
+    return rows * tail < fewest
 
 
 def _listed(taus: list[float]) -> str:

@@ -92,6 +92,11 @@ def count_coefficients(target: QuantileTarget) -> int:
     return target.design.shape[1] + int(target.groups.bounds[-1])
 
 
+def count_plain(target: QuantileTarget) -> int:
+    """The coefficients that belong to no variance component."""
+    return count_coefficients(target) - sum(each.count * each.width for each in target.components)
+
+
 def count_rows(target: QuantileTarget) -> float:
     return len(target.response) if target.row_sizes is None else float(target.row_sizes.sum())
 

@@ -73,7 +73,8 @@ def unfrozen(stream: Stream, now: float, n_quantiles: int) -> FrozenRows:
 
 
 def pilot_of(stream: Stream, encoder: Encoder, settings: Settings) -> Pilot:
-    """The fit of a settled stream's rows."""
+    """The check loss's own fit of a settled stream's rows."""
+    settings = settings._replace(small_groups=False)
     past = past_of(stream, encoder)
     frozen = unfrozen(stream, past.now, len(settings.taus))
     basis = Basis(stream.layouts[0], gram_of(stream), encoder)

@@ -15,6 +15,28 @@ _PRIOR_ROWS = 4.0  # that each part keeps at the mean variance within parts, so 
 _LEAST_VARIANCE = 1e-4  # of the first law's: ties would shrink every part
 _SCORES = np.linspace(-6.0, 6.0, 97)  # of each part, at which the cdf is tabulated
 _LEAST_CHANCE = 1e-12  # rounding hides a smaller tail
+_ROOT_TAU, _ROOT_TWO = math.sqrt(math.tau), math.sqrt(2.0)
+
+
+class Seen(NamedTuple):
+    """Each row's error plus a normal of variance `noise`: its `values`, for a row in no tie.
+
+    A tied row's lies from there to its entry of `ends`, unless the row took its tie outright. The
+    `odds` of that, against taking no tie outright, are zero for the other rows.
+    """
+
+    values: Floats
+    ends: Floats
+    odds: Floats
+    noise: Floats
+
+
+class Slopes(NamedTuple):
+    """Of each row's log likelihood in its predictor, and the chance that it is tied `outright`."""
+
+    first: Floats
+    bends: Floats
+    outright: Floats
 
 
 class ErrorLaw(NamedTuple):
@@ -27,51 +49,57 @@ class ErrorLaw(NamedTuple):
         """Near a standard normal."""
         return cls(np.array(_FIRST_SHARES), np.array(_FIRST_MEANS), np.square(_FIRST_SDS))
 
-    def stepped(
-        self, values: Floats, noise: Floats, weights: Floats
-    ) -> tuple["ErrorLaw", Floats, float]:
-        """One step of EM, for errors plus normals of variance `noise`.
-
-        Also minus the slope of each value's log density, and their total information.
-        """
-        (counts, pulls, excess, informed), slopes, bend = _sums(*self, values, noise, weights)
+    def stepped(self, seen: Seen, weights: Floats) -> tuple["ErrorLaw", Slopes]:
+        """One step of EM."""
+        (counts, pulls, excess, informed), by_row = _sums(*self, *seen, weights)
         counts = counts + 1e-300
         means = self.means + pulls / (informed + _PRIOR_ROWS / self.variances)
         variances = self.variances + self.variances**2 * excess / counts
         usual = np.exp(self.shares @ np.log(self.variances))
         variances = (counts * variances + _PRIOR_ROWS * usual) / (counts + _PRIOR_ROWS)
         shares = (counts + 1.0) / (counts + 1.0).sum()
-        return ErrorLaw(shares, means, np.maximum(variances, _LEAST_VARIANCE)), slopes, bend
+        return ErrorLaw(shares, means, np.maximum(variances, _LEAST_VARIANCE)), Slopes(*by_row)
 
     def information_bounds(self) -> tuple[float, float]:
         """On the errors' location: a normal law's, and that with each error's part known."""
         variance = self.shares @ (self.variances + (self.means - self.shares @ self.means) ** 2)
         return float(1.0 / variance), float(self.shares @ (1.0 / self.variances))
 
-    def without_noise(self, values: Floats, noise: Floats) -> Floats:
-        """The errors that have the same ranks in this law as the `values` have with the noise."""
-        grid = np.sort(self.means + np.outer(_SCORES, np.sqrt(self.variances)), axis=None)
-        moves = self._scores(values, noise), self._scores(grid, np.zeros(len(grid)))
-        return np.interp(*moves, grid)
-
-    def _scores(self, values: Floats, noise: Floats) -> Floats:
-        from scipy.special import ndtr, ndtri
+    def ranks(self, values: Floats, noise: Floats) -> Floats:
+        """The cdf of an error plus a normal of variance `noise`."""
+        from scipy.special import ndtr
 
         sds = np.sqrt(self.variances[:, None] + noise)
-        chances = self.shares @ ndtr((values - self.means[:, None]) / sds)
-        return ndtri(chances.clip(_LEAST_CHANCE, 1.0 - _LEAST_CHANCE))
+        return self.shares @ ndtr((values - self.means[:, None]) / sds)
+
+    def errors_at(self, ranks: Floats) -> Floats:
+        from scipy.special import ndtri
+
+        grid = np.sort(self.means + np.outer(_SCORES, np.sqrt(self.variances)), axis=None)
+        chances = ranks, self.ranks(grid, np.zeros(len(grid)))
+        wanted, known = (ndtri(each.clip(_LEAST_CHANCE, 1.0 - _LEAST_CHANCE)) for each in chances)
+        return np.interp(wanted, known, grid)
 
 
 @kernel
 def _sums(
-    shares: Floats, means: Floats, variances: Floats, values: Floats, noise: Floats, weights: Floats
-) -> tuple[Floats, Floats, float]:
-    """For each part, its rows, the slopes in its mean and variance, and its mean's information."""
+    shares: Floats,
+    means: Floats,
+    variances: Floats,
+    values: Floats,
+    ends: Floats,
+    odds: Floats,
+    noise: Floats,
+    weights: Floats,
+) -> tuple[Floats, Floats]:
+    """For each part, its rows, the slopes in its mean and variance, and its mean's information.
+
+    Also the fields of `Slopes`.
+    """
     parts = len(shares)
     sums = np.zeros((4, parts))
-    slopes = np.empty(len(values))
-    bend = 0.0
-    precisions, pulls, chances = np.empty(parts), np.empty(parts), np.empty(parts)
+    by_row = np.empty((3, len(values)))
+    precisions, pulls, excess, chances = np.empty((4, parts))
     for i in range(len(values)):
         least = math.inf
         for k in range(parts):
@@ -79,21 +107,33 @@ def _sums(
             pulls[k] = (values[i] - means[k]) * precisions[k]
             chances[k] = 0.5 * pulls[k] * (values[i] - means[k])
             least = min(least, chances[k])
-        total = 0.0
+        total = odds[i]
         for k in range(parts):
-            chances[k] = shares[k] * math.sqrt(precisions[k]) * math.exp(least - chances[k])
+            root = math.sqrt(precisions[k])
+            if odds[i]:
+                low = (values[i] - means[k]) * root
+                high = (ends[i] - means[k]) * root
+                at_low = math.exp(-0.5 * low * low) / _ROOT_TAU
+                at_high = math.exp(-0.5 * high * high) / _ROOT_TAU
+                mass = 0.5 * (math.erfc(low / _ROOT_TWO) - math.erfc(high / _ROOT_TWO)) + 1e-200
+                pulls[k] = (at_low - at_high) * root / mass
+                excess[k] = (low * at_low - high * at_high) * precisions[k] / mass
+                chances[k] = shares[k] * mass
+            else:
+                excess[k] = pulls[k] * pulls[k] - precisions[k]
+                chances[k] = shares[k] * root * math.exp(least - chances[k])
             total += chances[k]
         slope = second = 0.0
         for k in range(parts):
             chance = chances[k] / total
-            excess = pulls[k] * pulls[k] - precisions[k]
             slope += chance * pulls[k]
-            second += chance * excess
+            second += chance * excess[k]
             chance *= weights[i]
             sums[0, k] += chance
             sums[1, k] += chance * pulls[k]
-            sums[2, k] += chance * excess
+            sums[2, k] += chance * excess[k]
             sums[3, k] += chance * precisions[k]
-        slopes[i] = slope
-        bend += weights[i] * (slope * slope - second)
-    return sums, slopes, bend
+        by_row[0, i] = slope
+        by_row[1, i] = slope * slope - second
+        by_row[2, i] = odds[i] / total
+    return sums, by_row

@@ -6,6 +6,7 @@ one at a low quantile where greater groups are also wider.
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,19 +15,27 @@ from onlinebayes.design.components import encode
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.engines.quantile.approximation import approximate
 from onlinebayes.engines.quantile.calibration import pooled_scale
+from onlinebayes.engines.quantile.products import weighted_gram
+from onlinebayes.engines.quantile.responses import in_order
 from onlinebayes.engines.quantile.small_groups.location import Location
+from onlinebayes.engines.quantile.small_groups.ties import Imputed, Ties
+from onlinebayes.engines.quantile.sparse_design import SparseDesign
 from onlinebayes.engines.quantile.target import Groups, QuantileTarget, linear_predictor, weigh
-from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.arrays import Bools, Floats, Ints
 
 _GAIN_SD = 1.0  # a priori, and that of the spread's multiple
 _SPREAD_ROWS = 3.0  # of the usual spread, that each level's own is averaged with
+_MOST_HELD = 0.8  # of the rows' quantiles, by ties: the others still show the latent one
+_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)  # for the doubt in a row's fit
+_NODE_WEIGHTS /= _NODE_WEIGHTS.sum()
 
 
 class Share(NamedTuple):
     """The `effects` are all the coefficients', and zero outside the group terms.
 
     The spreads add `variance` to the intercepts of one term. The chains fit the `response` that is
-    left, from a pilot at this `scale`. The quantile lies `height` above the errors' median.
+    left, which has these `errors` about the quantile, from a pilot at this `scale`. The quantile
+    lies `height` above the errors' median.
     """
 
     gain: float
@@ -34,33 +43,49 @@ class Share(NamedTuple):
     effects: Floats
     variance: float
     response: Floats
+    errors: Floats
     scale: float
     height: float
 
 
 class Sharing:
-    """Of an unweighted `target` and its imputed `errors`. Spreads are of one `term`'s levels."""
+    """Of an unweighted `target` and its `imputed` errors. Spreads are of one `term`'s levels.
+
+    A row adds to its level's spread as its entry of `counts` rows. The user's priors leave the log
+    of the groups' sd this `leeway`, which is one at most.
+    """
 
     def __init__(
         self,
         target: QuantileTarget,
         location: Location,
-        errors: Floats,
+        ties: Ties,
+        imputed: Imputed,
         grouped: range,
         term: GroupEffects,
         levels: Ints,
+        counts: Floats,
+        leeway: float,
     ) -> None:
         self._prior = target.prior
-        self._errors = errors
+        self._ties = ties
+        self._imputed = imputed
+        self._levels = levels
+        self._doubts = np.sqrt(location.variances)
+        self._has_intercepts = term.loadings[0].slot is None
+        errors = imputed.errors
         self.effects = np.zeros(len(location.mean))
         self.effects[grouped] = location.mean[grouped]
-        by_row = linear_predictor(target, self.effects)
+        self.by_row = by_row = linear_predictor(target, self.effects)
         self._others = location.fitted - by_row
-        held_out = location.cavity_means - self._others
+        is_grouped = np.isin(np.arange(len(location.mean)), grouped)
+        parts = _, self._ungrouped = _part(target, is_grouped), _part(target, ~is_grouped)
+        own_pulls = location.fitted - location.cavity_means
+        held_out = by_row - own_pulls * _grouped_shares(location, *parts)
 
         self._intercepts = slice(term.start, term.start + term.count)
-        spreads = _held_out_spreads(target.response - location.fitted, levels)
-        spreads *= term.loadings[0].slot is None
+        spreads = _held_out_spreads(target.response - location.fitted, levels, counts)
+        spreads *= self._has_intercepts
         sizes = np.bincount(levels, minlength=term.count)
         totals = np.bincount(levels, spreads, term.count)
         usual = np.mean(totals[sizes > 0] / sizes[sizes > 0])
@@ -70,10 +95,16 @@ class Sharing:
         # Where most levels have one row, the others say nothing, and the gain stays at one.
         unknown = max(by_row.var() / (held_out.var() + 1e-300), 1.0)
         widest = np.abs(errors).max() + 1e-100
-        self._precision = np.diag([widest**-2, unknown / _GAIN_SD**2, 1.0 / _GAIN_SD**2])
+        on_spreads = 1.0 + (1.0 / leeway - 1.0) * spreads.var() / (by_row.var() + 1e-300)
+        multiples = np.array([unknown / leeway**2, on_spreads]) / _GAIN_SD**2
+        self._precision = np.diag([widest**-2, *multiples])
 
-    def at(self, tau: float, weights: Floats | None) -> Share:
-        errors = self._errors
+    def at(self, tau: float, weights: Floats | None) -> Share | None:
+        """None if ties hold nearly every row's quantile, as the check loss then finds it."""
+        counted = np.ones(len(self.by_row)) if weights is None else weights
+        if not self._ties.leave(tau, self._imputed, counted):
+            return None
+        errors = self._ties.errors_for(tau, self._imputed)
         prior = self._prior._replace(
             precision=self._precision,
             linear=np.zeros(3),
@@ -91,22 +122,84 @@ class Sharing:
         added = intercepts.var() - before
         variances = fit.curvature.variances() * scale / fit.scale
         by_chance = variances[2] * self._spreads.var()
-        return Share(
+        left = errors - self._design[:, 1:] @ fit.mean[1:]
+        scales = self._imputed.scales
+        share = Share(
             gain,
             math.sqrt(variances[1]),
             effects,
             added - min(by_chance, max(added, 0.0)),
-            self._others + errors - self._design[:, 1:] @ fit.mean[1:],
+            self._others + left,
+            left - scales * np.quantile(in_order(left / scales, weights), tau),
             scale,
-            fit.mean[0] - np.median(errors),
+            fit.mean[0] - np.median(self._imputed.errors),
+        )
+        if not len(self._ties.rows):
+            return share
+        latent = self._others + gain * self.by_row + fit.mean[2] * self._spreads[self._levels]
+        return self._stopped_by_ties(share, latent + fit.mean[0], tau, counted)
+
+    def _stopped_by_ties(
+        self, share: Share, latent: Floats, tau: float, weights: Floats
+    ) -> Share | None:
+        """Some rows' `latent` quantiles lie past a floor or a cap, where the response cannot.
+
+        The columns take what they can of those rows' lifts, and each level's intercept the rest.
+        """
+        doubts = abs(share.gain) * self._doubts
+        possible = latent + np.outer(_NODES, doubts)
+        observed = self._ties.observed(possible, tau, self._imputed, weights)
+        if np.average(_NODE_WEIGHTS @ self._ties.are_at(observed), weights=weights) > _MOST_HELD:
+            return None
+        means = _NODE_WEIGHTS @ observed
+        lifts = means - latent
+        design = self._ungrouped.design
+        slopes = np.linalg.lstsq(weighted_gram(design, weights), (weights * lifts) @ design)[0]
+        share = share._replace(response=share.response + design @ slopes)
+        if not self._has_intercepts:
+            return share
+        lifts -= design @ slopes
+        effects = share.effects.copy()
+        intercepts = effects[self._intercepts]
+        sizes = np.bincount(self._levels, weights, len(intercepts))
+        by_level, narrowing = (
+            np.bincount(self._levels, weights * each, len(sizes)) / (sizes + 1e-300)
+            for each in (lifts, _NODE_WEIGHTS @ (observed - means) ** 2 - doubts**2)
+        )
+        usual = by_level[sizes > 0].mean()
+        before = intercepts.var()
+        intercepts += (by_level - usual) * (sizes > 0)
+        return share._replace(
+            effects=effects,
+            variance=share.variance + intercepts.var() - before + narrowing.mean(),
+            response=share.response + usual,
         )
 
 
-def _held_out_spreads(residuals: Floats, levels: Ints) -> Floats:
+def _grouped_shares(location: Location, grouped: QuantileTarget, rest: QuantileTarget) -> Floats:
+    """Of a row's pull on its own fit, the share that moves the `grouped` part of it."""
+    own, other = (location.curvature.spreads(each) ** 2 for each in (grouped, rest))
+    return np.clip(0.5 + 0.5 * (own - other) / location.variances, 0.0, 1.0)
+
+
+def _part(target: QuantileTarget, is_kept: Bools) -> QuantileTarget:
+    """With zeros in the other coefficients' columns."""
+    design, groups = target.design, target.groups
+    dense, effects = np.split(is_kept, [design.shape[1]])
+    if isinstance(design, SparseDesign):
+        design = replace(design, transform=design.transform * dense)
+    else:
+        design = design * dense
+    groups = groups._replace(values=groups.values * effects[groups.effects])
+    return target._replace(design=design, groups=groups)
+
+
+def _held_out_spreads(residuals: Floats, levels: Ints, counts: Floats) -> Floats:
     """For each row, the sd of its level's other rows about their own mean, less the usual one."""
-    others = np.bincount(levels)[levels] - 1.0
-    totals = np.bincount(levels, residuals)[levels] - residuals
-    squares = np.bincount(levels, residuals**2)[levels] - residuals**2
+    others, totals, squares = (
+        np.bincount(levels, counts * each)[levels] - np.minimum(counts, 1.0) * each
+        for each in (1.0, residuals, residuals**2)
+    )
     squares -= totals**2 / np.maximum(others, 1.0)
     freedom = np.maximum(others - 1.0, 0.0)
     sds = np.sqrt(np.maximum(squares, 0.0) / np.maximum(freedom, 1.0))

@@ -1,4 +1,4 @@
-"""Which quantiles take a share of the location model, and how it is added to their chains' fit.
+"""How a quantile's share of the location model is added to its chains' fit.
 
 The chains fit a response that has the imputed errors and no shared effects. So their own effects
 are near zero, unless the levels' laws differ in shape.
@@ -13,48 +13,33 @@ import numpy as np
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.components import Component, encode, recorded, sd_mask
 from onlinebayes.design.effects import GroupEffects
-from onlinebayes.design.priors import HalfCauchy
+from onlinebayes.design.priors import HalfCauchy, Law, LogNormal, Normal
+from onlinebayes.engines.quantile.approximation import Start, approximate
 from onlinebayes.engines.quantile.fitting import QuantileFit
 from onlinebayes.engines.quantile.local_scale import Covariates
 from onlinebayes.engines.quantile.products import sum_by_group
 from onlinebayes.engines.quantile.responses import Extent
-from onlinebayes.engines.quantile.small_groups.location import locate
+from onlinebayes.engines.quantile.small_groups.clusters import cluster_root
+from onlinebayes.engines.quantile.small_groups.location import Powers, locate
+from onlinebayes.engines.quantile.small_groups.plain_levels import closing, has_small_levels
 from onlinebayes.engines.quantile.small_groups.share import Share, Sharing
+from onlinebayes.engines.quantile.small_groups.ties import Ties
 from onlinebayes.engines.quantile.target import (
-    MANY_ROWS_A_COEFFICIENT,
     QuantileTarget,
     linear_predictor,
 )
 from onlinebayes.engines.quantile.tiered.adjustment import follow_groups
 from onlinebayes.engines.variances.steps import scoring_step
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.runs import runs
 
-_FEWEST_LEVELS = 30  # with fewer, the bias is small beside the intercept's sd
-_ENOUGH_BEYOND = 10  # rows of a level beyond its quantile: the bias is then 1% of the errors' sd
 _FAR = 1e3  # spreads from the median: what lies beyond is left to the chains, which allow for it
 _OWN_SD = 0.2  # of the scale, a priori: the law's heavy tail lets clear evidence through
-_TIED_SHARE = 0.1  # of the rows: a lesser tie does not hold the location model
+_HELD = 0.01  # the prior sd of a log sd that is to stay where it is
+_NUDGES = np.array([-1e-3, 0.0, 1e-3])  # of a log sd, for its prior's curvature
 _VALUES_AT_ONCE = 2**16  # of the draws: these stay in the processor's cache
-_SEEDING_DRAWS = 16  # their order follows the model's seed, and not the data's units
 _LEAST_APART = 0.02  # with one row a level nothing tells the sds apart, but their sum bounds them
 _LEAST_LEFT = 1e-6  # of a variance, where the spreads cancel the shared effects
-
-
-def has_small_groups(basis: Basis, rows: Floats, powers: Floats, tau: float) -> bool:
-    """Whether some term has many levels, most of them with few rows."""
-    enough = min(_ENOUGH_BEYOND / min(tau, 1.0 - tau), MANY_ROWS_A_COEFFICIENT)
-    for grouping in basis.layout.groupings:
-        sizes = np.bincount(rows[:, grouping.factor].astype(np.intp), powers)
-        sizes = sizes[sizes > 0]
-        if len(sizes) >= _FEWEST_LEVELS and np.median(sizes) < enough:
-            return True
-    return False
-
-
-def has_heavy_tie(response: Floats) -> bool:
-    """Such as costs that are often zero: no shift of one law describes those."""
-    return bool(np.unique(response, return_counts=True)[1].max() > _TIED_SHARE * len(response))
 
 
 class SmallGroups:
@@ -66,7 +51,8 @@ class SmallGroups:
         target: QuantileTarget,
         covariates: Covariates,
         extent: Extent,
-        powers: Floats,
+        ties: Ties,
+        powers: Powers,
     ) -> None:
         terms = [GroupEffects(basis, place) for place in range(len(basis.layout.groupings))]
         self.finest = finest = max(terms, key=lambda each: each.count)
@@ -75,28 +61,75 @@ class SmallGroups:
         self._terms = [each for each in target.components if each.start in self._grouped]
         self._target = target
         self._constant = basis.constant[: basis.n_fixed]
-        self._n_rows = float(powers.sum())
+        self._n_rows = float(powers.totals.sum())
         reach = _FAR * extent.spread
         response = target.response.clip(extent.centre - reach, extent.centre + reach)
         self._beyond = target.response - response
         target = target._replace(response=response)
-        self._location, errors = locate(target, covariates, extent, powers)
-        levels = finest.entries(covariates.rows)[0]
-        self._sharing = Sharing(target, self._location, errors, self._grouped, finest, levels)
+        self._location, imputed = locate(target, covariates, ties, powers)
+        self._leeways = {
+            each.term: _leeways(each, self._location.parameters) for each in self._terms
+        }
+        self._sharing = Sharing(
+            target,
+            self._location,
+            ties,
+            imputed,
+            self._grouped,
+            finest,
+            finest.entries(covariates.rows)[0],
+            powers.counts * ties.is_free,
+            min(map(min, self._leeways.values())),
+        )
 
-    def share(self, tau: float, weights: Floats | None) -> Share:
+    def share(self, tau: float, weights: Floats | None) -> Share | None:
         found = self._sharing.at(tau, weights)
-        return found._replace(response=found.response + self._beyond)
+        beyond = self._beyond
+        return found and found._replace(
+            response=found.response + beyond, errors=found.errors + beyond
+        )
 
     def left_of(self, target: QuantileTarget, share: Share) -> QuantileTarget:
         """With the pilot's scale, and priors that expect little more of the group terms."""
+        laws = [self._own_laws(each, share) for each in self._terms]
+        return self._with_laws(target, laws, share.scale)
+
+    def _own_laws(self, term: Component, share: Share) -> list[Law]:
+        """The chains' effects may add to an sd only what the user's prior leaves room for."""
+        sds = np.exp(self._location.parameters[term.parameters][: term.width])
+        return [
+            Normal(0.0, min(sd * math.sqrt(leeway), share.scale) / unit)
+            if leeway < 1.0
+            else HalfCauchy(_OWN_SD * share.scale / unit)
+            for sd, leeway, unit in zip(sds, self._leeways[term.term], term.units, strict=True)
+        ]
+
+    def at_scale(self, fit: QuantileFit, scale: float) -> QuantileFit:
+        """At the user's `scale`, with the effects shrunk no less than in this pilot.
+
+        A small one would take the levels' noise for their own effects.
+        """
+        pilot = fit.approximation
+        parameters = pilot.parameters.copy()
+        laws: list[list[Law]] = []
+        for each in self._terms:
+            log_sds = parameters[each.parameters][: each.width]
+            log_sds += min(0.5 * math.log(scale / pilot.scale), 0.0)
+            laws.append([LogNormal(log, _HELD) for log in log_sds - np.log(each.units)])
+        target = self._with_laws(fit.target, laws, scale)
+        start = Start(pilot.mean, parameters, pilot.spreads)
+        return replace(fit, target=target, approximation=approximate(target, start=start))
+
+    def _with_laws(
+        self, target: QuantileTarget, laws: Sequence[list[Law]], scale: float
+    ) -> QuantileTarget:
+        """For the sds of each group term."""
+        own = iter(laws)
         components = [
-            replace(each, laws=[HalfCauchy(_OWN_SD * share.scale / unit) for unit in each.units])
-            if each.start in self._grouped
-            else each
+            replace(each, laws=next(own)) if each.start in self._grouped else each
             for each in target.components
         ]
-        prior = target.prior._replace(components=encode(components), fixed_scale=share.scale)
+        prior = target.prior._replace(components=encode(components), fixed_scale=scale)
         return target._replace(prior=prior, components=components)
 
     def doubts(self, share: Share) -> Floats:
@@ -107,9 +140,13 @@ class SmallGroups:
         """For forecasts: the fit with the shared effects, and the true response's residuals."""
         own = fit.approximation
         removed = self._target.response - share.response
-        missed = removed - linear_predictor(self._target, share.effects)
+        moves = share.effects
+        if has_small_levels(fit):
+            pooled = share.response - share.errors
+            moves = moves + closing(fit, pooled - linear_predictor(self._target, own.mean))
+        missed = removed - linear_predictor(self._target, moves)
         total = own._replace(
-            mean=own.mean + share.effects,
+            mean=own.mean + moves,
             parameters=self._summed(own.parameters, self._location.parameters, share.gain, share),
             residuals=own.residuals + missed * fit.multipliers,
         )
@@ -117,12 +154,21 @@ class SmallGroups:
         target = fit.target._replace(response=response, components=self._target.components)
         return replace(fit, target=target, approximation=total)
 
-    def add_errors(self, positions: Floats, shares: Sequence[Share | None]) -> None:
+    def add_errors(
+        self,
+        positions: Floats,
+        chosen: Sequence[tuple[int, Share]],
+        clusters: Ints | None,
+        seed: Ints,
+    ) -> None:
         """To draws `(draws, quantiles, position)`, whose means have the shared effects already."""
-        rng = np.random.default_rng(positions[:_SEEDING_DRAWS, 0, 0].argsort())
+        rng = np.random.default_rng(seed)
         size = len(self._location.mean)
-        chosen = [(k, share) for k, share in enumerate(shares) if share]
-        following = self._following()
+        given_effects, following = self._following()
+        by_cluster: Floats = np.empty((0, self._n_shared))
+        if clusters is not None:
+            fit = self._target, self._location, self._sharing.by_row
+            by_cluster = cluster_root(*fit, given_effects, clusters)
         gain_noise = rng.standard_normal((len(positions), 1))
         for run in runs(len(positions), _VALUES_AT_ONCE // size + 1):
             noise = rng.standard_normal((len(positions[run]), size))
@@ -131,6 +177,9 @@ class SmallGroups:
             errors[:, : self._n_shared] = errors[:, self._n_shared :] @ following
             if tiers := self._target.tiers:
                 follow_groups(self._location.curvature, tiers, self._grouped.stop, errors)
+            errors[:, : self._n_shared] += (
+                rng.standard_normal((len(noise), len(by_cluster))) @ by_cluster
+            )
             for k, share in chosen:
                 by_gain = share.gain_sd * gain_noise[run] * self._sharing.effects
                 positions[run, k, :size] += share.gain * errors + by_gain
@@ -144,15 +193,16 @@ class SmallGroups:
             gains = share.gain + share.gain_sd * gain_noise[..., None]
             records[:] = recorded(self._summed(own, shared, gains, share), is_sd)
 
-    def _following(self) -> Floats:
-        """How the other coefficients move with the effects. The rest is in the chains."""
+    def _following(self) -> tuple[Floats, Floats]:
+        """The other coefficients' covariance given the effects, and how they move with those."""
         target, location, shared = self._target, self._location, self._n_shared
         curvature = location.curvature
         precision = curvature.precision - curvature.likelihood + curvature.information
         if len(target.groups.effects):
             cross = sum_by_group(target.groups, location.precisions, target.design)
             precision = np.vstack([precision, cross])
-        return -np.linalg.solve(precision[:shared, :shared], precision[shared:, :shared].T).T
+        covariance = np.linalg.inv(precision[:shared, :shared])
+        return covariance, -precision[shared:, :shared] @ covariance
 
     def _variance_draws(self, rng: np.random.Generator, count: int) -> tuple[Floats, Floats]:
         """The parameters, and what the chains lack of the error in the errors' log sd.
@@ -195,6 +245,14 @@ class SmallGroups:
             covariance += each.covariance(own[..., each.parameters])
             total[..., each.parameters] = _parameters_of(each, covariance)
         return total
+
+
+def _leeways(component: Component, parameters: Floats) -> list[float]:
+    """The prior's sd for each log sd, going by its curvature there, and one at most."""
+    log_sds = parameters[component.parameters][: component.width] - np.log(component.units)
+    pairs = zip(component.laws, log_sds, strict=True)
+    bends = [-np.diff(law.log_density_of_log(at + _NUDGES), 2)[0] for law, at in pairs]
+    return [max(bend / _NUDGES[-1] ** 2, 1.0) ** -0.5 for bend in bends]
 
 
 def _parameters_of(component: Component, covariance: Floats) -> Floats:

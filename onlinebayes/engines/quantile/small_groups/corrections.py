@@ -1,0 +1,83 @@
+"""Which quantiles take a share of a location model. Those with the same priors use one model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.priors import Law
+from onlinebayes.engines.quantile.local_scale import Covariates
+from onlinebayes.engines.quantile.responses import Extent
+from onlinebayes.engines.quantile.small_groups.location import Powers
+from onlinebayes.engines.quantile.small_groups.plain_levels import ENOUGH_BEYOND, FEWEST_LEVELS
+from onlinebayes.engines.quantile.small_groups.share import Share
+from onlinebayes.engines.quantile.small_groups.ties import Ties
+from onlinebayes.engines.quantile.small_groups.totals import SmallGroups
+from onlinebayes.engines.quantile.target import MANY_ROWS_A_COEFFICIENT, QuantileTarget
+from onlinebayes.engines.quantile.weighting import SamplingDesign
+from onlinebayes.numerics.arrays import Floats, Ints
+
+_FEWEST_FREE = 30  # rows in no tie: fewer show no law
+_SEEDING_DRAWS = 16  # their order follows the model's seed, and not the data's units
+
+
+class Correction(NamedTuple):
+    groups: SmallGroups
+    share: Share
+
+
+def corrections_for(
+    basis: Basis,
+    target_of: Callable[[int], QuantileTarget],
+    priors: Sequence[Mapping[str, Law]],
+    covariates: Covariates,
+    extent: Extent,
+    survey: SamplingDesign,
+    forgets: bool,
+    jitter: float,
+) -> list[Correction | None]:
+    """For each quantile, whose unweighted target is `target_of` its place."""
+    rows = covariates.rows
+    totals = survey.weights if forgets and survey.weights is not None else survey.counts
+    powers = Powers(totals * np.ones(len(rows)), survey.counts)
+    found: list[Correction | None] = [None] * len(priors)
+    targets = [target_of(k) for k in range(len(priors))]
+    chosen = [k for k, each in enumerate(targets) if _are_small(basis, rows, powers, each.tau)]
+    if not chosen:
+        return found
+    values = rows[:, basis.encoder.response_slot()]
+    ties = Ties.of(values, targets[0].response, powers.totals, jitter)
+    if len(rows) - len(ties.rows) < _FEWEST_FREE:
+        return found
+    models: dict[int, SmallGroups] = {}
+    for k in chosen:
+        if (first := priors.index(priors[k])) not in models:
+            models[first] = SmallGroups(basis, targets[k], covariates, extent, ties, powers)
+        if share := models[first].share(targets[k].tau, survey.weights):
+            found[k] = Correction(models[first], share)
+    return found
+
+
+def add_errors(
+    positions: Floats, corrections: Sequence[Correction | None], clusters: Ints | None
+) -> None:
+    """To draws `(draws, quantiles, position)`. All quantiles take them from the same normals."""
+    seed = positions[:_SEEDING_DRAWS, 0, 0].argsort()
+    chosen: dict[SmallGroups, list[tuple[int, Share]]] = {}
+    for k, each in enumerate(corrections):
+        if each:
+            chosen.setdefault(each.groups, []).append((k, each.share))
+    for groups, shares in chosen.items():
+        groups.add_errors(positions, shares, clusters, seed)
+
+
+def _are_small(basis: Basis, rows: Floats, powers: Powers, tau: float) -> bool:
+    """Whether some term has many levels, most of them with few rows."""
+    enough = min(ENOUGH_BEYOND / min(tau, 1.0 - tau), MANY_ROWS_A_COEFFICIENT)
+    for grouping in basis.layout.groupings:
+        sizes = np.bincount(rows[:, grouping.factor].astype(np.intp), powers.totals)
+        sizes = sizes[sizes > 0]
+        if len(sizes) >= FEWEST_LEVELS and np.median(sizes) < enough:
+            return True
+    return False
