@@ -53,8 +53,6 @@ def assert_same_posterior(model, then):
     if isinstance(model, ob.QuantileRegression) and model.engine.settings.adjusts:
         gaps = gaps.mean(axis=1, keepdims=True)  # new rows bring widths from pooled densities
     errors = abs(gaps).max(axis=1) / (old[:, 1] - old[:, 0] + 1e-9)
-    if "(0.5, 'sd(1|shop)')" in now["names"]:  # small groups' sds now come from a location model
-        errors[2:] = 0.0
     if then["ess"] is None and "cor(1,x|site)" in now["names"] and "x" not in now["names"]:
         # With no mean slope these lie on a ridge, where the release stopped short of the mode.
         on_ridge = np.isin(now["names"], ["Intercept", "cor(1,x|site)"])

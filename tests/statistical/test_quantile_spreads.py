@@ -210,6 +210,14 @@ def test_small_groups_are_unbiased_among_large_ones_whose_rows_are_frozen():
     assert abs(misses.mean()) < 0.08 and misses.std() < 0.46
 
 
+@pytest.mark.parametrize("tau", [0.5, 0.9])
+def test_many_small_groups_that_are_alike_get_a_small_sd(tau):
+    table, _, errors = small_groups(2000)
+    model = ob.QuantileRegression("y ~ (1 | g)", quantiles=tau, chains=1, seed=0)
+    sd = model.update(table.assign(y=errors)).sample(200).summary().iloc[1]
+    assert sd["lower"] < 0.08 and sd["mean"] < 0.17
+
+
 def test_clusters_of_alike_groups_widen_the_intercept():
     table, _, errors = small_groups(400)
     table["y"] = table.x + stats.zscore(np.sin(np.arange(50.0) ** 2))[table.region] + errors

@@ -17,7 +17,6 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.elimination import factorise, level_factors
 
 _MOST_RAISED = 20.0  # the scale, over the learned one
-_POOLED_SHARE = 0.7  # of the matched scale, at which small groups' effects cover: by simulation
 _NEIGHBOURS = 2.0  # sd, in knots, of the window over which bending is averaged
 _LEAST_WEIGHT = 1e-9  # of its prior's: a curve with no rows near it still has an average
 _ROUNDS = 4  # more would serve uneven curves better, and even ones worse
@@ -34,7 +33,7 @@ def calibrate(
     pooled = None
     if has_small_groups:  # the pilot may pass through a row of each, which misleads a kernel
         pooled = pooled_scale(held_out_residuals(pilot, target.tau), survey.weights, target.tau)
-    scale = _POOLED_SHARE * pooled if pooled else _matched_scale(target, pilot, survey)
+    scale = pooled or _matched_scale(target, pilot, survey)
     stretches = _stretches(target, pilot, pilot.scale / scale, smooths)
     target = target._replace(prior=target.prior._replace(fixed_scale=scale, stretches=stretches))
     parameters = pilot.parameters.copy()

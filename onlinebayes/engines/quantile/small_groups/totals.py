@@ -181,8 +181,9 @@ class SmallGroups:
                 rng.standard_normal((len(noise), len(by_cluster))) @ by_cluster
             )
             for k, share in chosen:
-                by_gain = share.gain_sd * gain_noise[run] * self._sharing.effects
-                positions[run, k, :size] += share.gain * errors + by_gain
+                excess = share.gain_sd * gain_noise[run]
+                positions[run, k, :size] += (share.gain + excess) * errors
+                positions[run, k, :size] += excess * self._sharing.effects
 
         shared, widenings = self._variance_draws(rng, len(positions))
         is_sd = sd_mask(self._target.components)
