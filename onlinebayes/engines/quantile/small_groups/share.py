@@ -42,6 +42,7 @@ class Share(NamedTuple):
     gain_sd: float
     effects: Floats
     variance: float
+    variance_sd: float
     response: Floats
     errors: Floats
     scale: float
@@ -129,6 +130,7 @@ class Sharing:
             math.sqrt(variances[1]),
             effects,
             added - min(by_chance, max(added, 0.0)),
+            2.0 * abs(fit.mean[2]) * math.sqrt(by_chance * self._spreads.var()),
             self._others + left,
             left - scales * np.quantile(in_order(left / scales, weights), tau),
             scale,

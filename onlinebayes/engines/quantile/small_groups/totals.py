@@ -147,7 +147,9 @@ class SmallGroups:
         missed = removed - linear_predictor(self._target, moves)
         total = own._replace(
             mean=own.mean + moves,
-            parameters=self._summed(own.parameters, self._location.parameters, share.gain, share),
+            parameters=self._summed(
+                own.parameters, self._location.parameters, share.gain, share.variance
+            ),
             residuals=own.residuals + missed * fit.multipliers,
         )
         response = fit.target.response + removed * fit.multipliers
@@ -186,13 +188,15 @@ class SmallGroups:
                 positions[run, k, :size] += excess * self._sharing.effects
 
         shared, widenings = self._variance_draws(rng, len(positions))
+        variance_noise = rng.standard_normal((len(positions), 1, 1))
         is_sd = sd_mask(self._target.components)
         for k, share in chosen:
             positions[:, k, : len(self._constant)] += share.height * widenings * self._constant
             records = positions[:, k, size:-1]
             own = np.log(records, out=records.copy(), where=is_sd)
             gains = share.gain + share.gain_sd * gain_noise[..., None]
-            records[:] = recorded(self._summed(own, shared, gains, share), is_sd)
+            added = share.variance + share.variance_sd * variance_noise
+            records[:] = recorded(self._summed(own, shared, gains, added), is_sd)
 
     def _following(self) -> tuple[Floats, Floats]:
         """The other coefficients' covariance given the effects, and how they move with those."""
@@ -234,15 +238,20 @@ class SmallGroups:
         lacking = max(0.5 / (apart * on_errors) - 0.5 / self._n_rows, 0.0)
         return draws, rng.normal(0.0, math.sqrt(lacking), (count, 1))
 
-    def _summed(self, own: Floats, shared: Floats, gain: Floats | float, share: Share) -> Floats:
-        """The parameters of all the effects together, with any leading axes."""
+    def _summed(
+        self, own: Floats, shared: Floats, gain: Floats | float, added: Floats | float
+    ) -> Floats:
+        """The parameters of all the effects together, with any leading axes.
+
+        The spreads have `added` to the variance of the finest term's intercepts.
+        """
         total = own.copy()
         for each in self._terms:
             covariance = gain**2 * each.covariance(shared[..., each.parameters])
             if each.term == self.finest.term:
-                left = 1.0 + share.variance / (covariance[..., :1, :1] + 1e-300)
+                left = 1.0 + added / (covariance[..., :1, :1] + 1e-300)
                 covariance *= left.clip(_LEAST_LEFT, 1.0)
-                covariance[..., 0, 0] += max(share.variance, 0.0)
+                covariance[..., :1, :1] += np.maximum(added, 0.0)
             covariance += each.covariance(own[..., each.parameters])
             total[..., each.parameters] = _parameters_of(each, covariance)
         return total
