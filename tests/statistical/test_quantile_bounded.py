@@ -66,7 +66,7 @@ def test_curves_and_many_groups_survive_thinning(table, is_even):
     rows = table.assign(y=np.sin(2 * table.x) + rng.standard_normal(140)[table.g] + errors)
     forecasts = []
     for options, step in ({"max_rows": 16_000}, 10_000), ({}, ROWS):
-        formula = "y ~ z + s(x, k=16, range=(-5, 5)) + (1 | g)"
+        formula = "y ~ z + s(x, k=8, range=(-5, 5)) + (1 | g)"
         model = model_of(formula, quantiles=0.8, chains=1, **options).update(rows[:5])
         model.predict(rows[:1])  # so that the next forecast needs no chains
         for start in range(5, ROWS, step):

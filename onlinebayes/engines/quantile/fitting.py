@@ -29,9 +29,9 @@ from onlinebayes.engines.quantile.target import (
     count_rows,
     has_many_rows,
     linear_predictor,
-    prior_mode,
     sum_rows,
     take_rows,
+    vague_parameters,
     weigh,
     with_scale,
 )
@@ -153,7 +153,8 @@ def _plain_peak(pilot: QuantileFit, guess: QuantileFit, local: Floats) -> Approx
     spreads *= np.sqrt(scale / guess.approximation.scale * earlier / local)
     target = with_scale(pilot.target, scale / local.max())
     widest = np.maximum(guess.approximation.spreads / earlier, spreads)
-    start = Start(guess.approximation.mean, prior_mode(target), widest, spreads)
+    vague = vague_parameters(target, guess.approximation.parameters)
+    start = Start(guess.approximation.mean, vague, widest, spreads)
     return approximate(target, start=start)
 
 

@@ -9,6 +9,7 @@ coefficients, the sparse group effects, the variance components' parameters, the
 where the parameters have their logarithms.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from onlinebayes.numerics.components import Components
 
 FEWEST_ROWS = 2000  # of a bounded model: more than a smooth keeps while it places its knots
 MANY_ROWS_A_COEFFICIENT = 200  # the fit's own error then adds under 1% to a forecast's loss
+_VAGUE = 10.0  # times a learned sd: its penalty is then a hundredth
 
 
 class QuantilePrior(NamedTuple):
@@ -110,6 +112,15 @@ def has_many_rows(target: QuantileTarget) -> bool:
 def prior_mode(target: QuantileTarget) -> Floats:
     """The variance components' likeliest parameters a priori."""
     return np.concatenate([np.empty(0), *(each.prior_mode() for each in target.components)])
+
+
+def vague_parameters(target: QuantileTarget, learned: Floats) -> Floats:
+    """Under which the variance components shrink next to nothing, however great their sds are."""
+    found = prior_mode(target)
+    for each in target.components:
+        log_sds = slice(each.first, each.first + each.width)
+        found[log_sds] = np.maximum(found[log_sds], learned[log_sds] + math.log(_VAGUE))
+    return found
 
 
 def penalties(target: QuantileTarget, parameters: Floats) -> BlockDiagonal:

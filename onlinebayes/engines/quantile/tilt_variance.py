@@ -12,7 +12,7 @@ import numpy as np
 from onlinebayes.engines.quantile.curvature import Curvature
 from onlinebayes.engines.quantile.fitting import QuantileFit
 from onlinebayes.engines.quantile.products import group_design, group_gram, weighted_gram
-from onlinebayes.engines.quantile.target import penalties, prior_mode
+from onlinebayes.engines.quantile.target import penalties, vague_parameters
 from onlinebayes.engines.quantile.weighting import SamplingDesign
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.block_diagonal import BlockDiagonal
@@ -27,7 +27,7 @@ class TiltVariance:
         self._to_plain = fit.local.max() / fit.local  # at the scale of the quietest rows
         weights = np.ones(len(fit.local)) if survey.weights is None else survey.weights
         informations = target.tau * (1.0 - target.tau) / fit.approximation.scale**2 / weights
-        vague = penalties(target, prior_mode(target))
+        vague = penalties(target, vague_parameters(target, fit.approximation.parameters))
         weighted = Curvature(target, informations, vague)
         plain = Curvature(target, informations * self._to_plain, vague)
 
