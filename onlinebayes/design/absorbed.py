@@ -13,16 +13,25 @@ from onlinebayes.design.blocks import Block
 from onlinebayes.design.coding import Piece, pieces
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
+from onlinebayes.design.named_laws import mentioning, names_many_levels
 from onlinebayes.numerics.arrays import Floats, Ints
 
 _INTERCEPT = "Intercept"
 
 
 def absorbable(layout: Layout, encoder: Encoder, named: Collection[str] = ()) -> tuple[int, ...]:
+    """The `main_effects` but those whose levels one of the `named` priors may tie together."""
+    return tuple(
+        slot
+        for slot in main_effects(layout, encoder)
+        if not mentioning(named, [_INTERCEPT, *encoder.slots[slot].columns])
+    )
+
+
+def main_effects(layout: Layout, encoder: Encoder, named: Collection[str] = ()) -> tuple[int, ...]:
     """The slots of the factors that are main effects and nothing else.
 
-    A prior on one of a factor's coefficients, or on the intercept, ties its levels together. So a
-    factor is left out if the `named` priors may hold one.
+    A factor is left out if the `named` priors may hold more of its coefficients than a tier allows.
     """
     coded = pieces(encoder, 0)
     has_intercept = any(piece.block == Block() for piece in coded)
@@ -33,15 +42,10 @@ def absorbable(layout: Layout, encoder: Encoder, named: Collection[str] = ()) ->
         if len(piece.factors) != 1 or piece.block != Block(piece.factors):
             continue
         (slot,) = piece.factors
-        words = _INTERCEPT, *encoder.slots[slot].columns
-        has_prior = any(_spaceless(word) in _spaceless(name) for name in named for word in words)
-        if involved.count(slot) == 1 and (has_intercept or not piece.reduced) and not has_prior:
+        is_alone = involved.count(slot) == 1 and (has_intercept or not piece.reduced)
+        if is_alone and not names_many_levels(named, encoder.slots[slot].columns):
             found.append(slot)
     return tuple(found)
-
-
-def _spaceless(name: str) -> str:
-    return "".join(str(name).split())
 
 
 @dataclass(frozen=True, eq=False)

@@ -143,16 +143,16 @@ class Basis:
     @functools.cached_property
     def names(self) -> list[str]:
         """Of the rows of `report`."""
-        return self._names(self._pieces)
+        return self.names_in(self._pieces)
 
     @functools.cached_property
     def all_names(self) -> list[str]:
         """Of the coefficients in a summary, which lists those that have no part in gamma too."""
-        return self.names if self._pieces is self.all_pieces else self._names(self.all_pieces)
+        return self.names if self._pieces is self.all_pieces else self.names_in(self.all_pieces)
 
     def names_of(self, term: str) -> list[str]:
         """Those among `all_names` that belong to one term."""
-        return self._names(tuple(piece for piece in self.all_pieces if piece.term == term))
+        return self.names_in(tuple(piece for piece in self.all_pieces if piece.term == term))
 
     def unpenalised_part(self, term: str) -> Floats:
         """The matrix that takes the first `n_fixed` of gamma to a term's own coefficients."""
@@ -160,7 +160,7 @@ class Basis:
         own = [self._fixed.own[span] for piece, span in spans if piece.term == term]
         return np.concatenate([self._fixed.own[:0], *own])
 
-    def _names(self, coded: tuple[Piece, ...]) -> list[str]:
+    def names_in(self, coded: tuple[Piece, ...]) -> list[str]:
         return [
             self._name(piece, dict(zip(piece.factors, cell, strict=True)))
             for piece in coded
@@ -171,8 +171,11 @@ class Basis:
     @property
     def patterns(self) -> list[str]:
         """The names with their levels blanked, as in `x:g[]`."""
-        reported = [piece.parts for piece in self.all_pieces if piece.reported]
-        return [":".join(each.name + "[]" * each.is_factor for each in parts) for parts in reported]
+        return [
+            ":".join(each.name + "[]" * each.is_factor for each in piece.parts) or piece.term
+            for piece in self.all_pieces
+            if piece.reported
+        ]
 
     @property
     def report(self) -> Floats:

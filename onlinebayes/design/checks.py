@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onlinebayes.design.absorbed import absorbable
+from onlinebayes.design.absorbed import absorbable, main_effects
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.knots import FIRST_ROWS, STRIDE, Curve
 from onlinebayes.design.layout import CHUNK, Layout
@@ -67,6 +67,8 @@ def check_columns(layout: Layout, encoder: Encoder, equation: int, eliminate: bo
     expect(all(n <= len(encoder.levels[s]) for s, n in layout.counts.items()), "counts of levels")
     if layout.absorbable:
         expect(eliminate and {*layout.absorbable} <= {*absorbable(first, encoder)}, "factors")
+    if layout.main_effects:
+        expect({*layout.main_effects} <= {*main_effects(first, encoder)}, "factors")
     if layout.sparse:
         _check_tiers(layout)
     else:

@@ -21,6 +21,7 @@ MOST_GROUP_CELLS = 10_000_000  # groups times effects times columns: 640 MB of s
 # In tiers. Each effect has a number for each stored column, and for each other effect of its cell.
 _MOST_EFFECTS = 1_500_000
 _MOST_EFFECT_NUMBERS = 40_000_000
+MOST_NAMED = 50  # of their coefficients, by priors or constraints: each then costs a column
 
 # The floats that a refit with tiers holds at its peak, as measured.
 _MOST_REFIT_NUMBERS = 1_250_000_000  # 10 GB

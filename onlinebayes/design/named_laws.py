@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from onlinebayes.design.contrasts import spell
+from onlinebayes.design.limits import MOST_NAMED
 
 if TYPE_CHECKING:
     from onlinebayes.design.priors import Law
@@ -91,6 +92,19 @@ def keys_for(name: str) -> tuple[str, ...]:
     if whole.startswith("sd(") and "|" not in whole:
         ways.append(whole.removeprefix("sd(").removesuffix(")"))
     return tuple(dict.fromkeys(ways))
+
+
+def mentioning(keys: Iterable[Any], words: Iterable[str]) -> list[str]:
+    """The tidy keys in which one of these words stands."""
+    choice = "|".join(re.escape(tidy(word)) for word in words)
+    spelt = (tidy(spell(key)) for key in keys)
+    return [key for key in spelt if re.search(rf"(?<!\w)({choice})(?!\w)", key)]
+
+
+def names_many_levels(keys: Iterable[Any], columns: Iterable[str]) -> bool:
+    """Whether they may cover more coefficients of a factor on these columns than a tier allows."""
+    own = [key for key in mentioning(keys, columns) if "|" not in key and "sd(" not in key]
+    return len(own) >= MOST_NAMED or any("[" not in key for key in own)
 
 
 def _is_group_term(key: Any) -> bool:

@@ -9,7 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from onlinebayes.design.basis import Basis
+from onlinebayes.design.coding import Piece
 from onlinebayes.design.named_laws import keys_for, meanings
+from onlinebayes.design.tier_contrasts import is_in_tiers
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.components import HALF_CAUCHY, LOG_NORMAL, NORMAL
@@ -141,20 +143,34 @@ def check_names(prior: Iterable[str], basis: Basis, others: Collection[str] = ()
             raise OptionError(f"prior= names {name!r}, which is none of: {', '.join(known):.600}.")
 
 
+def pieces_named(basis: Basis, prior: Iterable[str]) -> list[Piece]:
+    """Those that may have a coefficient in `prior`, now or once more levels have come."""
+    keys = {_pattern(each) for key in prior if isinstance(key, str) for each in meanings(key)}
+    reported = (piece for piece in basis.all_pieces if piece.reported)
+    pairs = zip(reported, basis.patterns, strict=True)
+    return [piece for piece, name in pairs if keys.intersection(map(_pattern, keys_for(name)))]
+
+
+def names_tiers(basis: Basis, prior: Iterable[str]) -> bool:
+    """Whether it may name a coefficient to which the effects in tiers add."""
+    return bool(basis.tiers) and any(is_in_tiers(basis, p) for p in pieces_named(basis, prior))
+
+
 def fixed_prior(
     basis: Basis, prior: Mapping[str, Law], width: float, centre: float
 ) -> tuple[Floats, Floats]:
     """The precision and the linear term for `gamma[:n_fixed]`.
 
     By default the mean linear predictor is N(centre, width²), and effects have that width too.
-    Coefficients in `prior` get their own laws, and the rest keep the default given those.
+    Coefficients in `prior` get their own laws, and the rest keep the default given those. If
+    it `names_tiers`, that is left to `named_contrasts`.
     """
     precision = np.eye(basis.n_fixed) / width**2
     mean = centre * basis.constant
     chosen = [place for place, name in enumerate(basis.names) if name in prior] if prior else []
-    if not chosen:
+    if not chosen or names_tiers(basis, prior):
         return precision, precision @ mean
-    means, sds = np.array([_normal(basis.names[place], prior) for place in chosen]).T
+    means, sds = np.array([normal_of(basis.names[place], prior) for place in chosen]).T
     lengths = np.linalg.norm(basis.report[chosen], axis=1)
     report = basis.report[chosen] / lengths[:, None]
     means = means / lengths
@@ -165,7 +181,7 @@ def fixed_prior(
     return precision + (report.T * weights) @ report, linear
 
 
-def _normal(name: str, prior: Mapping[str, Law]) -> tuple[float, float]:
+def normal_of(name: str, prior: Mapping[str, Law]) -> tuple[float, float]:
     law = prior[name]
     if not isinstance(law, Normal):
         raise OptionError(f"The prior for the coefficient {name!r} should be an ob.Normal.")

@@ -1,7 +1,6 @@
 """The named coefficients of a chain model, some of which may be contrasts of its tiers' effects."""
 
-import itertools
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,8 +16,7 @@ from onlinebayes.design.sampled_tiers import (
     sampled_tiers,
 )
 from onlinebayes.design.tier_contrasts import Contrasts
-from onlinebayes.errors import OptionError
-from onlinebayes.numerics.arrays import Bools, Floats
+from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.runs import runs
 from onlinebayes.numerics.tiered.pattern import count_effects
 
@@ -90,17 +88,18 @@ def plain_prior(basis: Basis, width: float, centre: float) -> tuple[Floats, Floa
     return precisions, linear
 
 
-def check_unnamed(basis: Basis, option: str, names: Container[str]) -> None:
-    """Refuse an option that `names` a coefficient to which the tiers' effects add."""
-    if not names or has_only_groups(basis):
-        return
-    has_effects = np.diff(_effect_weights(basis, None).indptr)
-    for name in itertools.compress(basis.all_names, has_effects):
-        if name in names:
-            raise OptionError(
-                f"{option}= names {name!r}, which depends on a factor with too many levels for "
-                f"that. Leave it out of {option}=, or write the factor as a group term, (1 | g)."
-            )
+def named_weights(basis: Basis, rows: Floats, places: Ints) -> "csr_array":
+    """What those of `basis.all_names` at these places take from each entry of a draw."""
+    from scipy.sparse import csr_array
+
+    weights = _effect_weights(basis, curve_centres(basis, rows))
+    is_stored = _is_stored(basis)
+    stored = basis.report[(is_stored.cumsum() - 1)[places[is_stored[places]]]]
+    dense = np.zeros((len(places), basis.n_fixed))
+    dense[is_stored[places]] = stored
+    own = csr_array(dense)
+    own.resize(len(places), weights.shape[1])
+    return own + weights[places]
 
 
 def unidentified(basis: Basis, rows: Floats) -> Iterator[str]:

@@ -4,13 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from onlinebayes.design.eliminating import largest_grouping
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.limits import MAX_COLUMNS, nominal_sizes, tier_sizes
+from onlinebayes.design.named_laws import names_many_levels
 from onlinebayes.design.tiering import may_be_tier, widest_term
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
@@ -29,6 +30,7 @@ class Tiering(NamedTuple):
         most_grouped: Effects of the largest grouping, that the dense sampler takes.
         most_columns: Stored columns over all the formulas, likewise.
         keeps_plain: Whether plain terms keep their columns for as long as the limits allow.
+        named: The keys of `prior=`. Plain terms do so if those may cover many of a factor's levels.
         suits_groups: Whether they do so beside tiers that hold only group terms.
         n_outputs: Of each formula.
     """
@@ -39,6 +41,7 @@ class Tiering(NamedTuple):
     keeps_plain: bool = False
     suits_groups: bool = False
     n_outputs: int = 1
+    named: tuple[Any, ...] = ()
 
     def ready_for(self, layouts: Sequence[Layout], rows: Floats) -> Sequence[Layout]:
         """The layouts with any tiers that they need before they `grow` by these rows."""
@@ -86,7 +89,9 @@ class Tiering(NamedTuple):
         most = int(min(MAX_COLUMNS, self.most_columns / n_formulas))
         found = _narrowed(_with_group_tiers(layout), most)
         has_plain = any(found.is_tier(block.factors) for block in found.terms)
-        if self.keeps_plain or (self.suits_groups and not has_plain):
+        columns = (layout.factor_names[slot].split(":") for slot in layout.term_factors)
+        has_priors = any(names_many_levels(self.named, each) for each in columns)
+        if self.keeps_plain or has_priors or (self.suits_groups and not has_plain):
             return found
         return _narrowed(found, _FEW_COLUMNS)
 

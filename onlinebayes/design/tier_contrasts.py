@@ -96,8 +96,7 @@ class Contrasts(NamedTuple):
         """Its coefficient at some choices of levels, with the stored columns that it multiplies."""
         for tier in self.design.placed(self.basis.tiers):
             place = tier.place
-            alike = [j for j, each in enumerate(tier.pieces) if _numbers(each) == _numbers(piece)]
-            if not alike or not piece.reduced <= set(tier.factors):
+            if not (alike := _adding_to(tier, piece)):
                 continue
             own = tier.to_pieces[alike[0]]
             smooths = _smooth_part(tier) * (not piece.degree)
@@ -113,6 +112,18 @@ class Contrasts(NamedTuple):
 
     def _centres(self, tier: int, cells: Ints) -> Floats:
         return by_cell(self.centres, self.design.spans[tier])[cells]
+
+
+def is_in_tiers(basis: Basis, piece: Piece) -> bool:
+    """Whether their effects add to its coefficients."""
+    return any(_adding_to(tier, piece) for tier in basis.tiers)
+
+
+def _adding_to(tier: Tier, piece: Piece) -> list[int]:
+    """The places of those among the tier's pieces that do."""
+    if not piece.reduced <= set(tier.factors):
+        return []
+    return [j for j, each in enumerate(tier.pieces) if _numbers(each) == _numbers(piece)]
 
 
 def _numbers(piece: Piece) -> tuple[frozenset[object], tuple[int, ...]]:

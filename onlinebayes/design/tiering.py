@@ -38,7 +38,7 @@ _ROWS_A_SUM_TO_STOP = 4
 def tiered(layout: Layout) -> Layout:
     """With the tiers that suit its counts, if it may have any."""
     eliminates = bool(layout.sparse) or layout.eliminated >= 0
-    return tiered_together([layout], [eliminates], layout.absorbable)[0]
+    return tiered_together([layout], [eliminates], layout.main_effects)[0]
 
 
 def tiered_together(

@@ -55,8 +55,24 @@ def small_limit(monkeypatch):
     return lambda: monkeypatch.setattr(sampled_tiering, "MAX_COLUMNS", 12)
 
 
+def priors(intercept):
+    """Each pulls against the rows, and one all but fixes its coefficient."""
+    named = {"Intercept": (intercept, 0.1), "a[T.a3]": (1, 0.1), "a[T.a5]": (0, 1e-3)}
+    return {name: ob.Normal(*law) for name, law in named.items()}
+
+
 CASES = {
     "quantiles": lambda: ob.QuantileRegression("y ~ x + a * h", quantiles=[0.4, 0.6], seed=0),
+    "quantiles with priors": lambda: ob.QuantileRegression(
+        "y ~ x + a + b", prior=priors(5.5), seed=0
+    ),
+    "constrained levels": lambda: ob.SUR(
+        ["y ~ x + a", "w ~ x + a"],
+        errors="normal",
+        prior={("y", name): law for name, law in priors(5.5).items()},
+        constraints=["y:a[T.a2] = w:a[T.a2]", "w:Intercept + w:a[T.a7] = -1"],
+        seed=0,
+    ),
     "quantiles of groups": lambda: ob.QuantileRegression("y ~ z + (1 | a) + (1 | b)", seed=0),
     "groups within levels": lambda: ob.QuantileRegression("y ~ x + a + (1 | c)", seed=0),
     "normal errors": lambda: ob.SUR(
@@ -67,7 +83,9 @@ CASES = {
     ),
     "t errors": lambda: ob.SUR(["y ~ x + a + b", "w ~ 0 + a"], errors="student-t", seed=0),
     "a mixture": lambda: ob.SUR(["y ~ x + a", "w ~ z + (1 | b)"], seed=0),
-    "counts": lambda: ob.NegativeBinomialMCMC("k ~ x + a * h + (1 + x | b)", seed=0),
+    "counts": lambda: ob.NegativeBinomialMCMC(
+        "k ~ x + a * h + (1 + x | b)", prior=priors(1), seed=0
+    ),
 }
 
 
@@ -210,10 +228,9 @@ def test_promise_10_what_tiers_cannot_take_is_refused_by_update(kind):
     with pytest.raises(ob.DataError, match="limit is 1,500,000"):
         model.update(rows)
     assert model.n_rows == 4
-    model = MODELS[kind]("x + a", prior={"Intercept": ob.Normal(0, 1)}).update(rows[:40])
-    with pytest.raises(ob.OptionError, match="too many levels"):
+    model = MODELS[kind]("x + a", prior={"a": ob.Normal(0, 1)}).update(rows[:40])
+    with pytest.raises(ob.OptionError, match="may name 50"):
         model.update(rows)
-    MODELS[kind]("x + a", prior={"x": ob.Normal(0, 1)}).update(rows)
 
 
 def test_promise_9_a_covariate_that_is_constant_within_levels_is_named(small_limit):

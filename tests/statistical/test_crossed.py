@@ -93,6 +93,18 @@ def test_promise_3_a_covariate_may_lie_far_from_zero_and_differ_between_levels(f
     assert_same_fit(sparsely(formula, rows), densely(formula, rows), rows)
 
 
+@pytest.mark.parametrize(
+    ("formula", "sizes"), [("y ~ x + g + h", (200, 140)), ("y ~ x + s(z, by=g, k=6)", (40, 5))]
+)
+def test_priors_on_the_intercept_and_on_levels_match_the_dense_fit(formula, sizes):
+    rows = table(8000, *sizes)
+    named = {"Intercept": (1, 0.05), "g[T.g7]": (1, 0.1), "g[T.g9]": (0, 1e-4), "x": (0.2, 0.02)}
+    prior = {name: ob.Normal(*law) for name, law in named.items()}
+    with with_few_columns():
+        model = sparsely(formula, rows, prior=prior)
+    assert_same_fit(model, densely(formula, rows, prior=prior), rows)
+
+
 def test_several_terms_have_correlated_slopes():
     rows = table(20_000, 150, 200)
     rng = np.random.default_rng(1)
@@ -264,8 +276,8 @@ def test_promise_10_limits_and_priors_are_refused_by_name():
     rows = table(9000, 1300, 1300)
     with pytest.raises(ob.DataError, match=r"effects of levels.*\(1 \| a:b\)"):
         ob.NegativeBinomialRegression("y ~ g:h").update(rows)
-    with pytest.raises(ob.OptionError, match="too many levels"):
-        sparsely("y ~ g + h", rows, prior={"Intercept": ob.Normal(0, 1)})
+    with pytest.raises(ob.OptionError, match="may name 50"):
+        sparsely("y ~ g + h", rows, prior={"g": ob.Normal(0, 1)})
 
 
 def test_promise_10_rows_past_the_memory_are_summed_if_they_can_be_and_else_refused(monkeypatch):

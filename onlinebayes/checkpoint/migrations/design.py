@@ -45,7 +45,8 @@ FROM_VERSION_1: dict[str, Step] = {
     "Block": becomes("column_block", dropped=["curve"], added={"curves": _curves}),
     "Grouping": becomes("grouping", added={"filtered": False}),
     "Layout": becomes(
-        "layout", added={"absorbable": (), "absorbed": -1, "sparse": None, "ties": {}}
+        "layout",
+        added={"absorbable": (), "main_effects": (), "absorbed": -1, "sparse": None, "ties": {}},
     ),
     "Normal": becomes("normal"),
     "HalfCauchy": becomes("half_cauchy"),

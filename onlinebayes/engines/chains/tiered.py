@@ -9,21 +9,26 @@ loadings are taken about their means in its cells, and while a sampler runs, the
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from onlinebayes.design import fixed
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.effects import GroupEffects
+from onlinebayes.design.named_contrasts import NamedContrasts
+from onlinebayes.design.priors import Law
+from onlinebayes.design.sampled_names import named_weights, plain_prior
 from onlinebayes.design.sampled_tiers import count_drawn, sampled_tiers
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.collapsed.anchors import AnchoredGibbs
 from onlinebayes.numerics.collapsed.sums import TierRows, add_effects
 from onlinebayes.numerics.collapsed.sweep import CollapsedGibbs
 from onlinebayes.numerics.collapsed.tiers import Prior, Tier, nestings
 from onlinebayes.numerics.components import Components
+from onlinebayes.numerics.restrictions import Restrictions
 from onlinebayes.numerics.runs import runs
 
 MOST_LOADINGS = 10**8  # over all rows: they take 0.8 GB, and each running chain up to as much
@@ -49,6 +54,8 @@ class CollapsedRows:
 
     def __init__(self, bases: Sequence[Basis], rows: Floats) -> None:
         _check_size(bases, len(rows))
+        self._bases = bases
+        self._coded = rows
         self.starts = [0, *itertools.accumulate(map(count_drawn, bases))]
         self.size = self.starts[-1]
         self.shape = len(rows), len(bases)
@@ -106,6 +113,37 @@ class CollapsedRows:
                     first = places[0, effect]
                     draws[run, first : first + len(places)] += constant[effect] * added
 
+    def named(self, output: int, places: Ints) -> Any:
+        """Sparse weights on the centred coefficients, for some of a formula's `all_names`."""
+        from scipy.sparse import csr_array
+
+        own = named_weights(self._bases[output], self._coded, places)
+        shape = len(places), self.size
+        weights = csr_array((own.data, own.indices + self.starts[output], own.indptr), shape)
+        for effects, constant, slopes, means in self._cell_means:
+            on_cells = sum(
+                each * weights[:, at] for each, at in zip(constant, effects.T, strict=True)
+            )
+            lost = csr_array(on_cells @ means)
+            weights -= csr_array((lost.data, lost.indices + slopes.start, lost.indptr), shape)
+        return weights
+
+    def restrictions(
+        self, output: int, prior: Mapping[str, Law], width: float, centre: float
+    ) -> Restrictions | None:
+        """For a formula's `prior`, in place of a default with this `width` and `centre`."""
+        basis = self._bases[output]
+        if (laws := NamedContrasts.of(basis, prior)) is None:
+            return None
+        means, sds = np.zeros((2, self.size))
+        own = slice(self.starts[output], self.starts[output + 1])
+        precisions, linear = plain_prior(basis, width, centre)
+        means[own], sds[own] = linear * width**2, width * (precisions > 0)
+        means[own][: basis.n_fixed] = centre * basis.constant
+        sds[own][: basis.n_fixed] = width
+        weights = self.named(output, laws.places)
+        return laws.restrictions(weights, weights, means, sds)
+
     def fitted(self, centred: Floats) -> Floats:
         """What these coefficients add to each row's outputs."""
         found = np.zeros(self.shape)
@@ -119,9 +157,10 @@ class CollapsedRows:
         linear: Floats,
         fixed_priors: Sequence[tuple[Floats, Floats]],
         components: Components,
-        free: Floats | None = None,
+        restrictions: Restrictions | None = None,
+        constraints: Any = None,
     ) -> CollapsedGibbs:
-        """As in `Prior`. Each formula has a result of `fixed_prior` among `fixed_priors`."""
+        """As in `Prior` and `AnchoredGibbs`. Each formula has a result of `fixed_prior`."""
         precisions = precisions.copy()
         linear = linear.copy()
         for start, count, width, _ in components.spans:
@@ -134,8 +173,17 @@ class CollapsedRows:
             own_places = slice(first, first + len(own_linear))
             dense[own_places, own_places] = own_precision
             linear[places[own_places]] += own_linear
-        prior = Prior(precisions, linear, components, dense, free)
-        return CollapsedGibbs(self.tiers, self.nestings, prior)
+        prior = Prior(precisions, linear, components, dense)
+        if restrictions is None and constraints is None:
+            return CollapsedGibbs(self.tiers, self.nestings, prior)
+        involved = [
+            each.indices
+            for each in (restrictions and restrictions.weights, constraints)
+            if each is not None
+        ]
+        n_anchors = len(np.setdiff1d(np.concatenate(involved), places))
+        _check_size(self._bases, self.shape[0], n_anchors)
+        return AnchoredGibbs(self.tiers, self.nestings, prior, restrictions, constraints)
 
 
 def count_dense(basis: Basis) -> int:
@@ -157,18 +205,18 @@ def _count_loadings(bases: Sequence[Basis]) -> int:
     return sum(map(count_dense, bases)) + sum(widths)
 
 
-def _check_size(bases: Sequence[Basis], n_rows: int) -> None:
-    columns = _count_loadings(bases)
+def _check_size(bases: Sequence[Basis], n_rows: int, n_anchors: int = 0) -> None:
+    columns = _count_loadings(bases) + n_anchors
     if n_rows * columns > MOST_LOADINGS:
         raise DataError(
             f"{n_rows:,} rows by {columns:,} columns is past the limit of "
             f"{MOST_LOADINGS:,} beside large terms. Use window=, or fewer numbers and smooths."
         )
-    check_borders(bases)
+    check_borders(bases, n_anchors)
 
 
-def check_borders(bases: Sequence[Basis]) -> None:
-    columns = _count_loadings(bases)
+def check_borders(bases: Sequence[Basis], n_anchors: int = 0) -> None:
+    columns = _count_loadings(bases) + n_anchors
     effects = sum(map(count_drawn, bases))
     if effects * columns > MOST_BORDERS:
         raise DataError(

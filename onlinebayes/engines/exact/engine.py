@@ -7,8 +7,9 @@ import numpy as np
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.components import VarianceComponents
+from onlinebayes.design.named_contrasts import NamedContrasts
 from onlinebayes.design.priors import Law, check_names, fixed_prior
-from onlinebayes.design.sampled_names import check_unnamed, named_draws, named_priors
+from onlinebayes.design.sampled_names import named_draws, named_priors
 from onlinebayes.design.sampled_tiering import Tiering, has_tiers
 from onlinebayes.engines.chains.engine import ChainEngine
 from onlinebayes.engines.chains.ensemble import Data, Ensemble
@@ -42,7 +43,7 @@ class ExactEngine(ChainEngine):
         self.family = family
 
     def _tiering(self) -> Tiering | None:
-        return Tiering(most_grouped=MOST_EFFECTS, keeps_plain=bool(self.prior))
+        return Tiering(most_grouped=MOST_EFFECTS, named=tuple(self.prior))
 
     def absorbed(self, state: ChainState | None, rows: Floats) -> ChainState:
         new = super().absorbed(state, rows)
@@ -88,7 +89,6 @@ class ExactEngine(ChainEngine):
         basis = data.bases[0]
         names = self._position_names(basis)
         if basis.tiers:
-            check_unnamed(basis, "prior", self.prior)
             return TieredCountSampler(self.family, basis, data.rows, self.prior, names)
         target = build(self.family, basis, data.rows, self.prior)
         return ExactCountSampler(self.family, target, names)
@@ -139,7 +139,7 @@ class ExactEngine(ChainEngine):
     def _check_prior(self, bases: list[Basis]) -> None:
         names = [p.name for p in self._hyperparameters(bases[0]) if p.kind != "correlation"]
         check_names(self.prior, bases[0], names)
-        check_unnamed(bases[0], "prior", self.prior)
+        NamedContrasts.of(bases[0], self.prior)
         fixed_prior(bases[0], self.prior, 1.0, 0.0)
 
 

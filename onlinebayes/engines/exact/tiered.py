@@ -60,7 +60,10 @@ class TieredCountSampler(ExactCountSampler):
         centre = priors.centre(basis, target.counts.sum(), target.offsets.sum())
         precisions, linear = plain_prior(basis, priors.WIDTH, centre)
         fixed = target.fixed_precision, target.fixed_linear
-        self._sweeps = self._rows.gibbs(precisions, linear, [fixed], target.components)
+        restrictions = self._rows.restrictions(0, prior, priors.WIDTH, centre)
+        self._sweeps = self._rows.gibbs(
+            precisions, linear, [fixed], target.components, restrictions
+        )
         self._references = self._family.initial_eta(target.counts)
         self._data = np.column_stack([target.counts, target.log_counts, self._references])
 

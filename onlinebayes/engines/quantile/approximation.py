@@ -154,6 +154,8 @@ def prior_pull(target: QuantileTarget, penalty: BlockDiagonal, mean: Floats) -> 
     prior = target.prior
     pull = -penalty.times(mean)
     pull[: len(prior.linear)] += prior.linear - prior.precision @ mean[: len(prior.linear)]
+    if target.tiers and target.tiers.restrictions:
+        pull += target.tiers.restrictions.pull(mean)
     return pull
 
 
@@ -173,6 +175,8 @@ def _search_line(
     shift = linear_predictor(target, direction)
     dense = direction[: target.design.shape[1]]
     bend = float(dense @ target.prior.precision @ dense + direction @ penalty.times(direction))
+    if target.tiers and target.tiers.restrictions:
+        bend += target.tiers.restrictions.bend(direction)
     predicted = float(gradient @ direction)
     slope = float(pull @ direction)
     length = 1.0

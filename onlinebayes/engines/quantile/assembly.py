@@ -152,6 +152,7 @@ class Assembly(QuantileSampler):
         def with_prior(target: QuantileTarget, extent: Extent) -> QuantileTarget:
             encoded, components = prior(extent)
             target = target._replace(prior=encoded, components=components)
+            target = self._with_restrictions(target, settings, extent)
             return correction.groups.left_of(target, correction.share) if correction else target
 
         weights = self.survey.weights
@@ -172,6 +173,12 @@ class Assembly(QuantileSampler):
         smooths = self.columns.n_smooths
         target, approximation = calibrate(*fit.estimate, self.survey, smooths, bool(correction))
         return replace(fit, target=target, approximation=approximation)
+
+    def _with_restrictions(
+        self, target: QuantileTarget, settings: Settings, extent: Extent
+    ) -> QuantileTarget:
+        """Only tiers have any."""
+        return target
 
     def adjust(self, positions: Floats) -> None:
         """Give draws `(draws, quantiles, position)` the estimator's covariance, in place."""

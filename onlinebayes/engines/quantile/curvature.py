@@ -23,6 +23,7 @@ from onlinebayes.engines.quantile.sparse_design import Design, SparseDesign
 from onlinebayes.engines.quantile.target import QuantileTarget
 from onlinebayes.engines.quantile.tiered.factor import TierFactor
 from onlinebayes.engines.quantile.tiered.nests import NestedLaw
+from onlinebayes.engines.quantile.tiered.restricted import RestrictedLaw
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.block_diagonal import BlockDiagonal
 from onlinebayes.numerics.elimination import factorise
@@ -86,6 +87,20 @@ class Curvature:
 
     def solve(self, vector: Floats) -> Floats:
         """The covariance of all the coefficients, times a vector."""
+        return self._with_restrictions(self._unrestricted_solve(vector))
+
+    @functools.cached_property
+    def restricted(self) -> RestrictedLaw | None:
+        """Only `solve` and `colour` take account of the prior's restrictions."""
+        restrictions = self._tiers and self._tiers.restrictions
+        return RestrictedLaw(restrictions, self._unrestricted_solve) if restrictions else None
+
+    def _with_restrictions(self, deviations: Floats) -> Floats:
+        if self._tiers and self.restricted:
+            self.restricted.restrict(deviations)
+        return deviations
+
+    def _unrestricted_solve(self, vector: Floats) -> Floats:
         dense = len(self.root)
         if not len(self.coupling):
             return (self.root @ vector) @ self.root
@@ -107,7 +122,7 @@ class Curvature:
             own = self.in_tiers.solve(self.in_tiers.colour(own.T)).T
         else:
             own = self._group_root.transposed.times(own)
-        return np.hstack([dense, own - dense @ self.coupling.T])
+        return self._with_restrictions(np.hstack([dense, own - dense @ self.coupling.T]))
 
     def error_parts(self) -> tuple[Floats, Floats]:
         """Each coefficient's loadings on some independent normals, and the variance left over."""

@@ -8,9 +8,9 @@ import numpy as np
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.encoder import Encoder
-from onlinebayes.design.priors import check_names, fixed_prior
+from onlinebayes.design.named_contrasts import NamedContrasts
+from onlinebayes.design.priors import Normal, check_names, fixed_prior
 from onlinebayes.design.renumbering import Renumbering
-from onlinebayes.design.sampled_names import check_unnamed
 from onlinebayes.design.sampled_tiering import Tiering
 from onlinebayes.design.sampled_tiers import SampledComponents, has_only_groups
 from onlinebayes.engines.chains.engine import ChainEngine
@@ -79,9 +79,7 @@ class QuantileEngine(ChainEngine):
         if self.thins:
             return None
         n_outputs = len(self.settings.taus)
-        return Tiering(
-            math.inf, keeps_plain=bool(self.prior), suits_groups=True, n_outputs=n_outputs
-        )
+        return Tiering(math.inf, suits_groups=True, n_outputs=n_outputs, named=tuple(self.prior))
 
     def priors(self) -> list[Prior]:
         """Each quantile's scale has a row too."""
@@ -92,7 +90,12 @@ class QuantileEngine(ChainEngine):
             given = self.settings.priors[k]
             laws = assembly.priors(k)
             found += [
-                Prior((tau, n), law, n in given or n in fixed_scale) for n, law in laws.items()
+                Prior(
+                    (tau, n),
+                    given.get(n, law) if isinstance(law, Normal) else law,
+                    n in given or n in fixed_scale,
+                )
+                for n, law in laws.items()
             ]
         return found
 
@@ -248,7 +251,7 @@ class QuantileEngine(ChainEngine):
         sd_names = SampledComponents(basis).sd_names
         for laws in self.settings.priors:
             check_names(laws, basis, sd_names)
-            check_unnamed(basis, "prior", laws)
+            NamedContrasts.of(basis, laws)
             fixed_prior(basis, laws, 1.0, 0.0)
 
 

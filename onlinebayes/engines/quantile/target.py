@@ -20,6 +20,7 @@ from onlinebayes.engines.quantile.sparse_design import Design
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.block_diagonal import BlockDiagonal, Blocks
 from onlinebayes.numerics.components import Components
+from onlinebayes.numerics.restrictions import Restrictions
 
 FEWEST_ROWS = 2000  # of a bounded model: more than a smooth keeps while it places its knots
 MANY_ROWS_A_COEFFICIENT = 200  # the fit's own error then adds under 1% to a forecast's loss
@@ -70,6 +71,7 @@ class TierPlaces(NamedTuple):
     is_margin: Bools  # for each of a row's entries: whether finer plain effects can make up for it
     nests: list[Nest]
     partners: list[tuple[int, int | None]]  # from the finest on: a tier, and one as in `TierFactor`
+    restrictions: Restrictions | None = None  # a part of the prior
 
 
 class QuantileTarget(NamedTuple):

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onlinebayes.design.contrasts import combinations
-from onlinebayes.design.sampled_names import check_unnamed
+from onlinebayes.design.named_contrasts import check_named
 from onlinebayes.engines.sur.stack import Stack
 from onlinebayes.errors import OptionError
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Floats, Ints
 
 # What rounding can leave, on rows of length one:
 _IMPLIED = 1e-10  # of a constraint that the earlier ones imply
@@ -17,7 +17,8 @@ _PINNED = 1e-14  # of the freedom of a coefficient that the constraints fix
 
 
 class Constraints(NamedTuple):
-    rows: Floats  # independent rows [C | r] on the dense part of θ
+    rows: Floats  # independent rows [C | r]: on the dense part of θ, or with tiers on those `named`
+    named: Ints  # places among `every_name`
     pinned: dict[tuple[str, str], float]  # the coefficients that they fix outright
     on_intercepts: bool
 
@@ -40,21 +41,20 @@ def every_name(stack: Stack, equations: list[str]) -> list[tuple[str, str]]:
     return [(equation, name) for equation, basis in pairs for name in basis.all_names]
 
 
-def _check_unnamed(given: Any, stack: Stack, equations: list[str]) -> None:
-    names = every_name(stack, equations)
-    used = [names[k] for k in np.unique(combinations(given, names)[1].nonzero()[1])]
-    for equation, basis in zip(equations, stack.bases, strict=True):
-        check_unnamed(basis, "constraints", {name for each, name in used if each == equation})
-
-
 def read_constraints(given: Any, stack: Stack, equations: list[str]) -> Constraints:
     """Constraints that others imply are dropped, and ones that contradict others are refused."""
     if not given:
-        return Constraints(np.empty((0, stack.n_dense + 1)), {}, False)
-    if stack.has_tiers:
-        _check_unnamed(given, stack, equations)
-    names, report = named_coefficients(stack, equations)
+        return Constraints(np.empty((0, stack.n_dense + 1)), np.empty(0, np.int64), {}, False)
+    stored, report = named_coefficients(stack, equations)
+    names = every_name(stack, equations) if stack.has_tiers else stored
     labels, matrix, value = combinations(given, names)
+    named = np.arange(len(names))
+    if stack.has_tiers:
+        named = np.flatnonzero(matrix.any(axis=0))
+        names, matrix = [names[k] for k in named], matrix[:, named]
+        check_named("constraints", len(set(names) - set(stored)))
+        lines = dict(zip(stored, report, strict=True))
+        report = np.array([lines.get(name, np.zeros(stack.n_dense)) for name in names])
     units = np.where(matrix.any(axis=0), np.abs(matrix).max(axis=0), 1)
     chosen: list[int] = []
     span = np.empty((0, len(names) + 1))  # orthonormal, each with its right side
@@ -69,8 +69,10 @@ def read_constraints(given: Any, stack: Stack, equations: list[str]) -> Constrai
             raise OptionError(f"The constraint {labels[place]!r} contradicts those before it.")
     fixed = (span[:, :-1] ** 2).sum(axis=0) > 1 - _PINNED
     pinned = {names[k]: float(span[:, k] @ span[:, -1] / units[k]) for k in np.flatnonzero(fixed)}
-    rows = matrix[chosen] @ report
-    sides = value[chosen] - rows @ stack.centre[: stack.n_dense]
+    rows, sides = matrix[chosen], value[chosen]
+    if not stack.has_tiers:
+        rows = rows @ report
+        sides = sides - rows @ stack.centre[: stack.n_dense]
     levels = (report @ stack.constants[:, : stack.n_dense].T).round(6)  # 1 for an intercept
     on_intercepts = (np.abs(matrix @ levels) > _AGREEMENT * np.abs(matrix) @ levels).any()
-    return Constraints(np.column_stack([rows, sides]), pinned, bool(on_intercepts))
+    return Constraints(np.column_stack([rows, sides]), named, pinned, bool(on_intercepts))

@@ -10,7 +10,7 @@ import numpy as np
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
-from onlinebayes.design.sampled_names import check_unnamed, named_draws, named_priors
+from onlinebayes.design.sampled_names import named_draws, named_priors
 from onlinebayes.design.sampled_tiering import Tiering, has_tiers, same_tiers
 from onlinebayes.engines.chains.driver import TARGET_ESS, Request
 from onlinebayes.engines.chains.engine import ChainEngine
@@ -73,7 +73,7 @@ class SUREngine(ChainEngine):
     def _tiering(self) -> Tiering:
         """Sums bound the memory and can be merged, so they are kept up to the limits."""
         tiering = Tiering(
-            most_columns=MOST_COLUMNS, keeps_plain=bool(self.prior or self._constraints)
+            most_columns=MOST_COLUMNS, keeps_plain=bool(self._constraints), named=tuple(self.prior)
         )
         return tiering._replace(most_crossed=math.inf) if self.summarises else tiering
 
@@ -197,9 +197,7 @@ class SUREngine(ChainEngine):
         if self.errors == "dp-mixture":
             self._require_free_intercepts(data.bases, limits.on_intercepts)
         if stack.has_tiers:
-            for basis, laws in zip(data.bases, own, strict=True):
-                check_unnamed(basis, "prior", laws)
-            system = tiered.TieredSystem(stack, data.rows, own, limits.rows, components)
+            system = tiered.TieredSystem(stack, data.rows, own, limits, components)
             return self._tiered_sampler(system, data.rows)
         terms = priors.coefficient_terms(stack, own, limits.rows, components)
         if self.errors == "normal":

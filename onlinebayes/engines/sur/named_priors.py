@@ -5,9 +5,9 @@ from typing import Any
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.contrasts import spell
+from onlinebayes.design.named_contrasts import NamedContrasts
 from onlinebayes.design.named_laws import NamedLaws, tidy
 from onlinebayes.design.priors import Law, check_names
-from onlinebayes.design.sampled_names import check_unnamed
 from onlinebayes.design.sampled_tiers import SampledComponents
 from onlinebayes.errors import OptionError
 
@@ -26,7 +26,7 @@ def check_keys(prior: Mapping[Any, Law], equations: Sequence[str], bases: Sequen
     """Refuse a key that names nothing in any equation."""
     pairs = list(zip(equations, bases, strict=True))
     for equation, basis in pairs:
-        check_unnamed(basis, "prior", own_prior(prior, equation))
+        NamedContrasts.of(basis, own_prior(prior, equation))
     for key, law in prior.items():
         tries = [(basis, name) for each, basis in pairs for name in own_prior({key: law}, each)]
         if not any(_could_have(basis, name) for basis, name in tries):

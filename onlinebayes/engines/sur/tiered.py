@@ -17,6 +17,7 @@ from onlinebayes.design.sampled_names import plain_prior
 from onlinebayes.engines.chains.tiered import CollapsedRows
 from onlinebayes.engines.sur import priors
 from onlinebayes.engines.sur.components import StackedComponents
+from onlinebayes.engines.sur.constraints import Constraints
 from onlinebayes.engines.sur.inputs import StackedRows, StackedTerms, SURChain
 from onlinebayes.engines.sur.mixture import draw_clusters, run_mixture
 from onlinebayes.engines.sur.mixture_sampler import JUMPS, MixtureSampler
@@ -29,6 +30,7 @@ from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.collapsed.sums import Sites
 from onlinebayes.numerics.collapsed.sweep import Point, Surrogate
 from onlinebayes.numerics.components import Components, Needs
+from onlinebayes.numerics.restrictions import Restrictions
 
 _PILOT_SWEEPS = 16  # each takes the errors' variances most of the way to their posterior
 _LEAST_VARIANCE = 1e-13  # of a response's: that of a perfect fit's residuals
@@ -47,7 +49,7 @@ class TieredSystem:
         stack: Stack,
         rows: Floats,
         laws: Sequence[Mapping[str, Law]],
-        constraints: Floats,
+        constraints: Constraints,
         components: StackedComponents,
     ) -> None:
         self.stack = stack
@@ -56,13 +58,15 @@ class TieredSystem:
         self.order = np.concatenate(stack.places)
         self.fixed_priors = [priors.equation_prior(stack, j, own) for j, own in enumerate(laws)]
         self.pilot = stack.centre[self.order]
-        plain = [
-            plain_prior(basis, priors.WIDTH * pilot.spread, pilot.mean)
-            for basis, pilot in zip(stack.bases, stack.pilots, strict=True)
-        ]
-        free = self._constrain(constraints) if len(constraints) else None
+        defaults = [(priors.WIDTH * each.spread, each.mean) for each in stack.pilots]
+        plain = [plain_prior(basis, *own) for basis, own in zip(stack.bases, defaults, strict=True)]
+        self.restrictions = Restrictions.joined(
+            [self.rows.restrictions(j, laws[j], *own) for j, own in enumerate(defaults)]
+        )
+        fixed = self._constrain(constraints) if len(constraints.rows) else None
+        others = self.fixed_priors, self._encoded(), self.restrictions, fixed
         precisions, linear = np.hstack(plain)
-        self.gibbs = self.rows.gibbs(precisions, linear, self.fixed_priors, self._encoded(), free)
+        self.gibbs = self.rows.gibbs(precisions, linear, *others)
 
         self._one_label = np.ones(len(rows)), np.zeros(len(rows), np.int32)
         responses = net_responses(stack.sums.layouts, stack.sums.slots, rows).T
@@ -81,13 +85,18 @@ class TieredSystem:
         ]
         return encode(sorted(placed, key=lambda each: each.first))
 
-    def _constrain(self, constraints: Floats) -> Floats:
-        """Move the pilot onto them. Returns the projection on the moves that keep it there."""
-        (dense,) = self.rows.tiers[0].places
-        matrix = constraints[:, self.order[dense]]
-        inverse = np.linalg.pinv(matrix)
-        self.pilot[dense] += inverse @ constraints[:, -1]
-        return np.eye(len(dense)) - inverse @ matrix
+    def _constrain(self, constraints: Constraints) -> Any:
+        """Move the pilot onto them. Returns them as sparse rows on the centred coefficients."""
+        from scipy.sparse import csr_array, vstack
+
+        firsts = np.cumsum([0, *(len(each.all_names) for each in self.stack.bases)])
+        by_equation = np.split(constraints.named, np.searchsorted(constraints.named, firsts[1:-1]))
+        weights = [self.rows.named(j, own - firsts[j]) for j, own in enumerate(by_equation)]
+        matrix = csr_array(constraints.rows[:, :-1]) @ vstack(weights, format="csr")
+        used = np.unique(matrix.indices)
+        gaps = constraints.rows[:, -1] - matrix @ self.pilot
+        self.pilot[used] += np.linalg.pinv(matrix[:, used].toarray()) @ gaps
+        return matrix
 
     def _fit_pilot(self) -> Floats:
         """It is a function of the rows alone. Returns the errors' variances."""
@@ -236,6 +245,11 @@ class TieredMixtureSampler(TieredSampler, MixtureSampler):
             constant = self.stack.bases[j].constant
             self._pulls[j, system.rows.starts[j] :][: len(constant)] = precision @ constant
             self._linear[j] = linear @ constant
+        if system.restrictions is not None:
+            weights, precision, linear = system.restrictions
+            moves = weights @ self._constants.T
+            self._pulls += moves.T @ precision @ weights
+            self._linear += linear @ moves
         ones = np.ones((size, self.n_rows))
         errors = np.ascontiguousarray(system.residuals.T)
         self.rows = StackedRows(errors, ones, np.empty(0, np.int32), ones[:0])

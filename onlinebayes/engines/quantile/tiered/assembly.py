@@ -4,7 +4,9 @@ Their effects stand among the target's `groups`. The fits and the chains hold th
 `engines.chains.tiered` has it, and the draws do not.
 """
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,19 +14,20 @@ import numpy as np
 from numpy.random import Generator
 
 from onlinebayes.design.basis import Basis
-from onlinebayes.design.sampled_names import check_unnamed, plain_prior
+from onlinebayes.design.sampled_names import plain_prior
 from onlinebayes.design.sampled_tiers import sampled_tiers
 from onlinebayes.engines.chains.tiered import CollapsedRows
 from onlinebayes.engines.quantile.approximation import Start, approximate
 from onlinebayes.engines.quantile.assembly import Assembly, Settings
+from onlinebayes.engines.quantile.bread import bread_of
 from onlinebayes.engines.quantile.calibration import stretches_of
 from onlinebayes.engines.quantile.columns import Columns
 from onlinebayes.engines.quantile.fitting import QuantileFit
 from onlinebayes.engines.quantile.moves import Moves
+from onlinebayes.engines.quantile.responses import Extent
 from onlinebayes.engines.quantile.sampler import PENALISED_STAGES, QuantileState
-from onlinebayes.engines.quantile.target import Groups, Nest, TierPlaces, penalties
+from onlinebayes.engines.quantile.target import Groups, Nest, QuantileTarget, TierPlaces, penalties
 from onlinebayes.engines.quantile.tiered.moves import TierMoves
-from onlinebayes.engines.quantile.weighting import Past
 from onlinebayes.numerics.arrays import Bools, Floats
 
 _ROUNDING = 1e-9  # of a loading
@@ -93,10 +96,13 @@ class TieredAssembly(Assembly):
     _columns_of = TierColumns
     columns: TierColumns
 
-    def __init__(self, basis: Basis, rows: Floats, settings: Settings, past: Past) -> None:
-        for laws in settings.priors:
-            check_unnamed(basis, "prior", laws)
-        super().__init__(basis, rows, settings, past)
+    def _with_restrictions(
+        self, target: QuantileTarget, settings: Settings, extent: Extent
+    ) -> QuantileTarget:
+        assert target.tiers is not None
+        laws = settings.priors[list(settings.taus).index(target.tau)]
+        restrictions = self.columns.rows.restrictions(0, laws, target.prior.width, extent.centre)
+        return target._replace(tiers=target.tiers._replace(restrictions=restrictions))
 
     def _fitted(self, bare: Any, prior: Any, settings: Settings, *others: Any) -> QuantileFit:
         """The curves in tiers get their stretches last, each cell given the other terms."""
@@ -145,10 +151,30 @@ class TieredAssembly(Assembly):
         return state, draws, None
 
     def adjust(self, positions: Floats) -> None:
+        """Any restrictions are taken off first, and put back afterwards."""
         self._centre(positions, 1)
+        rng = np.random.default_rng(0)
+        errors = {}
+        for k, fit in enumerate(self.fits):
+            if restricted := fit.approximation.curvature.restricted:
+                with _about_mean(positions[:, k, : self.size]) as deviations:
+                    errors[k] = restricted.release(deviations, rng)
         super().adjust(positions)
+        for k, own in errors.items():
+            restricted = bread_of(self.fits[k], self.pools_densities).restricted
+            assert restricted is not None
+            with _about_mean(positions[:, k, : self.size]) as deviations:
+                restricted.restrict(deviations, own)
         self._centre(positions, -1)
 
     def _centre(self, positions: Floats, sign: int) -> None:
         for own in positions.swapaxes(0, 1):
             self.columns.rows.centre(own, sign)
+
+
+@contextlib.contextmanager
+def _about_mean(draws: Floats) -> Iterator[Floats]:
+    mean = draws.mean(axis=0)
+    draws -= mean
+    yield draws
+    draws += mean

@@ -64,7 +64,9 @@ class TierMoves:
         precisions[target.tiers.plain] = prior.width**-2
         linear = np.zeros(rows.size) if target.tilt is None else target.tilt / scale
         dense_prior = prior.precision, prior.linear
-        self._gibbs = rows.gibbs(precisions, linear, [dense_prior], prior.components)
+        self._gibbs = rows.gibbs(
+            precisions, linear, [dense_prior], prior.components, target.tiers.restrictions
+        )
 
         _, scores, near, densities = smooth_loss(residuals, approximation.spreads, target.tau)
         curvatures = np.bincount(near, densities, len(residuals)) * multipliers**2

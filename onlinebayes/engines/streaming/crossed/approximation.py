@@ -20,9 +20,7 @@ from onlinebayes.engines.streaming.priors import SD_PRIOR
 from onlinebayes.engines.variances.blocks import lone_blocks
 from onlinebayes.engines.variances.group_sds import GroupSds
 from onlinebayes.engines.variances.widening import Widened
-from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
-from onlinebayes.numerics.tiered.pattern import by_cell
 from onlinebayes.posterior.assessment.tier_cells import Cells
 from onlinebayes.posterior.assessment.working import WorkingFit
 from onlinebayes.posterior.counts import Counts
@@ -51,9 +49,10 @@ class TieredApproximation(Approximation):
 
     def take(self, widths: Widths, gamma: slice) -> None:
         """Those of all the parts, but with its own blocks alone. Its coefficients are `gamma`."""
-        mean, root, joint = widths.solution
+        mean, root, joint, _ = widths.solution
         gaussian = joint.of_part(self.fit.rows.layouts.columns[self._part])
-        self._tiered = TieredCoefficients(gaussian, mean[gamma], root[gamma], self._centres())
+        centres = self.fit.priors.curve_centres(self._part)
+        self._tiered = TieredCoefficients(gaussian, mean[gamma], root[gamma], centres)
         own = GaussianCoefficients(self.solution.posterior, mean[gamma], root[gamma])
         self.widths = Widened(own, widths.blocks, [])
         self._group_sds = {each.run.term: widths.sds[each.key] for each in self._runs("group")}
@@ -64,15 +63,6 @@ class TieredApproximation(Approximation):
 
     def _runs(self, *kinds: str) -> list[PlacedRun]:
         return self.fit.priors.runs(*kinds, part=self._part)
-
-    def _centres(self) -> Floats:
-        rows = self.fit.rows
-        centres = np.zeros(len(self.fit.solution.gaussian.effects.table))
-        for each in self._runs("smooth"):
-            span = rows.design.spans[each.place]
-            sums = by_cell(rows.plain_border, span)[:, :, rows.layouts.columns[self._part].start]
-            by_cell(centres, span)[:] = sums / (sums @ each.tier.constant)[:, None].clip(1e-300)
-        return centres
 
     @functools.cached_property
     def law(self) -> GaussianParameters:

@@ -102,7 +102,7 @@ class TieredFit(ABC):
             blocks = read_blocks(sums.blocks, span)
             blocks[each.known, each.run.effects, each.run.effects] -= precisions
             write_blocks(sums.blocks, span, blocks)
-        reduction = Reduction(self.rows, sums, last, FINE_SOLVE)
+        reduction = Reduction(self.rows, sums, self.priors.anchors, last, FINE_SOLVE)
         found = reduction.solution(*self._gamma(reduction.reduced))
         self.priors.average_unseen(found.gaussian.effects)
         return found

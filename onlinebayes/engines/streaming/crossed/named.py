@@ -8,16 +8,10 @@ import numpy as np
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.priors import Law, Normal
 from onlinebayes.design.tier_contrasts import Contrasts
-from onlinebayes.engines.streaming.crossed.rows import TieredRows
-from onlinebayes.engines.streaming.parts.priors import of_part
-from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.priors import WIDTH
-from onlinebayes.engines.streaming.spec import Spec
-from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.tiered.combinations import combined_moments, own_noises
 from onlinebayes.numerics.tiered.effects import Effects
-from onlinebayes.numerics.tiered.pattern import count_effects
 from onlinebayes.posterior.parameters import GaussianParameters, OwnNoise
 
 if TYPE_CHECKING:
@@ -50,23 +44,6 @@ def contrast_priors(stored: dict[str, Any], contrasts: Contrasts, means: Floats)
     weights = contrasts._replace(centres=np.zeros(len(means))).named()
     sds = np.hypot(stored_sds, WIDTH * np.sqrt(weights.power(2).sum(axis=1)))
     return dict(zip(basis.all_names, map(Normal, stored_means + weights @ means, sds), strict=True))
-
-
-def check_named_priors(spec: Spec, rows: TieredRows) -> None:
-    """A coefficient that is a contrast of the tiers' effects has no prior of its own."""
-    for part, basis, design in zip(rows.layouts.parts, rows.bases, rows.designs, strict=True):
-        prior = (
-            of_part(spec.compound, spec.prior, part) if isinstance(spec, PartSpec) else spec.prior
-        )
-        if not prior or not any(tier.pieces for tier in basis.tiers):
-            continue
-        weights = Contrasts(basis, design, np.zeros(count_effects(design.spans))).named()
-        for name, n_effects in zip(basis.all_names, np.diff(weights.indptr), strict=True):
-            if n_effects and name in prior:
-                raise OptionError(
-                    f"prior= names {name!r}, which depends on a factor with too many levels for "
-                    "that. Leave it out of prior=, or write the factor as a group term, (1 | g)."
-                )
 
 
 def _among_all(basis: Basis, values: Floats) -> Floats:

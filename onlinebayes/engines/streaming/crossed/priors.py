@@ -10,9 +10,13 @@ import numpy as np
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.components import Component, VarianceComponents
+from onlinebayes.design.named_contrasts import NamedContrasts
+from onlinebayes.design.part_layouts import spans
 from onlinebayes.design.priors import Law
+from onlinebayes.design.tier_contrasts import Contrasts
 from onlinebayes.design.tiers import Run, Tier, known_cells
 from onlinebayes.engines.streaming import priors
+from onlinebayes.engines.streaming.crossed.anchors import Anchors
 from onlinebayes.engines.streaming.crossed.rows import TieredRows
 from onlinebayes.engines.streaming.crossed.sums import TierSums
 from onlinebayes.engines.streaming.spec import Spec
@@ -24,8 +28,19 @@ from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.damping import Damping
 from onlinebayes.numerics.elimination import level_factors
 from onlinebayes.numerics.grids import Grid
+from onlinebayes.numerics.restrictions import Restrictions
 from onlinebayes.numerics.tiered.effects import Effects
-from onlinebayes.numerics.tiered.pattern import CELLS, WIDTH, by_cell, read_blocks, write_blocks
+from onlinebayes.numerics.tiered.pattern import (
+    CELLS,
+    WIDTH,
+    by_cell,
+    count_effects,
+    read_blocks,
+    write_blocks,
+)
+
+_STEADYING_CELLS = 16  # of a plain tier: what is left of a traded constant moves an sd by 2%
+_NONE = np.empty(0, np.int64)
 
 Parameters = dict[str, Floats]
 """By a run's key: a group term's log sds and correlations; or a smooth's log sd in each cell; or
@@ -144,6 +159,7 @@ class TierPriors:
             noise = by_cell(sums.noise, span)
             signs = 2.0 * rng.integers(2, size=noise.shape, dtype=bool) - 1
             noise += np.einsum("gij,gjk->gik", level_factors(precisions)[0], signs)
+        self.anchors.add(sums)
         for each, slope_means in self._largest_plain:
             own = self._rows.layouts.columns[each.part]
             gains = slope_means / priors.WIDTH**2
@@ -158,6 +174,75 @@ class TierPriors:
         """Of each part, with the `slope_means`. Its prior is on a cell's mean, slopes and all."""
         last = {each.part: each for each in self.runs("plain") if each.tier.constant.any()}
         return [(each, self._rows.bases[part].slope_means()) for part, each in last.items()]
+
+    @functools.cached_property
+    def anchors(self) -> Anchors:
+        """For the named priors that depend on the tiers."""
+        gammas = spans([each.size for each in self._rows.bases])
+        restrictions = [
+            self._restrictions(part, own, gammas[-1].stop) for part, own in enumerate(gammas)
+        ]
+        joined = Restrictions.joined(restrictions)
+        return Anchors.of(joined, gammas[-1].stop, self._busiest_effects() if joined else _NONE)
+
+    def _busiest_effects(self) -> Ints:
+        """Two plain tiers can trade a constant, which shows in contrasts with an anchored cell.
+
+        Probes would measure it roughly. Further anchors make most of it a shared noise.
+        """
+        found = [_NONE]
+        for each in self.runs("plain"):
+            if len(self.runs("plain", part=each.part)) > 1:
+                span = self._spans[each.place]
+                sizes = np.abs(self._plain_sums(each)).sum(axis=1)
+                cells = np.argsort(-sizes, kind="stable")[:_STEADYING_CELLS]
+                places = by_cell(np.arange(count_effects(self._spans)), span)
+                found.append(places[cells, each.run.effects].ravel())
+        return np.concatenate(found)
+
+    def _plain_sums(self, run: PlacedRun) -> Floats:
+        """Of the loadings of its tier, in each cell."""
+        constant = self._rows.layouts.columns[run.part].start
+        return by_cell(self._rows.plain_border, self._spans[run.place])[:, :, constant]
+
+    def _restrictions(self, part: int, gamma: slice, size: int) -> Restrictions | None:
+        """On all the parts' `size` entries of gamma, and then on the effects."""
+        from scipy.sparse import csr_array, hstack
+
+        basis = self._rows.bases[part]
+        if (laws := NamedContrasts.of(basis, self._named[part])) is None:
+            return None
+        contrasts = Contrasts(basis, self._rows.designs[part], self.curve_centres(part))
+        on_effects = contrasts.named()[laws.places]
+        on_effects.eliminate_zeros()
+        fixed = slice(gamma.start, gamma.start + basis.n_fixed)
+        dense = np.zeros((len(laws.places), size))
+        dense[:, fixed] = laws.dense
+        weights = hstack([csr_array(dense), on_effects], format="csr")
+
+        means, sds = np.zeros((2, weights.shape[1]))
+        means[fixed], sds[fixed] = self._centres[part] * basis.constant, priors.WIDTH
+        for each in self.runs("plain", part=part):
+            span = self._spans[each.place]
+            by_cell(means[size:], span)[:] += self._centres[part] * each.tier.as_intercept
+            by_cell(sds[size:], span)[:, each.run.effects] = priors.WIDTH
+        for each, slope_means in (own for own in self._largest_plain if own[0].part == part):
+            places = by_cell(np.arange(on_effects.shape[1]), self._spans[each.place])[each.known]
+            pairs = zip(each.tier.constant, places.T, strict=True)
+            on_cells = sum(weight * on_effects[:, at] for weight, at in pairs)
+            dense[:, gamma] -= on_cells @ slope_means @ basis.fitted_transform
+        return laws.restrictions(
+            weights, hstack([csr_array(dense), on_effects], format="csr"), means, sds
+        )
+
+    def curve_centres(self, part: int) -> Floats:
+        """The `centres` of `Contrasts`."""
+        centres = np.zeros(count_effects(self._spans))
+        for each in self.runs("smooth", part=part):
+            span = self._spans[each.place]
+            sums = self._plain_sums(each)
+            by_cell(centres, span)[:] = sums / (sums @ each.tier.constant)[:, None].clip(1e-300)
+        return centres
 
     def step(self, effects: Effects, parameters: Parameters) -> Step:
         """From the effects' posterior at these parameters."""

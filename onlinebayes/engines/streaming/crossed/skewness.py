@@ -71,8 +71,8 @@ class Skewness:
         gaussian = solution.gaussian.of_part(rows.layouts.columns[0]).with_few_probes(0)
         effects = gaussian.effects
         size = len(solution.mean)
-        given_gamma = np.tile([0.0, 1.0], (len(effects.table) + size, 1))
-        given_gamma[len(effects.table) :] = 0
+        given_gamma = np.tile([0.0, 1.0], (len(effects.table) + effects.n_shared - 1, 1))
+        given_gamma[len(effects.table) :][:size] = 0
         whole = gaussian.moments(layout, rows.rows).variance
         shared = whole - gaussian.moments(layout, rows.rows, given_gamma).variance
         no_groups = np.zeros(len(shared), np.intp)
@@ -81,8 +81,8 @@ class Skewness:
             return None
         chosen = rows.rows[places]
         weights = summed(gaussian.design, row_entries(layout, gaussian.design, chosen), len(chosen))
-        gains = layout.multiply(chosen, gaussian.dense[:, 1:])
-        gains += weights @ effects.table[:, 1 : effects.n_shared]
+        gains = layout.multiply(chosen, gaussian.dense[:, 1 : size + 1])
+        gains += weights @ effects.table[:, 1 : size + 1]
         means, covs = (each[places] for each in fit.points)
 
         def sites(log_means: Floats, through_gamma: Floats) -> tuple[Floats, Floats]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.design.part_layouts import diagonal
+from onlinebayes.engines.streaming.crossed.anchors import Anchors, Eliminated
 from onlinebayes.engines.streaming.crossed.priors import Parameters, Step, TierPriors
 from onlinebayes.engines.streaming.crossed.rows import TieredRows
 from onlinebayes.engines.streaming.crossed.sums import TierSums
@@ -32,38 +33,50 @@ _MOST_PROBED = 2**25  # effects times probes: half a gigabyte
 
 
 class TieredSolution(NamedTuple):
-    """Gamma is `mean` plus `root` times the `gaussian`'s shared noises."""
+    """Gamma is `mean` plus `root` times the first of the `gaussian`'s shared noises.
+
+    One that was solved for has the result of `Eliminated.joint`.
+    """
 
     mean: Floats
     root: Floats
     gaussian: TieredGaussian
+    joint: Floats = np.empty((0, 1))
 
     @staticmethod
     def of(rows: TieredRows, mean: Floats, root: Floats, effects: Effects) -> "TieredSolution":
         dense = diagonal([each.transform for each in rows.bases]) @ np.column_stack([mean, root])
+        dense = np.pad(dense, ((0, 0), (0, effects.n_shared - dense.shape[1])))
         return TieredSolution(mean, root, TieredGaussian(rows.design, dense, effects))
 
 
 class Reduction:
     """Sums, with the tiers' priors in them, as a quadratic in gamma alone: that is `reduced`.
 
-    Gamma is taken as the last solution's mean plus its root times z. Every right-hand side then has
-    the scale of a posterior sd, and the last solution is a start for it. `exact` says that
-    conjugate gradients reached their tolerance.
+    Gamma and any `anchors` are taken as the last solution's mean plus its root times z. Every
+    right-hand side then has the scale of a posterior sd, and the last solution is a start for it.
+    `exact` says that conjugate gradients reached their tolerance.
     """
 
     def __init__(
-        self, rows: TieredRows, sums: TierSums, last: TieredSolution | None, tolerance: float
+        self,
+        rows: TieredRows,
+        sums: TierSums,
+        anchors: Anchors,
+        last: TieredSolution | None,
+        tolerance: float,
     ) -> None:
         self._rows = rows
         transform = diagonal([each.fitted_transform for each in rows.bases])
-        n_stored, size = transform.shape
-        before = _FIRST_SD * np.eye(size, size + 1, 1)
-        if last is not None:
-            before = np.column_stack([last.mean, last.root])
-        stored = transform @ before
+        n_stored, n_gamma = transform.shape
+        size = n_gamma + len(anchors.effects)
+        before = _FIRST_SD * np.eye(size, size + 1, 1) if last is None else last.joint
+        stored = transform @ before[:n_gamma]
+        anchored = before[n_gamma:]
+        pulls = anchors.stiffness[:, None] * anchored
         shared = -sums.border[:, :n_stored] @ stored
         shared[:, 0] += sums.border[:, n_stored]
+        shared[anchors.effects] += pulls
         n_probes = sums.noise.shape[1]
 
         schur = Schur.of(rows.design.spans, sums.blocks, sums.cross)
@@ -91,15 +104,18 @@ class Reduction:
         explained += whitened[:, columns].T @ whitened[:, columns]
         half = sums.dense[:, :n_stored]
         quadratic = stored.T @ (half + half.T) @ stored - (explained + explained.T) / 2
+        quadratic += anchored.T @ pulls
         precision = to_z.T @ quadratic[1:, 1:] @ to_z
         slope = (sums.dense[:, n_stored] @ stored[:, 1:] - quadratic[1:, 0]) @ to_z
-        no_levels = np.empty((1, 0, n_stored + 1))
-        self.reduced = Reduced(precision, slope + precision @ self._origin, no_levels)
+        linear = slope + precision @ self._origin
+        self._eliminated = Eliminated(anchors, precision, linear, n_stored)
+        self.reduced = self._eliminated.reduced
 
     def solution(self, mean: Floats, root: Floats) -> TieredSolution:
         """Where gamma has this posterior."""
-        size = len(mean)
-        in_z = self._to_z @ np.column_stack([mean - self._origin, root])
+        joint = self._eliminated.joint(mean, root)
+        size = len(joint)
+        in_z = self._to_z @ np.column_stack([joint[:, 0] - self._origin, joint[:, 1:]])
         move = np.vstack([np.eye(1, size + 1), in_z])
         earlier, last = self._lines
         lines = np.hstack([padded(earlier @ move), *self._probes])
@@ -107,7 +123,7 @@ class Reduction:
         own[:, : size + 1] = last @ move
         table = self._schur.completed(lines, own)
         effects = Effects(self._schur, table, size + 1, self._probes[0].shape[1])
-        return TieredSolution.of(self._rows, mean, root, effects)
+        return TieredSolution.of(self._rows, mean, root, effects)._replace(joint=joint)
 
 
 class TierSteps:
@@ -140,16 +156,17 @@ class TierSteps:
         tolerance = self._tolerance
         if self.solution is None:  # a guess may need no second step, if its first is exact enough
             tolerance = tolerance / _FIRST_MARGIN if self._has_guess else _ROUGH_SOLVE
-        self._reduction = Reduction(self.rows, sums, self.solution, tolerance)
+        self._reduction = Reduction(self.rows, sums, self.priors.anchors, self.solution, tolerance)
         return self._reduction.reduced
 
     def finish(self, mean: Floats, root: Floats, learns: bool = True) -> bool:
         """With gamma's posterior. Returns whether the tiers need no further step."""
         is_exact = self._reduction.exact
-        if self.solution is None:
-            in_first_sds = np.linalg.norm(np.column_stack([mean, root])) / _FIRST_SD
-            is_exact &= self._has_guess and 1 + in_first_sds**2 < _FIRST_MARGIN
+        is_first = self.solution is None
         self.solution = self._reduction.solution(mean, root)
+        if is_first:
+            in_first_sds = np.linalg.norm(self.solution.joint) / _FIRST_SD
+            is_exact &= self._has_guess and 1 + in_first_sds**2 < _FIRST_MARGIN
         del self._reduction
         effects = self.solution.gaussian.effects
         if learns:

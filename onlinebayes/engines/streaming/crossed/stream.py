@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from onlinebayes.design.absorbed import absorbable
+from onlinebayes.design.absorbed import main_effects
 from onlinebayes.design.eliminating import largest_grouping, may_eliminate
 from onlinebayes.design.expansion import widen_range
 from onlinebayes.design.limits import can_hold, check_held
@@ -16,7 +16,6 @@ from onlinebayes.design.tiers import admitted_levels
 from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.crossed.fit import Guess, TieredFit
 from onlinebayes.engines.streaming.crossed.held import Held
-from onlinebayes.engines.streaming.crossed.named import check_named_priors
 from onlinebayes.engines.streaming.crossed.part_fit import PartsFit
 from onlinebayes.engines.streaming.crossed.plain_fit import PlainFit
 from onlinebayes.engines.streaming.crossed.priors import Parameters
@@ -105,7 +104,6 @@ class CrossedStream:
 
 def _converged(spec: Spec, held: Held, guess: Guess | None) -> TieredFit:
     rows = TieredRows(spec, held)
-    check_named_priors(spec, rows)
     if isinstance(spec, PartSpec):
         return PartsFit.of(spec, rows, guess)
     return PlainFit.of(spec, rows, guess)
@@ -121,7 +119,8 @@ def tiered(spec: Spec, layouts: PartLayouts) -> PartLayouts:
     """With the tiers that suit their counts."""
     encoder = spec.encoder
     mean = layouts.layouts[0]
-    plain = absorbable(mean, encoder, spec.prior) if isinstance(spec, PartSpec) else mean.absorbable
+    has_parts = isinstance(spec, PartSpec)
+    plain = main_effects(mean, encoder, spec.prior) if has_parts else mean.main_effects
     return replace(layouts, layouts=tiered_together(layouts.layouts, _eliminates(spec), plain))
 
 

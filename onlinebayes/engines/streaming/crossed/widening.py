@@ -66,7 +66,7 @@ def widened(fit: TieredFit, blocks: Sequence[BlockSd | StoredSds]) -> Widths:
         effects = skewness.stretched(solution.gaussian.effects)
         solution = solution._replace(gaussian=replace(solution.gaussian, effects=effects))
 
-    mean, root, _ = solution
+    mean, root = solution.mean, solution.root
     gamma = Gaussian(np.vstack([root @ root.T, mean]), np.zeros((1, 0, len(mean) + 1)))
     noise = Noise(GaussianCoefficients(gamma, mean, root), np.eye(len(mean)))
     skewed = skewness.in_gamma(solution) if skewness.is_felt and len(mean) else None
@@ -93,10 +93,12 @@ def _with_noises(
     fit: TieredFit, solution: TieredSolution, root: Floats, further: tuple[Floats, Floats] | None
 ) -> TieredSolution:
     """With this root of gamma, which the effects follow as before, and any `further` gains."""
-    if root is solution.root and further is None:
-        return solution
     effects = solution.gaussian.effects
-    gains = effects.table[:, 1 : effects.n_shared] @ np.linalg.solve(solution.root, root)
+    on_gamma, on_anchors = np.hsplit(effects.table[:, 1 : effects.n_shared], [len(root)])
+    if root is solution.root and further is None and not on_anchors.size:
+        return solution
+    gains = np.hstack([on_gamma @ np.linalg.solve(solution.root, root), on_anchors])
+    root = np.pad(root, ((0, 0), (0, on_anchors.shape[1])))
     if further is not None:
         root = np.hstack([root, further[0]])
         gains = np.hstack([gains, further[1]])
