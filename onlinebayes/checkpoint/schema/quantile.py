@@ -17,7 +17,8 @@ RECORDS = {
     },
     "newton_steps": {
         "curvatures": "float64[quantiles, columns, columns]",
-        "densities": "float64[quantiles]",
+        "transfers": "float64[quantiles, columns, columns]",
+        "variances": "float64[quantiles]",
         "jitter": "float",
         "n_rows": "count",
         "gram": "float64[columns, columns]",

@@ -23,6 +23,9 @@ _PASSES = 2  # of backfitting; the second takes up what shrinkage and correlatio
 _FAR_OUT, _HIGH_LEVERAGE = 5.0, 0.02
 _PINNING = 0.4  # a row's leverage in the fit's curvature
 _MOST_PINNING = 0.05  # of the rows: any more, as in small groups, are no exceptions
+# In a tail, the fit's own error makes trends of up to twice chance. So a slope of the log sizes
+# under this, for each sd of a variable, must be that much clearer:
+_SLIGHT, _BY_THE_FIT = 0.02, 2.0
 _ROUNDING = 1e-11  # relative: well above a weighted product's error
 _WIDEST = 1e6  # ratio of scales: the squares of greater weights would swamp the other rows' digits
 
@@ -110,7 +113,9 @@ def _candidates(
         sds = np.append(sds, _thinned(fitted).std())
     errors = math.sqrt(weighted @ weighted) * sds
     by_chance = math.sqrt(4.0 + 2.0 * math.log(max(len(numbers), 1)))  # standard errors
-    for place in np.flatnonzero((products > by_chance * errors) & (sds > 0)):
+    least = by_chance * errors
+    least = np.clip(_SLIGHT * weights.sum() * sds, least, _BY_THE_FIT * least)
+    for place in np.flatnonzero((products > least) & (sds > 0)):
         slot = numbers[place]
         columns[slot] = _rounded(fitted) if fitted is not None and slot == FITTED else rows[:, slot]
     return columns

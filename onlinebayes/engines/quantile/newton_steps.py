@@ -6,33 +6,50 @@ a refit.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from onlinebayes.design.basis import Basis
+from onlinebayes.engines.quantile.approximation import smooth_loss
+from onlinebayes.engines.quantile.bread import bread_of
 from onlinebayes.engines.quantile.fitting import QuantileFit
 from onlinebayes.engines.quantile.target import count_rows
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.checks import expect, expect_finite
+from onlinebayes.numerics.elimination import factorise
 from onlinebayes.records import saved
 
-MOST_GROWTH = 2.0
+_MOST_GROWTH = 2.0
+_LEAST_GROWTH = 1.08  # a step that serves for less would spare no refit
 _MOST_COLUMNS = 128  # so that the matrices add little to a file
-_FEWEST_BEYOND = 2.0  # rows beyond the quantile for each coefficient, for a usable curvature
+_ENOUGH_BEYOND = 2.0  # rows beyond the quantile for each coefficient: the curvature then holds
 _CHANCE = 4.0  # sds of the step's chi-square
+_LEAST_DENSITY = 1e-12  # of the greatest: less is rounding
+
+
+def most_growth(taus: Sequence[float], rows: float, size: int) -> float:
+    """Of the rows, for which steps may serve. It is less where the curvature rests on few."""
+    beyond = rows * min(min(taus), 1.0 - max(taus))
+    return min(1.0 + beyond / (_ENOUGH_BEYOND * size), _MOST_GROWTH)
 
 
 @saved("newton_steps")
 class NewtonSteps(NamedTuple):
-    """For each quantile, the `curvatures` of the loss and the rows' mean density at the fit.
+    """For each quantile, the `curvatures` of the loss at the fit.
+
+    Rows with cross-products G add the curvature M G M', where M is among the `transfers`. If the
+    spread is even, M is the root of the rows' density. The working posterior is like that of
+    scores with the `variances`.
 
     The next `n_rows` after the fit's own have the cross-products `gram`, and each quantile's loss
     over them falls by `gradients`.
     """
 
     curvatures: Floats
-    densities: Floats
+    transfers: Floats
+    variances: Floats
     jitter: float
     n_rows: int
     gram: Floats
@@ -40,18 +57,19 @@ class NewtonSteps(NamedTuple):
 
     @classmethod
     def of(cls, fits: list[QuantileFit], basis: Basis, jitter: float) -> "NewtonSteps | None":
-        """None unless the model is linear, and its rows are many and alike."""
+        """None unless the model is linear, and its rows are many."""
         if fits[0].target.components or basis.tiers or basis.size > _MOST_COLUMNS:
             return None
-        for fit in fits:
-            beyond = count_rows(fit.target) * min(fit.target.tau, 1.0 - fit.target.tau)
-            if fit.local is not None or beyond < _FEWEST_BEYOND * basis.size:
-                return None
-        approximations = [fit.approximation for fit in fits]
-        curvatures = np.array([each.scale * each.curvature.precision for each in approximations])
+        taus = [fit.target.tau for fit in fits]
+        if most_growth(taus, count_rows(fits[0].target), basis.size) < _LEAST_GROWTH:
+            return None
         gram = basis.transform.T @ basis.gram @ basis.transform
-        densities = np.trace(curvatures, axis1=1, axis2=2) / (gram.trace() or 1)
-        return cls(curvatures, densities, jitter, 0, 0 * gram, np.zeros(curvatures.shape[:2]))
+        if not gram.any() or not all(fit.approximation.curvature.information.any() for fit in fits):
+            return None
+        parts = zip(*(_curvature_of(fit, gram) for fit in fits), strict=True)
+        curvatures, transfers, variances = map(np.array, parts)
+        gradients = np.zeros(curvatures.shape[:2])
+        return cls(curvatures, transfers, variances, jitter, 0, 0 * gram, gradients)
 
     def after(self, basis: Basis, taus: Floats, means: Floats, rows: Floats) -> "NewtonSteps":
         """With these rows too. The `means` `(quantiles, coefficients)` are the fit's."""
@@ -66,23 +84,51 @@ class NewtonSteps(NamedTuple):
         )
 
     def present_curvatures(self) -> Floats:
-        return self.curvatures + self.densities[:, None, None] * self.gram
+        return self.curvatures + self.transfers @ self.gram @ self.transfers.mT
+
+    def roots(self) -> list[Floats]:
+        """Each takes independent normals to the coefficients, as the working posterior has them."""
+        factors = (factorise(each)[0] for each in self.present_curvatures())
+        return [
+            math.sqrt(variance) * np.linalg.solve(transfer @ factor @ factor.T, factor)
+            for variance, transfer, factor in zip(
+                self.variances, self.transfers, factors, strict=True
+            )
+        ]
 
     def moves(self, taus: Floats, n_fitted: int) -> Floats | None:
         """Of each quantile's coefficients. None calls for a refit."""
+        gradients = self.gradients[..., None]
+        both = np.concatenate([gradients, self.transfers @ gradients], axis=-1)
         try:
-            moves = np.linalg.solve(self.present_curvatures(), self.gradients[..., None])[..., 0]
+            solved = np.linalg.solve(self.present_curvatures(), both)
         except np.linalg.LinAlgError:
             return None
-        lengths = (moves * self.gradients).sum(axis=1) * self.densities / (taus * (1.0 - taus))
+        lengths = np.vecdot(solved[..., 1], both[..., 1]) / (taus * (1.0 - taus))
         size = len(self.gram)
         by_chance = size + _CHANCE * math.sqrt(2.0 * size)
-        is_short = (lengths < by_chance * self.n_rows / n_fitted) & (self.densities > 0)
-        return moves if is_short.all() else None
+        return solved[..., 0] if (lengths < by_chance * self.n_rows / n_fitted).all() else None
 
     def check(self, n_quantiles: int, size: int) -> None:
         """Of a file."""
         expect(self.curvatures.shape == (n_quantiles, size, size), "curvatures")
-        expect(0 <= self.jitter < math.inf, "curvatures")
-        for values in (self.curvatures, self.densities, self.gram, self.gradients):
+        expect(0 <= self.jitter < math.inf and (self.variances >= 0).all(), "curvatures")
+        for values in (self.curvatures, self.transfers, self.variances, self.gram, self.gradients):
             expect_finite("curvatures", values)
+
+
+def _curvature_of(fit: QuantileFit, gram: Floats) -> tuple[Floats, Floats, float]:
+    """One quantile's entries in the first three fields."""
+    target, estimate = fit.estimate
+    if fit.local is None:
+        curvature = estimate.scale * estimate.curvature.precision
+        density = curvature.trace() / gram.trace()
+        return curvature, math.sqrt(density) * np.eye(len(gram)), estimate.scale * density
+    curvature = estimate.scale * bread_of(fit, pools=True).precision
+    density = curvature.trace() / gram.trace()
+    factor, inverse = factorise(gram + estimate.scale / density * target.prior.precision)
+    densities, axes = np.linalg.eigh(inverse @ curvature @ inverse.T)
+    root = axes * np.sqrt(densities.clip(_LEAST_DENSITY * densities.max())) @ axes.T
+    own = fit.approximation
+    near_densities = smooth_loss(own.residuals, own.spreads, target.tau)[3]
+    return curvature, factor @ root @ inverse, own.scale * near_densities.sum() / count_rows(target)

@@ -12,7 +12,7 @@ from onlinebayes.engines.chains.runner import DUE_NOW
 from onlinebayes.engines.chains.sample import Sample
 from onlinebayes.engines.quantile.bounded.thinning import Pilot
 from onlinebayes.engines.quantile.engine import QuantileEngine, positions_of
-from onlinebayes.engines.quantile.newton_steps import MOST_GROWTH
+from onlinebayes.engines.quantile.newton_steps import most_growth
 from onlinebayes.engines.quantile.row_path import RowPath
 from onlinebayes.engines.quantile.tracking import drift_of
 from onlinebayes.engines.quantile.weighting import times_of
@@ -139,7 +139,9 @@ class ServingEngine(QuantileEngine):
         """Whether every row since its fit is summed or held, and has the same columns."""
         assert state.ensemble is not None
         snapshot = state.ensemble.snapshot
-        summed = snapshot.n_rows + state.ensemble.run.state.steps.n_rows
+        steps = state.ensemble.run.state.steps
+        summed = snapshot.n_rows + steps.n_rows
+        growth = most_growth(self.settings.taus, snapshot.size, len(steps.gram))
         then = snapshot.layouts[0]
         now = state.stream.layouts[0]
         return bool(
@@ -147,7 +149,7 @@ class ServingEngine(QuantileEngine):
             and not self.options.window
             and not self._skipped
             and state.stream.rows.dropped_until <= summed
-            and state.n_rows <= MOST_GROWTH * snapshot.n_rows
+            and state.n_rows <= growth * snapshot.n_rows
             and (then.terms, then.counts) == (now.terms, now.counts)
         )
 

@@ -94,14 +94,13 @@ class Pilot(NamedTuple):
     ) -> "Pilot":
         """From a linear model's `positions` after a step. `layout` has the columns of `basis`."""
         transform = basis.transform
-        precisions = steps.present_curvatures() / positions[:, -1, None, None]
         return cls(
             layout,
             basis.encoder.response_slot(),
             taus,
             steps.jitter,
             transform @ positions[:, :-1].T,
-            [transform @ factorise(each)[1].T for each in precisions],
+            [transform @ each for each in steps.roots()],
             [],
             _whitener(transform, transform.T @ basis.gram @ transform + steps.gram),
         )
