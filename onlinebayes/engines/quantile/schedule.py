@@ -24,7 +24,7 @@ from onlinebayes.numerics.variance_moves import SLICE_WIDTH
 
 _PROBES = 6  # directions in which tails are looked for
 _PROBE_SDS = 4.0
-_HEAVY = 2.5  # in log density over the Gaussian's, so far out: a tail twelve times as heavy
+_HEAVY = 3.5  # in log density over the Gaussian's, so far out: a lighter tail repays no steps
 _ROUGHNESS_COST = 0.105  # a rotation is accepted with chance erfc(this × √roughness)
 _LEAST_ACCEPTANCE = 0.35  # below it, kicks are cheaper than more rotations
 _ROTATIONS = 0.6  # over the cube of the acceptance: so many leave successive draws independent
