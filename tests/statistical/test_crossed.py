@@ -61,13 +61,17 @@ def test_groups_of_an_interaction_match_the_dense_fit():
     assert_same_fit(sparsely(formula, rows), densely(formula, rows), rows, terms)
 
 
-def test_effects_whose_sd_may_be_zero_shrink_as_the_exact_ones_do(monkeypatch):
-    monkeypatch.setattr(tiering, "_MANY_LEVELS", 16)
-    rows = law_table(1200, 40, 32).assign(k=lambda t: t.index % 50)
-    formula = "y ~ x + (1 | g) + (1 | h) + (1 | k)"
-    exact = ob.NegativeBinomialMCMC(formula, seed=0).update(rows)
-    ours, theirs = (m.group_effects("k")["mean"] for m in (sparsely(formula, rows), exact))
-    assert ours @ theirs / (ours @ ours) == pytest.approx(1, abs=0.1)
+@pytest.mark.parametrize("n_groups", [6, 20, 50])
+def test_effects_whose_sd_may_be_zero_shrink_as_the_exact_ones_do(n_groups, monkeypatch):
+    """The groups are eliminated, stored or in a tier."""
+    monkeypatch.setattr(tiering, "_MANY_LEVELS", 32)
+    rows = law_table(1200, 40, 32).assign(k=lambda t: t.index % n_groups)
+    formula = "y ~ x + (1 | k)" + (n_groups > 6) * " + (1 | g) + (1 | h)"
+    exact = ob.NegativeBinomialMCMC(formula, seed=0).update(rows).sample(1500)
+    theirs = exact.group_effects("k")["mean"]
+    for fitted in (densely, sparsely)[: 1 + (n_groups > 6)]:
+        ours = fitted(formula, rows).group_effects("k")["mean"]
+        assert ours @ theirs / (ours @ ours) == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ class Approximation:
 
     def _joint_sds(self) -> list[GroupSds]:
         """Of the group terms whose sds have no lone law, in the formula's order."""
-        _, blocks, groups = self.widths
+        _, blocks, groups, _ = self.widths
         found = {
             each.prior.names[0]: each
             for each in (*blocks, *groups, *self._other_sds())
@@ -192,7 +192,12 @@ class Approximation:
         """As the fit has them, for a gamma in which this one starts at `first`."""
         log_sds = self.solution.hyper.log_sds
         lone = [
-            BlockSd(slice(first + block.start, first + block.stop), log_sds[block.name], each.law)
+            BlockSd(
+                slice(first + block.start, first + block.stop),
+                log_sds[block.name],
+                each.law,
+                block.kind == "group",
+            )
             for block, each in self._smoothings()
         ]
         sloped = (each for each in self.solution.blocks if isinstance(each, StoredSds))
@@ -242,7 +247,7 @@ class Approximation:
     def _sds(self) -> dict[str, Grid]:
         """The law of each sd that has one of its own."""
         basis = self.basis
-        _, laws, groups = self.widths
+        _, laws, groups, _ = self.widths
         grids = (each for each in laws if isinstance(each, Grid))
         found = {block.name: law for block, law in zip(lone_blocks(basis), grids, strict=True)}
         if groups and groups[0].law is not None:

@@ -8,12 +8,12 @@ import numpy as np
 
 from onlinebayes.engines.streaming.priors import LOG_SD_BOUNDS
 from onlinebayes.engines.variances.groups import GroupPrior
-from onlinebayes.engines.variances.mixing import Candidates
+from onlinebayes.engines.variances.mixing import Candidates, gauss_rule
 from onlinebayes.numerics import elimination
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
 
-_ATOMS_A_NODE = 4  # of a lone sd's law: a dozen nodes give widths to about 1%
+_LONE_NODES = 6  # of a lone sd's law: they give widths to about 1%
 _JOINT_NODES = (48, 256)  # for several effects. More groups give a simpler law, and need fewer
 _NODES_TIMES_GROUPS = 4000
 _PROPOSAL_WIDTH = 1.3  # over the normal law at their mode, whose tails are too light
@@ -48,11 +48,10 @@ class GroupSds(NamedTuple):
         return float(np.linalg.inv(self.information).diagonal().max() ** 0.5)
 
     def candidates(self, n_groups: int) -> Candidates:
-        """A lone sd's each stand for a few atoms. Others are an importance sample."""
+        """A lone sd's are the nodes of a Gauss rule. Others are an importance sample."""
         if (law := self.law) is not None:
-            shares = law.probabilities.reshape(-1, _ATOMS_A_NODE) + 1e-300
-            variances = np.average(np.exp(2 * law.logs).reshape(shares.shape), 1, shares)
-            return Candidates(variances[:, None, None], np.log(shares.sum(axis=1)), given=True)
+            logs, weights = gauss_rule(law, _LONE_NODES)
+            return Candidates(np.exp(2 * logs)[:, None, None], np.log(weights + 1e-300), given=True)
         assert self.prior.component is not None
         count = int(np.clip(_NODES_TIMES_GROUPS // n_groups, *_JOINT_NODES))
         scores = _even_normals(count // 2, len(self.parameters))

@@ -18,11 +18,15 @@ _TINY = 1e-300
 
 
 class BlockSd(NamedTuple):
-    """Of the entries of gamma at `places`: the `log_sd` that the fit gave them, and its law."""
+    """Of the entries of gamma at `places`: the `log_sd` that the fit gave them, and its law.
+
+    Groups are shrunk as that whole law shrinks them. A smooth keeps the curve of the fit's own sd.
+    """
 
     places: slice
     log_sd: float
     law: Grid
+    is_group: bool
 
 
 class Candidates(NamedTuple):
@@ -38,17 +42,17 @@ class Candidates(NamedTuple):
 
 def over_block(noise: Noise, sd: BlockSd) -> Spread:
     root = noise.fit.root[sd.places]
-    directions, change = relative_change(
+    directions, change, shift = relative_change(
         noise.fit.mean[sd.places], root @ root.T, sd.log_sd, sd.law
     )
     in_z = root.T @ directions
-    return Spread(in_z @ change @ in_z.T)
+    return Spread(in_z @ change @ in_z.T, shared_mean=sd.is_group * in_z @ shift)
 
 
 def relative_change(
     mean: Floats, covariance: Floats, log_sd: float, law: Grid
-) -> tuple[Floats, Floats]:
-    """Combinations of a block that are standard normal, and the change in their covariance."""
+) -> tuple[Floats, Floats, Floats]:
+    """Combinations of a block with unit variance, and the changes in their covariance and mean."""
     variances, vectors = np.linalg.eigh(covariance)
     variances = variances.clip(_TINY)
     directions = vectors / np.sqrt(variances)
@@ -57,7 +61,8 @@ def relative_change(
     kept = 1 / (informed + np.exp(-2 * law.logs)[:, None] * variances)  # of each, by atom
     average = law.probabilities @ kept
     moves = (kept - average) * scores
-    return directions, (moves.T * law.probabilities) @ moves + np.diag(average - 1)
+    change = (moves.T * law.probabilities) @ moves + np.diag(average - 1)
+    return directions, change, (average - 1) * scores
 
 
 def over_groups(
@@ -107,8 +112,20 @@ def over_groups(
         moments[:, :-1, :-1].sum(axis=0) - np.outer(z_mean, z_mean),
         products[:, :-1].sum(axis=0).T - u_mean[:, :, None] * z_mean,
         own - u_mean[:, :, None] * u_mean[:, None],
+        z_mean,
+        u_mean,
     )
     return mixture.plus(noise.spread, -1), weights
+
+
+def gauss_rule(law: Grid, count: int) -> tuple[Floats, Floats]:
+    """Log sds and their weights. The rule is in a scale on which all small sds are alike."""
+    offset = np.exp(law.centre) / 2
+    points = np.log(np.exp(law.logs) + offset)
+    powers = np.vander(points - law.probabilities @ points, count, increasing=True)
+    basis = np.linalg.qr(powers * np.sqrt(law.probabilities)[:, None])[0]
+    nodes, rotation = np.linalg.eigh(basis.T @ (basis * points[:, None]))
+    return np.log(np.exp(nodes) - offset), rotation[0] ** 2
 
 
 def normalised(log_weights: Floats, covariances: Floats) -> Floats | None:

@@ -21,12 +21,15 @@ _TINY = 1e-300
 class Spread(NamedTuple):
     """The covariance of z, and for each group that of u with z and that of u; or changes in them.
 
-    A change that leaves u alone has zeros for the last two.
+    A change that leaves u alone has zeros for those two. A mixture over an sd also moves the means
+    of z and u.
     """
 
     shared: Floats
     cross: Floats | float = 0.0
     own: Floats | float = 0.0
+    shared_mean: Floats | float = 0.0
+    own_mean: Floats | float = 0.0
 
     def plus(self, other: "Spread", times: float = 1.0) -> "Spread":
         return Spread._make(a + times * b for a, b in zip(self, other, strict=True))
@@ -79,6 +82,11 @@ class Noise:
     def spread(self) -> Spread:
         """Under the fit itself."""
         return Spread(np.eye(self.size), 0.0, self.own)
+
+    def centre_of(self, spread: Spread, start: Centre | None = None) -> Centre:
+        """Its means, from a `start` or from zero."""
+        shared, own = start or (np.zeros(self.size), np.zeros(self.effects.shape))
+        return Centre(shared + spread.shared_mean, own + spread.own_mean)
 
     def with_law(self, spread: Spread, centre: Centre | None = None) -> GaussianCoefficients:
         """The fit whose noise has this spread, about this centre or about zero."""

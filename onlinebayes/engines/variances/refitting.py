@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.engines.variances.loadings import Arrow, Loadings, Renewal
-from onlinebayes.engines.variances.mixing import BlockSd
+from onlinebayes.engines.variances.mixing import BlockSd, gauss_rule
 from onlinebayes.engines.variances.noise import Centre, Noise, Spread
 from onlinebayes.numerics import elimination
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -82,7 +82,7 @@ class Refitter:
     def centre(self, spread: Spread) -> Centre | None:
         """Where the noise must stand, with this spread, for the rows' slopes to balance again.
 
-        A wider log mean would otherwise raise the mean count.
+        A wider log mean would otherwise raise the mean count. The spread's own means are left out.
         """
         levels = np.concatenate([spread.cross, spread.own, self._noise.effects[..., None]], axis=2)
         in_u = self._rows._replace(own=self._loadings)
@@ -101,20 +101,28 @@ class Refitter:
         shared = self._noise.fit.root[sd.places, None]
         own = np.zeros((len(mean), 1, self._rows.own.shape[2]))
         penalised = Loadings(mean, shared, own, np.zeros(len(mean), np.intp), self._rows.n_groups)
-        return self._over(penalised, sd.log_sd, sd.law)
+        change, law = self._over(penalised, sd.log_sd, sd.law)
+        return self._less_centring(change) if sd.is_group else Spread(*change[:3]), law
 
     def over_groups(self, effect: int, law: Grid) -> tuple[Spread, Grid]:
         """Likewise for the sd of one effect, which is independent of the others a priori."""
         mean, shared, own = (each[:, effect, None] for each in self._effects[:3])
         log_sd = np.log(self._noise.group_prior[effect, effect]) / 2
-        return self._over(self._effects._replace(mean=mean, shared=shared, own=own), log_sd, law)
+        penalised = self._effects._replace(mean=mean, shared=shared, own=own)
+        change, law = self._over(penalised, log_sd, law)
+        return self._less_centring(change), law
+
+    def _less_centring(self, change: Spread) -> Spread:
+        """Refits have balanced the rows' slopes, so take off what `centre` will add for them."""
+        centre = self.centre(self._noise.spread.plus(change))
+        return change.plus(Spread(0 * change.shared, 0.0, 0.0, *centre), -1) if centre else change
 
     def _over(self, penalised: Loadings, log_sd: float, law: Grid) -> tuple[Spread, Grid]:
         """The log evidence has for its slope in the log sd the sum of E[(b / sd)²] - 1.
 
         How much the refit adds to that, at each node, corrects the law.
         """
-        nodes, weights = _gauss_rule(law)
+        nodes, weights = gauss_rule(law, _NODES)
         found = []
         added = []
         for node in nodes:
@@ -206,21 +214,15 @@ def _squares(quantities: Loadings) -> float:
 
 def _mixture(moments: list[tuple[Spread, Centre]], weights: Floats) -> Spread:
     spreads, centres = zip(*moments, strict=True)
-    z, u = (np.array(each) - np.tensordot(weights, each, 1) for each in zip(*centres, strict=True))
+    z, u = map(np.array, zip(*centres, strict=True))
+    z_mean, u_mean = weights @ z, np.tensordot(weights, u, 1)
+    z, u = z - z_mean, u - u_mean
     between = Spread(
         np.einsum("n,np,nq->pq", weights, z, z),
         np.einsum("n,ngi,np->gip", weights, u, z),
         np.einsum("n,ngi,ngj->gij", weights, u, u),
+        z_mean,
+        u_mean,
     )
     within = (np.tensordot(weights, each, 1) for each in zip(*spreads, strict=True))
     return between.plus(Spread(*within))
-
-
-def _gauss_rule(law: Grid) -> tuple[Floats, Floats]:
-    """Log sds and their weights. The rule is in a scale on which all small sds are alike."""
-    offset = np.exp(law.centre) / 2
-    points = np.log(np.exp(law.logs) + offset)
-    powers = np.vander(points - law.probabilities @ points, _NODES, increasing=True)
-    basis = np.linalg.qr(powers * np.sqrt(law.probabilities)[:, None])[0]
-    nodes, rotation = np.linalg.eigh(basis.T @ (basis * points[:, None]))
-    return np.log(np.exp(nodes) - offset), rotation[0] ** 2

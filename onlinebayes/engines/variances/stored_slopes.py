@@ -53,7 +53,8 @@ def over_stored(noise: Noise, term: StoredSds) -> tuple[Spread | None, Floats | 
     weights = normalised(candidates.log_weights + evidence / 2, covariances)
     if weights is None:
         return None, None
-    shifts -= weights @ shifts
+    shift = weights @ shifts
+    shifts -= shift
     mixture = np.tensordot(weights, covariances, 1) + (shifts.T * weights) @ shifts
     in_z = (to_w @ root).T
-    return Spread(in_z @ (mixture - np.eye(len(mean))) @ in_z.T), weights
+    return Spread(in_z @ (mixture - np.eye(len(mean))) @ in_z.T, shared_mean=in_z @ shift), weights

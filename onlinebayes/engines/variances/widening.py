@@ -31,11 +31,15 @@ MOST_MIXED = 150_000  # groups times columns: mixing more would take a tenth of 
 
 
 class Widened(NamedTuple):
-    """With the laws of the sds, which are as they were given unless the fit was repeated."""
+    """With the laws of the sds, which are as they were given unless the fit was repeated.
+
+    Mixing over them has moved the mean of the fit's shared noise by `shift`.
+    """
 
     coefficients: GaussianCoefficients
     blocks: list[Grid | GroupSds]
     groups: list[GroupSds]
+    shift: Floats | float = 0.0
 
 
 def are_skewed(skews: Floats, weights: Floats) -> bool:
@@ -82,10 +86,11 @@ def widened(
     with contextlib.suppress(Indefinite):
         if refitter is not None:
             spread = spread.plus(refitter.skewed)
-            coefficients = noise.with_law(spread, refitter.centre(spread))
+            coefficients = noise.with_law(spread, noise.centre_of(spread, refitter.centre(spread)))
         elif changes:
-            coefficients = noise.with_law(spread)
-    return Widened(coefficients, [law for _, law in by_block], [sds for _, sds in by_group])
+            coefficients = noise.with_law(spread, noise.centre_of(spread))
+    laws = [law for _, law in by_block], [sds for _, sds in by_group]
+    return Widened(coefficients, *laws, 0.0 if coefficients is noise.fit else spread.shared_mean)
 
 
 def _over_block(

@@ -14,7 +14,7 @@ def lost_precision(fit: TieredFit, smooth: PlacedRun) -> Floats:
     log_sds = fit.tiers.parameters[smooth.key][smooth.known]
     found = np.empty(covariances.shape)
     for cell, law in enumerate(fit.tiers.step.laws[smooth.key]):
-        directions, change = relative_change(means[cell], covariances[cell], log_sds[cell], law)
+        directions, change, _ = relative_change(means[cell], covariances[cell], log_sds[cell], law)
         values, vectors = np.linalg.eigh(change)
         roots = directions @ vectors
         found[cell] = (roots * (1 - 1 / (1 + values.clip(0)))) @ roots.T

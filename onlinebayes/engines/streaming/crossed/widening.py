@@ -70,12 +70,16 @@ def widened(fit: TieredFit, blocks: Sequence[BlockSd | StoredSds]) -> Widths:
     gamma = Gaussian(np.vstack([root @ root.T, mean]), np.zeros((1, 0, len(mean) + 1)))
     noise = Noise(GaussianCoefficients(gamma, mean, root), np.eye(len(mean)))
     skewed = skewness.in_gamma(solution) if skewness.is_felt and len(mean) else None
-    wide, block_laws, _ = dense.widened(noise, blocks, [], skewed)
+    wide, block_laws, _, shift = dense.widened(noise, blocks, [], skewed)
+    in_noises = shift + np.zeros(len(mean))
+    moves = root @ in_noises, solution.gaussian.effects.table[:, 1 : len(mean) + 1] @ in_noises
     further = (found.gamma, found.effects) if found else None
     solution = _with_noises(fit, solution, wide.root, further)
     if found or skewness.is_felt:
         with contextlib.suppress(Indefinite):
             solution = _centred(fit, solution, laws)
+    if np.any(shift):
+        solution = _moved(fit, solution, *moves)
     return Widths(solution, dispersion, block_laws, sds)
 
 
@@ -115,6 +119,14 @@ def _centred(fit: TieredFit, wide: TieredSolution, laws: CellPriors) -> TieredSo
             at = part_way(at, (fit.points_of(found.gaussian)[0], covs))
         found = fit.repeated(at, laws, found, n_probes=0)
     return _with_means(wide, found)
+
+
+def _moved(fit: TieredFit, solution: TieredSolution, gamma: Floats, own: Floats) -> TieredSolution:
+    """With so much added to the means of gamma and of the effects."""
+    table = solution.gaussian.effects.table.copy()
+    table[:, 0] += own
+    effects = replace(solution.gaussian.effects, table=table)
+    return TieredSolution.of(fit.rows, solution.mean + gamma, solution.root, effects)
 
 
 def _with_means(solution: TieredSolution, other: TieredSolution) -> TieredSolution:

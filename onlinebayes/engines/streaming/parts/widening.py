@@ -23,7 +23,7 @@ def widen_parts(
     """The joint law. Each of the `parts`, which stand at these places, is given its sds' laws."""
     blocks = [each.block_sds(own.start) for each, own in zip(parts, gammas, strict=True)]
     groups = [each.group_sds(own.start) for each, own in zip(parts, effects, strict=True)]
-    joint, block_laws, group_sds = widened(
+    joint, block_laws, group_sds, _ = widened(
         noise,
         [each for own in blocks for each in own],
         [each for own in groups for each in own],
