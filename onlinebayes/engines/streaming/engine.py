@@ -23,6 +23,7 @@ from onlinebayes.engines.screening.screen import Believed
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.knot_lag import KnotLag
 from onlinebayes.engines.streaming.postponing import PostponingEngine
+from onlinebayes.engines.streaming.replay import replay
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.errors import warn
 from onlinebayes.families.counts.law import CountLaw
@@ -235,6 +236,10 @@ class StreamingEngine(PostponingEngine):
                 return BEFORE_ANY_ROW.shared_law(0.0, WIDEST_LAW, self._length(batch), self.stream)
             forecaster = self.forecaster()
             return forecaster.response.predictive(forecaster, batch, reverting)
+
+    def replay(self, rows: Floats) -> CountLaw:
+        """The law of each coded row's count, from a new stream that has had only earlier rows."""
+        return replay(self, rows)
 
     def _path_holding(self, batch: Any) -> RowPath | None:
         """The row path, if the batch is one ordinary row, which is then read into it."""

@@ -1,6 +1,5 @@
 """The engine of a count model with no `drift()`."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,7 +18,6 @@ from onlinebayes.engines.streaming.journal.engine import JournalingEngine
 from onlinebayes.engines.streaming.memory import Memory
 from onlinebayes.engines.streaming.merger import SiteMerger
 from onlinebayes.engines.streaming.refit import refit
-from onlinebayes.engines.streaming.replay import replay
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.stream import StaticStream
 from onlinebayes.numerics.arrays import Bools, Floats
@@ -48,7 +46,7 @@ class StaticEngine(JournalingEngine):
     def history(self, in_order: bool) -> History:
         live = self.approximation().live
         assert live is not None
-        replayed = functools.partial(replay, self) if in_order or self.spec.half_life else None
+        replayed = self.replay if in_order or self.spec.half_life else None
         return History(
             self.n_rows,
             live.rows,

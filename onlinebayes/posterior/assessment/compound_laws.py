@@ -27,7 +27,9 @@ _LEAST_CURVATURE = 0.1  # the share that rows keep where the part as a whole cur
 _MOST_LEVERAGE = 0.999  # a row that alone informs a predictor has one, but for the prior
 
 
-def independent_law(form: Form, means: Floats, covs: Floats) -> CompoundLaw:
+def independent_law(
+    form: Form, means: Floats, covs: Floats, stream: DrawStream = _NO_DRAWS
+) -> CompoundLaw:
     """Of rows whose predictors are independent of one another's."""
     means = np.ascontiguousarray(means)
     covs = _within_widest(covs)
@@ -38,7 +40,7 @@ def independent_law(form: Form, means: Floats, covs: Floats) -> CompoundLaw:
         noise = rng.standard_normal((size, *means.shape))
         return means + np.einsum("ikn,sin->sik", covariance_root(covs), noise)
 
-    return CompoundLaw(form, means, covs, simulate, stream=_NO_DRAWS)
+    return CompoundLaw(form, means, covs, simulate, stream=stream)
 
 
 def given_draws(posterior: "Posterior", rows: Floats, chosen: Ints) -> Iterator[Any]:

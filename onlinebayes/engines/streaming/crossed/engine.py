@@ -111,13 +111,9 @@ class TieringEngine(StreamingEngine):
             return self.dense.history(self, in_order)
         found: Any = self.approximation()
         rows = found.fit.rows
-        replayed = self._replay if in_order or self.spec.half_life else None
+        replayed = self.replay if in_order or self.spec.half_life else None
         held = self.n_rows, rows.rows
         return History(*held, weights=rows.weights, replay=replayed, working_fit=found.working_fit)
-
-    @abstractmethod
-    def _replay(self, rows: Floats) -> Any:
-        """As `replay`."""
 
     @if_sparse
     def _check_state(self, state: CrossedStream, encoder: Encoder) -> None:

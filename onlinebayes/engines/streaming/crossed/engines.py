@@ -14,10 +14,8 @@ from onlinebayes.engines.streaming.crossed.part_approximation import (
 )
 from onlinebayes.engines.streaming.crossed.stream import CrossedStream, as_small_dense
 from onlinebayes.engines.streaming.engine import StreamingEngine
-from onlinebayes.engines.streaming.parts import replay as part_replay
 from onlinebayes.engines.streaming.parts.engine import PartEngine
 from onlinebayes.engines.streaming.parts.sampling.sampled import MOST_COEFFICIENTS
-from onlinebayes.engines.streaming.replay import replay
 from onlinebayes.engines.streaming.static import StaticEngine
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
@@ -45,9 +43,6 @@ class CrossedEngine(TieringEngine, StaticEngine):
         reading = running.Reading(*self.spec.reading(layout), *posterior, at)
         return (self.spec.family, reading), (reading,)
 
-    def _replay(self, rows: Floats) -> Any:
-        return replay(self, rows)
-
     @if_sparse
     def _response(self, state: CrossedStream) -> Counts:
         return Counts(state.hyper.dispersion, state.buffer.progress.top)
@@ -73,12 +68,9 @@ class CrossedPartEngine(TieringEngine, PartEngine):
 
     def _arguments(self, state: CrossedStream) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         layouts = state.held.layouts
-        law = part_running.RowLaw.of(self.spec, layouts)
+        law = part_running.RowLaw.of(self.spec, layouts, *self.moments)
         shared = law, Reading.of(layouts, state.gaussian, state.learned)
         return shared, shared
-
-    def _replay(self, rows: Floats) -> Any:
-        return part_replay.replay(self, rows)
 
     def history(self, in_order: bool) -> History:
         is_tiered = isinstance(self.approximation(), TieredPartsApproximation)

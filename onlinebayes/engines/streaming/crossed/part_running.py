@@ -31,15 +31,15 @@ class RowLaw(NamedTuple):
     covs: Floats
 
     @staticmethod
-    def of(spec: PartSpec, layouts: PartLayouts) -> "RowLaw":
+    def of(spec: PartSpec, layouts: PartLayouts, means: Floats, covs: Floats) -> "RowLaw":
         flag = spec.encoder.extra_slot("censored")
         return RowLaw(
             spec.compound.form,
             np.array(spec.compound.constants, float),
             spec.reading(layouts.layouts[0])[2],
             -1 if flag is None else flag,
-            np.empty(N_PARTS),
-            np.zeros((N_PARTS, N_PARTS)),
+            means,
+            covs,
         )
 
 

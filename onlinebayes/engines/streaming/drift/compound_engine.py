@@ -17,32 +17,28 @@ from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.parts import cautions
 from onlinebayes.engines.streaming.parts.approximation import JoinedParts, part_alone
 from onlinebayes.engines.streaming.parts.priors import check_part_names
-from onlinebayes.engines.streaming.parts.replay import replay
+from onlinebayes.engines.streaming.parts.row_laws import CompoundEngine
 from onlinebayes.engines.streaming.parts.sampling.sampled import Sampled
 from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.parts.widening import shares_of, widen_parts
 from onlinebayes.engines.streaming.solver import Solution
 from onlinebayes.engines.variances.groups import GroupPrior
 from onlinebayes.engines.variances.noise import Noise
-from onlinebayes.families.counts.law import CountLaw
+from onlinebayes.families.compound.law import CompoundLaw
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import bound
 from onlinebayes.numerics.threads import one_blas_thread
-from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.compound_counts import CompoundCounts
 from onlinebayes.posterior.forecaster import Forecaster
 from onlinebayes.posterior.panels import Paths
-from onlinebayes.posterior.part_predictors import IndependentPartsAtRows
-from onlinebayes.posterior.predictor import Part, Predictor
+from onlinebayes.posterior.part_predictors import PartsAtRows
+from onlinebayes.posterior.predictor import Part
 
 
-class CompoundDriftEngine(DriftEngine):
+class CompoundDriftEngine(CompoundEngine, DriftEngine):
     """The filter moves the log mean. The other predictors are learned at each refit."""
 
     spec: PartSpec
-
-    def history(self, in_order: bool) -> History:
-        return super().history(in_order)._replace(replay=functools.partial(replay, self))
 
     def _check_prior(self, found: Any) -> None:
         of_drifts = [each.name for each in found.mean.fit.scales.drifts]
@@ -56,8 +52,8 @@ class CompoundDriftEngine(DriftEngine):
         record = state.buffer.progress.record
         return RowCalls(
             bound(learn, *arguments, row),
-            bound(compound_running.forecast_row, parts, *shared, record, row),
-            bound(compound_running.forecast_row, parts, *steady, record, row),
+            bound(compound_running.forecast_row, parts, *shared, record, row, *self.moments),
+            bound(compound_running.forecast_row, parts, *steady, record, row, *self.moments),
         )
 
     def _converge(self, state: DriftStream) -> Any:
@@ -76,24 +72,16 @@ class CompoundDriftEngine(DriftEngine):
     def _points(self, state: DriftStream, rows: Floats) -> Floats:
         return self._response(state).points(*self._at(state, rows))
 
-    def predictive(self, batch: Any, reverting: bool) -> CountLaw:
-        with self.lock:
-            if self.state is None:
-                return super().predictive(batch, reverting)
-            forecaster = self.forecaster()
-            return forecaster.response.predictive(forecaster, batch, reverting)
+    def law_at(self, state: DriftStream, rows: Floats, reverting: bool = True) -> CompoundLaw:
+        return self._response(state).law(*self._at(state, rows, reverting), self.stream)
 
-    def law_at(self, state: DriftStream, rows: Floats) -> CountLaw:
-        return self._response(state).law(*self._at(state, rows), self.stream)
-
-    def _at(self, state: DriftStream, rows: Floats) -> tuple[IndependentPartsAtRows, Floats]:
+    def _at(
+        self, state: DriftStream, rows: Floats, reverting: bool = True
+    ) -> tuple[PartsAtRows, Floats]:
         """The predictors at the rows, and the mean's offsets."""
         assert state.estimate.others is not None
-        predictors: list[Predictor] = [self._predictor(state), *state.estimate.others.predictors()]
-        compound = self.spec.compound
-        each = [predictor.at(rows) for predictor in predictors]
-        at_rows = IndependentPartsAtRows(each, compound.parts, compound.constants)
-        return at_rows, state.layout.offset(rows)
+        predictors = [self._predictor(state), *state.estimate.others.predictors()]
+        return self._response(state).joined(predictors, rows, reverting), state.layout.offset(rows)
 
 
 class CompoundDriftApproximation(JoinedParts):

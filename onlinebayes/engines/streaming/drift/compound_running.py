@@ -96,12 +96,18 @@ def forecast_row(
     table: Floats,
     record: np.ndarray,
     row: Floats,
+    means: Floats,
+    cov: Floats,
 ) -> tuple[float, float, float]:
     state = dense, lines, clocks, table
     m, v, own, top = running.untempered(plan, numbers, roles, state, record, row)
-    others, cov = _others(parts, row)
+    others, of_others = _others(parts, row)
     form = int(others[0, FORM]), int(others[0, FORM + 1])
-    others[0, MEAN] = m
+    for k in range(N_PARTS):
+        means[k] = others[0, k]
+        for n in range(N_PARTS):
+            cov[k, n] = of_others[k, n]
+    means[MEAN] = m
     cov[MEAN, MEAN] = v + own
-    point = temper_parts(form, others[0], cov, own, top)
-    return point, others[0, MEAN], v + own
+    point = temper_parts(form, means, cov, own, top)
+    return point, means[MEAN], v + own

@@ -19,7 +19,6 @@ from onlinebayes.engines.streaming.drift.stream import DriftStream
 from onlinebayes.engines.streaming.drift.sweep import LEVELS, TIME
 from onlinebayes.engines.streaming.drift.widths import Widths, skewed_rows, widths
 from onlinebayes.engines.streaming.engine import RowCalls, StreamingEngine
-from onlinebayes.engines.streaming.replay import replay
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.variances.group_sds import GroupSds
 from onlinebayes.engines.variances.refitting import Rows
@@ -59,7 +58,7 @@ class DriftEngine(StreamingEngine):
         return History(
             self.n_rows,
             latest,
-            replay=functools.partial(replay, self),
+            replay=self.replay,
             working_fit=self.approximation().working_fit,
         )
 

@@ -1,6 +1,5 @@
 """The engine of a streamed count model whose law has several linear predictors."""
 
-import functools
 import math
 from dataclasses import replace
 from typing import Any
@@ -22,13 +21,13 @@ from onlinebayes.engines.streaming.parts.memory import PartMemory
 from onlinebayes.engines.streaming.parts.merger import PartMerger
 from onlinebayes.engines.streaming.parts.priors import check_part_names
 from onlinebayes.engines.streaming.parts.refit import refit
-from onlinebayes.engines.streaming.parts.replay import replay
+from onlinebayes.engines.streaming.parts.row_laws import CompoundEngine
 from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.parts.stream import PartStream
 from onlinebayes.engines.streaming.running import growth
 from onlinebayes.families.compound.family import INFLATED
+from onlinebayes.families.compound.law import CompoundLaw
 from onlinebayes.families.compound.taylor import LOG_KAPPA, ZERO
-from onlinebayes.families.counts.law import CountLaw
 from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.jit import bound, uncompiled
 from onlinebayes.numerics.threads import one_blas_thread
@@ -43,7 +42,7 @@ from onlinebayes.posterior.predictor import Part
 _FEW_ZEROS = 0.1  # of the rows: a twentieth fewer would lower their logit by over a half
 
 
-class PartEngine(JournalingEngine):
+class PartEngine(CompoundEngine, JournalingEngine):
     """Its state is a `PartStream`."""
 
     stream_type = PartStream
@@ -57,7 +56,7 @@ class PartEngine(JournalingEngine):
     def history(self, in_order: bool) -> History:
         found: Any = self.approximation()
         live = found.found.likelihood
-        replayed = functools.partial(replay, self) if in_order or self.spec.half_life else None
+        replayed = self.replay if in_order or self.spec.half_life else None
         held = self.n_rows, live.rows
         return History(*held, weights=live.weights, replay=replayed, working_fit=found.working_fit)
 
@@ -99,7 +98,9 @@ class PartEngine(JournalingEngine):
     def _bind(self, state: PartStream, row: Floats) -> RowCalls:
         shared = state.arguments(self.spec)
         learn = bound(running.learn, *shared, *state.buffer.arguments(), row)
-        forecast = bound(running.forecast_row, *shared, state.buffer.progress.record, row)
+        forecast = bound(
+            running.forecast_row, *shared, state.buffer.progress.record, row, *self.moments
+        )
         return RowCalls(learn, forecast, forecast)
 
     def _converge(self, state: PartStream) -> Any:
@@ -139,20 +140,15 @@ class PartEngine(JournalingEngine):
 
     def _points(self, state: PartStream, rows: Floats) -> Floats:
         if len(rows) == 1 and state.buffer.knows(rows):  # as for a new group
-            arguments: Any = *state.arguments(self.spec), state.buffer.progress.record, rows
+            record = state.buffer.progress.record
+            arguments: Any = *state.arguments(self.spec), record, rows, *self.moments
             if math.isfinite(point := running.forecast_row(*arguments)[0]):
                 return np.array([point])
         with one_blas_thread():
             response = self._response(state)
             return response.points(*self._at(state, response, rows))
 
-    def predictive(self, batch: Any, reverting: bool) -> CountLaw:
-        with self.lock:
-            if (state := self.state) is None:
-                return super().predictive(batch, reverting)
-            return self.law_at(state, self.encoder.read_features(batch))
-
-    def law_at(self, state: PartStream, rows: Floats) -> CountLaw:
+    def law_at(self, state: PartStream, rows: Floats, reverting: bool = True) -> CompoundLaw:
         response = self._response(state)
         with one_blas_thread():
             return response.law(*self._at(state, response, rows), self.stream)

@@ -208,16 +208,20 @@ def forecast_row(
     groups: Floats,
     record: np.ndarray,
     row: Floats,
+    means: Floats,
+    cov: Floats,
 ) -> tuple[float, float, float]:
-    """The point forecast, and eta's tempered mean and variance. Stored levels must be known."""
+    """The point forecast, and eta's tempered mean and variance. Stored levels must be known.
+
+    Those of all the predictors are left in `means` and `cov`.
+    """
     progress: Any = record[0]
     reading = (plan, numbers, roles, table)
     p = dense.shape[1]
     index = np.empty((1, groups.shape[2]), np.uint16)
     work = np.empty((N_PARTS, 3, groups.shape[2]))
-    found = np.zeros((N_PARTS + 1, N_PARTS))
-    cov, means = found[:N_PARTS], found[N_PARTS]
-    means[LOG_KAPPA] = numbers[-1]
+    cov.fill(0.0)
+    means[LOG_KAPPA], means[ZERO] = numbers[-1], 0.0
     block = groups[_group(roles, table, groups, row[0])]
     inflation = growth(progress, progress.now)
     top = own = math.nan
