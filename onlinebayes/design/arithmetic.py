@@ -254,6 +254,9 @@ def _applied(function: Callable[..., Any], operands: Sequence[Arithmetic]) -> Ar
 def _decide(function: Any, *operands: Any) -> Any:
     """A test as zero or one, or a choice. What rests on a NaN, such as log(-1), stays NaN."""
     if function is np.where:
-        return np.where(np.isnan(operands[0]), np.nan, np.where(*operands))[()]
-    undefined = functools.reduce(np.logical_or, map(np.isnan, operands))
-    return np.where(undefined, np.nan, functools.reduce(function, operands))[()]
+        return _nan_or_zero(operands[0]) + np.where(*operands)[()]
+    return sum(map(_nan_or_zero, operands)) + functools.reduce(function, operands)
+
+
+def _nan_or_zero(values: Any) -> Any:
+    return 0.0 * np.sign(values)  # on one number, a tenth of the time of `np.where`
