@@ -17,7 +17,7 @@ import numpy as np
 from onlinebayes.design.priors import Law
 from onlinebayes.errors import DataError
 from onlinebayes.families.laplace import NO_RESPONSE, Evidence, Response, laplace_evidence
-from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid, locate
 from onlinebayes.numerics.jit import inline
 from onlinebayes.numerics.lanes import LANES, load
@@ -136,9 +136,9 @@ class Family(Specialised):
         """`(len(logs), LANES)`: how to mix the lanes for each of these log dispersions."""
         return np.eye(LANES)[np.zeros(len(logs), np.intp)]
 
-    def moved_nodes(self, old: int, new: int, mean: float) -> tuple[Ints, Floats]:
-        """For each node about a new centre, an old one and a factor that stand in for it."""
-        return np.arange(NODES), np.ones(NODES)
+    def moved_nodes(self, old: int, new: int, y: Floats, weights: Floats) -> Floats:
+        """For each node about a new centre, a mix of the old ones that serves rows like these."""
+        return np.eye(NODES)
 
     # The dispersion.
 

@@ -8,7 +8,7 @@ import numpy as np
 from onlinebayes.design.priors import HalfCauchy, Law
 from onlinebayes.families.counts import histograms
 from onlinebayes.families.family import NODES, Family, bounded
-from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.lanes import LANES
 from onlinebayes.numerics.methods import compiled
 from onlinebayes.numerics.quadrature import NARROW, POINTS, SHARES, rule_for
@@ -23,6 +23,9 @@ _NODE_STEPS = np.arange(NODES) - _REACH  # in log kappa, from the centre
 _POWERS = np.arange(NODES)[::-1]
 _POWERS_TO_LANES = np.linalg.inv(np.vander(_NODE_STEPS)) @ np.eye(NODES, LANES)
 _PLAIN_LOG = 1e6  # a smaller factor leaves the rounding of log(1 + x) harmless, and it is quicker
+_BINS_A_LOG = 8  # of the counts that stand for the rows' means: a site bends over a whole log
+_USUAL_MOVE = 0.1  # of eta after its site was frozen, by which an error in the curvature counts
+_LEAST_SINGULAR = 1e-3  # of the largest: a closer mix would magnify the errors of earlier ones
 _LEAST_GUESS = 0.1
 _LEAST_TOP_GUESS = 1e4  # or ten times the mean, where the counts are as good as Poisson
 
@@ -91,11 +94,30 @@ class NegativeBinomial(Family):
         steps = np.minimum(np.maximum(logs - centre, -_REACH), _REACH)
         return steps[:, None] ** _POWERS @ _POWERS_TO_LANES
 
-    def moved_nodes(self, old: int, new: int, mean: float) -> tuple[Ints, Floats]:
-        """A new node copies the nearest, scaled as the curvature is for a row at `mean`."""
-        logs = new + _NODE_STEPS
-        nearest = logs.clip(old - _REACH, old + _REACH)
-        return nearest - old + _REACH, (1 + mean * np.exp(-nearest)) / (1 + mean * np.exp(-logs))
+    def moved_nodes(self, old: int, new: int, y: Floats, weights: Floats) -> Floats:
+        """A node beyond the old ones is their least-squares mix, over means like these counts.
+
+        A site's slope is (y - mean) q, where q = kappa / (mean + kappa), and the noise in its
+        curvature is (1 - q) times that. The mix fits both, as each counts at the new node.
+        """
+        mixes = np.eye(NODES, k=new - old)
+        bins = np.bincount((_BINS_A_LOG * np.log1p(y)).astype(np.intp), weights)
+        means = np.expm1((np.flatnonzero(bins) + 0.5) / _BINS_A_LOG)
+        shares = bins[bins != 0]
+
+        def noises(kappas: Floats) -> Floats:
+            q = kappas / (means[:, None] + kappas)
+            return np.vstack([q, _USUAL_MOVE * q * (1 - q)])
+
+        known = noises(np.exp(old + _NODE_STEPS))
+        for node in np.flatnonzero(~mixes.any(axis=1)):
+            kappa = np.exp(new + _NODE_STEPS[node])
+            sds = np.tile(np.sqrt(shares * means * (1 + means / kappa)), 2)[:, None]
+            design = sds * known
+            sizes = np.linalg.norm(design, axis=0)
+            found = np.linalg.lstsq(design / sizes, sds * noises(kappa), _LEAST_SINGULAR)[0]
+            mixes[node] = found[:, 0] / sizes
+        return mixes
 
     def empty_sums(self) -> Floats:
         return histograms.empty()

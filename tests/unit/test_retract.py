@@ -210,6 +210,34 @@ def test_false_zeros_that_were_nearly_all_the_zeros(places):
     assert distance(model, model.blank().update(rows.drop(places)), rows[:7]) < 0.5
 
 
+def merged_from_three(model, rows):
+    return ob.merge([feed(model.blank(), rows[i::3], 10_000) for i in range(3)])
+
+
+@pytest.mark.filterwarnings("error:The retracted rows")
+@pytest.mark.parametrize(
+    ("options", "kappa", "merges"),
+    [
+        ({}, 1e6, False),
+        ({"kappa": "~ z"}, 50, False),
+        ({"hurdle": "~ z"}, 3, False),
+        ({"hurdle": "~ z"}, 3, True),
+        ({"zero_inflation": "~ z"}, 20, False),
+    ],
+)
+def test_false_zeros_among_more_rows_than_a_journal_holds(options, kappa, merges, monkeypatch):
+    monkeypatch.setattr(keeper, "MOST_CELLS", 60_000)
+    rng = np.random.default_rng(0)
+    x, z, lots = rng.random((3, 150_000))
+    y = rng.poisson(rng.gamma(kappa, np.exp(2.5 + x) / kappa))
+    rows = pd.DataFrame({"x": x, "z": z, "y": y * (lots > 0.01 * ("zero_inflation" in options))})
+    rows.loc[7::20, "y"] = 0
+    model = Counts("y ~ x + z", **options)
+    model = reloaded(merged_from_three(model, rows) if merges else feed(model, rows, 10_000))
+    model = reloaded(model.retract(rows[7::40])).retract(rows[27::40])
+    assert distance(model, model.blank().update(rows.drop(rows.index[7::20])), rows[:7]) < 0.5
+
+
 @pytest.mark.parametrize(
     ("terms", "law"),
     [("x + (1 + x | h)", "plain"), ("x * C(h)", "plain"), ("x + (1 | h)", "linear")],

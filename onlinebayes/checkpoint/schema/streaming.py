@@ -67,5 +67,6 @@ RECORDS = {
         "outliers": "float64[_, slots]",
         "runs": "tuple[stream_memory | part_memory, ...]",
         "far": "stream_memory | part_memory | None",
+        "zeros": "float64[_, slots] | None",
     },
 }

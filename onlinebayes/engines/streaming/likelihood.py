@@ -62,9 +62,9 @@ class Likelihood(NamedTuple):
         """The frozen sites, with their nodes about this centre."""
         if self.frozen is None or self.frozen.centre == centre:
             return self.frozen
-        mean = np.average(self.spec.response(self.rows), weights=self.weights)
-        stand_ins = self.spec.family.moved_nodes(self.frozen.centre, centre, float(mean))
-        return self.frozen.from_lanes(centre, *stand_ins)
+        y = self.spec.response(self.rows)
+        mixes = self.spec.family.moved_nodes(self.frozen.centre, centre, y, self.weights)
+        return self.frozen.from_lanes(centre, mixes)
 
     def sums(
         self, weights: Floats, hyper: Hyperparameters, points: Points, lasting: bool = True

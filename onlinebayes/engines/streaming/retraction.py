@@ -31,10 +31,11 @@ from onlinebayes.families.family import NODES
 from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.posterior.gaussian import Gaussian
 
-# Shifts of the log mean, or of a count's log sd. Past the first, frozen sites may be half
-# a posterior sd off; past the second, the live rows do better without them.
+# Shifts of the log mean. Past the first, frozen sites may be half a posterior sd off; past the
+# second, the live rows do better without them.
 _FAR = 0.5
 _TOO_FAR = 1.0
+_FAR_IN_OTHERS = 2.0  # a site bends more slowly in a count's log variance, log kappa or a logit
 _SMALL_SHARE = 0.1  # of the rows: the error of their sums is lost among the others
 
 
@@ -67,17 +68,17 @@ def _refitted(likelihood: Likelihood, before: StaticFit, share: float) -> Static
     mean = np.average(likelihood.spec.response(likelihood.rows), weights=likelihood.weights)
     log_kappas = np.array([fit.solution.hyper.dispersion.centre, hyper.dispersion.centre])
     in_dispersion = np.ptp(np.log1p(mean * np.exp(-log_kappas)))
-    shift = max(math.sqrt(np.average(moves**2, weights=likelihood.weights)), in_dispersion / 2)
-    if spoils_frozen_sites(shift, share):
+    shift = math.sqrt(np.average(moves**2, weights=likelihood.weights))
+    if spoils_frozen_sites(shift, in_dispersion, share):
         blank = likelihood.frozen.faded(0)
         blank = replace(blank, family_sums=np.zeros_like(blank.family_sums))
         return converge(likelihood._replace(frozen=blank), None, fit.solution.hyper)
     return fit
 
 
-def spoils_frozen_sites(shift: float, share: float = 1.0) -> bool:
-    """Whether the live rows do better alone after this shift. It warns of a smaller one too."""
-    if shift > _FAR and share > _SMALL_SHARE:
+def spoils_frozen_sites(shift: float, in_others: float, share: float) -> bool:
+    """Whether the live rows do better alone after this shift of the mean. Far ones warn."""
+    if (shift > _FAR or in_others > _FAR_IN_OTHERS) and share > _SMALL_SHARE:
         warn(
             "The retracted rows had pulled the fit so far that the other rows were summed about a "
             "wrong one. The fit may now be several sds off. For a close one, learn the rows again."

@@ -81,7 +81,9 @@ class StaticEngine(JournalingEngine):
     def _renumbered(self, state: StaticStream, renumbering: Renumbering) -> StaticStream:
         return dead_levels.renumbered(self.spec, state, renumbering)
 
-    def subtracted(self, state: StaticStream, rows: Floats, share: float = 1.0) -> StaticStream:
+    def subtracted(
+        self, state: StaticStream, rows: Floats, share: float = 1.0, zeros: Floats | None = None
+    ) -> StaticStream:
         return retraction.without(self.spec, state, rows, share)
 
     def _with_more_slopes(self, state: StaticStream) -> StaticStream | None:

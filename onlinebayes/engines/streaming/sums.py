@@ -18,7 +18,7 @@ from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.summing import CONSTANT, PLAIN, add_rows
 from onlinebayes.engines.streaming.tiled_summing import LASTING_ENTRIES, RowSites, lasting_sums
 from onlinebayes.families.family import NODES
-from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.lanes import LANES
 from onlinebayes.numerics.panels import aligned_zeros
 from onlinebayes.numerics.runs import parts
@@ -93,12 +93,14 @@ class SiteSums:
 
     def faded(self, factor: float) -> "SiteSums":
         """With the sites scaled, and the plain sums and the family's as they are."""
-        return self.from_lanes(self.centre, np.arange(NODES), np.full(NODES, factor))
+        return self.from_lanes(self.centre, factor * np.eye(NODES))
 
-    def from_lanes(self, centre: int, lanes: Ints, scales: Floats) -> "SiteSums":
-        """About another centre, where each node is one of the present ones, scaled."""
+    def from_lanes(self, centre: int, mixes: Floats) -> "SiteSums":
+        """About another centre, where each node is a row of `mixes` times the present ones."""
+        to_lanes = np.eye(LANES)
+        to_lanes[:NODES, :NODES] = mixes.T
         dense, groups, scalars = (
-            each.take([*lanes, PLAIN], axis=-1) * [*scales, 1]
+            (each.reshape(-1, LANES) @ to_lanes).reshape(each.shape)
             for each in (self.dense, self.groups, self.scalars)
         )
         return SiteSums(centre, dense, groups, scalars, self.family_sums)

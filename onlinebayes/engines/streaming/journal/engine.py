@@ -27,6 +27,9 @@ class JournalingEngine(StreamingEngine):
     """Its state is a `stream_type`, which has a `memory`, a `buffer` and a `journal`."""
 
     eliminates = True
+    has_zero_part = False
+    explains_zeros = False  # whether its law allows a zero at any mean
+    freezes_kappa = False  # whether its sites are summed at one kappa alone
     stream_type: Any
     merger_type: Any
 
@@ -39,8 +42,13 @@ class JournalingEngine(StreamingEngine):
         """A memory, or None, with these rows too."""
 
     @abstractmethod
-    def subtracted(self, stream: Any, rows: Floats, share: float = 1.0) -> Any:
-        """Less the sites of some rows. What is left will be this `share` of the model's rows."""
+    def subtracted(
+        self, stream: Any, rows: Floats, share: float = 1.0, zeros: Floats | None = None
+    ) -> Any:
+        """Less the sites of some rows. What is left will be this `share` of the model's rows.
+
+        `zeros` are all those that will be left of the stream's, if they are known.
+        """
 
     @abstractmethod
     def _absorb(self, stream: Any, rows: Floats) -> Any:

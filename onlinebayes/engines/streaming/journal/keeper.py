@@ -42,18 +42,21 @@ class Keeper:
     def standing(self, rows: Floats, weights: Floats | None = None) -> Standing:
         fitted, _ = self.engine.forecast_by(self.state)(rows)
         weights = np.ones(len(rows)) if weights is None else weights
-        return Standing(self.spec.response(rows), fitted, weights, not self.engine.rules().falls)
+        return Standing(self.spec.response(rows), fitted, weights, self.engine.explains_zeros)
 
     def of_memory(self, memory: Any) -> Standing:
         return self.standing(memory.rows, memory.weights)
 
     def is_pulled(self) -> bool:
-        return self.of_memory(self.state.memory).is_pulled()
+        return self._is_pulled(self.of_memory(self.state.memory))
+
+    def _is_pulled(self, standing: Standing) -> bool:
+        return standing.is_pulled() or (self.engine.freezes_kappa and standing.has_stray_zeros())
 
     def may_move_far(self) -> bool:
         """Once some rows are retracted that are, or may come to be, a twentieth of all."""
         standing = self.of_memory(self.state.memory)
-        is_mixed = standing.is_pulled() or standing.has_two_modes()
+        is_mixed = self._is_pulled(standing) or standing.has_two_modes()
         return is_mixed or self.engine.has_frail_parts(self.state)
 
     # Keeping it small
@@ -64,7 +67,11 @@ class Keeper:
             return journal
         journal = journal.with_memories(self._if_remembered)
         has_leapt = len(self._levels(journal)) > 1
-        return self.folded(journal) if has_leapt or self.is_pulled() else None
+        if has_leapt or self.is_pulled():
+            return self.folded(journal)
+        if (zeros := self._zeros(journal, journal.held)) is None:
+            return None
+        return Journal.of(journal.rows[:0], self.state.memory)._replace(zeros=zeros)
 
     def folded(self, journal: Journal) -> Journal | None:
         """With most of its rows summed. Those stay that are hardest to tell from honest ones."""
@@ -96,7 +103,19 @@ class Keeper:
             self._learned(memory, rows[homes == home])
             for home, memory in enumerate([*runs, journal.far])
         )
-        return Journal(rows[:0], rows[kept], tuple(runs), far)
+        summed = np.concatenate([journal.rows[~is_left], rows[homes >= 0]])
+        zeros = self._zeros(journal, summed, len(kept))
+        return Journal(rows[:0], rows[kept], tuple(runs), far, zeros)
+
+    def _zeros(self, journal: Journal, summed: Floats, n_outliers: int = 0) -> Floats | None:
+        """Its own, and those among some rows that are now summed. None if they are too many."""
+        if journal.zeros is None or not self.engine.has_zero_part:
+            return None
+        zeros = np.concatenate([journal.zeros, summed[self.spec.response(summed) == 0]])
+        if self.spec.half_life:
+            zeros = zeros[present_weights(self.spec, zeros, self.state.memory.now) > _FORGOTTEN]
+        has_room = (len(zeros) + n_outliers) * zeros.shape[1] <= _MOST_KEPT * MOST_CELLS
+        return zeros if has_room else None
 
     def _if_remembered(self, memory: Any) -> Any:
         return memory if self.spec.decay(self.state.memory.now, memory.now) > _FORGOTTEN else None
@@ -144,7 +163,11 @@ class Keeper:
         rows = np.concatenate([recoded(each.rows, own) for each, own in pairs])
         outliers = np.concatenate([recoded(each.outliers, own) for each, own in pairs])
         runs = tuple(self._merged(each).memory for each in groups)
-        return self.folded(Journal(rows, outliers, runs, self._merged(far).memory if far else None))
+        zeros = [recoded(each.zeros, own) for each, own in pairs if each.zeros is not None]
+        journal = Journal(rows, outliers, runs, self._merged(far).memory if far else None)
+        if len(zeros) == len(pairs):
+            journal = journal._replace(zeros=np.concatenate(zeros))
+        return self.folded(journal)
 
     def levels_of(
         self, journals: Sequence[Journal], codes: Sequence[Codes]
@@ -186,8 +209,11 @@ class Keeper:
             raise never_learned(len(rows))
         owners = self._summed_in(journal, rows)
         total = self.state.n_rows - len(found)
+        if journal.zeros is not None:
+            journal = journal._replace(zeros=journal.zeros[~matched(journal.zeros, rows)[0]])
+        zeros = None if journal.memories[1:] else journal.zeros
         left = {
-            id(memory): self._less(memory, rows[owners == place], total)
+            id(memory): self._less(memory, rows[owners == place], total, zeros)
             for place, memory in enumerate(journal.memories)
         }
         journal = journal.with_memories(lambda memory: left[id(memory)])
@@ -229,7 +255,7 @@ class Keeper:
         layout = self.engine.layouts(memory)[0]
         return np.logical_and.reduce((layout.low <= rows) & (rows <= layout.high), axis=1)
 
-    def _less(self, memory: Any, rows: Floats, total: int) -> Any:
+    def _less(self, memory: Any, rows: Floats, total: int, zeros: Floats | None) -> Any:
         """None if they are all of its rows, as far as its live sample shows."""
         if not len(rows):
             return memory
@@ -238,7 +264,8 @@ class Keeper:
         if is_most and matched(memory.rows, rows)[0].all():
             return None
         stream = self.engine.resumed(memory)
-        return self.engine.subtracted(stream, rows, (stream.n_rows - len(rows)) / total).memory
+        share = (stream.n_rows - len(rows)) / total
+        return self.engine.subtracted(stream, rows, share, zeros).memory
 
 
 def _placed(levels: list[float], level: float) -> int:

@@ -50,7 +50,8 @@ class JournalingMerger(Merger):
         now = keeper.of_memory(state.memory)
         has_leapt = any(now.leaps_from(keeper.of_memory(each)) for each in earlier.runs)
         is_short = state.n_rows * state.memory.rows.shape[1] <= MOST_CELLS
-        if not (has_leapt or now.is_pulled() or (is_short and keeper.may_move_far())):
+        may_serve = is_short or self.engine.has_zero_part
+        if not (has_leapt or keeper.is_pulled() or (may_serve and keeper.may_move_far())):
             return state
         has_rows = earlier.n_cells or earlier.memories
         found = table.next_pass(_Journals(state), [earlier] if has_rows else None)

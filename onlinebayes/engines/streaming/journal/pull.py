@@ -14,6 +14,8 @@ LEAP = math.log(2)
 _OUTLYING_SHARE = 0.08  # of the stream: the twentieth that may be retracted, and honest extremes
 _MOST_PULL = 3.0  # times the variance of the other counts, that the outlying ones may bring
 _TAIL_POWER = 0.25  # with it, negative binomial counts have a pull of about 1 to 1.5 at any kappa
+_STRAY_SHARE = 0.01  # of all rows, in zeros that each had a smaller chance than this
+_MOST_ZEROS = 0.25  # more would reach the quartiles, by which `ordinary` tells them apart
 _TWO_MODES = 0.6  # a normal law has 1/3, a uniform one 5/9, and two points have 1
 _LEAST_MEAN = 5.0  # of counts that can show two modes: smaller ones take too few values
 _CHANCE_SDS = 2.0  # that a leap must exceed `LEAP` by
@@ -72,8 +74,20 @@ class Standing(NamedTuple):
         inflation = 1 + self.moments().dispersion * mean
         if inflation <= _MOST_PULL:  # even if the bulk is Poisson
             return False
-        of_bulk = self.bulk().dispersion
+        others = self._replace(has_extra_zeros=self.has_extra_zeros or self.has_stray_zeros())
+        of_bulk = others.bulk().dispersion
         return inflation / (1 + of_bulk * mean) / (1 + of_bulk) ** _TAIL_POWER > _MOST_PULL
+
+    def has_stray_zeros(self) -> bool:
+        """Whether so many zeros are most unlikely under the bulk's law that they lower kappa."""
+        is_zero = self.y == 0
+        total = self.weights.sum()
+        least = _STRAY_SHARE * total
+        if self.has_extra_zeros or not least < self.weights @ is_zero < _MOST_ZEROS * total:
+            return False
+        dispersion = self.bulk().dispersion + _TINY
+        log_chances = -np.log1p(dispersion * mean_of(self.fitted)) / dispersion
+        return bool(self.weights @ (is_zero & (log_chances < math.log(_STRAY_SHARE))) > least)
 
     def has_two_modes(self) -> bool:
         """As where gross counts are still too many to be outliers. This is Sarle's coefficient."""

@@ -19,16 +19,18 @@ class Journal(NamedTuple):
 
     `rows` are the latest, in order. Each of the `runs` has rows on one level, summed about their
     own fit. `far` has those that lie far from every run, and for which `outliers` had no room.
+    A law with a part for zeros also keeps all the `zeros` of those memories, while it has room.
     """
 
     rows: Floats
     outliers: Floats
     runs: tuple[Any, ...] = ()
     far: Any = None
+    zeros: Floats | None = None
 
     @staticmethod
     def of(rows: Floats, *runs: Any) -> "Journal":
-        return Journal(rows, rows[:0], runs)
+        return Journal(rows, rows[:0], runs, None, None if runs else rows[:0])
 
     @property
     def held(self) -> Floats:
@@ -36,7 +38,7 @@ class Journal(NamedTuple):
 
     @property
     def n_cells(self) -> int:
-        return self.rows.size + self.outliers.size
+        return sum(each.size for each in (self.rows, self.outliers, self.zeros) if each is not None)
 
     @property
     def memories(self) -> tuple[Any, ...]:
@@ -46,7 +48,8 @@ class Journal(NamedTuple):
         return self._replace(rows=np.concatenate([self.rows, rows]))
 
     def with_rows(self, change: Callable[[Floats], Floats]) -> "Journal":
-        return self._replace(rows=change(self.rows), outliers=change(self.outliers))
+        zeros = None if self.zeros is None else change(self.zeros)
+        return self._replace(rows=change(self.rows), outliers=change(self.outliers), zeros=zeros)
 
     def with_memories(self, change: Callable[[Any], Any]) -> "Journal":
         """One that becomes None is left out."""
@@ -58,6 +61,8 @@ class Journal(NamedTuple):
     ) -> None:
         """Of a file, whose stream has this memory and layout."""
         check_rows(self.held, encoder, layout)
+        if self.zeros is not None:
+            check_rows(self.zeros, encoder, layout)
         for each in self.memories:
             expect(type(each) is type(memory) and each.posterior is not None, "journal")
             check_memory(each)

@@ -28,7 +28,9 @@ Step = Callable[[PartSums, Floats, Floats], Floats]
 """Changes of the weights, from the frozen sums and their slopes in theta and in the groups."""
 
 
-def calibrated(spec: PartSpec, memory: PartMemory) -> PartMemory:
+def calibrated(
+    spec: PartSpec, memory: PartMemory, slack: float = SLACK, rounds: int = ROUNDS
+) -> PartMemory:
     """The same likelihood about the present fit, with a better sample for the next move."""
     frozen, posterior = memory.frozen, memory.posterior
     if frozen is None or posterior is None or not memory.anchors.gained.any():
@@ -44,9 +46,9 @@ def calibrated(spec: PartSpec, memory: PartMemory) -> PartMemory:
     bounds = bounds_of_changes(live.weights, gained, risk)
     variances = live.weights * gained
     last_to_first = reversed(range(len(memory.layouts.parts)))
-    steps = [step for j in last_to_first for step in _steps(live, j, sites, variances)]
+    steps = [step for j in last_to_first for step in _steps(live, j, sites, variances, slack)]
     changes = np.zeros(len(gained))
-    for step in steps * ROUNDS:
+    for step in steps * rounds:
         slopes = slopes_at(rest.dense, rest.groups, posterior.mean, effects)
         changes = (changes + step(rest, *slopes)).clip(*bounds)
         rest = live.sums(-changes, means, sites).plus(frozen)
@@ -59,7 +61,9 @@ def factors_of(sites: Sites, part: int, parts: tuple[int, ...]) -> Floats:
     return np.vstack([sites[0][:, part], sites[1][:, part, list(parts)].T])
 
 
-def _steps(live: PartLikelihood, j: int, sites: Sites, variances: Floats) -> Iterator[Step]:
+def _steps(
+    live: PartLikelihood, j: int, sites: Sites, variances: Floats, slack: float
+) -> Iterator[Step]:
     """For one part's columns, and then for its groups' intercepts."""
     layouts = live.layouts
     layout = layouts.layouts[j]
@@ -67,8 +71,8 @@ def _steps(live: PartLikelihood, j: int, sites: Sites, variances: Floats) -> Ite
     constants = [each.start for each in layouts.columns]
     factors = factors_of(sites, layouts.parts[j], layouts.parts)
     information = layout.gram(live.rows, live.weights * np.abs(factors[1 + j])).diagonal()
-    slack = np.tile(SLACK * information, len(factors))
-    regression = ColumnRegression(layout, live.rows, variances, factors, slack)
+    ridges = np.tile(slack * information, len(factors))
+    regression = ColumnRegression(layout, live.rows, variances, factors, ridges)
 
     def in_columns(frozen: PartSums, slopes: Floats, group_slopes: Floats) -> Floats:
         curvatures = frozen.dense[constants, own] + frozen.dense[own, constants].T

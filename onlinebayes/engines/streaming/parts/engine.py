@@ -39,7 +39,7 @@ from onlinebayes.posterior.normal import GaussianPredictor
 from onlinebayes.posterior.part_predictors import GaussianPartsAtRows, marginal
 from onlinebayes.posterior.predictor import Part
 
-_FEW_ZEROS = 0.1  # of the rows: a twentieth fewer would lower their logit by over a half
+_FEW_ZEROS = 0.25  # of the rows: a burst of false ones may be most of so few
 
 
 class PartEngine(CompoundEngine, JournalingEngine):
@@ -47,11 +47,14 @@ class PartEngine(CompoundEngine, JournalingEngine):
 
     stream_type = PartStream
     merger_type = PartMerger
+    freezes_kappa = True
     spec: PartSpec
 
     def __init__(self, recipe: Recipe, spec: PartSpec) -> None:
         super().__init__(recipe, spec)
         self.remembers = LIVE_HALF_LIVES * (spec.half_life or 0.0)
+        self.has_zero_part = ZERO in spec.compound.parts
+        self.explains_zeros = self.has_zero_part or "censored" in spec.encoder.extras
 
     def history(self, in_order: bool) -> History:
         found: Any = self.approximation()
@@ -66,8 +69,10 @@ class PartEngine(CompoundEngine, JournalingEngine):
     def refitted(self, memory: PartMemory | None, rows: Floats) -> PartMemory:
         return refit(self.spec, memory or PartMemory.start(self.spec), rows, surprised=True)
 
-    def subtracted(self, state: PartStream, rows: Floats, share: float = 1.0) -> PartStream:
-        return retraction.without(self.spec, state, rows, share)
+    def subtracted(
+        self, state: PartStream, rows: Floats, share: float = 1.0, zeros: Floats | None = None
+    ) -> PartStream:
+        return retraction.without(self.spec, state, rows, share, zeros)
 
     def has_frail_parts(self, stream: PartStream) -> bool:
         parts = self.spec.compound.parts

@@ -13,13 +13,20 @@ from onlinebayes.engines.streaming.parts.fit import PartFit, converge
 from onlinebayes.engines.streaming.parts.likelihood import PartLikelihood
 from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.parts.stream import PartStream
+from onlinebayes.engines.streaming.parts.zeros import are_mostly_gone, relearned
+from onlinebayes.families.compound.taylor import MEAN
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.part_predictors import diagonals
 
-_FEELS_A_SHIFT = np.array([1.0, 0.5, 0.5])  # a site in log kappa or a logit bends more slowly
+# A retraction may move the fit much further than a refit does, so totals are matched more closely.
+_SLACK = 0.001
+_ROUNDS = 30
 
 
-def without(spec: PartSpec, stream: PartStream, rows: Floats, share: float = 1.0) -> PartStream:
+def without(
+    spec: PartSpec, stream: PartStream, rows: Floats, share: float, zeros: Floats | None
+) -> PartStream:
+    """`zeros` are all those that will be left, if they are known."""
     buffer, rows = retraction.less_held(stream.buffer, rows)
     memory = replace(stream, buffer=buffer).flushed(spec)
     check_range(memory.layouts.layouts[0], rows)
@@ -27,21 +34,23 @@ def without(spec: PartSpec, stream: PartStream, rows: Floats, share: float = 1.0
     if len(rows):
         weights = retraction.present_weights(spec, rows, memory.now)
         live = _less(found, rows, weights)
+        are_zeros = spec.response(rows) == 0
+        if zeros is not None and are_mostly_gone(found, weights @ are_zeros):
+            return PartStream.resumed(
+                spec, memory, _with_zeros_afresh(live, found, zeros, memory.now)
+            )
         memory = replace(memory, frozen=live.frozen, rows=live.rows, weights=live.weights)
         memory = replace(memory, anchors=live.anchors, posterior=found.solution.posterior)
-        found = _refitted(calibrated(spec, memory).likelihood(spec), found, share)
+        closely = calibrated(spec, memory, _SLACK, _ROUNDS)
+        found = _refitted(closely.likelihood(spec), found, share)
     return PartStream.resumed(spec, memory, found)
 
 
 def _less(found: PartFit, rows: Floats, weights: Floats) -> PartLikelihood:
     whole = found.likelihood
     emptied = _emptied(whole, rows, weights)
-    removal = retraction.Removal.of(whole, rows, weights, emptied.live)
-    frozen = whole.frozen
-    if len(removal.rows):
-        change = replace(whole, rows=removal.rows, weights=removal.weights)
-        points = change.points(found.solution.posterior)
-        frozen = change.sums(change.weights, points[0], change.sites(points)).plus(frozen)
+    live = _after(whole, retraction.Removal.of(whole, rows, weights, emptied.live), found)
+    frozen = live.frozen
     if frozen is not None and (emptied.columns.any() or emptied.groups.any()):
         count = len(emptied.groups)
         posterior = found.solution.posterior
@@ -49,7 +58,25 @@ def _less(found: PartFit, rows: Floats, weights: Floats) -> PartLikelihood:
         frozen = frozen.of_groups(np.arange(count))
         dense, groups = emptied.cleared(frozen.dense, frozen.groups, posterior.mean, effects)
         frozen = replace(frozen, dense=dense, groups=groups)
+    return replace(live, frozen=frozen)
+
+
+def _after(whole: PartLikelihood, removal: retraction.Removal, about: PartFit) -> PartLikelihood:
+    frozen = whole.frozen
+    if len(removal.rows):
+        change = replace(whole, rows=removal.rows, weights=removal.weights)
+        points = change.points(about.solution.posterior)
+        frozen = change.sums(change.weights, points[0], change.sites(points)).plus(frozen)
     return replace(whole, frozen=frozen, **removal.live_fields(whole))
+
+
+def _with_zeros_afresh(live: PartLikelihood, before: PartFit, zeros: Floats, now: float) -> PartFit:
+    weights = retraction.present_weights(live.spec, zeros, now)
+    if len(zeros):
+        live = _after(
+            live, retraction.Removal.of(live, zeros, weights, live.observed[0] == 0), before
+        )
+    return relearned(live, before.solution, zeros, weights)
 
 
 def _emptied(whole: PartLikelihood, rows: Floats, weights: Floats) -> Emptied:
@@ -73,15 +100,15 @@ def _emptied(whole: PartLikelihood, rows: Floats, weights: Floats) -> Emptied:
 
 
 def _refitted(likelihood: PartLikelihood, before: PartFit, share: float) -> PartFit:
-    """It goes by the predictor that has moved furthest, in the rows that said most of it."""
+    """It goes by how far each predictor has moved, in the rows that said most of it."""
     posterior, sds, *_ = before.solution
     found = converge(likelihood, posterior, sds)
     if likelihood.frozen is None:
         return found
     start = likelihood.points(posterior)
-    moves = _FEELS_A_SHIFT * (found.points[0] - start[0])
+    moves = found.points[0] - start[0]
     information = likelihood.weights[:, None] * np.abs(diagonals(likelihood.sites(start)[1]))
-    shift = np.sqrt(np.average(moves**2, axis=0, weights=information + 1e-300).max())
-    if retraction.spoils_frozen_sites(shift, share):
+    shifts = np.sqrt(np.average(moves**2, axis=0, weights=information + 1e-300))
+    if retraction.spoils_frozen_sites(shifts[MEAN], shifts.max(), share):
         return converge(replace(likelihood, frozen=likelihood.frozen.faded(0)), None, None)
     return found
