@@ -74,7 +74,7 @@ def test_a_smooth_forecasts_mcycle_as_well_as_a_ten_degree_spline(data):
 
     table = data("mcycle.csv")
     ours, theirs = (
-        np.mean([studies.held_out_pinball(table, forecast, seed) for seed in range(3)], axis=0)
+        np.mean([studies.held_out_pinball(table, forecast, seed) for seed in range(8)], axis=0)
         for forecast in (studies.mcycle_forecast, spline_forecast)
     )
     assert ours.sum() <= theirs.sum()

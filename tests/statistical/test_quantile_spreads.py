@@ -30,6 +30,19 @@ def test_each_level_gets_its_own_quantiles_and_sds(ratio, quiet):
         np.testing.assert_allclose(model.predict({"g": level})[0], own["mean"])
 
 
+@pytest.mark.parametrize("quiet", [40, 600, 15_000])
+def test_quiet_rows_are_found_among_many(quiet):
+    rng = np.random.default_rng(0)
+    is_quiet = np.arange(30_000) < quiet
+    y = rng.standard_normal(30_000) * np.where(is_quiet, 1, 1000)
+    model = ob.QuantileRegression("y ~ x", quantiles=0.9, seed=0).update(
+        {"x": is_quiet * 1.0, "y": y}
+    )
+    assert model.sample(100).predict({"x": 1.0}) == pytest.approx(
+        np.quantile(y[is_quiet], 0.9), abs=0.2
+    )
+
+
 def test_a_cost_in_proportion_to_size_agrees_with_the_check_loss_in_a_stream_too():
     rng = np.random.default_rng(0)
     size = rng.lognormal(0, 1.5, 2000)

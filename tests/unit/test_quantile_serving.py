@@ -71,6 +71,21 @@ def test_steps_between_refits_stay_near_the_batch_fit(shift_at):
     assert np.sqrt((gaps**2).mean()) < 0.5
 
 
+def test_steps_serve_a_skewed_stream_too():
+    X, y = events(6000)
+    y = np.exp(y)
+    model = QuantileRegressor(quantile=0.8, seed=0)
+    served(model, X[:5], y[:5])
+    model.learn_many(X[5:4000], y[5:4000])
+    served(model, X[4000:], y[4000:])
+    assert model.model.engine.state.ensemble.snapshot.n_rows == 4000
+    batch = ob.QuantileRegression("y ~ x + z", quantiles=0.8, seed=0).update(X.assign(y=y))
+    fit = batch.linear_predictor(X[:50])
+    assert batch.engine.present()[1].fits[0].local is not None
+    gaps = (model.predict_many(X[:50]).to_numpy() - fit["mean"]) / fit["sd"]
+    assert np.sqrt((gaps**2).mean()) < 0.5
+
+
 def test_promise_5_a_pickle_between_refits_changes_no_bit():
     X, y = events(4200)
     model = QuantileRegressor(quantile=0.7, max_rows=2000, seed=0)

@@ -38,18 +38,23 @@ _CHUNK = 4096  # rows at a time, so that the designs are never all copied
 
 
 def adjust(
-    fits: Sequence[QuantileFit], survey: SamplingDesign, draws: Floats, pools: bool = True
+    fits: Sequence[QuantileFit],
+    survey: SamplingDesign,
+    draws: Floats,
+    pools: bool = True,
+    gram: Floats | None = None,
 ) -> None:
     """Map draws of the coefficients, `(draws, quantiles, coefficients)`, in place about their mean.
 
-    Without `pools`, densities come from the kernel alone.
+    Without `pools`, densities come from the kernel alone. `gram` has the cross-products of a
+    design that the estimates share, if those are at hand.
     """
     targets, approximations = zip(*(fit.estimate for fit in fits), strict=True)
     dense = targets[0].design.shape[1]
     breads = [bread_of(fit, pools) for fit in fits]
     tilts = [TiltVariance(fit, survey) if fit.is_tilted else None for fit in fits]
     multipliers = _multipliers(targets, approximations, survey, pools)
-    meat = factorise(_meat(targets, approximations, breads, tilts, survey, multipliers))[0]
+    meat = factorise(_meat(targets, approximations, breads, tilts, survey, multipliers, gram))[0]
     curvatures = [fit.approximation.curvature for fit in fits]
     mean = np.einsum("dqc->qc", draws) / len(draws)  # quicker than `mean`, for few coefficients
     draws -= mean
@@ -83,6 +88,7 @@ def _meat(
     tilts: Sequence[TiltVariance | None],
     survey: SamplingDesign,
     multipliers: Floats,
+    gram: Floats | None,
 ) -> Floats:
     """J for the dense coefficients of every quantile, with the group effects eliminated."""
     taus = np.array([target.tau for target in targets])
@@ -91,7 +97,7 @@ def _meat(
     if survey.live is not None:  # a variance counts as often as its row, not as the square
         designs = [design / np.sqrt(survey.live.counts)[:, None] for design in designs]
     if survey.is_equal and survey.clusters is None:
-        meat = _exchangeable_scores(designs, taus)
+        meat = _exchangeable_scores(designs, taus, gram)
     else:
         meat = _observed_scores(designs, taus, approximations, survey.clusters)
     scales = np.array([approximation.scale for approximation in approximations], float)
@@ -137,11 +143,13 @@ def _sampling_variances(
     return np.maximum(below * above + (1.0 - below) * (live.counts - 1.0 - above), 0.0)
 
 
-def _exchangeable_scores(designs: Sequence[Design], taus: Floats) -> Floats:
+def _exchangeable_scores(designs: Sequence[Design], taus: Floats, gram: Floats | None) -> Floats:
     """Covariance of Σ (τ − 1[r < 0]) x when each row lies below its quantile with chance τ."""
     bridge = np.minimum.outer(taus, taus) - np.outer(taus, taus)
-    if all(design is designs[0] for design in designs):
-        return np.kron(bridge, weighted_gram(designs[0], np.ones(len(designs[0]))))
+    if gram is None and all(design is designs[0] for design in designs):
+        gram = weighted_gram(designs[0], np.ones(len(designs[0])))
+    if gram is not None:
+        return np.kron(bridge, gram)
     gram = _joint_gram(designs, np.ones((len(taus), len(designs[0]))))
     return gram * np.kron(bridge, np.ones((designs[0].shape[1],) * 2))
 

@@ -181,7 +181,8 @@ def _search_line(
     slope = float(pull @ direction)
     length = 1.0
     for _ in range(_MOST_CUTS):
-        moved = residuals - length * shift
+        moved = np.multiply(shift, -length)
+        moved += residuals
         gain = (loss - smooth_loss(moved, spreads, target.tau)[0]) / scale
         gain += length * slope - 0.5 * length**2 * bend
         if gain >= _SUFFICIENT_GAIN * length * predicted - _NEGLIGIBLE_GAIN:

@@ -182,12 +182,22 @@ class Assembly(QuantileSampler):
 
     def adjust(self, positions: Floats) -> None:
         """Give draws `(draws, quantiles, position)` the estimator's covariance, in place."""
-        adjust(self.fits, self.survey, positions[..., : self.size], self.pools_densities)
+        adjust(
+            self.fits, self.survey, positions[..., : self.size], self.pools_densities, self._gram()
+        )
         for k, (fit, total) in enumerate(zip(self.fits, self._totals, strict=True)):
             if self._corrections[k] and has_small_levels(fit):
                 recentre(fit, total.approximation.mean, positions[:, k, : self.size])
         if any(self._corrections):
             add_errors(positions, self._corrections, self.survey.clusters)
+
+    def _gram(self) -> Floats | None:
+        """The design's cross-products, if the basis has them and no estimate weights its rows."""
+        basis = self._basis
+        is_shared = all(fit.estimate[0].design is self.columns.design for fit in self.fits)
+        if basis.layout.groupings or basis.tiers or not is_shared:
+            return None
+        return basis.transform.T @ basis.gram @ basis.transform
 
     def for_forecasts(self) -> tuple[list[NewGroups], NewtonSteps | None, list[Trackers]]:
         basis = self._basis

@@ -24,6 +24,7 @@ from onlinebayes.engines.quantile.approximation import (
 )
 from onlinebayes.engines.quantile.local_scale import Covariates, local_scale, pinning_rows
 from onlinebayes.engines.quantile.target import (
+    MANY_ROWS_A_COEFFICIENT,
     QuantileTarget,
     check_loss,
     count_rows,
@@ -40,6 +41,9 @@ from onlinebayes.numerics.arrays import Floats
 _QUIET, _LOUD = 5.0, 4.0  # times under or over the mean scale: a milder difference does no harm
 _BIASED = 0.3  # a quiet row's bias in standard errors is about half this measure of it
 _SPARSE = 0.1  # a loud row's spread, in mean residuals, at which few rows hold its fit
+_EVEN = 2.5  # a sample's greatest scale over its least: well short of any harm
+_SAMPLED = 8192  # rows: they give a tenth of them its scale to 4%
+_RARE = 2.5  # times the usual spread: any level with less has some 30 rows in the sample
 _MOST_ROUNDS = 4  # each can narrow the quiet rows' scale about as many times as they have rows
 _FAINT = 1e-6  # the weight of a row that is left out of a fit, and still needs its fitted value
 _SETTLED = 3.0  # the ratio within which the scales of two rounds agree
@@ -108,7 +112,7 @@ class QuantileFit:
 
 def with_local_scales(pilot: QuantileFit) -> QuantileFit:
     """The `pilot` itself, unless its one scale harms some rows."""
-    if not _is_harmed(pilot):
+    if _is_plainly_even(pilot) or not _is_harmed(pilot):
         return pilot
     fit = pilot
     for _ in range(_MOST_ROUNDS):
@@ -167,6 +171,25 @@ def _sharpened(
     spreads = spreads if guess.local is None else spreads / guess.local
     widest = np.maximum(pilot.approximation.spreads, spreads)
     return target, approximate(target, start=Start(mean, parameters, widest))
+
+
+def _is_plainly_even(fit: QuantileFit) -> bool:
+    """Going by a sample of many rows, which has all those of high leverage."""
+    own = fit.approximation
+    rows = len(own.spreads)
+    count = max(_SAMPLED, MANY_ROWS_A_COEFFICIENT * len(own.mean))
+    if rows < 2 * count or fit.weights is not None or fit.covariates.has_long_tail:
+        return False
+    places = np.random.default_rng(0).integers(rows, size=count)
+    is_chosen = own.spreads > _RARE * own.spreads[places].mean()
+    is_chosen[places] = True
+    chosen = np.flatnonzero(is_chosen)
+    residuals = own.residuals[chosen]
+    sizes = np.sqrt(residuals**2 + own.spreads[chosen] ** 2) + 1e-300
+    covariates = fit.covariates._replace(rows=fit.covariates.rows.take(chosen, axis=0))
+    fitted = linear_predictor(take_rows(fit.target, chosen), own.mean)
+    scales = local_scale(covariates, sizes, None, fitted).relative
+    return bool(scales.max() < _EVEN * scales.min())
 
 
 def _is_harmed(fit: QuantileFit) -> bool:
