@@ -42,10 +42,14 @@ class Course:
     def moves(self, points: Floats, rng: np.random.Generator) -> Floats:
         """A symmetric proposal for each. It is a shear, so it keeps volumes."""
         heights = self._ridge.heights(points)
-        sds = self._spread * _SHORTEST_STEP * _STEP_RANGE ** rng.random(len(heights))
-        steps = rng.normal(0, sds)
+        steps = random_steps(rng, self._spread, len(heights))
         following = self._regression @ (_bends(heights + steps) - _bends(heights))
         return np.outer(self._ridge.direction, steps) + following
+
+
+def random_steps(rng: np.random.Generator, spread: float, count: int) -> Floats:
+    """In heights that have this sd."""
+    return rng.normal(0, spread * _SHORTEST_STEP * _STEP_RANGE ** rng.random(count))
 
 
 def _bends(heights: Floats) -> Floats:

@@ -100,6 +100,8 @@ def exact() -> None:
     families: tuple[dict[str, Any], ...] = ({}, {"kappa": math.inf}, _PARTS)
     for family, terms in itertools.product(families, _TERMS):
         _use(ob.NegativeBinomialMCMC(f"events ~ {terms}", seed=0, **family), _ROWS // 10)
+    on_a_ridge = ob.NegativeBinomialMCMC("events ~ 1", hurdle="~ 1", chains=1, seed=0)
+    on_a_ridge.update({"events": [0, 1, 1, 1, 2, 2, 3, 6] * 5}).sample(_DRAWS)
     for family in families[:2]:
         _use(ob.NegativeBinomialMCMC(f"events ~ {_CROSSED}", chains=1, seed=0, **family))
 

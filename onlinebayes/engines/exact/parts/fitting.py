@@ -22,7 +22,7 @@ UNUSED = Family()
 
 _MOST_STEPS = 50
 _NEAR_IN_SQUARED_SDS = 0.1  # the mode only starts the warm-up
-_KAPPA_PRIOR_CURVATURE = 0.1  # about the mean of the default prior's, over its bulk
+KAPPA_PRIOR_CURVATURE = 0.1  # about the mean of the default prior's, over its bulk
 _RIDGE = 1e-9  # of each diagonal and of a unit, so that rounding leaves no matrix indefinite
 
 
@@ -50,7 +50,7 @@ class PartSites(NamedTuple):
         lift += _RIDGE * np.diag(1 + np.abs(core.diagonal()))
         if target.kappa_column >= 0:
             own = transform[target.kappa_column]
-            lift += _KAPPA_PRIOR_CURVATURE * np.outer(own, own)
+            lift += KAPPA_PRIOR_CURVATURE * np.outer(own, own)
         linear = np.append(dense[:, p] @ transform + lift @ self.gamma, groups[:, :, -1].T)
         matrix = Arrow(core + lift, *map(np.ascontiguousarray, (blocks, border)))
         prior = target.fixed_precision, target.fixed_linear, target.components.spans
