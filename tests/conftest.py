@@ -76,5 +76,5 @@ def full_runs():
 @pytest.fixture
 def unsampled(monkeypatch):
     """Count laws report their widened fit, which has no Monte Carlo error."""
-    path = "onlinebayes.engines.streaming.parts.approximation.sampled"
-    monkeypatch.setattr(path, lambda *fit: None)
+    path = "onlinebayes.engines.streaming.parts.sampling.choice.is_nearly_normal"
+    monkeypatch.setattr(path, lambda *rows: True)

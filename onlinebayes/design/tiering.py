@@ -68,14 +68,6 @@ def tiered_together(
     return dense if is_too_large or not any(each.sparse for each in found) else found
 
 
-def without_tiers(
-    layouts: Sequence[Layout], eliminates: Sequence[bool], most_columns: int
-) -> tuple[Layout, ...] | None:
-    """If dense algebra can take them in so many columns."""
-    dense = tuple(map(_dense_form, layouts, eliminates))
-    return dense if _count_columns(dense) <= most_columns and _are_within_limits(dense) else None
-
-
 def _count_columns(layouts: Sequence[Layout]) -> int:
     return sum(sum(nominal_sizes(each).values()) for each in layouts)
 

@@ -90,6 +90,11 @@ class Moments(NamedTuple):
     residuals: Floats
 
 
+def moves_for_covariance(size: int) -> int:
+    """The fewest that give one of so many coordinates."""
+    return math.ceil(_DRAWS_A_COORDINATE * size / CHAINS) + 1
+
+
 def controlled_moments(draws: Floats, gradients: Floats) -> Moments:
     """With the log density's gradients as control variates, so that a normal law has no error.
 

@@ -80,8 +80,9 @@ def predictor_draws(exact: Posterior, batch: Any, term: str | None) -> Iterator[
 def parameter_cdfs(law: GaussianParameters) -> dict[str, Cdf]:
     """By name, for all but a parameter that is fixed."""
     normals = list(map(normal_cdf, law.mean, np.linalg.norm(law.root, axis=1)))
-    if law.scores is not None:
-        normals = list(map(_sampled_cdf, law.mean[:, None] + law.root @ law.scores.T))
+    for places, draws in law.shaped():
+        for place, own in zip(places, draws, strict=True):
+            normals[place] = _sampled_cdf(own)
     grids = [functools.partial(_grid_cdf, g) if len(g.logs) > 1 else None for g in law.grids]
     sampled = map(_sampled_cdf, law.joint.T)
     pairs = zip(law.parameters, [*normals, *grids, *sampled], strict=True)

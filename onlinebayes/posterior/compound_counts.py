@@ -35,7 +35,7 @@ from onlinebayes.posterior.part_predictors import (
     marginal,
 )
 from onlinebayes.posterior.tier_parts import TieredPartsAtRows
-from onlinebayes.posterior.tiered import TieredPredictor
+from onlinebayes.posterior.tiered import TieredGaussian, TieredPredictor
 from onlinebayes.records import saved
 
 if TYPE_CHECKING:
@@ -95,13 +95,15 @@ class CompoundCounts:
     """`top` is the largest log(y + 1) seen, less its offset.
 
     `joint` is the Gaussian of all parts' coefficients. A chain's posterior has none: its parts are
-    joined by the order of their draws. Nor has one with tiers, whose parts share their noises.
+    joined by the order of their draws. Nor has one with tiers, whose parts share their noises. If
+    those were sampled, forecasts use each part's `tiered` fit.
     Beside a drift, forecasts take the parts as independent.
     """
 
     family: Compound
     top: float
     joint: Gaussian | None = None
+    tiered: tuple[TieredGaussian, ...] = ()
 
     def predict(self, forecaster: Forecaster, batch: Any) -> Floats:
         rows = forecaster.encoder.read_features(batch)
@@ -119,7 +121,9 @@ class CompoundCounts:
         """From the predictor of each part."""
         family = self.family
         if isinstance(predictors[0], TieredPredictor):
-            tiered = [own.at(rows) for own in predictors]
+            fits = self.tiered or [own.gaussian for own in predictors]
+            pairs = zip(predictors, fits, strict=True)
+            tiered = [own._replace(gaussian=fit).at(rows) for own, fit in pairs]
             return TieredPartsAtRows(tiered, family.parts, family.constants, rows)
         if isinstance(predictors[0], DriftPredictor):
             if self.joint is not None:
@@ -145,7 +149,8 @@ class CompoundCounts:
     def moved(self, old: Sequence[Layout], new: Sequence[Layout]) -> "CompoundCounts":
         """For layouts with another origin."""
         if self.joint is None:
-            return self
+            transfers = map(Layout.transfer, new, old)
+            return replace(self, tiered=tuple(map(TieredGaussian.moved, self.tiered, transfers)))
         before, after = (PartLayouts(tuple(each), self.family.parts) for each in (old, new))
         joint = self.joint.moved(after.transfer(before), before.transfer(after))
         return replace(self, joint=joint.recentred(before.recentring([a.origin for a in new])))

@@ -1,7 +1,7 @@
 """The named parameters of `summary()`, and their joint law: approximated, or sampled."""
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
@@ -11,6 +11,7 @@ from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.grids import Grid
 from onlinebayes.numerics.keyed import keyed_normals
+from onlinebayes.numerics.runs import runs
 from onlinebayes.posterior.diagnostics import Diagnostics, diagnose
 from onlinebayes.posterior.tables import COLUMNS, draw_rows, normal_rows, tails
 from onlinebayes.records import saved
@@ -30,6 +31,9 @@ MOST_JOINT = 5000
 # fence, this many times its 97.5% point. A law with a light tail has no mass out there.
 _FENCE = 4.0
 _FENCE_LEVEL = 0.975
+
+_SHAPING = 0.2  # of a variance: a smaller share skews an interval by less than its draws' noise
+_SHAPED_AT_ONCE = 1000  # their draws take 32 MB
 
 
 @saved("parameter")
@@ -97,7 +101,7 @@ class GaussianParameters:
     draws `(draws, parameters)`. The levels of an absorbed factor are too many for `root`, and add
     their `own` noise.
 
-    The noise is standard normal, or else one line of the `scores`, which have the same moments.
+    The noise is standard normal, but may start with a line of the `scores`, which have its moments.
     The runs are independent, but that log kappa may move with the noise along `kappa_direction`.
     """
 
@@ -113,15 +117,29 @@ class GaussianParameters:
     def summarise(self, level: float) -> tuple[Floats, list[str]]:
         ends = np.array(tails(level))
         intervals = [grid.quantiles(ends) for grid in self.grids]
-        root = self.root if self.own is None else np.hstack([self.root, self.own.weights])
         rows = [
-            normal_rows(self.mean, np.linalg.norm(root, axis=1), level),
+            normal_rows(self.mean, np.linalg.norm(self._whole_root(), axis=1), level),
             np.hstack([self._grid_moments, np.reshape(intervals, (-1, 2))]),
             draw_rows(self.joint.T, level),
         ]
-        if self.scores is not None:
-            rows[0][:, 2:] = draw_rows(self.mean[:, None] + self.root @ self.scores.T, level)[:, 2:]
+        for places, draws in self.shaped():
+            rows[0][places, 2:] = draw_rows(draws, level)[:, 2:]
         return np.concatenate(rows), COLUMNS
+
+    def shaped(self) -> Iterator[tuple[Ints, Floats]]:
+        """In runs, the places and the draws of the coefficients that the scores shape."""
+        if self.scores is None:
+            return
+        root = self._whole_root()
+        scored = root[:, : self.scores.shape[1]]
+        places = np.flatnonzero(np.vecdot(scored, scored) > _SHAPING * np.vecdot(root, root))
+        for run in runs(len(places), _SHAPED_AT_ONCE):
+            own = places[run]
+            yield own, self.mean[own, None] + with_normal_rest(root[own], self.scores)
+
+    def _whole_root(self) -> Floats:
+        """It serves only each coefficient's own law."""
+        return self.root if self.own is None else np.hstack([self.root, self.own.weights])
 
     def draws(self, seed: list[int]) -> Floats:
         _check_size(len(self.parameters), "draws")
@@ -145,7 +163,10 @@ class GaussianParameters:
         """`(draws, columns of the root)`: that which gives the coefficients of `draws`."""
         size = CHAINS * DRAWS
         if self.scores is not None:
-            return self.scores[np.random.default_rng(seed).permutation(size) % len(self.scores)]
+            rng = np.random.default_rng(seed)
+            scores = self.scores[rng.permutation(size) % len(self.scores)]
+            rest = rng.standard_normal((size, self.root.shape[1] - scores.shape[1]))
+            return np.hstack([scores, rest])
         reported, _ = np.linalg.qr(self.root.T)
         shared = np.random.default_rng(seed).standard_normal((size, reported.shape[1]))
         noise = np.random.default_rng([*seed, 1]).standard_normal((size, len(reported)))
@@ -158,7 +179,8 @@ class GaussianParameters:
         """Their covariance."""
         grid = self.grids[0]
         if self.scores is not None:
-            return _fenced(self._kappas(self.scores @ direction)) @ self.scores / len(self.scores)
+            noise = self.noise([0])
+            return _fenced(self._kappas(noise @ direction)) @ noise / len(noise)
         scores = (grid.logs - grid.centre) / grid.spread
         return direction * (grid.probabilities @ (scores * np.exp(grid.logs)))
 
@@ -270,6 +292,14 @@ class SampledParameters:
 
     def _dispersions(self) -> list[int]:
         return [place for place, each in enumerate(self.parameters) if each.kind == "dispersion"]
+
+
+def with_normal_rest(root: Floats, scores: Floats) -> Floats:
+    """Draws of each line of `root @ noise` alone, where the noise starts with the scores."""
+    count, width = scores.shape
+    normals: Floats = np.random.default_rng(0).standard_normal((count,))
+    normals = (normals - normals.mean()) / normals.std()
+    return root[:, :width] @ scores.T + np.outer(np.linalg.norm(root[:, width:], axis=1), normals)
 
 
 def _check_size(count: int, what: str) -> None:

@@ -139,7 +139,7 @@ def _check_parameters(law: Any) -> None:
     match law:
         case GaussianParameters(parameters, mean, root, grids, joint, own, scores, direction):
             if scores is not None:
-                expect(len(scores) and scores.shape[1] == root.shape[1], "counts of draws")
+                expect(len(scores) and scores.shape[1] <= root.shape[1], "counts of draws")
                 expect_finite("parameters", scores)
             if direction is not None:
                 expect(len(direction) == root.shape[1] and grids and grids[0].spread, "parameters")
@@ -185,6 +185,11 @@ def _check_compound(counts: CompoundCounts, posterior: Posterior, n_draws: int |
     if tiered := [each.gaussian for each in parts if isinstance(each, TieredCoefficients)]:
         expect(len(tiered) == len(parts), "tiers")
         check_shared(tiered)
+    if counts.tiered:
+        expect(len(counts.tiered) == len(tiered), "tiers")
+        for each, basis in zip(counts.tiered, bases, strict=True):
+            check_tiered(each, basis.layout)
+        check_shared(list(counts.tiered))
     is_joint = n_draws is None and not tiered
     expect((counts.joint is not None) == is_joint, "posterior's moments")
     if counts.joint is not None:

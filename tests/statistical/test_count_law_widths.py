@@ -1,6 +1,7 @@
 """Where the rows say little, a law with several predictors has the true posterior's widths."""
 
 import functools
+import itertools
 import math
 
 import numpy as np
@@ -9,8 +10,12 @@ import pytest
 from scipy import special
 
 import onlinebayes as ob
+from onlinebayes.design import tiering
 from onlinebayes.engines.streaming.parts import thinning
+from onlinebayes.engines.streaming.parts.sampling import terms as terms_of_sds
+from onlinebayes.numerics.elimination import Indefinite
 from tests.reference.compound_counts import probability, simulate, table
+from tests.reference.crossed import assert_alike, is_sparse
 
 Model = ob.NegativeBinomialRegression
 pytestmark = [
@@ -20,7 +25,24 @@ pytestmark = [
 
 WIDTH = 2.5  # of both intercepts' priors
 STILL = " + drift(half_life=50)"
-HELD_STILL = {"sd(drift(half_life=50))": ob.LogNormal(math.log(0.003), 0.01)}
+CROSSED = " + (1 | g) + (1 | h)"
+
+# Terms whose sds are held so near zero that the law with none is the reference.
+HELD = {
+    "": [],
+    STILL: ["sd(drift(half_life=50))"],
+    " + s(day)": ["sd(s(day))", "sd(s(day)[shock])"],
+    CROSSED: ["sd(1|g)", "sd(1|h)"],
+}
+
+
+def held_still(terms):
+    return dict.fromkeys(HELD[terms], ob.LogNormal(math.log(0.003), 0.01))
+
+
+def with_labels(y, n_g, n_h):
+    g, h = np.random.default_rng(1).integers([[n_g], [n_h]], size=(2, len(y)))
+    return pd.DataFrame({"y": y, "g": g, "h": h, "day": np.arange(len(y)) * 40 // len(y)})
 
 
 # By the number of rows: where the log mean, log kappa and the logit have their posterior.
@@ -47,29 +69,45 @@ def grid_moments(form, y, box):
 @pytest.mark.parametrize(
     ("option", "n", "truth", "terms"),
     [
-        ("hurdle", 2000, (0.0, 0.0, 3.0), "1"),
-        ("hurdle", 2000, (0.0, 0.0, 3.0), "1" + STILL),
-        ("zero_inflation", 600, (0.0, -0.5, 0.0), "1"),
-        ("zero_inflation", 600, (0.0, -0.5, 0.0), "1" + STILL),
-        ("zero_inflation", 20_000, (-1.0, -0.7, -0.5), "1"),
+        ("hurdle", 2000, (0.0, 0.0, 3.0), ""),
+        ("hurdle", 2000, (0.0, 0.0, 3.0), STILL),
+        ("hurdle", 2000, (0.0, 0.0, 3.0), " + s(day)"),
+        ("zero_inflation", 600, (0.0, -0.5, 0.0), ""),
+        ("zero_inflation", 600, (0.0, -0.5, 0.0), STILL),
+        ("zero_inflation", 20_000, (-1.0, -0.7, -0.5), ""),
+        ("zero_inflation", 20_000, (-1.0, -0.7, -0.5), CROSSED),
     ],
-    ids=["100 events", "100 events, drift", "ridge", "ridge, drift", "ridge, frozen rows"],
 )
 def test_few_events_and_a_curved_ridge_have_the_widths_of_quadrature(
     option, n, truth, terms, monkeypatch
 ):
-    monkeypatch.setattr(thinning, "_LEAST_ROWS", 1024)
+    """The largest table has frozen rows, or else 1,100 effects."""
+    monkeypatch.setattr(thinning, "_LEAST_ROWS", 512)
     form = 1, 1 + (option == "hurdle")
     y = simulate(np.random.default_rng(0), form, *np.outer(truth, np.ones(n)))
     prior = {"Intercept": ob.Normal(0, WIDTH), "zero(Intercept)": ob.Normal(0, WIDTH)}
-    model = Model(
-        f"y ~ {terms}", prior=prior | HELD_STILL if STILL in terms else prior, **{option: "~ 1"}
-    )
-    draws = model.update({"y": y}).draws()
+    model = Model(f"y ~ 1{terms}", prior=prior | held_still(terms), **{option: "~ 1"})
+    draws = model.update(with_labels(y, 600, 500)).draws()
     found = np.array([draws["Intercept"], np.log(draws["kappa"]), draws["zero(Intercept)"]])
     means, sds = grid_moments(form, y, BOXES[n])
     np.testing.assert_allclose(found.std(axis=1), sds, 0.1)
     np.testing.assert_array_less(abs(found.mean(axis=1) - means), 0.15 * sds)
+
+
+def test_the_exact_sampler_follows_a_curved_ridge_to_its_end():
+    y = simulate(np.random.default_rng(0), (1, 2), *np.outer((0.0, 0.0, 3.0), np.ones(2000)))
+    prior = {"Intercept": ob.Normal(0, WIDTH), "zero(Intercept)": ob.Normal(0, WIDTH)}
+    rows = {"y": np.append(y[y > 0], [0] * 10)}  # the zeros tell nothing of the other parts
+    model = ob.NegativeBinomialMCMC("y ~ 1", hurdle="~ 1", prior=prior, seed=0).update(rows)
+    draws = model.sample(1500).draws()
+    found = draws["Intercept"].std(), np.log(draws["kappa"]).std()
+    np.testing.assert_allclose(found, grid_moments((1, 2), y, BOXES[2000])[1][:2], 0.1)
+    assert model.summary()["ess"].min() > 1000
+
+
+def crossed_table():
+    rows = table({"hurdle": 1}, 300, groups=20, sd=0.5)
+    return rows.assign(h=rows.index % 15)
 
 
 CASES = {
@@ -84,6 +122,7 @@ CASES = {
         table({"hurdle": 1}, 200, groups=6, sd=0.5),
         {"hurdle": "~ s(a, k=5)"},
     ),
+    "crossed": ("a + (1 | g) + (1 | h)", crossed_table(), {"hurdle": "~ a"}),
 }
 
 
@@ -94,13 +133,40 @@ def exact(name):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_intervals_are_the_exact_samplers(name):
+def test_the_intervals_are_the_exact_samplers(name, monkeypatch):
     terms, rows, options = CASES[name]
     theirs = exact(name).summary()
-    ours = Model(f"y ~ {terms}", **options).update(rows).summary()
+    monkeypatch.setattr(tiering, "_MANY_LEVELS", 10)
+    model = Model(f"y ~ {terms}", **options).update(rows)
+    assert is_sparse(model) == (name == "crossed")
+    ours = model.summary().loc[theirs.index]
     np.testing.assert_allclose(ours["sd"], theirs["sd"], 0.1)
     for column in "mean", "lower", "upper":
         assert (abs(ours[column] - theirs[column]) < 0.5 * theirs["sd"]).all()
+
+
+def test_sampled_tiers_have_the_exact_effects_and_forecast_from_the_fit(monkeypatch):
+    terms, rows, options = CASES["crossed"]
+    monkeypatch.setattr(tiering, "_MANY_LEVELS", 10)
+    model = Model(f"y ~ {terms}", **options).update(rows)
+    posterior = ob.from_bytes(model.posterior().to_bytes())
+    theirs = exact("crossed")
+    for factor in "gh":
+        assert_alike(posterior.group_effects(factor), theirs.group_effects(factor), 0.15, 0.1)
+    assert_alike(posterior.linear_predictor(rows), theirs.linear_predictor(rows), 0.15, 0.1)
+    np.testing.assert_allclose(posterior.predict(rows), model.predict(rows), rtol=0.1)
+
+
+def test_sds_that_differ_by_more_than_rounding_can_still_be_proposed(monkeypatch):
+    model = Model("y ~ a + (a | g)", hurdle="~ 1").update(table({"hurdle": 1}, 200, groups=6))
+    found = model.engine.approximation().found
+    (term,) = terms_of_sds.dense_terms(found.solver, found.solution.sds)
+    corners = np.array(list(itertools.product([-14.0, 0.0, 14.0], repeat=3))).T
+    precisions, values = term.prior(corners)
+    assert np.isfinite(precisions).all() and np.isfinite(values).all()
+    monkeypatch.setattr(terms_of_sds, "_NUGGET", 0)
+    with pytest.raises(Indefinite):
+        term.prior(corners)
 
 
 def test_every_table_has_the_same_skewed_law():

@@ -7,11 +7,12 @@ import pandas as pd
 import pytest
 
 import onlinebayes as ob
-from onlinebayes.engines.streaming.crossed import engines
-from onlinebayes.engines.streaming.parts.sampling import static
 from tests.reference.crossed import assert_alike, densely, is_sparse, law_table, sparsely
 
-pytestmark = pytest.mark.filterwarnings("error::onlinebayes.FitWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("error::onlinebayes.FitWarning"),
+    pytest.mark.usefixtures("unsampled"),
+]
 
 TERMS = "x + (1 | g) + (1 | h)"
 LAWS = {
@@ -21,13 +22,6 @@ LAWS = {
     "linear": ("y", {"variance": "linear"}),
     "kappa": ("y", {"kappa": "~ x"}),
 }
-
-
-@pytest.fixture(autouse=True)
-def as_if_large(monkeypatch):
-    """These models are so small that their posteriors could be left to the dense sampler."""
-    monkeypatch.setattr(engines, "MOST_COEFFICIENTS", 0)
-    monkeypatch.setattr(static, "MOST_COEFFICIENTS", 0)
 
 
 @pytest.mark.parametrize("law", LAWS)
@@ -57,14 +51,6 @@ def test_parts_that_share_a_factor_have_the_dense_fits_effects(terms, options, n
     assert_alike(*(m.linear_predictor(rows[:400]) for m in both))
     assert_alike(*(m.linear_predictor(rows[:400], "(1|h)", part="zero") for m in both))
     assert both[0].predict(rows[:400]) == pytest.approx(both[1].predict(rows[:400]), rel=0.02)
-
-
-def test_a_small_model_that_is_far_from_normal_has_the_dense_fits_draws(monkeypatch):
-    monkeypatch.undo()
-    rows = law_table(3000, 200, 140, log_mean=-1, sd=0.5)
-    ours, theirs = (fit(f"sparse ~ {TERMS}", rows, hurdle="~ x") for fit in (sparsely, densely))
-    assert_alike(ours.summary()[:4], theirs.summary()[:4], 0.15, 0.15)
-    assert ours.loo(rows)["elpd_loo"] == pytest.approx(theirs.loo(rows)["elpd_loo"], abs=2)
 
 
 @pytest.mark.parametrize("law", ["hurdle", "inflated", "censored"])

@@ -8,7 +8,12 @@ RECORDS = {
         "log_kappa": "float",
         "shared_kappa": "bool",
     },
-    "compound_response": {"family": "compound_family", "top": "float", "joint": "gaussian | None"},
+    "compound_response": {
+        "family": "compound_family",
+        "top": "float",
+        "joint": "gaussian | None",
+        "tiered": "tuple[tiered_gaussian, ...]",
+    },
     "part_layouts": {"layouts": "tuple[layout, ...]", "parts": "tuple[count, ...]"},
     "part_sds": {"log_sds": "dict[str, float]", "group": "float64[_] | None"},
     "part_sums": {

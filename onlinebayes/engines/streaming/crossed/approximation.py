@@ -15,6 +15,7 @@ from onlinebayes.engines.streaming.crossed.fit import TieredFit
 from onlinebayes.engines.streaming.crossed.identification import unidentified
 from onlinebayes.engines.streaming.crossed.named import contrast_priors, with_contrasts
 from onlinebayes.engines.streaming.crossed.priors import PlacedRun
+from onlinebayes.engines.streaming.crossed.solver import TieredSolution
 from onlinebayes.engines.streaming.crossed.widening import Widths, widened
 from onlinebayes.engines.streaming.priors import SD_PRIOR
 from onlinebayes.engines.variances.blocks import lone_blocks
@@ -49,14 +50,18 @@ class TieredApproximation(Approximation):
 
     def take(self, widths: Widths, gamma: slice) -> None:
         """Those of all the parts, but with its own blocks alone. Its coefficients are `gamma`."""
-        mean, root, joint, _ = widths.solution
+        self.widened_solution = widths.solution
+        self.widths = Widened(self.restate(widths.solution, gamma), widths.blocks, [])
+        self._group_sds = {each.run.term: widths.sds[each.key] for each in self._runs("group")}
+        self.response = Counts(widths.dispersion or self.solution.hyper.dispersion, self.top)
+
+    def restate(self, solution: TieredSolution, gamma: slice) -> GaussianCoefficients:
+        """Take its coefficients from this solution of all the parts, and return the stored ones."""
+        mean, root, joint, _ = solution
         gaussian = joint.of_part(self.fit.rows.layouts.columns[self._part])
         centres = self.fit.priors.curve_centres(self._part)
         self._tiered = TieredCoefficients(gaussian, mean[gamma], root[gamma], centres)
-        own = GaussianCoefficients(self.solution.posterior, mean[gamma], root[gamma])
-        self.widths = Widened(own, widths.blocks, [])
-        self._group_sds = {each.run.term: widths.sds[each.key] for each in self._runs("group")}
-        self.response = Counts(widths.dispersion or self.solution.hyper.dispersion, self.top)
+        return GaussianCoefficients(self.solution.posterior, mean[gamma], root[gamma])
 
     def coefficients(self) -> TieredCoefficients:
         return self._tiered

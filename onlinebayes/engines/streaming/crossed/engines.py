@@ -10,16 +10,13 @@ from onlinebayes.engines.streaming.crossed.engine import TieringEngine, if_spars
 from onlinebayes.engines.streaming.crossed.merger import CrossedMerger, CrossedPartMerger
 from onlinebayes.engines.streaming.crossed.part_approximation import (
     TieredPartsApproximation,
-    is_normal,
 )
-from onlinebayes.engines.streaming.crossed.stream import CrossedStream, as_small_dense
+from onlinebayes.engines.streaming.crossed.stream import CrossedStream
 from onlinebayes.engines.streaming.engine import StreamingEngine
 from onlinebayes.engines.streaming.parts.engine import PartEngine
-from onlinebayes.engines.streaming.parts.sampling.sampled import MOST_COEFFICIENTS
 from onlinebayes.engines.streaming.static import StaticEngine
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
-from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.compound_counts import CompoundCounts
 from onlinebayes.posterior.counts import Counts
 from onlinebayes.posterior.tier_parts import Reading
@@ -72,9 +69,6 @@ class CrossedPartEngine(TieringEngine, PartEngine):
         shared = law, Reading.of(layouts, state.gaussian, state.learned)
         return shared, shared
 
-    def history(self, in_order: bool) -> History:
-        is_tiered = isinstance(self.approximation(), TieredPartsApproximation)
-        return super().history(in_order) if is_tiered else self.dense.history(self, in_order)
 
     @if_sparse
     def _response(self, state: CrossedStream) -> CompoundCounts:
@@ -93,9 +87,4 @@ class CrossedPartEngine(TieringEngine, PartEngine):
     @if_sparse
     def _converge(self, state: CrossedStream) -> Any:
         with one_blas_thread():
-            fit = state.view(self.spec)
-            if not is_normal(fit):  # the dense fit is then sampled, if it is small enough
-                dense = as_small_dense(self.spec, state.flushed(self.spec), MOST_COEFFICIENTS)
-                if dense is not None:
-                    return self.dense._converge(self, dense)
-            return TieredPartsApproximation(fit, state.buffer.progress.top)
+            return TieredPartsApproximation(state.view(self.spec), state.buffer.progress.top)

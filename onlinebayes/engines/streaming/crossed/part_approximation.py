@@ -8,21 +8,36 @@ import numpy as np
 
 from onlinebayes.engines.streaming.crossed.approximation import approximations
 from onlinebayes.engines.streaming.crossed.part_fit import PartsFit
+from onlinebayes.engines.streaming.crossed.part_sampling import sampled
 from onlinebayes.engines.streaming.parts.approximation import JoinedParts
 from onlinebayes.engines.streaming.parts.cautions import weak_parts
-from onlinebayes.engines.streaming.parts.sampling.normality import is_nearly_normal
-from onlinebayes.engines.streaming.parts.sampling.static import MOST_WHOLE_WITH_SDS
+from onlinebayes.engines.streaming.parts.sampling.sampled import Sampled
+from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.compound_counts import CompoundCounts
 from onlinebayes.posterior.parameters import GaussianParameters, OwnNoise
-from onlinebayes.posterior.part_predictors import diagonals
-from onlinebayes.posterior.tier_parts import joint_moments
 
 
 class TieredPartsApproximation(JoinedParts):
     def __init__(self, fit: PartsFit, top: float) -> None:
         self.fit = fit
         family = fit.live.spec.family
-        super().__init__(family, [*approximations(fit, top)], CompoundCounts(family.compound, top))
+        parts = approximations(fit, top)
+        self._widened = parts[0].widened_solution
+        self._fitted = tuple(each.coefficients().gaussian for each in parts)
+        super().__init__(family, [*parts], CompoundCounts(family.compound, top))
+
+    @functools.cached_property
+    def sampled(self) -> Sampled | None:
+        with one_blas_thread():
+            if (found := sampled(self.fit, self._widened)) is None:
+                return None
+        pairs = zip(self._parts, self.fit.found.solver.gammas, strict=True)
+        shares = [part.restate(found.solution, own) for part, own in pairs]  # type: ignore[attr-defined]
+        return Sampled(shares, found.scores, found.sds)
+
+    @property
+    def response(self) -> CompoundCounts:
+        return replace(self._response, tiered=self._fitted if self.sampled else ())
 
     @functools.cached_property
     def law(self) -> GaussianParameters:
@@ -43,21 +58,6 @@ class TieredPartsApproximation(JoinedParts):
         live = self.fit.live
         stored = self.fit.stored
         yield from weak_parts(live.spec, self.basis, live.layouts, stored, live.rows, live.weights)
-
-
-def is_normal(fit: PartsFit) -> bool:
-    """Whether a normal law can stand for the posterior, as the dense fit would judge."""
-    if any(basis.shocks for basis in fit.rows.bases):  # it would not be sampled
-        return True
-    live = fit.live
-    covs = fit.points[1]
-    if len(live.rows) > MOST_WHOLE_WITH_SDS:
-        gaussian = fit.solution.gaussian.with_few_probes(0)
-        constants = live.spec.compound.constants
-        shared = gaussian.shared_only()
-        covs = joint_moments(live.layouts, gaussian, constants, live.rows, learned=shared)[1]
-    informations = np.abs(diagonals(fit.weighted_sites[1]))
-    return is_nearly_normal(live.spec.compound.form, diagonals(covs), informations)
 
 
 def _padded(matrix: np.ndarray, width: int) -> np.ndarray:

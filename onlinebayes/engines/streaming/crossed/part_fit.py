@@ -19,7 +19,7 @@ from onlinebayes.engines.streaming.crossed.sums import TierSums
 from onlinebayes.engines.streaming.fit import UNFITTABLE
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.parts.approximation import part_alone
-from onlinebayes.engines.streaming.parts.fit import attempt
+from onlinebayes.engines.streaming.parts.fit import PartFit, attempt
 from onlinebayes.engines.streaming.parts.likelihood import PartLikelihood
 from onlinebayes.engines.streaming.parts.mixing import Mixer
 from onlinebayes.engines.streaming.parts.priors import CENTRES
@@ -88,7 +88,7 @@ class _Solver(PartSolver):
         return sums
 
     def _beside_shocks(self, sites: Sites) -> Sites:
-        """Sites are taken without a part's shocks, so other parts must not answer to their step."""
+        """Sites are taken without a part's shocks, so other parts answer only to their level."""
         slopes, curvatures = sites
         if (last := self.tiers.solution) is None:
             return sites
@@ -96,6 +96,7 @@ class _Solver(PartSolver):
             if basis.shocks:
                 stored = basis.left_out @ last.mean[own]
                 shocks = basis.layout.multiply(self.tiers.rows.rows, stored[:, None])
+                shocks -= np.average(shocks, 0, np.abs(curvatures[:, part, part]) + 1e-300)
                 answers = curvatures[:, part] * shocks
                 answers[:, part] = 0
                 slopes = slopes + answers
@@ -187,6 +188,7 @@ class PartsFit(TieredFit):
         return PartsFit(found)
 
     def __init__(self, found: Any) -> None:
+        self.found: PartFit = found
         self.live: _Likelihood = found.likelihood
         self._solver: _Solver = found.solver
         self._solution: PartSolution = found.solution
@@ -196,7 +198,7 @@ class PartsFit(TieredFit):
         self.points = found.points
         self.weighted_sites = _weighted(self.rows.weights, found.sites)
         self.converged = found.converged
-        self._centre = self._solver.centre(self.solution)
+        self.centre = self._solver.centre(self.solution)
 
     def sites(self, at: Points, chosen: Ints | slice = EVERY_ROW, step: float = 0.0) -> Sites:
         y, censored = (each[chosen] for each in self.live.observed)
@@ -222,10 +224,10 @@ class PartsFit(TieredFit):
         return part_alone(*priors, alone, self.converged, 0.0).solver, alone
 
     def _summed(self, at: Points, n_probes: int, step: float) -> TierSums:
-        return self._solver.summed(at[0], self.sites(at), self._centre, n_probes)
+        return self._solver.summed(at[0], self.sites(at), self.centre, n_probes)
 
     def _gamma(self, reduced: Reduced) -> tuple[Floats, Floats]:
-        return self._solver.gamma(reduced, self._centre, self._solver.log_sds(self.hyper))
+        return self._solver.gamma(reduced, self.centre, self._solver.log_sds(self.hyper))
 
 
 def _start_from(spec: PartSpec, guess: Guess, rows: Floats) -> _Start:

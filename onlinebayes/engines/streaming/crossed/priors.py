@@ -160,7 +160,7 @@ class TierPriors:
             signs = 2.0 * rng.integers(2, size=noise.shape, dtype=bool) - 1
             noise += np.einsum("gij,gjk->gik", level_factors(precisions)[0], signs)
         self.anchors.add(sums)
-        for each, slope_means in self._largest_plain:
+        for each, slope_means in self.largest_plain:
             own = self._rows.layouts.columns[each.part]
             gains = slope_means / priors.WIDTH**2
             constant = each.tier.constant
@@ -170,7 +170,7 @@ class TierPriors:
             sums.dense[own, -1] += laws[each.place][0][each.known] @ constant @ gains
 
     @functools.cached_property
-    def _largest_plain(self) -> list[tuple[PlacedRun, Floats]]:
+    def largest_plain(self) -> list[tuple[PlacedRun, Floats]]:
         """Of each part, with the `slope_means`. Its prior is on a cell's mean, slopes and all."""
         last = {each.part: each for each in self.runs("plain") if each.tier.constant.any()}
         return [(each, self._rows.bases[part].slope_means()) for part, each in last.items()]

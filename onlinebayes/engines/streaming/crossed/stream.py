@@ -11,7 +11,7 @@ from onlinebayes.design.eliminating import largest_grouping, may_eliminate
 from onlinebayes.design.expansion import widen_range
 from onlinebayes.design.limits import can_hold, check_held
 from onlinebayes.design.part_layouts import PartLayouts
-from onlinebayes.design.tiering import tiered_together, without_tiers
+from onlinebayes.design.tiering import tiered_together
 from onlinebayes.design.tiers import admitted_levels
 from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.crossed.fit import Guess, TieredFit
@@ -122,12 +122,6 @@ def tiered(spec: Spec, layouts: PartLayouts) -> PartLayouts:
     has_parts = isinstance(spec, PartSpec)
     plain = main_effects(mean, encoder, spec.prior) if has_parts else mean.main_effects
     return replace(layouts, layouts=tiered_together(layouts.layouts, _eliminates(spec), plain))
-
-
-def as_small_dense(spec: Spec, held: Held, most_columns: int) -> Any:
-    """The dense model's stream, if that would have no more columns; or else None."""
-    dense = without_tiers(held.layouts.layouts, _eliminates(spec), most_columns)
-    return dense and replace(held, layouts=replace(held.layouts, layouts=dense)).as_dense(spec)
 
 
 def _eliminates(spec: Spec) -> list[bool]:

@@ -14,6 +14,7 @@ from onlinebayes.engines.streaming.drift import sweep
 from onlinebayes.engines.streaming.drift.compound_joint import JointFit
 from onlinebayes.engines.streaming.drift.past import Past
 from onlinebayes.engines.streaming.parts.priors import PartPrior
+from onlinebayes.engines.streaming.parts.sampling.focus import MOST_AXES
 from onlinebayes.engines.streaming.parts.sampling.normality import is_nearly_normal
 from onlinebayes.engines.streaming.parts.sampling.priors import FixedPrior
 from onlinebayes.engines.streaming.parts.sampling.reduced import Axes, Quadratic, Reduced
@@ -21,7 +22,6 @@ from onlinebayes.engines.streaming.parts.sampling.ridges import ridges
 from onlinebayes.engines.streaming.parts.sampling.rows import Rows
 from onlinebayes.engines.streaming.parts.sampling.run import run
 from onlinebayes.engines.streaming.parts.sampling.sampled import (
-    MOST_COEFFICIENTS,
     Sampled,
     scores_of,
 )
@@ -44,8 +44,6 @@ _MOST_ROWS = 32_768  # the latest: a doubtful fit keeps fewer live, but for a wi
 
 def sampled(fit: JointFit, present: Past, widened: GaussianCoefficients) -> Sampled | None:
     """None if the `widened` fit, which allows for unknown sds, will do as it is."""
-    if len(widened.mean) > MOST_COEFFICIENTS:
-        return None
     others: Any = fit.drift.estimate.others
     if len(present.rows) < present.layout.n_seen and not others.is_doubtful(present.rows):
         return None  # few rows are then live, and their noise would outweigh any gain
@@ -63,6 +61,9 @@ def sampled(fit: JointFit, present: Past, widened: GaussianCoefficients) -> Samp
     informations = rows.weights[:, None] * np.abs(diagonals(at_mode[1]))
     if is_nearly_normal(rows.form, diagonals(covs), informations):
         return None
+    if size > MOST_AXES:
+        curvatures = rows.weights[:, None, None] * at_mode[1]
+        axes = axes.focused(rows.form, rows.design, diagonals(covs), curvatures)
 
     likelihood = Quadratic.of_rows(rows, _sites(rows, covs), axes)
     tilt = (precision @ normal.mean - linear - own.slope) @ axes.gamma
@@ -70,13 +71,14 @@ def sampled(fit: JointFit, present: Past, widened: GaussianCoefficients) -> Samp
     penalty = Quadratic.of_penalty(precision, prior, normal.mean, axes)
     along = ridges(fit.layouts.parts, fit.bases, normal.mean, axes.gamma)
     target = Reduced(rows, normal.mean, axes, likelihood, penalty, prior, along)
-    draws, moments, _ = run(target)
+    ran = run(target)
 
     from_sds = widened.root @ widened.root.T - normal.root @ normal.root.T
-    unknown = _from_drift(fit, cov) + _positive(from_sds, axes.gamma)
-    root = np.linalg.cholesky(axes.gamma @ moments.cov @ axes.gamma.T + unknown)
-    joint = fit.normal(normal.mean + axes.gamma @ moments.mean, root)
-    scores = scores_of(root, axes.gamma @ draws.coefficients, prior)
+    unknown = _from_drift(fit, cov) + _positive(from_sds, np.linalg.cholesky(cov))
+    change = axes.gamma @ (ran.moments.cov - np.eye(target.n_shared)) @ axes.gamma.T
+    root = np.linalg.cholesky(cov + change + unknown)
+    rotation, scores = scores_of(root, axes.gamma, ran, prior)
+    joint = fit.normal(normal.mean + axes.gamma @ ran.moments.mean, root @ rotation)
     return Sampled(shares_of(joint, fit.layouts, fit.gammas), scores, {})
 
 

@@ -30,7 +30,13 @@ from onlinebayes.posterior.assessment.working import WorkingFit
 from onlinebayes.posterior.compound_counts import CompoundCounts
 from onlinebayes.posterior.normal import GaussianCoefficients
 from onlinebayes.posterior.panels import Paths
-from onlinebayes.posterior.parameters import CHAINS, DRAWS, GaussianParameters, Parameter
+from onlinebayes.posterior.parameters import (
+    CHAINS,
+    DRAWS,
+    GaussianParameters,
+    Parameter,
+    with_normal_rest,
+)
 from onlinebayes.posterior.part_predictors import marginal
 from onlinebayes.posterior.predictor import Part
 
@@ -91,12 +97,16 @@ class JoinedParts:
     ) -> None:
         self.family = family
         self.compound = family.compound
-        self.response = response
+        self._response = response
         self.converged = parts[0].converged
         self.bases = [each.basis for each in parts]
         self.basis = self.bases[0]
         self._parts = parts
         self._shares = shares
+
+    @property
+    def response(self) -> CompoundCounts:
+        return self._response
 
     @functools.cached_property
     def sampled(self) -> Sampled | None:
@@ -178,7 +188,7 @@ class JoinedParts:
         spread = float(np.linalg.norm(root))
         if scores is None:
             return Grid.normal(centre, spread), root / spread
-        return Grid.of_draws(centre + scores @ root), root / spread
+        return Grid.of_draws(centre + with_normal_rest(root[None], scores)[0]), root / spread
 
     def priors(self) -> dict[str, Law | str]:
         laws = self.family.plain.describe_prior() if self.compound.shared_kappa else {}

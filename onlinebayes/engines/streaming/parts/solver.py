@@ -206,13 +206,19 @@ class PartSolver:
         reduced = Reduced(transform.T @ precision @ transform, transform.T @ linear, levels)
         for basis, columns, own in zip(self.bases, self.layouts.columns, self.gammas, strict=True):
             if basis.shocks:
-                # Sites are taken without them, so other parts must not answer to their step.
+                # Sites are taken without them, so other parts must not answer to their step, but
+                # for its level: on a ridge, those move with the intercept.
                 shocks = basis.left_out
                 within = precision[columns, columns]
-                between = precision[columns] @ centre.theta - within @ centre.theta[columns]
-                products = shocks.T @ within @ (basis.transform + shocks / 2)
-                reduced.precision[own, own] += products + products.T
-                reduced.linear[own] += shocks.T @ (linear[columns] - between)
+                between = precision[columns].copy()
+                between[:, columns] = 0
+                level = _level(basis, within) @ shocks
+                products = level.T @ between @ transform
+                products[:, own] = shocks.T @ within @ (basis.transform + shocks / 2)
+                reduced.precision[own] += products
+                reduced.precision[:, own] += products.T
+                held = (shocks - level).T @ between @ centre.theta
+                reduced.linear[own] += shocks.T @ linear[columns] - held
         return reduced
 
     def gamma(
@@ -230,3 +236,10 @@ class PartSolver:
             precision = precision + lift
             linear = linear + lift @ gamma
         return elimination.solve(precision + prior_precision, linear + prior_linear)
+
+
+def _level(basis: Basis, precision: Floats) -> Floats:
+    """The projection of stored coefficients on a constant, as rows of this precision weigh it."""
+    constant = basis.transform[:, : basis.n_fixed] @ basis.constant
+    pulls = precision @ constant
+    return np.outer(constant, pulls / (pulls @ constant or 1.0))

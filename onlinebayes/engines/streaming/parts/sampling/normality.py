@@ -16,10 +16,15 @@ _SURE_OF_EXTRA_ZEROS = 0.02  # their likelihood levels off as their logit falls
 _FELT_LEVERAGE = 0.3  # doubtful rows that add up to less do not decide any one coefficient
 
 
-def is_nearly_normal(form: Form, variances: Floats, informations: Floats) -> bool:
-    """Given the variance of each row's predictors, and what the row tells of each."""
+def doubts(form: Form, variances: Floats) -> Floats:
+    """The variances of each row's predictors, over the largest that a normal law can bear."""
     sure = np.array(_SURE_VARIANCES)
     if form[1] == INFLATED:
         sure[ZERO] = _SURE_OF_EXTRA_ZEROS
-    leverages = np.einsum("ik,ik->k", informations, variances * (variances > sure))
+    return variances / sure
+
+
+def is_nearly_normal(form: Form, variances: Floats, informations: Floats) -> bool:
+    """Given the variance of each row's predictors, and what the row tells of each."""
+    leverages = np.einsum("ik,ik->k", informations, variances * (doubts(form, variances) > 1))
     return bool(leverages.max() < _FELT_LEVERAGE)

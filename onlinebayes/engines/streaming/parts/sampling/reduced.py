@@ -8,23 +8,30 @@ the rows, and the remainders' total that of a larger sample.
 Far from the fit a likelihood levels off and its sites do not. So sites see the deviates clipped.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from onlinebayes.design.basis import Basis
+from onlinebayes.design.part_layouts import PartRows, diagonal
+from onlinebayes.engines.streaming.parts.sampling import flat
+from onlinebayes.engines.streaming.parts.sampling.focus import focus
 from onlinebayes.engines.streaming.parts.sampling.priors import FixedPrior
 from onlinebayes.engines.streaming.parts.sampling.rows import MOST_COST, Rows
 from onlinebayes.engines.streaming.parts.sums import Sites, site_sums, slopes_at
 from onlinebayes.engines.streaming.parts.thinning import risks
 from onlinebayes.engines.streaming.thinning import inclusion_chances
+from onlinebayes.families.compound.family import Form
 from onlinebayes.families.compound.sites import row_sites
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.particles import CHAINS, Evaluation
 from onlinebayes.numerics.ridges import Ridge
 from onlinebayes.posterior.part_predictors import Points, diagonals, points
 
-_MOST_ROWS = 16_384  # of the larger sample
+MOST_ROWS = 16_384
+"""Of the larger sample."""
+
 _ROWS_A_DEVIATE = 64
 _SAMPLED_ROWS = 256, 1000  # the fewest and the most
 _PILOTS = 2 * CHAINS  # draws at which the weights are calibrated
@@ -34,6 +41,7 @@ _TOLERANCE = 0.03  # of a total at each pilot: so small an error is not worth ch
 _LEAST_SHARE = 0.1  # of its weight, that a row keeps
 _ROUNDS = 3  # of a calibration: each makes up for the last one's bounds
 _PILOT_COST = 2.5  # over that of the log-likelihood alone
+_NO_MOVE = 1e-6  # of the largest
 _DEVIATE_COST = 0.3  # for each pair of them, as `Rows.cost`
 
 
@@ -54,6 +62,24 @@ class Axes(NamedTuple):
         moments = self.effects @ self.theta.T, self.effects @ self.effects.mT
         groups = np.concatenate([*moments, 0 * self.effects[:, :, :1]], axis=2)
         return points(rows.design, dense, groups)
+
+    def with_shocks_held(self, bases: Sequence[Basis]) -> "Axes":
+        """In the directions that move none of those that the fit leaves out of its sites."""
+        from scipy.linalg import null_space
+
+        moves = diagonal([each.left_out for each in bases]) @ self.gamma
+        return self._along(null_space(moves, _NO_MOVE)) if moves.any() else self
+
+    def _along(self, directions: Floats) -> "Axes":
+        return Axes._make(each @ directions for each in self)
+
+    def focused(
+        self, form: Form, design: PartRows, variances: Floats, curvatures: Floats
+    ) -> "Axes":
+        """In the `focus` of these rows."""
+        moves = np.vstack([self.theta, self.effects.reshape(-1, self.theta.shape[1])])
+        matrices = flat.matrices(flat.with_groups_flat(design, len(self.theta)), len(moves))
+        return self._along(focus(form, matrices, moves, variances, curvatures))
 
 
 class Quadratic(NamedTuple):
@@ -90,6 +116,9 @@ class Quadratic(NamedTuple):
         precision[np.ix_(prior.places, prior.places)] = 0
         pulls = precision @ axes.gamma
         return Quadratic(-mean @ pulls, axes.gamma.T @ pulls)
+
+    def plus(self, other: "Quadratic", times: float = 1.0) -> "Quadratic":
+        return Quadratic._make(a + times * b for a, b in zip(self, other, strict=True))
 
     def __call__(self, deviates: Floats) -> tuple[Floats, Floats]:
         """Its values and gradients."""
@@ -154,11 +183,10 @@ class Reduced:
         rng = np.random.default_rng(0)
         at = axes.points(rows)
         sites = row_sites(rows.form, rows.y, rows.censored, *at)
-        risk = risks(rows.weights, diagonals(at[1]), sites[0], np.abs(diagonals(sites[1])))
-        chances = _chances(risk, min(int(len(risk) * MOST_COST / rows.cost), _MOST_ROWS))
-        kept = np.flatnonzero(rng.random(len(risk)) < chances)
-        self._larger = _Sample(rows, sites, axes).taken(kept, rows.weights[kept] / chances[kept])
-        self._lots = rng.random(len(kept))
+        count = min(int(len(rows.y) * MOST_COST / rows.cost), MOST_ROWS)
+        sample = sample_of(rng, rows.weights, at[1], sites, count)
+        self._larger = _Sample(rows, sites, axes).taken(*sample)
+        self._lots = rng.random(len(sample[0]))
         self.adapt(_FIRST_WIDTH * rng.standard_normal((self.n_shared, _PILOTS)))
 
     def first_hyperparameters(self) -> tuple[Floats, Floats]:
@@ -177,8 +205,7 @@ class Reduced:
         variances = raised**2 * (1 - chances[kept])
         raised = _calibrated(raised, variances, remainders[kept], weights @ remainders)
         self._sample = self._larger.taken(kept, raised)
-        pairs = zip(self._likelihood, Quadratic.of_rows(*self._sample), strict=True)
-        self._rest = Quadratic(*(total - own for total, own in pairs))
+        self._rest = self._likelihood.plus(Quadratic.of_rows(*self._sample), -1)
         self.cost = self._sample.rows.cost
         self.cost += _DEVIATE_COST * (self.n_shared**2 + self._sample.axes.effects.size / 3)
         return _PILOTS * _PILOT_COST * self._larger.rows.cost
@@ -196,6 +223,16 @@ class Reduced:
         gradients += axes.gamma.T @ in_gamma + in_clipped * (np.abs(deviates) < _REACH)
         values += prior + penalty + rest
         return Evaluation(values, gradients, deviates.copy(), gradients, np.empty((0, 0, CHAINS)))
+
+
+def sample_of(
+    rng: np.random.Generator, weights: Floats, covs: Floats, sites: Sites, count: int
+) -> tuple[Ints, Floats]:
+    """The places and the raised weights of about so many rows, the riskiest first among them."""
+    risk = risks(np.abs(weights), diagonals(covs), sites[0], np.abs(diagonals(sites[1])))
+    chances = _chances(risk, count)
+    kept = np.flatnonzero(rng.random(len(risk)) < chances)
+    return kept, weights[kept] / chances[kept]
 
 
 def _pilots(deviates: Floats) -> Floats:

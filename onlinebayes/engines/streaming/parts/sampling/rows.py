@@ -149,7 +149,7 @@ def _add_rows(
         flags = censored[i] > 0, are_slow[i], share_shape and i > 0, same_y
         many_draws.evaluate(form, y[i], *flags, work)
         _add(totals[min(i, len(totals) - 1)], weights[i], work.value)
-        for k in range(N_PARTS if len(in_theta) else 0):
+        for k in range(N_PARTS if len(in_theta) or len(in_effects) else 0):
             for a in range(entries[k], entries[k + 1]):
                 _add(in_theta[columns[i, a]], weights[i] * values[i, a], work.slopes[k])
             for j in range(effect_starts[k], effect_starts[k + 1]):

@@ -6,7 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.particles import CHAINS, Chains, Draw, Moments, Target, controlled_moments
+from onlinebayes.numerics.particles import (
+    CHAINS,
+    Chains,
+    Draw,
+    Moments,
+    Target,
+    controlled_moments,
+    moves_for_covariance,
+)
 
 _FIRST_ROUND = 3  # moves, between which the chains' tuning is left as it is
 _GROWTH = 0.4  # a later round adds this share to the moves so far
@@ -34,10 +42,21 @@ class Run(NamedTuple):
     moments: Moments
     effect_moments: Floats
 
+    def effects_on(self, to_z: Floats) -> tuple[Floats, Floats, Floats]:
+        """Their means, their regression on `to_z @ coefficients`, and the covariance left."""
+        centre = self.draws.coefficients.mean(axis=1)
+        z = to_z @ (self.draws.coefficients - centre[:, None])
+        products, means, squares = np.split(self.effect_moments, [len(z), len(z) + 1], axis=2)
+        with_z = np.tensordot(products - means * centre, to_z.T, 1)
+        regression = np.tensordot(with_z, np.linalg.pinv(z @ z.T / z.shape[1], hermitian=True), 1)
+        left = squares - means * means.mT - regression @ with_z.mT
+        return means[..., 0] + regression @ (to_z @ (self.moments.mean - centre)), regression, left
+
 
 def run(target: Target) -> Run:
     draws: list[Draw] = []
     products = []
+    fewest = max(_FEWEST_MOVES, moves_for_covariance(target.n_shared) / (1 - _WARM_UP))
     with np.errstate(all="ignore"):  # a trajectory that overflows is refused
         chains = Chains(target)
         while True:
@@ -47,11 +66,11 @@ def run(target: Target) -> Run:
                 draws.append(chains.move())
                 products.append(_products(chains.present.effects, draws[-1].coefficients))
                 is_spent = chains.work + _MOVE_COST * len(draws) > _MOST_WORK
-                if is_spent and len(draws) >= _FEWEST_MOVES:
+                if is_spent and len(draws) >= fewest:
                     break
             first = math.ceil(_WARM_UP * len(draws))
             kept = Draw.joined(draws[first:])
-            if len(draws) >= _FEWEST_MOVES:
+            if len(draws) >= fewest:
                 moments = controlled_moments(kept.coefficients, kept.slopes)
                 allowed = (_FEWEST_MOVES / len(draws)) ** _STRICTNESS
                 if is_spent or _error(kept, moments, target.reported) < allowed:
@@ -60,7 +79,7 @@ def run(target: Target) -> Run:
 
 
 def _products(effects: Floats, coefficients: Floats) -> Floats:
-    shared = effects @ np.vstack([coefficients, np.ones(CHAINS)]).T
+    shared = np.tensordot(effects, np.vstack([coefficients, np.ones(CHAINS)]).T, 1)
     return np.concatenate([shared, effects @ effects.mT], axis=2) / CHAINS
 
 

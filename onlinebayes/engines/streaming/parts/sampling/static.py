@@ -1,10 +1,16 @@
 """Sample a model with no drift, and give its fit the moments of the draws."""
 
+import functools
+from dataclasses import replace
+
 import numpy as np
 
 from onlinebayes.design.part_layouts import N_PARTS
 from onlinebayes.engines.streaming.parts.fit import PartFit
-from onlinebayes.engines.streaming.parts.sampling.normality import is_nearly_normal
+from onlinebayes.engines.streaming.parts.sampling import flat
+from onlinebayes.engines.streaming.parts.sampling.cells import Cells
+from onlinebayes.engines.streaming.parts.sampling.choice import choose
+from onlinebayes.engines.streaming.parts.sampling.focus import MOST_AXES
 from onlinebayes.engines.streaming.parts.sampling.priors import FixedPrior
 from onlinebayes.engines.streaming.parts.sampling.reduced import (
     Axes,
@@ -13,50 +19,29 @@ from onlinebayes.engines.streaming.parts.sampling.reduced import (
     over_groups,
 )
 from onlinebayes.engines.streaming.parts.sampling.ridges import ridges
-from onlinebayes.engines.streaming.parts.sampling.rows import MOST_COST, Rows
-from onlinebayes.engines.streaming.parts.sampling.run import run
-from onlinebayes.engines.streaming.parts.sampling.sampled import (
-    MOST_COEFFICIENTS,
-    Sampled,
-    scores_of,
-)
-from onlinebayes.engines.streaming.parts.sampling.whole import Whole
+from onlinebayes.engines.streaming.parts.sampling.rows import Rows
+from onlinebayes.engines.streaming.parts.sampling.run import Run, run
+from onlinebayes.engines.streaming.parts.sampling.sampled import Sampled, scores_of
+from onlinebayes.engines.streaming.parts.sampling.terms import dense_terms
+from onlinebayes.engines.streaming.parts.sampling.whole import Effects, Whole
 from onlinebayes.engines.streaming.parts.widening import noise_of, shares_of
 from onlinebayes.engines.variances.noise import Centre, Noise, Spread
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.normal import GaussianCoefficients
 from onlinebayes.posterior.part_predictors import diagonals
 
-# Up to so many rows, every one is read at every draw: more where that lets the sds be sampled too.
-_MOST_WHOLE = 1000
-MOST_WHOLE_WITH_SDS = 8192
-
 
 def sampled(found: PartFit, widened: GaussianCoefficients) -> Sampled | None:
     """None if the `widened` fit, which allows for unknown sds, will do as it is."""
-    live, solver, solution, *_ = found
-    if any(basis.shocks for basis in solver.bases):  # kappa allows for shocks to come; draws cannot
-        return None
+    live, _, solution, *_ = found
+    shared = functools.cache(lambda: diagonals(found.points[1]) - _own_variances(found))
     has_sds = any(own.log_sds or own.group.size for own in solution.sds)  # type: ignore[union-attr]
-    most = MOST_WHOLE_WITH_SDS if has_sds else _MOST_WHOLE
-    is_whole = live.frozen is None and len(live.rows) <= most
-    is_whole = is_whole and _rows(found).cost < MOST_COST
-    variances = diagonals(found.points[1])
-    if not is_whole:
-        variances = variances - _own_variances(found)
-    informations = live.weights[:, None] * np.abs(diagonals(found.sites[1]))
-    if is_nearly_normal(live.spec.compound.form, variances, informations):
-        return None
-    if len(solution.mean) > MOST_COEFFICIENTS:
-        return None
-    return _from_whole(found) if is_whole else _from_reduced(found, widened)
-
-
-def _rows(found: PartFit) -> Rows:
-    """The live ones, with their predictors' means for offsets."""
-    live = found.likelihood
-    design = live.design._replace(offsets=found.points[0])
-    return Rows.of(live.spec.compound.form, design, *live.observed, live.weights)
+    match choose(found, shared, live.layouts.n_groups * live.layouts.n_effects, has_sds):
+        case "whole":
+            return _from_whole(found)
+        case "reduced":
+            return _from_reduced(found, widened, shared())
+    return None
 
 
 def _own_variances(found: PartFit) -> Floats:
@@ -75,43 +60,46 @@ def _own_variances(found: PartFit) -> Floats:
 
 
 def _from_whole(found: PartFit) -> Sampled:
-    target = Whole(found)
-    draws, moments, products = run(target)
+    live, solver, solution, *_ = found
+    design = flat.with_groups_flat(live.design, live.layouts.size)
+    target = Whole(found, design, list(dense_terms(solver, solution.sds)), _groups(found))
+    ran = run(target)
     noise = noise_of(found)
     to_z = np.linalg.inv(noise.fit.root)
-    z_mean = to_z @ (moments.mean - noise.fit.mean)
-    z_cov = to_z @ moments.cov @ to_z.T
+    z_mean = to_z @ (ran.moments.mean - noise.fit.mean)
+    z_cov = to_z @ ran.moments.cov @ to_z.T
+    spread = Spread(z_cov)
+    centre = Centre(z_mean, np.zeros(1))
+    if noise.own.size:
+        effects, regression, left = ran.effects_on(to_z)
+        u_on_z = regression + noise.gains
+        spread = Spread(z_cov, u_on_z @ z_cov, u_on_z @ z_cov @ u_on_z.mT + left)
+        centre = Centre(z_mean, effects - noise.effects + noise.gains @ z_mean)
+    joint = noise.with_law(spread, centre)
+    shares = _shares(found, joint, np.eye(noise.size), ran, target.prior)
+    return Sampled(*shares, target.sds(ran.draws.hyperparameters))
 
-    # The groups' effects are regressed on the draws' own z.
-    centre = draws.coefficients.mean(axis=1)
-    z = to_z @ (draws.coefficients - centre[:, None])
-    with_gamma, means, squares = np.split(products, [noise.size, noise.size + 1], axis=2)
-    with_z = (with_gamma - means * centre) @ to_z.T
-    regression = with_z @ np.linalg.pinv(z @ z.T / z.shape[1], hermitian=True)
-    left = squares - means * means.mT - regression @ with_z.mT
-    effects = means[..., 0] + regression @ (to_z @ (moments.mean - centre))
-    u_on_z = regression + noise.gains
-    spread = Spread(z_cov, u_on_z @ z_cov, u_on_z @ z_cov @ u_on_z.mT + left)
-    joint = noise.with_law(spread, Centre(z_mean, effects - noise.effects + noise.gains @ z_mean))
 
-    label = found.likelihood.spec.compound.label
-    sds: dict[str, Floats] = {}
-    for term in target.terms:
-        values = term.component.report(draws.hyperparameters[term.span].T)
-        sds |= {
-            label(term.part, name): own
-            for name, own in zip(term.component.names, values.T, strict=True)
-        }
-    return Sampled(
-        _shares(found, joint), scores_of(joint.root, draws.coefficients, target.prior), sds
+def _groups(found: PartFit) -> Effects:
+    """The eliminated ones, as the only tier."""
+    layouts = found.likelihood.layouts
+    directions = np.empty((layouts.n_groups * layouts.n_effects, 0))
+    if not layouts.n_effects:
+        return Effects([], 1, directions)
+    groups = found.solution.posterior.groups
+    precisions = np.linalg.inv(groups[:, :, layouts.size : -1])
+    gains = -groups[:-1, :, : layouts.size] @ found.solver.transform
+    means = np.concatenate([gains, groups[:-1, :, -1:]], axis=2)
+    return Effects(
+        [Cells.of(precisions[:-1], precisions[-1], means)], layouts.n_effects, directions
     )
 
 
-def _from_reduced(found: PartFit, widened: GaussianCoefficients) -> Sampled:
+def _from_reduced(found: PartFit, widened: GaussianCoefficients, variances: Floats) -> Sampled:
     """What the draws change in the fit is added to its widened law."""
-    target = _reduced(found)
+    target = _reduced(found, variances)
     axes = target.axes
-    draws, moments, _ = run(target)
+    ran = run(target)
     noise = Noise(widened, found.solver.transform)
     z_axes = np.linalg.solve(widened.root, axes.gamma)
     u_axes = (
@@ -119,40 +107,47 @@ def _from_reduced(found: PartFit, widened: GaussianCoefficients) -> Sampled:
         if noise.own.size
         else np.empty((0, 0, target.n_shared))
     )
-    change = moments.cov - np.eye(target.n_shared)
+    change = ran.moments.cov - np.eye(target.n_shared)
     spread = Spread(
         z_axes @ change @ z_axes.T, u_axes @ change @ z_axes.T, u_axes @ change @ u_axes.mT
     )
-    centre = Centre(z_axes @ moments.mean, u_axes @ moments.mean)
+    centre = Centre(z_axes @ ran.moments.mean, u_axes @ ran.moments.mean)
     joint = noise.with_law(noise.spread.plus(spread), centre)
-    scores = scores_of(joint.root, axes.gamma @ draws.coefficients, target.prior)
-    return Sampled(_shares(found, joint), scores, {})
+    return Sampled(*_shares(found, joint, axes.gamma, ran, target.prior), {})
 
 
-def _shares(found: PartFit, joint: GaussianCoefficients) -> list[GaussianCoefficients]:
-    return shares_of(joint, found.solver.layouts, found.solver.gammas)
+def _shares(
+    found: PartFit, joint: GaussianCoefficients, axes: Floats, ran: Run, prior: FixedPrior
+) -> tuple[list[GaussianCoefficients], Floats]:
+    """With the scores."""
+    rotation, scores = scores_of(joint.root, axes, ran, prior)
+    joint = replace(joint, root=joint.root @ rotation)
+    return shares_of(joint, found.solver.layouts, found.solver.gammas), scores
 
 
-def _reduced(found: PartFit) -> Reduced:
+def _reduced(found: PartFit, variances: Floats) -> Reduced:
     live, solver, solution, *_ = found
+    form = live.spec.compound.form
     noise = noise_of(found)
-    axes = _axes(noise)
+    axes = _axes(noise).with_shocks_held(solver.bases)
+    if len(solution.mean) > MOST_AXES:
+        curvatures = live.weights[:, None, None] * found.sites[1]
+        axes = axes.focused(form, live.design, variances, curvatures)
     centre = solver.centre(solution.posterior)
     means = found.points[0]
     sums = live.total(means, live.sites(found.points))
-    likelihood = Quadratic.of_sums(*sums, (centre.theta, centre.effects), axes)
+    curvature = Quadratic.of_sums(*sums, (centre.theta, centre.effects), axes).curvature
 
     prior = FixedPrior(solver.priors, solver.bases)
-    precision = solver.prior(solver.log_sds(solution.sds), centre)[0]
-    stored = Quadratic.of_penalty(precision, prior, solution.mean, axes)
+    precision, linear = solver.prior(solver.log_sds(solution.sds), centre)
     effects = axes.effects[: len(centre.effects)]
     pulls = np.linalg.inv(noise.group_prior) @ effects
-    penalty = Quadratic(
-        stored.slope - over_groups(centre.effects, pulls),
-        stored.curvature + over_groups(effects, pulls),
-    )
+    of_groups = Quadratic(-over_groups(centre.effects, pulls), over_groups(effects, pulls))
+    penalty = Quadratic.of_penalty(precision, prior, solution.mean, axes).plus(of_groups)
+    slope = (precision @ solution.mean - linear) @ axes.gamma - of_groups.slope  # they balance
     along = ridges(live.layouts.parts, solver.bases, solution.mean, axes.gamma)
-    return Reduced(_rows(found), solution.mean, axes, likelihood, penalty, prior, along)
+    rows = Rows.of(form, live.design._replace(offsets=means), *live.observed, live.weights)
+    return Reduced(rows, solution.mean, axes, Quadratic(slope, curvature), penalty, prior, along)
 
 
 def _axes(noise: Noise) -> Axes:

@@ -1,4 +1,4 @@
-"""The true posterior of a model that holds all its rows: coefficients, effects and sds together.
+"""The true posterior, if all doubtful rows are held: coefficients, effects and sds together.
 
 At any sds, the coefficients and effects are a linear function of deviates that would be nearly
 standard normal if the rows' sites were true. So an sd can move far while the deviates stay put.
@@ -10,145 +10,112 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.design.components import Component, VarianceComponents
-from onlinebayes.design.part_layouts import spans
+from onlinebayes.design.part_layouts import PartRows, diagonal, spans
 from onlinebayes.engines.streaming.parts.fit import PartFit
-from onlinebayes.engines.streaming.parts.sampling.priors import FixedPrior, log_prior_of_sds
+from onlinebayes.engines.streaming.parts.sampling.cells import Cells, HeldPrior
+from onlinebayes.engines.streaming.parts.sampling.priors import FixedPrior
+from onlinebayes.engines.streaming.parts.sampling.rest import Rest, read_weights, rows_read
 from onlinebayes.engines.streaming.parts.sampling.ridges import ridges
-from onlinebayes.engines.streaming.parts.sampling.rows import Rows
-from onlinebayes.engines.streaming.priors import LOG_SD_BOUNDS, SD_PRIOR
-from onlinebayes.numerics import elimination
-from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.engines.streaming.parts.sampling.terms import Penalised, Term, with_spans
+from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.particles import CHAINS, Evaluation
 
-_FIRST_SPREAD = 0.7  # of a log sd with one coefficient. More narrow it, as if each told half.
+_FIRST_SPREAD = 0.7  # of a log sd, at most. Informed levels narrow it, as if each told half.
 _COEFFICIENT_COST = 0.1  # for each pair of them, as `Rows.cost`
-_NUGGET = 1e-9  # of each variance: a proposal far in the tails would be singular after rounding
 _EFFECT_COST = 12.0
+_ENTRY_COST = 0.5  # of a sparse matrix
 
 
-class Term(NamedTuple):
-    """A smooth or a group term of one `part`. Its `fitted` parameters are at `span` among all.
+class Effects(NamedTuple):
+    """All that lies outside gamma. The draws give the covariance of each `run` of so many.
 
-    Its coefficients are at `places`, `(levels, width)`, in gamma. If it is eliminated they are
-    at `places` among a group's effects instead, and are `to_stored` times standardised ones.
+    A *level* is a move of a whole tier. Each has one of the orthonormal `directions` among the
+    effects' deviates.
     """
 
-    part: int
-    component: Component
-    fitted: Floats
-    span: slice
-    places: Ints
-    to_stored: Floats | None
-
-    def prior(self, parameters: Floats) -> tuple[Floats, Floats]:
-        """For each chain: a level's precision, and the log prior but for its quadratic."""
-        own = parameters[self.span].T
-        covariance = self.component.covariance(own.clip(*LOG_SD_BOUNDS), self.to_stored)
-        covariance = covariance * (1 + _NUGGET * np.eye(covariance.shape[1]))
-        factors, inverses = elimination.level_factors(covariance)
-        log_volume = np.log(np.einsum("cii->ci", factors)).sum(axis=1)
-        values = log_prior_of_sds(self.component, own) - self.component.count * log_volume
-        return inverses.mT @ inverses, values
-
-
-def _terms_of(found: PartFit) -> list[Term]:
-    solver = found.solver
-    terms = []
-    start = 0
-    for j, (basis, sds) in enumerate(zip(solver.bases, found.solution.sds, strict=True)):
-        components = VarianceComponents(basis, solver.priors[j].prior, SD_PRIOR.scale)
-        for each in components.components:
-            span = slice(start, start + len(each.names))
-            start = span.stop
-            if each is components.eliminated:
-                places = solver.layouts.effects[j].start + np.arange(each.width)
-                own = np.array(sds.group), span, places, solver.groups[j].to_stored
-            else:
-                fitted = np.array([sds.log_sds[name] for name in each.names])
-                own = fitted, span, solver.gammas[j].start + each.places, None  # type: ignore[assignment]
-            terms.append(Term(solver.layouts.parts[j], each, *own))
-    return terms
-
-
-class _Penalised:
-    """Each stored term's coefficients, along the eigenvectors of their covariance under the fit.
-
-    Along each, a change of the prior's precision shrinks the mean and the variance alike, as in
-    `variances.marginal`. The rest of gamma follows by its regression on them.
-    """
-
-    def __init__(self, terms: Sequence[Term], mean: Floats, root: Floats) -> None:
-        blocks = [(term, j) for term in terms for j in range(term.component.width)]
-        own = spans([term.component.count for term, _ in blocks])
-        self.axes = np.zeros((sum(term.component.count for term, _ in blocks), len(mean)))
-        self._log_sds = np.zeros(len(self.axes), np.intp)  # their places among the parameters
-        fitted = np.zeros(len(self.axes))
-        for (term, j), lines in zip(blocks, own, strict=True):
-            places = term.places[:, j]
-            self.axes[lines, places] = np.linalg.eigh(root[places] @ root[places].T)[1].T
-            self._log_sds[lines] = term.span.start + j
-            fitted[lines] = term.fitted[j]
-        self.loadings = self.axes @ root
-        self.means = (self.axes @ mean)[:, None]
-        self._variances = np.vecdot(self.loadings, self.loadings)[:, None]
-        self._informed = (1 - np.exp(-2 * fitted)[:, None] * self._variances).clip(0)
-        sds = np.sqrt(self._variances)
-        self.regression = root @ np.linalg.pinv(self.loadings / sds) / sds.T
-
-    def kept(self, parameters: Floats) -> Floats:
-        """The share of each mean and variance that is left."""
-        precisions = np.exp(-2 * parameters[self._log_sds].clip(*LOG_SD_BOUNDS))
-        return 1 / (self._informed + precisions * self._variances)
+    tiers: list[Cells]
+    run: int
+    directions: Floats
+    held: HeldPrior | None = None
 
 
 class _Given(NamedTuple):
     """What the sds fix, for each chain. `values` are the log density's terms that are theirs."""
 
     values: Floats
-    precisions: list[Floats]
+    stored: list[tuple[Term, Floats]]
     shifts: Floats
     stretches: Floats
-    group_precision: Floats
-    inverse_factors: Floats
+    tier_precisions: list[Floats]
+    tier_roots: list[Floats]
 
 
 class Whole:
-    """A `Target`. Its coefficients are gamma, and its deviates are gamma's and then the groups'."""
+    """A `Target` on a flat `design`. Its deviates are gamma's, any levels', and the effects'.
 
-    def __init__(self, found: PartFit) -> None:
+    Its coefficients are gamma and the levels' deviates. Each of those stands in for one direction
+    of the effects' own, which is then idle and standard normal.
+    """
+
+    def __init__(
+        self, found: PartFit, design: PartRows, terms: Sequence[Term], effects: Effects
+    ) -> None:
         live, solver, solution, *_ = found
-        self.terms = _terms_of(found)
+        self._terms = with_spans(terms)
+        self._label = live.spec.compound.label
         self.prior = FixedPrior(solver.priors, solver.bases)
-        self._rows = Rows.of(live.spec.compound.form, live.design, *live.observed, live.weights)
-        self._transform = solver.transform
+        self._effects = effects
+        self._places = spans([len(each.lines) for each in effects.tiers])
+        self._transform = diagonal([each.fitted_transform for each in solver.bases])
         self._mean = solution.mean[:, None]
         self._root = solution.root
-        self._stored = [each for each in self.terms if each.to_stored is None]
-        self._penalised = _Penalised(self._stored, solution.mean, solution.root)
+        self._penalised = Penalised(terms, solution.mean, solution.root)
 
-        # Given gamma, a group's sites have this curvature, and the slope `_lines` [γ; 1].
-        size = live.layouts.size
-        groups = solution.posterior.groups
-        precisions = np.linalg.inv(groups[:, :, size:-1])
-        values, vectors = np.linalg.eigh(precisions[:-1] - precisions[-1])
-        self._curvatures = (vectors * values.clip(0)[:, None]) @ vectors.mT
-        lines = np.concatenate([-groups[:-1, :, :size] @ solver.transform, groups[:-1, :, -1:]], 2)
-        self._lines = (precisions[:-1] @ lines).reshape(-1, lines.shape[2])
+        n_effects, n_levels = effects.directions.shape
+        size = len(solution.mean)
+        read = read_weights(found)
+        self._rest = Rest.of(found, design, read, len(self._transform) + n_effects)
+        self._rows = rows_read(
+            found, design._replace(columns=design.columns.astype(np.uint16)), read
+        )
 
-        self.n_shared = len(solution.mean)
-        self.ridges = ridges(live.layouts.parts, solver.bases, solution.mean, solution.root)
-        self.reported = np.eye(self.n_shared)[self.prior.places]
-        self.n_deviates = self.n_shared + len(self._lines)
-        self.cost = self._rows.cost + _EFFECT_COST * len(self._lines)
-        self.cost += _COEFFICIENT_COST * self.n_shared * (3 * self.n_shared + len(self._lines))
+        self.n_shared = size + n_levels
+        axes = np.pad(solution.root, ((0, 0), (0, n_levels)))
+        self.ridges = ridges(live.layouts.parts, solver.bases, solution.mean, axes)
+        reported = np.append(self.prior.places, np.arange(size, self.n_shared))
+        self.reported = np.eye(self.n_shared)[reported]
+        self.n_deviates = self.n_shared + n_effects
+        self.cost = self._rows.cost + _EFFECT_COST * n_effects
+        self.cost += _ENTRY_COST * self._rest.precision.nnz
+        self.cost += _COEFFICIENT_COST * size * (3 * size + n_effects)
 
     def first_hyperparameters(self) -> tuple[Floats, Floats]:
-        centres = np.concatenate([np.empty(0), *(each.fitted for each in self.terms)])
+        centres = np.concatenate([np.empty(0), *(each.fitted for each, _ in self._terms)])
         spreads = np.empty(len(centres))
-        for each in self.terms:
-            spreads[each.span] = min(_FIRST_SPREAD, each.component.count**-0.5)
+        for each, span in self._terms:
+            spreads[span] = max(self._informed_levels(each), _FIRST_SPREAD**-2) ** -0.5
         return centres, spreads
+
+    def _informed_levels(self, term: Term) -> float:
+        """As many as would tell as much of its least known sd, if each were seen exactly."""
+        if term.tier is None:
+            variances = np.square(self._root[term.places]).sum(axis=-1)
+            shares = (1 - variances * np.exp(-2 * term.fitted[: term.component.width])).clip(0)
+        else:
+            curvatures = self._effects.tiers[term.tier].curvatures[:, term.places, term.places]
+            odds = curvatures * term.component.covariance(term.fitted, term.to_stored).diagonal()
+            shares = odds / (1 + odds)
+        return float(np.square(shares).sum(axis=0).min())
+
+    def sds(self, hyperparameters: Floats) -> dict[str, Floats]:
+        """Draws of the sds and correlations, by their names in a summary."""
+        return {
+            self._label(term.part, name): own
+            for term, span in self._terms
+            for name, own in zip(
+                term.component.names, term.component.report(hyperparameters[span].T).T, strict=True
+            )
+        }
 
     def adapt(self, deviates: Floats) -> float:
         """It is exact."""
@@ -157,53 +124,76 @@ class Whole:
     def given(self, hyperparameters: Floats) -> Callable[[Floats], Evaluation]:
         kept = self._penalised.kept(hyperparameters)
         values = np.log(kept).sum(axis=0) / 2
-        count, width, _ = self._curvatures.shape
-        precisions = []
-        group_precision = np.zeros((CHAINS, width, width))
-        for term in self.terms:
-            precision, own = term.prior(hyperparameters)
+        tiers = self._effects.tiers
+        stored = []
+        precisions = [np.zeros((CHAINS, each.width, each.width)) for each in tiers]
+        for term, span in self._terms:
+            precision, own = term.prior(hyperparameters[span])
             values += own
-            if term.to_stored is None:
-                precisions.append(np.ascontiguousarray(precision.T))
+            if term.tier is None:
+                stored.append((term, np.ascontiguousarray(precision.T)))
             else:
-                group_precision[:, term.places[:, None], term.places] = precision
-        blocks = (self._curvatures[:, None] + group_precision).reshape(count * CHAINS, width, width)
-        inverses = elimination.level_factors(blocks)[1].reshape(count, CHAINS, width, width)
-        inverses = np.ascontiguousarray(np.moveaxis(inverses, 1, -1))
-        values += np.log(np.einsum("giic->gic", inverses)).sum(axis=(0, 1))
+                precisions[term.tier][:, term.places[:, None], term.places] = precision
+        roots = list(map(Cells.roots, tiers, precisions))
+        for each in roots:
+            values += np.log(np.einsum("giic->gic", each)).sum(axis=(0, 1))
         moves = (kept - 1) * self._penalised.means, np.sqrt(kept) - 1
-        given = _Given(values, precisions, *moves, group_precision.T.copy(), inverses)
+        given = _Given(values, stored, *moves, [each.T.copy() for each in precisions], roots)
         return functools.partial(self._evaluation, given)
 
     def _evaluation(self, given: _Given, deviates: Floats) -> Evaluation:
-        shared, own = np.split(deviates, [self.n_shared])
+        shared, levels, own = np.split(deviates, [len(self._mean), self.n_shared])
         penalised = self._penalised
+        tiers, run, directions, _ = self._effects
+        by_tier = list(zip(tiers, given.tier_roots, self._places, strict=True))
         moves = given.shifts + given.stretches * (penalised.loadings @ shared)
         gamma = self._mean + self._root @ shared + penalised.regression @ moves
-        shape = *self._curvatures.shape[:2], CHAINS
-        inverses = given.inverse_factors
-        pulls = (self._lines[:, :-1] @ gamma + self._lines[:, -1:]).reshape(shape)
-        whitened = np.einsum("gijc,gjc->gic", inverses, pulls) + own.reshape(shape)
-        effects = np.einsum("gjic,gjc->gic", inverses, whitened)
+        idle = directions.T @ own
+        own = own + directions @ (levels - idle)
+        effects = np.empty(own.shape)
+        for cells, roots, at in by_tier:
+            effects[at] = cells.effects(roots, own[at], gamma, effects[: at.start])
 
-        values, in_theta, in_effects = self._rows.summed(self._transform @ gamma, effects)
-        prior_values, slopes = self.prior(gamma)
-        values += prior_values + given.values
-        slopes += self._transform.T @ in_theta
-        for term, precision in zip(self._stored, given.precisions, strict=True):
-            more, slopes_of_term = _normal(gamma[term.places], precision)
+        values, in_gamma, in_effects = self._log_density(given, gamma, effects)
+        values -= np.einsum("ic,ic->c", idle, idle) / 2
+        in_own = np.empty(own.shape)
+        for cells, roots, at in by_tier[::-1]:
+            in_own[at] = cells.gradients(roots, in_effects[at], in_gamma, in_effects[: at.start])
+        in_levels = directions.T @ in_own
+        in_own -= directions @ (in_levels + idle)
+        in_moves = given.stretches * (penalised.regression.T @ in_gamma)
+        in_shared = self._root.T @ in_gamma + penalised.loadings.T @ in_moves
+        gradients = np.vstack([in_shared, in_levels, in_own])
+        coefficients = np.vstack([gamma, levels]), np.vstack([in_gamma, in_levels])
+        return Evaluation(values, gradients, *coefficients, effects.reshape(-1, run, CHAINS))
+
+    def _log_density(
+        self, given: _Given, gamma: Floats, effects: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """With its slopes in each of those."""
+        columns = np.vstack([self._transform @ gamma, effects])
+        values, in_columns, _ = self._rows.summed(columns, np.empty((0, 0, CHAINS)))
+        if self._rest.precision.nnz:
+            more, slopes = self._rest(columns)
             values += more
-            slopes[term.places] += slopes_of_term
-        more, prior_slopes = _normal(effects, given.group_precision)
-        values += more
-
-        in_own = np.einsum("gijc,gjc->gic", inverses, in_effects + prior_slopes)
-        in_pulls = np.einsum("gjic,gjc->gic", inverses, in_own).reshape(own.shape)
-        slopes += self._lines[:, :-1].T @ in_pulls
-        in_moves = given.stretches * (penalised.regression.T @ slopes)
-        in_shared = self._root.T @ slopes + penalised.loadings.T @ in_moves
-        gradients = np.vstack([in_shared, in_own.reshape(own.shape)])
-        return Evaluation(values, gradients, gamma, slopes, effects)
+            in_columns += slopes
+        in_theta, in_effects = np.split(in_columns, [len(self._transform)])
+        prior_values, in_gamma = self.prior(gamma)
+        values += prior_values + given.values
+        in_gamma += self._transform.T @ in_theta
+        for term, precision in given.stored:
+            more, slopes = _normal(gamma[term.places], precision)
+            values += more
+            in_gamma[term.places] += slopes
+        by_tier = zip(self._effects.tiers, given.tier_precisions, self._places, strict=True)
+        for cells, precision, at in by_tier:
+            more, slopes = _normal(cells.by_cell(effects[at]), precision)
+            values += more
+            cells.by_cell(in_effects[at])[:] += slopes
+        if (held := self._effects.held) is None:
+            return values, in_gamma, in_effects
+        more, more_in_gamma, more_in_effects = held(gamma, effects)
+        return values + more, in_gamma + more_in_gamma, in_effects + more_in_effects
 
 
 def _normal(levels: Floats, precision: Floats) -> tuple[Floats, Floats]:
