@@ -69,7 +69,6 @@ class CrossedPartEngine(TieringEngine, PartEngine):
         shared = law, Reading.of(layouts, state.gaussian, state.learned)
         return shared, shared
 
-
     @if_sparse
     def _response(self, state: CrossedStream) -> CompoundCounts:
         return CompoundCounts(self.spec.compound, state.buffer.progress.top)

@@ -37,7 +37,7 @@ class FittedEffects:
         self._effects = effects = fit.solution.gaussian.effects
         self._priors = fit.priors.at(fit.tiers.parameters)
         self.is_known = self.of_kinds("plain", "group", "smooth", known=True)
-        lines = effects.table[:, : effects.n_shared] * self.is_known[:, None]
+        lines = effects.table[:, : 1 + len(fit.solution.mean)] * self.is_known[:, None]
         self.means, self.gains = lines[:, 0], lines[:, 1:]
 
     def of_kinds(self, *kinds: str, known: bool = False) -> Bools:

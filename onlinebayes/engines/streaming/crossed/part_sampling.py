@@ -48,7 +48,8 @@ def sampled(fit: PartsFit, widened: TieredSolution) -> SampledTiers | None:
     """None if the `widened` fit, which allows for unknown sds, will do as it is."""
     covs = functools.cache(functools.partial(_shared_covs, fit))
     n_effects = len(widened.gaussian.effects.table)
-    match choose(fit.found, lambda: diagonals(covs()), n_effects, True, bool(fit.rows.sealed)):
+    has_more = bool(fit.rows.sealed or fit.priors.anchors.effects.size)
+    match choose(fit.found, lambda: diagonals(covs()), n_effects, True, has_more):
         case "whole":
             return _from_whole(fit, widened)
         case "reduced":

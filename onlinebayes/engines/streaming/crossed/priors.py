@@ -226,7 +226,7 @@ class TierPriors:
             span = self._spans[each.place]
             by_cell(means[size:], span)[:] += self._centres[part] * each.tier.as_intercept
             by_cell(sds[size:], span)[:, each.run.effects] = priors.WIDTH
-        for each, slope_means in (own for own in self._largest_plain if own[0].part == part):
+        for each, slope_means in (own for own in self.largest_plain if own[0].part == part):
             places = by_cell(np.arange(on_effects.shape[1]), self._spans[each.place])[each.known]
             pairs = zip(each.tier.constant, places.T, strict=True)
             on_cells = sum(weight * on_effects[:, at] for weight, at in pairs)

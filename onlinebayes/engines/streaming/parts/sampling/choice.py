@@ -25,9 +25,9 @@ def choose(
     shared_variances: Callable[[], Floats],
     n_effects: int,
     has_sds: bool,
-    is_sealed: bool = False,
+    has_more: bool = False,
 ) -> Literal["whole", "reduced"] | None:
-    """None if a normal law will do. If it `is_sealed`, it has sums that the fit does not list.
+    """None if a normal law will do. A fit that `has_more` has sums or priors that it does not list.
 
     The rows' predictors have `shared_variances` without each group's own noise. In a long table,
     that noise alone is no reason to sample.
@@ -38,7 +38,7 @@ def choose(
     is_long = live.frozen is not None or len(live.rows) > _MOST_ROWS
     if is_long and _is_normal(found, shared_variances(), live.weights):
         return None
-    if not is_sealed and _takes_whole(found, n_effects, has_sds):
+    if not has_more and _takes_whole(found, n_effects, has_sds):
         return "whole"
     return None if _is_normal(found, shared_variances(), live.weights) else "reduced"
 
