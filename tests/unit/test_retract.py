@@ -15,11 +15,9 @@ def reloaded(model):
     return ob.from_bytes(model.to_bytes())
 
 
-def distance(model, twin, rows, names=slice(None)):
+def distance(model, twin, rows):
     """The largest, over the parameters and some rows' linear predictors, in posterior sds."""
-    ours, theirs = (
-        pd.concat([m.summary().loc[names], m.linear_predictor(rows)]) for m in (model, twin)
-    )
+    ours, theirs = (pd.concat([m.summary(), m.linear_predictor(rows)]) for m in (model, twin))
     return (abs(ours["mean"] - theirs["mean"]) / theirs["sd"]).max()
 
 
@@ -352,20 +350,19 @@ def test_a_level_whose_only_row_is_set_aside_has_no_coefficient(name, size):
     assert model.retract(rows[5:6]).set_aside.empty
 
 
-@pytest.mark.parametrize("places", [[2990], [1900, 2990]])
-def test_a_drift_takes_back_recent_rows_and_refuses_old_ones(places):
-    """Row 1,900 was in the fit when older rows were frozen, so it stays in what they say of the
-    drift's own sds."""
-    rows = changed(hours(3000), places, "y", 90)
-    model = Counts("y ~ x + drift()", time="ts").update(rows)
+@pytest.mark.parametrize(
+    ("places", "value", "most"),
+    [([2990], 90, 0.05), ([1900, 2990], 90, 0.2), (list(range(1900, 2000)), 0, 0.5)],
+)
+def test_a_drift_takes_back_recent_rows_and_refuses_old_ones(places, value, most):
+    """Rows up to 2,047 were in the fit at which older ones were frozen."""
+    rows = changed(hours(3000), places, "y", value)
+    model = reloaded(Counts("y ~ x + drift()", time="ts").update(rows))
     with pytest.raises(ob.DataError, match="only some of the latest"):
         model.retract(rows[:1])
     model = reloaded(model.retract(rows.loc[places]))
     twin = model.blank().update(rows.drop(places))
-    if 1900 in places:
-        assert distance(model, twin, rows[-3:], ["Intercept", "x", "kappa"]) < 0.5
-    else:
-        assert distance(model, twin, rows[-3:]) < 0.05
+    assert distance(model, twin, rows[-3:]) < most
 
 
 @pytest.mark.parametrize("options", [{"window": 100}, {"window": "100h", "time": "ts"}])

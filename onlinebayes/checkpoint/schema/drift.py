@@ -63,6 +63,7 @@ RECORDS = {
         "now": "float",
         "top": "float",
         "shared": "tuple[int, ...]",
+        "unfrozen": "drift_past | None",
     },
     "drift_stream": {
         "past": "drift_past",

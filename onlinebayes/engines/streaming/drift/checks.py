@@ -1,6 +1,7 @@
 """Whether a file's drifting count model is one that its formula and some rows could have made."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -60,6 +61,10 @@ def _check_past(past: Past, encoder: Encoder, family: Family) -> None:
         expect(past.levels is past.sums is past.estimate and not layout.n_seen, "frozen rows")
         expect(past.now == past.top == -math.inf, "latest time and largest count")
         return
+    if past.unfrozen is not None:
+        expect(past.unfrozen.unfrozen is None and past.unfrozen.now == past.now, "frozen rows")
+        _check_past(replace(past.unfrozen, rows=past.rows), encoder, family)
+        check_rows(past.unfrozen.rows, encoder, past.unfrozen.layout)
     clock = encoder.extra_slot("time")
     expect(past.now == (layout.n_seen - 1 if clock is None else layout.high[clock]), "times")
     expect(math.isfinite(past.top), "largest counts")

@@ -62,6 +62,7 @@ class Past:
     now: float = -math.inf
     top: float = -math.inf
     shared: tuple[int, ...] = ()
+    unfrozen: "Past | None" = None  # before the last freezing, less `rows`: see `retraction.py`
 
     @staticmethod
     def start(spec: Spec) -> "Past":

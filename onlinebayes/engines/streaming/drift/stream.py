@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.matching import matched
 from onlinebayes.engines.streaming.buffer import Buffer
-from onlinebayes.engines.streaming.drift import compound_running, running
+from onlinebayes.engines.streaming.drift import compound_running, retraction, running
 from onlinebayes.engines.streaming.drift.fit import FINE, ROUGH, DriftFit, Estimate
 from onlinebayes.engines.streaming.drift.limits import count_levels
 from onlinebayes.engines.streaming.drift.past import Past, in_order
 from onlinebayes.engines.streaming.drift.scales import dispersion_of
 from onlinebayes.engines.streaming.spec import Spec
-from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior import levels as columns
@@ -119,21 +117,12 @@ class DriftStream:
     def after_past(self, spec: Spec, past: Past, held: Floats) -> "DriftStream":
         """With its past and its buffer's rows in other codes."""
         with one_blas_thread():
-            return _refit(spec, past, held, None)
+            return _refit(spec, replace(past, unfrozen=None), held, None)
 
     def without(self, spec: Spec, rows: Floats) -> "DriftStream":
         """Less these rows, which must be live."""
-        past = self.past
-        recent = self.buffer.held
-        gone, found = matched(np.concatenate([past.rows, recent]), rows)
-        if not found.all() or gone.all():
-            raise DataError(
-                f"With drift(), only some of the latest {len(gone):,} rows can be retracted, and "
-                f"{(~found).sum():,} of these rows are not among them."
-            )
-        older, newer = np.split(~gone, [len(past.rows)])
-        past = replace(past, rows=past.rows[older])
-        return _refit(spec, past, in_order(spec, recent[newer]), None)
+        past, recent = retraction.without(spec, self.past, self.buffer.held, rows)
+        return _refit(spec, past, in_order(spec, recent), None)
 
     def view(self, spec: Spec) -> tuple[Past, DriftFit]:
         """The converged fit to every row. The stream itself is left as it is."""
@@ -158,7 +147,7 @@ def absorb(spec: Spec, stream: DriftStream | None, rows: Floats) -> DriftStream:
             present = past.with_rows(spec, rows[:stride])
             rows = rows[stride:]
             found = present.fit(spec, present.estimate, ROUGH)
-            past = present.frozen(spec, found)
+            past = retraction.frozen(spec, present, found)
             stream = None
             if not len(rows) or (present.is_large and len(rows) < past.stride(spec)):
                 stream = DriftStream.after(spec, past, rows[:0], present, found)
