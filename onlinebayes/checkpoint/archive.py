@@ -18,7 +18,7 @@ from onlinebayes.checkpoint.atomic import Piece
 from onlinebayes.checkpoint.pools import DTYPES, STORED, Pools
 from onlinebayes.errors import CheckpointError
 
-_DIGEST_LENGTH = 64
+_DIGEST_LENGTH = 64  # of a SHA-256 in hexadecimal
 _NAMED_WITHIN = 512  # bytes from the start, in which the header names the format
 _SHORT = 2048  # arrays with fewer entries are joined, which costs less than a write for each
 _LOCAL_HEADER = struct.Struct("<26xHH")  # of a zip member: the lengths of its name and extra field

@@ -19,7 +19,7 @@ Piece = bytes | memoryview
 Result = TypeVar("Result")
 
 _IN_USE_SECONDS = 2.0  # long enough for a load, or a virus scanner, to close the file
-_RETRY_SECONDS = 0.01
+_RETRY_SECONDS = 0.01  # short beside that, and no busy loop
 _NOT_OFFERED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
 
 

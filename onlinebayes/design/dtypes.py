@@ -15,7 +15,7 @@ from onlinebayes.design.times import index_days, moment_days
 from onlinebayes.numerics.arrays import Ints
 
 EXACT_IN_FLOAT = 2.0**53  # a float64 holds every integer below this
-_LARGEST_FLOAT = 1e308
+_LARGEST_FLOAT = 1e308  # a larger integer would overflow on its way to a float
 _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.int64})
 
 

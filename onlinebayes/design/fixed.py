@@ -26,7 +26,7 @@ from onlinebayes.numerics.arrays import Floats
 __all__ = ["Fixed", "Orders", "cells", "mean_and_variance", "whiten"]
 
 _NULL = 1e-12  # an eigenvalue of R, or a share of the rows, below this is rounding error
-_CLEARLY_NOT_NULL = 1e-8
+_CLEARLY_NOT_NULL = 1e-8  # above this, no eigenvalues need be found
 _RIDGE = 1e-11  # lets a regression on collinear columns be solved
 _REFINEMENTS = 3  # of that regression: enough to undo the ridge, and the rounding of a far origin
 

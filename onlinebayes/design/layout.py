@@ -32,7 +32,7 @@ from onlinebayes.records import saved
 
 __all__ = ["CHUNK", "Block", "DesignRows", "Grouping", "Layout"]
 
-CHUNK = 8192
+CHUNK = 8192  # rows expanded at once, whose entries stay in the cache
 _ROWS_WORTH_THREADS = 16 * CHUNK  # with fewer, knots grow sooner than threads start
 _ENTRIES_AT_ONCE = 32_768  # design rows of this size stay in cache
 _FEWEST_ROWS_AT_ONCE = 256  # however wide they are, so that calls cost little

@@ -9,10 +9,11 @@ import numpy as np
 from onlinebayes.numerics.arrays import Floats
 
 MICROSECONDS_A_DAY = 86_400e6
+_MILLISECONDS_A_DAY = 86_400e3
 _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECOND = datetime.timedelta(microseconds=1)
 _UNITS = {
-    "ms": 1 / 86_400e3,
+    "ms": 1 / _MILLISECONDS_A_DAY,
     **dict.fromkeys(["s", "sec", "second", "seconds"], 1 / 86_400),
     **dict.fromkeys(["min", "minute", "minutes"], 1 / 1440),
     **dict.fromkeys(["h", "hour", "hours"], 1 / 24),
@@ -44,6 +45,11 @@ def moment_days(moment: datetime.date, wall_clock: bool = False) -> float:
     if not wall_clock and (offset := moment.utcoffset()):
         since -= offset
     return (since // _MICROSECOND) / MICROSECONDS_A_DAY
+
+
+def as_dates(days: Any) -> Any:
+    """Days since 1970 as NumPy's dates, to the nearest millisecond. It takes one or an array."""
+    return np.rint(np.multiply(days, _MILLISECONDS_A_DAY)).astype("M8[ms]")
 
 
 def index_days(moments: Any) -> Floats:

@@ -18,7 +18,7 @@ NO_RESPONSE = 0.0, 0.0, 0.0
 DISPERSION_NUDGE = 2e-4
 """Of the log dispersion, for derivatives in it. They shift its estimate by half as much."""
 
-_LARGEST_MODE = 60.0
+_LARGEST_MODE = 60.0  # of eta: far past any count, and far from overflow
 _LONGEST_STEP = 1.5  # beyond this an exponential is not like its tangent
 _MOST_STEPS = 100  # enough to cross every mode that is allowed
 

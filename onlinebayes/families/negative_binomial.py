@@ -26,7 +26,7 @@ _PLAIN_LOG = 1e6  # a smaller factor leaves the rounding of log(1 + x) harmless,
 _BINS_A_LOG = 8  # of the counts that stand for the rows' means: a site bends over a whole log
 _USUAL_MOVE = 0.1  # of eta after its site was frozen, by which an error in the curvature counts
 _LEAST_SINGULAR = 1e-3  # of the largest: a closer mix would magnify the errors of earlier ones
-_LEAST_GUESS = 0.1
+_LEAST_GUESS = 0.1  # of kappa: a few huge counts would drag a first guess lower
 _LEAST_TOP_GUESS = 1e4  # or ten times the mean, where the counts are as good as Poisson
 
 

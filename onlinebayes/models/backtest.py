@@ -18,7 +18,7 @@ from onlinebayes.posterior.totals import check_quantiles
 if TYPE_CHECKING:
     import pandas as pd
 
-_COVERAGE = 0.9
+_COVERAGE = 0.9  # the level that `score` reports too
 
 
 def backtest(

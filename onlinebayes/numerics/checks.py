@@ -10,9 +10,8 @@ import numpy as np
 from onlinebayes.errors import invalid_file
 from onlinebayes.numerics.arrays import Floats
 
-LARGEST_LOG = (
-    100.0  # of kappa or a standardised sd: far past any fit's bounds, with a finite square
-)
+# Of kappa or a standardised sd: far past any fit's bounds, with a finite square
+LARGEST_LOG = 100.0
 _ROUNDING_MARGIN = 1000  # so wide that a covariance made of rounding errors still passes
 
 

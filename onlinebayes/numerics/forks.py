@@ -18,7 +18,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 _FIRST_PATIENCE = 0.25  # seconds: longer than most updates, and than a block of sweeps
 _RETREAT_SECONDS = 0.05  # for the threads that we held up to wake and go on
-_POLL_SECONDS = 0.005
+_POLL_SECONDS = 0.005  # Python's own interval for switching threads
 _IMPORTED_LATE = {
     *("arviz_stats", "distributed", "filelock", "matplotlib", "narwhals", "numba", "numpy"),
     *("pandas", "polyagamma", "pyarrow", "scipy", "threadpoolctl", "tqdm", "xarray"),

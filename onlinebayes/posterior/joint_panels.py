@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from onlinebayes.posterior.joint import Errors
 
 _MOST_ANNOTATED = 3  # with more equations, a cell is too small for its numbers
-_MOST_SMALL_LABELS = 14
+_MOST_SMALL_LABELS = 14  # more would overlap
 _SHOWN_SHARE = 0.995  # of each error's law, between the ends of its axis
 _GRID, _LINE = 70, 300  # points along each side of the contours, and along a density
 _CONTOURS = np.arange(-7, 0.5)  # log densities, from the peak

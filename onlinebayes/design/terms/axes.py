@@ -14,7 +14,7 @@ from onlinebayes.design.knots import Curve, KnotResponse
 from onlinebayes.design.splines import Spline
 from onlinebayes.design.syntax import Source
 from onlinebayes.design.terms.arguments import read_length
-from onlinebayes.design.times import moment_days
+from onlinebayes.design.times import as_dates, moment_days
 from onlinebayes.design.variables import Variable, variable
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
@@ -30,7 +30,6 @@ _SMALLEST_END = 1e-80  # stands in for that size near zero, so that one over the
 _OVERSHOOT = 0.01  # the share of a declared range by which values may pass it unremarked
 _FIRST_MONDAY = 4  # days after the start of 1970
 _LONGEST_IN_HOURS = 2  # days: a longer period is drawn in days
-_MILLISECONDS_A_DAY = 86_400e3
 
 
 class Points(NamedTuple):
@@ -103,7 +102,7 @@ class Axis:
         if self.x.arithmetic is not None or encoder.holds[self.x.columns[0]] != "dates":
             return Points(x, x, name)
         if self.period is None:
-            return Points(x, (x * _MILLISECONDS_A_DAY).astype("M8[ms]"), name)
+            return Points(x, as_dates(x), name)
         if self.period == 7:
             return Points(x + _FIRST_MONDAY, x, f"{name}, days from Monday")
         if self.period <= _LONGEST_IN_HOURS:

@@ -14,7 +14,7 @@ MOST_BYTES = 128 * 2**20  # summaries need a few times this, which a laptop stil
 FEWEST_KEPT = 2000  # over all chains: thinning stops here, or wide models could never converge
 MOST_WIDE_BYTES = 512 * 2**20  # past this it goes on, and a `Digest` makes up for what is dropped,
 FEWEST_WIDE = 100  # down to so many, which give a forecast's sd to 7%
-_FEWEST_A_CHAIN = 2
+_FEWEST_A_CHAIN = 2  # for it to have a variance
 
 
 @saved("draw_block")

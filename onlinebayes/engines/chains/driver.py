@@ -21,8 +21,8 @@ from onlinebayes.numerics.forks import let_forks_pass
 from onlinebayes.numerics.threads import cores, thread_map
 from onlinebayes.posterior.diagnostics import Diagnostics
 
-TARGET_ESS = 1000
-TARGET_R_HAT = 1.01
+TARGET_ESS = 1000  # a mean's Monte Carlo error is then 0.03 sd
+TARGET_R_HAT = 1.01  # as Vehtari et al. (2021) advise
 
 # The first check of convergence.
 _FIRST_DRAWS = 1.4 * TARGET_ESS  # over all chains: enough if they mix well

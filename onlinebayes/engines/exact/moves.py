@@ -20,7 +20,7 @@ from onlinebayes.numerics.components import HIGH, LOW
 from onlinebayes.numerics.jit import kernel, leaf, spliced
 from onlinebayes.numerics.linalg import copy_vector, dot
 
-MOST_LEAPFROGS = 60
+MOST_LEAPFROGS = 60  # bounds a draw's cost while the step is still tiny
 
 _INDEPENDENT_SHARE = 0.75  # of proposals; random-walk ones guard against a poorly fitted t law
 _LEAST_ANGLE, _ANGLE_RANGE = 1.2, 0.7  # about π/2, at which a normal's draws are independent

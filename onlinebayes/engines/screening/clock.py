@@ -10,11 +10,11 @@ from onlinebayes.numerics.arrays import Floats, Ints
 CONFIRMING_ROWS = 3
 CONFIRMING_RUN = 6
 _CONFIRMING_SHARE = 0.01
-_FEWEST_IN_SHARE = 8
+_FEWEST_IN_SHARE = 8  # so that a few typos in a small batch confirm nothing
 
 _USUAL_STEPS = 8  # random arrivals leave a longer gap once in a hundred million rows
 _USUAL_QUANTILE = 0.9  # of the gaps between times, so that a stream in bursts has a long step
-_STEPS_REMEMBERED = 256
+_STEPS_REMEMBERED = 256  # enough for that quantile, and quick to sort
 _SHARE_OF_MEMORY = 0.25  # a shorter leap costs little of a window or a half-life
 _DRIFT_DAYS = 1.0  # a night with no rows is no leap
 _DRIFT_SHARE = 0.1  # of the recent rows' span, where times are plain numbers

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.times import as_dates
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.records import saved
 
@@ -23,7 +24,6 @@ _EXPLANATIONS = {
     "forecast": "is far from what the other rows forecast",
 }
 _ROWS_NAMED = 3  # in one warning
-_MILLISECONDS_A_DAY = 86_400e3
 
 
 @saved("waiting_row")
@@ -104,4 +104,4 @@ def _shown(encoder: Encoder, slot: int, value: Any) -> Any:
     is_date = not variable.arithmetic and encoder.holds[variable.columns[0]] == "dates"
     if slot in encoder.levels or not is_date:
         return value
-    return np.datetime64(round(value * _MILLISECONDS_A_DAY), "ms")
+    return as_dates(value)

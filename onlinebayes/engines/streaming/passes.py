@@ -28,7 +28,7 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.gaussian import Gaussian
 
 PILOT_ROWS = 8192
-MOST_PASSES = 12
+MOST_PASSES = 12  # three are usual, and each reads the whole table
 LEAST_PILOT_WEIGHT = 1e-6  # so that the pilot's fit exists, however much is forgotten
 
 

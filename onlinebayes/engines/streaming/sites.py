@@ -16,7 +16,7 @@ WIDEST = 8.0
 LONGEST_STEP = 1.5
 """In the search for one row's eta. A full Newton step can overshoot by hundreds."""
 
-_FARTHEST_START = 30.0
+_FARTHEST_START = 30.0  # of eta, where its exponential is far from overflow
 _FIRST_VARIANCE = 0.25  # until the row has narrowed eta, a wide site would mislead the search
 _LAST_VARIANCE = 1.0
 _MOST_STEPS = 60  # enough to cross every eta that is allowed

@@ -27,7 +27,7 @@ from onlinebayes.records import saved
 MOST_SPARE = 4096
 """It bounds the memory that a file can ask for beyond its own size."""
 
-_MOST_PATIENCE = 512
+_MOST_PATIENCE = 512  # rows that must wait before surprise brings a refit
 _SPARE_GROUPS = 16  # places for new groups, beyond as many again as there are
 
 # In a wide model, a refit for each new level would cost the fourth power of their number.

@@ -20,12 +20,12 @@ from onlinebayes.numerics.linalg import copy_vector, dot
 from onlinebayes.numerics.runs import runs
 
 _HEAVY_SHARE = 0.05  # of proposals, most of which are wasted
-_HEAVY_DF = 4.0
+_HEAVY_DF = 4.0  # of those proposals' t law
 _FEWEST_ROWS = 500  # with fewer, Gibbs sweeps take less time than finding the mode
 _ROWS_A_PARAMETER = 15  # with fewer, the posterior is too far from normal to try
 _MOST_LEVERAGE = 0.1  # a coefficient that rests on a few rows has their heavy tails
-_ROWS_AT_ONCE = 4096
-_FIRST_NU = 5.0
+_ROWS_AT_ONCE = 4096  # to bound the memory of their products
+_FIRST_NU = 5.0  # where the search starts: heavy tails, with a variance
 _TRIALS = 40  # proposals, from which the rate of acceptance is known to about 0.05
 _LEAST_ACCEPTANCE = 0.4  # below it, chains now and then stick for long
 _REPEATED_SHARE = 0.08  # of draws, that may equal the last

@@ -10,7 +10,7 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.runs import runs
 
 _MOST_STEPS = 60  # ten are usual; a search that needs more has met a ridge or a bound
-_MOST_HALVINGS = 30
+_MOST_HALVINGS = 30  # a step is then a billionth of Newton's
 _CLOSE = 0.01  # the squared length, in posterior sds, of a step that is not worth taking
 _LONGEST_NU_STEP = 1.0  # in log ν, where the density is not concave
 _VALUES_AT_ONCE = 2**16  # of the rows' scores, so that they stay in the cache

@@ -24,7 +24,7 @@ MEAN, SQUARE = SMOOTH_PPF + 1, SMOOTH_PPF + 2
 
 _LOG_ODDS_AN_SD = 2.0  # about the slope of a normal law's log odds, in its bulk
 _FIRST_STRIDE = 2.0  # sds
-_SECANT_STEPS = 12
+_SECANT_STEPS = 12  # a search that needs more has met a flat stretch
 
 
 @leaf

@@ -33,7 +33,7 @@ _EXACT = 256  # whole counts below this have bins of their own, below those of a
 _LEAST_LOG = -30.0
 _LARGE = 4096.0  # from here on, the bins' error can rival a closely fitted row's own misfit
 _CLOSE = 0.05**2  # a mean squared residual of log y, up to which a row is closely fitted
-_STIRLING_FROM = 50.0
+_STIRLING_FROM = 50.0  # below it, the log gammas are small enough to subtract
 
 Cubic = tuple[int, float, float, float, float]
 

@@ -14,7 +14,7 @@ from onlinebayes.numerics.special import LOG_TWO_PI, stirling_error
 _NEGLIGIBLE = 1e-10  # a term's share of its sum
 
 _MOST_CONVERGENTS = 1e6  # the continued fraction takes a few times the cube root of the count
-_FRACTION_ERROR = 1e-13
+_FRACTION_ERROR = 1e-13  # a few hundred roundings
 
 # The Taylor series serves while η's sd is small beside f's width, and f's slope across it is mild.
 SERIES_TERMS = 34

@@ -15,7 +15,7 @@ LARGEST = 1e150  # a count whose square is finite
 _SECANT_STEPS = 12  # after so many, the search for a quantile bisects
 _MOST_STEPS = 400
 _LONGEST_STEP = 4.0  # in the log count
-_SHORTEST_STEP = 1e-7
+_SHORTEST_STEP = 1e-7  # the search for a smooth quantile has then converged
 _WIDENING = 8.0  # of a bracket that is still open
 _MARGIN = 1e-4  # of a tail: far above its error, when the next count is taken unchecked
 

@@ -23,7 +23,7 @@ _REMEMBERED = 4, 32, 256  # nodes for one row, a few and many: powers of two, fo
 _MOST_STEPS = 2000  # bisection from FAR down to rounding takes fewer, and so does the fraction
 _LAST_GAP = 1e-4  # in log F: Newton's next step then squares the error
 _LARGEST_NODE = 1e18  # fits an int64
-_FRACTION_TOLERANCE = 1e-13
+_FRACTION_TOLERANCE = 1e-13  # a few hundred roundings
 
 
 class Marginal(NamedTuple):

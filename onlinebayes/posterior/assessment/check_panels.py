@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from onlinebayes.design.times import as_dates
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior import plots
 from onlinebayes.posterior.assessment.observations import Observations
@@ -16,9 +17,8 @@ if TYPE_CHECKING:
 _MOST_BARS = 30  # of a rootogram: past it, a bar has several counts
 _SHOWN_SHARE = 0.99  # of the rows lie under its bars
 _BINS = 10  # of the PIT, and of the residuals' means along a covariate
-_MOST_NAMED_LEVELS = 12
+_MOST_NAMED_LEVELS = 12  # more names would overlap on an axis
 _MOST_DOTS = 2000  # more would hide each other
-_MILLISECONDS_A_DAY = 86_400e3
 
 
 def rootogram(law: Any, seen: Observations, axis: Any) -> None:
@@ -62,7 +62,7 @@ def of_residuals(posterior: "Posterior", seen: Observations, residuals: Floats) 
                 labels = encoder.levels[slot].labels
                 names = [labels[code] if code < len(labels) else "new" for code in codes]
             elif not variable.arithmetic and encoder.holds[variable.columns[0]] == "dates":
-                x = (x * _MILLISECONDS_A_DAY).astype("M8[ms]")
+                x = as_dates(x)
             found.append(functools.partial(_against, prefix, variable.name, x, names, own, seen))
     return found
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
     from onlinebayes.posterior.posterior import Posterior
 
-_COVERAGE = 0.9
+_COVERAGE = 0.9  # of the score `coverage_90`
 _ROWS_AT_ONCE = 2**16
 _MOST_SAMPLED_ROWS = 20_000  # among more, the cavity is as good as importance sampling, and quicker
 _BURN_IN = 0.1  # of replayed rows, whose laws are still mostly the prior's

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
     from onlinebayes.posterior.posterior import Posterior
 
-_MOST_CELLS = 100_000
+_MOST_CELLS = 100_000  # each is a row to forecast at every draw
 
 
 def marginal_means(

@@ -10,6 +10,7 @@ from onlinebayes.design.layout import Layout
 from onlinebayes.design.parts import places_of
 from onlinebayes.design.priors import Law
 from onlinebayes.design.renumbering import Renumbering
+from onlinebayes.design.times import as_dates
 from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.dead_levels import LIVE_HALF_LIVES
@@ -35,8 +36,6 @@ from onlinebayes.posterior.levels import members
 from onlinebayes.posterior.normal import GaussianCoefficients, GaussianPredictor
 from onlinebayes.posterior.panels import Paths
 from onlinebayes.posterior.predictor import Predictor
-
-_MILLISECONDS_A_DAY = 86_400e3
 
 
 class DriftEngine(StreamingEngine):
@@ -153,7 +152,7 @@ class DriftApproximation(Approximation):
         times = window.given[TIME]
         clock = spec.encoder.extras.get("time")
         if clock and spec.encoder.holds[clock.variable.columns[0]] == "dates":
-            times = (times * _MILLISECONDS_A_DAY).astype("M8[ms]")
+            times = as_dates(times)
         found: dict[str, Paths] = {}
         for term in self.basis.formula.drifts:
             parts = places_of(self.basis.formula, term.name)

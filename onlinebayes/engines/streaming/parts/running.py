@@ -33,7 +33,7 @@ from onlinebayes.posterior.filtering import add
 _PLAN, _NUMBERS, _ROLES, _EFFECTS, _VARIANCE, _ZEROS, _CENSORED = range(7)
 
 _MOST_STEPS = 60  # of the search for one row's log mean: enough to cross all that are allowed
-_SHORT_STEP = 0.1
+_SHORT_STEP = 0.1  # within it, the site's quadratic serves
 
 
 def reading(spec: PartSpec, layouts: PartLayouts) -> tuple[Ints, Floats, Ints, Ints]:

@@ -21,7 +21,7 @@ from onlinebayes.posterior.gaussian import Gaussian
 from onlinebayes.records import saved
 
 _GROWTH = 0.5  # a refit comes when the rows have grown by this share, or by that of the live ones
-_MOST_PATIENCE = 2048
+_MOST_PATIENCE = 2048  # longer than the plain law's, as a refit costs more
 _SPARE_GROUPS = 16  # places for new groups, beyond as many again as there are
 _BATCH_SHARE = 1 / 16  # of the rows seen: a larger batch is quicker by a refit
 
