@@ -45,7 +45,7 @@ class Learner(Screener):
             dead_levels.learn(self, rows)
         elif len(rows):
             self.learn(rows)
-        if self._doubts() != before:
+        if (before or self.screen.waiting) and self._doubts() != before:
             dead_levels.drop_unlearned(self)
 
     def _doubts(self) -> Any:

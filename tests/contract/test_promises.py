@@ -154,8 +154,7 @@ def test_promise_4_ctrl_c_anywhere_in_an_update_changes_nothing(case):
     model, batch = case.new().update(table(50)), table(300, seed=5).replace({"g": {"a": "new"}})
     before, whole, after = model.to_bytes(), copy.deepcopy(model).update(batch), 1
     while interrupted(lambda: model.update(batch, metadata={}), after):
-        if model.to_bytes() != before:  # it came after the last step, so all must be learned
-            break
+        assert model.to_bytes() == before
         after += 1 + after // 8
     assert after > 10 and model.to_bytes() == whole.to_bytes()
 
@@ -232,14 +231,15 @@ def test_promise_7_neither_files_nor_formulas_hold_code(case, tmp_path):
 
 @each_case
 def test_promise_8_a_saved_model_stops_growing(case, monkeypatch):
-    """A journal of the first rows has its own bound, which is lowered so that they reach it."""
-    monkeypatch.setattr("onlinebayes.engines.streaming.journal.keeper.MOST_CELLS", 100_000)
+    """A journal has its own bound, which is lowered so that the first rows reach it.
+
+    Each batch doubles the rows at least, so that the live ones are thinned after each.
+    """
+    monkeypatch.setattr("onlinebayes.engines.streaming.journal.keeper.MOST_CELLS", 2000)
     model, sizes = case.new(**({"window": 200} if case.keeps_rows else {})), []
-    for batches in (1, 4, 1):
-        for seed in range(batches):
-            model.update(table(10_000, seed))
-        sizes.append(len(advanced(model).to_bytes()))
-    assert min(sizes[1:]) < 1.2 * sizes[0]  # rows that wait for a refit come and go
+    for seed, n_rows in enumerate((10_000, 10_000, 40_000)):
+        sizes.append(len(advanced(model.update(table(n_rows, seed))).to_bytes()))
+    assert max(sizes) < 1.2 * sizes[0]
 
 
 @each(lambda case: case.chain and "rich" not in case.name)

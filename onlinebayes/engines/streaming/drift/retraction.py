@@ -13,7 +13,7 @@ from onlinebayes.engines.matching import matched
 from onlinebayes.engines.streaming.drift import sweep
 from onlinebayes.engines.streaming.drift.fit import ROUGH, DriftFit
 from onlinebayes.engines.streaming.drift.past import Past
-from onlinebayes.engines.streaming.journal.keeper import MOST_CELLS
+from onlinebayes.engines.streaming.journal import keeper
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
@@ -31,7 +31,7 @@ def frozen(spec: Spec, present: Past, found: DriftFit, again: bool = False) -> P
     if not (n_frozen and (again or _has_moved(present, found)) and _look_wrong(found, n_frozen)):
         return past
     rows = present.rows[:n_frozen].copy()
-    if rows.size + found.levels.lines.size > MOST_CELLS:  # a few rows hardly move so large a panel
+    if rows.size + found.levels.lines.size > keeper.MOST_CELLS:  # a few rows hardly move so many
         return past
     return replace(
         past, unfrozen=replace(present, rows=rows, estimate=found.estimate, unfrozen=None)
