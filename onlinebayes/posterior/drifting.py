@@ -104,14 +104,17 @@ class DriftAtRows(NamedTuple):
     def deviations(self, rng: np.random.Generator, picks: Floats) -> Floats:
         levels = self.drifts.levels
         theta = self.static.theta(rng, len(picks))
-        tiers = [
-            conditional_deviations(rng, _floored(levels, tier), theta) for tier in levels.tiers
-        ]
-        present = np.concatenate([each.reshape(-1, len(picks)) for each in tiers])
+        present = level_deviations(rng, levels, theta)
         found = self.static.layout.multiply(self.static.rows, theta) * (not self.alone)
         times = self.drifts.times(self.coded)
         add_paths(rng, self.drifts.table, present, levels.clocks, self.coded, times, found)
         return found.T
+
+
+def level_deviations(rng: np.random.Generator, levels: Levels, theta: Floats) -> Floats:
+    """Draws `(levels, draws)` less their mean, given those of theta."""
+    tiers = [conditional_deviations(rng, _floored(levels, tier), theta) for tier in levels.tiers]
+    return np.concatenate([each.reshape(-1, theta.shape[1]) for each in tiers])
 
 
 def _floored(levels: Levels, tier: Tier) -> Floats:

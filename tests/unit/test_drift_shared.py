@@ -37,6 +37,30 @@ def test_shared_shocks_keep_their_sds_however_many_rows_a_time_has(n_stores, n_r
     assert half_life["lower"] < 1 < half_life["upper"]
 
 
+@pytest.mark.parametrize(("n_rows", "base", "kappa"), [(4, 3, 30.0), (1, 6, 200.0)])
+def test_a_parent_of_two_groups_keeps_its_sd(n_rows, base, kappa):
+    rng = np.random.default_rng(0)
+    own = reverting(rng, (60, 40), 0.15, 2)
+    below = reverting(rng, (60, 80), 0.15, 1.5)
+    eta = (base + own.repeat(2, axis=1) + below).repeat(n_rows, axis=1).ravel()
+    t, part = np.divmod(np.arange(len(eta)) // n_rows, 80)
+    rows = pd.DataFrame({"y": counts(rng, eta, kappa), "t": t, "store": part // 2, "part": part})
+    means = new("y ~ drift(by=store) + drift(by=part)").update(rows).summary()["mean"]
+    found = means[["sd(drift(by=store)[fast])", "sd(drift(by=part)[fast])"]]
+    np.testing.assert_allclose(found, [own.std(), below.std()], rtol=0.15)  # with an sd of 0.05
+    assert means["half_life(drift(by=part))"] > 20  # the rows say nothing against the prior's 100
+
+
+def test_series_that_moved_before_their_first_rows_keep_their_slow_sd():
+    rng = np.random.default_rng(0)
+    eta = (2.5 + 0.6 * rng.normal(size=300) + reverting(rng, (200, 300), 0.27, 40)).ravel()
+    t, item = np.divmod(np.arange(len(eta)), 300)
+    rows = pd.DataFrame({"y": counts(rng, eta, 8.0), "t": t, "item": item})
+    means = new("y ~ drift(by=item)").update(rows).summary()["mean"]
+    assert means["sd(drift(by=item))"] == pytest.approx(0.05, rel=0.1)
+    assert means["half_life(drift(by=item))"] == pytest.approx(40, rel=0.5)
+
+
 def test_grand_totals_are_as_wide_as_the_shocks_make_them():
     rows = stores(5, 80, 151)
     model = new(PANEL).update(rows[rows.t < 150])
@@ -50,7 +74,7 @@ def test_runs_filter_as_single_rows_do(monkeypatch):
     rows["x"] = np.random.default_rng(1).integers(2, size=len(rows))
     formula = f"{SHARED} + x + (0 + x | store)"
     in_runs = new(formula).update(rows).summary()
-    monkeypatch.setattr(runs, "_ROWS_A_TIME", 1000)
+    monkeypatch.setattr(runs, "run_bounds", lambda encoder, shared, rows: np.arange(len(rows) + 1))
     pd.testing.assert_frame_equal(
         in_runs, new(formula).update(rows).summary(), rtol=0.01, atol=1e-4
     )

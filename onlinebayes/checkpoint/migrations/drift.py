@@ -61,7 +61,9 @@ def _table(stream: Record, old_tree: Tree) -> np.ndarray:
 
 FROM_VERSION_1: dict[str, Step] = {
     "Estimate": becomes(
-        "drift_estimate", renamed={"tuning": "hyper"}, added={"groups": np.empty(0), "others": None}
+        "drift_estimate",
+        renamed={"tuning": "hyper"},
+        added={"groups": np.empty(0), "others": None, "design_effect": 1.0},
     ),
     "Levels": _levels,
     "Quadratic": becomes("drift_scale_evidence", added={"coefficients": np.empty(0)}),

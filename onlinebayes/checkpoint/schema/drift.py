@@ -8,6 +8,7 @@ RECORDS = {
         "logs": "float64[_]",
         "groups": "float64[_]",
         "others": "drift_other_estimate | None",
+        "design_effect": "float",
     },
     "drift_other_estimate": {
         "layouts": "part_layouts",

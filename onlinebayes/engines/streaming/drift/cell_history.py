@@ -50,7 +50,7 @@ class CellHistory:
             else:  # a slope
                 means = np.bincount(cells, weights * rows[:, slot]) / np.bincount(cells, weights)
                 pooled[:, slot] = means
-        order = runs.in_runs(pooled, clock, self.shared, mixed=True)
+        order = runs.in_runs(pooled, clock, self.shared)
         order = order[summed[order, PRECISION] > 0]  # extra zeros can leave a cell no curvature
         return replace(self, rows=pooled[order], sites=summed[order])
 

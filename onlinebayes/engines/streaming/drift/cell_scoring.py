@@ -2,16 +2,13 @@
 
 import numpy as np
 
-from onlinebayes.engines.streaming.drift import nudged, runs, sweep
+from onlinebayes.engines.streaming.drift import block_bias, nudged, runs, sweep
 from onlinebayes.engines.streaming.drift.cell_history import PRECISION, VALUE, CellHistory
 from onlinebayes.engines.streaming.drift.scale_evidence import ScaleEvidence
-from onlinebayes.engines.streaming.drift.scales import Scales
+from onlinebayes.engines.streaming.drift.scales import Scales, variances_after
 from onlinebayes.engines.streaming.drift.window import Window
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.lanes import LANES
-from onlinebayes.posterior.levels import PACE, RATE, SLOW, START, VARIANCE, Levels
-
-_UNKNOWN_LEVEL = 1.0  # the variance of a lasting level where the history starts
+from onlinebayes.posterior.levels import RATE, START, Levels
 
 
 def cell_evidence(
@@ -27,16 +24,32 @@ def cell_evidence(
     times = cells.rows[:, encoder.extra_slot("time")].copy()
     observed = _observed(cells, times, mean, probes)
 
-    scores = np.zeros((1, len(logs), len(times)))
-    nudges = np.full(len(logs), nudged.NUDGE)
-    no_changes = np.empty((1, 0, LANES))
-    for some, moves in nudged.passes(scales.of_motion(are_shared), nudges):
+    age = times[0] - window.layout.low[encoder.extra_slot("time")] if len(times) else 0.0
+
+    def tables_at(moves: Floats) -> Floats:
         tables = scales.table(logs + moves, window.levels).take(parts, axis=1)
         tables[:, :, :RATE] = start.places()
-        is_walk = (tables[0, :, RATE] == 0) & (tables[0, :, VARIANCE] > 0)
-        tables[:, is_walk | (tables[0, :, PACE] == SLOW), START] += _UNKNOWN_LEVEL
-        nudged.score(tables, 0, start, None, observed, no_changes, some, nudges, scores)
-    return ScaleEvidence.of_scores(logs, scores[0], window.shares_at(times))
+        tables[:, :, START] = variances_after(tables, age)
+        return tables
+
+    places = scales.of_motion(are_shared)
+    scores = np.zeros((1, len(logs), len(times)))
+    nudges = np.full(len(logs), nudged.NUDGE)
+    for some, moves in nudged.passes(places, nudges):
+        changes = nudged.dispersion_changes(moves)
+        nudged.score(tables_at(moves), 0, start, None, observed, changes, some, nudges, scores)
+    shares = window.shares_at(times)
+    evidence = ScaleEvidence.of_scores(logs, scores[0], shares)
+    if not (len(times) and cells_show_bias(window, scales)):
+        return evidence
+    biases = block_bias.mean_scores(tables_at, 0, start, observed, places, len(logs), len(times))
+    return evidence.less(biases @ shares)
+
+
+def cells_show_bias(window: Window, scales: Scales) -> bool:
+    """Whether the blocks' bias is among shared levels. If not, rows correct for their cells."""
+    children = block_bias.children(window.levels, scales)
+    return bool(children) and bool(window.are_shared[children].all())
 
 
 def _observed(cells: CellHistory, times: Floats, mean: Floats, probes: Floats) -> nudged.Observed:

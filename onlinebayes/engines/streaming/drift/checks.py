@@ -122,6 +122,7 @@ def _check_estimate(estimate: Estimate, layout: Layout, encoder: Encoder, family
     expect_within("drifts' sds", estimate.logs, -LARGEST_LOG, LARGEST_LOG)
     expect(len(estimate.mean) == layout.size and estimate.probes.size, "posterior's columns")
     expect_finite("posterior's moments", estimate.mean, estimate.probes)
+    expect(estimate.design_effect >= 1, "weights")
     check_hyperparameters(estimate.hyper, layout, formula)
     others = estimate.others
     _check_other_layouts(others, layout, encoder, family)

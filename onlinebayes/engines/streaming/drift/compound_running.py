@@ -63,6 +63,7 @@ def _others(parts: _Reading, rows: Floats) -> tuple[Floats, Floats]:
 def learn(
     family: Family,
     parts: _Reading,
+    design_effect: float,
     plan: Ints,
     numbers: Floats,
     roles: Ints,
@@ -80,8 +81,8 @@ def learn(
     if running.refit_is_due(roles, record[0], fence, held, rows):  # as for a level with no column
         return False
     others, _ = _others(parts, rows)
-    state = dense, lines, clocks, table
-    return running.learn(family, others, plan, numbers, roles, *state, record, fence, held, rows)
+    state = plan, numbers, roles, dense, lines, clocks, table
+    return running.learn(family, others, design_effect, *state, record, fence, held, rows)
 
 
 @kernel

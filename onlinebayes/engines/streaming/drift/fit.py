@@ -35,6 +35,7 @@ ROUGH, FINE = 0.3, 0.02
 _PROBES = 16  # random directions that stand for theta's covariance
 _LONGEST_MOVE = 2.0  # of any row's eta in one step
 _MOST_STEPS = 100
+_PATIENT_STEPS = 25  # scales that still move are circling on a ridge, so their tolerance then grows
 _LEAST_SD = 0.25  # of a log scale, when judging a step: forecasts hardly feel a sharper one
 
 
@@ -43,7 +44,7 @@ _LEAST_SD = 0.25  # of a log scale, when judging a step: forecasts hardly feel a
 class Estimate:
     """Theta's mean, a thin root of its covariance, its smoothing, the log scales, the
     parameters of the filtered group terms, and any other parts of the law. The groups' are
-    empty if they are to start afresh."""
+    empty if they are to start afresh. The weights were divided by the `design_effect`."""
 
     mean: Floats
     probes: Floats
@@ -51,6 +52,7 @@ class Estimate:
     logs: Floats
     groups: Floats
     others: OtherEstimate | None = None
+    design_effect: float = 1.0
 
     @property
     def coefficients(self) -> Floats:
@@ -134,13 +136,13 @@ def fit(
             continue
 
         scores = scores_of(window, scales, filtered, coefficients, mean, probes, skipped, n_scored)
-        evidence = scores.live_evidence(window).after(window.sums.scales)
+        evidence = scores.unbiased(scores.live_evidence(window), window).after(window.sums.scales)
         if cells:
             evidence = evidence.after(cell_evidence(cells, window, scales, logs, mean, probes))
         if others:
             evidence = others.profiled(evidence, mean)
         step, precision = scales.step(evidence)
-        is_far = _is_far(step, precision, tolerance)
+        is_far = _is_far(step, precision, tolerance * max(count / _PATIENT_STEPS, 1))
         logs = (logs + gains.adjusted(step)).clip(scales.low, scales.high)
         if others:
             cross = scores.cross(window, filtered)
@@ -160,10 +162,11 @@ def fit(
         mean = mean + others.theta_move if others else mean
     evidence = evidence.moved(logs)
     hyper = replace(hyper, dispersion=scales.dispersion(evidence))
+    other_estimate = others.estimate() if others else None
     return DriftFit(
         solver,
         solution._replace(hyper=hyper),
-        Estimate(mean, probes, hyper, logs, spreads, others.estimate() if others else None),
+        Estimate(mean, probes, hyper, logs, spreads, other_estimate, live.design_effect),
         filtered.given_theta(),
         scales,
         evidence,

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from onlinebayes.engines.streaming.drift.cell_history import VALUE, CellHistory
-from onlinebayes.engines.streaming.drift.cell_scoring import cell_evidence
+from onlinebayes.engines.streaming.drift.cell_scoring import cell_evidence, cells_show_bias
 from onlinebayes.engines.streaming.drift.fit import DriftFit
 from onlinebayes.engines.streaming.drift.sums import DriftSums
 from onlinebayes.engines.streaming.drift.window import Filtered, Window, row_squares
@@ -19,7 +19,10 @@ def freeze(window: Window, found: DriftFit, most_cells: int) -> tuple[Levels, Dr
 
     # The shared scales learn from these rows through their cells, so must not from their scores.
     shared = found.scales.of_motion(window.are_shared)
-    evidence = found.scores.live_evidence(window).without(shared).after(sums.scales)
+    evidence = found.scores.unbiased(found.scores.live_evidence(window).without(shared), window)
+    if cells_show_bias(window, found.scales):
+        evidence = evidence.without(shared)
+    evidence = evidence.after(sums.scales)
     cells = sums.cells
     spent = []
     if cells and cells.shared != window.shared:

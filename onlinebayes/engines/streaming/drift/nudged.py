@@ -34,7 +34,10 @@ _EVIDENCE, _SLOPE, _VARIANCE, _LOSS = range(4)  # the cells of a row's moments
 
 class Observed(NamedTuple):
     """Coded rows, their times and the bounds of their runs. Row i's static part is `static[i] +
-    probes[i] @ z`, with z standard normal. `swept` and `responses` are from a sweep."""
+    probes[i] @ z`, with z standard normal. `swept` and `responses` are from a sweep.
+
+    A row whose variance from z is over `most_loss` times its own is one that the prior decides.
+    """
 
     rows: Floats
     times: Floats
@@ -43,6 +46,7 @@ class Observed(NamedTuple):
     probes: Floats
     swept: Floats
     responses: Floats
+    most_loss: float = 1.0
 
 
 def passes(places: Sequence[int], nudges: Floats) -> Iterator[tuple[Ints, Floats]]:
@@ -52,6 +56,11 @@ def passes(places: Sequence[int], nudges: Floats) -> Iterator[tuple[Ints, Floats
         moves = np.zeros((LANES, len(nudges)))
         moves[np.arange(1, 1 + len(some)), some] = nudges[some]
         yield some, moves
+
+
+def dispersion_changes(moves: Floats) -> Floats:
+    """The `changes` in the log dispersion, for the moves of one of the `passes`."""
+    return -2 * moves[None, None, :, 0]
 
 
 def score(
@@ -96,7 +105,7 @@ def _filter(
     per_unit: Floats,
     out: Floats,
 ) -> None:
-    rows, times, runs, static, probes, swept, responses = observed
+    rows, times, runs, static, probes, swept, responses, most_loss = observed
     table = tables[0]
     shared = 0, n_shared
     own = n_shared, len(table)
@@ -128,7 +137,10 @@ def _filter(
                 store(pull, k, innovation)
                 squares = squares + innovation * innovation
 
-            curvature = _weigh(i, static[i], swept, responses, changes, pull, squares, moments)
+            curvature = _weigh(i, static[i], swept, responses, changes, pull, moments)
+            store(moments, _LOSS, curvature * squares)
+            share = 0.5 / max(moments[_LOSS, 0] / most_loss, 1.0)
+            add_to(moments, _EVIDENCE, -share * load(moments, _LOSS))
             for kind in range(len(out)):
                 for lane in range(len(places)):
                     difference = moments[kind, lane + 1] - moments[kind, 0]
@@ -155,13 +167,9 @@ def _weigh(
     responses: Floats,
     changes: Floats,
     pull: Floats,
-    squares: Any,
     moments: Floats,
 ) -> Any:
-    """Put row i's evidence and its slope in `moments`, and return its curvature.
-
-    `squares` is the row's variance from theta.
-    """
+    """Put row i's evidence and its slope in `moments`, and return its curvature."""
     # The first lane's slope, curvature and third derivative, where theta now puts the row.
     last = len(pull) - 1
     moved = static + pull[last, 0] - swept[CENTRE, i]
@@ -185,7 +193,5 @@ def _weigh(
         curvature = curvature - flattening * change
     widened = 1 / (1 + c * dv)
     store(moments, _SLOPE, slope * widened)
-    store(moments, _LOSS, curvature * widened * squares)
-    share = 0.5 / max(moments[_LOSS, 0], 1.0)  # less than half, for a row the prior decides
-    store(moments, _EVIDENCE, evidence - share * load(moments, _LOSS))
+    store(moments, _EVIDENCE, evidence)
     return curvature * widened

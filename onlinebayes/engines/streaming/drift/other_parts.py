@@ -130,6 +130,10 @@ class OtherRows:
         by_part[np.arange(len(coefficients)), self._parts] = coefficients
         return self._constants + self._design @ by_part
 
+    def scores(self, rises: Floats) -> Floats:
+        """`(coefficients, rows)`, from each row's derivatives in its other predictors."""
+        return (self._design * rises[:, self._parts - 1]).T
+
     def changes(self, moves: Floats) -> Floats:
         """In each row's other predictors, when each lane's coefficients make a row of `moves`."""
         found = np.empty((len(self._design), N_PARTS - 1, LANES))

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming.drift import runs
+from onlinebayes.engines.streaming.drift import runs, stacks
+from onlinebayes.engines.streaming.drift.design_effect import design_effect
 from onlinebayes.engines.streaming.drift.fit import ROUGH, DriftFit, Estimate, fit
 from onlinebayes.engines.streaming.drift.freezing import freeze
 from onlinebayes.engines.streaming.drift.limits import count_levels
@@ -172,7 +173,10 @@ class Past:
         rows = self.rows[:count]
         first = float(self.layout.n_seen - len(self.rows))
         times = spec.times(rows, first + np.arange(len(rows)))
-        return Window(spec, self.layout, self.levels, self.sums, rows, times, self.now, self.shared)
+        frozen = spec, self.layout, self.levels, self.sums
+        before = self.estimate.design_effect if self.estimate else None
+        effect = design_effect(spec, self.rows, before)
+        return Window(*frozen, rows, times, self.now, self.shared, effect)
 
     def fit(self, spec: Spec, guess: Estimate | None, tolerance: float) -> DriftFit:
         window = self.window(spec, len(self.rows))
@@ -199,6 +203,9 @@ class Past:
         count = len(self.rows) - max(lag, self._lag_for_others(spec, found.estimate))
         if count <= 0:
             return replace(self, estimate=found.estimate)
+        if stacks.has_stacks(spec, self.rows):  # half a stack would be frozen in the wrong place
+            bounds = stacks.stack_bounds(spec, self.rows)
+            count = int(bounds[bounds <= count][-1]) or count
         levels, sums = freeze(self.window(spec, count), found, stride)
         if self._has_short_strides(spec):  # then the scored rows are just those that are frozen
             sums = replace(sums, sensitivities=found.scores.sensitivities)
@@ -214,9 +221,9 @@ def _arranged(spec: Spec, rows: Floats, levels: Levels) -> tuple[Floats, tuple[i
     rows = in_order(spec, rows)
     is_old = spec.encoder.formulas[0].drifts[0].version_1
     shared = () if is_old else runs.shared_slots(rows, clock, levels)
-    is_mixed = len(levels.tiers) > 1
-    if shared or is_mixed:
-        rows = rows.take(runs.in_runs(rows, clock, shared, is_mixed), axis=0)
+    order = stacks.in_stacks(spec, rows, clock) if stacks.has_stacks(spec, rows) else None
+    if shared or len(levels.tiers) > 1 or order is not None:
+        rows = rows.take(runs.in_runs(rows, clock, shared, order), axis=0)
     return rows, shared
 
 

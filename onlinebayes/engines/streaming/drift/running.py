@@ -30,6 +30,7 @@ def refit_is_due(roles: Ints, progress: Any, fence: Floats, held: Floats, rows: 
 def learn(
     family: Family,
     others: Floats | None,
+    design_effect: float,
     plan: Ints,
     numbers: Floats,
     roles: Ints,
@@ -60,7 +61,7 @@ def learn(
         ahead = 2.0 ** ((time - progress.now) * progress.forgetting) if progress.forgetting else 1.0
         inflation, share = max(ahead, 1.0), min(ahead, 1.0)  # a late row is old on arrival
         variance = v * inflation + own
-        weight = buffer.frequency_of(roles, row)
+        weight = buffer.frequency_of(roles, row) / design_effect
         law = family.row_law(progress.dispersion, others, i)
         _, score, curvature, _, _, _ = family.evidence(y, law, weight, m, variance, m, False)[0]
         curvature = max(curvature, 0.0)  # a row that curves upward leaves the variances as they are

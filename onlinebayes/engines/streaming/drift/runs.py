@@ -48,20 +48,18 @@ def _ranks(keys: Ints) -> Ints:
     return np.unique(keys, return_inverse=True)[1]
 
 
-def in_runs(rows: Floats, clock: int, shared: Numbers, mixed: bool) -> Ints:
+def in_runs(rows: Floats, clock: int, shared: Numbers, order: Ints | None = None) -> Ints:
     """The order that puts each cell's rows together. The rows are in time order, and stay so.
 
-    A block credits a shock to the groups that it sees first. So if there are several tiers, a
-    time's cells are `mixed`, and so are the rows of each.
+    A filter is led astray by rows that are sorted by their counts, or by their groups. So a time's
+    cells are mixed, and so are the rows of each, unless they are given an `order`.
     """
     cells = cells_of(rows, clock, shared)
-    order = np.arange(len(rows))
-    if mixed:
-        rng = np.random.default_rng(0)
-        times = np.empty(cells.max() + 1)
-        times[cells] = rows[:, clock]
-        cells = np.lexsort((rng.random(len(times)), times)).argsort()[cells]
-        order = rng.permutation(len(rows))
+    rng = np.random.default_rng(0)
+    times = np.empty(cells.max() + 1)
+    times[cells] = rows[:, clock]
+    cells = np.lexsort((rng.random(len(times)), times)).argsort()[cells]
+    order = rng.permutation(len(rows)) if order is None else order
     small = cells.astype(np.min_scalar_type(cells.max()))  # which NumPy sorts by counting
     return order[np.argsort(small[order], kind="stable")]
 

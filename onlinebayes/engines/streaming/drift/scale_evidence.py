@@ -84,6 +84,14 @@ class ScaleEvidence(NamedTuple):
             return self
         coefficients = self.coefficients[: len(earlier.coefficients)]
         _, more_gradient, more_information, _ = earlier.moved(self.logs, coefficients)
+        return self.plus(more_gradient, more_information)
+
+    def less(self, bias: Floats) -> "ScaleEvidence":
+        """With this taken from the scales' gradient."""
+        return self.plus(-bias, np.zeros((len(bias), len(bias))))
+
+    def plus(self, more_gradient: Floats, more_information: Floats) -> "ScaleEvidence":
+        """With these for as many of its first parameters."""
         own = slice(len(more_gradient))
         gradient = self.gradient.copy()
         gradient[own] += more_gradient

@@ -48,6 +48,11 @@ _LARGE_COUNT = 1e5  # up to here the least step is lost in a count's noise; beyo
 _HALF_LIVES = {"fast": (0.05, 2.0, 4.0), "slow": (4.0, 100.0, 1e6)}
 _HALF_LIFE_SPREAD = 1.5  # of its log
 
+# A slow part was moving before its first row, so it starts with its stationary variance. That share
+# fades about this half-life, in steps: where a walk starts is left to the intercepts.
+_WALKING_HALF_LIFE = 200.0
+_WIDEST_SLOW_START = 1.0  # a variance: the intercepts serve better for more
+
 _SHOCK_RATE = 1e300  # reverts wholly across any gap, and stays finite
 
 _PRIOR_NUDGE = 1e-3  # in a log scale, for its prior's derivatives
@@ -57,6 +62,15 @@ _LEAST_CURVATURE = 0.5  # a heavy tail has none, and a step must still be finite
 
 def dispersion_of(logs: Floats) -> float:
     return math.exp(-2 * logs[0])
+
+
+def variances_after(table: Floats, age: float) -> Floats:
+    """Of each part's level a priori, so long after its first row."""
+    rates, variances = table[..., columns.RATE], table[..., columns.VARIANCE]
+    is_lasting = (rates == 0) | (table[..., columns.PACE] == columns.SLOW)
+    decays = np.maximum(2 * age * (rates * is_lasting), np.finfo(float).tiny)
+    gained = is_lasting * variances * age * -np.expm1(-decays) / decays
+    return table[..., columns.START] * np.exp(-decays) + gained
 
 
 class Scale(NamedTuple):
@@ -129,7 +143,7 @@ class Scales:
     move that is gone in a step is left to kappa.
 
     `drifts` and `laws` are of the scales after the first. The logs start at `first`, and stay from
-    `low` to `high`.
+    `low` to `high`. The `passing` parts revert, other than slowly.
     """
 
     def __init__(self, spec: Spec, levels: Levels, yardsticks: Yardsticks) -> None:
@@ -172,6 +186,10 @@ class Scales:
             place for place, each in enumerate(self.drifts, 1) if kinds[each.part] == "start"
         ]
 
+        self._slow = np.flatnonzero(self._table[:, columns.PACE] == columns.SLOW)
+        self._walking_rates = math.log(2) / (_WALKING_HALF_LIFE * steps[self._slow])
+        self.passing = [part for part, kind in enumerate(kinds) if kind in ("fast", "reverting")]
+
         # Each learned cell of the table is a factor times the square of one scale.
         learned = [(place, *each[1:]) for place, each in enumerate(self.drifts, 1)]
         learned += [
@@ -190,6 +208,10 @@ class Scales:
         table[..., columns.LOADINGS :] = levels.loadings
         cells = table.reshape(*logs.shape[:-1], -1)
         cells[..., self._cells] = self._factors * np.exp(2 * logs[..., self._setters])
+        rates = table[..., self._slow, columns.RATE]
+        stationary = table[..., self._slow, columns.VARIANCE] / (2 * rates)
+        share = 1 / (1 + (self._walking_rates / rates) ** 2)
+        table[..., self._slow, columns.START] = np.minimum(share * stationary, _WIDEST_SLOW_START)
         return table
 
     def of_motion(self, parts: Bools) -> list[int]:

@@ -82,7 +82,7 @@ class DriftStream:
 
     def learning(self, spec: Spec) -> tuple[Callable[..., bool], tuple[Any, ...]]:
         """The kernel that learns rows between refits, and all its arguments but the rows."""
-        shared = *self.arguments(spec), *self.buffer.arguments()
+        shared = self.estimate.design_effect, *self.arguments(spec), *self.buffer.arguments()
         if self.estimate.others is None:
             return running.learn, (spec.family, None, *shared)
         parts = compound_running.reading(spec, self.estimate.others)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from onlinebayes.engines.streaming.drift import stacks
 from onlinebayes.families.family import Family
 from onlinebayes.families.laplace import DISPERSION_NUDGE, Evidence
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -51,6 +52,7 @@ def filter_levels(
     found: Floats,
     responses: Floats,
     run_sites: Floats,
+    cavities: Floats,
 ) -> None:
     """Filter the levels in place. Row i's static part is `static[i] + columns[i] @ theta`.
 
@@ -59,7 +61,7 @@ def filter_levels(
     `responses[i]` gets as many of that evidence's responses as it has room for.
 
     The table's first parts are shared by the rows of each of the `runs`. `run_sites` gets what a
-    run says of their sum, as `cell_history` lays that out.
+    run says of their sum, as `cell_history` lays that out. `stacks` lays out `cavities`.
     """
     p = columns.shape[1]
     shared = table[:n_shared]
@@ -70,6 +72,7 @@ def filter_levels(
     run_pull = work[1]
     run_gains = np.empty(p + 1)
     n_responses = responses.shape[1]
+    stack_stop = 0
     for run in range(len(runs) - 1):
         start, stop = runs[run], runs[run + 1]
         run_variance = _open_run(
@@ -87,11 +90,20 @@ def filter_levels(
                 pull[k] += run_pull[k] - columns[i, k]
                 innovations[i, k] = -pull[k]
             m = static[i] + pull[p] + run_pull[p]
-            mode = m if math.isnan(found[MODE, i]) else found[MODE, i]
+            if len(cavities) and cavities[i, stacks.SIZE]:
+                stack = given[Y], given[WEIGHT], static, i, m, v
+                stack_stop = stacks.settle(family, dispersion, others, *stack, cavities)
+            mean, variance = m, v
+            if i < stack_stop:
+                mean, variance = cavities[i, stacks.MEAN], cavities[i, stacks.VARIANCE]
+            mode = mean if math.isnan(found[MODE, i]) else found[MODE, i]
             law = family.row_law(dispersion, others, i)
-            evidence, first, second = family.evidence(
-                given[Y, i], law, given[WEIGHT, i], m, v, mode, n_responses > 0
+            weighed = family.evidence(
+                given[Y, i], law, given[WEIGHT, i], mean, variance, mode, n_responses > 0
             )
+            if i < stack_stop:
+                weighed = stacks.carried(weighed, cavities[i], m, v)
+            evidence, first, second = weighed
             _record(found, i, evidence, m, v)
             for k in range(n_responses):
                 responses[i, k, 0], responses[i, k, 1], responses[i, k, 2] = second if k else first

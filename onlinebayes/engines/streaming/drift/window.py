@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming.drift import runs, sweep
+from onlinebayes.engines.streaming.drift import runs, stacks, sweep
 from onlinebayes.engines.streaming.drift.groups import FilteredGroups
 from onlinebayes.engines.streaming.drift.other_parts import OtherRows, dense_design
 from onlinebayes.engines.streaming.drift.scale_evidence import NO_COEFFICIENTS
@@ -36,6 +36,7 @@ class Filtered(NamedTuple):
     found: Floats
     responses: Floats
     run_sites: Floats
+    cavities: Floats
 
     def given_theta(self) -> Levels:
         return self.levels.about(-self.mean)
@@ -44,7 +45,8 @@ class Filtered(NamedTuple):
 class Window:
     """Live rows in time order, after `levels` and `sums`. Forgetting counts back from `now`.
 
-    They come in `runs`, whose rows have the same groups in the `shared` slots.
+    They come in `runs`, whose rows have the same groups in the `shared` slots. If any stands for
+    several, they also come in `stacks`. Their weights are divided by the `design_effect`.
     """
 
     def __init__(
@@ -57,6 +59,7 @@ class Window:
         times: Floats,
         now: float,
         shared: Numbers,
+        design_effect: float,
     ) -> None:
         self.spec = spec
         self.layout = layout
@@ -64,10 +67,12 @@ class Window:
         self.rows = rows
         self.now = now
         self.shared = shared
+        self.design_effect = design_effect
         self.runs = runs.run_bounds(spec.encoder, shared, rows)
         self.are_shared = runs.are_shared(spec.encoder, shared)
         self.shared_first = np.argsort(~self.are_shared, kind="stable")
-        frequencies = spec.frequencies(rows)
+        self.stacks = stacks.stack_bounds(spec, rows) if stacks.has_stacks(spec, rows) else None
+        frequencies = spec.frequencies(rows) / design_effect
         self.given = np.array([spec.response(rows), frequencies, times])
         self.shares = self.shares_at(times)
         self.design = dense_design(layout, rows)
@@ -127,7 +132,7 @@ class Window:
         state = table[self.shared_first], int(self.are_shared.sum()), levels.lines, levels.clocks
         law = dispersion_of(logs), self.others.at(coefficients) if self.others else None
         theta = self.design @ mean + self.offsets, self.design
-        out = innovations, found, responses, run_sites
+        out = innovations, found, responses, run_sites, stacks.unsettled(self.stacks)
         sweep.filter_levels(family, *state, self.rows, self.given, self.runs, *law, *theta, *out)
         self._modes[:] = found[sweep.MODE]
         return Filtered(logs, mean, levels, *out)
