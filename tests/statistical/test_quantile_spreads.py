@@ -202,6 +202,16 @@ def test_small_groups_are_unbiased_beside_a_heavy_tie(tie):
     assert_unbiased(table, quantiles, sd=sd.mean().std(), quantiles=0.9)
 
 
+@pytest.mark.parametrize(("tau", "floor"), [(0.1, 0.0), (0.9, 2.5)])
+def test_a_cost_that_is_mostly_zero_is_forecast_no_worse_than_by_zero(tau, floor):
+    table, means, errors = small_groups(400)
+    table["y"] = (table.y - floor).clip(0.0) ** 2
+    model = ob.QuantileRegression("y ~ x + (1 | g)", quantiles=tau, chains=1, seed=0)
+    forecasts = model.update(table).sample(60).predict(table)
+    later = (means + errors[::-1] - floor).clip(0.0) ** 2
+    assert studies.pinball(later - forecasts, tau) < 1.03 * studies.pinball(later, tau)
+
+
 def test_small_groups_are_unbiased_beside_a_large_plain_factor():
     table, means, _ = small_groups(700)
     table["f"] = table.index % 350

@@ -19,6 +19,7 @@ from onlinebayes.engines.quantile.weighting import SamplingDesign
 from onlinebayes.numerics.arrays import Floats, Ints
 
 _FEWEST_FREE = 30  # rows in no tie: fewer show no law
+_FREE_A_LEVEL = 1.3  # with fewer, and most rows tied, the check loss forecasts better
 _SEEDING_DRAWS = 16  # their order follows the model's seed, and not the data's units
 
 
@@ -48,7 +49,7 @@ def corrections_for(
         return found
     values = rows[:, basis.encoder.response_slot()]
     ties = Ties.of(values, targets[0].response, powers.totals, jitter)
-    if len(rows) - len(ties.rows) < _FEWEST_FREE:
+    if not _leave_enough(ties, basis):
         return found
     models: dict[int, SmallGroups] = {}
     for k in chosen:
@@ -70,6 +71,13 @@ def add_errors(
             chosen.setdefault(each.groups, []).append((k, each.share))
     for groups, shares in chosen.items():
         groups.add_errors(positions, shares, clusters, seed)
+
+
+def _leave_enough(ties: Ties, basis: Basis) -> bool:
+    """Whether the rows in no tie can show the errors' law and the groups' effects."""
+    free = len(ties.shifts) - len(ties.rows)
+    levels = max(basis.layout.counts[each.factor] for each in basis.layout.groupings)
+    return free >= max(_FEWEST_FREE, min(len(ties.rows), _FREE_A_LEVEL * levels))
 
 
 def _are_small(basis: Basis, rows: Floats, powers: Powers, tau: float) -> bool:

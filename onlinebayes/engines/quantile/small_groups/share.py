@@ -25,7 +25,7 @@ from onlinebayes.numerics.arrays import Bools, Floats, Ints
 
 _GAIN_SD = 1.0  # a priori, and that of the spread's multiple
 _SPREAD_ROWS = 3.0  # of the usual spread, that each level's own is averaged with
-_MOST_HELD = 0.8  # of the rows' quantiles, by ties: the others still show the latent one
+_MOST_HELD = 0.55  # of the rows' quantiles, by ties: past it the check loss forecasts better
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)  # for the doubt in a row's fit
 _NODE_WEIGHTS /= _NODE_WEIGHTS.sum()
 
@@ -101,7 +101,7 @@ class Sharing:
         self._precision = np.diag([widest**-2, *multiples])
 
     def at(self, tau: float, weights: Floats | None) -> Share | None:
-        """None if ties hold nearly every row's quantile, as the check loss then finds it."""
+        """None if ties hold most rows' quantiles, as the check loss then finds it."""
         counted = np.ones(len(self.by_row)) if weights is None else weights
         if not self._ties.leave(tau, self._imputed, counted):
             return None
