@@ -58,6 +58,18 @@ def test_quiet_rows_survive_thinning(table):
     assert_agree(bounded, model_of("y ~ f").update(rows), gap=0.25, ratio=1.4)
 
 
+def test_unequal_spreads_keep_their_sds_in_a_small_sample():
+    rng = np.random.default_rng(0)
+    f = rng.integers(3, size=100_000)
+    x = rng.lognormal(0, 1, len(f))
+    rows = pd.DataFrame({"f": f, "x": x, "y": 100.0**f * (5 + x) * rng.gamma(2, size=len(f))})
+    sds = [
+        model_of("y ~ 0 + C(f) + C(f):x", quantiles=0.9, **options).update(rows).summary()["sd"]
+        for options in ({"max_rows": 4000}, {})
+    ]
+    assert abs(np.log(sds[0] / sds[1]).mean()) < 0.08
+
+
 @pytest.mark.parametrize("is_even", [True, False])
 def test_curves_and_many_groups_survive_thinning(table, is_even):
     rng = np.random.default_rng(1)

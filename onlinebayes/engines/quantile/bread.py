@@ -50,7 +50,8 @@ def _plain_bread(fit: QuantileFit, sampled: Approximation, penalty: BlockDiagona
     """Where the estimate is the plain loss's minimiser, and the chains' fit a far better one.
 
     The gap between them may exceed a quiet row's scale, so its density is averaged over that gap.
-    A few loud rows may hold most of the curvature, so each row has a mix of its own.
+    A few loud rows may hold most of the curvature, so each row has a mix of its own. That mix
+    must not follow its weight, which may follow its residual.
     """
     target, estimate = fit.estimate
     assert fit.local is not None
@@ -64,8 +65,11 @@ def _plain_bread(fit: QuantileFit, sampled: Approximation, penalty: BlockDiagona
     gaps = linear_predictor(target, estimate.mean - fit.approximation.mean)
     averaged = _averaged_densities(pooled, gaps, target.tau)
     spreads = Curvature(target, averaged / estimate.scale, penalty).spreads(target)
-    under_kernel = densities.sum() ** 2 / (densities @ densities + 1e-300) / len(kernel)
-    shares = pooled_share(pooled * spreads**2 / (estimate.scale * under_kernel + 1e-300))
+    weights = np.ones(len(kernel)) if fit.weights is None else fit.weights
+    masses = densities * weights[rows] ** 2
+    under_kernel = masses.sum() ** 2 / (masses @ masses + 1e-300) / weights.sum()
+    leverages = pooled * spreads**2 / (estimate.scale * weights)
+    shares = pooled_share(leverages / (under_kernel + 1e-300))
     return Curvature(target, (kernel + shares * (averaged - kernel)) / estimate.scale, penalty)
 
 
