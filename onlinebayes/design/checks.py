@@ -79,8 +79,8 @@ def check_columns(layout: Layout, encoder: Encoder, equation: int, eliminate: bo
         expect(slot in first.ties and ties.response == first.ties[slot].response, "smooths")
         expect((np.diff(ties.values) > 0).all() and (ties.sums[0] >= 1).all(), "tied values")
         expect_within("tied values", np.append(ties.sums, ties.values), -LARGEST, LARGEST)
-        step, are_times = ties.verdict
-        expect(are_times <= step <= 2 * LARGEST, "tied values")
+        step, kind = ties.verdict
+        expect(bool(kind) <= step <= 2 * LARGEST, "tied values")
     check_limits(layout)
     return first
 

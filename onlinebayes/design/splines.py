@@ -48,6 +48,11 @@ class Spline:
         return (padded[1:-3] + padded[2:-2] + padded[3:-1]) / (3 * padded[-1])
 
     @functools.cached_property
+    def centres(self) -> Floats:
+        """Greville's points: a B-spline's coefficient is near the curve's value at its own."""
+        return self.knots[0] + self.line * (self.knots[-1] - self.knots[0])
+
+    @functools.cached_property
     def pieces(self) -> tuple[Floats, Floats]:
         """The edges of the polynomial pieces, and `powers[piece, power, spline]` on [0, 1].
 
@@ -101,9 +106,8 @@ class Spline:
 
     @functools.cached_property
     def _collocation(self) -> tuple[Floats, Floats]:
-        """Greville's points, which determine a curve, and each B-spline's value at them."""
-        points = self.knots[0] + self.line * (self.knots[-1] - self.knots[0])
-        return points, self._matrix(points)
+        """The `centres`, which determine a curve, and each B-spline's value at them."""
+        return self.centres, self._matrix(self.centres)
 
     def projection(self, source: "Spline", x: Floats, weights: Floats) -> Floats:
         """As `transfer`, by least squares at weighted points, and by interpolation elsewhere."""

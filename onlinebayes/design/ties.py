@@ -15,15 +15,19 @@ from onlinebayes.records import saved
 _MOST_VALUES = 512  # only the smallest are kept, which are the same in any order of rows
 _MOST_ROWS = 2**18  # that are tallied, so that a long batch costs little
 _FIRST_VALUES = 64  # rows in order are tallied through so many values, however wide the panel
-_FEWEST_ORDERED = 8  # values: more than a week has days
+_FEWEST = 8  # values: more than a week has days
 _FEWEST_UNORDERED = 32  # more than a month has, as such a cycle may be rough and still recur
 _LEAST_ROUGHNESS = 1.25  # of the means, over that of noise: a smaller shock is not chased far
 _SIGNIFICANT = 2.5  # sds of that ratio's log, each 1 / sqrt(values), if the rows are no panel
+_FLAT = 4.0  # the means' range over their second differences: twice that of noise, so no trend
 _EVEN_ROWS = 0.3  # of the change from one value's rows to the next that chance would give
 _TRIMMED = 8  # one in so many differences is left out of their size, so that a jump is no shock
 _NORMAL_SIZE = 0.63  # what that leaves of a standard normal's
 
 _ROWS, _SUM, _SQUARES, _CONTRAST = range(4)
+
+SMOOTH, ROUGH, TIMES = range(3)
+"""The kinds of values. Rough ones may be days, or may recur, as the hours of a shop do."""
 
 
 @saved("ties")
@@ -33,7 +37,7 @@ class Ties:
 
     The sign splits the groups in two. `response` is the slot of y. `latest` is the last value while
     none has been less than the one before, and then infinite. Once the values are dropped, only
-    their `verdict` is left: the `step`, and whether they `are_times`.
+    their `verdict` is left: the `step`, and their `kind`.
     """
 
     response: int
@@ -41,7 +45,7 @@ class Ties:
     sums: Floats
     latest: float = -np.inf
     n_rows: int = 0
-    verdict: tuple[float, bool] = 0.0, False
+    verdict: tuple[float, int] = 0.0, SMOOTH
 
     @staticmethod
     def empty(response: int) -> "Ties":
@@ -91,7 +95,7 @@ class Ties:
 
     def settled(self) -> "Ties":
         """With none of the rows' values."""
-        return replace(Ties.empty(self.response), verdict=(self.step, self.are_times))
+        return replace(Ties.empty(self.response), verdict=(self.step, self.kind))
 
     @functools.cached_property
     def step(self) -> float:
@@ -99,16 +103,21 @@ class Ties:
         return float(np.median(np.diff(self.values))) if len(self.values) > 1 else self.verdict[0]
 
     @functools.cached_property
-    def are_times(self) -> bool:
-        is_ordered = self.latest < np.inf
-        if len(self.values) < (_FEWEST_ORDERED if is_ordered else _FEWEST_UNORDERED):
-            return self.verdict[1]
+    def kind(self) -> int:
         rows = self.sums[_ROWS]
+        if len(rows) < _FEWEST:
+            return self.verdict[1]
+        if rows.sum() < 2 * len(rows) or (roughness := self._roughness()) <= _LEAST_ROUGHNESS:
+            return SMOOTH
         is_panel = _size(np.diff(rows) / np.sqrt(2 * rows[1:])) < _EVEN_ROWS * _NORMAL_SIZE
-        if not (is_ordered or is_panel) or rows.sum() < 2 * len(rows):
-            return False
-        least = max(_LEAST_ROUGHNESS, 0 if is_panel else np.exp(_SIGNIFICANT / len(rows) ** 0.5))
-        return bool(self._roughness() > least)
+        is_ordered = self.latest < np.inf
+        if is_panel and (is_ordered or len(rows) >= _FEWEST_UNORDERED):
+            return TIMES
+        if roughness > np.exp(_SIGNIFICANT / len(rows) ** 0.5):
+            return TIMES if is_ordered else ROUGH
+        means = self.sums[_SUM] / rows  # a few days cannot prove their shocks, yet are chased
+        is_flat = np.ptp(means) < _FLAT * _size(np.diff(means, 2))
+        return ROUGH if is_flat and len(rows) < _FEWEST_UNORDERED else SMOOTH
 
     def _roughness(self) -> float:
         """The means' second differences over those of noise; or zero, if they follow a curve."""

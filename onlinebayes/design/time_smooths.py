@@ -3,18 +3,21 @@
 Such rows share shocks, which a plain smooth would chase and then extrapolate. So the fit also has
 *shocks*: noise in the smooth's own columns that is white over the rows. Curves leave them out,
 and so do forecasts, but for times within a long history. A long season is scaled over its whole
-period, and a trend levels off past the last knot.
+period, and a trend levels off past the last row. Where the values may not be times at all,
+forecasts keep the shocks at every value that was seen.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from onlinebayes.design.penalties import Penalty
+from onlinebayes.design.splines import REACH, Spline
 from onlinebayes.design.terms import Smooth, Term
+from onlinebayes.design.ties import ROUGH, SMOOTH
 from onlinebayes.design.time_columns import days_in_unit
 from onlinebayes.numerics.arrays import Floats
 
@@ -30,6 +33,13 @@ _MOST_CYCLES = 3  # of a season: past that, what recurs is a real pattern, howev
 _YEAR = 365.0  # a trend over less cannot be told from a season, and is trusted in proportion
 _TIMES_A_COLUMN = 2  # with no more, shocks are those of single days, and belong in the dispersion
 _UNINFORMED = 1e-9  # of the largest sum of squares: no row has reached such a direction
+_SCARCE = 0.25  # of the usual density of rows: whole numbers alone leave a curve this much
+
+
+class _Span(NamedTuple):
+    days: float
+    unit: float  # in days
+    may_recur: bool
 
 
 class TimeSmooths:
@@ -37,9 +47,9 @@ class TimeSmooths:
 
     def __init__(self, basis: Basis) -> None:
         self._basis = basis
-        self._spans: dict[Term, tuple[float, float]] = {}  # in days, and the days in a unit
-        self._ends: list[tuple[int, float]] = []  # a trend's last stored column, and its trust
-        self._past: list[tuple[slice, Floats]] = []  # a trend's columns, and `_within_rows`
+        self._spans: dict[Term, _Span] = {}
+        self._ends: list[tuple[int, Floats]] = []  # a trend's `_end`, and the steps that follow it
+        self._past: list[tuple[slice, Floats]] = []  # a smooth's columns, and what is `_kept`
         encoder, layout = basis.encoder, basis.layout
         if encoder.responses[0].kind == "number" or not encoder.shocks_in_time:
             return
@@ -49,15 +59,19 @@ class TimeSmooths:
             slot = encoder.slot(term.x)
             low, high = float(layout.low[slot]), float(layout.high[slot])
             ties = layout.ties.get(slot)
+            may_recur = False
             if (unit := days_in_unit(encoder, term.x, low, high)) is None:
-                if ties is None or not ties.are_times:
+                if ties is None or ties.kind == SMOOTH:
+                    continue
+                may_recur = ties.kind == ROUGH
+                if may_recur and term.period is not None and high - low + ties.step >= term.period:
                     continue
                 unit = 1 / ties.step
             days = (high - low) * unit
             n_times = days / max(unit, unit * ties.step if ties else 0, 1)
             is_shared = _FEWEST_DAYS <= n_times <= layout.n_seen / _ROWS_A_DAY
             if is_shared and _is_long(term, days, unit):
-                self._spans[term] = days, unit
+                self._spans[term] = _Span(days, unit, may_recur)
 
     def restated(self, term: Term, penalty: Penalty) -> Iterator[tuple[str, Penalty]]:
         """The penalty with its term's name, and then any shocks with theirs."""
@@ -73,15 +87,16 @@ class TimeSmooths:
         yield term.name, penalty._replace(root=root)
         columns = self._columns(penalty)
         gram = self._basis.gram[columns, columns]
-        if term.period is None:  # a season's columns serve the years to come too
-            self._past.append((columns, self._within_rows(term, penalty, gram)))
+        if gram.any() and (kept := self._kept(term, penalty, gram)) is not None:
+            self._past.append((columns, kept))
         white = _white(gram)
         yield term.name + SHOCK, penalty._replace(name=f"{penalty.name[:-1]}{SHOCK})", root=white)
 
     def level_off(self, transform: Floats) -> Floats:
-        """In place: keep only the trusted share of each trend's slope at its last knot."""
-        for last, trust in self._ends:
-            transform[last] += (1 - trust) * (transform[last - 1] - transform[last])
+        """In place: keep only the trusted share of each trend's slope where the rows end."""
+        for last, steps in self._ends:
+            rises = np.outer(steps, transform[last + 1] - transform[last])
+            transform[last + 1 : last + 1 + len(steps)] = transform[last] + rises
         return transform
 
     def of_the_past(self, shocks: Floats) -> Floats:
@@ -91,39 +106,43 @@ class TimeSmooths:
             kept[columns] = projection @ shocks[columns]
         return kept
 
-    def _within_rows(self, term: Smooth, penalty: Penalty, gram: Floats) -> Floats:
-        """Least squares on the B-splines that vanish before the first row and after the last.
-
-        Where rows are scarcer than on average, the missing ones count as having no shock.
-        """
-        from scipy.linalg import eigh
-
-        layout = self._basis.layout
-        slot = self._basis.encoder.slot(term.x)
-        low = layout.low[slot]
-        high = layout.high[slot]
-        spline = layout.splines(penalty.block)[0]
+    def _kept(self, term: Smooth, penalty: Penalty, gram: Floats) -> Floats | None:
+        """The matrix that takes shocks to those that forecasts keep."""
+        spline, low, high = self._spline(term, penalty)
+        days, unit, may_recur = self._spans[term]
+        curves = np.eye(spline.size)
+        if may_recur:
+            if term.period is None:  # the last value's fades away
+                last, beyond = _end(spline, high)
+                curves[last + 1 :, last] = 1 - beyond / _reach(spline, high)
+                curves = curves[:, : last + 1]
+            return _least_squares(spline, curves, gram, high - low, _SCARCE)
+        if term.period is not None:  # a season's columns serve the years to come too
+            return None
         inner = spline.between(low, high)
-        days, unit = self._spans[term]
         share = 1 - _TIMES_A_COLUMN * len(inner) * max(unit, 1) / days
-        projection = np.zeros_like(gram)
-        if share > 0 and len(inner) and gram.any():
-            square = np.ix_(inner, inner)
-            if_even = spline.overlaps[square] * gram.sum() / (high - low)
-            densities, axes = eigh(gram[square], if_even)
-            projection[inner] = share * (axes / densities.clip(1)) @ axes.T @ gram[inner]
-        return projection
+        if share <= 0 or not len(inner):
+            return None
+        return share * _least_squares(spline, curves[:, inner], gram, high - low, 1.0)
 
     def _new_trend(self, term: Smooth, penalty: Penalty) -> Floats:
-        """A slope from the last knot on, by which the smooth moves its own sd in as long again,
+        """A slope from the rows' end on, by which the smooth moves its own sd in as long again,
         or in a season. It lets the interval widen where the trend has levelled off."""
-        days, unit = self._spans[term]
+        days, unit, _ = self._spans[term]
         trust = days / (days + _YEAR)
-        self._ends.append((self._columns(penalty).stop - 1, trust))
-        knots = self._basis.layout.splines(penalty.block)[0].knots
+        spline, _, high = self._spline(term, penalty)
+        last, beyond = _end(spline, high)
+        first_step = spline.centres[last + 1] - spline.centres[last]
+        self._ends.append((self._columns(penalty).start + last, trust * beyond / first_step))
         column = np.zeros(len(penalty.root))
-        column[-1] = (knots[-1] - knots[-2]) * unit / 3 / max(days, _SHORTEST_SEASON) / trust
+        column[last + 1 :] = first_step * unit / max(days, _SHORTEST_SEASON) / trust
         return column
+
+    def _spline(self, term: Smooth, penalty: Penalty) -> tuple[Spline, float, float]:
+        """With the least and the greatest value that the rows have had."""
+        layout = self._basis.layout
+        slot = self._basis.encoder.slot(term.x)
+        return layout.splines(penalty.block)[0], layout.low[slot], layout.high[slot]
 
     def _columns(self, penalty: Penalty) -> slice:
         first = self._basis.layout.columns[penalty.block].start + penalty.first
@@ -133,6 +152,31 @@ class TimeSmooths:
 def _is_long(term: Smooth, days: float, unit: float) -> bool:
     """Whether it is a trend, or a season whose shocks do not average out."""
     return term.period is None or term.period * unit >= max(_SHORTEST_SEASON, days / _MOST_CYCLES)
+
+
+def _end(spline: Spline, high: float) -> tuple[int, Floats]:
+    """The last B-spline that is centred among the rows, but for the outermost. And how far the
+    curve has run on at each later one: as past its knots, it soon goes flat."""
+    centres = spline.centres
+    last = int(np.clip(centres.searchsorted(high, "right") - 1, 0, spline.size - 2))
+    return last, np.minimum(centres[last + 1 :] - centres[last], _reach(spline, high))
+
+
+def _reach(spline: Spline, high: float) -> float:
+    return REACH * abs(high - spline.knots[0]) or 1.0
+
+
+def _least_squares(
+    spline: Spline, curves: Floats, gram: Floats, span: float, scarce: float
+) -> Floats:
+    """The projection on these curves. Where rows are scarcer than this share of their mean density
+    over the `span`, the missing ones count as zeros."""
+    from scipy.linalg import eigh
+
+    if_even = curves.T @ spline.overlaps @ curves * gram.sum() / span
+    densities, axes = eigh(curves.T @ gram @ curves, if_even)
+    axes = curves @ axes
+    return (axes / densities.clip(scarce)) @ axes.T @ gram
 
 
 def _white(gram: Floats) -> Floats:

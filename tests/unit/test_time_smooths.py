@@ -166,9 +166,43 @@ def test_a_monthly_panel_keeps_its_december_and_stays_flat():
     np.testing.assert_allclose(model.predict(rows[-240:]), rows["mean"][-240:], rtol=0.2)
 
 
-def test_ages_in_no_order_keep_a_plain_smooth():
-    rows = days(99).assign(age=np.random.default_rng(1).integers(20, 60, 99).repeat(60))
-    assert not Counts("y ~ s(age)").update(rows).summary().index.str.contains("shock").any()
+@pytest.mark.parametrize("last", [40, 365, 1500])
+@pytest.mark.parametrize("n_days", [10, 35])
+def test_a_range_past_the_rows_forecasts_as_no_range_does(n_days, last):
+    rows = days(n_days + 28, seed=1)
+    past, ahead = rows[rows.t < n_days], rows[rows.t >= n_days]
+    models = (Counts(f"y ~ s(t{more})").update(past) for more in ("", f", range=(0, {last})"))
+    wanted, found = (model.predict(ahead).mean() for model in models)
+    assert found == pytest.approx(wanted, rel=0.1)
+
+
+def test_a_trend_of_years_goes_on_within_its_range():
+    rows = days(1150, lambda t: 1 + t / 700, shock=0.05)[::6]
+    model = Counts("y ~ s(t, range=(0, 2000))").update(rows[rows.t < 1095])
+    ahead = rows[rows.t >= 1095]
+    np.testing.assert_allclose(model.predict(ahead), ahead["mean"], rtol=0.07)
+
+
+@pytest.mark.parametrize("term", ["s(x)", "s(x, period=365)"])
+@pytest.mark.parametrize(("n_days", "share"), [(20, 1.0), (20, 0.5), (35, 0.5), (120, 0.5)])
+def test_shuffled_days_of_any_size_and_name_stay_flat(n_days, share, term):
+    rows = days(n_days + 28).rename(columns={"t": "x"})
+    past, ahead = rows[rows.x < n_days], rows[rows.x >= n_days]
+    model = Counts(f"y ~ {term}").update(past.sample(frac=share, random_state=0))
+    shared = ob.from_bytes(model.posterior().to_bytes())
+    assert 0.75 < shared.predict(ahead).sum() / ahead["mean"].sum() < 1.3
+
+
+@pytest.mark.filterwarnings("ignore:.*uses nearly all its coefficients")
+@pytest.mark.parametrize("n_values", [13, 31, 60])
+def test_rough_values_that_recur_are_forecast_as_well_as_by_a_plain_smooth(n_values):
+    rng = np.random.default_rng(0)
+    x = rng.integers(n_values, size=6000)
+    truth = 2 + 0.3 * rng.normal(size=n_values)
+    rows = pd.DataFrame({"y": rng.poisson(np.exp(truth[x])), "x": x})
+    fits = (Counts(f"y ~ s({each})").update(rows) for each in ("x", "I(x)"))
+    ours, plain = (np.std(np.log(each.predict(rows)) - truth[x]) for each in fits)
+    assert ours < 1.05 * plain + 0.01
 
 
 def test_numbered_weeks_stay_flat():
@@ -182,10 +216,12 @@ def test_numbered_weeks_stay_flat():
     ("term", "cycle"),
     [("s(hour)", 24), ("s(day_of_month)", 31), ("s(day)", 7), ("s(month)", 12)],
 )
-def test_values_that_recur_keep_a_plain_smooth(term, cycle):
+def test_values_that_recur_keep_their_pattern(term, cycle):
     rows = days(99)
     rows[term[2:-1]] = rows.t % cycle
-    assert not Counts(f"y ~ {term}").update(rows).summary().index.str.contains("shock").any()
+    ours, plain = (Counts(f"y ~ {each}").update(rows) for each in (term, f"s(I{term[1:]})"))
+    misses = [np.mean((rows.y - each.predict(rows)) ** 2) for each in (ours, plain)]
+    assert misses[0] < 1.01 * misses[1]
 
 
 @pytest.mark.parametrize("seed", [1, 2])

@@ -76,7 +76,7 @@ RECORDS = {
         "sums": "float64[4, values]",
         "latest": "float",
         "n_rows": "count",
-        "verdict": "tuple[float, bool]",
+        "verdict": "tuple[float, count]",
     },
     "normal": {"mean": "float", "sd": "float"},
     "half_cauchy": {"scale": "float"},
