@@ -48,6 +48,7 @@ def chunk(target, seed, count=CHUNK, width=10):
     y = {
         "count": lambda: rng.negative_binomial(4, 4 / (4 + np.exp(eta))).tolist(),
         "real": lambda: (eta + errors[0]).tolist(),
+        "skewed": lambda: np.exp(X[:, 0] + eta + rng.normal(size=count)).tolist(),
         "pair": lambda: [{"u": u, "v": v} for u, v in (eta + errors).T.tolist()],
     }[target]()
     names = [f"x{j}" for j in range(width)]
@@ -94,6 +95,8 @@ def rows():
     }.items():
         costs = race(model, bayesian.clone(), MODELS[name.partition(",")[0]][1], 100_000)
         yield Result(name, *costs.mean(axis=0), None, "Bayesian linear", "µs")
+    costs = race(QuantileRegressor(quantile=0.9, seed=0), bayesian.clone(), "skewed", 100_000)
+    yield Result("Quantiles, skewed", *costs.mean(axis=0), 2, "Bayesian linear", "µs")
 
 
 def long():

@@ -1,6 +1,6 @@
 """Forecasts between refits: one Newton step from the last fit, on the rows that have come since.
 
-While the rows no more than double and follow the same model, that step is as good as a refit to
+While the rows grow only severalfold and follow the same model, that step is as good as a refit to
 first order, and it needs only sums over the new rows. A step longer than chance explains calls for
 a refit.
 """
@@ -21,10 +21,11 @@ from onlinebayes.numerics.checks import expect, expect_finite
 from onlinebayes.numerics.elimination import factorise
 from onlinebayes.records import saved
 
-_MOST_GROWTH = 2.0
+# The growth of the rows that steps may serve, by the rows beyond the quantile for each coefficient.
+# The curvature is good to about one over their root, and a step errs by that share of its length.
+_BEYOND, _GROWTHS = (0.0, 2.0, 30.0), (1.0, 2.0, 4.0)
 _LEAST_GROWTH = 1.08  # a step that serves for less would spare no refit
 _MOST_COLUMNS = 128  # so that the matrices add little to a file
-_ENOUGH_BEYOND = 2.0  # rows beyond the quantile for each coefficient: the curvature then holds
 _CHANCE = 4.0  # sds of the step's chi-square
 _LEAST_DENSITY = 1e-12  # of the greatest: less is rounding
 
@@ -32,7 +33,7 @@ _LEAST_DENSITY = 1e-12  # of the greatest: less is rounding
 def most_growth(taus: Sequence[float], rows: float, size: int) -> float:
     """Of the rows, for which steps may serve. It is less where the curvature rests on few."""
     beyond = rows * min(min(taus), 1.0 - max(taus))
-    return min(1.0 + beyond / (_ENOUGH_BEYOND * size), _MOST_GROWTH)
+    return float(np.interp(beyond / size, _BEYOND, _GROWTHS))
 
 
 @saved("newton_steps")
