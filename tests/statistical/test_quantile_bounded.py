@@ -102,7 +102,8 @@ def test_the_tails_of_many_levels_hold_with_few_rows_for_each(terms):
 
 def test_after_a_shift_the_intervals_carry_the_samples_error(table):
     rows = table.assign(y=table.y + 2.0 * (np.arange(ROWS) > ROWS / 2))
-    ours = streamed(model_of(max_rows=2000), rows, 1000).summary()
+    with pytest.warns(ob.FitWarning, match=r"has shifted.*drift\(\)"):
+        ours = streamed(model_of(max_rows=2000), rows, 1000).summary()
     theirs = model_of().update(rows).summary()
     extra = np.sqrt(np.maximum(ours["sd"] ** 2 - theirs["sd"] ** 2, 0.25 * theirs["sd"] ** 2))
     assert (ours["sd"] / theirs["sd"]).median() > 1.3

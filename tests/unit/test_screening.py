@@ -233,3 +233,12 @@ def test_no_real_row_is_set_aside(data, name):
                 feed(model, rows[:n_single], 1)
                 feed(model, rows[n_single:], 2000 if n_single else len(rows))
                 assert model.set_aside.empty
+
+
+def test_a_drift_forecasts_as_its_batch_fit_does_right_after_a_long_gap():
+    rows = hours(2503)
+    rows.loc[2500:, "ts"] += pd.Timedelta("365D")
+    rows.loc[2500:, "y"] *= 5
+    model = ob.NegativeBinomialRegression("y ~ x + drift()", time="ts").update(rows[:2490])
+    ours = feed(model, rows[2490:], 1).predict(rows[-3:])
+    np.testing.assert_allclose(ours, model.blank().update(rows).predict(rows[-3:]), rtol=0.15)

@@ -8,6 +8,7 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.engines.quantile.approximation import Approximation
 from onlinebayes.engines.quantile.assembly import Assembly
 from onlinebayes.engines.quantile.target import count_plain, count_rows, penalties
+from onlinebayes.engines.streaming.anchors import SHIFT_WARNING
 
 _FEWEST_CLUSTERS = 10  # with fewer, the sandwich is too noisy
 _FULL = 0.85  # of a smooth's coefficients in use
@@ -54,7 +55,22 @@ def cautions(assembly: Assembly, basis: Basis) -> Iterator[str]:
                 f"Clustered intervals are unreliable with only {count} "
                 f"cluster{'s' * int(count > 1)}. Add clusters, or cluster at a finer level."
             )
+    if _has_shifted(assembly):
+        yield SHIFT_WARNING
     yield from dict.fromkeys(_saturated_smooths(assembly, basis))
+
+
+def _has_shifted(assembly: Assembly) -> bool:
+    """Whether so many frozen rows have changed sign that their sample doubles a score's variance.
+
+    Under unequal weights, as with a half-life, the counts of rows do not tell.
+    """
+    if (live := assembly.survey.live) is None or not assembly.survey.is_equal:
+        return False
+    residuals = np.array([fit.estimate[1].residuals for fit in assembly.fits])
+    variances = np.average(live.misplaced(residuals)[: len(residuals)], 1, live.counts)
+    taus = np.array([target.tau for target in assembly.targets])
+    return bool((variances > taus * (1.0 - taus)).any())
 
 
 def _is_thin(rows: int, tail: float, n_plain: int) -> bool:

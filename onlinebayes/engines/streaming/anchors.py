@@ -115,7 +115,8 @@ class Anchors(NamedTuple):
 
 SHIFT_WARNING = (
     "The stream has shifted: its later rows disagree with its earlier ones, and the fit is an "
-    "average of both. To follow the change, add drift() to the formula, or set half_life=."
+    "average of both. To follow the change, add drift() to the formula, or set half_life=. If "
+    "the fit has moved only because rows were retracted, nothing need be done."
 )
 
 NO_ANCHORS = Anchors.none()

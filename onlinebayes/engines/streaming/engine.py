@@ -35,6 +35,7 @@ from onlinebayes.posterior.posterior import Posterior
 from onlinebayes.posterior.predictor import Part, Predictor
 from onlinebayes.posterior.tables import Prior
 
+_LONG_GAP = 2.0  # times the usual time between refits: the rows after it may change the scales
 _FARTHEST_UPDATE = 1000  # ranges of a column: a row further out would ruin a rank-one update
 _ONE_FLOAT = np.zeros(1)
 
@@ -144,14 +145,21 @@ class StreamingEngine(PostponingEngine):
         check_names(self.prior, found.basis, names)
 
     def _knot_lag(self, state: Any) -> KnotLag:
-        """A covariate past its outer fence brings a refit. A constant one goes by its own size."""
+        """A covariate past its outer fence brings a refit, and so does a long gap beside a drift.
+
+        A constant covariate goes by its own size.
+        """
         layout = self._fitted(state)[0]
         if self._lag is None or self._lag.layout is not layout:
             spans = layout.high - layout.low
             reach = _FARTHEST_UPDATE * np.where(spans, spans, np.maximum(abs(layout.high), 1))
             reach[self.rules().others] = np.inf
-            outer = fences.between(layout.low - reach, layout.high + reach)
+            lows, highs = layout.low - reach, layout.high + reach
             drifts = bool(self.encoder.formulas[0].drifts)
+            if drifts and (clock := self._clock()) and spans[clock.slot]:
+                usual = spans[clock.slot] * len(state.buffer.rows) / layout.n_seen
+                highs[clock.slot] = layout.high[clock.slot] + _LONG_GAP * usual
+            outer = fences.between(lows, highs)
             self._lag = KnotLag(layout, outer, state.buffer.progress.patience if drifts else 0)
         return self._lag
 

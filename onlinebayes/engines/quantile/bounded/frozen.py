@@ -57,6 +57,14 @@ class LiveRows(NamedTuple):
     def taken(self, places: Ints) -> "LiveRows":
         return LiveRows._make(np.take(field, places, axis=-1) for field in self)
 
+    def misplaced(self, residuals: Floats) -> Floats:
+        """How many of the others that each row stands for were frozen on the other side of the fit.
+
+        Times its count, that is the variance which the row brings to the sum of the scores.
+        """
+        above, residuals = in_sets(self.above, residuals)
+        return np.maximum(np.where(residuals < 0, above, self.counts - 1.0 - above), 0.0)
+
     def at(self, positions: Ints) -> "LiveRows":
         """For the rows now held: some of these, and then any later ones."""
         known = np.searchsorted(positions, self.positions[-1], "right") if len(self.counts) else 0

@@ -46,7 +46,7 @@ def without(stream: Stream, encoder: Encoder, settings: Settings, rows: Floats) 
     keep = np.ones(len(held), bool)
     keep[places] = False
     staying = earlier.live.taken(np.flatnonzero(keep))
-    lost = taken.counts * _misplaced(taken, residuals[:, : len(places)])
+    lost = taken.counts * taken.misplaced(residuals[:, : len(places)])
     if lost.any():
         doubts = _spread(stream, lost, held[places], held[keep], staying.counts)
         signs = np.where(pilot.measured(held[keep], staying)[0] < 0, 1.0, -1.0)
@@ -57,15 +57,6 @@ def without(stream: Stream, encoder: Encoder, settings: Settings, rows: Floats) 
     frozen = change._replace(gram=-change.gram).plus(earlier)
     stream = stream._replace(rows=stream.rows.keeping(keep).rehashed(rows), frozen=frozen)
     return stream if len(frozen.slopes) == n_quantiles else _by_best_set(stream, encoder, settings)
-
-
-def _misplaced(live: LiveRows, residuals: Floats) -> Floats:
-    """How many of the others that each row stands for were frozen on the other side of the fit.
-
-    Times its count, that is the variance which the row brings to the sum of the scores.
-    """
-    above, residuals = in_sets(live.above, residuals)
-    return np.maximum(np.where(residuals < 0, above, live.counts - 1.0 - above), 0.0)
 
 
 def _spread(stream: Stream, lost: Floats, gone: Floats, rows: Floats, counts: Floats) -> Floats:
@@ -89,7 +80,7 @@ def _by_best_set(stream: Stream, encoder: Encoder, settings: Settings) -> Stream
         frozen = from_sets(stream.frozen, n_quantiles, each)
         pilot = pilot_of(stream._replace(frozen=frozen), encoder, settings)
         residuals = pilot.residuals(stream.rows.values, frozen.live)
-        variances.append(_misplaced(frozen.live, residuals) @ frozen.live.counts)
+        variances.append(frozen.live.misplaced(residuals) @ frozen.live.counts)
     best = np.where(variances[SPARE] < variances[OWN], SPARE, OWN)
     sets = np.array(np.broadcast_arrays(best, SPARE, BULK))
     return stream._replace(frozen=from_sets(stream.frozen, n_quantiles, sets))
