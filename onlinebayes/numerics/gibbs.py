@@ -27,6 +27,7 @@ from onlinebayes.numerics.linalg import (
     solve_lower,
     solve_transposed,
 )
+from onlinebayes.numerics.smooth_moves import is_smooth, move_smooth
 from onlinebayes.numerics.variance_moves import SpanLikelihood, move_span, take_logs, undo_logs
 
 
@@ -128,7 +129,10 @@ def _move(
     """Move span s, and its own among the `parameters`."""
     likelihood = _span_likelihood(system, s, correlations)
     first, last = parameter_range(system.spans, s)
-    move_span(rng, likelihood, system.laws[first:last], parameters[first:last], correlations)
+    if last == first + 1 and is_smooth(likelihood):
+        move_smooth(rng, likelihood, system.laws[first], parameters[first:last])
+    else:
+        move_span(rng, likelihood, system.laws[first:last], parameters[first:last], correlations)
 
 
 @spliced

@@ -3,8 +3,8 @@
 Each parameter is slice-sampled with the span's coefficients in step: their distances from their
 conditional means, in conditional sds, are held fixed. So a coefficient that the data pin down stays
 put, one that they do not scales with its sd, and the parameters move as if the coefficients were
-integrated out. That takes a likelihood in which the levels are independent. A smooth's
-coefficients are not, and only their scaling is kept.
+integrated out. That takes a likelihood in which the levels are independent. Of coefficients that
+are not, only the scaling is kept; see `smooth_moves` for a smooth's.
 """
 
 import math

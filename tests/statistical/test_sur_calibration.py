@@ -58,6 +58,8 @@ class Design:
         dense, slots = map(len, EQUATIONS[kind])
         self.dense, self.grouped = rng.normal(size=(dense, ROWS)), np.ones((slots, ROWS))
         self.dense[:2] = 1.0
+        if kind == "full":
+            self.dense[5:] += 1.5 * self.dense[4]  # correlated, as a smooth's columns are
         if kind == "slopes":
             other = np.arange(ROWS) % 2 == [[0], [1]]
             self.dense[7:] = np.vstack([other, other * self.dense[2]])

@@ -124,7 +124,9 @@ def _clusters_given(
     clusters = np.zeros((len(starts) + 1, size + 1, size))
     for k in range(len(starts) - 1):
         members = order[starts[k] : starts[k + 1]]
-        find_products(residuals, residuals[:0], members, buffer[0][:0], buffer, moments)
+        find_products(
+            residuals, residuals[:0], members[:0], members, buffer[0][:0], buffer, moments
+        )
         draw_cluster(rng, base, moments, scratch, clusters[k])
     return clusters
 
@@ -163,7 +165,9 @@ def _draw_locations(
         members = order[starts[k] : starts[k + 1]]
         first = dense + k * size
         precision_of(clusters[k][:size], precision)
-        find_products(rows.dense, rows.responses, members, unweighted, buffer, products)
+        find_products(
+            rows.dense, rows.responses, members[:0], members, unweighted, buffer, products
+        )
         for a in range(0 if in_core else dense + size):
             shrunk_means[k, a] = sums[a] / (len(members) + kappa)
             for b in range(a + 1):
@@ -171,7 +175,7 @@ def _draw_locations(
         add_products(system, products, precision, equations[:dense])
         if not in_core:
             continue
-        add_level_rows(system, rows, members, unweighted, precision, equations, first)
+        add_level_rows(system, rows, members, precision, equations, first)
         for j in range(size):
             row = system.arrow.core[first + j]
             for a in range(dense):

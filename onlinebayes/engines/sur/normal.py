@@ -13,13 +13,14 @@ from onlinebayes.engines.sur.matrices import (
 )
 from onlinebayes.engines.sur.system import (
     add_products,
+    fill_levels,
     record_coefficients,
     reset,
     system_for,
     take_values,
 )
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.gibbs import System, gibbs_step
+from onlinebayes.numerics.gibbs import gibbs_step
 from onlinebayes.numerics.jit import inline, kernel
 from onlinebayes.numerics.variates import draw_whitener
 
@@ -51,7 +52,7 @@ def run_normal(
 
         reset(system, terms, chain)
         add_products(system, products.dense, precision, equations[: len(terms.linear)])
-        _fill_levels(system, products.grouped, precision, equations)
+        fill_levels(system, products.grouped, precision, equations)
         definite = gibbs_step(rng, system, sds, constraints, INFLATION, any_spans, correlations)
         take_values(system, terms, chain, definite)
 
@@ -93,20 +94,3 @@ def _add_scatter(products: Products, equations: Ints, theta: Floats, scatter: Fl
 def _add_pair(matrix: Floats, i: int, j: int, value: float) -> None:
     matrix[i, j] += value
     matrix[j, i] += value
-
-
-@inline
-def _fill_levels(system: System, products: Floats, precision: Floats, equations: Ints) -> None:
-    levels, slots, _ = products.shape
-    dense = len(equations) - slots
-    _, blocks, border = system.arrow
-    for level in range(levels):
-        for a in range(slots):
-            source = products[level, a]
-            weights = precision[equations[dense + a]]
-            for b in range(a + 1):
-                blocks[level, a, b] = weights[equations[dense + b]] * source[b]
-            for b in range(dense):
-                border[level, a, b] = weights[equations[b]] * source[slots + b]
-            for j in range(len(weights)):
-                system.linear[dense + a * levels + level] += weights[j] * source[slots + dense + j]

@@ -178,6 +178,9 @@ class NormalSampler:
         """Fitted to timings, as the other costs of a sweep are."""
         levels = self.stack.size - self.stack.n_dense
         blocks = sum((block.stop - block.start) * (50 + core) for _, block in self.stack.blocks)
+        blocks += sum(
+            2 * (b.stop - b.start) ** 3 for _, b in self.stack.blocks if b.kind == "smooth"
+        )
         return 1e-6 + 4e-9 * core**2 + 4e-11 * core**3 + 1e-9 * (blocks + levels * (100 + core**2))
 
     def _sweep(self, rng: Generator, chain: SURChain, out: Floats) -> Records:

@@ -8,14 +8,16 @@ from onlinebayes.engines.sur.inputs import CovariancePrior, StackedRows, Stacked
 from onlinebayes.engines.sur.matrices import INFLATION, covariance_of, factorise, pack, precision_of
 from onlinebayes.engines.sur.passes import (
     BLOCK,
-    add_level_rows,
     find_distances,
+    find_level_products,
     find_products,
     find_residuals,
+    find_twins,
 )
 from onlinebayes.engines.sur.student_density import LOWEST_NU, log_density_of_nu
 from onlinebayes.engines.sur.system import (
     add_products,
+    fill_levels,
     record_coefficients,
     reset,
     system_for,
@@ -54,6 +56,12 @@ def run_student(
     for i in range(count):
         everyone[i] = i
     system = system_for(terms, chain, 0)
+    levels, slots, _ = system.arrow.border.shape
+    grouped = np.zeros((levels, slots, slots + dense + size))
+    twins = np.zeros(dense, np.int32)
+    loading_twins = np.zeros(slots, np.int32)
+    find_twins(rows.dense, twins)
+    find_twins(rows.loadings, loading_twins)
     sds = chain.sds
     constraints = terms.constraints
     any_spans, correlations = terms.needs
@@ -64,9 +72,11 @@ def run_student(
         precision_of(chain.factor, precision)
 
         reset(system, terms, chain)
-        find_products(rows.dense, rows.responses, everyone, weights, buffer, products)
+        find_products(rows.dense, rows.responses, twins, everyone, weights, buffer, products)
         add_products(system, products, precision, equations[:dense])
-        add_level_rows(system, rows, everyone, weights, precision, equations, -1)
+        if any_spans is not None:
+            find_level_products(rows, twins, loading_twins, weights, grouped)
+            fill_levels(system, grouped, precision, equations)
         definite = gibbs_step(rng, system, sds, constraints, INFLATION, any_spans, correlations)
         take_values(system, terms, chain, definite)
 
@@ -99,7 +109,7 @@ def draw_error_law(
         nu = chain.scalars[0]
         for i in range(count):
             weights[i] = 2.0 * rng.standard_gamma(0.5 * (nu + size)) / (nu + weights[i])
-    find_products(residuals, residuals[:0], everyone, weights, buffer, products)
+    find_products(residuals, residuals[:0], everyone[:0], everyone, weights, buffer, products)
     for i in range(size):
         for j in range(i + 1):
             scale[i, j] = prior.scale[i, j] + products[i, j]

@@ -61,6 +61,24 @@ def add_products(system: System, products: Floats, precision: Floats, equations:
 
 
 @inline
+def fill_levels(system: System, products: Floats, precision: Floats, equations: Ints) -> None:
+    """Likewise for the levels, from products laid out as `Products.grouped`."""
+    levels, slots, _ = products.shape
+    dense = len(equations) - slots
+    _, blocks, border = system.arrow
+    for level in range(levels):
+        for a in range(slots):
+            source = products[level, a]
+            weights = precision[equations[dense + a]]
+            for b in range(a + 1):
+                blocks[level, a, b] = weights[equations[dense + b]] * source[b]
+            for b in range(dense):
+                border[level, a, b] = weights[equations[b]] * source[slots + b]
+            for j in range(len(weights)):
+                system.linear[dense + a * levels + level] += weights[j] * source[slots + dense + j]
+
+
+@inline
 def take_values(system: System, terms: StackedTerms, chain: SURChain, definite: bool) -> None:
     """Set θ after a `gibbs_step`, which says if the system was `definite`."""
     if not definite:
