@@ -49,3 +49,13 @@ def test_many_rows_are_scored_as_each_is_alone(options):
     rows.loc[3:5, "x"] = [-12, 9, 30]
     alone = model.predictive(rows[:40]).crps(rows.y[:40])
     np.testing.assert_allclose(model.predictive(rows).crps(rows.y)[:40], alone, rtol=3e-4)
+
+
+@pytest.mark.parametrize("kappa", [0.3, 5.0, 1e6])
+def test_many_quantiles_of_many_rows_are_those_of_each_alone(kappa):
+    rng = np.random.default_rng(0)
+    moments = rng.uniform(-4, 5, 400), np.exp(rng.uniform(-6, 1, 400))
+    moments[0][0] = -np.inf
+    law = NegativeBinomialLaw(*moments, [kappa, 1.3 * kappa], [0.5, 0.5], None, stream=None)
+    levels = np.array([0.5, 1e-6, 0.05, 0.3, 0.999, 0.9, 0.95, 1 - 1e-7, law.cdf(0)[1]])[:, None]
+    np.testing.assert_array_equal(law.ppf(levels), law.ppf(levels.repeat(400, axis=1)))

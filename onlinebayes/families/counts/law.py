@@ -1,7 +1,7 @@
 """The law of a new count: the calls that every such law has, and the negative binomial's own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from onlinebayes.families.counts import kernels
 from onlinebayes.families.counts.atoms import ladder
 from onlinebayes.families.counts.crps import crps
 from onlinebayes.families.counts.integrals import SERIES_TERMS
-from onlinebayes.families.counts.mixtures import RULES, Mixture, Rule
+from onlinebayes.families.counts.mixtures import RULES, SHARP_RULES, Mixture, Rule
 from onlinebayes.families.counts.quantile_table import FEWEST_ROWS, tabulated
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.draw_stream import DrawStream
@@ -21,6 +21,9 @@ from onlinebayes.numerics.runs import runs
 Simulate = Callable[[np.random.Generator, int], tuple[Floats, Floats]]
 
 _CHUNK = 4096  # values in one kernel call, so that Ctrl-C is heard
+_MIXED_ROWS = 512  # at a time, so that their components stay in cache
+_MANY_LEVELS = 8  # of small counts' quantiles: one walk up each cdf is then quicker than tables
+_LOG_SMALL_MEAN = 3.5  # such a walk has some hundred steps at most
 _LARGEST_RATE = 1e18  # a count must fit an int64
 _NORMAL_FROM = 1e10  # past this rate, NumPy's Poisson draws lose more to rounding than a normal's
 
@@ -101,15 +104,9 @@ class CountLaw(ABC):
             return crps(self, y)
         found = np.empty(len(seen))
         is_left = np.ones(len(seen), bool)
-        for rules in RULES:
-            waiting = np.flatnonzero(is_left & (seen >= 0))
-            for run in runs(len(waiting), _CHUNK):
-                with np.errstate(all="ignore"):
-                    mixture, is_served = self._of_rows(waiting[run])._mixture(*rules)
-                served = waiting[run][is_served]
-                chosen = Mixture._make(each[is_served] for each in mixture)
-                found[served] = chosen.crps(seen[served])
-                is_left[served] = False
+        for served, mixture in self._mixtures(np.flatnonzero(seen >= 0), RULES):
+            found[served] = mixture.crps(seen[served])
+            is_left[served] = False
         if len(rows := np.flatnonzero(is_left)):
             found[rows] = crps(self._of_rows(rows), seen[rows])
         return found
@@ -124,6 +121,20 @@ class CountLaw(ABC):
         if not all(isinstance(length, np.integer) and length >= 0 for length in shape):
             raise OptionError(f"size must be a whole number of draws, not {size!r}.")
         return self._draw(rng, int(np.prod(shape))).reshape(*shape, len(self._mean))
+
+    def _mixtures(
+        self, rows: Ints, rules: Sequence[tuple[Rule, Rule]]
+    ) -> Iterator[tuple[Ints, Mixture]]:
+        """Some of these rows at a time, with the mixture of the first rules that serve them."""
+        for each in rules:
+            is_served = np.zeros(len(rows), bool)
+            for run in runs(len(rows), _MIXED_ROWS):
+                with np.errstate(all="ignore"):
+                    mixture, is_served[run] = self._of_rows(rows[run])._mixture(*each)
+                if not (own := is_served[run]).all():
+                    mixture = Mixture._make(field[own] for field in mixture)
+                yield rows[run][own], mixture
+            rows = rows[~is_served]
 
     def _quantiles(self, levels: Floats) -> Floats:
         return self._apply(kernels.PPF, levels)
@@ -193,8 +204,15 @@ class NegativeBinomialLaw(CountLaw):
     def _quantiles(self, levels: Floats) -> Floats:
         if len(self._mean) < FEWEST_ROWS or levels.shape[-1:] not in ((), (1,)):
             return self._apply(kernels.PPF, levels)
-        rows = [self._common_quantile(level) for level in levels.ravel().tolist()]
-        return np.reshape(rows, (*levels.shape[:-1], len(self._mean)))
+        found = np.full((levels.size, len(self._mean)), np.nan)
+        if levels.size >= _MANY_LEVELS and 0 < levels.min() <= levels.max() < 1:
+            small = np.flatnonzero(self._mean < _LOG_SMALL_MEAN)
+            for served, mixture in self._mixtures(small, SHARP_RULES):
+                found[:, served] = mixture.quantiles(levels.ravel())
+        for own, level in zip(found, levels.ravel().tolist(), strict=True):
+            rows = np.flatnonzero(np.isnan(own))
+            own[rows] = self._common_quantile(level, self._mean[rows], self._variance[rows])
+        return found.reshape(*levels.shape[:-1], len(self._mean))
 
     def _draw(self, rng: np.random.Generator, size: int) -> Ints:
         eta, kappa = self._simulate(rng, size)
@@ -216,13 +234,15 @@ class NegativeBinomialLaw(CountLaw):
             kernels.evaluate(what, part, mean[rows], variance[rows], atoms, work)
         return values
 
-    def _common_quantile(self, q: float) -> Floats:
+    def _common_quantile(self, q: float, mean: Floats, variance: Floats) -> Floats:
         """One quantile of many rows: from a table, but for the rows that it leaves in doubt."""
-        kappa = np.exp(self._probabilities @ np.log(self._kappas))
-        found = tabulated(q, self._mean, self._variance, kappa, self._evaluate)
+        found = np.full(len(mean), np.nan)
+        if len(mean) >= FEWEST_ROWS:
+            kappa = np.exp(self._probabilities @ np.log(self._kappas))
+            found = tabulated(q, mean, variance, kappa, self._evaluate)
         rows = np.flatnonzero(np.isnan(found))
         levels = np.full(len(rows), q)
-        found[rows] = self._evaluate(kernels.PPF, levels, self._mean[rows], self._variance[rows])
+        found[rows] = self._evaluate(kernels.PPF, levels, mean[rows], variance[rows])
         return found
 
 

@@ -35,6 +35,10 @@ RULES = (
 """Finer and finer: for the log mean, whose width is its variance over the count's own; and for any
 other predictor, whose width is its variance."""
 
+SHARP_RULES = RULES[1:]
+"""These give five digits."""
+
+_DOUBT = 3e-5  # ten times the largest error that was found in their cdfs
 _FELT = 1e-4  # a component with less weight sets neither a law's width nor its range
 _MOST_COUNTS = 2000  # in a law's range: among more, strides through its cdf are quicker
 _LARGEST_MEAN = 300  # the chance of a zero, where the recurrence starts, must not underflow
@@ -70,9 +74,38 @@ class Mixture(NamedTuple):
 
     def crps(self, y: Floats) -> Floats:
         """Of values that are not negative."""
+        return _crps(*self._recurrence(), self.zeros, y)
+
+    def quantiles(self, levels: Floats) -> Floats:
+        """`(levels, rows)`, under one of the `SHARP_RULES`. NaN where its error leaves a doubt."""
+        order = levels.argsort()
+        return _quantiles(*self._recurrence(), self.zeros, levels[order])[order.argsort()]
+
+    def _recurrence(self) -> tuple[Floats, Floats, Floats]:
         ratios = self.means / (self.means + self.shapes)
-        first = self.weights * self.chances_of_zero()
-        return _crps(first, ratios, ratios * self.shapes, self.zeros, y)
+        return self.weights * self.chances_of_zero(), ratios, ratios * self.shapes
+
+
+@kernel
+def _quantiles(
+    chances: Floats, ratios: Floats, rates: Floats, zeros: Floats, levels: Floats
+) -> Floats:
+    """As `_crps`. The levels rise."""
+    found = np.empty((len(levels), len(zeros)))
+    for i in range(len(zeros)):
+        before = -1.0
+        through = zeros[i] + chances[i].sum()
+        k = 0.0
+        for place, level in enumerate(levels):
+            while through < level and k < _MOST_COUNTS:
+                before = through
+                step = 1.0 / (k + 1.0)
+                for j in range(chances.shape[1]):
+                    chances[i, j] *= (k * ratios[i, j] + rates[i, j]) * step
+                    through += chances[i, j]
+                k += 1.0
+            found[place, i] = k if before + _DOUBT < level < through - _DOUBT else np.nan
+    return found
 
 
 @kernel
