@@ -94,7 +94,7 @@ def test_cells_follow_new_columns_and_dead_groups_and_do_not_pile_up():
 
 def test_short_strides_learn_a_walk_and_keep_promise_1(monkeypatch):
     """The limits are scaled down, so that 1,000 series are filtered as 30,000 would be."""
-    limits = {"_LEAST_LAG": 64, "_MOST_LAG": 6000, "_LEAST_SHORT_STRIDE": 2000, "_MANY_ROWS": 7000}
+    limits = {"_LEAST_LAG": 64, "_MOST_LAG": 6000, "_LEAST_SHORT_STRIDE": 2000, "_MANY_ROWS": 2000}
     for name, value in limits.items():
         monkeypatch.setattr(past, name, value)
     rows = panel(1000, 200)

@@ -43,7 +43,8 @@ _FELT_HALF_LIVES = 5  # older rows have 3% of the weight
 _YOUNG_STRIDES = 4
 _LEAST_SHORT_STRIDE = 2**16
 _ROWS_A_LEVEL_IN_A_SHORT_STRIDE = 2
-_MANY_ROWS = 200_000  # after so many, a rough fit of a long window steps the scales once
+
+_MANY_ROWS = 2**13  # with so many live and some frozen, a rough fit steps the scales once
 
 
 @saved("drift_past")
@@ -111,8 +112,7 @@ class Past:
     def is_large(self) -> bool:
         """Whether a fit is dear, and the scales are near enough for one step to do."""
         has_frozen = self.sums is not None and self.sums.scales is not None
-        is_long = len(self.rows) >= _LEAST_SHORT_STRIDE
-        return has_frozen and is_long and self.layout.n_seen > _MANY_ROWS
+        return has_frozen and len(self.rows) >= _MANY_ROWS
 
     def with_rows(self, spec: Spec, rows: Floats) -> "Past":
         """With these rows live too, in columns and levels that hold them."""

@@ -23,6 +23,7 @@ from onlinebayes.posterior.levels import Levels
 from onlinebayes.records import saved
 
 _UNFITTED_SHARE = 0.3  # of the rows seen, so that refits follow a geometric schedule
+_ENOUGH_ROWS = 100_000  # a refit between freezings would then take long, and change little
 _REFITS_IN_A_STRIDE = 16  # the most that alarms may bring, as each costs a pass over the live rows
 
 
@@ -56,10 +57,13 @@ class DriftStream:
             table[table[:, columns.PACE] != columns.GIVEN, columns.RATE] = 0
             table[table[:, columns.RATE] == 0, columns.VARIANCE] = 0
             limits[clock] = math.nextafter(present.now, math.inf)
+        room = past.stride(spec) - 1
+        if layout.n_seen < _ENOUGH_ROWS:
+            room = min(room, len(rows) + int(_UNFITTED_SHARE * layout.n_seen))
         buffer = Buffer.after_refit(
             spec,
             rows,
-            min(len(rows) + int(_UNFITTED_SHARE * layout.n_seen), past.stride(spec) - 1),
+            room,
             limits,
             n_rows=layout.n_seen,
             dispersion=dispersion_of(found.estimate.logs),
