@@ -197,3 +197,17 @@ def test_a_posterior_forecasts_from_the_ridge_and_not_from_its_moments(terms):
     assert posterior.law.scores is not None
     forecasts = ob.from_bytes(posterior.to_bytes()).predict(rows)
     assert forecasts.mean() == pytest.approx(rows.y.mean(), 0.15)
+
+
+def test_a_few_zeros_among_very_many_rows_leave_kappa_as_well_known_as_it_is():
+    rng = np.random.default_rng(1)
+    x, z = rng.random((2, 570_000))
+    y = rng.poisson(rng.gamma(10, 3 * np.exp(1.5 * (x - 0.5))))
+    rows = pd.DataFrame({"x": x, "z": z, "y": y})
+    model = Model("y ~ x + z", hurdle="~ z").update(rows[:330_000]).update(rows[330_000:])
+    ours, plain = (
+        each.summary().loc[["Intercept", "kappa"]]
+        for each in (model, Model("y ~ x + z").update(rows))
+    )
+    assert (abs(ours["mean"] - plain["mean"]) < 0.5 * plain["sd"]).all()
+    np.testing.assert_allclose(ours["sd"], plain["sd"], rtol=0.1)

@@ -218,9 +218,14 @@ class Reduced:
         values, in_theta, in_effects = rows.summed(*axes.at(deviates))
         prior, in_gamma = self.prior(self._mean + axes.gamma @ deviates)
         penalty, gradients = self._penalty(deviates)
-        rest, in_clipped = self._rest(deviates.clip(-_REACH, _REACH))
+        clipped = deviates.clip(-_REACH, _REACH)
+        rest, in_clipped = self._rest(clipped)
+        # A steep fall goes on, as it cancels a slope of the sample's that would draw chains off.
+        sides = np.sign(deviates - clipped)
+        falls = np.minimum(sides * in_clipped + _REACH, 0)
+        rest += (falls * np.abs(deviates - clipped)).sum(axis=0)
         gradients += axes.theta.T @ in_theta + over_groups(axes.effects, in_effects)
-        gradients += axes.gamma.T @ in_gamma + in_clipped * (np.abs(deviates) < _REACH)
+        gradients += axes.gamma.T @ in_gamma + np.where(sides, sides * falls, in_clipped)
         values += prior + penalty + rest
         return Evaluation(values, gradients, deviates.copy(), gradients, np.empty((0, 0, CHAINS)))
 
