@@ -13,6 +13,7 @@ from onlinebayes.design.limits import MOST_NAMED
 if TYPE_CHECKING:
     from onlinebayes.design.priors import Law
 
+_UNTIDY = re.compile(r"[\s`'^,]")  # most of a large factor's names have none of these
 _SPACED_SIGN = re.compile(r"\s*([^\w\s])\s*")
 _KNOT_OPTION = re.compile(r",(k|range)=(\d+|c?[(\[]([^()\[\]]|[(\[][^()\[\]]*[)\]])*[)\]])")
 _LEVELS = re.compile(r"\[.*?\](?=[:|\[]|\)?$)")
@@ -55,12 +56,14 @@ class NamedLaws(Mapping[Any, "Law"]):
         for key in parameters:
             *output, name = key if isinstance(key, tuple) else (key,)
             ways = keys_for(str(name))
-            covering.update(ways, (tidy(spell((*output, way))) for way in ways))
+            covering.update(ways, (tidy(spell((*output, way))) for way in ways if output))
         return [spell(key) for key in self._given if not covering & set(meanings(spell(key)))]
 
 
 def tidy(name: str) -> str:
     """Less what spellings of one name differ in: spaces beside signs, quotes, and knots."""
+    if not _UNTIDY.search(name):
+        return name
     name = _SPACED_SIGN.sub(r"\1", name.replace("`", "").strip())
     return _KNOT_OPTION.sub("", name.replace("'", '"').replace("^", "**"))
 
