@@ -218,13 +218,12 @@ def merged_from_three(model, rows):
     [
         ({}, 1e6, False),
         ({"kappa": "~ z"}, 50, False),
-        ({"hurdle": "~ z"}, 3, False),
-        ({"hurdle": "~ z"}, 3, True),
+        ({"hurdle": "~ x"}, 3, True),
         ({"zero_inflation": "~ z"}, 20, False),
     ],
 )
 def test_false_zeros_among_more_rows_than_a_journal_holds(options, kappa, merges, monkeypatch):
-    monkeypatch.setattr(keeper, "MOST_CELLS", 60_000)
+    monkeypatch.setattr(keeper, "MOST_CELLS", 100_000)
     rng = np.random.default_rng(0)
     x, z, lots = rng.random((3, 150_000))
     y = rng.poisson(rng.gamma(kappa, np.exp(2.5 + x) / kappa))

@@ -67,6 +67,7 @@ RECORDS = {
         "outliers": "float64[_, slots]",
         "runs": "tuple[stream_memory | part_memory, ...]",
         "far": "stream_memory | part_memory | None",
-        "zeros": "float64[_, slots] | None",
+        "zeros": "journal_zeros | None",
     },
+    "journal_zeros": {"rows": "float64[_, slots]", "sample": "float64[_, slots]", "share": "float"},
 }

@@ -15,6 +15,7 @@ from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.checks import check_stream
 from onlinebayes.engines.streaming.engine import RowCalls
 from onlinebayes.engines.streaming.journal.engine import JournalingEngine
+from onlinebayes.engines.streaming.journal.zeros import Zeros
 from onlinebayes.engines.streaming.memory import Memory
 from onlinebayes.engines.streaming.merger import SiteMerger
 from onlinebayes.engines.streaming.refit import refit
@@ -82,7 +83,7 @@ class StaticEngine(JournalingEngine):
         return dead_levels.renumbered(self.spec, state, renumbering)
 
     def subtracted(
-        self, state: StaticStream, rows: Floats, share: float = 1.0, zeros: Floats | None = None
+        self, state: StaticStream, rows: Floats, share: float = 1.0, zeros: Zeros | None = None
     ) -> StaticStream:
         return retraction.without(self.spec, state, rows, share)
 

@@ -14,6 +14,7 @@ from onlinebayes.design.renumbering import Renumbering
 from onlinebayes.engines.streaming.engine import StreamingEngine
 from onlinebayes.engines.streaming.journal.keeper import Keeper
 from onlinebayes.engines.streaming.journal.record import Journal
+from onlinebayes.engines.streaming.journal.zeros import Zeros
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
@@ -43,11 +44,11 @@ class JournalingEngine(StreamingEngine):
 
     @abstractmethod
     def subtracted(
-        self, stream: Any, rows: Floats, share: float = 1.0, zeros: Floats | None = None
+        self, stream: Any, rows: Floats, share: float = 1.0, zeros: Zeros | None = None
     ) -> Any:
         """Less the sites of some rows. What is left will be this `share` of the model's rows.
 
-        `zeros` are all those that will be left of the stream's, if they are known.
+        `zeros` are of the stream's rows that will be left, if they are known.
         """
 
     @abstractmethod

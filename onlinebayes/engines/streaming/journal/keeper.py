@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from onlinebayes.engines.matching import matched, never_learned
 from onlinebayes.engines.merger import Shard
 from onlinebayes.engines.streaming.journal.pull import LEAP, Standing
 from onlinebayes.engines.streaming.journal.record import Journal
+from onlinebayes.engines.streaming.journal.zeros import Zeros
 from onlinebayes.engines.streaming.retraction import present_weights
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.runs import runs as cut
@@ -23,6 +25,7 @@ MOST_CELLS = 1 << 20
 """Of a journal's rows, or 8 MB."""
 
 _MOST_KEPT = 0.75  # of those after a fold, so that there is room for new rows
+_LEAST_SAMPLE, _MOST_SAMPLE = 0.1, 0.5  # of them, for positive counts: well over the live rows
 _MOST_RUNS = 3  # the right level and two wrong ones: a stream on more is wandering
 _BLOCK = 512  # successive rows that are taken to be on one level
 _OUTLYING_SCORE = 3.0  # sds: the counts within it pull no fit, and leave out few honest ones
@@ -107,15 +110,23 @@ class Keeper:
         zeros = self._zeros(journal, summed, len(kept))
         return Journal(rows[:0], rows[kept], tuple(runs), far, zeros)
 
-    def _zeros(self, journal: Journal, summed: Floats, n_outliers: int = 0) -> Floats | None:
-        """Its own, and those among some rows that are now summed. None if they are too many."""
+    def _zeros(self, journal: Journal, summed: Floats, n_outliers: int = 0) -> Zeros | None:
+        """Its own, and those of some rows that are now summed. None if they are too many."""
         if journal.zeros is None or not self.engine.has_zero_part:
             return None
-        zeros = np.concatenate([journal.zeros, summed[self.spec.response(summed) == 0]])
-        if self.spec.half_life:
-            zeros = zeros[present_weights(self.spec, zeros, self.state.memory.now) > _FORGOTTEN]
-        has_room = (len(zeros) + n_outliers) * zeros.shape[1] <= _MOST_KEPT * MOST_CELLS
-        return zeros if has_room else None
+        is_zero = self.spec.response(summed) == 0
+        parts = [journal.zeros, Zeros(summed[is_zero], summed[~is_zero])]
+        parts = [each.with_rows(self._unforgotten) for each in parts]
+        n_rows = n_outliers + sum(len(each.rows) for each in parts)
+        room = _MOST_KEPT - n_rows * summed.shape[1] / MOST_CELLS
+        if room < _LEAST_SAMPLE:
+            return None
+        return Zeros.joined(parts, int(min(room, _MOST_SAMPLE) * MOST_CELLS) // summed.shape[1])
+
+    def _unforgotten(self, rows: Floats) -> Floats:
+        if not self.spec.half_life:
+            return rows
+        return rows[present_weights(self.spec, rows, self.state.memory.now) > _FORGOTTEN]
 
     def _if_remembered(self, memory: Any) -> Any:
         return memory if self.spec.decay(self.state.memory.now, memory.now) > _FORGOTTEN else None
@@ -163,10 +174,14 @@ class Keeper:
         rows = np.concatenate([recoded(each.rows, own) for each, own in pairs])
         outliers = np.concatenate([recoded(each.outliers, own) for each, own in pairs])
         runs = tuple(self._merged(each).memory for each in groups)
-        zeros = [recoded(each.zeros, own) for each, own in pairs if each.zeros is not None]
+        zeros = [
+            each.zeros.with_rows(partial(recoded, codes=own)) for each, own in pairs if each.zeros
+        ]
         journal = Journal(rows, outliers, runs, self._merged(far).memory if far else None)
         if len(zeros) == len(pairs):
-            journal = journal._replace(zeros=np.concatenate(zeros))
+            journal = journal._replace(
+                zeros=Zeros.joined(zeros, int(_MOST_SAMPLE * MOST_CELLS) // rows.shape[1])
+            )
         return self.folded(journal)
 
     def levels_of(
@@ -209,8 +224,7 @@ class Keeper:
             raise never_learned(len(rows))
         owners = self._summed_in(journal, rows)
         total = self.state.n_rows - len(found)
-        if journal.zeros is not None:
-            journal = journal._replace(zeros=journal.zeros[~matched(journal.zeros, rows)[0]])
+        journal = journal._replace(zeros=journal.zeros and journal.zeros.without(rows))
         zeros = None if journal.memories[1:] else journal.zeros
         left = {
             id(memory): self._less(memory, rows[owners == place], total, zeros)
@@ -255,7 +269,7 @@ class Keeper:
         layout = self.engine.layouts(memory)[0]
         return np.logical_and.reduce((layout.low <= rows) & (rows <= layout.high), axis=1)
 
-    def _less(self, memory: Any, rows: Floats, total: int, zeros: Floats | None) -> Any:
+    def _less(self, memory: Any, rows: Floats, total: int, zeros: Zeros | None) -> Any:
         """None if they are all of its rows, as far as its live sample shows."""
         if not len(rows):
             return memory

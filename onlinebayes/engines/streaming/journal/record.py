@@ -8,6 +8,7 @@ import numpy as np
 from onlinebayes.design.checks import check_rows
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
+from onlinebayes.engines.streaming.journal.zeros import Zeros
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.checks import expect
 from onlinebayes.records import saved
@@ -19,18 +20,18 @@ class Journal(NamedTuple):
 
     `rows` are the latest, in order. Each of the `runs` has rows on one level, summed about their
     own fit. `far` has those that lie far from every run, and for which `outliers` had no room.
-    A law with a part for zeros also keeps all the `zeros` of those memories, while it has room.
+    A law with a part for zeros also keeps the `zeros` of those memories, while it has room.
     """
 
     rows: Floats
     outliers: Floats
     runs: tuple[Any, ...] = ()
     far: Any = None
-    zeros: Floats | None = None
+    zeros: Zeros | None = None
 
     @staticmethod
     def of(rows: Floats, *runs: Any) -> "Journal":
-        return Journal(rows, rows[:0], runs, None, None if runs else rows[:0])
+        return Journal(rows, rows[:0], runs, None, None if runs else Zeros(rows[:0], rows[:0]))
 
     @property
     def held(self) -> Floats:
@@ -38,7 +39,7 @@ class Journal(NamedTuple):
 
     @property
     def n_cells(self) -> int:
-        return sum(each.size for each in (self.rows, self.outliers, self.zeros) if each is not None)
+        return self.rows.size + self.outliers.size + (self.zeros.n_cells if self.zeros else 0)
 
     @property
     def memories(self) -> tuple[Any, ...]:
@@ -48,7 +49,7 @@ class Journal(NamedTuple):
         return self._replace(rows=np.concatenate([self.rows, rows]))
 
     def with_rows(self, change: Callable[[Floats], Floats]) -> "Journal":
-        zeros = None if self.zeros is None else change(self.zeros)
+        zeros = self.zeros and self.zeros.with_rows(change)
         return self._replace(rows=change(self.rows), outliers=change(self.outliers), zeros=zeros)
 
     def with_memories(self, change: Callable[[Any], Any]) -> "Journal":
@@ -62,7 +63,8 @@ class Journal(NamedTuple):
         """Of a file, whose stream has this memory and layout."""
         check_rows(self.held, encoder, layout)
         if self.zeros is not None:
-            check_rows(self.zeros, encoder, layout)
+            check_rows(np.concatenate([self.zeros.rows, self.zeros.sample]), encoder, layout)
+            expect(0 < self.zeros.share <= 1, "journal")
         for each in self.memories:
             expect(type(each) is type(memory) and each.posterior is not None, "journal")
             check_memory(each)

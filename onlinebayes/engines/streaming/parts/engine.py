@@ -13,6 +13,7 @@ from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.streaming.dead_levels import LIVE_HALF_LIVES
 from onlinebayes.engines.streaming.engine import RowCalls
 from onlinebayes.engines.streaming.journal.engine import JournalingEngine
+from onlinebayes.engines.streaming.journal.zeros import Zeros
 from onlinebayes.engines.streaming.parts import dead_levels, retraction, running, stream
 from onlinebayes.engines.streaming.parts.approximation import PartApproximation
 from onlinebayes.engines.streaming.parts.checks import check_stream
@@ -70,7 +71,7 @@ class PartEngine(CompoundEngine, JournalingEngine):
         return refit(self.spec, memory or PartMemory.start(self.spec), rows, surprised=True)
 
     def subtracted(
-        self, state: PartStream, rows: Floats, share: float = 1.0, zeros: Floats | None = None
+        self, state: PartStream, rows: Floats, share: float = 1.0, zeros: Zeros | None = None
     ) -> PartStream:
         return retraction.without(self.spec, state, rows, share, zeros)
 

@@ -8,6 +8,7 @@ from onlinebayes.design.part_layouts import N_PARTS
 from onlinebayes.engines.matching import check_range
 from onlinebayes.engines.streaming import emptying, retraction
 from onlinebayes.engines.streaming.emptying import Emptied
+from onlinebayes.engines.streaming.journal.zeros import Zeros
 from onlinebayes.engines.streaming.parts.calibration import calibrated
 from onlinebayes.engines.streaming.parts.fit import PartFit, converge
 from onlinebayes.engines.streaming.parts.likelihood import PartLikelihood
@@ -24,9 +25,9 @@ _ROUNDS = 30
 
 
 def without(
-    spec: PartSpec, stream: PartStream, rows: Floats, share: float, zeros: Floats | None
+    spec: PartSpec, stream: PartStream, rows: Floats, share: float, zeros: Zeros | None
 ) -> PartStream:
-    """`zeros` are all those that will be left, if they are known."""
+    """`zeros` are of the rows that will be left, if they are known."""
     buffer, rows = retraction.less_held(stream.buffer, rows)
     memory = replace(stream, buffer=buffer).flushed(spec)
     check_range(memory.layouts.layouts[0], rows)
@@ -35,7 +36,7 @@ def without(
         weights = retraction.present_weights(spec, rows, memory.now)
         live = _less(found, rows, weights)
         are_zeros = spec.response(rows) == 0
-        if zeros is not None and are_mostly_gone(found, weights @ are_zeros):
+        if zeros and len(zeros.sample) and are_mostly_gone(found, weights @ are_zeros):
             return PartStream.resumed(
                 spec, memory, _with_zeros_afresh(live, found, zeros, memory.now)
             )
@@ -70,13 +71,16 @@ def _after(whole: PartLikelihood, removal: retraction.Removal, about: PartFit) -
     return replace(whole, frozen=frozen, **removal.live_fields(whole))
 
 
-def _with_zeros_afresh(live: PartLikelihood, before: PartFit, zeros: Floats, now: float) -> PartFit:
-    weights = retraction.present_weights(live.spec, zeros, now)
-    if len(zeros):
-        live = _after(
-            live, retraction.Removal.of(live, zeros, weights, live.observed[0] == 0), before
-        )
-    return relearned(live, before.solution, zeros, weights)
+def _with_zeros_afresh(live: PartLikelihood, before: PartFit, kept: Zeros, now: float) -> PartFit:
+    def weighted(rows: Floats, share: float) -> PartLikelihood:
+        weights = retraction.present_weights(live.spec, rows, now) / share
+        return PartLikelihood(live.spec, live.layouts, None, rows, weights)
+
+    zeros = weighted(kept.rows, 1.0)
+    if len(zeros.rows):
+        removal = retraction.Removal.of(live, zeros.rows, zeros.weights, live.observed[0] == 0)
+        live = _after(live, removal, before)
+    return relearned(live, weighted(kept.sample, kept.share), zeros, before.solution)
 
 
 def _emptied(whole: PartLikelihood, rows: Floats, weights: Floats) -> Emptied:
