@@ -61,6 +61,28 @@ def test_series_that_moved_before_their_first_rows_keep_their_slow_sd():
     assert means["half_life(drift(by=item))"] == pytest.approx(40, rel=0.5)
 
 
+@pytest.mark.parametrize("stores_closed", [[0], [0, 1, 2]])
+def test_closed_days_leave_the_forecasts_as_they_were(stores_closed):
+    rows, _ = shocked(3, 30, 70)
+    is_closed = rows.t.isin([20, 40, 41, 59]) & rows.store.isin(stores_closed)
+    forecasts = []
+    for known in (rows[~is_closed], rows.assign(y=rows.y * ~is_closed)):
+        model = new(SHARED).update(known[known.t < 58])
+        model.update(known[known.t == 58]).update(known[known.t == 59])
+        forecasts.append(model.predict(rows[rows.t >= 60]))
+    np.testing.assert_allclose(*forecasts, rtol=0.05)
+
+
+def test_closures_that_a_term_foretells_or_that_last_are_learned():
+    rows, _ = shocked(3, 30, 70)
+    rows["sunday"] = rows.t % 7 == 0
+    is_closed = rows.sunday | ((rows.store == 0) & (rows.t > 45))
+    rows["y"] *= ~is_closed
+    forecasts = new(f"{SHARED} + sunday").update(rows[rows.t < 63]).predict(rows)
+    assert forecasts[(rows.t == 63) & (rows.store > 0)].max() < 0.5
+    assert forecasts[(rows.t == 64) & (rows.store == 0)].max() < 1
+
+
 def test_grand_totals_are_as_wide_as_the_shocks_make_them():
     rows = stores(5, 80, 151)
     model = new(PANEL).update(rows[rows.t < 150])

@@ -91,6 +91,7 @@ def _normal_rows(observed: nudged.Observed, n_early: int, lead: float) -> nudged
     times = observed.times[picks]
     times[:n_early] -= lead
     runs = np.concatenate([observed.runs[observed.runs < n_early], n_early + observed.runs])
+    shocks = np.zeros(len(runs))
     swept = np.zeros((sweep.LEVELS, len(picks)))
     swept[sweep.SITE_CURVATURE] = observed.swept[sweep.SITE_CURVATURE, picks].clip(_LEAST_CURVATURE)
     curvatures = observed.swept[sweep.CURVATURE, picks, None].clip(_LEAST_CURVATURE)
@@ -100,4 +101,4 @@ def _normal_rows(observed: nudged.Observed, n_early: int, lead: float) -> nudged
     rows = observed.rows.take(picks, axis=0)
     no_probes = np.empty((len(picks), 0))
     static = np.zeros(len(picks))
-    return nudged.Observed(rows, times, runs, static, no_probes, swept, responses, np.inf)
+    return nudged.Observed(rows, times, runs, shocks, static, no_probes, swept, responses, np.inf)

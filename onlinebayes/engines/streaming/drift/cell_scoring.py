@@ -62,4 +62,4 @@ def _observed(cells: CellHistory, times: Floats, mean: Floats, probes: Floats) -
     one_run = np.unique([0, len(times)])  # or none, if every cell has gone
     no_responses = np.empty((len(times), 0, 3))
     theta = design @ mean, design @ probes
-    return nudged.Observed(cells.rows, times, one_run, *theta, swept, no_responses)
+    return nudged.Observed(cells.rows, times, one_run, np.zeros(1), *theta, swept, no_responses)

@@ -90,9 +90,15 @@ class DriftFit(NamedTuple):
 
 
 def fit(
-    live: Window, scales: Scales, guess: Estimate | None, tolerance: float, n_scored: int | None
+    live: Window,
+    scales: Scales,
+    guess: Estimate | None,
+    tolerance: float,
+    leeway: float,
+    n_scored: int | None,
 ) -> DriftFit:
-    """Newton steps, until one ends within `tolerance` of where the next would.
+    """Newton steps, until one ends within `tolerance` of where the next would. For the scales and
+    the groups' sds it need only be within the `leeway`.
 
     With `n_scored` the scales take one step only, from the scores of the first so many rows, and
     the next fit goes on from it. Shared scales then hear of rows only once they are frozen, which
@@ -142,7 +148,7 @@ def fit(
         if others:
             evidence = others.profiled(evidence, mean)
         step, precision = scales.step(evidence)
-        is_far = _is_far(step, precision, tolerance * max(count / _PATIENT_STEPS, 1))
+        is_far = _is_far(step, precision, leeway * max(count / _PATIENT_STEPS, 1))
         logs = (logs + gains.adjusted(step)).clip(scales.low, scales.high)
         if others:
             cross = scores.cross(window, filtered)
@@ -153,9 +159,10 @@ def fit(
             dense = solution.posterior.dense
             group_step, group_information = groups.step(spreads, filtered.given_theta(), dense)
             groups_are_far = _is_far(group_step, group_information, tolerance)
+            is_far |= _is_far(group_step, group_information, leeway)
         is_smoothed = solution.settled or tolerance >= ROUGH
-        converged = bool(is_near and (one_step or not (is_far or groups_are_far)) and is_smoothed)
-        if groups.terms and (not (converged or is_last) or (one_step and groups_are_far)):
+        converged = bool(is_near and (one_step or not is_far) and is_smoothed)
+        if groups.terms and (not (converged or is_last) or groups_are_far):
             spreads = spreads + group_gains.adjusted(group_step)
         if converged or is_last:
             break

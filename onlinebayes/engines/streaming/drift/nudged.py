@@ -33,7 +33,7 @@ _EVIDENCE, _SLOPE, _VARIANCE, _LOSS = range(4)  # the cells of a row's moments
 
 
 class Observed(NamedTuple):
-    """Coded rows, their times and the bounds of their runs. Row i's static part is `static[i] +
+    """Coded rows, their times, and their runs' bounds and shocks. Row i's static part is `static[i] +
     probes[i] @ z`, with z standard normal. `swept` and `responses` are from a sweep.
 
     A row whose variance from z is over `most_loss` times its own is one that the prior decides.
@@ -42,6 +42,7 @@ class Observed(NamedTuple):
     rows: Floats
     times: Floats
     runs: Ints
+    shocks: Floats
     static: Floats
     probes: Floats
     swept: Floats
@@ -105,7 +106,7 @@ def _filter(
     per_unit: Floats,
     out: Floats,
 ) -> None:
-    rows, times, runs, static, probes, swept, responses, most_loss = observed
+    rows, times, runs, shocks, static, probes, swept, responses, most_loss = observed
     table = tables[0]
     shared = 0, n_shared
     own = n_shared, len(table)
@@ -123,6 +124,7 @@ def _filter(
         run_variance = steps.project(
             tables, shared, lines, clocks, first, times[runs[run]], motion, run_pull, spreads
         )
+        run_variance = run_variance + shocks[run]
         left = zero + 1.0
         run_curvature = zero
         for k in range(p + 1):

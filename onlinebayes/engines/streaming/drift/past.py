@@ -44,7 +44,10 @@ _YOUNG_STRIDES = 4
 _LEAST_SHORT_STRIDE = 2**16
 _ROWS_A_LEVEL_IN_A_SHORT_STRIDE = 2
 
-_MANY_ROWS = 2**13  # with so many live and some frozen, a rough fit steps the scales once
+# With so many rows live and some frozen, a rough fit leaves it to the next to follow up a step in
+# the scales, unless that is over so many sds. Only a change in the series makes it so.
+_MANY_ROWS = 2**13
+_LEEWAY = 2.0
 
 
 @saved("drift_past")
@@ -183,14 +186,15 @@ class Past:
         scales = Scales(spec, window.levels, yardsticks_of(window, self._has_short_strides(spec)))
         n_scored = None
         # After a short stride, too few rows are live to hold the scales over many steps.
-        if self._has_short_strides(spec) or (self.is_large and tolerance >= ROUGH):
+        if self._has_short_strides(spec):
             # Sensitivities that had seen the rows which stay live would bias their next scores.
             n_scored = max(len(self.rows) - _LEAST_LAG, 0)
+        leeway = _LEEWAY if self.is_large and tolerance >= ROUGH else tolerance
         try:
-            found = fit(window, scales, guess, tolerance, n_scored)
+            found = fit(window, scales, guess, tolerance, leeway, n_scored)
             if found.converged or guess is None:
                 return found
-            return fit(window, scales, None, tolerance, None)
+            return fit(window, scales, None, tolerance, tolerance, None)
         except Indefinite:
             raise DataError(
                 "These rows cannot be fitted with drift(). Look for values, offsets or times of "

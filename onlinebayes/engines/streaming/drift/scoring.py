@@ -132,7 +132,7 @@ def _nudged(
     logs = filtered.logs
     n_scales = len(logs)
     start = window.levels.about(mean, probes)
-    rows = window.rows, window.given[sweep.TIME], runs
+    rows = window.rows, window.given[sweep.TIME], runs, window.shocks
     theta = window.design @ mean + window.offsets, window.design @ probes
     swept = filtered.found
     if window.stacks is not None:  # a site that was fitted in its cavity does not follow the filter
@@ -163,7 +163,7 @@ def _biases(
 
     has_dispersion = bool(window.spec.family.parameter) and not window.others
     responses = filtered.responses[:, : int(has_dispersion)]
-    rows = window.rows, window.given[sweep.TIME], runs
+    rows = window.rows, window.given[sweep.TIME], runs, window.shocks
     observed = nudged.Observed(*rows, window.offsets, window.design, filtered.found, responses)
     n_scales = len(filtered.logs)
     skipped = skipped if cells_show_bias(window, scales) else ()

@@ -9,7 +9,7 @@ import numpy as np
 
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming.buffer import Buffer
-from onlinebayes.engines.streaming.drift import compound_running, retraction, running
+from onlinebayes.engines.streaming.drift import closures, compound_running, retraction, running
 from onlinebayes.engines.streaming.drift.fit import FINE, ROUGH, DriftFit, Estimate
 from onlinebayes.engines.streaming.drift.limits import count_levels
 from onlinebayes.engines.streaming.drift.past import Past, in_order
@@ -143,7 +143,8 @@ def absorb(spec: Spec, stream: DriftStream | None, rows: Floats) -> DriftStream:
     else:
         stream, past = stream.with_new_groups(spec, rows), stream.past
         learn, arguments = stream.learning(spec)
-        if learn(*arguments, rows):
+        earlier = max(past.rows, stream.buffer.held, key=len)
+        if not closures.closes(spec, earlier, rows, past.shared) and learn(*arguments, rows):
             return stream
         rows = in_order(spec, np.concatenate([stream.buffer.held, rows]))
     with one_blas_thread():

@@ -44,6 +44,7 @@ def filter_levels(
     rows: Floats,
     given: Floats,
     runs: Ints,
+    shocks: Floats,
     dispersion: float,
     others: Floats | None,
     static: Floats,
@@ -61,7 +62,8 @@ def filter_levels(
     `responses[i]` gets as many of that evidence's responses as it has room for.
 
     The table's first parts are shared by the rows of each of the `runs`. `run_sites` gets what a
-    run says of their sum, as `cell_history` lays that out. `stacks` lays out `cavities`.
+    run says of their sum, as `cell_history` lays that out. Each run has a shock of its own, with
+    a variance in `shocks`. `stacks` lays out `cavities`.
     """
     p = columns.shape[1]
     shared = table[:n_shared]
@@ -78,6 +80,7 @@ def filter_levels(
         run_variance = _open_run(
             shared, lines, clocks, rows[start], given[TIME, start], run_pull, spreads, latest
         )
+        run_variance += shocks[run]
         left = 1.0  # the share of that variance which the run's rows have not yet explained
         run_curvature = 0.0
         for k in range(p + 1):
@@ -121,9 +124,11 @@ def filter_levels(
         correct_tiers(shared, lines, rows[start], run_gains, spreads, run_curvature)
         if len(found) > LEVELS:
             _record_levels(found, start, stop, shared, lines, rows[start], p)
-        precision = run_curvature / max(left, _LEAST_LEFT)
+        precision = run_curvature / max(left + shocks[run] * run_curvature, _LEAST_LEFT)
         for k in range(p + 1):
-            run_sites[run, k] = precision * run_pull[k] + run_gains[k]
+            run_sites[run, k] = (
+                precision * (run_pull[k] - shocks[run] * run_gains[k]) + run_gains[k]
+            )
         run_sites[run, p + 1] = precision
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming.drift import runs, stacks, sweep
+from onlinebayes.engines.streaming.drift import closures, runs, stacks, sweep
 from onlinebayes.engines.streaming.drift.groups import FilteredGroups
 from onlinebayes.engines.streaming.drift.other_parts import OtherRows, dense_design
 from onlinebayes.engines.streaming.drift.scale_evidence import NO_COEFFICIENTS
@@ -69,6 +69,7 @@ class Window:
         self.shared = shared
         self.design_effect = design_effect
         self.runs = runs.run_bounds(spec.encoder, shared, rows)
+        self.shocks = closures.shock_variances(spec, rows, shared, self.runs)
         self.are_shared = runs.are_shared(spec.encoder, shared)
         self.shared_first = np.argsort(~self.are_shared, kind="stable")
         self.stacks = stacks.stack_bounds(spec, rows) if stacks.has_stacks(spec, rows) else None
@@ -133,7 +134,8 @@ class Window:
         law = dispersion_of(logs), self.others.at(coefficients) if self.others else None
         theta = self.design @ mean + self.offsets, self.design
         out = innovations, found, responses, run_sites, stacks.unsettled(self.stacks)
-        sweep.filter_levels(family, *state, self.rows, self.given, self.runs, *law, *theta, *out)
+        rows = self.rows, self.given, self.runs, self.shocks
+        sweep.filter_levels(family, *state, *rows, *law, *theta, *out)
         self._modes[:] = found[sweep.MODE]
         return Filtered(logs, mean, levels, *out)
 
