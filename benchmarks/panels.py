@@ -5,8 +5,11 @@ Give any of the words `grocery`, `juice`, `series` and `large`; with none, all r
 
 import importlib.util
 import resource
+import shutil
+import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +22,8 @@ from tests.reference.drift_process import stores
 
 LEVELS = np.arange(1, 20) / 20
 N_ORIGINS = 30  # for a single series
+LONGEST_HISTORY = 1000  # steps that ETS gets
+R_SERIES = {"lynx": 1, "sunspot.year": 1, "discoveries": 1, "ldeaths": 12, "UKDriverDeaths": 12}
 WINDOWS = 7, 28, 84  # of the rolling means that LightGBM gets, in steps
 
 
@@ -33,6 +38,7 @@ class Panel(NamedTuple):
     totals: list[str]
     features: list[str]
     season: int
+    profiles: str = ""
 
 
 def grocery() -> Panel:
@@ -46,6 +52,7 @@ def grocery() -> Panel:
         ["t"],
         ["weekday", "department", "mailer", "front", "display"],
         7,
+        "(1 | item:weekday)",
     )
 
 
@@ -92,7 +99,7 @@ def ours(panel: Panel, terms: str) -> tuple[np.ndarray, float, float]:
         seconds += time.process_time() - start
         scores.append(crps(quantiles, ahead.sold))
         if panel.totals:
-            totals = model.totals(ahead, panel.totals, draws=500)
+            totals = model.totals(ahead, panel.totals, draws=2000)
             sold = ahead.groupby(panel.totals).sold.sum()
             covered += list(sold.between(totals[0.05], totals[0.95]))
     return np.concatenate(scores), seconds, sum(covered) / max(len(covered), 1)
@@ -139,7 +146,8 @@ def ets(panel: Panel) -> np.ndarray:
 
     scores = []
     for past, ahead in splits(panel):
-        wide = past.pivot(index="t", columns="series", values="sold").ffill().bfill()
+        wide = past.pivot(index="t", columns="series", values="sold")
+        wide = wide.reindex(range(past.t.min(), ahead.t.min())).ffill().bfill()[-LONGEST_HISTORY:]
         fitted, means = wide.astype(float), {}
         for name, values in fitted.items():
             found = AutoETS(panel.season).forecast(values.to_numpy(), panel.horizon, fitted=True)
@@ -166,13 +174,16 @@ def compare(name: str, panel: Panel) -> None:
         f"{panel.static} + {panel.drifts}",
     )
     base = None
-    for label, terms in [("static", panel.static), ("drifts", f"{panel.static} + {panel.drifts}")]:
+    formulas = {"static": panel.static, "drifts": f"{panel.static} + {panel.drifts}"}
+    if panel.profiles:
+        formulas["profiles"] = f"{formulas['drifts']} + {panel.profiles}"
+    for label, terms in formulas.items():
         scores, seconds, covered = ours(panel, terms)
         base = scores if base is None else base
         change = difference(scores, base, times)
         print(
             f"{name}, {label}: {scores.mean():.4f} ({change}),",
-            f"{seconds:.1f} s, totals {covered:.0%}",
+            f"{seconds:.2f} s, totals {covered:.1%}",
         )
     for package, peer in [("lightgbm", lightgbm), ("statsforecast", ets)]:
         if importlib.util.find_spec(package) is None:
@@ -185,33 +196,40 @@ def compare(name: str, panel: Panel) -> None:
         )
 
 
+def lone_series() -> Iterator[tuple[str, pd.DataFrame, str, tuple[int, int], int]]:
+    """A name, the rows, the static terms, a short horizon and a long one, and the season."""
+    bikes = pd.read_csv(harness.DATA / "bike_hourly.csv").eval("t = 24 * day + hour")
+    terms = "s(hour, by=workingday) + s(temp) + weather"
+    yield "bikes", bikes.assign(sold=bikes["count"]), terms, (24, 24 * 28), 24
+    pollen = pd.read_csv(harness.DATA / "ragweed.csv").assign(t=lambda rows: rows.index)
+    terms = "s(day_in_season) + temperature + rain"
+    yield "ragweed", pollen.assign(sold=pollen.pollen_count), terms, (1, 28), 1
+    if not shutil.which("Rscript"):
+        harness.skip("Rscript")
+        return
+    for name, season in R_SERIES.items():
+        printed = subprocess.check_output(["Rscript", "-e", f"cat(round({name}))"], text=True)
+        rows = pd.DataFrame({"sold": map(float, printed.split())}).assign(t=lambda rows: rows.index)
+        rows["month"] = rows.t % season
+        yield name, rows, "C(month)" if season > 1 else "1", (1, max(season, 10)), season
+
+
 def single_series() -> None:
     """What a plain `drift()` gains or costs, over a short horizon and a long one."""
-    bikes = pd.read_csv(harness.DATA / "bike_hourly.csv").eval("t = 24 * day + hour")
-    pollen = pd.read_csv(harness.DATA / "ragweed.csv").assign(t=lambda rows: rows.index)
-    for name, rows, terms, horizons in [
-        (
-            "bikes",
-            bikes.assign(sold=bikes["count"]),
-            "s(hour, by=workingday) + s(temp) + weather",
-            (24, 24 * 28),
-        ),
-        (
-            "ragweed",
-            pollen.assign(sold=pollen.pollen_count),
-            "s(day_in_season) + temperature + rain",
-            (1, 28),
-        ),
-    ]:
+    for name, rows, terms, horizons, season in lone_series():
+        last = rows.t.max() - horizons[-1]
+        origins = np.unique(np.linspace(rows.t.median(), last, N_ORIGINS).astype(int))
+        panel = Panel(rows.assign(series=0), terms, "", list(origins), horizons[-1], [], [], season)
+        plain, drifting = (ours(panel, each)[0] for each in (terms, f"{terms} + drift()"))
+        smoothed = ets(panel) if importlib.util.find_spec("statsforecast") else np.nan * plain
+        aheads = [ahead for _, ahead in splits(panel)]
+        at = np.repeat(origins, list(map(len, aheads)))
         for horizon in horizons:
-            origins = np.unique(
-                np.linspace(rows.t.median(), rows.t.max() - horizon, N_ORIGINS).astype(int)
-            )
-            panel = Panel(rows, terms, "drift()", list(origins), horizon, [], [], 1)
-            plain, drifting = (ours(panel, each)[0] for each in (terms, f"{terms} + drift()"))
-            at = np.repeat(origins, [len(ahead) for _, ahead in splits(panel)])
-            change = difference(drifting, plain, at)
-            print(f"{name}, {horizon} steps: {plain.mean():.2f} static, {change} with drift()")
+            own = pd.concat(aheads).t.to_numpy() - at < horizon
+            percent = 100 / plain[own].mean()
+            change = difference(percent * drifting[own], percent * plain[own], at[own])
+            means = (f"{each[own].mean():.4g}" for each in (plain, drifting))
+            print(name, horizon, *means, f"{change} %", f"{smoothed[own].mean():.4g}", sep=" | ")
 
 
 def large(n_items: int = 3000, n_days: int = 365) -> None:

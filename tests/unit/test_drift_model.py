@@ -5,6 +5,7 @@ import datetime
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 
 import onlinebayes as ob
 from onlinebayes.engines.streaming.drift import limits, past
@@ -206,6 +207,18 @@ def test_a_few_noisy_rows_forecast_their_mean(n, terms, most_weight, options):
         model = new(f"y ~ {terms} + drift() + drift(by=g)", weights="w", **options).update(rows)
         ratios.append(np.median(model.predict(rows)) / rows.y.mean())
     assert 0.6 < min(ratios) < max(ratios) < 1.7
+
+
+def test_a_cycle_costs_little_over_a_whole_turn():
+    rng = np.random.default_rng(0)
+    eta = lfilter([0.3], [1, -1.9 * np.cos(2 * np.pi / 10), 0.9], rng.normal(size=400))
+    rows = pd.DataFrame({"y": rng.poisson(np.exp(4 + eta)), "t": np.arange(400)})
+    plain, drifting = (
+        ob.backtest(new(f"y ~ {terms}", time="t"), rows, horizon=10, origins=range(200, 390, 7))
+        for terms in ("1", "drift()")
+    )
+    assert drifting.crps.mean() < 1.04 * plain.crps.mean()
+    assert drifting.crps[::10].mean() < 0.8 * plain.crps[::10].mean()
 
 
 def test_groups_that_come_and_go_keep_their_own_pace():

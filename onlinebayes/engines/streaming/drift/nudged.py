@@ -33,8 +33,8 @@ _EVIDENCE, _SLOPE, _VARIANCE, _LOSS = range(4)  # the cells of a row's moments
 
 
 class Observed(NamedTuple):
-    """Coded rows, their times, and their runs' bounds and shocks. Row i's static part is `static[i] +
-    probes[i] @ z`, with z standard normal. `swept` and `responses` are from a sweep.
+    """Coded rows, their times, and their runs' bounds and shocks. Row i's static part is
+    `static[i] + probes[i] @ z`, with z standard normal. `swept` and `responses` are from a sweep.
 
     A row whose variance from z is over `most_loss` times its own is one that the prior decides.
     """

@@ -130,12 +130,14 @@ def _fixed_table(spec: Spec, levels: Levels) -> Floats:
 class Yardsticks(NamedTuple):
     """`steps` is each part's usual time from one row of a level to its next, and it is `shared` if
     a level usually has several rows at one time. The `largest` count says how small a move the
-    rows could show. `spread` is the sd of a log rate that would vary as much as the counts do."""
+    rows could show. `spread` is the sd of a log rate that would vary as much as the counts do.
+    If a lone series cycles, its autocorrelation is negative after the `turn`, in steps."""
 
     steps: Floats
     shared: Bools
     largest: float
     spread: float
+    turn: float
 
 
 class Scales:
@@ -147,7 +149,7 @@ class Scales:
     """
 
     def __init__(self, spec: Spec, levels: Levels, yardsticks: Yardsticks) -> None:
-        steps, shared, largest, spread = yardsticks
+        steps, shared, largest, spread, turn = yardsticks
         self._family = spec.family
         formula = spec.encoder.formulas[0]
         kinds = [part.kind for part in parts_of(formula)]
@@ -164,6 +166,9 @@ class Scales:
                 shortest, median, longest = np.log(_HALF_LIVES[kinds[part]]) + log_step
                 if self._family.is_overdispersed and not shared[part]:
                     shortest = max(shortest, log_step)
+                if kinds[part] == "fast" and levels.slots[part] < 0:
+                    # One step's evidence would have a cycle linger, when it is about to swing.
+                    longest = min(longest, max(log_step + math.log(turn / 2), shortest))
                 default: Law = LogNormal(median, _HALF_LIFE_SPREAD)
                 ranges.append((-longest / 2, -median / 2, -shortest / 2))
             else:

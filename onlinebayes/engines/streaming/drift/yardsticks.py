@@ -14,6 +14,13 @@ _SEVERAL = 1.5  # rows of a level at one time, on average
 _TRIMMED = 10  # one in so many times, at each end, is left out of the usual time between rows
 _SLACK = 2.0  # over the variance of the logs, as a level may spread further than it has yet
 
+# A cycle shows as a negative autocorrelation of this size, and of so many standard errors.
+_SWING = 0.2
+_SURE_SDS = 3.0
+_LAGS = 12  # a slower cycle outlasts the fast part anyway
+_ROWS_A_COLUMN = 3  # with fewer, least squares would itself make the residuals swing
+_RIDGE = 1e-9  # for columns that are collinear or empty
+
 
 def yardsticks_of(window: Window, spans_few_times: bool) -> Yardsticks:
     slots = window.levels.slots
@@ -24,7 +31,28 @@ def yardsticks_of(window: Window, spans_few_times: bool) -> Yardsticks:
     if not window.spec.encoder.formulas[0].drifts[0].version_1:
         steps = np.minimum(steps, gaps)
     largest = (window.given[Y] * weights).max()
-    return Yardsticks(steps, weights.sum() > _SEVERAL * n_visits, largest, _spread(window))
+    shared = weights.sum() > _SEVERAL * n_visits
+    is_learned = any(each.half_life is None for each in window.spec.encoder.formulas[0].drifts)
+    is_lone = -1 in found and found[-1][0] == len(weights)
+    turn = _turn(window) if is_learned and is_lone else math.inf
+    return Yardsticks(steps, shared, largest, _spread(window), turn)
+
+
+def _turn(window: Window) -> float:
+    """The lag at which the static terms' residuals are uncorrelated, if they go on to swing."""
+    design = window.design
+    n_rows, n_columns = design.shape
+    if n_rows < _ROWS_A_COLUMN * max(n_columns, _LAGS):
+        return math.inf
+    logs = np.log(window.given[Y] + 0.5) - window.offsets
+    gram = design.T @ design
+    gram.flat[:: n_columns + 1] += _RIDGE * (1 + gram.diagonal())
+    residuals = logs - design @ np.linalg.solve(gram, logs @ design)
+    products = np.correlate(np.append(residuals, np.zeros(_LAGS)), residuals)
+    if not products.min() < -products[0] * max(_SWING, _SURE_SDS / math.sqrt(n_rows)):
+        return math.inf
+    lag = int((products < 0).argmax())
+    return lag - products[lag] / (products[lag] - products[lag - 1])
 
 
 def _even_steps(window: Window, spans_few_times: bool) -> Floats:
