@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.design.basis import Basis
+from onlinebayes.design.part_layouts import diagonal
 from onlinebayes.engines.streaming.drift.other_parts import OtherEstimate, OtherRows
 from onlinebayes.engines.streaming.drift.scale_evidence import ScaleEvidence
 from onlinebayes.engines.streaming.drift.step_gains import StepGains
@@ -48,6 +49,7 @@ class OtherFit:
         self.priors = solver.priors
         self.spans = solver.gammas
         self._transform = solver.transform
+        self._fitted_transform = diagonal([each.fitted_transform for each in self.bases])
         self._log_sds = solver.log_sds(guess.sds if guess else (Sds({}),) * len(self.bases))
         self.gamma = self._nearest_to(guess) if guess else self._first(spec.compound, mean_count)
         self._gains = StepGains(len(self.gamma))
@@ -81,8 +83,12 @@ class OtherFit:
         """The evidence of the scales alone, with gamma at its best for each."""
         scales = slice(len(evidence.logs))
         own = slice(scales.stop, None)
-        transform = self._transform
+        transform = self._fitted_transform
         gradient = evidence.gradient[own] - theta @ self._rows.sums.cross
+        # The filter is not given a smooth's shocks. Only their own part answers to them.
+        shocks = (transform - self._transform) @ self.gamma
+        within = (evidence.information[own, own][each, each] for each in self._layouts.columns)
+        gradient -= diagonal(list(within)) @ shocks if shocks.any() else 0
         # Scores miss the curvature of a likelihood that flattens out, as that of rare zeros does.
         # A penalty holds its own columns, and their gradient is no sign of that.
         information = evidence.information[own, own] + np.diag(np.abs(gradient) * self._units)
@@ -114,7 +120,7 @@ class OtherFit:
     ) -> bool:
         """Move gamma and its sds. Returns whether any was off by over `tolerance` sds."""
         root = self._given_root
-        cross = theta_root.T @ (self._rows.sums.cross + live_cross) @ self._transform
+        cross = theta_root.T @ (self._rows.sums.cross + live_cross) @ self._fitted_transform
         left, correlations, right = np.linalg.svd(cross @ root, full_matrices=False)
         correlations = np.minimum(correlations, _MOST_CORRELATION)
         covariance = np.eye(len(root)) + (right.T / (1 - correlations**2) * correlations**2) @ right
