@@ -203,7 +203,7 @@ def integrate(form: Form, what: int, y: float, mean: Floats, cov: Floats) -> tup
     slope = (cov[0, 2] - eta_pull * logit_pull) / v
     left = cov[2, 2] - logit_pull**2 - slope * slope * v
     # A count's probability may be far narrower than a unit of the log mean.
-    start, stop = hermite_rule(10 * cov[1, 1])
+    start, stop = hermite_rule(10 * max(cov[1, 1], eta_pull**2))
     total = -1e300, 0.0, 0.0
     for j in range(start, stop):
         point = POINTS[j]

@@ -8,8 +8,9 @@ from onlinebayes.families.compound import kernels
 from onlinebayes.families.compound.dispersed import POISSON_SHAPE
 from onlinebayes.families.compound.family import HURDLE, LINEAR, NO_EXTRA_ZEROS, POISSON, Form
 from onlinebayes.families.compound.taylor import LOG_KAPPA, MEAN, ZERO
+from onlinebayes.families.counts.kernels import PPF
 from onlinebayes.families.counts.law import CountLaw, negative_binomial, poisson
-from onlinebayes.families.counts.mixtures import Mixture, Rule
+from onlinebayes.families.counts.mixtures import SHARP_RULES, Mixture, Rule
 from onlinebayes.families.family import LARGEST_ETA
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.draw_stream import DrawStream
@@ -18,6 +19,8 @@ from onlinebayes.numerics.runs import runs
 Simulate = Callable[[np.random.Generator, int], Floats]
 
 _LEAST_LOG_MEAN = -15.0  # below it a hurdle's weights would cancel to rounding
+_FEWEST_ROWS = 16  # for fewer, searches are quicker than setting up mixtures
+_CDF_DOUBT = 1e-3  # of a mixture: its rules are less exact where predictors are correlated
 _CHUNK = 256  # values in one kernel call, so that Ctrl-C is heard
 
 
@@ -54,6 +57,21 @@ class CompoundLaw(CountLaw):
             part = values[run]
             rows = (run.start + np.arange(len(part))) % len(self._mean)
             kernels.evaluate(self._form, what, part, self._means[rows], self._covs[rows])
+
+    def _quantiles(self, levels: Floats) -> Floats:
+        """From mixtures, but for the rows that they leave in doubt."""
+        is_common = levels.size and levels.shape[-1:] in ((), (1,))
+        if len(self._mean) < _FEWEST_ROWS or not (
+            is_common and 0 < levels.min() <= levels.max() < 1
+        ):
+            return self._apply(PPF, levels)
+        found = np.full((levels.size, len(self._mean)), np.nan)
+        for served, mixture in self._mixtures(np.arange(len(self._mean)), SHARP_RULES):
+            found[:, served] = mixture.quantiles(levels.ravel(), _CDF_DOUBT)
+        for own, level in zip(found, levels.ravel().tolist(), strict=True):
+            if len(rows := np.flatnonzero(np.isnan(own))):
+                own[rows] = self._of_rows(rows)._apply(PPF, level)
+        return found.reshape(*levels.shape[:-1], len(self._mean))
 
     def _of_rows(self, rows: slice | Ints) -> CountLaw:
         own = self._means[rows], self._covs[rows]

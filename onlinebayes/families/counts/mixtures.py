@@ -76,10 +76,10 @@ class Mixture(NamedTuple):
         """Of values that are not negative."""
         return _crps(*self._recurrence(), self.zeros, y)
 
-    def quantiles(self, levels: Floats) -> Floats:
+    def quantiles(self, levels: Floats, doubt: float = _DOUBT) -> Floats:
         """`(levels, rows)`, under one of the `SHARP_RULES`. NaN where its error leaves a doubt."""
         order = levels.argsort()
-        return _quantiles(*self._recurrence(), self.zeros, levels[order])[order.argsort()]
+        return _quantiles(*self._recurrence(), self.zeros, levels[order], doubt)[order.argsort()]
 
     def _recurrence(self) -> tuple[Floats, Floats, Floats]:
         ratios = self.means / (self.means + self.shapes)
@@ -88,7 +88,7 @@ class Mixture(NamedTuple):
 
 @kernel
 def _quantiles(
-    chances: Floats, ratios: Floats, rates: Floats, zeros: Floats, levels: Floats
+    chances: Floats, ratios: Floats, rates: Floats, zeros: Floats, levels: Floats, doubt: float
 ) -> Floats:
     """As `_crps`. The levels rise."""
     found = np.empty((len(levels), len(zeros)))
@@ -104,7 +104,7 @@ def _quantiles(
                     chances[i, j] *= (k * ratios[i, j] + rates[i, j]) * step
                     through += chances[i, j]
                 k += 1.0
-            found[place, i] = k if before + _DOUBT < level < through - _DOUBT else np.nan
+            found[place, i] = k if before + doubt < level < through - doubt else np.nan
     return found
 
 
