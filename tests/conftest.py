@@ -66,6 +66,7 @@ def short_runs(request, monkeypatch):
     """A count law that has to be sampled gets little time, unless the test asks for `full_runs`."""
     if "full_runs" not in request.fixturenames:
         monkeypatch.setattr("onlinebayes.engines.streaming.parts.sampling.run._MOST_WORK", 2e7)
+        monkeypatch.setattr("onlinebayes.engines.streaming.drift.compound_whole._MOST_LEVELS", 200)
 
 
 @pytest.fixture
@@ -76,5 +77,5 @@ def full_runs():
 @pytest.fixture
 def unsampled(monkeypatch):
     """Count laws report their widened fit, which has no Monte Carlo error."""
-    path = "onlinebayes.engines.streaming.parts.sampling.choice.is_nearly_normal"
-    monkeypatch.setattr(path, lambda *rows: True)
+    path = "onlinebayes.engines.streaming.parts.sampling.normality._FELT_LEVERAGE"
+    monkeypatch.setattr(path, float("inf"))

@@ -80,6 +80,7 @@ def counts() -> None:
                 "events ~ (1 + x | site) + (1 + z | shop)", seed=0, **family
             )
         )
+    _use(ob.NegativeBinomialRegression("events ~ drift()", seed=0, **_PARTS), _ROWS // 50)
     _huge_counts_and_long_batches()
     _sums_from_before_tiers()
 

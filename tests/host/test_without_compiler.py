@@ -10,6 +10,8 @@ import pytest
 
 import onlinebayes as ob
 from onlinebayes.engines.chains.run import Stepper
+from onlinebayes.engines.streaming.drift import compound_sampling
+from onlinebayes.engines.streaming.parts.sampling import normality
 from tests.contract.cases import CASES, advanced, table
 from tests.host.scripts import run
 from tests.unit.test_many_draws import CHAINS, FORMS, NO_EFFECTS, rows_of
@@ -49,17 +51,42 @@ def at_many_draws():
     return [rows_of(form, *observed).summed(draws, NO_EFFECTS)[0].tolist() for form in FORMS]
 
 
+def sampled_densities():
+    """Of both of a drift's targets, whose chains are NumPy's work with or without the compiler."""
+    found = []
+
+    def evaluate(target, *_):
+        centres = np.tile(target.first_hyperparameters()[0][:, None], CHAINS)
+        deviates = np.random.default_rng(0).normal(size=(target.n_deviates, CHAINS))
+        values, gradients, *_ = target.given(centres)(deviates)
+        found.extend([*values[:3], *gradients[0, :3]])
+        raise InterruptedError
+
+    for options in {}, {"half_life": 100}:
+        model = ob.NegativeBinomialRegression("sparse ~ drift()", zero_inflation="~ 1", **options)
+        with (
+            mock.patch.object(normality, "_FELT_LEVERAGE", 0),
+            mock.patch.object(compound_sampling, "run", evaluate),
+            warnings.catch_warnings(action="ignore", category=ob.FitWarning),
+            pytest.raises(InterruptedError),
+        ):
+            model.update(ROWS[:12]).summary()
+    return found
+
+
 def test_the_interpreted_models_agree(unsampled):
-    """Sampling a count law would take minutes, so `at_many_draws` has its kernels."""
+    """Sampling a count law would take minutes, so its densities are compared at one point."""
     code = """
         import json, warnings
         from tests.host.test_without_compiler import MODELS, at_many_draws, forecasts
-        from onlinebayes.engines.streaming.parts import approximation
-        approximation.sampled = lambda *fit: None
+        from tests.host.test_without_compiler import normality, sampled_densities
+        normality._FELT_LEVERAGE = float("inf")
         warnings.simplefilter("error", RuntimeWarning)
-        print(json.dumps({name: forecasts(name) for name in MODELS} | {"draws": at_many_draws()}))
+        sampled = {"draws": at_many_draws(), "densities": sampled_densities()}
+        print(json.dumps({name: forecasts(name) for name in MODELS} | sampled))
     """
     interpreted = json.loads(run(code, NUMBA_DISABLE_JIT="1"))
     for name in MODELS:
         assert interpreted[name] == pytest.approx(forecasts(name), rel=1e-4, abs=1e-6), name
     np.testing.assert_allclose(interpreted["draws"], at_many_draws(), rtol=1e-8)
+    np.testing.assert_allclose(interpreted["densities"], sampled_densities(), 1e-4, 1e-4)

@@ -25,12 +25,14 @@ pytestmark = [
 
 WIDTH = 2.5  # of both intercepts' priors
 STILL = " + drift(half_life=50)"
+FADING = " + drift(half_life=60)"  # with forgetting, so that a static model stands in
 CROSSED = " + (1 | g) + (1 | h)"
 
 # Terms whose sds are held so near zero that the law with none is the reference.
 HELD = {
     "": [],
     STILL: ["sd(drift(half_life=50))"],
+    FADING: ["sd(drift(half_life=60))"],
     " + s(day)": ["sd(s(day))", "sd(s(day)[shock])"],
     CROSSED: ["sd(1|g)", "sd(1|h)"],
 }
@@ -73,7 +75,7 @@ def grid_moments(form, y, box):
         ("hurdle", 2000, (0.0, 0.0, 3.0), STILL),
         ("hurdle", 2000, (0.0, 0.0, 3.0), " + s(day)"),
         ("zero_inflation", 600, (0.0, -0.5, 0.0), ""),
-        ("zero_inflation", 600, (0.0, -0.5, 0.0), STILL),
+        ("zero_inflation", 600, (0.0, -0.5, 0.0), FADING),
         ("zero_inflation", 20_000, (-1.0, -0.7, -0.5), ""),
         ("zero_inflation", 20_000, (-1.0, -0.7, -0.5), CROSSED),
     ],
@@ -86,7 +88,8 @@ def test_few_events_and_a_curved_ridge_have_the_widths_of_quadrature(
     form = 1, 1 + (option == "hurdle")
     y = simulate(np.random.default_rng(0), form, *np.outer(truth, np.ones(n)))
     prior = {"Intercept": ob.Normal(0, WIDTH), "zero(Intercept)": ob.Normal(0, WIDTH)}
-    model = Model(f"y ~ 1{terms}", prior=prior | held_still(terms), **{option: "~ 1"})
+    options = {option: "~ 1", "half_life": 1e9 if terms == FADING else None}
+    model = Model(f"y ~ 1{terms}", prior=prior | held_still(terms), **options)
     draws = model.update(with_labels(y, 600, 500)).draws()
     found = np.array([draws["Intercept"], np.log(draws["kappa"]), draws["zero(Intercept)"]])
     means, sds = grid_moments(form, y, BOXES[n])
@@ -126,9 +129,19 @@ CASES = {
 }
 
 
+def shocked_table():
+    rng = np.random.default_rng(0)
+    day = np.arange(150) // 3
+    eta = 0.5 + rng.normal(size=50)[day]
+    return pd.DataFrame({"y": simulate(rng, (1, 1), eta, 0 * eta + 2, 0 * eta - 1), "day": day})
+
+
+SHOCKS = {"shocks": ("(1 | day)", shocked_table(), {"zero_inflation": "~ 1"})}
+
+
 @functools.cache
 def exact(name):
-    terms, rows, options = CASES[name]
+    terms, rows, options = (CASES | SHOCKS)[name]
     return ob.NegativeBinomialMCMC(f"y ~ {terms}", seed=0, **options).update(rows).sample(2500)
 
 
@@ -143,6 +156,24 @@ def test_the_intervals_are_the_exact_samplers(name, monkeypatch):
     np.testing.assert_allclose(ours["sd"], theirs["sd"], 0.1)
     for column in "mean", "lower", "upper":
         assert (abs(ours[column] - theirs[column]) < 0.5 * theirs["sd"]).all()
+
+
+@pytest.mark.filterwarnings("ignore:The chains have not converged")
+@pytest.mark.parametrize("name", ["groups", "shocks"])
+def test_beside_a_drift_the_widths_are_the_exact_samplers(name):
+    """Six groups; and a shock on each day, which supplies most of the dispersion."""
+    terms, rows, options = (CASES | SHOCKS)[name]
+    model = Model(f"y ~ {terms}{STILL}", time="day", prior=held_still(STILL), **options)
+    theirs = with_light_tails(exact(name).draws())
+    ours = with_light_tails(model.update(rows.assign(day=rows.index // 3)).draws())[theirs.columns]
+    np.testing.assert_allclose(ours.std(), theirs.std(), 0.1)
+    np.testing.assert_array_less(abs(ours.mean() - theirs.mean()), 0.15 * theirs.std())
+
+
+def with_light_tails(draws):
+    """The sd of log kappa rests on a few draws, where its likelihood levels off."""
+    sds = {name: np.log(draws[name]) for name in draws if "sd(" in name}
+    return draws.assign(kappa=draws["kappa"] ** -0.5, **sds)
 
 
 def test_sampled_tiers_have_the_exact_effects_and_forecast_from_the_fit(monkeypatch):

@@ -65,6 +65,16 @@ def test_the_predictive_law_has_scipys_calls_and_matches_a_grid(form, log_mean, 
     np.testing.assert_allclose((drawn > k).mean(axis=0), sf, atol=0.015)
 
 
+@pytest.mark.parametrize("form", FORMS, ids=str)
+def test_many_rows_have_the_quantiles_that_each_has_alone(form):
+    """The log mean is wide, and kappa is narrow and nearly a function of it."""
+    means = np.random.default_rng(0).normal([1, 1, -0.5], 1.5, (40, 3))
+    root = np.array([[1.1, 0, 0], [-0.05, 0.01, 0], [0.2, -0.1, 0.5]])
+    law = independent_law(form, means, np.tile(root @ root.T, (40, 1, 1)))
+    levels = np.array([[0], [0.05], [0.5], [0.95], [1]])
+    np.testing.assert_array_equal(law.ppf(levels), law.ppf(levels.repeat(40, axis=1)))
+
+
 @pytest.mark.parametrize("name", OPTIONS)
 def test_one_row_a_batch_and_a_saved_posterior_forecast_alike(name):
     options = OPTIONS[name]

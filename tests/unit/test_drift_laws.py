@@ -11,9 +11,10 @@ from scipy import stats
 
 import onlinebayes as ob
 from onlinebayes.adapters.river import NegativeBinomialRegressor
-from onlinebayes.engines.streaming.drift import sweep
+from onlinebayes.engines.streaming.drift import compound_sampling, sweep
 from onlinebayes.engines.streaming.drift.scoring import scores_of
 from onlinebayes.families.compound.evidence import summed_evidence
+from onlinebayes.numerics.particles import CHAINS
 from tests.reference.compound_counts import FORMS, OPTIONS, probability, table
 
 Model = ob.NegativeBinomialRegression
@@ -147,3 +148,45 @@ def test_river_learns_stock_outs_as_features_come():
     estimator = pickle.loads(pickle.dumps(estimator))
     x = {"a": 1.0, "b": 0.0, "late": 0}
     assert estimator.predict_one(x) == pytest.approx(math.exp(1.4), rel=0.15)
+
+
+@pytest.mark.parametrize("law", ["hurdle", "zero_inflation"])
+def test_a_smooth_of_time_for_zeros_has_the_static_fits_shocks(law, unsampled):
+    rng = np.random.default_rng(0)
+    day = np.arange(1400) // 40
+    is_zero = rng.logistic(size=len(day)) < rng.normal(-0.5, 0.8, 35)[day]
+    rows = {"day": day, "y": (1 + rng.poisson(4, len(day))) * ~is_zero}
+    ours, theirs = (
+        Model(f"y ~ {terms}", time="day", **{law: "~ s(day)"})
+        .update(rows)
+        .linear_predictor({"day": [17, 34, 50]}, part="zero")
+        for terms in ("drift()", "1")
+    )
+    np.testing.assert_array_less(abs(ours["mean"] - theirs["mean"]), theirs["sd"])
+    np.testing.assert_allclose(ours["sd"], theirs["sd"], 0.2)
+
+
+def test_sampled_levels_have_the_prior_of_a_reverting_drift(monkeypatch):
+    targets = []
+    monkeypatch.setattr(
+        compound_sampling, "_from_whole", lambda _, found, __: targets.append(found)
+    )
+    rows = table({"zero_inflation": 1}, 40).assign(day=np.arange(40) ** 1.5)
+    Model("y ~ drift(half_life=9)", time="day", zero_inflation="~ 1").update(rows).posterior()
+    ((motion, _),), (walks,) = targets[0]._terms, targets[0]._effects.tiers
+    sds = np.linspace(0.1, 2, CHAINS)
+    steps, constants = motion.prior(np.log(sds)[None])
+    shape = walks.shape([(motion, steps)])
+    levels = np.random.default_rng(0).normal(size=(40, CHAINS))
+    values, slopes = walks.log_prior(shape, levels)
+    values += constants - ob.HalfCauchy(1.0).log_density_of_log(np.log(sds))
+    smoothed = walks.coloured(shape.roots, walks.whitened(shape.roots, levels))
+    days = rows.day.to_numpy()
+    for c in 0, CHAINS - 1:
+        cov = sds[c] ** 2 * 2 ** (-abs(days - days[:, None]) / 9)
+        density = stats.multivariate_normal(cov=cov).logpdf(levels[:, c])
+        assert values[c] == pytest.approx(density + 20 * math.log(2 * math.pi))
+        np.testing.assert_allclose(slopes[:, c], -np.linalg.solve(cov, levels[:, c]))
+        precision = np.linalg.inv(cov) + np.diag(walks.curvatures.ravel())
+        np.testing.assert_allclose(smoothed[:, c], np.linalg.solve(precision, levels[:, c]))
+        assert shape.log_volume[c] == pytest.approx(-np.linalg.slogdet(precision)[1] / 2)

@@ -29,7 +29,7 @@ from onlinebayes.engines.streaming.parts.sampling.rows import Rows
 from onlinebayes.engines.streaming.parts.sampling.run import run
 from onlinebayes.engines.streaming.parts.sampling.sampled import scores_of
 from onlinebayes.engines.streaming.parts.sampling.terms import dense_terms
-from onlinebayes.engines.streaming.parts.sampling.whole import Effects, Whole
+from onlinebayes.engines.streaming.parts.sampling.whole import Effects, Frame, Whole
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.tiered import effects as tiered
 from onlinebayes.posterior.part_predictors import diagonals
@@ -73,7 +73,7 @@ def _from_whole(fit: PartsFit, widened: TieredSolution) -> SampledTiers:
     held = fitted.held() if fit.priors.runs("plain", "smooth") else None
     terms = [*dense_terms(fit.found.solver, fit.hyper), *fitted.terms()]
     effects = Effects(list(fitted.tiers()), 1, directions, held)
-    target = Whole(fit.found, fitted.design(), terms, effects)
+    target = Whole(Frame.of(fit.found, fitted.design(), len(fitted.means)), terms, effects)
     ran = run(target)
 
     size = len(widened.mean)

@@ -224,7 +224,14 @@ class Scales:
         moving = [parts[each.part] and each.column != columns.START for each in self.drifts]
         return [place for place, chosen in enumerate(moving, 1) if chosen]
 
-    def _log_prior(self, place: int, logs: Floats) -> Floats:
+    @property
+    def support(self) -> tuple[Floats, Floats]:
+        """The least and the most log scales of a posterior. An sd may lie past a fit's bounds."""
+        are_sds = np.array([False, *(each.power > 0 for each in self.drifts)])
+        are_bounded = np.isin(np.arange(len(are_sds)), self._bounded)
+        return self.low - _BELOW * are_sds, self.high + _SPREAD_DOUBT * are_bounded
+
+    def log_prior(self, place: int, logs: Floats) -> Floats:
         if place:
             return self.laws[place - 1].log_density_of_log(self.drifts[place - 1].power * logs)
         return self._family.log_prior(-2 * logs)
@@ -272,7 +279,7 @@ class Scales:
         def log_density(place: int, at: Floats) -> Floats:
             excess = np.expm1(at - logs[place])
             likelihood = excess * (slopes[place] - 0.5 * curvatures[place] * excess)
-            return self._log_prior(place, at) + likelihood
+            return self.log_prior(place, at) + likelihood
 
         return log_density
 

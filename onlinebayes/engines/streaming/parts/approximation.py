@@ -17,6 +17,7 @@ from onlinebayes.engines.streaming.parts.priors import PartPrior
 from onlinebayes.engines.streaming.parts.sampling.sampled import Sampled
 from onlinebayes.engines.streaming.parts.sampling.static import sampled
 from onlinebayes.engines.streaming.parts.sampling_error import has_shifted, with_sampling_error
+from onlinebayes.engines.streaming.parts.solver import Centre
 from onlinebayes.engines.streaming.parts.widening import noise_of, shares_of, widen_parts
 from onlinebayes.engines.streaming.solver import Solution
 from onlinebayes.engines.streaming.spec import Spec
@@ -28,6 +29,7 @@ from onlinebayes.numerics.grids import Grid
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.assessment.working import WorkingFit
 from onlinebayes.posterior.compound_counts import CompoundCounts
+from onlinebayes.posterior.gaussian import Gaussian
 from onlinebayes.posterior.normal import GaussianCoefficients
 from onlinebayes.posterior.panels import Paths
 from onlinebayes.posterior.parameters import (
@@ -210,6 +212,13 @@ def _side_by_side(draws: list[Floats]) -> Floats:
     return np.hstack([np.roll(each, j, axis=0) for j, each in enumerate(draws)])
 
 
+def _centred(widened: Gaussian, centre: Centre) -> Gaussian:
+    """With the fit's means, so that a posterior forecasts as its model does."""
+    groups = widened.groups.copy()
+    groups[:-1, :, -1] = centre.effects + groups[:-1, :, : len(centre.theta)] @ centre.theta
+    return Gaussian(np.vstack([widened.cov, centre.theta]), groups)
+
+
 class PartApproximation(JoinedParts):
     """Of a model with no drift."""
 
@@ -220,7 +229,10 @@ class PartApproximation(JoinedParts):
         layouts, gammas = found.solver.layouts, found.solver.gammas
         self._joint = widen_parts(noise_of(self.found), parts, gammas, layouts.effects)
         self._fit = found
-        response = CompoundCounts(family.compound, top, self._joint.gaussian)
+        forecasting = _centred(
+            self._joint.gaussian, found.solver.centre(self.found.solution.posterior)
+        )
+        response = CompoundCounts(family.compound, top, forecasting)
         super().__init__(family, parts, response, shares_of(self._joint, layouts, gammas))
 
     @functools.cached_property

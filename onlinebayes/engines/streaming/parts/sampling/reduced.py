@@ -8,13 +8,12 @@ the rows, and the remainders' total that of a larger sample.
 Far from the fit a likelihood levels off and its sites do not. So sites see the deviates clipped.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.design.basis import Basis
-from onlinebayes.design.part_layouts import PartRows, diagonal
+from onlinebayes.design.part_layouts import PartRows
 from onlinebayes.engines.streaming.parts.sampling import flat
 from onlinebayes.engines.streaming.parts.sampling.focus import focus
 from onlinebayes.engines.streaming.parts.sampling.priors import FixedPrior
@@ -63,11 +62,11 @@ class Axes(NamedTuple):
         groups = np.concatenate([*moments, 0 * self.effects[:, :, :1]], axis=2)
         return points(rows.design, dense, groups)
 
-    def with_shocks_held(self, bases: Sequence[Basis]) -> "Axes":
-        """In the directions that move none of those that the fit leaves out of its sites."""
+    def holding(self, readings: Floats) -> "Axes":
+        """In the directions that move none of these of gamma."""
         from scipy.linalg import null_space
 
-        moves = diagonal([each.left_out for each in bases]) @ self.gamma
+        moves = readings @ self.gamma
         return self._along(null_space(moves, _NO_MOVE)) if moves.any() else self
 
     def _along(self, directions: Floats) -> "Axes":

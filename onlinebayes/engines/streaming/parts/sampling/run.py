@@ -53,7 +53,8 @@ class Run(NamedTuple):
         return means[..., 0] + regression @ (to_z @ (self.moments.mean - centre)), regression, left
 
 
-def run(target: Target) -> Run:
+def run(target: Target, patience: float = 1.0) -> Run:
+    """It may take so many times the usual work."""
     draws: list[Draw] = []
     products = []
     fewest = max(_FEWEST_MOVES, moves_for_covariance(target.n_shared) / (1 - _WARM_UP))
@@ -65,7 +66,7 @@ def run(target: Target) -> Run:
                     chains.slide()
                 draws.append(chains.move())
                 products.append(_products(chains.present.effects, draws[-1].coefficients))
-                is_spent = chains.work + _MOVE_COST * len(draws) > _MOST_WORK
+                is_spent = chains.work + _MOVE_COST * len(draws) > patience * _MOST_WORK
                 if is_spent and len(draws) >= fewest:
                     break
             first = math.ceil(_WARM_UP * len(draws))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from onlinebayes.design.part_layouts import N_PARTS
+from onlinebayes.design.part_layouts import N_PARTS, diagonal
 from onlinebayes.engines.streaming.parts.fit import PartFit
 from onlinebayes.engines.streaming.parts.sampling import flat
 from onlinebayes.engines.streaming.parts.sampling.cells import Cells
@@ -23,7 +23,7 @@ from onlinebayes.engines.streaming.parts.sampling.rows import Rows
 from onlinebayes.engines.streaming.parts.sampling.run import Run, run
 from onlinebayes.engines.streaming.parts.sampling.sampled import Sampled, scores_of
 from onlinebayes.engines.streaming.parts.sampling.terms import dense_terms
-from onlinebayes.engines.streaming.parts.sampling.whole import Effects, Whole
+from onlinebayes.engines.streaming.parts.sampling.whole import Effects, Frame, Whole
 from onlinebayes.engines.streaming.parts.widening import noise_of, shares_of
 from onlinebayes.engines.variances.noise import Centre, Noise, Spread
 from onlinebayes.numerics.arrays import Floats
@@ -62,7 +62,8 @@ def _own_variances(found: PartFit) -> Floats:
 def _from_whole(found: PartFit) -> Sampled:
     live, solver, solution, *_ = found
     design = flat.with_groups_flat(live.design, live.layouts.size)
-    target = Whole(found, design, list(dense_terms(solver, solution.sds)), _groups(found))
+    frame = Frame.of(found, design, live.layouts.n_groups * live.layouts.n_effects)
+    target = Whole(frame, list(dense_terms(solver, solution.sds)), _groups(found))
     ran = run(target)
     noise = noise_of(found)
     to_z = np.linalg.inv(noise.fit.root)
@@ -129,7 +130,7 @@ def _reduced(found: PartFit, variances: Floats) -> Reduced:
     live, solver, solution, *_ = found
     form = live.spec.compound.form
     noise = noise_of(found)
-    axes = _axes(noise).with_shocks_held(solver.bases)
+    axes = _axes(noise).holding(diagonal([each.left_out for each in solver.bases]))
     if len(solution.mean) > MOST_AXES:
         curvatures = live.weights[:, None, None] * found.sites[1]
         axes = axes.focused(form, live.design, variances, curvatures)

@@ -1,18 +1,21 @@
 """Smooths and group terms whose sds are sampled."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from onlinebayes.design.basis import Basis
 from onlinebayes.design.components import Component, VarianceComponents
 from onlinebayes.design.part_layouts import spans
+from onlinebayes.design.priors import Law
 from onlinebayes.engines.streaming.parts.sampling.priors import log_prior_of_sds
 from onlinebayes.engines.streaming.parts.solver import PartSolver, Sds
 from onlinebayes.engines.streaming.priors import LOG_SD_BOUNDS, SD_PRIOR
 from onlinebayes.numerics import elimination
 from onlinebayes.numerics.arrays import Floats, Ints
 
+_WIDEST_START = 0.7  # of a log sd. Informed levels narrow it, as if each told half.
 _NUGGET = 1e-9  # of each variance: a proposal far in the tails would be singular after rounding
 
 
@@ -41,19 +44,43 @@ class Term(NamedTuple):
         values = log_prior_of_sds(self.component, own) - self.n_levels * log_volume
         return inverses.mT @ inverses, values
 
+    def rough_moments(self, shares: Floats) -> Floats:
+        """Its parameters' means and sds, if rows take these `shares` of each level's variances."""
+        informed = max(np.square(shares).sum(axis=0).min(), _WIDEST_START**-2)
+        return np.array([self.fitted, np.full(len(self.fitted), informed**-0.5)])
+
+    def reported(self, parameters: Floats) -> dict[str, Floats]:
+        """Draws of its sds and correlations, by name."""
+        return dict(zip(self.component.names, self.component.report(parameters.T).T, strict=True))
+
+
+def stored_terms(
+    parts: Sequence[int],
+    bases: Sequence[Basis],
+    priors: Sequence[Mapping[str, Law]],
+    log_sds: Sequence[Mapping[str, float]],
+) -> Iterator[Term]:
+    """Those whose coefficients are in gamma."""
+    gammas = spans([each.size for each in bases])
+    for part, basis, prior, logs, own in zip(parts, bases, priors, log_sds, gammas, strict=True):
+        components = VarianceComponents(basis, prior, SD_PRIOR.scale)
+        others = [*components.filtered, *components.sparse, components.eliminated]
+        for each in components.components:
+            if all(each is not other for other in others):
+                fitted = np.array([logs[name] for name in each.names])
+                yield Term(part, each, each.count, fitted, own.start + each.places)
+
 
 def dense_terms(solver: PartSolver, sds: Sequence[Sds]) -> Iterator[Term]:
-    """Those with stored columns, and any that is eliminated, whose groups make the first tier."""
-    for j, (part, basis) in enumerate(zip(solver.layouts.parts, solver.bases, strict=True)):
-        components = VarianceComponents(basis, solver.priors[j].prior, SD_PRIOR.scale)
-        for each in components.components:
-            if each is components.eliminated:
-                places = solver.layouts.effects[j].start + np.arange(each.width)
-                fitted = np.array(sds[j].group)
-                yield Term(part, each, each.count, fitted, places, 0, solver.groups[j].to_stored)
-            elif all(each is not other for other in components.sparse):
-                fitted = np.array([sds[j].log_sds[name] for name in each.names])
-                yield Term(part, each, each.count, fitted, solver.gammas[j].start + each.places)
+    """The stored ones, and any that are eliminated, whose groups make the first tier."""
+    layouts = solver.layouts
+    priors = [each.prior for each in solver.priors]
+    yield from stored_terms(layouts.parts, solver.bases, priors, [each.log_sds for each in sds])
+    for j, (component, to_stored, _) in enumerate(solver.groups):
+        if component is not None:
+            places = layouts.effects[j].start + np.arange(component.width)
+            fitted = np.array(sds[j].group)
+            yield Term(layouts.parts[j], component, component.count, fitted, places, 0, to_stored)
 
 
 def with_spans(terms: Sequence[Term]) -> list[tuple[Term, slice]]:
