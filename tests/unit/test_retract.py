@@ -235,6 +235,17 @@ def test_false_zeros_among_more_rows_than_a_journal_holds(options, kappa, merges
     assert distance(model, model.blank().update(rows.drop(rows.index[7::20])), rows[:7]) < 0.5
 
 
+def test_a_kappa_that_leaves_its_nodes_far_behind_keeps_the_frozen_sites(monkeypatch):
+    """With no journal. Under this seed, the fit swings between two centres of the nodes."""
+    monkeypatch.setattr(keeper.Keeper, "_is_pulled", lambda *_: False)
+    rng = np.random.default_rng(38)
+    x = rng.random(200_000)
+    rows = pd.DataFrame({"x": x, "y": rng.poisson(np.exp(2 + 1.5 * x))})
+    rows.loc[7::20, "y"] = 0
+    model = feed(Counts("y ~ x"), rows, 20_000).retract(rows[7::20])
+    assert distance(model, model.blank().update(rows.drop(rows.index[7::20])), rows[:7]) < 0.5
+
+
 @pytest.mark.parametrize(
     ("terms", "law"),
     [("x + (1 + x | h)", "plain"), ("x * C(h)", "plain"), ("x + (1 | h)", "linear")],

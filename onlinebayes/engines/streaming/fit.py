@@ -58,6 +58,11 @@ def converge(likelihood: Likelihood, guess: Gaussian | None, hyper: Hyperparamet
     family = likelihood.spec.family
     frozen = likelihood.frozen
     found = _attempt(likelihood, guess, hyper)
+    if found is not None and not found.converged and frozen is not None:
+        posterior, hyper = found.solution.posterior, found.solution.hyper
+        if (centre := hyper.centre(frozen)) != frozen.centre:  # it may swing between two centres
+            moved = likelihood._replace(frozen=likelihood.frozen_at(centre))
+            found = _attempt(moved, posterior, hyper) or found
     if found is not None and (found.converged or family.lower_bound):
         return found
     alone = likelihood

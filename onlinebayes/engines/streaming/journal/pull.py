@@ -13,6 +13,8 @@ LEAP = math.log(2)
 
 _OUTLYING_SHARE = 0.08  # of the stream: the twentieth that may be retracted, and honest extremes
 _MOST_PULL = 3.0  # times the variance of the other counts, that the outlying ones may bring
+_LEAST_PULL = 1.5  # the same, for zeros that are all that keeps the counts from being Poisson
+_NODES_REACH = math.exp(3)
 _TAIL_POWER = 0.25  # with it, negative binomial counts have a pull of about 1 to 1.5 at any kappa
 _STRAY_SHARE = 0.01  # of all rows, in zeros that each had a smaller chance than this
 _MOST_ZEROS = 0.25  # more would reach the quartiles, by which `ordinary` tells them apart
@@ -72,11 +74,18 @@ class Standing(NamedTuple):
         """
         mean = float(self.weights @ self.y) / (float(self.weights.sum()) + _TINY)
         inflation = 1 + self.moments().dispersion * mean
+        if inflation > _LEAST_PULL and self._is_poisson_but_for_zeros():
+            return True
         if inflation <= _MOST_PULL:  # even if the bulk is Poisson
             return False
         others = self._replace(has_extra_zeros=self.has_extra_zeros or self.has_stray_zeros())
         of_bulk = others.bulk().dispersion
         return inflation / (1 + of_bulk * mean) / (1 + of_bulk) ** _TAIL_POWER > _MOST_PULL
+
+    def _is_poisson_but_for_zeros(self) -> bool:
+        """Without them, kappa would then lie beyond the nodes at which sites are summed."""
+        of_others = self._replace(has_extra_zeros=True).moments().dispersion
+        return self.moments().dispersion > _NODES_REACH * of_others and self.has_stray_zeros()
 
     def has_stray_zeros(self) -> bool:
         """Whether so many zeros are most unlikely under the bulk's law that they lower kappa."""
