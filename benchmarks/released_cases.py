@@ -152,6 +152,7 @@ for rows, columns in [(1000, 4), (10_000, 9), (100_000, 9)]:
 for kind in ("quantiles", "normal SUR", "mixture SUR"):
     CASES[f"{kind}: row dicts"] = loop, functools.partial(CHAINS[kind], seed=0), 1500
 CASES["river, counts"] = river, "NegativeBinomialRegressor", None, 20_000
+CASES["river, a young model"] = river, "NegativeBinomialRegressor", None, 100
 CASES["river, smooths"] = river, "NegativeBinomialRegressor", "s(x0) + s(x1)", 10_000
 CASES["river, quantiles"] = river, "QuantileRegressor", None, 3000
 for kind in ("smooths", "groups", "drift", "quantiles", "exact counts", "mixture SUR"):
