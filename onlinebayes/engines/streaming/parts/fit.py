@@ -33,9 +33,17 @@ _ROUGH_MOVE = 0.03
 
 _UNLEARNED_STEPS = 1  # from a cold start: the first sites would throw the sds far off
 _PLAIN_STEPS = 4  # before any are mixed: most fits need no more
+_MIXED_PATIENCE = 10  # steps with no gain: mixing then circles where plain steps would creep on
 
 _LONGEST_RISE = 1.5  # of the mean log kappa a step: small groups may hold it at a false peak
 
+# Where many logits are free to run off, upward and downward curvatures nearly cancel, and steps
+# end by jittering. After so many, the last so many with no gain, the rough error will do.
+_FINE_STEPS = 40
+_FINE_PATIENCE = 5
+_GAIN = 0.9  # a step that leaves more of the least error so far gains nothing
+
+_LONGEST_STALL = 60  # steps with no gain. The error may rise for thirty, as logits run off.
 _PATIENCE = 20  # steps with no gain: frozen sites have then left no fixed point nearby
 _KEPT_SHARES = 1, 1 / 2, 1 / 4  # of frozen sites that have misled a fit
 
@@ -124,27 +132,29 @@ def _newton(
         information = likelihood.weights[:, None] * np.abs(diagonals(sites[1]))
         error = (remainder(points, target) ** 2 @ information).sum()
         freedom = np.vdot(information, diagonals(target[1]))
-        allowed = (_ROUGH_ERROR if spec.rough else _FINE_ERROR) * math.sqrt(1 + freedom)
+        is_rough = spec.rough or (step >= _FINE_STEPS and step > last_gain + _FINE_PATIENCE)
+        allowed = (_ROUGH_ERROR if is_rough else _FINE_ERROR) * math.sqrt(1 + freedom)
         is_slow = step >= _PLAIN_STEPS and error > allowed
         residual = residuals(points, target) if is_slow else np.ones(1)
         is_still = np.abs(residual).max() < (_ROUGH_MOVE if spec.rough else _FINE_MOVE)
         if solution.settled and (error < allowed or is_still):
             return PartFit(likelihood, solver, solution, target, expansion, sites, True)
-        if error < least_error or not is_slow:
+        if error < _GAIN * least_error or not is_slow:
             least_error = error
             last_gain = step
-        if likelihood.frozen is not None and step > last_gain + _PATIENCE:
+        if step > last_gain + (_PATIENCE if likelihood.frozen is not None else _LONGEST_STALL):
             break
         move = target[0] - points[0]
         largest = max(np.abs(move).max(), 1.0)
-        if largest > 1 or step < _PLAIN_STEPS:
+        is_plain = largest > 1 or step > last_gain + _MIXED_PATIENCE
+        if is_plain or step < _PLAIN_STEPS:
             damping.note(move.ravel() / largest)
             mixer.forget()
         length = damping.share * (1 + math.log(largest)) / largest
         length = min(length, _LONGEST_RISE / max(move[:, LOG_KAPPA].mean(), _LONGEST_RISE))
         centre = _between(centre, solver.centre(solution.posterior), length)
         points = part_way(points, target, length)
-        if is_slow and largest == 1:
+        if is_slow and not is_plain:
             means, covs, flat, *others = mixer.mixed((*points, _flat(sds), *centre), residual)
             sds = _moved_to(sds, flat)
             points = (means, covs)
