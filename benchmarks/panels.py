@@ -24,6 +24,7 @@ LEVELS = np.arange(1, 20) / 20
 N_ORIGINS = 30  # for a single series
 LONGEST_HISTORY = 1000  # steps that ETS gets
 R_SERIES = {"lynx": 1, "sunspot.year": 1, "discoveries": 1, "ldeaths": 12, "UKDriverDeaths": 12}
+SLOW_DAY = 0.3  # seconds
 WINDOWS = 7, 28, 84  # of the rolling means that LightGBM gets, in steps
 
 
@@ -38,7 +39,6 @@ class Panel(NamedTuple):
     totals: list[str]
     features: list[str]
     season: int
-    profiles: str = ""
 
 
 def grocery() -> Panel:
@@ -52,7 +52,6 @@ def grocery() -> Panel:
         ["t"],
         ["weekday", "department", "mailer", "front", "display"],
         7,
-        "(1 | item:weekday)",
     )
 
 
@@ -174,10 +173,7 @@ def compare(name: str, panel: Panel) -> None:
         f"{panel.static} + {panel.drifts}",
     )
     base = None
-    formulas = {"static": panel.static, "drifts": f"{panel.static} + {panel.drifts}"}
-    if panel.profiles:
-        formulas["profiles"] = f"{formulas['drifts']} + {panel.profiles}"
-    for label, terms in formulas.items():
+    for label, terms in [("static", panel.static), ("drifts", f"{panel.static} + {panel.drifts}")]:
         scores, seconds, covered = ours(panel, terms)
         base = scores if base is None else base
         change = difference(scores, base, times)
@@ -233,7 +229,7 @@ def single_series() -> None:
 
 
 def large(n_items: int = 3000, n_days: int = 365) -> None:
-    """Ten stores. The year is simulated whole, and given to the model a month at a time."""
+    """Ten stores. The year is simulated whole, and given to the model a day at a time."""
     series = 10 * n_items
     rows = stores(10, n_items, n_days + 42).drop(columns="eta")
     formula = "y ~ x + (1 + x | item) + drift() + drift(by=store) + drift(by=item)"
@@ -241,15 +237,15 @@ def large(n_items: int = 3000, n_days: int = 365) -> None:
         rows[:500]
     ).ppf(0.5)
     model = ob.NegativeBinomialRegression(formula, time="t")
-    start = time.process_time()
-    for day in range(0, n_days, 30):
-        model.update(rows[series * day : series * min(day + 30, n_days)])
-    print(f"{n_days} days of {series:,} series: {time.process_time() - start:.1f} s", flush=True)
     seconds = []
-    for day in range(n_days, n_days + 14):
+    for day in range(n_days + 14):
         start = time.process_time()
         model.update(rows[series * day : series * (day + 1)])
         seconds.append(time.process_time() - start)
+    print(f"{n_days} days of {series:,} series: {sum(seconds[:n_days]):.1f} s")
+    slow = {day + 1: round(each, 1) for day, each in enumerate(seconds) if each > SLOW_DAY}
+    print(f"slow days, and their seconds: {slow}")
+    seconds = seconds[n_days:]
     print(f"one more day: median {np.median(seconds):.3f} s, mean {np.mean(seconds):.3f} s")
     print(f"the slowest of those days: {max(seconds):.2f} s")
     ahead = rows[series * (n_days + 14) :]
