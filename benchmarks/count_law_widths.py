@@ -15,10 +15,11 @@ import pandas as pd
 import onlinebayes as ob
 from tests.reference.compound_counts import simulate
 
-DRAWS = 8000
+DRAWS = 4000
 HELD_STILL = {"sd(drift(half_life=50))": ob.LogNormal(math.log(0.003), 0.01)}
 POISSON, NB2, NB1 = range(3)
 PLAIN, INFLATED, HURDLE = range(3)
+CROSSED = " + (1 | u) + (1 | v)"
 ZEROS = {"zero_inflation": "~ a"}
 
 # More terms for the mean, options, the form, rows, and the true log mean, log kappa and logit.
@@ -32,6 +33,9 @@ CASES = {
     "Terms for κ, 100 events": ("", {"kappa": "~ a"}, (NB2, PLAIN), 400, (-1, -0.5, 0)),
     "Extra zeros, 6 groups with slopes": (" + (a | g)", ZEROS, (NB2, INFLATED), 400, (1, 0.7, -1)),
     "A hurdle with smooths": (" + s(b)", {"hurdle": "~ s(a)"}, (NB2, HURDLE), 500, (0.5, 0, 1)),
+    "A hurdle with 6 groups": (" + (1 | g)", {"hurdle": "~ a"}, (NB2, HURDLE), 400, (0, 0.2, 0.5)),
+    "Extra zeros, a smooth of time": (" + s(day)", ZEROS, (NB2, INFLATED), 600, (0.5, 0, -0.5)),
+    "A hurdle, 200 × 140 groups": (CROSSED, {"hurdle": "~ a"}, (NB2, HURDLE), 1500, (0.5, 0, 1.5)),
 }
 
 
@@ -39,7 +43,8 @@ def table(form, n, truth, rng):
     a, b = rng.normal(size=(2, n))
     predictors = np.array(truth)[:, None] + [0.4 * a - 0.3 * b, 0 * a, 0.5 * a]
     y = simulate(rng, form, *predictors)
-    return pd.DataFrame({"y": y, "a": a, "b": b, "g": rng.integers(6, size=n)})
+    g, u, v = (rng.integers(size, size=n) for size in (6, 200, 140))
+    return pd.DataFrame({"y": y, "a": a, "b": b, "g": g, "u": u, "v": v, "day": np.arange(n) // 10})
 
 
 def sds(model):
@@ -56,9 +61,6 @@ def compare(name, seed):
     truth = sds(exact)
     cells = [name]
     for drift, prior in ("", None), (" + drift(half_life=50)", HELD_STILL):
-        if drift and terms:
-            cells += ["", ""]
-            continue
         model = ob.NegativeBinomialRegression(formula + drift, prior=prior, **options).update(rows)
         seconds = timed(model.summary)[0]
         ratios = sds(model)[truth.index] / truth

@@ -49,7 +49,7 @@ class Frame(NamedTuple):
         """With the live rows' flat `design`."""
         live, solver, solution, *_ = found
         read = read_weights(found)
-        rest = Rest.of(found, design, read, live.layouts.size + n_effects)
+        has_rest = live.frozen is not None or (read < live.weights).any()
         return Frame(
             live.spec.compound,
             solver.bases,
@@ -57,7 +57,7 @@ class Frame(NamedTuple):
             solution.mean,
             solution.root,
             rows_read(found, design, read),
-            rest if rest.precision.nnz else None,
+            Rest.of(found, design, read, live.layouts.size + n_effects) if has_rest else None,
         )
 
 
@@ -160,7 +160,8 @@ class Whole:
         return functools.partial(self._evaluation, given)
 
     def _evaluation(self, given: _Given, deviates: Floats) -> Evaluation:
-        shared, levels, own = np.split(deviates, [len(self._mean), self.n_shared])
+        size, n_shared = len(self._mean), self.n_shared
+        shared, levels, own = deviates[:size], deviates[size:n_shared], deviates[n_shared:]
         penalised = self._penalised
         tiers, run, directions, _ = self._effects
         by_tier = list(zip(tiers, (each.roots for each in given.shapes), self._places, strict=True))
@@ -196,7 +197,10 @@ class Whole:
             more, slopes = self._rest(columns)
             values += more
             in_columns += slopes
-        in_theta, in_effects = np.split(in_columns, [len(self._transform)])
+        in_theta, in_effects = (
+            in_columns[: len(self._transform)],
+            in_columns[len(self._transform) :],
+        )
         prior_values, in_gamma = self.prior(gamma)
         values += prior_values + given.values
         in_gamma += self._transform.T @ in_theta
