@@ -19,7 +19,6 @@ DRAWS = 4000
 HELD_STILL = {"sd(drift(half_life=50))": ob.LogNormal(math.log(0.003), 0.01)}
 POISSON, NB2, NB1 = range(3)
 PLAIN, INFLATED, HURDLE = range(3)
-CROSSED = " + (1 | u) + (1 | v)"
 ZEROS = {"zero_inflation": "~ a"}
 
 # More terms for the mean, options, the form, rows, and the true log mean, log kappa and logit.
@@ -35,7 +34,6 @@ CASES = {
     "A hurdle with smooths": (" + s(b)", {"hurdle": "~ s(a)"}, (NB2, HURDLE), 500, (0.5, 0, 1)),
     "A hurdle with 6 groups": (" + (1 | g)", {"hurdle": "~ a"}, (NB2, HURDLE), 400, (0, 0.2, 0.5)),
     "Extra zeros, a smooth of time": (" + s(day)", ZEROS, (NB2, INFLATED), 600, (0.5, 0, -0.5)),
-    "A hurdle, 200 × 140 groups": (CROSSED, {"hurdle": "~ a"}, (NB2, HURDLE), 1500, (0.5, 0, 1.5)),
 }
 
 
@@ -43,8 +41,8 @@ def table(form, n, truth, rng):
     a, b = rng.normal(size=(2, n))
     predictors = np.array(truth)[:, None] + [0.4 * a - 0.3 * b, 0 * a, 0.5 * a]
     y = simulate(rng, form, *predictors)
-    g, u, v = (rng.integers(size, size=n) for size in (6, 200, 140))
-    return pd.DataFrame({"y": y, "a": a, "b": b, "g": g, "u": u, "v": v, "day": np.arange(n) // 10})
+    g = rng.integers(6, size=n)
+    return pd.DataFrame({"y": y, "a": a, "b": b, "g": g, "day": np.arange(n) // 10})
 
 
 def sds(model):
