@@ -84,7 +84,7 @@ def test_few_events_and_a_curved_ridge_have_the_widths_of_quadrature(
     option, n, truth, terms, monkeypatch
 ):
     """The largest table has frozen rows, or else 1,100 effects."""
-    monkeypatch.setattr(thinning, "_LEAST_ROWS", 512)
+    monkeypatch.setattr(thinning, "_LEAST_ROWS", 1024)
     form = 1, 1 + (option == "hurdle")
     y = simulate(np.random.default_rng(0), form, *np.outer(truth, np.ones(n)))
     prior = {"Intercept": ob.Normal(0, WIDTH), "zero(Intercept)": ob.Normal(0, WIDTH)}
