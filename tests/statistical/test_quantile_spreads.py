@@ -220,6 +220,25 @@ def test_small_groups_are_unbiased_beside_a_large_plain_factor():
     assert_unbiased(table, means + effects + stats.norm.ppf(0.9), " + C(f)", quantiles=0.9)
 
 
+@pytest.mark.parametrize(
+    ("shape", "noise"), [("crossed", 0.5), ("crossed", 0.1), ("nested", 0.5), ("plain", 0.5)]
+)
+def test_small_groups_that_share_rows_with_another_term_get_their_sds(shape, noise):
+    """There are 1.5 rows to a group."""
+    rng = np.random.default_rng(0)
+    g = np.arange(6000) % 4000
+    h = g // 3 if shape == "nested" else rng.permutation(6000) % 1010
+    x, errors = rng.standard_normal((2, 6000))
+    of_g, of_h = (stats.zscore(rng.standard_normal(each.max() + 1))[each] for each in (g, h))
+    y = x + 0.5 * of_g + 0.3 * of_h + noise * stats.zscore(errors)
+    other = "C(h)" if shape == "plain" else "(1 | h)"
+    model = ob.QuantileRegression(f"y ~ x + (1 | g) + {other}", chains=1, seed=0)
+    summary = model.update({"g": g, "h": h, "x": x, "y": y}).sample(40).summary().droplevel(0)
+    sds = summary.filter(like="sd(", axis=0).sort_index()
+    truth = [0.5, 0.3][: len(sds)]
+    assert (abs(sds["mean"] - truth) < 0.05).all() and (sds["sd"] < 0.04).all()
+
+
 def test_small_groups_are_unbiased_among_large_ones_whose_rows_are_frozen():
     rng = np.random.default_rng(0)
     g = rng.permutation(np.r_[np.arange(1500) // 5, 300 + np.arange(13_000) % 5])

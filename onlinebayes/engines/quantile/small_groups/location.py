@@ -6,15 +6,19 @@ however small its group. So the error of the same rank, its *imputed* error, has
 law, where a residual's would be too narrow.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from onlinebayes.design.components import Component
 from onlinebayes.engines.quantile.approximation import parameter_steps, prior_pull
 from onlinebayes.engines.quantile.curvature import Curvature
 from onlinebayes.engines.quantile.local_scale import Covariates, local_scale
 from onlinebayes.engines.quantile.responses import Extent, in_order, winsorise
 from onlinebayes.engines.quantile.small_groups.error_law import ErrorLaw, Seen
+from onlinebayes.engines.quantile.small_groups.overlaps import curvature_of
+from onlinebayes.engines.quantile.small_groups.rivalry import Rivalry
 from onlinebayes.engines.quantile.small_groups.ties import Imputed, Ties
 from onlinebayes.engines.quantile.target import (
     QuantileTarget,
@@ -75,7 +79,7 @@ class Location(NamedTuple):
         A cavity leaves out one of the `counts` rows that a site stands for.
         """
         penalty = penalties(target, parameters)
-        curvature = Curvature(target, precisions, penalty)
+        curvature = curvature_of(target, precisions, penalty)
         pull = prior_pull(target, penalty, np.zeros(count_coefficients(target)))
         mean = curvature.solve(sum_rows(target, linear) + pull)
         fitted = linear_predictor(target, mean)
@@ -87,11 +91,21 @@ class Location(NamedTuple):
         found = cls(mean, parameters, curvature, precisions, scores, fitted, variances, *cavity)
         return found, parameter_steps(target, curvature, penalty, mean, parameters)
 
+    def rivalry(self, target: QuantileTarget, terms: Sequence[Component]) -> Rivalry:
+        return Rivalry(target, terms, self.mean, self.parameters, self.curvature, self.precisions)
+
 
 def locate(
-    target: QuantileTarget, covariates: Covariates, ties: Ties, powers: Powers
+    target: QuantileTarget,
+    terms: Sequence[Component],
+    covariates: Covariates,
+    ties: Ties,
+    powers: Powers,
 ) -> tuple[Location, Imputed]:
-    """The fit of an unweighted `target`, and the imputed errors. A tied row's is from its gap."""
+    """The fit of an unweighted `target` with these group `terms`, and the imputed errors.
+
+    A tied row's is from its gap.
+    """
     response = target.response
     weights, counts = powers
     tied = ties.rows
@@ -120,6 +134,8 @@ def locate(
         precisions = fit.precisions + _DAMPING * (precisions - fit.precisions)
         earlier = fit.fitted
         fit, steps = Location.of(target, parameters, precisions, linear, counts)
+        if len(terms) > 1:
+            fit.rivalry(target, terms).replace_steps(steps)
         parameters = parameters + steps
         change = np.mean((fit.fitted - earlier) ** 2 / fit.variances) ** 0.5
         if step >= _RESCALINGS and max(change, np.abs(steps).max()) < _TOLERANCE:

@@ -29,7 +29,6 @@ from onlinebayes.engines.quantile.target import (
     linear_predictor,
 )
 from onlinebayes.engines.quantile.tiered.adjustment import follow_groups
-from onlinebayes.engines.variances.steps import scoring_step
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.runs import runs
 
@@ -38,7 +37,6 @@ _OWN_SD = 0.2  # of the scale, a priori: the law's heavy tail lets clear evidenc
 _HELD = 0.01  # the prior sd of a log sd that is to stay where it is
 _NUDGES = np.array([-1e-3, 0.0, 1e-3])  # of a log sd, for its prior's curvature
 _VALUES_AT_ONCE = 2**16  # of the draws: these stay in the processor's cache
-_LEAST_APART = 0.02  # with one row a level nothing tells the sds apart, but their sum bounds them
 _LEAST_LEFT = 1e-6  # of a variance, where the spreads cancel the shared effects
 
 
@@ -66,7 +64,7 @@ class SmallGroups:
         response = target.response.clip(extent.centre - reach, extent.centre + reach)
         self._beyond = target.response - response
         target = target._replace(response=response)
-        self._location, imputed = locate(target, covariates, ties, powers)
+        self._location, imputed = locate(target, self._terms, covariates, ties, powers)
         self._leeways = {
             each.term: _leeways(each, self._location.parameters) for each in self._terms
         }
@@ -214,20 +212,11 @@ class SmallGroups:
 
         Both follow Fisher's information. A variance's law is nearer normal than a log sd's.
         """
-        mean, parameters, curvature, *_ = self._location
-        informations = []
-        for each in self._terms:
-            posterior = mean[each.places], curvature.level_covariances(each.places)
-            informations.append(scoring_step(each, parameters[each.parameters], *posterior)[1])
-        # From the traces of the hat matrix and of its square: how far one sd can stand for another.
-        trace = float(self._location.precisions @ self._location.variances)
-        pairs = list(zip(self._terms, informations, strict=True))
-        on_effects = sum(own.diagonal()[: each.width].sum() for each, own in pairs) / 2
-        on_errors = max(self._n_rows - 2.0 * trace + on_effects, 1.0)
-        apart = max(1.0 - (trace - on_effects) ** 2 / (on_effects * on_errors), _LEAST_APART)
-
-        draws = np.tile(parameters, (count, 1))
-        for each, information in pairs:
+        location = self._location
+        rivalry = location.rivalry(self._target, self._terms)
+        shares, on_errors = rivalry.apart(self._n_rows - location.precisions @ location.variances)
+        draws = np.tile(location.parameters, (count, 1))
+        for each, information, apart in zip(self._terms, rivalry.informations, shares, strict=True):
             covariance = np.linalg.inv(apart * information)
             zero = np.zeros(len(covariance))
             errors = rng.multivariate_normal(zero, covariance, count, method="cholesky")
@@ -235,7 +224,7 @@ class SmallGroups:
             errors[:, sds] -= apart * covariance.diagonal()[sds]  # to the sd's mode, from its log's
             errors[:, sds] = 0.5 * np.log(np.abs(1.0 + 2.0 * errors[:, sds]))
             draws[:, each.parameters] += errors
-        lacking = max(0.5 / (apart * on_errors) - 0.5 / self._n_rows, 0.0)
+        lacking = max(1.0 / on_errors - 0.5 / self._n_rows, 0.0)
         return draws, rng.normal(0.0, math.sqrt(lacking), (count, 1))
 
     def _summed(
