@@ -314,3 +314,11 @@ def test_levels_with_few_events_are_widened_for_skewness(formula, monkeypatch):
     np.testing.assert_allclose(sparsely(formula, rows).linear_predictor(rows)["sd"], expected, 0.05)
     monkeypatch.setattr(skewness, "are_skewed", lambda *_: False)
     assert (sparsely(formula, rows).linear_predictor(rows)["sd"] / expected).min() < 0.9
+
+
+def test_kappa_has_the_exact_width_where_events_are_few():
+    """The exact sampler gave a mean of 3.02 and an sd of 1.00, from four chains of 3,000 draws."""
+    rows = law_table(3000, 600, 300, log_mean=-1, seed=5)
+    kappa = sparsely(GROUPS, rows).summary().loc["kappa"]
+    assert kappa["sd"] == pytest.approx(1.0, rel=0.05)
+    assert kappa["mean"] == pytest.approx(3.02, abs=0.25)

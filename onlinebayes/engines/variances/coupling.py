@@ -46,7 +46,7 @@ class Rivals(NamedTuple):
 
 def is_coupled(live: Likelihood, dispersion: Grid, n_groups: int) -> bool:
     are_small = n_groups >= _FEWEST_GROUPS_A_ROW * live.weights.sum()
-    return bool(are_small and not dispersion.discrete and dispersion.spread <= _WIDEST)
+    return bool(are_small and can_stretch(dispersion))
 
 
 def coupled(
@@ -88,8 +88,18 @@ def coupled_laws(
         power = 1 - through_sd / (1 - share)
         laws.append(own and tempered(own, each.prior.log_density_of_log(own.logs), power))
         share += through_sd
-    stretch = min(1 / np.sqrt(1 - share), _WIDEST / law.spread)
-    return replace(law, logs=law.centre + stretch * (law.logs - law.centre)), laws
+    return stretched(law, 1 / np.sqrt(1 - share)), laws
+
+
+def can_stretch(dispersion: Grid) -> bool:
+    return not dispersion.discrete and dispersion.spread <= _WIDEST
+
+
+def stretched(dispersion: Grid, growth: float) -> Grid:
+    """About the mean of its log. Tempering would raise that, as the likelihood levels off."""
+    centre = dispersion.centre
+    growth = min(growth, _WIDEST / dispersion.spread)
+    return replace(dispersion, logs=centre + growth * (dispersion.logs - centre))
 
 
 def _missing(rivals: Rivals, slopes: Floats, curvatures: Floats) -> tuple[float, float]:

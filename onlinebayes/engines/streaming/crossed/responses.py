@@ -15,7 +15,7 @@ from onlinebayes.engines.streaming.crossed.fit import Points, Sites, TieredFit
 from onlinebayes.engines.streaming.crossed.priors import PlacedRun
 from onlinebayes.engines.streaming.crossed.sds import covariance_changes
 from onlinebayes.engines.streaming.crossed.solver import TieredSolution
-from onlinebayes.engines.variances.coupling import MOST_MISSING, tempered
+from onlinebayes.engines.variances.coupling import MOST_MISSING, can_stretch, stretched, tempered
 from onlinebayes.engines.variances.group_sds import GroupSds
 from onlinebayes.engines.variances.refitting import part_way
 from onlinebayes.numerics.arrays import Floats
@@ -67,8 +67,10 @@ def responses(fit: TieredFit, sds: dict[str, GroupSds]) -> Responses:
     root = vectors / np.sqrt(1 - values.clip(-1, MOST_MISSING))
     sds = dict(sds)
     for j, (term, _, _) in enumerate(changes):
-        growth = np.linalg.norm(root[j])
-        if term is None and dispersion is not None:
+        growth = float(np.linalg.norm(root[j]))
+        if term is None and dispersion is not None and can_stretch(dispersion):
+            dispersion = stretched(dispersion, growth)
+        elif term is None and dispersion is not None:
             log_prior = fit.priors.spec.family.log_prior(dispersion.logs)
             dispersion = tempered(dispersion, log_prior, growth**-2)
         elif term is not None and (law := sds[term.key].law) is not None:
