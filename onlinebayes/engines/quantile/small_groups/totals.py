@@ -214,7 +214,8 @@ class SmallGroups:
         """
         location = self._location
         rivalry = location.rivalry(self._target, self._terms)
-        shares, on_errors = rivalry.apart(self._n_rows - location.precisions @ location.variances)
+        trace = float(location.precisions @ location.variances)
+        shares, on_errors = rivalry.apart(self._n_rows - trace)
         draws = np.tile(location.parameters, (count, 1))
         for each, information, apart in zip(self._terms, rivalry.informations, shares, strict=True):
             covariance = np.linalg.inv(apart * information)
