@@ -24,6 +24,7 @@ _POWERS = np.arange(NODES)[::-1]
 _POWERS_TO_LANES = np.linalg.inv(np.vander(_NODE_STEPS)) @ np.eye(NODES, LANES)
 _PLAIN_LOG = 1e6  # a smaller factor leaves the rounding of log(1 + x) harmless, and it is quicker
 _BINS_A_LOG = 8  # of the counts that stand for the rows' means: a site bends over a whole log
+_RARE_MEANS = np.array([1e-2, 1e-3, 1e-4])  # a zero may stand for any mean, however small
 _USUAL_MOVE = 0.1  # of eta after its site was frozen, by which an error in the curvature counts
 _LEAST_SINGULAR = 1e-3  # of the largest: a closer mix would magnify the errors of earlier ones
 _LEAST_GUESS = 0.1  # of kappa: a few huge counts would drag a first guess lower
@@ -104,6 +105,9 @@ class NegativeBinomial(Family):
         bins = np.bincount((_BINS_A_LOG * np.log1p(y)).astype(np.intp), weights)
         means = np.expm1((np.flatnonzero(bins) + 0.5) / _BINS_A_LOG)
         shares = bins[bins != 0]
+        if bins[0]:
+            means = np.append(means, _RARE_MEANS)
+            shares = np.append(shares, np.full(len(_RARE_MEANS), bins[0]))
 
         def noises(kappas: Floats) -> Floats:
             q = kappas / (means[:, None] + kappas)
