@@ -1,5 +1,6 @@
 """Real data, read in place, and Hypothesis made repeatable."""
 
+import gc
 import json
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from hypothesis import HealthCheck, settings
 from onlinebayes.checkpoint import trusted
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+gc.set_threshold(100_000, 20, 50)  # the compiler's many objects make each collection slow
 
 settings.register_profile(
     "seeded",

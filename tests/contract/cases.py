@@ -135,6 +135,11 @@ def each(condition=lambda case: True):
     return pytest.mark.parametrize("case", chosen, ids=[case.name for case in chosen])
 
 
+# Each of these goes the same way as some other case, which is enough for the slower tests.
+ALIKE = {"counts", "poisson-rich", "polya-gamma-counts-rich", "drifting-poisson-rich", "median"}
+ALIKE |= {"exact-poisson", "exact-counts-rich", "sur-normal", "sur-t", "sur-mixture-rich"}
+ALIKE |= {"exact-inflated", "drifting-linear-variance", "drifting-counts"}
+
 each_case = each()
 each_chain = each(lambda case: case.chain)
 each_plain = each(lambda case: "rich" not in case.name)

@@ -6,12 +6,9 @@ import pytest
 from scipy.special import ndtri
 
 import onlinebayes as ob
-from tests.contract.cases import advanced, each, each_case, table
+from tests.contract.cases import ALIKE, advanced, each, each_case, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::onlinebayes.FitWarning")
-# Each of these goes the same way as some other case, which is enough for the slower tests.
-ALIKE = {"counts", "poisson-rich", "polya-gamma-counts-rich", "drifting-poisson-rich", "median"}
-ALIKE |= {"exact-poisson", "exact-counts-rich", "sur-normal", "sur-t", "sur-mixture-rich"}
 each_kind = each(lambda case: case.name not in ALIKE)
 each_rich = each(lambda case: "rich" in case.name)
 

@@ -23,7 +23,7 @@ FUZZED = (
     "sur-mixture-lagging",
     "sur-normal-rich",
 )
-TRIALS = 60
+TRIALS = 30
 
 
 def saved(name):

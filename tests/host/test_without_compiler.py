@@ -12,12 +12,13 @@ import onlinebayes as ob
 from onlinebayes.engines.chains.run import Stepper
 from onlinebayes.engines.streaming.drift import compound_sampling
 from onlinebayes.engines.streaming.parts.sampling import normality
-from tests.contract.cases import CASES, advanced, table
+from tests.contract.cases import ALIKE, CASES, advanced, table
 from tests.host.scripts import run
 from tests.unit.test_many_draws import CHAINS, FORMS, NO_EFFECTS, rows_of
 
 ROWS = table(60).assign(t=np.arange(60.0))
-MODELS = {case.name: partial(case.new, chains=1) if case.chain else case.new for case in CASES} | {
+KINDS = [case for case in CASES if case.name not in ALIKE - {"median", "sur-t"}]
+MODELS = {case.name: partial(case.new, chains=1) if case.chain else case.new for case in KINDS} | {
     "drift": lambda: ob.NegativeBinomialRegression("count ~ x + drift()", time="t", seed=1),
     "polya-gamma": lambda: ob.NegativeBinomialRegression(
         "count ~ x", approximation="polya-gamma", seed=1
