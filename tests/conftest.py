@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from onlinebayes.checkpoint import trusted
+from tests.slow import SLOW
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -23,6 +24,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW.search(item.nodeid):
+            item.add_marker("slow")
 
 
 @pytest.fixture(autouse=True)

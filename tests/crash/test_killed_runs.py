@@ -22,7 +22,7 @@ pytestmark = [
 ]
 
 KILLS = 50
-KILLED = ("quantiles-rich", "sur-normal-rich", "sur-mixture-rich")
+KILLED = ("median", "quantiles-rich", "sur-normal-rich", "sur-t", "sur-mixture-rich")
 ROWS = table(150).sort_values("g")  # so that the design grows from one run to the next
 two_families = each(lambda case: case.name in ("median", "sur-mixture"))
 

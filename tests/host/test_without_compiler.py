@@ -12,18 +12,18 @@ import onlinebayes as ob
 from onlinebayes.engines.chains.run import Stepper
 from onlinebayes.engines.streaming.drift import compound_sampling
 from onlinebayes.engines.streaming.parts.sampling import normality
-from tests.contract.cases import ALIKE, CASES, advanced, table
+from tests.contract.cases import CASES, advanced, table
 from tests.host.scripts import run
 from tests.unit.test_many_draws import CHAINS, FORMS, NO_EFFECTS, rows_of
 
 ROWS = table(60).assign(t=np.arange(60.0))
-KINDS = [case for case in CASES if case.name not in ALIKE - {"median", "sur-t"}]
-MODELS = {case.name: partial(case.new, chains=1) if case.chain else case.new for case in KINDS} | {
+MODELS = {case.name: partial(case.new, chains=1) if case.chain else case.new for case in CASES} | {
     "drift": lambda: ob.NegativeBinomialRegression("count ~ x + drift()", time="t", seed=1),
     "polya-gamma": lambda: ob.NegativeBinomialRegression(
         "count ~ x", approximation="polya-gamma", seed=1
     ),
 }
+SOME = ["counts-rich", "inflated", "drift", "exact-counts", "median", "sur-normal"]
 STAGE_SWEEPS = 20  # enough to adapt from; whole stages would take minutes without the compiler
 
 
@@ -75,19 +75,20 @@ def sampled_densities():
     return found
 
 
-def test_the_interpreted_models_agree(unsampled):
+@pytest.mark.parametrize("names", [SOME, list(MODELS)], ids=["some", "every"])
+def test_the_interpreted_models_agree(names, unsampled):
     """Sampling a count law would take minutes, so its densities are compared at one point."""
     code = """
         import json, warnings
-        from tests.host.test_without_compiler import MODELS, at_many_draws, forecasts
+        from tests.host.test_without_compiler import at_many_draws, forecasts
         from tests.host.test_without_compiler import normality, sampled_densities
         normality._FELT_LEVERAGE = float("inf")
         warnings.simplefilter("error", RuntimeWarning)
         sampled = {"draws": at_many_draws(), "densities": sampled_densities()}
-        print(json.dumps({name: forecasts(name) for name in MODELS} | sampled))
+        print(json.dumps({name: forecasts(name) for name in NAMES} | sampled))
     """
-    interpreted = json.loads(run(code, NUMBA_DISABLE_JIT="1"))
-    for name in MODELS:
+    interpreted = json.loads(run(code.replace("NAMES", repr(names)), NUMBA_DISABLE_JIT="1"))
+    for name in names:
         assert interpreted[name] == pytest.approx(forecasts(name), rel=1e-4, abs=1e-6), name
     np.testing.assert_allclose(interpreted["draws"], at_many_draws(), rtol=1e-8)
     np.testing.assert_allclose(interpreted["densities"], sampled_densities(), 1e-4, 1e-4)

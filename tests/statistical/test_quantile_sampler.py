@@ -171,9 +171,7 @@ def sliced_sweeps(spoil=lambda target: target):
     return advance
 
 
-@pytest.mark.parametrize(
-    "kind", [kind for kind in SHAPES if kind not in ("fixed scale", "grouped", "grouped slopes")]
-)
+@pytest.mark.parametrize("kind", [kind for kind in SHAPES if kind != "fixed scale"])
 def test_steps_along_lines_are_exact(kind):
     assert worst_z(kind, sliced_sweeps()) < LIMIT
 
