@@ -61,7 +61,7 @@ def _use(model: Any, count: int = _ROWS) -> None:
     if not isinstance(model, ob.QuantileRegression):
         law = model.predictive(rows)
         law.cdf(law.interval(0.9)[0])
-        law.ppf(np.linspace(0.1, 0.9, 9)[:, None])
+        law.ppf(np.multiply.outer(np.linspace(0.1, 0.9, 9), np.ones_like(law.mean())))
         law.rvs(random_state=0)
     ob.from_bytes(model.to_bytes()).predict(rows)
 
