@@ -127,7 +127,8 @@ def sur() -> None:
         if terms == _TERMS[0]:  # with few rows it sweeps, where with many it leaps
             _use(model.blank(), _ROWS // 10)
         _use(model)
-    _use(ob.SUR([f"y ~ {_CROSSED}", "w ~ x"], chains=1, seed=0))
+    for errors in laws:
+        _use(ob.SUR([f"y ~ {_CROSSED}", "w ~ x"], errors=errors, chains=1, seed=0))
 
 
 EXERCISES: dict[str, Callable[[], None]] = {
