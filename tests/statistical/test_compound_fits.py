@@ -201,3 +201,13 @@ def test_zero_inflation_converges_with_many_idle_terms_in_both_parts(terms, unsa
     model = ob.NegativeBinomialRegression(f"y ~ {terms}", zero_inflation=f"~ {terms}").update(rows)
     assert model.engine.approximation().converged
     assert model.predict(rows).mean() == pytest.approx(rows["y"].mean(), 0.2)
+    assert any("fewer" in each for each in model.engine.approximation().cautions())
+
+
+def test_zeros_that_may_be_extra_ones_do_not_run_off_with_a_smooths_sd(unsampled):
+    for seed in range(3):
+        rows = table(OPTIONS["inflated"], 80, seed, groups=4)
+        model = Model("y ~ s(a, by=C(g))", zero_inflation="~ 1").update(rows)
+        found = model.engine.approximation().found
+        assert found.converged
+        assert max(found.solution.sds[0].log_sds.values()) < 1

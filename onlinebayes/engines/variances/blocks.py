@@ -32,7 +32,14 @@ def lone_blocks(basis: Basis) -> list[Penalised]:
 class BlockPriors:
     """The *parameters* are the lone blocks' log sds, and then those of each term with slopes."""
 
-    def __init__(self, basis: Basis, prior: Mapping[str, Law], mean_field: bool = False) -> None:
+    def __init__(
+        self,
+        basis: Basis,
+        prior: Mapping[str, Law],
+        mean_field: bool = False,
+        reach: float | None = None,
+    ) -> None:
+        self._reach = reach
         self._prior = prior
         self._mean_field = mean_field
         self._at_mode = terms_on_eliminated(basis)
@@ -72,7 +79,14 @@ class BlockPriors:
         """
         log_sds = parameters[: len(self._lone)]
         smoothings = sweep(
-            self._lone, mean, root, log_sds, self._prior, self._mean_field, self._at_mode
+            self._lone,
+            mean,
+            root,
+            log_sds,
+            self._prior,
+            self._mean_field,
+            self._at_mode,
+            self._reach,
         )
         settled = True
         for place, each in enumerate(smoothings):

@@ -30,11 +30,18 @@ class Smoothing(NamedTuple):
 
 
 def block_smoothing(
-    variances: Floats, means: Floats, log_sd: float, prior: Law, mean_field: bool, unit: float = 1.0
+    variances: Floats,
+    means: Floats,
+    log_sd: float,
+    prior: Law,
+    mean_field: bool,
+    unit: float = 1.0,
+    reach: float | None = None,
 ) -> Smoothing:
     """From the block's posterior at `log_sd`, along its eigenvectors. `prior` is for sd / `unit`.
 
     With `mean_field`, the fixed point and the inverse-gamma law of the paper's own step.
+    The evidence rises no further past a log sd that is larger by `reach`.
     """
     log_unit = math.log(unit)
     before = np.exp(-2 * log_sd)
@@ -42,11 +49,17 @@ def block_smoothing(
     informed = 1 - before * variances
     squares = np.where(informed > _UNINFORMED, means**2, 0)
 
-    def log_density(log_sds: Floats) -> Floats:
+    def evidence(log_sds: Floats) -> Floats:
         precision = np.exp(-2 * log_sds)
         shrink = informed + precision[:, None] * variances
         fit = np.log(shrink).sum(axis=1) + (precision - before) * ((1 / shrink) @ squares)
-        return prior.log_density_of_log(log_sds - log_unit) - len(means) * log_sds - fit / 2
+        return -len(means) * log_sds - fit / 2
+
+    def log_density(log_sds: Floats) -> Floats:
+        found = evidence(log_sds)
+        if reach is not None:
+            found = np.minimum(found, evidence(np.minimum(log_sds, log_sd + reach)))
+        return found + prior.log_density_of_log(log_sds - log_unit)
 
     law = locate(log_density, LOG_SD_BOUNDS)
     if not mean_field:
@@ -65,6 +78,7 @@ def sweep(
     prior: Mapping[str, Law],
     mean_field: bool,
     at_mode: Collection[str] = (),
+    reach: float | None = None,
 ) -> list[Smoothing]:
     """Update each block's sd in turn, from the posterior of gamma at `log_sds`.
 
@@ -79,7 +93,7 @@ def sweep(
         variances, vectors = np.linalg.eigh(cov[own, own])
         means = mean[own] @ vectors
         law = prior.get(block.name, SD_PRIOR)
-        found.append(block_smoothing(variances, means, log_sd, law, mean_field))
+        found.append(block_smoothing(variances, means, log_sd, law, mean_field, reach=reach))
         if block.term in at_mode and not mean_field:
             found[-1] = found[-1]._replace(log_sd=found[-1].law.peak)
         if block.stop == len(mean):  # no later coefficient is left to move

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from onlinebayes.design.basis import Basis
-from onlinebayes.design.part_layouts import PartLayouts
+from onlinebayes.design.part_layouts import PartLayouts, PartRows
 from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.families.compound.family import INFLATED, NO_EXTRA_ZEROS
 from onlinebayes.families.compound.taylor import ZERO
@@ -15,6 +15,7 @@ from onlinebayes.posterior.part_predictors import points
 
 # With no extra zeros their log share has no lower end, and a normal law gives it about this sd.
 _DOUBTFUL_SHARE = 0.25
+_FREE_LOGIT = 4.0  # a variance that spans chances from 2% to 98%
 _MOST_NAMED = 5
 
 
@@ -30,11 +31,8 @@ def weak_parts(
     zeros = spec.compound.zeros
     censored = spec.censored(rows) > 0
     is_zero = spec.response(rows) == 0
-    if zeros == INFLATED and _sd_of_log_share(layouts, joint, rows, weights) > _DOUBTFUL_SHARE:
-        yield (
-            "The rows give little sign of extra zeros, so the lower ends of the zero() intervals "
-            "rest on their prior. Try the model without zero_inflation=."
-        )
+    if zeros == INFLATED:
+        yield from _weak_inflation(layouts, joint, rows, weights)
     if zeros != NO_EXTRA_ZEROS and is_zero.all():
         yield "Every count is zero, so the mean's coefficients rest on their prior."
     elif zeros != NO_EXTRA_ZEROS and (
@@ -53,15 +51,31 @@ def weak_parts(
         )
 
 
-def _sd_of_log_share(layouts: PartLayouts, joint: Gaussian, rows: Floats, weights: Floats) -> float:
-    """Of the share of rows that are extra zeros, from the coefficients' covariance."""
+def _weak_inflation(
+    layouts: PartLayouts, joint: Gaussian, rows: Floats, weights: Floats
+) -> Iterator[str]:
     design = layouts.expand(rows, (0.0, 0.0, 0.0))
-    logits = points(design, joint.dense, joint.marginal_groups())[0][:, ZERO]
+    means, covs = points(design, joint.dense, joint.marginal_groups())
+    if _sd_of_log_share(design, means[:, ZERO], joint, weights) > _DOUBTFUL_SHARE:
+        yield (
+            "The rows give little sign of extra zeros, so the lower ends of the zero() intervals "
+            "rest on their prior. Try the model without zero_inflation=, or with fewer terms there."
+        )
+    elif np.average(covs[:, ZERO, ZERO], weights=weights) > _FREE_LOGIT:
+        yield (
+            "zero_inflation= has too many terms for these rows. They pick out single zeros and "
+            "leave the others to the counts, which lowers the mean and kappa. Use fewer, or a "
+            "narrower prior= on them."
+        )
+
+
+def _sd_of_log_share(design: PartRows, logits: Floats, joint: Gaussian, weights: Floats) -> float:
+    """Of the share of rows that are extra zeros, from the coefficients' covariance."""
     own = slice(design.entry_starts[ZERO], None)
     chances = np.exp(-np.logaddexp(0, -logits))
     pulls = weights * chances * (1 - chances) / (weights @ chances + 1e-300)
     terms = pulls[:, None] * design.values[:, own]
-    slope = np.bincount(design.columns[:, own].ravel(), terms.ravel(), layouts.size)
+    slope = np.bincount(design.columns[:, own].ravel(), terms.ravel(), len(joint.mean))
     return float(np.sqrt(np.abs(slope @ joint.cov @ slope)))
 
 

@@ -25,6 +25,10 @@ from onlinebayes.records import saved
 
 _GROUP_STEPS = 2  # of their sds for each pass over the rows, which costs far more
 
+# The site of a zero that may be an extra one has a slope and hardly any curvature, so it promises
+# an endless gain from a larger sd. Sites are believed only up to a log sd that is so much larger.
+_REACH = 1.5
+
 
 @saved("part_sds")
 class Sds(NamedTuple):
@@ -80,7 +84,7 @@ class PartSolver:
             for own, basis in zip(self.priors, self.bases, strict=True)
         ]
         self._blocks = [
-            BlockPriors(basis, own.prior)
+            BlockPriors(basis, own.prior, reach=_REACH)
             for own, basis in zip(self.priors, self.bases, strict=True)
         ]
         self.gammas = spans([each.size for each in self.bases])
