@@ -81,6 +81,10 @@ class Basis:
         found._choose_gamma(level_sums)
         return found
 
+    def default_precision(self) -> Floats:
+        """Of `gamma[:n_fixed]`, for a prior of unit width."""
+        return self._fixed.loosened()
+
     @property
     def plain_tiers(self) -> list[int]:
         """The places among `tiers` of those whose cells each have a level of their own."""

@@ -7,6 +7,9 @@ The default prior has three independent parts, none of which depends on units or
 - slopes, with precision R + exp(-n / 2p) I on standardised columns, where R is their correlation
   matrix once all terms of lower order are taken out. R suits collinear columns, and the second
   part suits the first rows.
+
+Slopes by level are contrasts with the reference level, so that each of them pulls on that one's
+slope. `loosened` takes the excess away.
 """
 
 import functools
@@ -29,6 +32,7 @@ _NULL = 1e-12  # an eigenvalue of R, or a share of the rows, below this is round
 _CLEARLY_NOT_NULL = 1e-8  # above this, no eigenvalues need be found
 _RIDGE = 1e-11  # lets a regression on collinear columns be solved
 _REFINEMENTS = 3  # of that regression: enough to undo the ridge, and the rounding of a far origin
+_TIGHTEST = 2.0  # prior sds in a reference level's unit slope: up to five levels stay within it
 
 Orders = Mapping[int, list[int]]
 """Each factor's codes, reference level first."""
@@ -38,7 +42,8 @@ class Fixed(NamedTuple):
     """`own` takes gamma to the pieces' own coefficients, and `natural` those to stored ones.
 
     `transform` is the two in turn. `spans` has each piece's place among its own coefficients, and
-    gamma at `constant` adds one to every row. Slopes follow the first `n_levels` of gamma.
+    gamma at `constant` adds one to every row. Slopes follow the first `n_levels` of gamma. Each
+    column of `shifts` moves the slopes of all of a factor's levels from that of its reference.
     """
 
     transform: Floats
@@ -47,6 +52,16 @@ class Fixed(NamedTuple):
     spans: list[slice]
     constant: Floats
     n_levels: int
+    shifts: Floats
+
+    def loosened(self) -> Floats:
+        """The default prior's precision, which holds none of the `shifts` much tighter than one."""
+        precision = np.eye(len(self.constant))
+        if self.shifts.size:
+            directions, lengths, _ = np.linalg.svd(self.shifts, full_matrices=False)
+            excess = 1 - (_TIGHTEST / lengths.clip(_TIGHTEST)) ** 2
+            precision -= (directions * excess) @ directions.T
+        return precision
 
 
 def cells(piece: Piece, orders: Orders) -> list[tuple[int, ...]]:
@@ -89,19 +104,37 @@ def whiten(
     both = np.concatenate([natural, np.eye(count)])  # stored above own, so that they move as one
     done = both[:, :0]
     constant = np.zeros(count)
+    shifts = _reference_shifts(pieces, spans, orders, scale)
     for degree in sorted(set(degrees.tolist())):
         chosen = degrees == degree
         columns = _residual(both[:, chosen], done, regressed)
         if degree:
             ridge = np.exp(-n_rows * share[chosen] / (2 * n_named))
             root = _slope_root(columns[:n_stored], within, scale[chosen], share[chosen], ridge)
+            if shifts.size:
+                shifts[chosen] = np.linalg.solve(root, shifts[chosen])
         else:
             mean = moments[0] @ columns[:n_stored]
             root = _level_root(mean, [piece for piece in pieces if not piece.degree], orders)
             constant[: len(mean)] = mean @ root
         done = np.concatenate([done, columns @ root], axis=1)
     n_levels = int((degrees == 0).sum())
-    return Fixed(done[:n_stored], natural, done[n_stored:], spans, constant, n_levels)
+    return Fixed(done[:n_stored], natural, done[n_stored:], spans, constant, n_levels, shifts)
+
+
+def _reference_shifts(
+    pieces: tuple[Piece, ...], spans: list[slice], orders: Orders, scale: Floats
+) -> Floats:
+    """Own coefficients that add one standard slope to all levels of a factor but its reference."""
+    found = [np.zeros((len(scale), 0))]
+    for piece, span in zip(pieces, spans, strict=True):
+        for shifted in sorted(piece.reduced) if piece.degree else ():
+            sizes = {s: len(orders[s]) - (s in piece.reduced) for s in piece.factors[::-1]}
+            if sizes[shifted] > _TIGHTEST**2:
+                each = (np.ones((n, 1)) if s == shifted else np.eye(n) for s, n in sizes.items())
+                own = functools.reduce(np.kron, each) / scale[span, None]
+                found.append(np.pad(own, ((span.start, len(scale) - span.stop), (0, 0))))
+    return np.concatenate(found, axis=1)
 
 
 def within_levels(gram: Floats, level_sums: Floats | None, ridge: float = 0.0) -> Floats:

@@ -165,7 +165,7 @@ def fixed_prior(
     Coefficients in `prior` get their own laws, and the rest keep the default given those. If
     it `names_tiers`, that is left to `named_contrasts`.
     """
-    precision = np.eye(basis.n_fixed) / width**2
+    precision = basis.default_precision() / width**2
     mean = centre * basis.constant
     chosen = [place for place, name in enumerate(basis.names) if name in prior] if prior else []
     if not chosen or names_tiers(basis, prior):
@@ -176,7 +176,8 @@ def fixed_prior(
     means = means / lengths
     weights = np.maximum(sds / lengths, _NARROWEST * width) ** -2
     directions = np.linalg.qr(report.T)[0]
-    precision -= directions @ directions.T / width**2
+    marginal = directions.T @ np.linalg.solve(precision, directions)
+    precision -= directions @ np.linalg.solve(marginal, directions.T)
     linear = precision @ mean + report.T @ (weights * means)
     return precision + (report.T * weights) @ report, linear
 
