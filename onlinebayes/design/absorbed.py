@@ -13,25 +13,16 @@ from onlinebayes.design.blocks import Block
 from onlinebayes.design.coding import Piece, pieces
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
-from onlinebayes.design.named_laws import mentioning, names_many_levels
+from onlinebayes.design.named_laws import mentioning
 from onlinebayes.numerics.arrays import Floats, Ints
 
 _INTERCEPT = "Intercept"
 
 
 def absorbable(layout: Layout, encoder: Encoder, named: Collection[str] = ()) -> tuple[int, ...]:
-    """The `main_effects` but those whose levels one of the `named` priors may tie together."""
-    return tuple(
-        slot
-        for slot in main_effects(layout, encoder)
-        if not mentioning(named, [_INTERCEPT, *encoder.slots[slot].columns])
-    )
-
-
-def main_effects(layout: Layout, encoder: Encoder, named: Collection[str] = ()) -> tuple[int, ...]:
     """The slots of the factors that are main effects and nothing else.
 
-    A factor is left out if the `named` priors may hold more of its coefficients than a tier allows.
+    A factor is left out if one of the `named` priors may tie its levels together.
     """
     coded = pieces(encoder, 0)
     has_intercept = any(piece.block == Block() for piece in coded)
@@ -43,7 +34,7 @@ def main_effects(layout: Layout, encoder: Encoder, named: Collection[str] = ()) 
             continue
         (slot,) = piece.factors
         is_alone = involved.count(slot) == 1 and (has_intercept or not piece.reduced)
-        if is_alone and not names_many_levels(named, encoder.slots[slot].columns):
+        if is_alone and not mentioning(named, [_INTERCEPT, *encoder.slots[slot].columns]):
             found.append(slot)
     return tuple(found)
 

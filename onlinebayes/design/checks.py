@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onlinebayes.design.absorbed import absorbable, main_effects
+from onlinebayes.design.absorbed import absorbable
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.knots import FIRST_ROWS, STRIDE, Curve
 from onlinebayes.design.layout import CHUNK, Layout
@@ -10,6 +10,7 @@ from onlinebayes.design.limits import check_limits
 from onlinebayes.design.placement import OUTLIERS_TO_MOVE
 from onlinebayes.design.rows import LARGEST, LARGEST_COUNT, LARGEST_LOG
 from onlinebayes.design.tally import Tally
+from onlinebayes.design.tiering import movable
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.checks import expect, expect_covariance, expect_finite, expect_within
 
@@ -67,8 +68,8 @@ def check_columns(layout: Layout, encoder: Encoder, equation: int, eliminate: bo
     expect(all(n <= len(encoder.levels[s]) for s, n in layout.counts.items()), "counts of levels")
     if layout.absorbable:
         expect(eliminate and {*layout.absorbable} <= {*absorbable(first, encoder)}, "factors")
-    if layout.main_effects:
-        expect({*layout.main_effects} <= {*main_effects(first, encoder)}, "factors")
+    if layout.movable:
+        expect({*layout.movable} <= {*movable(first, encoder)}, "factors")
     if layout.sparse:
         _check_tiers(layout)
     else:

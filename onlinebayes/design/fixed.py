@@ -131,8 +131,10 @@ def _reference_shifts(
         for shifted in sorted(piece.reduced) if piece.degree else ():
             sizes = {s: len(orders[s]) - (s in piece.reduced) for s in piece.factors[::-1]}
             if sizes[shifted] > _TIGHTEST**2:
-                each = (np.ones((n, 1)) if s == shifted else np.eye(n) for s, n in sizes.items())
-                own = functools.reduce(np.kron, each) / scale[span, None]
+                factors: list[Floats] = [
+                    np.ones((n, 1)) if slot == shifted else np.eye(n) for slot, n in sizes.items()
+                ]
+                own = functools.reduce(np.kron, factors) / scale[span, None]
                 found.append(np.pad(own, ((span.start, len(scale) - span.stop), (0, 0))))
     return np.concatenate(found, axis=1)
 

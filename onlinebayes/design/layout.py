@@ -57,8 +57,8 @@ class Layout:
     because the model treats them apart at a cost linear in groups; or -1. Instead, one
     of the `absorbable` plain factors may be treated so: its slot is `absorbed`, or else that is -1.
     Or the terms on several sets of factors may be `sparse`, as `tiers` lays out. That is None for a
-    model that can have no tiers. The `main_effects` may be tiers before dense algebra must give
-    them up. `ties` are by the slot of a smooth that may be one of time.
+    model that can have no tiers. Terms on the `movable` factors may be tiers before dense algebra
+    must give them up. `ties` are by the slot of a smooth that may be one of time.
     """
 
     terms: tuple[Block, ...]
@@ -74,7 +74,7 @@ class Layout:
     n_seen: int = 0
     absorbable: tuple[int, ...] = ()
     absorbed: int = -1
-    main_effects: tuple[int, ...] = ()
+    movable: tuple[int, ...] = ()
     sparse: tuple[tuple[int, ...], ...] | None = None
     ties: dict[int, Ties] = field(default_factory=dict)
 

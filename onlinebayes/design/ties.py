@@ -119,6 +119,11 @@ class Ties:
         is_flat = np.ptp(means) < _FLAT * _size(np.diff(means, 2))
         return ROUGH if is_flat and len(rows) < _FEWEST_UNORDERED else SMOOTH
 
+    @property
+    def may_be_times(self) -> bool:
+        """Values that have come in order may yet prove so."""
+        return self.latest < np.inf or self.kind != SMOOTH
+
     def _roughness(self) -> float:
         """The means' second differences over those of noise; or zero, if they follow a curve."""
         rows = self.sums[_ROWS]

@@ -90,6 +90,34 @@ def test_interactions_and_curves_by_level_match_the_dense_fit(formula, terms):
     assert_same_fit(model, densely(formula, rows), rows, terms)
 
 
+@pytest.mark.parametrize(
+    ("terms", "n_g", "n_h", "expected"),
+    [
+        ("g * h", 15, 15, True),
+        ("g * h", 10, 10, False),
+        ("h / g", 130, 2, True),
+        ("g * x", 110, 2, True),
+        ("s(z, by=g, k=12)", 20, 2, True),
+        ("s(day, by=g, k=12)", 20, 2, False),
+        ("s(serial, by=g, k=12)", 20, 2, False),
+        ("(1 | g) + (1 | h)", 20_000, 70, True),
+        ("(1 | g) + (1 | h)", 200, 70, False),
+    ],
+)
+def test_wide_terms_are_sparse_unless_they_may_be_smooths_of_time(terms, n_g, n_h, expected):
+    rows = table(2400, n_g, n_h).assign(day=lambda t: 50 * t.z, serial=np.arange(2400) // 60)
+    assert is_sparse(ob.NegativeBinomialRegression(f"y ~ {terms}").update(rows)) == expected
+
+
+@pytest.mark.parametrize("n_levels", [4, 50])
+def test_slopes_by_level_do_not_depend_on_the_reference(n_levels):
+    rows = table(20 * n_levels, n_levels, 2)
+    rows["y"] = np.random.default_rng(0).poisson(3 * np.exp(0.6 * rows.x * (rows.g == "g0")))
+    rows["x"] += 1000
+    fits = (densely(f"y ~ C(g, ref='{each}') * x", rows, kappa=math.inf) for each in ("g0", "g1"))
+    assert_alike(*(each.linear_predictor(rows) for each in fits))
+
+
 @pytest.mark.parametrize("formula", ["y ~ x + g + (1 | h)", "y ~ 0 + x + g + (1 | h)"])
 def test_promise_3_a_covariate_may_lie_far_from_zero_and_differ_between_levels(formula):
     rows = table(6000, 200, 140)

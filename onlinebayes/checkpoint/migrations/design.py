@@ -46,7 +46,7 @@ FROM_VERSION_1: dict[str, Step] = {
     "Grouping": becomes("grouping", added={"filtered": False}),
     "Layout": becomes(
         "layout",
-        added={"absorbable": (), "main_effects": (), "absorbed": -1, "sparse": None, "ties": {}},
+        added={"absorbable": (), "movable": (), "absorbed": -1, "sparse": None, "ties": {}},
     ),
     "Normal": becomes("normal"),
     "HalfCauchy": becomes("half_cauchy"),

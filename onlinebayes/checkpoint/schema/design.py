@@ -65,7 +65,7 @@ RECORDS = {
         "high": "float64[slots]",
         "n_seen": "count",
         "absorbable": "tuple[count, ...]",
-        "main_effects": "tuple[count, ...]",
+        "movable": "tuple[count, ...]",
         "absorbed": "int",
         "sparse": "tuple[tuple[count, ...], ...] | None",
         "ties": "dict[count, ties]",

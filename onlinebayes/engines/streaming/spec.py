@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from onlinebayes.design import roles
-from onlinebayes.design.absorbed import absorbable, main_effects
+from onlinebayes.design.absorbed import absorbable
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.latest_basis import LatestBasis
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.priors import Law
+from onlinebayes.design.tiering import movable
 from onlinebayes.families.family import Family
 from onlinebayes.numerics.arrays import Floats, Ints
 
@@ -43,8 +44,8 @@ class Spec:
         if self.family.lower_bound:
             return layout
         factors = absorbable(layout, self.encoder, self.prior)
-        plain = main_effects(layout, self.encoder, self.prior)
-        return replace(layout, absorbable=factors, main_effects=plain, sparse=())
+        plain = movable(layout, self.encoder, self.prior)
+        return replace(layout, absorbable=factors, movable=plain, sparse=())
 
     def reading(self, layout: Layout) -> tuple[Ints, Floats, Ints]:
         """The plan, its numbers and the roles, as kernels that take coded rows want them."""

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from onlinebayes.design.absorbed import main_effects
 from onlinebayes.design.eliminating import largest_grouping, may_eliminate
 from onlinebayes.design.expansion import widen_range
 from onlinebayes.design.limits import can_hold, check_held
 from onlinebayes.design.part_layouts import PartLayouts
-from onlinebayes.design.tiering import tiered_together
+from onlinebayes.design.tiering import has_curves_by_level, movable, tiered_together
 from onlinebayes.design.tiers import admitted_levels
 from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.crossed.fit import Guess, TieredFit
@@ -120,7 +119,7 @@ def tiered(spec: Spec, layouts: PartLayouts) -> PartLayouts:
     encoder = spec.encoder
     mean = layouts.layouts[0]
     has_parts = isinstance(spec, PartSpec)
-    plain = main_effects(mean, encoder, spec.prior) if has_parts else mean.main_effects
+    plain = movable(mean, encoder, spec.prior) if has_parts else mean.movable
     return replace(layouts, layouts=tiered_together(layouts.layouts, _eliminates(spec), plain))
 
 
@@ -140,6 +139,7 @@ def tiered_for(spec: Spec, layouts: PartLayouts, rows: Floats) -> PartLayouts:
             counts={slot: int(high[slot]) + 1 for slot in each.counts},
             eliminated=largest_grouping(each, rows, high),
             n_seen=each.n_seen + len(rows),
+            ties=each.ties_after(rows) if has_curves_by_level(each) else each.ties,
         )
         for each in layouts.layouts
     )
