@@ -1,11 +1,13 @@
 """Bounded quantile fits against the batch fit: python -m benchmarks.quantiles_bounded [rows]
 
 `python -m benchmarks.quantiles_bounded 1e8 cluster` fits on two Dask workers and kills one.
+`python -m benchmarks.quantiles_bounded 6e5 rare` has a far tail, skewed errors and rare levels.
 """
 
 from benchmarks import harness  # noqa: F401  # isort: skip
 
 import asyncio
+import functools
 import logging
 import resource
 import sys
@@ -33,12 +35,12 @@ def table(seed, rows):
     return pd.DataFrame({"a": a, "b": b, "c": c, "d": d, "e": e, "y": y}, copy=False)
 
 
-def model(**options):
-    return ob.QuantileRegression(FORMULA, quantiles=TAU, seed=0, **options)
+def model(formula=FORMULA, quantiles=TAU, **options):
+    return ob.QuantileRegression(formula, quantiles=quantiles, seed=0, **options)
 
 
-def streamed(rows):
-    fit = model(max_rows=HELD)
+def streamed(rows, **options):
+    fit = model(max_rows=HELD, **options)
     for start in range(0, len(rows), BATCH):
         fit.update(rows[start : start + BATCH])
     return fit
@@ -79,6 +81,22 @@ def against_batch(n):
     rows.loc[n // 2 :, "y"] += 1
     batch = model().update(rows).sample(DRAWS).summary()
     report("Streamed, with a shift midway", streamed, rows, batch)
+
+
+def with_rare_levels(n):
+    options = {"formula": "y ~ x + z + h", "quantiles": [0.5, 0.9, 0.99]}
+    shares = np.array([400, 200, 100, 50, 20, 10, 3, 1])
+    fit = functools.partial(streamed, **options)
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        x = rng.lognormal(0, 1, n)
+        h = rng.choice(list("abcdefgh"), n, p=shares / shares.sum())
+        z = rng.standard_t(4, n)
+        y = (1 + x) * rng.lognormal(0, 0.7, n) + z + (h == "c")
+        rows = pd.DataFrame({"x": x, "h": h, "z": z, "y": y})
+        batch = model(**options).update(rows).sample(DRAWS).summary()
+        report("Streamed in random order", fit, rows, batch)
+        report("Streamed in order of a covariate", fit, rows.sort_values("x"), batch)
 
 
 def partition(seed, rows, middle):
@@ -145,5 +163,5 @@ def on_a_cluster(n):
 
 
 if __name__ == "__main__":
-    run = on_a_cluster if "cluster" in sys.argv else against_batch
+    run = {"cluster": on_a_cluster, "rare": with_rare_levels}.get(sys.argv[-1], against_batch)
     run(int(float(sys.argv[1])) if sys.argv[1:] else 10**7)

@@ -46,6 +46,13 @@ def test_promise_1_a_bounded_stream_ends_at_the_batch_fit(table, order):
     assert_agree(streamed(model_of(max_rows=HELD), rows), model_of().update(table))
 
 
+def test_a_far_tail_of_a_rare_level_keeps_its_sds(table):
+    """Two of that level's rows lie beyond the quantile."""
+    rows = table.assign(y=table.x + np.exp((table.y - table.x) / 2)).sort_values("x")
+    bounded = streamed(model_of(quantiles=0.99, max_rows=HELD), rows, 10_000)
+    assert_agree(bounded, model_of(quantiles=0.99).update(rows), gap=0.05, ratio=1.1)
+
+
 @pytest.mark.parametrize("options", [{"sampling_weights": "w"}, {"half_life": 5000}])
 def test_weights_and_ages_survive_thinning(table, options):
     bounded = streamed(model_of(max_rows=HELD, **options), table)

@@ -5,7 +5,7 @@ Yang, Wang and He (2016) that is the sandwich B⁻¹ J B⁻¹, where B is the cu
 posterior and J the covariance of its gradient, the prior's precision included. J is taken over all
 quantiles at once, so the map also couples their draws.
 
-The map is built from the approximations and not from the draws, so it adds no Monte Carlo error.
+B and J are built from the approximations and not from the draws, so they have no Monte Carlo error.
 """
 
 import math
@@ -20,7 +20,7 @@ from onlinebayes.engines.quantile.curvature import Curvature
 from onlinebayes.engines.quantile.fitting import QuantileFit
 from onlinebayes.engines.quantile.products import group_gram, sum_by_group, weighted_gram
 from onlinebayes.engines.quantile.sparse_design import Design
-from onlinebayes.engines.quantile.target import Groups, QuantileTarget, penalties
+from onlinebayes.engines.quantile.target import Groups, QuantileTarget, has_many_rows, penalties
 from onlinebayes.engines.quantile.tiered.adjustment import adjust_tiers
 from onlinebayes.engines.quantile.tiered.meat import ClusterNoise, TierMeat
 from onlinebayes.engines.quantile.tilt_variance import TiltVariance
@@ -34,6 +34,7 @@ from onlinebayes.numerics.runs import runs
 _FREEDOM = 2.5  # for the kernel's densities alone, or for clusters' totals
 _POOLED_FREEDOM = 6.0
 _VALUES_AT_ONCE = 2**16  # of the groups' draws: these stay in the processor's cache
+_DRAWS_A_COEFFICIENT = 10  # with fewer, their own covariance is mostly noise
 _CHUNK = 4096  # rows at a time, so that the designs are never all copied
 
 
@@ -59,6 +60,8 @@ def adjust(
     mean = np.einsum("dqc->qc", draws) / len(draws)  # quicker than `mean`, for few coefficients
     draws -= mean
     noise = np.hstack([draws[:, k, :dense] @ each.factor for k, each in enumerate(curvatures)])
+    if pools and has_many_rows(targets[0]) and not (targets[0].components or targets[0].tiers):
+        noise = _whitened(noise)
     if targets[0].tiers:
         meats = list(map(TierMeat.of, fits, breads, tilts, [survey] * len(fits), multipliers))
         clusters = None if survey.clusters is None else ClusterNoise(meats, meat, noise)
@@ -79,6 +82,18 @@ def adjust(
                 np.add(own_map.times(effects[run]), shared, out=effects[run])
         theta[:] = adjusted
     draws += mean
+
+
+def _whitened(noise: Floats) -> Floats:
+    """With unit covariance, if the draws are enough to show theirs.
+
+    A rare level's posterior may be 40% wider than its Gaussian, by a chance gap between two of its
+    rows. In a small table that excess is usual, and the t multiplier was chosen with it.
+    """
+    if len(noise) < _DRAWS_A_COEFFICIENT * noise.shape[1]:
+        return noise
+    squares = noise.T @ noise + np.eye(noise.shape[1])  # one draw's worth, should none have moved
+    return noise @ factorise(squares / len(noise))[1].T
 
 
 def _meat(

@@ -27,6 +27,13 @@ _SCORING_STEPS = 4  # of the spacings' regression, which starts close
 _TILT_PRECISION = 4.0  # in spacings: holds the tilt near a normal law's while rows are few
 
 
+def tail_widening(tau: float) -> float:
+    """Near one at the median. In a tail the posterior's spreads understate the fit's error more."""
+    normal = NormalDist()
+    overconfidence = tau * (1.0 - tau) / normal.pdf(normal.inv_cdf(tau)) ** 2  # for normal errors
+    return min(_WIDENING * math.sqrt(overconfidence), _MOST_WIDENING)
+
+
 def kernel_densities(target: QuantileTarget, approximation: Approximation) -> tuple[Ints, Floats]:
     """The rows near the fit, and for each a kernel estimate of its density there.
 
@@ -35,9 +42,7 @@ def kernel_densities(target: QuantileTarget, approximation: Approximation) -> tu
     whose large spread shows that few others bear on it.
     """
     tau = target.tau
-    normal = NormalDist()
-    overconfidence = tau * (1.0 - tau) / normal.pdf(normal.inv_cdf(tau)) ** 2  # for normal errors
-    factor = min(_WIDENING * overconfidence**0.5, _MOST_WIDENING)
+    factor = tail_widening(tau)
     information = count_rows(target) * tau * (1.0 - tau) / len(approximation.mean)
     widest = max(1.0, factor * information ** (1 / 6))
     rows = smooth_loss(approximation.residuals, widest * approximation.spreads, tau)[2]

@@ -4,6 +4,9 @@ A row's chance is a mix of three measures, for each quantile. With r its residua
 its fit, they are 1/(1 + (r/4s)²)⁴, for rows that small moves carry across the fit; s/(|r| + 4s),
 for those that large moves do; and its leverage, so that rare levels and young groups keep rows.
 Leverage on a group's effects is shared evenly between the two sides of its fit.
+
+In a tail, s is widened twice: the fit moves further than its working posterior says, and the
+densities behind its intervals are read from rows further still.
 """
 
 import itertools
@@ -16,6 +19,7 @@ from onlinebayes.design.effects import GroupEffects
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.quantile.assembly import Assembly
 from onlinebayes.engines.quantile.bounded.frozen import FrozenRows, LiveRows, in_sets
+from onlinebayes.engines.quantile.densities import tail_widening
 from onlinebayes.engines.quantile.newton_steps import NewtonSteps
 from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.elimination import factorise
@@ -127,7 +131,8 @@ class Pilot(NamedTuple):
             levels, values = term.effects.entries(rows)
             own_side = np.abs(self.taus[:, None] - (residuals >= 0.0))
             leverages += (values**2).sum(axis=0) / term.sizes[levels] / own_side
-        distances = np.abs(residuals) / (_REACH * widening * np.sqrt(variances) + 1e-100)
+        reaches = _REACH * widening * np.array([[tail_widening(tau) ** 2] for tau in self.taus])
+        distances = np.abs(residuals) / (reaches * np.sqrt(variances) + 1e-100)
         nearness = np.square(np.square(1.0 / (1.0 + distances**2)))
         return residuals, np.vstack([nearness, 1.0 / (1.0 + distances), leverages])
 
