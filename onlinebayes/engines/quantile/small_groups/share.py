@@ -18,6 +18,7 @@ from onlinebayes.engines.quantile.calibration import pooled_scale
 from onlinebayes.engines.quantile.products import weighted_gram
 from onlinebayes.engines.quantile.responses import in_order
 from onlinebayes.engines.quantile.small_groups.location import Location
+from onlinebayes.engines.quantile.small_groups.shape import shape_moves
 from onlinebayes.engines.quantile.small_groups.ties import Imputed, Ties
 from onlinebayes.engines.quantile.sparse_design import SparseDesign
 from onlinebayes.engines.quantile.target import Groups, QuantileTarget, linear_predictor, weigh
@@ -35,7 +36,7 @@ class Share(NamedTuple):
 
     The spreads add `variance` to the intercepts of one term. The chains fit the `response` that is
     left, which has these `errors` about the quantile, from a pilot at this `scale`. The quantile
-    lies `height` above the errors' median.
+    lies `height` above the errors' median, and has these `moves` with their law's shape.
     """
 
     gain: float
@@ -47,6 +48,7 @@ class Share(NamedTuple):
     errors: Floats
     scale: float
     height: float
+    moves: Floats
 
 
 class Sharing:
@@ -135,6 +137,7 @@ class Sharing:
             left - scales * np.quantile(in_order(left / scales, weights), tau),
             scale,
             fit.mean[0] - np.median(self._imputed.errors),
+            shape_moves(tau, scale, np.delete(errors, self._imputed.outright)),
         )
         if not len(self._ties.rows):
             return share

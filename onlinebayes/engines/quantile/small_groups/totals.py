@@ -22,6 +22,7 @@ from onlinebayes.engines.quantile.responses import Extent
 from onlinebayes.engines.quantile.small_groups.clusters import cluster_root
 from onlinebayes.engines.quantile.small_groups.location import Powers, locate
 from onlinebayes.engines.quantile.small_groups.plain_levels import closing, has_small_levels
+from onlinebayes.engines.quantile.small_groups.shape import shape_sds
 from onlinebayes.engines.quantile.small_groups.share import Share, Sharing
 from onlinebayes.engines.quantile.small_groups.ties import Ties
 from onlinebayes.engines.quantile.target import (
@@ -68,6 +69,10 @@ class SmallGroups:
         self._leeways = {
             each.term: _leeways(each, self._location.parameters) for each in self._terms
         }
+        levels = finest.entries(covariates.rows)[0]
+        companions = np.maximum(np.bincount(levels, powers.totals)[levels] - 1.0, 0.0)
+        leverages = 1.0 - self._location.variances / self._location.cavity_variances
+        self._shape_sds = shape_sds(leverages, companions, powers.totals)
         self._sharing = Sharing(
             target,
             self._location,
@@ -75,7 +80,7 @@ class SmallGroups:
             imputed,
             self._grouped,
             finest,
-            finest.entries(covariates.rows)[0],
+            levels,
             powers.counts * ties.is_free,
             min(map(min, self._leeways.values())),
         )
@@ -187,9 +192,11 @@ class SmallGroups:
 
         shared, widenings = self._variance_draws(rng, len(positions))
         variance_noise = rng.standard_normal((len(positions), 1, 1))
+        shapes = rng.normal(0.0, self._shape_sds, (len(positions), len(self._shape_sds)))
         is_sd = sd_mask(self._target.components)
         for k, share in chosen:
-            positions[:, k, : len(self._constant)] += share.height * widenings * self._constant
+            lifts = share.height * widenings + shapes @ share.moves[:, None]
+            positions[:, k, : len(self._constant)] += lifts * self._constant
             records = positions[:, k, size:-1]
             own = np.log(records, out=records.copy(), where=is_sd)
             gains = share.gain + share.gain_sd * gain_noise[..., None]
