@@ -46,6 +46,7 @@ def small_groups():
     normal = stats.norm()
     for name, law, each, options in [
         ("Normal, 2 rows", normal, 2, {}),
+        ("Normal, 2 rows, an sd of 3", normal, 2, {"sd": 3.0}),
         ("Normal, 5 rows", normal, 5, {}),
         ("Normal, 5 rows, an sd of 0.3", normal, 5, {"sd": 0.3}),
         ("Exponential, 5 rows", stats.expon(), 5, {}),

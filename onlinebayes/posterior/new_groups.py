@@ -50,11 +50,15 @@ class NewGroupTerm(NamedTuple):
 
 @saved("new_groups")
 class NewGroups(NamedTuple):
-    """For one quantile. The errors have the `scale` where the `curves` add up to zero."""
+    """For one quantile. The errors have the `scale` where the `curves` add up to zero.
+
+    Where a heavy tie hides the groups' sds, forecasts stay between the response's two `ends`.
+    """
 
     terms: list[NewGroupTerm]
     scale: float
     curves: list[ScaleCurve]
+    ends: Floats  # or else empty
 
     def error_scales(self, rows: Floats) -> Floats:
         logs = (np.interp(rows[:, slot], knots, logs) for slot, knots, logs in self.curves)
@@ -76,7 +80,8 @@ def check_new_groups(by_quantile: Sequence[NewGroups], layout: Layout, n_quantil
     """Of a file."""
     expect(len(by_quantile) in (0, n_quantiles), "new groups")
     wanted = [(g.factor, layout.counts[g.factor], list(g.slopes)) for g in layout.groupings]
-    for terms, scale, curves in by_quantile:
+    for terms, scale, curves, ends in by_quantile:
+        expect(len(ends) in (0, 2) and np.isfinite(ends).all(), "new groups")
         expect(terms and [term[:3] for term in terms] == wanted, "new groups")
         expect_positive("new groups", np.array([scale]))
         for _, n_levels, slopes, centres, covariance, shifts, known in terms:
@@ -100,4 +105,7 @@ def add_shifts(by_quantile: Sequence[NewGroups], rows: Floats, means: Floats) ->
         codes = rows[:, term.factor]
         if codes[0] >= term.n_levels if len(rows) == 1 else (codes >= term.n_levels).any():
             means += np.column_stack([each.shifts(rows) for each in by_quantile])
-            return
+            break
+    for k, each in enumerate(by_quantile):
+        if len(each.ends):
+            means[:, k] = means[:, k].clip(*each.ends)

@@ -210,6 +210,24 @@ def test_a_cost_that_is_mostly_zero_is_forecast_no_worse_than_by_zero(tau, floor
     forecasts = model.update(table).sample(60).predict(table)
     later = (means + errors[::-1] - floor).clip(0.0) ** 2
     assert studies.pinball(later - forecasts, tau) < 1.03 * studies.pinball(later, tau)
+    of_new_groups = model.predict(table[["x"]], groups=False)
+    assert min(forecasts.min(), of_new_groups.min()) >= 0.0
+    assert (later < of_new_groups - 0.01).mean() < tau < (later < of_new_groups + 0.01).mean()
+    with pytest.warns(ob.FitWarning) as caught:
+        is_unknown = model.summary().droplevel(0)["mean"].isna()
+    assert list(is_unknown.index[is_unknown]) == ["sd(1|g)"]
+    assert any("sds cannot be told" in str(each.message) for each in caught)
+
+
+def test_pairs_of_rows_leave_their_errors_skew_in_doubt():
+    """Their differences hide it, and the groups' effects are far wider than the errors."""
+    rng = np.random.default_rng(0)
+    g = np.arange(6000) // 2
+    y = 3 * stats.zscore(rng.standard_normal(3000))[g] + rng.gumbel(size=6000)
+    model = ob.QuantileRegression("y ~ (1 | g)", quantiles=[0.5, 0.9], chains=1, seed=0)
+    fit = model.update({"g": g, "y": y}).sample(60).summary().xs("Intercept", level=1)
+    assert (abs(fit["mean"] - stats.gumbel_r.ppf([0.5, 0.9])) < 1.5 * fit["sd"]).all()
+    assert (fit["sd"] < 0.5).all()
 
 
 def test_small_groups_are_unbiased_beside_a_large_plain_factor():

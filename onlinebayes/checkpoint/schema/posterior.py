@@ -85,6 +85,7 @@ RECORDS = {
         "terms": "list[new_group_term]",
         "scale": "float",
         "curves": "list[scale_curve]",
+        "ends": "float64[_]",
     },
     "new_group_term": {
         "factor": "count",

@@ -59,7 +59,9 @@ def adjust(
     curvatures = [fit.approximation.curvature for fit in fits]
     mean = np.einsum("dqc->qc", draws) / len(draws)  # quicker than `mean`, for few coefficients
     draws -= mean
-    noise = np.hstack([draws[:, k, :dense] @ each.factor for k, each in enumerate(curvatures)])
+    noise: Floats = np.hstack(
+        [draws[:, k, :dense] @ each.factor for k, each in enumerate(curvatures)]
+    )
     if pools and has_many_rows(targets[0]) and not (targets[0].components or targets[0].tiers):
         noise = _whitened(noise)
     if targets[0].tiers:

@@ -26,7 +26,14 @@ from onlinebayes.engines.quantile.limits import check_size
 from onlinebayes.engines.quantile.local_scale import Covariates
 from onlinebayes.engines.quantile.new_groups import new_groups, with_known_levels
 from onlinebayes.engines.quantile.newton_steps import NewtonSteps
-from onlinebayes.engines.quantile.responses import Extent, grid_width, in_order, jitter, winsorise
+from onlinebayes.engines.quantile.responses import (
+    Extent,
+    grid_width,
+    in_order,
+    jitter,
+    rests_on_a_tie,
+    winsorise,
+)
 from onlinebayes.engines.quantile.sampler import QuantileSampler
 from onlinebayes.engines.quantile.small_groups.corrections import (
     Correction,
@@ -83,7 +90,9 @@ class Assembly(QuantileSampler):
         bare = bare._replace(tiers=columns.tiers)
         bare, self.jitter = self._jittered(bare, ordered, settings.jitter)
         self._covariates = Covariates.of(basis, rows)
-        self._corrections = self._corrections_of(bare, prior, settings)
+        self._adjusts = settings.adjusts
+        self._needed = self._corrections_of(bare, prior, settings)
+        self._corrections = [self._needed.get(k) for k in range(len(settings.taus))]
         bare = weigh(bare, weights)
         if live is not None or settings.half_life:
             bare = bare._replace(row_sizes=weights)
@@ -111,11 +120,11 @@ class Assembly(QuantileSampler):
 
     def _corrections_of(
         self, bare: QuantileTarget, prior: Callable[[int, Extent], Priors], settings: Settings
-    ) -> list[Correction | None]:
-        """For each quantile, that for few rows in each group, if it needs one."""
+    ) -> dict[int, Correction | None]:
+        """Those for few rows in each group."""
         is_wanted = settings.adjusts and settings.local_scales and settings.small_groups
         if not (is_wanted and self._basis.layout.groupings):
-            return [None] * len(settings.taus)
+            return {}
 
         def target_of(k: int) -> QuantileTarget:
             encoded, components = prior(k, self.extent)
@@ -190,6 +199,24 @@ class Assembly(QuantileSampler):
                 recentre(fit, total.approximation.mean, positions[:, k, : self.size])
         if any(self._corrections):
             add_errors(positions, self._corrections, self.survey.clusters)
+        terms = {each.name for each in self._basis.formula.groups}
+        for each in self.components.components:
+            if each.term in terms:
+                positions[..., self.size : -1][:, self.lacks_group_sds, each.parameters] = np.nan
+
+    @functools.cached_property
+    def rests_on_ties(self) -> list[bool]:
+        """For each quantile."""
+        return [not self.jitter and rests_on_a_tie(self.values, f) for f in self.approximations]
+
+    @functools.cached_property
+    def lacks_group_sds(self) -> list[bool]:
+        """For each quantile. A tie's kink in the loss draws them to zero, or far from it."""
+        is_reported = self._adjusts and bool(self._basis.layout.groupings)
+        return [
+            is_reported and not each and (k in self._needed or self.rests_on_ties[k])
+            for k, each in enumerate(self._corrections)
+        ]
 
     def _gram(self) -> Floats | None:
         """The design's cross-products, if the basis has them and no estimate weights its rows."""
@@ -206,6 +233,8 @@ class Assembly(QuantileSampler):
             if each:
                 doubts = each.groups.doubts(each.share)
                 groups[k] = with_known_levels(groups[k], self.fits[k], each.groups.finest, doubts)
+            elif self.lacks_group_sds[k]:
+                groups[k] = groups[k]._replace(ends=np.quantile(self.values, [0.0, 1.0]))
         if basis.formula.drifts:
             offsets = basis.layout.offset(self.rows)
             times = times_of(basis.encoder, self.rows)

@@ -1,11 +1,11 @@
 """What a user should be told about a quantile fit, beyond its convergence."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
 from onlinebayes.design.basis import Basis
-from onlinebayes.engines.quantile.approximation import Approximation
 from onlinebayes.engines.quantile.assembly import Assembly
 from onlinebayes.engines.quantile.target import count_plain, count_rows, penalties
 from onlinebayes.engines.streaming.anchors import SHIFT_WARNING
@@ -16,7 +16,6 @@ _EXACT = 1e-8  # of the response's spread: a mean residual that only rounding ma
 # With fewer rows beyond a quantile, simulated 95% intervals cover under 90%:
 _FEWEST_BEYOND, _FEWEST_BEYOND_EXTREME, _EXTREME = 5, 10, 0.025
 _FEWEST_BEYOND_A_COEFFICIENT = 0.5  # at 0.6 a plain factor's levels cover 93%, at 0.2 under 80%
-_FEWEST_TIED, _TIED_SHARE = 10, 0.02  # rows, and of all rows: a smaller tie holds no fit
 
 
 def cautions(assembly: Assembly, basis: Basis) -> Iterator[str]:
@@ -38,15 +37,16 @@ def cautions(assembly: Assembly, basis: Basis) -> Iterator[str]:
             "The formula fits the response exactly, so the intervals have no width. Check that the "
             "response varies, and that no term is a copy of it."
         )
-    elif tied := [
-        tau
-        for tau, approximation in approximations.items()
-        if _rests_on_a_tie(assembly, approximation)
-    ]:
+    elif tied := list(itertools.compress(approximations, assembly.rests_on_ties)):
         yield (
             f"Many rows share one value of the response at quantile {_listed(tied)}, so the fit "
             "sticks to that value and its intervals are unreliable. Give jitter= the width to "
             "which the response was rounded, or ask for a quantile away from the tie."
+        )
+    if unknown := list(itertools.compress(approximations, assembly.lacks_group_sds)):
+        yield (
+            f"So many rows share one value of the response that the groups' sds cannot be told at "
+            f"quantile {_listed(unknown)}. They are given as NaN; forecasts do not need them."
         )
     if "cluster" in basis.encoder.extras:
         clusters = assembly.survey.clusters
@@ -82,13 +82,6 @@ def _is_thin(rows: int, tail: float, n_plain: int) -> bool:
 
 def _listed(taus: list[float]) -> str:
     return ", ".join(map(str, taus))
-
-
-def _rests_on_a_tie(assembly: Assembly, approximation: Approximation) -> bool:
-    near = assembly.values[np.abs(approximation.residuals) < 2.0 * approximation.spreads]
-    commonest = np.unique(near, return_counts=True)[1].max(initial=0)
-    heavy = max(_FEWEST_TIED, len(near) / 2, _TIED_SHARE * len(assembly.values))
-    return not assembly.jitter and commonest >= heavy
 
 
 def _saturated_smooths(assembly: Assembly, basis: Basis) -> Iterator[str]:

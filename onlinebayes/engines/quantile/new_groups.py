@@ -33,7 +33,7 @@ def new_groups(fit: QuantileFit, basis: Basis) -> NewGroups:
     sizes = fit.sizes[some]
     curves, scales = local_scale(Covariates.of(basis, rows, factors), sizes, weights)
     scale = float(np.exp(np.average(np.log(sizes / scales), weights=weights)))
-    found = NewGroups([], scale, curves)
+    found = NewGroups([], scale, curves, np.empty(0))
     scales = found.error_scales(rows)
     errors = _Law(residuals / scales, weights)
 

@@ -21,6 +21,7 @@ _WITHIN_CELL = 0.4  # under a half, so that residuals order rows only within one
 _SEED_COUNTS = 256  # of distinct values, whose counts seed the noise
 _CLEARANCE = 0.25  # of the limit: how far from the fit a value that is drawn in must stay
 _LIMIT_GROWTH = 10.0  # each try costs a fit, so they are few
+_FEWEST_TIED, _TIED_SHARE = 10, 0.02  # rows, and of all rows: a smaller tie holds no fit
 
 
 class Extent(NamedTuple):
@@ -114,3 +115,10 @@ def winsorise(
         limit *= _LIMIT_GROWTH
     target = with_prior(target, extent)
     return target, approximate(target)
+
+
+def rests_on_a_tie(values: Floats, fit: Approximation) -> bool:
+    """Whether most rows near the fit share one of the response's `values`."""
+    near = values[np.abs(fit.residuals) < 2.0 * fit.spreads]
+    commonest = np.unique(near, return_counts=True)[1].max(initial=0)
+    return bool(commonest >= max(_FEWEST_TIED, len(near) / 2, _TIED_SHARE * len(values)))

@@ -37,14 +37,17 @@ def corrections_for(
     survey: SamplingDesign,
     forgets: bool,
     jitter: float,
-) -> list[Correction | None]:
-    """For each quantile, whose unweighted target is `target_of` its place."""
+) -> dict[int, Correction | None]:
+    """By the place of each quantile that needs one, whose unweighted target is `target_of` that.
+
+    It is None where ties leave the check loss to serve alone.
+    """
     rows = covariates.rows
     totals = survey.weights if forgets and survey.weights is not None else survey.counts
     powers = Powers(totals * np.ones(len(rows)), survey.counts)
-    found: list[Correction | None] = [None] * len(priors)
     targets = [target_of(k) for k in range(len(priors))]
     chosen = [k for k, each in enumerate(targets) if _are_small(basis, rows, powers, each.tau)]
+    found: dict[int, Correction | None] = dict.fromkeys(chosen)
     if not chosen:
         return found
     values = rows[:, basis.encoder.response_slot()]
