@@ -173,7 +173,10 @@ class GaussianParameters:
         return noise + (shared - noise @ reported) @ reported.T
 
     def _kappas(self, scores: Floats) -> Floats:
-        return np.exp(self.grids[0].centre + self.grids[0].spread * scores)
+        grid = self.grids[0]
+        if self.scores is None:
+            return np.exp(grid.centre + grid.spread * scores)
+        return grid.quantiles((scores.argsort().argsort() + 0.5) / len(scores))
 
     def _kappa_with_noise(self, direction: Floats) -> Floats:
         """Their covariance."""

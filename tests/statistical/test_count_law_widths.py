@@ -11,11 +11,14 @@ from scipy import special
 
 import onlinebayes as ob
 from onlinebayes.design import tiering
+from onlinebayes.engines.streaming.drift import past
 from onlinebayes.engines.streaming.parts import thinning
+from onlinebayes.engines.streaming.parts.sampling import run
 from onlinebayes.engines.streaming.parts.sampling import terms as terms_of_sds
 from onlinebayes.numerics.elimination import Indefinite
 from tests.reference.compound_counts import probability, simulate, table
 from tests.reference.crossed import assert_alike, is_sparse
+from tests.reference.drift_process import counts, reverting
 
 Model = ob.NegativeBinomialRegression
 pytestmark = [
@@ -168,6 +171,44 @@ def test_beside_a_drift_the_widths_are_the_exact_samplers(name):
     ours = with_light_tails(model.update(rows.assign(day=rows.index // 3)).draws())[theirs.columns]
     np.testing.assert_allclose(ours.std(), theirs.std(), 0.1)
     np.testing.assert_array_less(abs(ours.mean() - theirs.mean()), 0.15 * theirs.std())
+
+
+@pytest.mark.filterwarnings("ignore:The chains have not converged")
+def test_a_model_that_forgets_knows_kappa_as_well_as_the_levels_let_it(monkeypatch):
+    monkeypatch.setattr(run, "_MOST_WORK", 2e7)
+    terms, rows, options = SHOCKS["shocks"]
+    prior = held_still(STILL)
+    model = Model(f"y ~ {terms}{STILL}", time="day", half_life=1e9, prior=prior, **options)
+    ours, theirs = (each.draws()["kappa"] ** -0.5 for each in (model.update(rows), exact("shocks")))
+    assert ours.std() == pytest.approx(theirs.std(), 0.15)
+    ends = model.summary().loc["kappa", ["upper", "lower"]] ** -0.5
+    np.testing.assert_allclose(ours.quantile([0.025, 0.975]), ends, 0.02)
+
+
+def drifting_table(n):
+    """With no extra zeros, and a kappa of ten."""
+    rng = np.random.default_rng(0)
+    y = counts(rng, 2 + reverting(rng, n, 0.6, 300), 10.0)
+    return pd.DataFrame({"y": y, "a": rng.normal(size=n), "season": np.arange(n) * 4 // n})
+
+
+def test_doubt_about_a_slow_level_is_not_taken_for_dispersion(monkeypatch):
+    monkeypatch.setattr(run, "_MOST_WORK", 2e7)
+    model = Model("y ~ a + drift(half_life=300)", zero_inflation="~ 1", half_life=1e9)
+    kappa = model.update(drifting_table(2000)).summary().loc["kappa"]
+    assert model.posterior().law.scores is not None
+    assert 8 < kappa["lower"] < 10 < kappa["upper"] < 15
+
+
+def test_levels_that_only_frozen_rows_had_keep_their_widths(monkeypatch):
+    monkeypatch.setattr(past, "_DOUBTFUL_LAG", 1024)
+    formula, rows = "y ~ a:C(season) + drift(half_life=300)", drifting_table(4200)
+    model = Model(formula, zero_inflation="~ 1").update(rows)
+    ours, plain = (
+        each.summary().filter(like="a:", axis=0) for each in (model, Model(formula).update(rows))
+    )
+    assert len(ours) == 4
+    np.testing.assert_allclose(ours["sd"], plain["sd"], 0.1)
 
 
 def with_light_tails(draws):

@@ -8,6 +8,7 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.part_layouts import PartLayouts, diagonal, spans
 from onlinebayes.engines.streaming.drift.fit import DriftFit
 from onlinebayes.engines.streaming.drift.other_fit import OtherFit
+from onlinebayes.engines.streaming.parts.sampling.reduced import Axes
 from onlinebayes.engines.streaming.solver import Solution
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.gaussian import Gaussian
@@ -36,6 +37,16 @@ class JointFit(NamedTuple):
     @property
     def transform(self) -> Floats:
         return diagonal([each.transform for each in self.bases])
+
+    def axes(self, root: Floats) -> Axes:
+        """Of deviates that move gamma by these columns."""
+        transform = diagonal([each.fitted_transform for each in self.bases])
+        return Axes(root, transform @ root, np.empty((1, 0, root.shape[1])))
+
+    def given_others(self, cov: Floats) -> Floats:
+        """The covariance of the mean's coefficients if the others were known, from gamma's."""
+        own = self.gammas[0]
+        return np.linalg.inv(np.linalg.inv(cov)[own, own])
 
     def beside(self, given: Solution | GaussianCoefficients) -> GaussianCoefficients:
         """Where the mean's coefficients have this law, given the others."""

@@ -8,6 +8,7 @@ from onlinebayes.design.part_layouts import N_PARTS, PartRows
 from onlinebayes.engines.streaming.parts.sums import Sites
 from onlinebayes.families.compound import many_draws
 from onlinebayes.families.compound.family import LINEAR, Form
+from onlinebayes.families.compound.sites import row_sites
 from onlinebayes.families.compound.taylor import LOG_KAPPA
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.jit import inline, kernel, leaf_kernel
@@ -70,6 +71,10 @@ class Rows(NamedTuple):
         each = _ROW_COST + _OWN_SHAPE_COST * (not self.share_shape) + _ENTRY_COST * entries
         more = np.where(self.are_slow, _SLOW_COST, _CENSORED_COST * self.censored * self.y)
         return each * len(self.y) + float(more.sum())
+
+    def sites(self, covs: Floats) -> Sites:
+        """Where their predictors have these covariances about their offsets."""
+        return row_sites(self.form, self.y, self.censored, self.design.offsets, covs)
 
     def summed(self, theta: Floats, effects: Floats) -> tuple[Floats, Floats, Floats]:
         """The log-likelihood, and its slopes in theta and in the effects."""
