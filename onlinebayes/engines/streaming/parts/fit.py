@@ -14,7 +14,7 @@ from onlinebayes.engines.streaming.parts.sums import Sites
 from onlinebayes.engines.streaming.priors import LOG_SD_BOUNDS
 from onlinebayes.errors import DataError
 from onlinebayes.families.compound.sites import first_sites
-from onlinebayes.families.compound.taylor import LOG_KAPPA
+from onlinebayes.families.compound.taylor import LOG_KAPPA, ZERO
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.damping import Damping
 from onlinebayes.numerics.elimination import Indefinite
@@ -43,7 +43,8 @@ _FINE_STEPS = 40
 _FINE_PATIENCE = 5
 _GAIN = 0.9  # a step that leaves more of the least error so far gains nothing
 
-_LONGEST_STALL = 60  # steps with no gain. The error may rise for thirty, as logits run off.
+_LONGEST_STALL = 60  # steps with no gain, unless logits are running off: the error then rises
+_RUNNING_OFF = 0.5  # the fall of the mean logit over those steps
 _PATIENCE = 20  # steps with no gain: frozen sites have then left no fixed point nearby
 _KEPT_SHARES = 1, 1 / 2, 1 / 4  # of frozen sites that have misled a fit
 
@@ -121,6 +122,7 @@ def _newton(
     mixer = likelihood.mixer()
     least_error = math.inf
     last_gain = 0
+    logits = []
     for step in range(most_steps):
         likelihood.check(points[0])
         expansion = points
@@ -142,7 +144,13 @@ def _newton(
         if error < _GAIN * least_error or not is_slow:
             least_error = error
             last_gain = step
-        if step > last_gain + (_PATIENCE if likelihood.frozen is not None else _LONGEST_STALL):
+        logits.append(points[0][:, ZERO].mean())
+        if likelihood.frozen is not None and step > last_gain + _PATIENCE:
+            break
+        if (
+            step > last_gain + _LONGEST_STALL
+            and logits[-_LONGEST_STALL] < logits[-1] + _RUNNING_OFF
+        ):
             break
         move = target[0] - points[0]
         largest = max(np.abs(move).max(), 1.0)
