@@ -10,6 +10,8 @@ import numpy as np
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.jit import inline, leaf
 
+_BAND = 4  # rows that are factored together: the sums of more would not stay in registers
+
 
 @inline
 def dot(left: Floats, right: Floats) -> float:
@@ -34,18 +36,47 @@ def cholesky(matrix: Floats) -> bool:
     """
     size = len(matrix)
     for i in range(size):
-        for j in range(i + 1):
+        top = i - i % _BAND
+        first = top if top + _BAND <= size else 0  # a last, short band goes entry by entry
+        if i == first:
+            for j in range(0, i, 2):
+                _factor_tile(matrix, i, j)
+        for j in range(first, i + 1):
             rest = matrix[i, j]
             for k in range(j):
                 rest -= matrix[i, k] * matrix[j, k]
             if j < i:
                 matrix[i, j] = rest / matrix[j, j]
-                matrix[j, i] = 0.0
             elif 0.0 < rest < math.inf:
                 matrix[i, i] = math.sqrt(rest)
             else:
                 return False
+        for j in range(i + 1, size):
+            matrix[i, j] = 0.0
     return True
+
+
+@inline
+def _factor_tile(matrix: Floats, i: int, j: int) -> None:
+    """Columns j and j + 1 of the band from row i. Its eight sums share their loads."""
+    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = 0.0
+    for k in range(np.uint64(j)):
+        left = matrix[j, k]
+        right = matrix[j + 1, k]
+        a0 += matrix[i, k] * left
+        b0 += matrix[i, k] * right
+        a1 += matrix[i + 1, k] * left
+        b1 += matrix[i + 1, k] * right
+        a2 += matrix[i + 2, k] * left
+        b2 += matrix[i + 2, k] * right
+        a3 += matrix[i + 3, k] * left
+        b3 += matrix[i + 3, k] * right
+    over_left = 1.0 / matrix[j, j]
+    over_right = 1.0 / matrix[j + 1, j + 1]
+    for row, a, b in ((i, a0, b0), (i + 1, a1, b1), (i + 2, a2, b2), (i + 3, a3, b3)):
+        entry = (matrix[row, j] - a) * over_left
+        matrix[row, j] = entry
+        matrix[row, j + 1] = (matrix[row, j + 1] - b - entry * matrix[j + 1, j]) * over_right
 
 
 @leaf
