@@ -26,6 +26,11 @@ def model_of(formula=LINEAR, **options):
     return ob.QuantileRegression(formula, **{"quantiles": [0.5, 0.9], "seed": 0} | options)
 
 
+@pytest.fixture(scope="module")
+def batch(table):
+    return model_of().update(table)
+
+
 def streamed(model, table, step=4000):
     for start in range(0, len(table), step):
         model.update(table[start : start + step])
@@ -41,9 +46,9 @@ def assert_agree(model, batch, gap=0.15, ratio=1.2):
 
 
 @pytest.mark.parametrize("order", [None, "x", "f"])
-def test_promise_1_a_bounded_stream_ends_at_the_batch_fit(table, order):
+def test_promise_1_a_bounded_stream_ends_at_the_batch_fit(table, batch, order):
     rows = table.sort_values(order) if order else table
-    assert_agree(streamed(model_of(max_rows=HELD), rows), model_of().update(table))
+    assert_agree(streamed(model_of(max_rows=HELD), rows), batch)
 
 
 def test_a_far_tail_of_a_rare_level_keeps_its_sds(table):
@@ -133,16 +138,16 @@ def test_promises_5_and_8_a_file_is_bounded_and_changes_no_bit(table):
     assert len(first.to_bytes()) < 130 * HELD
 
 
-def test_shards_merge(table):
+def test_shards_merge(table, batch):
     parts = [table[start::4].sort_values("f", ascending=start < 2) for start in range(4)]
     shards = [model_of(max_rows=HELD).update(part) for part in [*parts[:3], parts[3][:-99]]]
     merged = ob.merge([*shards, model_of(max_rows=HELD).update(parts[3][-99:])])
     assert merged.engine.state.stream.rows.held <= HELD
-    assert_agree(ob.from_bytes(merged.to_bytes()), model_of().update(table))
+    assert_agree(ob.from_bytes(merged.to_bytes()), batch)
 
 
 @pytest.mark.parametrize(("order", "earlier"), [("y", 0), ("f", 9000), ("x", 50)])
-def test_partitions_in_any_order_give_the_batch_fit(table, order, earlier):
+def test_partitions_in_any_order_give_the_batch_fit(table, batch, order, earlier):
     dd = pytest.importorskip("dask.dataframe")
     from onlinebayes.adapters.dask import update
 
@@ -150,7 +155,7 @@ def test_partitions_in_any_order_give_the_batch_fit(table, order, earlier):
     partitions = dd.from_pandas(table[earlier:].sort_values(order), npartitions=5, sort=False)
     update(model, partitions, scheduler="synchronous")
     assert model.engine.state.stream.rows.held <= 2500
-    assert_agree(ob.from_bytes(model.to_bytes()), model_of().update(table), ratio=1.3)
+    assert_agree(ob.from_bytes(model.to_bytes()), batch, ratio=1.3)
 
 
 @pytest.mark.parametrize("clock", [{}, {"time": "t"}])

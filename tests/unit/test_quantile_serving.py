@@ -27,6 +27,15 @@ def served(model, X, y):
     return forecasts
 
 
+def assert_near_batch(model, table, **options):
+    batch = ob.QuantileRegression("y ~ x + z", seed=0, **options).update(table)
+    X = table[:50].drop(columns="y")
+    fit = batch.linear_predictor(X)
+    gaps = (model.predict_many(X).to_numpy() - fit["mean"]) / fit["sd"]
+    assert np.sqrt((gaps**2).mean()) < 0.5
+    return batch
+
+
 def test_a_list_gives_a_dict_that_never_crosses():
     X, y = events(300)
     model = QuantileRegressor(quantile=LISTED, confidence_level=0.8, seed=0)
@@ -65,10 +74,7 @@ def test_steps_between_refits_stay_near_the_batch_fit(shift_at):
     model.learn_many(X[5:1800], y[5:1800])
     served(model, X[1800:], y[1800:])
     assert (model.model.engine.state.ensemble.snapshot.n_rows == 1800) == (shift_at is None)
-    batch = ob.QuantileRegression("y ~ x + z", quantiles=0.8, seed=0).update(X.assign(y=y))
-    fit = batch.linear_predictor(X[:50])
-    gaps = (model.predict_many(X[:50]).to_numpy() - fit["mean"]) / fit["sd"]
-    assert np.sqrt((gaps**2).mean()) < 0.5
+    assert_near_batch(model, X.assign(y=y), quantiles=0.8)
 
 
 def test_steps_serve_a_skewed_stream_too():
@@ -79,11 +85,27 @@ def test_steps_serve_a_skewed_stream_too():
     model.learn_many(X[5:4000], y[5:4000])
     served(model, X[4000:], y[4000:])
     assert model.model.engine.state.ensemble.snapshot.n_rows == 4000
-    batch = ob.QuantileRegression("y ~ x + z", quantiles=0.8, seed=0).update(X.assign(y=y))
-    fit = batch.linear_predictor(X[:50])
+    batch = assert_near_batch(model, X.assign(y=y), quantiles=0.8)
     assert batch.engine.present()[1].fits[0].local is not None
-    gaps = (model.predict_many(X[:50]).to_numpy() - fit["mean"]) / fit["sd"]
-    assert np.sqrt((gaps**2).mean()) < 0.5
+
+
+@pytest.mark.parametrize(("shift_at", "time"), [(None, None), (None, "t"), (1300, None)])
+def test_steps_follow_a_window_and_survive_a_pickle(shift_at, time):
+    X, y = events(1700, shift_at)
+    X["t"] = np.arange(1700.0)
+    prior = {"z": ob.Normal(0.2, 0.03)}
+    model = QuantileRegressor("x + z", 0.7, window=1000, time=time, prior=prior, seed=0)
+    served(model, X[:1], y[:1])
+    model.learn_many(X[1:1100], y[1:1100])
+    served(model, X[1100:1400], y[1100:1400])
+    twin = pickle.loads(pickle.dumps(model))
+    assert served(model, X[1400:], y[1400:]) == served(twin, X[1400:], y[1400:])
+    ensemble = model.model.engine.state.ensemble
+    assert (ensemble.snapshot.n_rows == 1100) == (shift_at is None)
+    renewed_at = ensemble.snapshot.n_rows + ensemble.run.state.steps.n_rows
+    assert renewed_at >= 1650
+    window = X.assign(y=y)[renewed_at - 1000 : renewed_at]
+    assert_near_batch(model, window, quantiles=0.7, prior=prior)
 
 
 def test_promise_5_a_pickle_between_refits_changes_no_bit():

@@ -2,7 +2,7 @@
 
 While the rows grow only severalfold and follow the same model, that step is as good as a refit to
 first order, and it needs only sums over the new rows. A step longer than chance explains calls for
-a refit.
+a refit. Under a window rows leave too, so the sums are taken afresh over those that are held.
 """
 
 import math
@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.design.basis import Basis
-from onlinebayes.engines.quantile.approximation import smooth_loss
+from onlinebayes.engines.quantile.approximation import prior_pull, smooth_loss
 from onlinebayes.engines.quantile.bread import bread_of
 from onlinebayes.engines.quantile.fitting import QuantileFit
-from onlinebayes.engines.quantile.target import count_rows
+from onlinebayes.engines.quantile.target import count_rows, penalties
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.checks import expect, expect_finite
-from onlinebayes.numerics.elimination import factorise
+from onlinebayes.numerics.elimination import exceeds, factorise
 from onlinebayes.records import saved
 
 # The growth of the rows that steps may serve, by the rows beyond the quantile for each coefficient.
@@ -28,9 +28,10 @@ _LEAST_GROWTH = 1.08  # a step that serves for less would spare no refit
 _MOST_COLUMNS = 128  # so that the matrices add little to a file
 _CHANCE = 4.0  # sds of the step's chi-square
 _LEAST_DENSITY = 1e-12  # of the greatest: less is rounding
+_LEAST_LEFT = 0.5  # of the fit's cross-products in a window: its curvature is too rough for less
 
 
-def most_growth(taus: Sequence[float], rows: float, size: int) -> float:
+def most_growth(taus: Sequence[float] | Floats, rows: float, size: int) -> float:
     """Of the rows, for which steps may serve. It is less where the curvature rests on few."""
     beyond = rows * min(min(taus), 1.0 - max(taus))
     return float(np.interp(beyond / size, _BEYOND, _GROWTHS))
@@ -42,17 +43,20 @@ class NewtonSteps(NamedTuple):
 
     Rows with cross-products G add the curvature M G M', where M is among the `transfers`. If the
     spread is even, M is the root of the rows' density. The working posterior is like that of
-    scores with the `variances`.
+    scores with the `variances`. The prior has these `pulls` on the fit, in the loss's units.
 
-    The next `n_rows` after the fit's own have the cross-products `gram`, and each quantile's loss
-    over them falls by `gradients`.
+    After the next `n_rows`, so many count (`size`), up to the time `latest`. Their cross-products
+    exceed those of the fit's rows by `gram`, and each quantile's loss falls by `gradients`.
     """
 
     curvatures: Floats
     transfers: Floats
     variances: Floats
+    pulls: Floats
     jitter: float
     n_rows: int
+    size: int
+    latest: float
     gram: Floats
     gradients: Floats
 
@@ -64,13 +68,14 @@ class NewtonSteps(NamedTuple):
         taus = [fit.target.tau for fit in fits]
         if most_growth(taus, count_rows(fits[0].target), basis.size) < _LEAST_GROWTH:
             return None
-        gram = basis.transform.T @ basis.gram @ basis.transform
+        gram = _gram_of(basis)
         if not gram.any() or not all(fit.approximation.curvature.information.any() for fit in fits):
             return None
         parts = zip(*(_curvature_of(fit, gram) for fit in fits), strict=True)
         curvatures, transfers, variances = map(np.array, parts)
-        gradients = np.zeros(curvatures.shape[:2])
-        return cls(curvatures, transfers, variances, jitter, 0, 0 * gram, gradients)
+        pulls = np.array([_pull_of(fit) for fit in fits])
+        since = 0, round(basis.gram[0, 0]), -math.inf, 0 * gram, 0 * pulls
+        return cls(curvatures, transfers, variances, pulls, jitter, *since)
 
     def after(self, basis: Basis, taus: Floats, means: Floats, rows: Floats) -> "NewtonSteps":
         """With these rows too. The `means` `(quantiles, coefficients)` are the fit's."""
@@ -80,9 +85,23 @@ class NewtonSteps(NamedTuple):
         below = np.clip(0.5 - residuals / self.jitter, 0, 1) if self.jitter else residuals < 0.0
         return self._replace(
             n_rows=self.n_rows + len(rows),
+            size=self.size + len(rows),
             gram=self.gram + design.T @ design,
             gradients=self.gradients + (taus[:, None] - below) @ design,
         )
+
+    def over(self, basis: Basis, taus: Floats, means: Floats, rows: Floats) -> "NewtonSteps | None":
+        """With these rows alone. None if they have lost much of what the fit's own knew."""
+        fitted = _gram_of(basis)
+        emptied = self._replace(size=0, gram=-fitted, gradients=self.pulls)
+        found = emptied.after(basis, taus, means, rows)
+        left = found.gram + (1.0 - _LEAST_LEFT) * fitted
+        return found if exceeds(left, -_LEAST_DENSITY * fitted.trace()) else None
+
+    def turnover(self, n_fitted: int) -> float:
+        """The rows that have come or gone, over the fit's. A step's variance is in proportion."""
+        kept = max(self.size - self.n_rows, 0)
+        return (n_fitted + self.size - 2 * kept) / n_fitted
 
     def present_curvatures(self) -> Floats:
         return self.curvatures + self.transfers @ self.gram @ self.transfers.mT
@@ -99,6 +118,10 @@ class NewtonSteps(NamedTuple):
 
     def moves(self, taus: Floats, n_fitted: int) -> Floats | None:
         """Of each quantile's coefficients. None calls for a refit."""
+        size = len(self.gram)
+        turnover = self.turnover(n_fitted)
+        if self.n_rows >= self.size or 1.0 + turnover > most_growth(taus, n_fitted, size):
+            return None
         gradients = self.gradients[..., None]
         both = np.concatenate([gradients, self.transfers @ gradients], axis=-1)
         try:
@@ -106,16 +129,26 @@ class NewtonSteps(NamedTuple):
         except np.linalg.LinAlgError:
             return None
         lengths = np.vecdot(solved[..., 1], both[..., 1]) / (taus * (1.0 - taus))
-        size = len(self.gram)
         by_chance = size + _CHANCE * math.sqrt(2.0 * size)
-        return solved[..., 0] if (lengths < by_chance * self.n_rows / n_fitted).all() else None
+        return solved[..., 0] if (lengths < by_chance * turnover).all() else None
 
     def check(self, n_quantiles: int, size: int) -> None:
         """Of a file."""
         expect(self.curvatures.shape == (n_quantiles, size, size), "curvatures")
         expect(0 <= self.jitter < math.inf and (self.variances >= 0).all(), "curvatures")
-        for values in (self.curvatures, self.transfers, self.variances, self.gram, self.gradients):
-            expect_finite("curvatures", values)
+        expect(self.latest < math.inf, "times")
+        expect_finite("curvatures", self.curvatures, self.transfers, self.variances, self.pulls)
+        expect_finite("curvatures", self.gram, self.gradients)
+
+
+def _gram_of(basis: Basis) -> Floats:
+    return basis.transform.T @ basis.gram @ basis.transform
+
+
+def _pull_of(fit: QuantileFit) -> Floats:
+    target, estimate = fit.estimate
+    penalty = penalties(target, estimate.parameters)
+    return estimate.scale * prior_pull(target, penalty, estimate.mean)
 
 
 def _curvature_of(fit: QuantileFit, gram: Floats) -> tuple[Floats, Floats, float]:

@@ -10,13 +10,14 @@ from onlinebayes.engines.chains.ensemble import Ensemble
 from onlinebayes.engines.chains.resume import ChainState
 from onlinebayes.engines.chains.runner import DUE_NOW
 from onlinebayes.engines.chains.sample import Sample
+from onlinebayes.engines.chains.stream import Stream
 from onlinebayes.engines.quantile.bounded.thinning import Pilot
 from onlinebayes.engines.quantile.engine import QuantileEngine, positions_of
-from onlinebayes.engines.quantile.newton_steps import most_growth
 from onlinebayes.engines.quantile.row_path import RowPath
 from onlinebayes.engines.quantile.tracking import drift_of
 from onlinebayes.engines.quantile.weighting import times_of
 from onlinebayes.errors import DataError
+from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.forecaster import Forecaster
 
@@ -88,17 +89,20 @@ class ServingEngine(QuantileEngine):
         """Renew the forecasts by a Newton step, if one will do."""
         if not (self._has_forecast() and self.state.ensemble.run.state.steps):
             return
-        is_due = self.n_rows > self._last_served(self.state.ensemble)
+        is_due = self._is_past(self._last_served(self.state.ensemble))
         if found := self._stepped(self.state, is_due):
             self.state, sample = found
             self._forecast_from(sample)
-            self._due = self._last_served(self.state.ensemble), math.inf
+            self._due = self._last_served(self.state.ensemble)
 
-    def _last_served(self, ensemble: Ensemble) -> float:
-        """The row count up to which its latest step may serve."""
-        summed = ensemble.run.state.steps.n_rows
-        snapshot = ensemble.snapshot
-        return snapshot.n_rows + summed + self.options.refresh * (snapshot.size + summed)
+    def _last_served(self, ensemble: Ensemble) -> tuple[float, float]:
+        """The row count and the time up to which its latest step may serve."""
+        steps = ensemble.run.state.steps
+        if not steps.n_rows:
+            return self._lag(ensemble)
+        (_, window, refresh) = self.options
+        latest = steps.latest + refresh * window if window and self.keeper.timed else math.inf
+        return ensemble.snapshot.n_rows + steps.n_rows + refresh * steps.size, latest
 
     def _before_thinning(self, state: ChainState) -> tuple[ChainState, Pilot]:
         """While it only forecasts, a step stands for the fit, and goes on without the rows."""
@@ -121,36 +125,47 @@ class ServingEngine(QuantileEngine):
         steps = run.state.steps
         if not (self._may_step(state) if sums_rest else steps.n_rows):
             return None
-        fitted = ensemble.snapshot.n_rows
-        bases = ensemble.snapshot.bases(self.encoder)
+        snapshot = ensemble.snapshot
+        bases = snapshot.bases(self.encoder)
         positions = positions_of(Sample.of(bases, run.state, ensemble.draws())).mean(axis=0)
         taus = np.array(self.labels)
         if sums_rest:
-            rows = state.stream.rows.latest(state.n_rows - fitted - steps.n_rows)
-            steps = steps.after(bases[0], taus, positions[:, :-1], rows)
+            fit = bases[0], taus, positions[:, :-1]
+            n_new = state.n_rows - snapshot.n_rows
+            window = self._window(state.stream)
+            if window is None or len(window) == snapshot.size + n_new:
+                steps = steps.after(*fit, state.stream.rows.latest(n_new - steps.n_rows))
+            elif not (steps := steps.over(*fit, window)):
+                return None
+            steps = steps._replace(n_rows=n_new, latest=state.stream.latest)
             run = replace(run, state=replace(run.state, steps=steps))
             state = state._replace(ensemble=replace(ensemble, run=run))
-        if (moves := steps.moves(taus, fitted)) is None:
+        if (moves := steps.moves(taus, snapshot.size)) is None:
             return None
         positions[:, :-1] += moves
         return state, Sample(bases, run.state, positions.reshape(1, 1, -1), None)
 
+    def _window(self, stream: Stream) -> Floats | None:
+        """The rows in it, if there is one. Counting them off is quicker than settling."""
+        if not (window := self.options.window):
+            return None
+        if self.keeper.timed:
+            return self.keeper.settled(stream).rows.values
+        return stream.rows.latest(min(int(window), stream.rows.held))
+
     def _may_step(self, state: ChainState) -> bool:
-        """Whether every row since its fit is summed or held, and has the same columns."""
+        """Whether every row that counts is summed or held, and has the same columns."""
         assert state.ensemble is not None
         snapshot = state.ensemble.snapshot
-        steps = state.ensemble.run.state.steps
-        summed = snapshot.n_rows + steps.n_rows
-        growth = most_growth(self.settings.taus, snapshot.size, len(steps.gram))
+        summed = snapshot.n_rows + state.ensemble.run.state.steps.n_rows
         then = snapshot.layouts[0]
         now = state.stream.layouts[0]
         return bool(
             self.options.refresh
-            and not self.options.window
             and not self._skipped
-            and state.stream.rows.dropped_until <= summed
-            and state.n_rows <= growth * snapshot.n_rows
+            and (self.options.window or state.stream.rows.dropped_until <= summed)
             and (then.terms, then.counts) == (now.terms, now.counts)
+            and not self._is_renumbered(state.ensemble)
         )
 
     def _lag(self, ensemble: Ensemble) -> tuple[float, float]:
