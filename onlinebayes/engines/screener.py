@@ -5,8 +5,6 @@ import math
 from abc import abstractmethod
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.engines.matching import matched
 from onlinebayes.engines.recipe import Recipe
@@ -15,7 +13,7 @@ from onlinebayes.engines.screening.fence import encloses, lows
 from onlinebayes.engines.screening.gate import Gate
 from onlinebayes.engines.screening.review import Evidence
 from onlinebayes.engines.screening.rules import GAP, Clock, Rules
-from onlinebayes.engines.screening.screen import FEWEST_JUDGED, Believed, Screen, Wild
+from onlinebayes.engines.screening.screen import Believed, Screen, Wild
 from onlinebayes.engines.screening.sifting import Sifted, sift
 from onlinebayes.engines.screening.waiting import announcement
 from onlinebayes.engines.stateful import Stateful
@@ -54,11 +52,7 @@ class Screener(Stateful):
 
     def learn(self, rows: Floats) -> None:
         """Some coded rows, or those of them that can be believed."""
-        first = self.screen.first
-        if first is not None and self._are_too_few_to_judge(len(first) + len(rows)):
-            self.state = self.absorbed(self.state, rows)
-            self.screen = self.screen._replace(first=np.concatenate([first, rows]))
-        elif self.state is None or first is not None or self._needs_judging(rows):
+        if self.state is None or self.screen.first is not None or self._needs_judging(rows):
             self.judge(rows)
         else:
             self.state = self.absorbed(self.state, rows)
@@ -137,10 +131,6 @@ class Screener(Stateful):
         if self.gate is None:
             self.gate = self._first_gate()
         return self.gate
-
-    def _are_too_few_to_judge(self, n_rows: int) -> bool:
-        """Times are judged from fewer rows than values are."""
-        return n_rows < FEWEST_JUDGED and self.rules().clock is None and not self.screen.waiting
 
     def _needs_judging(self, rows: Floats) -> bool:
         self.fence()

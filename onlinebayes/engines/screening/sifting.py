@@ -45,6 +45,9 @@ def sift(rules: Rules, screen: Screen, learned: Believed, rows: Floats, start: i
     n_late = n_given - len(rows)
     if not rules.screens:
         return Sifted(screen, rows, np.arange(0), n_dropped=n_late)
+    if screen.first is not None and _are_too_few_to_judge(rules, screen, len(rows)):
+        positions = len(screen.first) + np.arange(len(rows))
+        return Sifted(screen._replace(first=np.concatenate([screen.first, rows])), rows, positions)
     is_young = screen.first is not None or not learned.n_rows
     judged = [each for each in screen.waiting if each.reason != "forecast"]
     if is_young:
@@ -81,6 +84,12 @@ def sift(rules: Rules, screen: Screen, learned: Believed, rows: Floats, start: i
     if skipped:
         pool, positions = (np.delete(each, list(skipped), axis=0) for each in (pool, positions))
     return Sifted(screen, pool, positions, afresh, n_late + len(surplus))
+
+
+def _are_too_few_to_judge(rules: Rules, screen: Screen, n_new: int) -> bool:
+    """Times are judged from fewer rows than values are."""
+    assert screen.first is not None
+    return len(screen.first) + n_new < FEWEST_JUDGED and not (rules.clock or screen.waiting)
 
 
 def _in_window(clock: Clock, screen: Screen, learned: Believed, rows: Floats) -> Floats:
