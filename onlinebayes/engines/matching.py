@@ -25,18 +25,20 @@ def identities(held: Floats, rows: Floats) -> tuple[Ints, Ints]:
 def matched(held: Floats, rows: Floats) -> tuple[Bools, Bools]:
     """Which of each are paired with one of the other. Of equal rows, the latest go first."""
     of_held, of_rows = identities(held, rows)
-    return _paired(of_held, of_rows), _paired(of_rows, of_held)
+    return latest_places(of_rows, of_held) >= 0, latest_places(of_held, of_rows) >= 0
 
 
-def _paired(ours: Ints, theirs: Ints) -> Bools:
-    order = np.argsort(ours, kind="stable")
-    ordered = ours[order]
-    later_copies = np.searchsorted(ordered, ordered, "right") - 1 - np.arange(len(ours))
-    theirs = np.sort(theirs)
-    wanted = np.searchsorted(theirs, ordered, "right") - np.searchsorted(theirs, ordered)
-    found = np.zeros(len(ours), bool)
-    found[order] = later_copies < wanted
-    return found
+def latest_places(among: np.ndarray, keys: np.ndarray) -> Ints:
+    """Each key's own place `among` others, or -1. Of equal ones, the latest are paired first."""
+    order = np.argsort(keys, kind="stable")
+    ordered = keys[order]
+    later_copies = np.searchsorted(ordered, ordered, "right") - 1 - np.arange(len(keys))
+    by_key = np.argsort(among, kind="stable")
+    first, end = (np.searchsorted(among[by_key], ordered, side) for side in ("left", "right"))
+    ranks = end - 1 - later_copies
+    places = np.full(len(keys), -1)
+    places[order[ranks >= first]] = by_key[ranks[ranks >= first]]
+    return places
 
 
 def never_learned(count: int | None = None) -> DataError:

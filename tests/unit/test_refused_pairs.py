@@ -34,6 +34,7 @@ def table(n_rows):
 
 FEW = table(200)
 MANY = table(20_000)  # more than any stream holds as rows
+GROSS = MANY.assign(y=MANY.y.where(MANY.index % 20 > 0, 9999))
 NEW_LEVEL = FEW.assign(f="c")
 
 
@@ -121,9 +122,17 @@ REFUSED = {
         (lambda: merged_halves("y ~ s(x)", FEW[:100], FEW[100:]), "range="),
         (lambda: merged_halves("y ~ (f | g)", FEW, NEW_LEVEL), "one formula"),
     ],
-    ("`retract`", "Summed rows, with `drift()`, or with `half_life=` and no `time=`"): [
+    ("`retract`", "Summed rows, with `drift()`"): [
         (lambda: summed(Counts, DRIFTING).retract(MANY[:5]), "drift"),
-        (lambda: summed(Counts, "y ~ x", half_life=5000).retract(MANY[:5]), "time="),
+    ],
+    ("`retract`", "Old rows that still count, with `half_life=` and no `time=`"): [
+        (
+            lambda: summed(Quantiles, "v ~ x", half_life=5000, max_rows=4000).retract(MANY[:99]),
+            "time=",
+        ),
+    ],
+    ("`retract`", "Summed counts that had pulled the fit far, where no journal kept them apart"): [
+        (lambda: Counts("y ~ x", half_life=9000).update(GROSS).retract(GROSS[::20]), "pulled"),
     ],
     ("`predictive`, `totals`", "Quantiles"): [
         (lambda: Quantiles("v ~ x").update(FEW).predictive(FEW), "working one"),

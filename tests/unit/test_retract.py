@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 
 import onlinebayes as ob
+from onlinebayes.engines.streaming import ledger
 from onlinebayes.engines.streaming.journal import keeper
+from onlinebayes.engines.streaming.journal.engine import JournalingEngine
 from tests.reference.hourly import MODELS, Counts, changed, feed, hours, normal_sur
 
 pytestmark = pytest.mark.filterwarnings("ignore::onlinebayes.FitWarning")
@@ -81,7 +83,6 @@ PLACES = {
 }
 
 
-@pytest.mark.filterwarnings("error:The retracted rows")
 @pytest.mark.parametrize("places", PLACES)
 @pytest.mark.parametrize(
     ("terms", "options", "factor"),
@@ -101,6 +102,90 @@ def test_a_twentieth_of_counts_that_were_grossly_wrong(terms, options, factor, p
     twin = Counts(f"y ~ {terms}", **options).update(rows.drop(places))
     assert reloaded(model).n_rows == 28_500
     assert distance(model, twin, rows[:7]) < 0.5
+
+
+@pytest.mark.parametrize(
+    ("terms", "places", "scale", "shift", "most_cells"),
+    [
+        ("s(x)", "scattered", 0, -999, keeper.MOST_CELLS),
+        ("x + g", "the start", 10, 0, keeper.MOST_CELLS),
+        ("x", "scattered", 1, 3, 20_000),
+        ("x", "a run", 1000, 0, 10_000),
+    ],
+)
+def test_a_twentieth_of_wrong_covariates(terms, places, scale, shift, most_cells, monkeypatch):
+    monkeypatch.setattr(keeper, "MOST_CELLS", most_cells)
+    rows = hours(30_000)
+    places = rows.index[PLACES[places]]
+    rows.loc[places, "x"] = scale * rows.x[places] + shift
+    model = feed(Counts(f"y ~ {terms}"), rows, 2500).retract(rows.loc[places])
+    assert distance(model, model.blank().update(rows.drop(places)), rows[-7:]) < 0.5
+
+
+def test_counts_that_tilt_the_fit_or_sink_it():
+    rows = hours(12_000).assign(exposure=1.0, y=lambda table: 10 * table.y)
+    is_wrong = (rows.x > 0.8) & (rows.z < 0.25)
+    for column, options in ("y", {}), ("exposure", {"kappa": np.inf}):
+        wrong = changed(rows, is_wrong, column, 1000 * rows[column])
+        model = Counts("y ~ x + offset(log(exposure))", **options)
+        model = feed(model, wrong, 3000).retract(wrong[is_wrong])
+        assert distance(model, model.blank().update(rows[~is_wrong]), rows[:7]) < 0.5
+
+
+@pytest.mark.parametrize("draw", ["lognormal", "standard_exponential", "sorted"])
+def test_honest_covariates_bring_no_journal(draw):
+    rng = np.random.default_rng(0)
+    x = np.sort(rng.normal(size=12_000)) if draw == "sorted" else getattr(rng, draw)(size=12_000)
+    rows = pd.DataFrame({"x": x, "y": rng.poisson(rng.gamma(2, np.exp(2 + x / 10) / 2))})
+    assert feed(Counts("y ~ x"), rows, 3000).engine.state.journal is None
+
+
+@pytest.mark.parametrize("options", [{}, {"variance": "linear"}])
+@pytest.mark.parametrize(("column", "scale"), [("y", 1000), ("x", 10), ("x", 1e4)])
+def test_promise_4_a_retraction_that_would_end_far_off_is_refused(
+    options, column, scale, monkeypatch
+):
+    monkeypatch.setattr(JournalingEngine, "may_journal", False)
+    rows = hours(24_000)
+    rows.loc[7::20, column] *= scale
+    model = Counts("y ~ x", **options).update(rows)
+    before = model.to_bytes()
+    with pytest.raises(ob.DataError, match="cannot be retracted"):
+        model.retract(rows[7::20])
+    assert model.to_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("terms", "options", "size", "places"),
+    [
+        ("x + g", {"half_life": 1000}, 8000, slice(7600, None)),
+        ("x + (1 | h)", {"half_life": 200}, 700, slice(7, None, 20)),
+        ("x", {"half_life": 4000, "variance": "linear"}, 3000, slice(7, None, 20)),
+    ],
+)
+def test_a_half_life_that_counts_rows(terms, options, size, places):
+    """The second has dropped old groups, and forgotten the oldest rows."""
+    rows = hours(8000).assign(h=lambda table: table.index // 100)
+    places = rows.index[places]
+    rows.loc[places, "y"] *= 3
+    model = reloaded(feed(Counts(f"y ~ {terms}", **options), rows, size))
+    model = reloaded(model.retract(rows.loc[places[::2]])).retract(rows.loc[places[1::2]])
+    ours, theirs = (
+        each.linear_predictor(rows[7590:7600])
+        for each in (model, model.blank().update(rows.drop(places)))
+    )
+    assert reloaded(model).n_rows == 7600
+    assert (abs(ours["mean"] - theirs["mean"]) < 0.2 * theirs["sd"]).all()
+    np.testing.assert_allclose(ours["sd"], theirs["sd"], rtol=0.05)
+
+
+def test_a_row_of_unknown_age_is_refused(monkeypatch):
+    monkeypatch.setattr(ledger, "_MOST_ROWS", 1000)
+    rows = hours(4000)
+    model = Counts("y ~ x", half_life=1000).update(rows)
+    with pytest.raises(ob.DataError, match="age of only its latest 1,000"):
+        model.retract(rows[2999:3001])
+    assert model.retract(rows[3000:3001]).n_rows == 3999
 
 
 def test_promise_8_the_rows_kept_for_a_retraction_are_bounded_and_only_where_needed(monkeypatch):
@@ -166,7 +251,6 @@ def with_a_full_journal(new, rows, monkeypatch):
     return model
 
 
-@pytest.mark.filterwarnings("error:The retracted rows")
 @pytest.mark.parametrize(
     ("learn", "places", "law"),
     [
@@ -198,7 +282,6 @@ def test_gross_counts_are_retracted_however_they_were_learned(learn, places, law
     assert distance(model, model.blank().update(rows.drop(places)), rows[-7:]) < 0.5
 
 
-@pytest.mark.filterwarnings("error:The retracted rows")
 @pytest.mark.parametrize("places", ["scattered", "the start"])
 def test_false_zeros_that_were_nearly_all_the_zeros(places):
     rows = hours(30_000).assign(y=lambda table: table.y + (table.index % 100 > 0))
@@ -212,7 +295,6 @@ def merged_from_three(model, rows):
     return ob.merge([feed(model.blank(), rows[i::3], 10_000) for i in range(3)])
 
 
-@pytest.mark.filterwarnings("error:The retracted rows")
 @pytest.mark.parametrize(
     ("options", "kappa", "merges"),
     [
@@ -223,9 +305,9 @@ def merged_from_three(model, rows):
     ],
 )
 def test_false_zeros_among_more_rows_than_a_journal_holds(options, kappa, merges, monkeypatch):
-    monkeypatch.setattr(keeper, "MOST_CELLS", 100_000)
+    monkeypatch.setattr(keeper, "MOST_CELLS", 60_000)
     rng = np.random.default_rng(0)
-    x, z, lots = rng.random((3, 150_000))
+    x, z, lots = rng.random((3, 90_000))
     y = rng.poisson(rng.gamma(kappa, np.exp(2.5 + x) / kappa))
     rows = pd.DataFrame({"x": x, "z": z, "y": y * (lots > 0.01 * ("zero_inflation" in options))})
     rows.loc[7::20, "y"] = 0
@@ -275,6 +357,15 @@ def test_a_quantile_model_that_has_let_rows_go(spoil):
     model = feed(MODELS["quantile"](max_rows=4000), rows, 2000).retract(rows[7::20])
     twin = MODELS["quantile"]().update(rows.drop(rows.index[7::20]))
     assert reloaded(model).n_rows == 19_000 and distance(model, twin, rows[:7]) < 0.5
+
+
+@pytest.mark.parametrize("options", [{"half_life": "2000h", "time": "ts"}, {"half_life": 50}])
+def test_a_bounded_quantile_that_forgets(options):
+    rows = hours(8000).assign(y=lambda table: table.w + table.x)
+    rows.loc[7::20, "y"] += 2
+    model = feed(MODELS["quantile"](max_rows=2000, **options), rows, 2000).retract(rows[7::20])
+    twin = MODELS["quantile"](max_rows=8000, **options).update(rows.drop(rows.index[7::20]))
+    assert reloaded(model).n_rows == 7600 and distance(model, twin, rows[:7]) < 0.5
 
 
 def in_quantile_shards(model, rows):

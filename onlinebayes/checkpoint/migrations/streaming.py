@@ -49,7 +49,12 @@ FROM_VERSION_1: dict[str, Step] = {
     "Memory": becomes("stream_memory", renamed={"tuning": "hyper"}, added={"anchors": _anchors}),
     "CountStream": becomes(
         "count_stream",
-        added={"buffer": buffer_from("waiting", _DIALS), "n_spare": 0, "journal": None},
+        added={
+            "buffer": buffer_from("waiting", _DIALS),
+            "n_spare": 0,
+            "journal": None,
+            "ledger": None,
+        },
         dropped=("dials", "waiting"),
     ),
 }

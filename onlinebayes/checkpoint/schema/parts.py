@@ -40,5 +40,6 @@ RECORDS = {
         "current": "gaussian",
         "buffer": "row_buffer",
         "journal": "journal | None",
+        "ledger": "ledger | None",
     },
 }

@@ -61,7 +61,9 @@ RECORDS = {
         "buffer": "row_buffer",
         "n_spare": "count",
         "journal": "journal | None",
+        "ledger": "ledger | None",
     },
+    "ledger": {"blocks": "tuple[uint32[_], ...]"},
     "journal": {
         "rows": "float64[_, slots]",
         "outliers": "float64[_, slots]",

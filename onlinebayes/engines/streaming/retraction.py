@@ -2,10 +2,10 @@
 
 About the present fit, the live rows and frozen sites together are the likelihood of all rows to
 second order. So the sites of the retracted rows are subtracted there. Those of them that are live
-are frozen there too, and the other live rows then follow the fit as it moves.
+are frozen there too, and the other live rows then follow the fit as it moves. Where they
+cannot follow it closely, the retraction is refused.
 """
 
-import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -18,37 +18,53 @@ from onlinebayes.engines.matching import (
     never_learned,
 )
 from onlinebayes.engines.streaming import emptying, shards
+from onlinebayes.engines.streaming import retraction_checks as checks
 from onlinebayes.engines.streaming.buffer import Buffer
+from onlinebayes.engines.streaming.calibration import calibrated
 from onlinebayes.engines.streaming.emptying import SAME_WEIGHT, Emptied
 from onlinebayes.engines.streaming.fit import StaticFit, converge
+from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.likelihood import Likelihood
+from onlinebayes.engines.streaming.memory import Memory
+from onlinebayes.engines.streaming.sampling_error import with_sampling_error
 from onlinebayes.engines.streaming.spec import LEAST_WEIGHT, Spec
 from onlinebayes.engines.streaming.stream import StaticStream
 from onlinebayes.engines.streaming.summing import CONSTANT, PLAIN
 from onlinebayes.engines.streaming.sums import SiteSums
-from onlinebayes.errors import DataError, warn
+from onlinebayes.errors import DataError
 from onlinebayes.families.family import NODES
-from onlinebayes.numerics.arrays import Bools, Floats
+from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.posterior.gaussian import Gaussian
 
-# Shifts of the log mean. Past the first, frozen sites may be half a posterior sd off; past the
-# second, the live rows do better without them.
-_FAR = 0.5
-_TOO_FAR = 1.0
-_FAR_IN_OTHERS = 2.0  # a site bends more slowly in a count's log variance, log kappa or a logit
-_SMALL_SHARE = 0.1  # of the rows: the error of their sums is lost among the others
+_FAR_IN_VARIANCE = 2.0  # a change in a count's log variance, past which kappa's nodes do not reach
 
 
-def without(spec: Spec, stream: StaticStream, rows: Floats, share: float = 1.0) -> StaticStream:
-    """What is left will be this `share` of the model's rows."""
+def without(
+    spec: Spec,
+    stream: StaticStream,
+    rows: Floats,
+    share: float = 1.0,
+    positions: Ints | None = None,
+) -> StaticStream:
+    """The arguments are those of `JournalingEngine.subtracted`."""
     buffer, rows = less_held(stream.buffer, rows)
     memory = shards.flushed(spec, replace(stream, buffer=buffer))
     check_range(memory.layout, rows)
-    fit = converge(memory.likelihood(spec, rows[:0], np.empty(0)), memory.posterior, memory.hyper)
+    fit = before = _fit(spec, memory)
     if len(rows):
-        likelihood = _less(fit, rows, present_weights(spec, rows, memory.now))
-        fit = _refitted(likelihood, fit, share)
+        live = _less(before, rows, present_weights(spec, rows, memory.now, positions), share)
+        memory = calibrated(spec, memory.holding(live, before.solution))
+        fit = _fit(spec, memory)
+        checks.require(not _has_left_sites_behind(memory, fit), share)
+        checks.check_error(before, fit, with_sampling_error, share)
+        if checks.goes_on_alone(before, fit, share):
+            fit = _fit_alone(live, fit.solution.hyper)
     return shards.resumed(fit, memory.now, memory.top)
+
+
+def _fit(spec: Spec, memory: Memory) -> StaticFit:
+    live = memory.likelihood(spec, memory.rows[:0], np.empty(0))
+    return converge(live, memory.posterior, memory.hyper)
 
 
 def less_held(buffer: Buffer, rows: Floats) -> tuple[Buffer, Floats]:
@@ -58,41 +74,32 @@ def less_held(buffer: Buffer, rows: Floats) -> tuple[Buffer, Floats]:
     return Buffer(left, buffer.limits, replace(buffer.progress, n_held=len(left))), rows[~found]
 
 
-def _refitted(likelihood: Likelihood, before: StaticFit, share: float) -> StaticFit:
-    """Grossly wrong rows have pulled the fit, and so spoiled the sites that others froze there."""
-    posterior, hyper = before.solution.posterior, before.solution.hyper
-    fit = converge(likelihood, posterior, hyper)
-    if likelihood.frozen is None:
-        return fit
-    moves = fit.points[0] - likelihood.points(posterior)[0]
-    mean = np.average(likelihood.spec.response(likelihood.rows), weights=likelihood.weights)
-    log_kappas = np.array([fit.solution.hyper.dispersion.centre, hyper.dispersion.centre])
-    in_dispersion = np.ptp(np.log1p(mean * np.exp(-log_kappas)))
-    shift = math.sqrt(np.average(moves**2, weights=likelihood.weights))
-    if spoils_frozen_sites(shift, in_dispersion, share):
-        blank = likelihood.frozen.faded(0)
-        blank = replace(blank, family_sums=np.zeros_like(blank.family_sums))
-        return converge(likelihood._replace(frozen=blank), None, fit.solution.hyper)
-    return fit
+def _has_left_sites_behind(memory: Memory, fit: StaticFit) -> bool:
+    """Whether the fit had to fade the memory's frozen sites, or kappa is far beyond their nodes."""
+    live = fit.likelihood
+    if live.frozen is None:
+        return False
+    given: Any = live._replace(frozen=memory.frozen).frozen_at(live.frozen.centre)
+    mean = np.average(live.spec.response(live.rows), weights=live.weights)
+    log_kappas = np.array([each.hyper.dispersion.centre for each in (memory, fit.solution)])
+    is_far = np.ptp(np.log1p(mean * np.exp(-log_kappas))) > _FAR_IN_VARIANCE
+    return is_far or not np.array_equal(given.dense, live.frozen.dense)
 
 
-def spoils_frozen_sites(shift: float, in_others: float, share: float) -> bool:
-    """Whether the live rows do better alone after this shift of the mean. Far ones warn."""
-    if (shift > _FAR or in_others > _FAR_IN_OTHERS) and share > _SMALL_SHARE:
-        warn(
-            "The retracted rows had pulled the fit so far that the other rows were summed about a "
-            "wrong one. The fit may now be several sds off. For a close one, learn the rows again."
-        )
-    return shift > _TOO_FAR
+def _fit_alone(live: Likelihood, hyper: Hyperparameters) -> StaticFit:
+    assert live.frozen is not None
+    blank = replace(live.frozen.faded(0), family_sums=np.zeros_like(live.frozen.family_sums))
+    return converge(live._replace(frozen=blank), None, hyper)
 
 
-def present_weights(spec: Spec, rows: Floats, now: float) -> Floats:
-    if spec.half_life is not None and "time" not in spec.encoder.extras:
+def present_weights(spec: Spec, rows: Floats, now: float, positions: Ints | None = None) -> Floats:
+    if spec.counts_rows and positions is None:
         raise DataError(
-            f"{len(rows):,} of the rows to retract are not among the latest, and half_life= counts "
-            "rows, so their age is unknown. To retract old rows, give the model a time= column."
+            f"half_life= counts rows, and {len(rows):,} of the rows to retract were summed before "
+            "the model had large terms, so their age is unknown. To retract such rows, give the "
+            "model a time= column."
         )
-    return spec.weights(rows, np.empty(0), now)
+    return spec.weights(rows, np.empty(0) if positions is None else positions, now)
 
 
 class Removal(NamedTuple):
@@ -135,15 +142,17 @@ class Removal(NamedTuple):
         return {
             "rows": whole.rows[self.kept],
             "weights": whole.weights[self.kept] * self.shares,
-            "anchors": whole.anchors.of(self.kept, self.shares),
+            "anchors": whole.anchors.padded(len(self.kept)).of(self.kept, self.shares),
         }
 
 
-def _less(fit: StaticFit, rows: Floats, weights: Floats) -> Likelihood:
+def _less(fit: StaticFit, rows: Floats, weights: Floats, share: float) -> Likelihood:
     whole = fit.likelihood
     hyper = fit.solution.hyper
     emptied = _emptied(fit, rows, weights)
     removal = Removal.of(whole, rows, weights, emptied.live)
+    left = whole._replace(**removal.live_fields(whole))
+    checks.check_leverage(left, removal.rows, removal.weights, share)
     frozen = whole.frozen
     if len(removal.rows):
         change = whole._replace(rows=removal.rows, weights=removal.weights)
@@ -151,7 +160,7 @@ def _less(fit: StaticFit, rows: Floats, weights: Floats) -> Likelihood:
         frozen.include(whole.frozen_at(frozen.centre) or frozen.scaled(0))
     if frozen is not None and (emptied.columns.any() or emptied.groups.any()):
         frozen = _cleared(frozen, emptied, fit.solution.posterior)
-    return whole._replace(frozen=frozen, **removal.live_fields(whole))
+    return left._replace(frozen=frozen)
 
 
 def _emptied(fit: StaticFit, rows: Floats, weights: Floats) -> Emptied:

@@ -35,6 +35,11 @@ class Spec:
         """The change in the dispersion or an sd, in its own posterior sds, that ends a fit."""
         return 0.4 if self.rough else 0.03
 
+    @property
+    def counts_rows(self) -> bool:
+        """Whether a row's weight goes by its position in the stream."""
+        return self.half_life is not None and "time" not in self.encoder.extras
+
     def without_bound(self) -> "Spec":
         return replace(self, family=self.family.without_bound())
 
@@ -76,7 +81,7 @@ class Spec:
 
     def clocks(self, nows: Sequence[float], sizes: Sequence[int]) -> list[float]:
         """The latest time in each shard. Where age counts rows, each follows those before it."""
-        if self.half_life is None or "time" in self.encoder.extras:
+        if not self.counts_rows:
             return list(nows)
         return (np.cumsum(sizes) - 1.0).tolist()
 

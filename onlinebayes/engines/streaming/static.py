@@ -1,6 +1,7 @@
 """The engine of a count model with no `drift()`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from onlinebayes.engines.streaming.merger import SiteMerger
 from onlinebayes.engines.streaming.refit import refit
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.stream import StaticStream
-from onlinebayes.numerics.arrays import Bools, Floats
+from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.jit import bound, uncompiled
 from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.counts import Counts
@@ -72,6 +73,12 @@ class StaticEngine(JournalingEngine):
     def layouts(self, memory: Memory) -> tuple[Layout, ...]:
         return (memory.layout,)
 
+    def with_layouts(self, memory: Memory, layouts: tuple[Layout, ...]) -> Memory:
+        return replace(memory, layout=layouts[0])
+
+    def total_weight(self, memory: Any) -> float:
+        return float(memory.weights.sum() + memory.frozen.plain_sums().gram[0, 0])
+
     def refitted(self, memory: Memory | None, rows: Floats) -> Memory:
         memory = memory or Memory.start(self.spec)
         return refit(self.spec, memory, memory.posterior, rows, surprised=True)
@@ -83,9 +90,14 @@ class StaticEngine(JournalingEngine):
         return dead_levels.renumbered(self.spec, state, renumbering)
 
     def subtracted(
-        self, state: StaticStream, rows: Floats, share: float = 1.0, zeros: Zeros | None = None
+        self,
+        state: StaticStream,
+        rows: Floats,
+        share: float = 1.0,
+        zeros: Zeros | None = None,
+        positions: Ints | None = None,
     ) -> StaticStream:
-        return retraction.without(self.spec, state, rows, share)
+        return retraction.without(self.spec, state, rows, share, positions)
 
     def _with_more_slopes(self, state: StaticStream) -> StaticStream | None:
         return new_slopes.with_more_slopes(self.spec, state)

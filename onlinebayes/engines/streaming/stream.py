@@ -13,6 +13,7 @@ from onlinebayes.engines.streaming import absorbing, running
 from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.fit import StaticFit, converge
 from onlinebayes.engines.streaming.journal.record import Journal
+from onlinebayes.engines.streaming.ledger import Ledger
 from onlinebayes.engines.streaming.memory import Memory, carry, check_groups, prepare
 from onlinebayes.engines.streaming.pacing import Pace, is_rough
 from onlinebayes.engines.streaming.refit import refit
@@ -48,6 +49,7 @@ class StaticStream:
     buffer: Buffer
     n_spare: int = 0
     journal: Journal | None = None
+    ledger: Ledger | None = None
 
     @staticmethod
     def after(spec: Spec, memory: Memory) -> "StaticStream":

@@ -9,9 +9,12 @@ from onlinebayes.engines.quantile.assembly import Settings
 from onlinebayes.engines.quantile.bounded.bound import gram_of, past_of, pilot_of, unfrozen
 from onlinebayes.engines.quantile.bounded.frozen import FrozenRows, LiveRows, in_sets
 from onlinebayes.engines.quantile.bounded.spare import BULK, OWN, SPARE, from_sets, with_spare
-from onlinebayes.engines.quantile.weighting import Past, own_weights
+from onlinebayes.engines.quantile.weighting import Past, decay, own_weights
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Floats
+
+_HALF_LIVES_FELT = 8  # a residual's sign is all that counts, so older rows move no quantile
+_LEAST_WEIGHT = 1e-100  # so that its square is not zero
 
 
 def without(stream: Stream, encoder: Encoder, settings: Settings, rows: Floats) -> Stream:
@@ -29,8 +32,8 @@ def without(stream: Stream, encoder: Encoder, settings: Settings, rows: Floats) 
     places = may_go[gone]
     unheld = rows[~found]
     taken = earlier.live.taken(places)
-    if settings.half_life and (len(unheld) or (taken.counts > 1).any()):
-        raise DataError("With half_life= and max_rows=, only the latest rows can be retracted.")
+    if len(unheld) and settings.half_life and "time" not in encoder.extras:
+        _check_forgotten(earlier.live, now, settings.half_life, len(unheld))
     if len(places) == len(held):
         raise DataError("Too few rows would be left to go on from. Start a new model instead.")
     check_subtraction(gram_of(stream), gram_of(stream) - layout.gram(rows))
@@ -39,24 +42,41 @@ def without(stream: Stream, encoder: Encoder, settings: Settings, rows: Floats) 
     fresh = LiveRows.fresh(stream.rows.seen + np.arange(len(unheld)), n_quantiles)
     live = LiveRows.joined([taken, fresh])
     counts = np.concatenate([taken.counts - 1, -fresh.counts])
-    weights = own_weights(encoder, both, Past(live.positions, now), None)
+    positions = np.concatenate([taken.positions, np.zeros(len(unheld), np.int64)])
+    weights = _weights(encoder, both, Past(positions, now), settings)
     pilot = with_spare(pilot_of(stream, encoder, settings), stream, encoder, settings)
     residuals = pilot.measured(both, live)[0]
     scores = pilot.scores(both, residuals) * counts
     keep = np.ones(len(held), bool)
     keep[places] = False
     staying = earlier.live.taken(np.flatnonzero(keep))
-    lost = taken.counts * taken.misplaced(residuals[:, : len(places)])
+    lost = taken.counts * taken.misplaced(residuals[:, : len(places)]) * weights[: len(places)] ** 2
     if lost.any():
-        doubts = _spread(stream, lost, held[places], held[keep], staying.counts)
+        squares = _weights(encoder, held[keep], Past(staying.positions, now), settings) ** 2
+        doubts = _spread(stream, lost, held[places], held[keep], staying.counts * squares)
         signs = np.where(pilot.measured(held[keep], staying)[0] < 0, 1.0, -1.0)
         above, signs, doubts = in_sets(staying.above, signs, doubts)
         staying = staying._replace(above=above + signs * doubts)
-    scores = scores if weights is None else scores * weights
-    change = FrozenRows.of(layout, both, scores, unheld, earlier.now, staying)
-    frozen = change._replace(gram=-change.gram).plus(earlier)
+    change = FrozenRows.of(layout, both, scores * weights, unheld, now, staying)
+    left = float(decay(now - earlier.now, settings.half_life))
+    frozen = change._replace(gram=-change.gram).plus(earlier, left)
     stream = stream._replace(rows=stream.rows.keeping(keep).rehashed(rows), frozen=frozen)
     return stream if len(frozen.slopes) == n_quantiles else _by_best_set(stream, encoder, settings)
+
+
+def _weights(encoder: Encoder, rows: Floats, past: Past, settings: Settings) -> Floats:
+    weights = own_weights(encoder, rows, past, settings.half_life)
+    return np.ones(len(rows)) if weights is None else np.maximum(weights, _LEAST_WEIGHT)
+
+
+def _check_forgotten(live: LiveRows, now: float, half_life: float, count: int) -> None:
+    """Where age counts rows, that of a row that was let go is unknown, so it must not matter."""
+    latest = live.positions[live.counts > 1].max(initial=0)
+    if now - latest < _HALF_LIVES_FELT * half_life:
+        raise DataError(
+            f"half_life= counts rows, and {count:,} of the rows to retract are no longer held, so "
+            "their age is unknown. To retract such rows, give the model a time= column."
+        )
 
 
 def _spread(stream: Stream, lost: Floats, gone: Floats, rows: Floats, counts: Floats) -> Floats:

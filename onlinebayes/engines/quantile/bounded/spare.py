@@ -72,7 +72,7 @@ class Pilots(NamedTuple):
 def with_spare(
     pilot: Pilot, stream: Stream, encoder: Encoder, settings: Settings
 ) -> Pilot | Pilots:
-    """Of a settled stream. Under a half-life, frozen rows cannot be retracted at all."""
+    """Of a settled stream. Under a half-life, gross rows are forgotten, and get no spare fit."""
     if settings.half_life:
         return pilot
     rows = stream.rows.values

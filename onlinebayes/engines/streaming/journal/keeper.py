@@ -1,9 +1,10 @@
 """Which of a journal's memories a row belongs to, and how rows go into them and come out."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,8 +12,10 @@ import numpy as np
 from onlinebayes.design.union import Codes, recoded
 from onlinebayes.engines.matching import matched, never_learned
 from onlinebayes.engines.merger import Shard
+from onlinebayes.engines.streaming.journal import strays
 from onlinebayes.engines.streaming.journal.pull import LEAP, Standing
 from onlinebayes.engines.streaming.journal.record import Journal
+from onlinebayes.engines.streaming.journal.strays import Spans
 from onlinebayes.engines.streaming.journal.zeros import Zeros
 from onlinebayes.engines.streaming.retraction import present_weights
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
@@ -29,8 +32,10 @@ _LEAST_SAMPLE, _MOST_SAMPLE = 0.1, 0.5  # of them, for positive counts: well ove
 _MOST_RUNS = 3  # the right level and two wrong ones: a stream on more is wandering
 _BLOCK = 512  # successive rows that are taken to be on one level
 _OUTLYING_SCORE = 3.0  # sds: the counts within it pull no fit, and leave out few honest ones
+_OUTLYING_SPANS = 0.2  # beyond a covariate's bulk: a smooth's knots would follow rows further out
 _FAR_SCORE = 6.5  # no honest count reaches it, even where its run's spread is a fifth too small
 _FORGOTTEN = 2.0**-30  # of a run's weight: what is left then pulls nothing
+_MOST_SURPLUS = 0.2  # times the root of all rows: so few, left in other sums, hardly move the fit
 _LEAST_SHARE = 0.5  # of a memory's weight, by its live sample, in the rows that empty it
 
 
@@ -54,7 +59,28 @@ class Keeper:
         return self._is_pulled(self.of_memory(self.state.memory))
 
     def _is_pulled(self, standing: Standing) -> bool:
-        return standing.is_pulled() or (self.engine.freezes_kappa and standing.has_stray_zeros())
+        if self.engine.freezes_kappa and standing.has_stray_zeros():
+            return True
+        covariates = self.state.memory.rows[:, strays.covariates(self.spec.encoder)]
+        return standing.is_pulled(covariates) or bool(self._pulled_slots(standing))
+
+    def _pulled_slots(self, standing: Standing) -> list[int]:
+        slots = strays.covariates(self.spec.encoder)
+        return strays.pulled_slots(slots, self.state.memory.rows, standing)
+
+    def _stray_scores(self, rows: Floats, run: Any) -> Floats:
+        """On the scale of counts' scores, against a run's covariates, or with none their own."""
+        if run is None:
+            spans = Spans.of(self._stray_slots, rows)
+        else:
+            layouts = (self.engine.layouts(each)[0] for each in (run, self.state.memory))
+            leapt = strays.leapt_slots(strays.covariates(self.spec.encoder), *layouts)
+            spans = Spans.of(self._stray_slots + leapt, run.rows, run.weights)
+        return _OUTLYING_SCORE / _OUTLYING_SPANS * spans.distances(rows).max(axis=1, initial=0)
+
+    @cached_property
+    def _stray_slots(self) -> list[int]:
+        return self._pulled_slots(self.of_memory(self.state.memory))
 
     def may_move_far(self) -> bool:
         """Once some rows are retracted that are, or may come to be, a twentieth of all."""
@@ -88,7 +114,9 @@ class Keeper:
         is_left = np.ones(len(homes), bool)
         for home in np.unique(homes):
             own = np.flatnonzero(homes == home)
-            own = own[self.standing(journal.rows[own]).ordinary(_OUTLYING_SCORE)]
+            rows = journal.rows[own]
+            is_near = self._stray_scores(rows, runs[home]) <= _OUTLYING_SCORE
+            own = own[is_near & self.standing(rows).ordinary(_OUTLYING_SCORE)]
             runs[home] = self._learned(runs[home], journal.rows[own])
             is_left[own] = False
 
@@ -157,10 +185,11 @@ class Keeper:
         return np.where(stays, homes, others), at_home
 
     def _scores(self, run: Any, rows: Floats) -> Floats:
-        """Against the run's own fit."""
+        """Against the run's own fit, or against its covariates if they are further."""
         own = Keeper(self.engine, self.engine.resumed(run))
         doubt = self.engine.forecast_by(own.state)(rows)[1]
-        return own.standing(rows).scores(own.of_memory(run).bulk().dispersion, doubt)
+        scores = own.standing(rows).scores(own.of_memory(run).bulk().moments().dispersion, doubt)
+        return np.maximum(scores, self._stray_scores(rows, run))
 
     # Merging
 
@@ -276,6 +305,9 @@ class Keeper:
         weights = present_weights(self.spec, rows, memory.now)
         is_most = weights.sum() > _LEAST_SHARE * memory.weights.sum()
         if is_most and matched(memory.rows, rows)[0].all():
+            had = self.engine.total_weight(memory) if memory.frozen else memory.weights.sum()
+            if weights.sum() / had - 1 > _MOST_SURPLUS * math.sqrt(total) / len(rows):
+                raise never_learned()  # here: some came before the journal began
             return None
         stream = self.engine.resumed(memory)
         share = (stream.n_rows - len(rows)) / total

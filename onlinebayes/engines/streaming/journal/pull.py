@@ -11,7 +11,9 @@ from onlinebayes.numerics.arrays import Bools, Floats, Ints
 LEAP = math.log(2)
 """Between the levels of two runs of rows. Sums serve well enough after a smaller move."""
 
-_OUTLYING_SHARE = 0.08  # of the stream: the twentieth that may be retracted, and honest extremes
+OUTLYING_SHARE = 0.08
+"""Of the stream: the twentieth that may be retracted, and honest extremes."""
+
 _MOST_PULL = 3.0  # times the variance of the other counts, that the outlying ones may bring
 _LEAST_PULL = 1.5  # the same, for zeros that are all that keeps the counts from being Poisson
 _NODES_REACH = math.exp(3)
@@ -21,6 +23,8 @@ _MOST_ZEROS = 0.25  # more would reach the quartiles, by which `ordinary` tells 
 _TWO_MODES = 0.6  # a normal law has 1/3, a uniform one 5/9, and two points have 1
 _LEAST_MEAN = 5.0  # of counts that can show two modes: smaller ones take too few values
 _CHANCE_SDS = 2.0  # that a leap must exceed `LEAP` by
+_MOST_TILT = 0.25  # of the log mean, as a root mean square
+_SURE_SDS = 4.0  # of a slope: it is tested for each covariate, and many times
 _FEWEST_IN_RUN = 32  # fewer rows have no level to speak of
 _NORMAL_IQR = 1.349  # sds
 _TINY = 1e-12
@@ -46,7 +50,7 @@ class Standing(NamedTuple):
         """The rows that can be outliers."""
         return self.y > 0 if self.has_extra_zeros else True
 
-    def of(self, rows: slice) -> "Standing":
+    def of(self, rows: slice | Bools) -> "Standing":
         return Standing(self.y[rows], self.fitted[rows], self.weights[rows], self.has_extra_zeros)
 
     def moments(self) -> Moments:
@@ -59,18 +63,20 @@ class Standing(NamedTuple):
         excess = max(float(weights @ ((y - means) ** 2 - y)), 0.0)
         return Moments(math.log(ratio), excess / (float(weights @ means**2) + _TINY))
 
-    def bulk(self) -> Moments:
-        """Of all but the outlying rows."""
+    def bulk(self) -> "Standing":
+        """With no weight in the outlying rows."""
         ratios = log_ratios(self.y, self.fitted)
         own = self._replace(weights=self.weights * self.telling)
         median = ratios[own._lowest(ratios, 0.5)].max()  # a pulled fit is off for every row
-        in_bulk = own._lowest(np.abs(ratios - median), 1 - _OUTLYING_SHARE)
-        return self._replace(weights=self.weights * in_bulk).moments()
+        in_bulk = own._lowest(np.abs(ratios - median), 1 - OUTLYING_SHARE)
+        return self._replace(weights=self.weights * in_bulk)
 
-    def is_pulled(self) -> bool:
+    def is_pulled(self, covariates: Floats) -> bool:
         """Whether the outlying rows raise a count's variance by more than `_MOST_PULL` times.
 
-        Very overdispersed counts owe much to their own long tail.
+        Very overdispersed counts owe much to their own long tail. Outliers at one end of a
+        covariate tilt the fit, which spreads the other rows too. Those whose exposure is far too
+        large sink it.
         """
         mean = float(self.weights @ self.y) / (float(self.weights.sum()) + _TINY)
         inflation = 1 + self.moments().dispersion * mean
@@ -79,7 +85,10 @@ class Standing(NamedTuple):
         if inflation <= _MOST_PULL:  # even if the bulk is Poisson
             return False
         others = self._replace(has_extra_zeros=self.has_extra_zeros or self.has_stray_zeros())
-        of_bulk = others.bulk().dispersion
+        bulk = others.bulk()
+        level, of_bulk = bulk.moments()
+        if level > LEAP or bulk.tilt(covariates) > _MOST_TILT:
+            return True
         return inflation / (1 + of_bulk * mean) / (1 + of_bulk) ** _TAIL_POWER > _MOST_PULL
 
     def _is_poisson_but_for_zeros(self) -> bool:
@@ -94,9 +103,21 @@ class Standing(NamedTuple):
         least = _STRAY_SHARE * total
         if self.has_extra_zeros or not least < self.weights @ is_zero < _MOST_ZEROS * total:
             return False
-        dispersion = self.bulk().dispersion + _TINY
+        dispersion = self.bulk().moments().dispersion + _TINY
         log_chances = -np.log1p(dispersion * mean_of(self.fitted)) / dispersion
         return bool(self.weights @ (is_zero & (log_chances < math.log(_STRAY_SHARE))) > least)
+
+    def tilt(self, covariates: Floats) -> float:
+        """The most that the residuals' line on any of these would move the fit, beyond chance."""
+        means = mean_of(self.fitted)
+        weights = self.weights * self.telling / (1 + means)
+        shares = weights * means / (weights @ means + _TINY)
+        residuals = weights * self.y / (weights @ self.y + _TINY) - shares
+        centred = covariates - shares @ covariates
+        squares = centred**2
+        slopes = np.abs(residuals @ centred)
+        is_sure = slopes > _SURE_SDS * np.sqrt(residuals**2 @ squares)
+        return float(np.max(is_sure * slopes / np.sqrt(shares @ squares + _TINY), initial=0))
 
     def has_two_modes(self) -> bool:
         """As where gross counts are still too many to be outliers. This is Sarle's coefficient."""

@@ -29,7 +29,7 @@ from onlinebayes.engines.streaming.running import growth
 from onlinebayes.families.compound.family import INFLATED
 from onlinebayes.families.compound.law import CompoundLaw
 from onlinebayes.families.compound.taylor import LOG_KAPPA, ZERO
-from onlinebayes.numerics.arrays import Bools, Floats
+from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.jit import bound, uncompiled
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.assessment.history import History
@@ -67,13 +67,24 @@ class PartEngine(CompoundEngine, JournalingEngine):
     def layouts(self, memory: PartMemory) -> tuple[Layout, ...]:
         return memory.layouts.layouts
 
+    def with_layouts(self, memory: PartMemory, layouts: tuple[Layout, ...]) -> PartMemory:
+        return replace(memory, layouts=replace(memory.layouts, layouts=layouts))
+
+    def total_weight(self, memory: Any) -> float:
+        return float(memory.weights.sum() + memory.frozen.gram[0, 0])
+
     def refitted(self, memory: PartMemory | None, rows: Floats) -> PartMemory:
         return refit(self.spec, memory or PartMemory.start(self.spec), rows, surprised=True)
 
     def subtracted(
-        self, state: PartStream, rows: Floats, share: float = 1.0, zeros: Zeros | None = None
+        self,
+        state: PartStream,
+        rows: Floats,
+        share: float = 1.0,
+        zeros: Zeros | None = None,
+        positions: Ints | None = None,
     ) -> PartStream:
-        return retraction.without(self.spec, state, rows, share, zeros)
+        return retraction.without(self.spec, state, rows, share, zeros, positions)
 
     def has_frail_parts(self, stream: PartStream) -> bool:
         parts = self.spec.compound.parts

@@ -7,17 +7,18 @@ import numpy as np
 from onlinebayes.design.part_layouts import N_PARTS
 from onlinebayes.engines.matching import check_range
 from onlinebayes.engines.streaming import emptying, retraction
+from onlinebayes.engines.streaming import retraction_checks as checks
 from onlinebayes.engines.streaming.emptying import Emptied
 from onlinebayes.engines.streaming.journal.zeros import Zeros
 from onlinebayes.engines.streaming.parts.calibration import calibrated
 from onlinebayes.engines.streaming.parts.fit import PartFit, converge
 from onlinebayes.engines.streaming.parts.likelihood import PartLikelihood
+from onlinebayes.engines.streaming.parts.memory import PartMemory
+from onlinebayes.engines.streaming.parts.sampling_error import with_sampling_error
 from onlinebayes.engines.streaming.parts.spec import PartSpec
 from onlinebayes.engines.streaming.parts.stream import PartStream
 from onlinebayes.engines.streaming.parts.zeros import are_mostly_gone, relearned
-from onlinebayes.families.compound.taylor import MEAN
-from onlinebayes.numerics.arrays import Floats
-from onlinebayes.posterior.part_predictors import diagonals
+from onlinebayes.numerics.arrays import Floats, Ints
 
 # A retraction may move the fit much further than a refit does, so totals are matched more closely.
 _SLACK = 0.001
@@ -25,32 +26,36 @@ _ROUNDS = 30
 
 
 def without(
-    spec: PartSpec, stream: PartStream, rows: Floats, share: float, zeros: Zeros | None
+    spec: PartSpec,
+    stream: PartStream,
+    rows: Floats,
+    share: float = 1.0,
+    zeros: Zeros | None = None,
+    positions: Ints | None = None,
 ) -> PartStream:
-    """`zeros` are of the rows that will be left, if they are known."""
+    """The arguments are those of `JournalingEngine.subtracted`."""
     buffer, rows = retraction.less_held(stream.buffer, rows)
     memory = replace(stream, buffer=buffer).flushed(spec)
     check_range(memory.layouts.layouts[0], rows)
-    found = converge(memory.likelihood(spec), memory.posterior, memory.sds).measured()
+    found = before = converge(memory.likelihood(spec), memory.posterior, memory.sds).measured()
     if len(rows):
-        weights = retraction.present_weights(spec, rows, memory.now)
-        live = _less(found, rows, weights)
+        weights = retraction.present_weights(spec, rows, memory.now, positions)
+        live = _less(before, rows, weights, share)
         are_zeros = spec.response(rows) == 0
-        if zeros and len(zeros.sample) and are_mostly_gone(found, weights @ are_zeros):
-            return PartStream.resumed(
-                spec, memory, _with_zeros_afresh(live, found, zeros, memory.now)
-            )
-        memory = replace(memory, frozen=live.frozen, rows=live.rows, weights=live.weights)
-        memory = replace(memory, anchors=live.anchors, posterior=found.solution.posterior)
-        closely = calibrated(spec, memory, _SLACK, _ROUNDS)
-        found = _refitted(closely.likelihood(spec), found, share)
+        if zeros and len(zeros.sample) and are_mostly_gone(before, weights @ are_zeros):
+            found = _with_zeros_afresh(live, before, zeros, memory.now)
+        else:
+            found = _refitted(memory, live, before, share)
+        checks.check_error(before, found, with_sampling_error, share)
     return PartStream.resumed(spec, memory, found)
 
 
-def _less(found: PartFit, rows: Floats, weights: Floats) -> PartLikelihood:
+def _less(found: PartFit, rows: Floats, weights: Floats, share: float) -> PartLikelihood:
     whole = found.likelihood
     emptied = _emptied(whole, rows, weights)
-    live = _after(whole, retraction.Removal.of(whole, rows, weights, emptied.live), found)
+    removal = retraction.Removal.of(whole, rows, weights, emptied.live)
+    live = _after(whole, removal, found)
+    checks.check_leverage(live, removal.rows, removal.weights, share)
     frozen = live.frozen
     if frozen is not None and (emptied.columns.any() or emptied.groups.any()):
         count = len(emptied.groups)
@@ -103,16 +108,16 @@ def _emptied(whole: PartLikelihood, rows: Floats, weights: Floats) -> Emptied:
     return Emptied(live, columns, groups, gram, retracted.site_sums(weights, zeros, unit_sites)[1])
 
 
-def _refitted(likelihood: PartLikelihood, before: PartFit, share: float) -> PartFit:
-    """It goes by how far each predictor has moved, in the rows that said most of it."""
+def _refitted(memory: PartMemory, live: PartLikelihood, before: PartFit, share: float) -> PartFit:
+    """A fit that had to fade the frozen sites is refused."""
     posterior, sds, *_ = before.solution
-    found = converge(likelihood, posterior, sds)
-    if likelihood.frozen is None:
+    memory = replace(memory, frozen=live.frozen, rows=live.rows, weights=live.weights)
+    memory = replace(memory, anchors=live.anchors, posterior=posterior)
+    given = calibrated(live.spec, memory, _SLACK, _ROUNDS).likelihood(live.spec)
+    found = converge(given, posterior, sds)
+    if given.frozen is None or (kept := found.likelihood.frozen) is None:
         return found
-    start = likelihood.points(posterior)
-    moves = found.points[0] - start[0]
-    information = likelihood.weights[:, None] * np.abs(diagonals(likelihood.sites(start)[1]))
-    shifts = np.sqrt(np.average(moves**2, axis=0, weights=information + 1e-300))
-    if retraction.spoils_frozen_sites(shifts[MEAN], shifts.max(), share):
-        return converge(replace(likelihood, frozen=likelihood.frozen.faded(0)), None, None)
+    checks.require(np.array_equal(kept.dense, given.frozen.dense), share)
+    if checks.goes_on_alone(before, found, share):
+        return converge(replace(live, frozen=live.frozen and live.frozen.faded(0)), None, None)
     return found

@@ -8,6 +8,7 @@ import numpy as np
 from onlinebayes.design.limits import most_groups
 from onlinebayes.engines.streaming.buffer import Buffer
 from onlinebayes.engines.streaming.journal.record import Journal
+from onlinebayes.engines.streaming.ledger import Ledger
 from onlinebayes.engines.streaming.parts import running
 from onlinebayes.engines.streaming.parts.fit import PartFit
 from onlinebayes.engines.streaming.parts.memory import PartMemory, prepare
@@ -35,6 +36,7 @@ class PartStream:
     current: Gaussian
     buffer: Buffer
     journal: Journal | None = None
+    ledger: Ledger | None = None
 
     @staticmethod
     def after(spec: PartSpec, memory: PartMemory) -> "PartStream":

@@ -1,0 +1,86 @@
+"""Rows whose covariates lie far from the others', as a sentinel or a wrong unit puts them."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.design.encoder import Encoder
+from onlinebayes.design.layout import Layout
+from onlinebayes.engines.streaming.journal.pull import OUTLYING_SHARE, Standing
+from onlinebayes.numerics.arrays import Floats
+
+_STRAY = 1.0  # spans beyond the bulk of a covariate: 4.2 sds of a normal one
+_HEAP = 3.0  # spans: even of Cauchy's strays, most are nearer
+_FEWEST_STRAYS = 5  # screening keeps fewer far ones out
+_NARROWING = 5.0  # a ratio of two runs' spans: half of the least change of units
+_WIDENING = 2.0  # of a covariate's range: a lognormal one's next extreme is seldom so far
+
+
+def covariates(encoder: Encoder) -> list[int]:
+    """The slots of the numbers that have coefficients."""
+    slots = {encoder.slot(each) for formula in encoder.formulas for each in formula.features}
+    return sorted(slot for slot in slots if encoder.slots[slot].kind == "number")
+
+
+class Spans(NamedTuple):
+    """Of the covariates at some `slots`: the ranges that hold all but the outlying rows."""
+
+    slots: list[int]
+    low: Floats
+    high: Floats
+
+    @staticmethod
+    def of(slots: list[int], rows: Floats, weights: Floats | None = None) -> "Spans":
+        ends = np.empty((2, len(slots)))
+        shares = np.array([OUTLYING_SHARE, 1 - OUTLYING_SHARE])
+        for place, values in enumerate(rows.T[slots]):
+            order = values.argsort()
+            totals = np.arange(len(rows)) if weights is None else weights[order].cumsum()
+            ends[:, place] = values[order[totals.searchsorted(shares * totals[-1])]]
+        return Spans(slots, *ends)
+
+    def distances(self, rows: Floats) -> Floats:
+        """How many spans beyond them each value lies. A column that seldom varies has no strays."""
+        values = rows[:, self.slots]
+        widths = np.where(self.high > self.low, self.high - self.low, np.inf)
+        return np.abs(values - values.clip(self.low, self.high)) / widths
+
+
+def pulled_slots(slots: list[int], rows: Floats, standing: Standing) -> list[int]:
+    """Those whose strays are a far heap, or tilt the fit away from the other rows."""
+
+    def is_pulled(slot: int, distances: Floats) -> bool:
+        is_stray = distances > _STRAY
+        if is_stray.sum() < _FEWEST_STRAYS:
+            return False
+        in_heap = np.average(distances[is_stray] > _HEAP, weights=standing.weights[is_stray])
+        return bool(in_heap > 1 / 2) or standing.of(~is_stray).tilt(rows[~is_stray, slot, None]) > 0
+
+    distances = Spans.of(slots, rows, standing.weights).distances(rows)
+    return list(itertools.compress(slots, map(is_pulled, slots, distances.T)))
+
+
+def began_apart(slots: list[int], first: Floats, latest: Floats) -> bool:
+    """Whether a covariate of the `first` rows was in other units, or stuck at a far value."""
+    early, late = Spans.of(slots, first), Spans.of(slots, latest)
+    narrower, wider = np.sort([early.high - early.low, late.high - late.low], axis=0)
+    steps = np.diff(first[:, slots], axis=0)
+    is_unsorted = (steps > 0).any(axis=0) & (steps < 0).any(axis=0) & (narrower > 0)
+    is_stuck = ~steps.any(axis=0) & (late.distances(first[:1])[0] > _HEAP)
+    return bool((is_stuck | (is_unsorted & (wider > _NARROWING * narrower))).any())
+
+
+def leapt_slots(slots: list[int], old: Layout, new: Layout) -> list[int]:
+    """Those whose range has leapt since. A trend's may grow with the number of rows."""
+    before, after = (each.high - each.low for each in (old, new))
+    most = _WIDENING * new.n_seen / old.n_seen
+    return [slot for slot in slots if after[slot] > most * before[slot]]
+
+
+def have_come(slots: list[int], old: Layout, new: Layout, rows: Floats) -> bool:
+    """With these rows. A covariate that was constant until now must have been far from them."""
+    if not (slots := leapt_slots(slots, old, new)):
+        return False
+    was_far = Spans.of(slots, rows).distances(old.low[None])[0] > _HEAP
+    return bool((was_far | (old.high > old.low)[slots]).any())
