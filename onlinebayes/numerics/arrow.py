@@ -52,6 +52,8 @@ def eliminate(arrow: Arrow) -> bool:
             for i in range(size):
                 a, b = border[g, j, i], border[g + 1, j, i]
                 c, d = border[g + 2, j, i], border[g + 3, j, i]
+                if a == 0.0 and b == 0.0 and c == 0.0 and d == 0.0:  # as for another term's levels
+                    continue
                 for k in range(i + 1):
                     first = a * border[g, j, k] + b * border[g + 1, j, k]
                     core[i, k] -= first + c * border[g + 2, j, k] + d * border[g + 3, j, k]
