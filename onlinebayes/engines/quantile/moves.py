@@ -104,11 +104,16 @@ class SliceMoves:
         residuals = coordinates.residuals(self._target, position[: self._size], self._lines.unit)
         moving = position.copy()
         moving[rotated] = inverse @ position[rotated]
-        fixed = self._lines, self._target.prior, self._widths
-        any_nests = bool(len(self._lines.nests)) or None
-        arguments = rng, *fixed, residuals, moving, out, *self._needs, any_nests
+        lines = self._lines
+        n_directions, n_fixed = lines.fixed.shape
+        travelled = np.zeros((len(out), n_directions))
+        fixed = lines, self._target.prior, self._widths
+        changing = residuals, moving, -(lines.stiffness @ position[:n_fixed]), travelled, out
+        any_nests = bool(len(lines.nests)) or None
+        arguments = rng, *fixed, *changing, *self._needs, any_nests
         self._run = self._run or entry_point(run_slices, *arguments)
         self._run(*arguments)
+        out[:, :n_fixed] += travelled @ lines.fixed
         out[:, rotated] = out[:, rotated] @ axes.T
         position[:] = out[-1]
 

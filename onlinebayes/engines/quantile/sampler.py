@@ -128,7 +128,7 @@ class QuantileSampler:
         return list(map(moves_for, self.targets, self.approximations))
 
     def prepare(self, state: QuantileState) -> float:
-        return sum(m.prepare(e) for m, e in zip(self._moves, state.efforts, strict=True))
+        return sum(m.prepare(e) for m, e in zip(self._moves, state.efforts.tolist(), strict=True))
 
     def run(self, state: QuantileState, chain: int, rng: Generator, out: Floats) -> None:
         for k, moves in enumerate(self._moves):

@@ -30,11 +30,13 @@ _LEAST_ACCEPTANCE = 0.35  # below it, kicks are cheaper than more rotations
 _ROTATIONS = 0.6  # over the cube of the acceptance: so many leave successive draws independent
 _FEWEST_KICKS, _MOST_KICKS = 4, 40
 _GIBBS_SHARE, _GIBBS_SHARE_WITH_TAILS = 0.1, 0.25  # of the time: insurance against a poor Gaussian
-_FEWEST_SLICED = 32  # dense coefficients: with fewer, trajectories are never much slower
+# Dense coefficients: with fewer, trajectories are never much slower.
+_FEWEST_SLICED, _FEWEST_PENALISED_SLICED = 6, 32
 _MOST_SLICED_ROUGHNESS = 8.0  # for each coefficient: past it, a posterior is all edges and corners
 _SLICE_SECONDS, _ENTRY_SECONDS, _COEFFICIENT_SECONDS = 4e-8, 1.5e-10, 3e-10  # of a step on a line
+_PENALISED_SECONDS = 1e-7  # more for a penalised line, which each try of its sd moves too
 _SLICE_PASSES = 1.5  # for an independent draw
-_PENALISED_SLICE_PASSES = 4.0  # each try of an sd reads its term's entries again
+_PENALISED_SLICE_PASSES = 2.0  # each try of an sd reads its term's entries again
 _MOST_NEAR = 0.8  # of the rows: with more, testing the others costs what leaving them out saves
 _SLICE_SDS = 14.0  # a narrower slice takes fewer tries, but shorter steps
 _CORRELATION_SDS = 2.0  # the sd of a correlation's parameter, over that of a log sd
@@ -54,7 +56,8 @@ def suits_hamiltonian(target: QuantileTarget, approximation: Approximation) -> b
     if len(target.groups.effects) or has_short_lines:  # a smooth's lines move every row
         return False
     roughness = approximation.roughness
-    if size < _FEWEST_SLICED or roughness > _MOST_SLICED_ROUGHNESS * size:
+    fewest = _FEWEST_PENALISED_SLICED if n_penalised else _FEWEST_SLICED
+    if size < fewest or roughness > _MOST_SLICED_ROUGHNESS * size:
         return True
     is_near = np.abs(approximation.residuals) < usual_radius(size) * approximation.spreads
     evaluations = _rotations(roughness) or 2 * _kicks(roughness)
@@ -75,7 +78,8 @@ def has_far_rows(target: QuantileTarget, approximation: Approximation) -> bool:
 def slice_seconds(lines: Lines) -> float:
     """About how long a sweep takes."""
     coefficients = lines.fixed.size + lines.penalised.size
-    return _pass_seconds(len(lines.extents), len(lines.entries), coefficients)
+    seconds = _pass_seconds(len(lines.extents), len(lines.entries), coefficients)
+    return seconds + _PENALISED_SECONDS * len(lines.by_size)
 
 
 def slice_widths(lines: Lines, spans: Ints, parameters: Floats) -> Floats:

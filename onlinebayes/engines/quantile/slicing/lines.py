@@ -53,7 +53,7 @@ class Lines(NamedTuple):
     tilts: Floats  # the slope of the prior's linear term, and of the frozen rows' log likelihood
     fixed: Floats  # each direction's unpenalised coefficients
     stiffness: Floats  # those, times their prior precision
-    bends: Floats  # the product of the last two
+    couplings: Floats  # the product of the last two, for steps in units, in single precision
     penalised: Floats  # the other coefficients, for the last few directions
     nests: Ints  # a parent span, a child span, and the child's block that the parent is summed from
     parents: Ints  # for each nest, each child level's parent
@@ -120,7 +120,7 @@ def lines_of(target: QuantileTarget, approximation: Approximation) -> tuple[Line
         tilts,
         np.ascontiguousarray(fixed),
         stiffness,
-        (stiffness * fixed).sum(axis=1),
+        (unit * stiffness @ (unit * fixed).T).astype(np.float32),
         np.ascontiguousarray(penalised),
         *nests_among(span_cells),
         target.tau,

@@ -32,6 +32,9 @@ def step_along(
     It is the quantile slice sampler of Heiner, Johnson, Christensen and Dahl: a bracket shrinks on
     the scale of the distribution function of a guess, here a t on two degrees of freedom about the
     surrogate's mean. So a good guess is accepted at once, and a poor one only costs a few tries.
+
+    The first try is across the guess's median, so successive draws tend to lie on opposite sides.
+    The bracket is the present side, whose points all share that try, so the step is reversible.
     """
     unit = lines.unit
     entries, rows = extent(lines, line, residuals)
@@ -45,17 +48,19 @@ def step_along(
     room = 1.0 / (1.0 + start * start)  # the guess's density there, to the power 2/3
     place = start * math.sqrt(room)
     level = -rng.standard_exponential()
-    lower, upper = -1.0, 1.0
+    side = math.copysign(1.0, place)
+    lower, upper = min(side, 0.0), max(side, 0.0)
+    tried = -side * rng.random()
     while upper - lower > _NARROWEST:
-        tried = lower + (upper - lower) * rng.random()
         new_room = (1.0 - tried) * (1.0 + tried)
         step = _REACH * sd * (tried / math.sqrt(new_room) - start)
         gain = step * (slope - 0.5 * step * bend) + 1.5 * math.log(room / new_room)
         if gain > level and gain - sharpness * crossed(entries, rows, step) > level:
             shift(entries, rows, step)
             return step * unit, pull / unit
-        lower = tried if tried < place else lower
-        upper = upper if tried < place else tried
+        lower = max(tried, lower) if tried < place else lower
+        upper = upper if tried < place else min(tried, upper)
+        tried = lower + (upper - lower) * rng.random()
     return 0.0, pull / unit
 
 

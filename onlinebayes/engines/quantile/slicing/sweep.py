@@ -27,6 +27,8 @@ def run_slices(
     widths: Floats,
     residuals: Floats,
     position: Floats,
+    prior_slopes: Floats,
+    travelled: Floats,
     out: Floats,
     any_spans: bool | None,
     correlations: bool | None,
@@ -36,6 +38,10 @@ def run_slices(
 
     Both are as `LineCoordinates` has them. `widths` are those of the parameters' slices. The last
     three arguments are as in `Needs`. With no spans, a sweep is reversible.
+
+    The unpenalised coefficients stay as they were, as one matrix product moves them sooner. Their
+    `prior_slopes` along the directions are kept up, and so is the distance `travelled` along each
+    by the end of each sweep.
     """
     spans = prior.components.spans
     parameters = position[lines.fixed.shape[1] + lines.penalised.shape[1] : -1]
@@ -58,7 +64,11 @@ def run_slices(
                 for k in range(len(lines.nests)):
                     move_parents(rng, lines, prior, k, position, precisions, correlations)
             undo_logs(spans, parameters)
-        _move_along_directions(rng, lines, spans, precisions, residuals, reordered, position)
+        copy_vector(travelled[max(sweep - 1, 0)], travelled[sweep])
+        along = prior_slopes, travelled[sweep]
+        _move_along_directions(
+            rng, lines, spans, precisions, residuals, reordered, position, *along
+        )
         position[-1] = _draw_scale(rng, lines, prior, residuals)
         copy_vector(position, out[sweep])
 
@@ -80,6 +90,8 @@ def _move_along_directions(
     residuals: Floats,
     reordered: Floats,
     position: Floats,
+    prior_slopes: Floats,
+    travelled: Floats,
 ) -> None:
     """Take a step along each line that is no single coefficient."""
     count, n_fixed = lines.fixed.shape
@@ -96,8 +108,8 @@ def _move_along_directions(
             order = lines.extents[first_line + k, ORDER]
             _gather(lines.orders, order, residuals, reordered)
         own = reordered if order else residuals
-        slope = -dot(lines.stiffness[k], position)
-        bend = lines.bends[k]
+        slope = prior_slopes[k]
+        bend = lines.couplings[k, k] / lines.unit**2
         for s in range(len(spans) if k >= first_wide else 0):
             levels, width = spans[s, COUNT], spans[s, WIDTH]
             direction = lines.penalised[k - first_wide][spans[s, START] - n_fixed :]
@@ -108,8 +120,9 @@ def _move_along_directions(
                     slope -= precisions[s, 0, a, b] * dot(part, values[b * levels :])
                     bend += precisions[s, 0, a, b] * dot(part, direction[b * levels :])
         step = step_along(rng, lines, first_line + k, own, sharpness, slope, bend)[0]
-        for i in range(n_fixed):
-            position[i] += step * lines.fixed[k, i]
+        travelled[k] += step
+        for other in range(count):
+            prior_slopes[other] -= step / lines.unit**2 * lines.couplings[k, other]
         for i in range(first_line if k >= first_wide else 0):
             effects[i] += step * lines.penalised[k - first_wide, i]
     _scatter(lines.orders, order, reordered, residuals)
