@@ -81,6 +81,10 @@ class ChainEngine(ChainRunner):
         """Of a law with several linear predictors, whose formulas come last."""
         return {}
 
+    def _judged(self, sample: Sample, sampler: Any) -> SampledParameters:
+        """The draws by which convergence is judged. `_adjusted` must replace any that differ."""
+        return self._parameters(sample, sampler)
+
     def _adjusted(self, sample: Sample, sampler: Any) -> Sample:
         """As outputs should use it. Convergence is judged before, and the mean stays."""
         return sample
@@ -137,7 +141,7 @@ class ChainEngine(ChainRunner):
             whole = None
             with one_blas_thread():
                 if run.digest is None:
-                    raw = self._parameters(sample, sampler)
+                    raw = self._judged(sample, sampler)
                 else:
                     sample = self._digested(sample, run.digest)
                     raw = self._parameters(sample, sampler)

@@ -39,6 +39,7 @@ from onlinebayes.engines.quantile.small_groups.corrections import (
     Correction,
     add_errors,
     corrections_for,
+    summed_variances,
 )
 from onlinebayes.engines.quantile.small_groups.plain_levels import has_small_levels, recentre
 from onlinebayes.engines.quantile.target import QuantilePrior, QuantileTarget, weigh
@@ -243,13 +244,20 @@ class Assembly(QuantileSampler):
         steps = NewtonSteps.of(self.fits, basis, self.jitter) if self.survey.is_equal else None
         return groups, steps, []
 
-    def report(self, positions: Floats) -> Floats:
-        """The named coefficients, then the variance components. Any leading axes are kept."""
+    def report(self, positions: Floats, summed: bool = False) -> Floats:
+        """The named coefficients, then the variance components. Any leading axes are kept.
+
+        If `summed`, those of small groups are as `adjust` would leave them.
+        """
         basis = self._basis
         flat = positions.reshape(-1, positions.shape[-1])
         named = named_draws(basis, self.rows, flat)
         if self.components.names:
-            named = np.hstack([named, self.components.report_recorded(flat[:, self.size : -1])])
+            records = flat[:, self.size : -1]
+            if summed:
+                records = summed_variances(positions, self._corrections, self.size)
+            reported = self.components.report_recorded(records.reshape(len(flat), -1))
+            named = np.hstack([named, reported])
         return named.reshape(*positions.shape[:-1], -1)
 
     def priors(self, k: int) -> dict[str, Law | str]:

@@ -202,8 +202,14 @@ class QuantileEngine(ChainEngine):
         assembly = Assembly if has_only_groups(data.bases[0]) else TieredAssembly
         return assembly(data.bases[0], data.rows, settings, past)
 
-    def _parameters(self, sample: Sample, sampler: Assembly) -> SampledParameters:
-        values = sampler.report(positions_of(sample))
+    def _judged(self, sample: Sample, sampler: Assembly) -> SampledParameters:
+        """Beside small groups the chains draw only a part of each sd, which is never reported."""
+        return self._parameters(sample, sampler, summed=True)
+
+    def _parameters(
+        self, sample: Sample, sampler: Assembly, summed: bool = False
+    ) -> SampledParameters:
+        values = sampler.report(positions_of(sample), summed)
         own = [Parameter(name, "coefficient") for name in sample.bases[0].all_names]
         own += map(Parameter, sampler.components.names, sampler.components.kinds)
         parameters = tuple(each._replace(output=tau) for tau in self.labels for each in own)

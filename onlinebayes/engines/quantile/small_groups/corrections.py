@@ -67,13 +67,34 @@ def add_errors(
     positions: Floats, corrections: Sequence[Correction | None], clusters: Ints | None
 ) -> None:
     """To draws `(draws, quantiles, position)`. All quantiles take them from the same normals."""
-    seed = positions[:_SEEDING_DRAWS, 0, 0].argsort()
+    seed = _seed(positions)
+    for groups, shares in _by_model(corrections).items():
+        groups.add_errors(positions, shares, clusters, np.random.default_rng(seed))
+
+
+def summed_variances(
+    positions: Floats, corrections: Sequence[Correction | None], size: int
+) -> Floats:
+    """What `add_errors` would make of the parameters, which follow `size` coefficients."""
+    records = positions[..., size:-1].copy()
+    for groups, shares in _by_model(corrections).items():
+        groups.add_variances(records, shares, np.random.default_rng(_seed(positions)))
+    return records
+
+
+def _seed(positions: Floats) -> Ints:
+    """From the chains' last parameter, which the sandwich leaves as it is."""
+    return positions[:_SEEDING_DRAWS, 0, -2].argsort()
+
+
+def _by_model(
+    corrections: Sequence[Correction | None],
+) -> dict[SmallGroups, list[tuple[int, Share]]]:
     chosen: dict[SmallGroups, list[tuple[int, Share]]] = {}
     for k, each in enumerate(corrections):
         if each:
             chosen.setdefault(each.groups, []).append((k, each.share))
-    for groups, shares in chosen.items():
-        groups.add_errors(positions, shares, clusters, seed)
+    return chosen
 
 
 def _leave_enough(ties: Ties, basis: Basis) -> bool:

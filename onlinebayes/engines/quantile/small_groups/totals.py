@@ -4,6 +4,7 @@ The chains fit a response that has the imputed errors and no shared effects. So 
 are near zero, unless the levels' laws differ in shape.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,6 +23,7 @@ from onlinebayes.engines.quantile.responses import Extent
 from onlinebayes.engines.quantile.small_groups.clusters import cluster_root
 from onlinebayes.engines.quantile.small_groups.location import Powers, locate
 from onlinebayes.engines.quantile.small_groups.plain_levels import closing, has_small_levels
+from onlinebayes.engines.quantile.small_groups.rivalry import Rivalry
 from onlinebayes.engines.quantile.small_groups.shape import shape_sds
 from onlinebayes.engines.quantile.small_groups.share import Share, Sharing
 from onlinebayes.engines.quantile.small_groups.ties import Ties
@@ -164,17 +166,20 @@ class SmallGroups:
         positions: Floats,
         chosen: Sequence[tuple[int, Share]],
         clusters: Ints | None,
-        seed: Ints,
+        rng: np.random.Generator,
     ) -> None:
         """To draws `(draws, quantiles, position)`, whose means have the shared effects already."""
-        rng = np.random.default_rng(seed)
         size = len(self._location.mean)
         given_effects, following = self._following()
         by_cluster: Floats = np.empty((0, self._n_shared))
         if clusters is not None:
             fit = self._target, self._location, self._sharing.by_row
             by_cluster = cluster_root(*fit, given_effects, clusters)
-        gain_noise = rng.standard_normal((len(positions), 1))
+        gain_noise, widenings = self.add_variances(positions[..., size:-1], chosen, rng)
+        shapes = rng.normal(0.0, self._shape_sds, (len(positions), len(self._shape_sds)))
+        for k, share in chosen:
+            lifts = share.height * widenings + shapes @ share.moves[:, None]
+            positions[:, k, : len(self._constant)] += lifts * self._constant
         for run in runs(len(positions), _VALUES_AT_ONCE // size + 1):
             noise = rng.standard_normal((len(positions[run]), size))
             errors = self._location.curvature.colour(noise)
@@ -190,18 +195,20 @@ class SmallGroups:
                 positions[run, k, :size] += (share.gain + excess) * errors
                 positions[run, k, :size] += excess * self._sharing.effects
 
-        shared, widenings = self._variance_draws(rng, len(positions))
-        variance_noise = rng.standard_normal((len(positions), 1, 1))
-        shapes = rng.normal(0.0, self._shape_sds, (len(positions), len(self._shape_sds)))
+    def add_variances(
+        self, records: Floats, chosen: Sequence[tuple[int, Share]], rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """To the parameters' draws. Returns their noise in the gain and the errors' log sd."""
+        gain_noise = rng.standard_normal((len(records), 1))
+        shared, widenings = self._variance_draws(rng, len(records))
+        variance_noise = rng.standard_normal((len(records), 1, 1))
         is_sd = sd_mask(self._target.components)
         for k, share in chosen:
-            lifts = share.height * widenings + shapes @ share.moves[:, None]
-            positions[:, k, : len(self._constant)] += lifts * self._constant
-            records = positions[:, k, size:-1]
-            own = np.log(records, out=records.copy(), where=is_sd)
+            own = np.log(records[:, k], out=records[:, k].copy(), where=is_sd)
             gains = share.gain + share.gain_sd * gain_noise[..., None]
             added = share.variance + share.variance_sd * variance_noise
-            records[:] = recorded(self._summed(own, shared, gains, added), is_sd)
+            records[:, k] = recorded(self._summed(own, shared, gains, added), is_sd)
+        return gain_noise, widenings
 
     def _following(self) -> tuple[Floats, Floats]:
         """The other coefficients' covariance given the effects, and how they move with those."""
@@ -214,13 +221,17 @@ class SmallGroups:
         covariance = np.linalg.inv(precision[:shared, :shared])
         return covariance, -precision[shared:, :shared] @ covariance
 
+    @functools.cached_property
+    def _rivalry(self) -> Rivalry:
+        return self._location.rivalry(self._target, self._terms)
+
     def _variance_draws(self, rng: np.random.Generator, count: int) -> tuple[Floats, Floats]:
         """The parameters, and what the chains lack of the error in the errors' log sd.
 
         Both follow Fisher's information. A variance's law is nearer normal than a log sd's.
         """
         location = self._location
-        rivalry = location.rivalry(self._target, self._terms)
+        rivalry = self._rivalry
         trace = float(location.precisions @ location.variances)
         shares, on_errors = rivalry.apart(self._n_rows - trace)
         draws = np.tile(location.parameters, (count, 1))
