@@ -30,6 +30,9 @@ from onlinebayes.numerics.linalg import (
 from onlinebayes.numerics.smooth_moves import is_smooth, move_smooth
 from onlinebayes.numerics.variance_moves import SpanLikelihood, move_span, take_logs, undo_logs
 
+_SLICE_COST = 8  # for a smooth's size cubed: more slices are taken where other algebra costs more,
+_MOST_SLICES = 3  # until successive sds are nearly independent
+
 
 class System(NamedTuple):
     """Normal equations that lack only the spans' priors, and the unknowns' present values."""
@@ -130,7 +133,10 @@ def _move(
     likelihood = _span_likelihood(system, s, correlations)
     first, last = parameter_range(system.spans, s)
     if last == first + 1 and is_smooth(likelihood):
-        move_smooth(rng, likelihood, system.laws[first], parameters[first:last])
+        levels, effects, size = system.arrow.border.shape
+        algebra = size * size * (size // 3 + levels * effects) // len(system.spans)
+        slices = min(1 + algebra // (_SLICE_COST * len(likelihood.values) ** 3), _MOST_SLICES)
+        move_smooth(rng, likelihood, system.laws[first], parameters[first:last], slices)
     else:
         move_span(rng, likelihood, system.laws[first:last], parameters[first:last], correlations)
 

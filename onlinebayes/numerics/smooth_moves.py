@@ -37,28 +37,37 @@ def is_smooth(likelihood: SpanLikelihood) -> bool:
 
 @subroutine
 def move_smooth(
-    rng: np.random.Generator, likelihood: SpanLikelihood, law: Floats, parameters: Floats
+    rng: np.random.Generator,
+    likelihood: SpanLikelihood,
+    law: Floats,
+    parameters: Floats,
+    slices: int,
 ) -> None:
-    """Move the log sd that is the one entry of `parameters`, and the span's values, in place."""
+    """Move the log sd in `parameters` by so many `slices`, and then the span's values, in place."""
     values = likelihood.values
     factor = np.zeros((len(values), len(values)))
     step = np.zeros(len(values))
-    old = parameters[0]
-    level = _evidence(likelihood, old, factor, step) + log_law(law, old)
-    level -= rng.standard_exponential()
-    lower = -SLICE_WIDTH * rng.random()
-    upper = lower + SLICE_WIDTH
-    while level > -math.inf and upper - lower > _NARROWEST:
-        new = old + lower + (upper - lower) * rng.random()
-        if _evidence(likelihood, new, factor, step) + log_law(law, new) > level:
-            parameters[0] = new
-            for j in range(len(values)):
-                step[j] += rng.standard_normal()
-            solve_transposed(factor, step)
-            for j in range(len(values)):
-                values[j] += step[j]
-            return
-        lower, upper = (new - old, upper) if new < old else (lower, new - old)
+    new = parameters[0]
+    height = _evidence(likelihood, new, factor, step) + log_law(law, new)
+    for _ in range(slices):
+        old = new
+        level = height - rng.standard_exponential()
+        lower = -SLICE_WIDTH * rng.random()
+        upper = lower + SLICE_WIDTH
+        while True:
+            if not (level > -math.inf and upper - lower > _NARROWEST):
+                return
+            new = old + lower + (upper - lower) * rng.random()
+            height = _evidence(likelihood, new, factor, step) + log_law(law, new)
+            if height > level:
+                break
+            lower, upper = (new - old, upper) if new < old else (lower, new - old)
+    parameters[0] = new
+    for j in range(len(values)):
+        step[j] += rng.standard_normal()
+    solve_transposed(factor, step)
+    for j in range(len(values)):
+        values[j] += step[j]
 
 
 @leaf

@@ -26,6 +26,8 @@ from onlinebayes.numerics.linalg import dot
 
 SLICE_WIDTH = 5.0  # in log sd: about the spread of a half-Cauchy's logarithm
 _FEW_LEVELS = 40  # with no more, a second slice costs less than the mixing that it gains
+_CLEAR_SCORE = 8.0  # in sds: a variance that is nearer zero has a long tail in its logarithm,
+_WEAK_REPEATS = 4  # along which each slice leaves half the correlation
 _NARROWEST = 1e-12  # a slice that shrinks this far has met rounding error, or NaN
 
 
@@ -56,8 +58,7 @@ def move_span(
     start = parameters[0]
     work, height = start_span(likelihood, parameters, shift, correlations)
     backwards = width > 1 and rng.random() < 0.5
-    cheap = width == 1 and count <= _FEW_LEVELS and not len(likelihood.coupling)
-    for turn in range(len(parameters) + cheap):
+    for turn in range(len(parameters) + _count_repeats(likelihood)):
         k = len(parameters) - 1 - turn if backwards else turn % len(parameters)
         old = parameters[k]
         level = height + log_law(laws[k], old) - rng.standard_exponential()
@@ -76,6 +77,22 @@ def move_span(
     follow_span(likelihood, start, parameters, work, shift, correlations)
     for i in range(len(shift)):
         likelihood.values[i] += shift[i]
+
+
+@leaf
+def _count_repeats(likelihood: SpanLikelihood) -> int:
+    """Further slices for a lone sd. It depends on nothing that the move changes."""
+    values, gradient, blocks, coupling, _ = likelihood
+    if blocks.shape[1] > 1 or len(coupling):
+        return 0
+    if len(values) <= _FEW_LEVELS:
+        return 1
+    score = information = 0.0  # for the variance, at zero
+    for j in range(len(values)):
+        weight = blocks[j, 0, 0]
+        score += (gradient[j] + weight * values[j]) ** 2 - weight
+        information += 2.0 * weight * weight
+    return _WEAK_REPEATS if score < _CLEAR_SCORE * math.sqrt(information) else 0
 
 
 @subroutine

@@ -13,6 +13,7 @@ from onlinebayes.engines.sur.matrices import (
 )
 from onlinebayes.engines.sur.system import (
     add_products,
+    equation_of,
     fill_levels,
     record_coefficients,
     reset,
@@ -21,7 +22,7 @@ from onlinebayes.engines.sur.system import (
 )
 from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.gibbs import gibbs_step
-from onlinebayes.numerics.jit import inline, kernel
+from onlinebayes.numerics.jit import inline, kernel, subroutine
 from onlinebayes.numerics.variates import draw_whitener
 
 
@@ -46,13 +47,16 @@ def run_normal(
     for sweep in range(len(out)):
         copy(prior.scale, scratch)
         _add_scatter(products, equations, chain.coefficients, scratch)
+        if any_spans is not None:
+            _add_level_scatter(products.grouped, equations, chain.coefficients, scratch)
         factorise(scratch)
         draw_whitener(rng, prior.df + products.n_rows, scratch, chain.factor)
         precision_of(chain.factor, precision)
 
         reset(system, terms, chain)
         add_products(system, products.dense, precision, equations[: len(terms.linear)])
-        fill_levels(system, products.grouped, precision, equations)
+        if any_spans is not None:
+            fill_levels(system, products.grouped, precision, equations)
         definite = gibbs_step(rng, system, sds, constraints, INFLATION, any_spans, correlations)
         take_values(system, terms, chain, definite)
 
@@ -62,10 +66,9 @@ def run_normal(
 
 @inline
 def _add_scatter(products: Products, equations: Ints, theta: Floats, scatter: Floats) -> None:
-    """Add Σ r r' over the rows' residuals r."""
+    """Add Σ r r' over the rows' residuals r, were the levels' effects zero."""
     size = len(scatter)
-    (levels, slots, _) = products.grouped.shape
-    dense = len(equations) - slots
+    dense = len(equations) - products.grouped.shape[1]
     for i in range(size):
         for j in range(size):
             scatter[i, j] += products.dense[dense + i, dense + j]
@@ -77,17 +80,27 @@ def _add_scatter(products: Products, equations: Ints, theta: Floats, scatter: Fl
             _add_pair(scatter, own, equations[b], theta[a] * row[b] * theta[b])
         for j in range(size):
             _add_pair(scatter, own, j, -theta[a] * row[dense + j])
+
+
+@subroutine
+def _add_level_scatter(grouped: Floats, equations: Ints, theta: Floats, scatter: Floats) -> None:
+    """What those effects add to it."""
+    levels, slots, width = grouped.shape
+    dense = len(equations) - slots
+    totals = np.zeros((slots, width))
     for level in range(levels):
-        effects = theta[dense + level * slots :]
+        first = dense + level * slots
         for a in range(slots):
-            row = products.grouped[level, a]
-            own = equations[dense + a]
+            effect = theta[first + a]
             for b in range(slots):
-                scatter[own, equations[dense + b]] += effects[a] * row[b] * effects[b]
-            for b in range(dense):
-                _add_pair(scatter, own, equations[b], effects[a] * row[slots + b] * theta[b])
-            for j in range(size):
-                _add_pair(scatter, own, j, -effects[a] * row[slots + dense + j])
+                totals[a, b] += 0.5 * effect * grouped[level, a, b] * theta[first + b]
+            for b in range(np.uint64(slots), np.uint64(width)):
+                totals[a, b] += effect * grouped[level, a, b]
+    for a in range(slots):
+        for b in range(width):
+            factor = 1.0 if b < slots else theta[b - slots] if b < len(equations) else -1.0
+            other = equation_of(equations, slots, b)
+            _add_pair(scatter, equations[dense + a], other, factor * totals[a, b])
 
 
 @inline

@@ -4,6 +4,8 @@ Its precision is an arrow. The core holds the d dense coefficients and, for the 
 means after them: D in all. With q effects at each of G levels, a draw costs O(G q D² + D³).
 """
 
+import numpy as np
+
 from onlinebayes.engines.sur.inputs import StackedTerms, SURChain
 from onlinebayes.engines.sur.matrices import copy
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -60,22 +62,36 @@ def add_products(system: System, products: Floats, precision: Floats, equations:
             linear[a] += weights[j] * products[dense + j, a]
 
 
-@inline
+@subroutine
 def fill_levels(system: System, products: Floats, precision: Floats, equations: Ints) -> None:
     """Likewise for the levels, from products laid out as `Products.grouped`."""
     levels, slots, _ = products.shape
     dense = len(equations) - slots
     _, blocks, border = system.arrow
+    linear = system.linear
+    weights = np.zeros((slots, products.shape[2]))
+    for a in range(slots):
+        for b in range(products.shape[2]):
+            weights[a, b] = precision[equations[dense + a], equation_of(equations, slots, b)]
     for level in range(levels):
         for a in range(slots):
-            source = products[level, a]
-            weights = precision[equations[dense + a]]
             for b in range(a + 1):
-                blocks[level, a, b] = weights[equations[dense + b]] * source[b]
+                blocks[level, a, b] = weights[a, b] * products[level, a, b]
             for b in range(dense):
-                border[level, a, b] = weights[equations[b]] * source[slots + b]
-            for j in range(len(weights)):
-                system.linear[dense + a * levels + level] += weights[j] * source[slots + dense + j]
+                column = np.uint64(slots + b)
+                border[level, a, b] = weights[a, column] * products[level, a, column]
+            total = 0.0
+            for b in range(np.uint64(slots + dense), np.uint64(products.shape[2])):
+                total += weights[a, b] * products[level, a, b]
+            linear[dense + a * levels + level] += total
+
+
+@inline
+def equation_of(equations: Ints, slots: int, column: int) -> int:
+    """For a column of `Products.grouped`."""
+    if column >= len(equations):
+        return column - len(equations)
+    return equations[len(equations) - slots + column if column < slots else column - slots]
 
 
 @inline
