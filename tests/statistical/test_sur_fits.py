@@ -240,7 +240,7 @@ def test_grunfeld_draws_no_warning(errors, data, reference):
 @pytest.mark.filterwarnings("ignore:The chains have not converged")
 def test_promise_5_a_mixture_tuned_for_many_clusters_resumes_bit_for_bit():
     rng = np.random.default_rng(0)
-    a, b = rng.normal(size=(2, 3000)) / np.sqrt(rng.chisquare(2, 3000))
+    a, b = rng.normal(size=(2, 3000)) / np.sqrt(rng.chisquare(1, 3000))
     rows = {"x": rng.random(3000), "a": a, "b": b}
 
     def model():

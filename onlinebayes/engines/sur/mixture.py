@@ -22,7 +22,13 @@ from onlinebayes.engines.sur.matrices import (
     precision_of,
     square_of,
 )
-from onlinebayes.engines.sur.passes import BLOCK, add_level_rows, find_products, find_residuals
+from onlinebayes.engines.sur.passes import (
+    BLOCK,
+    add_level_rows,
+    find_products,
+    find_residuals,
+    find_twins,
+)
 from onlinebayes.engines.sur.split_merge import split_or_merge
 from onlinebayes.engines.sur.system import (
     add_products,
@@ -39,7 +45,7 @@ from onlinebayes.numerics.linalg import dot, invert, solve_lower
 from onlinebayes.numerics.variates import draw_wishart
 
 # Many clusters mean heavy tails, whose labels hold θ back. This doubles its effective draws.
-_OVERRELAXATION = -0.7
+_OVERRELAXATION = -0.85
 
 
 @kernel
@@ -66,6 +72,8 @@ def run_mixture(
     order = np.zeros(count, np.int32)
     buffer = np.zeros((len(rows.dense) + size + 1, BLOCK))
     components = np.zeros((4 * len(out), MEAN + size * (size + 3) // 2))
+    twins = np.zeros(len(rows.dense), np.int32)
+    find_twins(rows.dense, twins)
     recorded = 0
     relaxation = _OVERRELAXATION if gibbs_share < 1.0 and not len(chain.sds) else 0.0
     find_residuals(rows, terms.equations, chain.coefficients, residuals)
@@ -77,7 +85,9 @@ def run_mixture(
         base = BaseMeasure(chain.scalars[0], chain.scalars[1], prior.df, chain.factor)
         clusters = _clusters_given(rng, base, residuals, order, starts, buffer)
         if seated:  # otherwise new rows are seated first, and that is no sweep
-            _draw_locations(rng, rows, terms, chain, order, starts, clusters, buffer, relaxation)
+            _draw_locations(
+                rng, rows, terms, chain, order, starts, clusters, twins, buffer, relaxation
+            )
             find_residuals(rows, terms.equations, chain.coefficients, residuals)
             _draw_hyperparameters(rng, prior, chain, count, clusters[:used])
             base = BaseMeasure(chain.scalars[0], chain.scalars[1], prior.df, chain.factor)
@@ -140,6 +150,7 @@ def _draw_locations(
     order: Ints,
     starts: Ints,
     clusters: Floats,
+    twins: Ints,
     buffer: Floats,
     relaxation: float,
 ) -> None:
@@ -165,9 +176,7 @@ def _draw_locations(
         members = order[starts[k] : starts[k + 1]]
         first = dense + k * size
         precision_of(clusters[k][:size], precision)
-        find_products(
-            rows.dense, rows.responses, members[:0], members, unweighted, buffer, products
-        )
+        find_products(rows.dense, rows.responses, twins, members, unweighted, buffer, products)
         for a in range(0 if in_core else dense + size):
             shrunk_means[k, a] = sums[a] / (len(members) + kappa)
             for b in range(a + 1):
