@@ -120,6 +120,23 @@ def rq(shape, rows):
     return run_r(_warm(f"summary({_rq_call(shape)}, se='nid')"), rows, ["quantreg"])
 
 
+def rq_sparse(shape, rows):
+    """The three fits behind `se="nid"`, on a design that is never dense, and the slopes' errors."""
+    script = f"""
+    fit <- function() {{
+      x <- sparse.model.matrix({shape.formula(0, "{}", _R_SPLINE)}, data)
+      byrow <- as(x, "RsparseMatrix")
+      a <- new("matrix.csr", ra=byrow@x, ja=byrow@j + 1L, ia=byrow@p + 1L, dimension=dim(x))
+      h <- bandwidth.rq({QUANTILE}, nrow(x))
+      b <- sapply({QUANTILE} + c(0, -h, h), function(tau) rq.fit.sfn(a, data$y0, tau)$coef)
+      density <- 2 * h / pmax(as.vector(x %*% (b[, 3] - b[, 2])), 1e-3)
+      slopes <- Diagonal(ncol(x))[, 1 + seq_len({shape.columns}), drop=FALSE]
+      colSums((x %*% solve(crossprod(x * sqrt(density)), slopes))^2)
+    }}
+    {_warm("fit()")}"""
+    return run_r(script, rows, ["quantreg", "Matrix"])
+
+
 def rq_forecasts(shape, rows):
     script = f"fit <- {_rq_call(shape)}; {_warm('predict(fit, data)')}"
     return run_r(script, rows, ["quantreg"])

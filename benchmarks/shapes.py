@@ -31,7 +31,8 @@ FITS = {
     "500-columns": (Shape("counts", 50_000, columns=500), peers.glum, 2),
     "two-smooths": (Shape("counts", 500_000, levels=(6,), smooths=2, batch=10_000), peers.bam, 100),
     "quantile-factor": (QUANTILE_LEVELS, peers.rq, 1 / 3),
-    "quantile-groups": (QUANTILE_GROUPS, peers.rq, 1 / 3),
+    "quantile-factors": (Shape("quantiles", 8000, levels=(120, 200)), peers.rq, 1 / 3),
+    "quantile-groups": (QUANTILE_GROUPS, peers.rq_sparse, 1 / 3),
     "quantile-columns": (QUANTILE_COLUMNS, peers.rq, 5),
     **{
         f"student-t-{m}": (Shape("student-t", 10_000, 2, equations=m), peers.linearmodels, 1 / 4)

@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import onlinebayes as ob
+from onlinebayes.posterior.diagnostics import diagnose
 from tests.reference import quantile_studies as studies
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chains have not converged")
@@ -276,6 +277,8 @@ def test_many_small_groups_that_are_alike_get_a_small_sd(tau):
     model = ob.QuantileRegression("y ~ (1 | g)", quantiles=tau, chains=1, seed=0)
     sd = model.update(table.assign(y=errors)).sample(200).summary().iloc[1]
     assert sd["lower"] < 0.08 and sd["mean"] < 0.17
+    reported = diagnose(model.draws().to_numpy()[None, :, 1:])
+    assert [sd["ess"], sd["r_hat"]] == pytest.approx(np.ravel(reported))
 
 
 def test_clusters_of_alike_groups_widen_the_intercept():

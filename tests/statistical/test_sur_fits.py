@@ -184,6 +184,13 @@ def test_curves_and_groups_are_recovered_in_each_equation(errors):
         assert table.loc[name, "lower"] < sd < table.loc[name, "upper"]
 
 
+def test_the_sds_of_many_weakly_known_groups_mix():
+    rows = simulate(600, "normal").assign(g=np.arange(600) % 100)
+    formulas = [f"{each} + (1 | g)" for each in FORMULAS]
+    model = ob.SUR(formulas, seed=0).update(rows).sample(600)
+    assert model.summary().ess.min() > 4 * 600 / 2
+
+
 @pytest.mark.parametrize("errors", LAWS)
 def test_constraints_hold_in_every_draw_and_condition_the_posterior(errors):
     rows = simulate(1000, "normal")

@@ -21,3 +21,12 @@ def test_smooths_take_trajectories_and_levels_take_lines(terms, takes_trajectori
     monkeypatch.setattr(moves, "suits_hamiltonian", noted)
     ob.QuantileRegression(f"y ~ {terms}", chains=1, seed=0).update(rows).sample(5)
     assert set(choices) == {takes_trajectories}
+
+
+@pytest.mark.parametrize(("count", "takes_trajectories"), [(400, False), (8000, True)])
+def test_few_rows_beyond_the_quantile_take_lines(count, takes_trajectories):
+    columns = np.random.default_rng(0).normal(size=(16, count))
+    rows = {f"x{k}": each for k, each in enumerate(columns)}
+    model = ob.QuantileRegression("x0 ~ " + " + ".join(list(rows)[1:]), quantiles=0.9, seed=0)
+    (fit,) = model.update(rows).engine.present()[1].fits
+    assert moves.suits_hamiltonian(fit.target, fit.approximation) == takes_trajectories

@@ -70,8 +70,7 @@ def adjust(
         adjust_tiers(fits, breads, meats, clusters, draws)
     for k, (target, curvature, bread) in enumerate(zip(targets, curvatures, breads, strict=True)):
         theta, effects = draws[:, k, :dense], draws[:, k, dense:]
-        gradients = noise @ meat[k * dense : (k + 1) * dense].T
-        adjusted = gradients @ bread.root.T @ bread.root
+        adjusted = noise @ (meat[k * dense : (k + 1) * dense].T @ bread.root.T @ bread.root)
         if target.tiers:
             for run in runs(len(draws), _VALUES_AT_ONCE // effects.shape[1] + 1):
                 effects[run] -= adjusted[run] @ bread.coupling.T
