@@ -108,6 +108,15 @@ def locate(
     return Grid.weigh(logs, values)
 
 
+def pruned(logs: Floats, log_density: Floats) -> Grid:
+    """From even atoms, those that span the density's bulk. They are thinned if they are many."""
+    alive = np.flatnonzero(log_density >= log_density.max() - _NEGLIGIBLE)
+    if not len(alive):
+        raise Indefinite
+    kept = slice(max(alive[0] - 1, 0), alive[-1] + 2, max(len(alive) // ATOMS, 1))
+    return Grid.weigh(logs[kept], log_density[kept])
+
+
 def through_few_points(function: Callable[[Floats], Floats], logs: Floats) -> Floats:
     """A dear function at the atoms that `locate` lays, by interpolation if they are close.
 

@@ -39,6 +39,16 @@ def law_table(n, n_g, n_h, log_mean=1.0, sd=0.3, seed=0):
     return rows.assign(y=y, sparse=y * ~is_zero, capped=y.clip(max=7), is_capped=y >= 7)
 
 
+def small_groups(n_groups, size, log_mean, sd=0.5, kappa=3):
+    """Of one factor, `g`, with `size` rows in each."""
+    rng = np.random.default_rng(0)
+    g = np.arange(n_groups * size) % n_groups
+    x = rng.normal(size=len(g))
+    eta = log_mean + 0.4 * x + rng.normal(0, sd, n_groups)[g]
+    y = rng.negative_binomial(kappa, kappa / (kappa + np.exp(eta)))
+    return pd.DataFrame({"g": np.char.add("g", g.astype(str)), "x": x, "y": y})
+
+
 def is_sparse(model):
     return isinstance(model.engine.state, CrossedStream)
 

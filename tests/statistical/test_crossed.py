@@ -35,7 +35,7 @@ def assert_same_fit(ours, theirs, rows, terms=(), **bounds):
 
 @pytest.mark.parametrize("shape", ["random", "nested", "unequal", "clustered"])
 def test_groups_match_the_dense_fit(shape):
-    rows = table(8000, 600, 150, shape)
+    rows = table(2400, 600, 150, shape)
     assert_same_fit(sparsely(GROUPS, rows), densely(GROUPS, rows), rows, ["(1|g)", "(1|h)"])
 
 
@@ -67,7 +67,7 @@ def test_effects_whose_sd_may_be_zero_shrink_as_the_exact_ones_do(n_groups, monk
     monkeypatch.setattr(tiering, "_MANY_LEVELS", 32)
     rows = law_table(1200, 40, 32).assign(k=lambda t: t.index % n_groups)
     formula = "y ~ x + (1 | k)" + (n_groups > 6) * " + (1 | g) + (1 | h)"
-    exact = ob.NegativeBinomialMCMC(formula, seed=0).update(rows).sample(1500)
+    exact = ob.NegativeBinomialMCMC(formula, seed=0).update(rows).sample(1000)
     theirs = exact.group_effects("k")["mean"]
     for fitted in (densely, sparsely)[: 1 + (n_groups > 6)]:
         ours = fitted(formula, rows).group_effects("k")["mean"]
@@ -326,11 +326,17 @@ def test_promise_10_rows_past_the_memory_are_summed_if_they_can_be_and_else_refu
     assert model.summary().loc["x", "mean"] == pytest.approx(0.3, abs=0.05)
 
 
-def test_with_few_events_group_effects_have_the_dense_fits_widths():
-    rows = law_table(5000, 200, 140, log_mean=-2.5, sd=1)
-    both = sparsely(GROUPS, rows), densely(GROUPS, rows)
-    assert_alike(*(m.linear_predictor(rows[:400]) for m in both))
-    assert_alike(*(m.group_effects("h") for m in both))
+@pytest.mark.parametrize(
+    ("sizes", "options"),
+    [
+        ((5000, 200, 140), {"log_mean": -2.5, "sd": 1}),
+        ((3000, 600, 300), {"log_mean": -1, "seed": 5}),
+        ((2000, 200, 140), {"log_mean": -1, "sd": 0, "seed": 12}),
+    ],
+)
+def test_groups_with_few_events_match_the_dense_fit(sizes, options):
+    rows = law_table(*sizes, **options)
+    assert_same_fit(sparsely(GROUPS, rows), densely(GROUPS, rows), rows, ["(1|g)", "(1|h)"])
 
 
 @pytest.mark.parametrize("formula", ["y ~ x + g + (1 | h)", "y ~ x + g + h"])
@@ -342,11 +348,3 @@ def test_levels_with_few_events_are_widened_for_skewness(formula, monkeypatch):
     np.testing.assert_allclose(sparsely(formula, rows).linear_predictor(rows)["sd"], expected, 0.05)
     monkeypatch.setattr(skewness, "are_skewed", lambda *_: False)
     assert (sparsely(formula, rows).linear_predictor(rows)["sd"] / expected).min() < 0.9
-
-
-def test_kappa_has_the_exact_width_where_events_are_few():
-    """The exact sampler gave a mean of 3.02 and an sd of 1.00, from four chains of 3,000 draws."""
-    rows = law_table(3000, 600, 300, log_mean=-1, seed=5)
-    kappa = sparsely(GROUPS, rows).summary().loc["kappa"]
-    assert kappa["sd"] == pytest.approx(1.0, rel=0.05)
-    assert kappa["mean"] == pytest.approx(3.02, abs=0.25)

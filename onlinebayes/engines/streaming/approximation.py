@@ -11,13 +11,13 @@ from onlinebayes.design.priors import Law, Normal, marginal_priors
 from onlinebayes.engines.streaming import priors
 from onlinebayes.engines.streaming.absorbing import named_law
 from onlinebayes.engines.streaming.anchors import SHIFT_WARNING
+from onlinebayes.engines.streaming.coupling import Laws, with_coupling
+from onlinebayes.engines.streaming.derivatives import Derivatives
 from onlinebayes.engines.streaming.likelihood import Likelihood
 from onlinebayes.engines.streaming.sampling_error import has_shifted
-from onlinebayes.engines.streaming.sites import Points
 from onlinebayes.engines.streaming.skewed_rows import skewed_rows
 from onlinebayes.engines.streaming.solver import Solution, Solver
 from onlinebayes.engines.variances.blocks import lone_blocks
-from onlinebayes.engines.variances.coupling import coupled
 from onlinebayes.engines.variances.group_sds import GroupSds
 from onlinebayes.engines.variances.groups import GroupPrior
 from onlinebayes.engines.variances.marginal import Smoothing
@@ -65,7 +65,7 @@ class Approximation:
 
     @functools.cached_property
     def response(self) -> Counts:
-        return Counts(self._coupled[0], self.top)
+        return Counts(self._laws.dispersion, self.top)
 
     def coefficients(self) -> Coefficients:
         return self._gaussian()
@@ -178,15 +178,17 @@ class Approximation:
 
     @functools.cached_property
     def widths(self) -> Widened:
-        solution = self.solution
-        fit = GaussianCoefficients(solution.posterior, solution.mean, solution.root)
+        _, blocks, groups, further = self._laws
         if not self.widens:
-            return Widened(fit, [each.law for each in solution.blocks], self.group_sds())
-        noise = Noise(fit, self.basis.transform)
-        return widened(noise, self.block_sds(), self._coupled[1], self._skewed_rows())
+            return Widened(self._noise.fit, [each.law for each in blocks], list(groups))
+        return widened(self._noise, blocks, groups, self._skewed, further)
+
+    @functools.cached_property
+    def _skewed(self) -> Rows | None:
+        return self._skewed_rows()
 
     def _skewed_rows(self) -> Rows | None:
-        return self.live and skewed_rows(self.live, self.solution.hyper, self._points)
+        return self.live and skewed_rows(self._derivatives)
 
     def block_sds(self, first: int = 0) -> list[BlockSd | StoredSds]:
         """As the fit has them, for a gamma in which this one starts at `first`."""
@@ -220,18 +222,24 @@ class Approximation:
         return [GroupSds(prior, parameters, information, self._lone_law, first)]
 
     @functools.cached_property
-    def _coupled(self) -> tuple[Grid, list[GroupSds]]:
-        """The laws of the dispersion and of the groups' sds."""
-        groups = self.group_sds()
-        if self.live is None or not self.widens or not groups:
-            return self.solution.hyper.dispersion, groups
-        dispersion, sds = coupled(self.live, self._points, self.solution, groups[0])
-        return dispersion, [sds]
+    def _laws(self) -> Laws:
+        """Of the dispersion and of the sds, before the fit is widened for them."""
+        laws = Laws(self.solution.hyper.dispersion, self.block_sds(), self.group_sds())
+        if self.live is None or not self.widens:
+            return laws
+        return with_coupling(laws, self.basis, self._noise, self._derivatives, self._skewed)
 
     @functools.cached_property
-    def _points(self) -> Points:
+    def _noise(self) -> Noise:
+        solution = self.solution
+        fit = GaussianCoefficients(solution.posterior, solution.mean, solution.root)
+        return Noise(fit, self.basis.transform)
+
+    @functools.cached_property
+    def _derivatives(self) -> Derivatives:
         assert self.live is not None
-        return self.live.points(self.solution.posterior)
+        solution = self.solution
+        return Derivatives(self.live, solution.hyper, self.live.points(solution.posterior))
 
     @functools.cached_property
     def _lone_law(self) -> Grid | None:

@@ -14,7 +14,7 @@ from onlinebayes.design.components import Component, VarianceComponents
 from onlinebayes.design.priors import Law
 from onlinebayes.engines.streaming.priors import LOG_SD_BOUNDS, SD_PRIOR
 from onlinebayes.engines.variances.group_sds import GroupSds
-from onlinebayes.engines.variances.groups import GroupPrior, terms_on_eliminated
+from onlinebayes.engines.variances.groups import GroupPrior, terms_at_mode
 from onlinebayes.engines.variances.marginal import Smoothing, sweep
 from onlinebayes.engines.variances.steps import scoring_step
 from onlinebayes.engines.variances.stored_slopes import StoredSds
@@ -42,7 +42,7 @@ class BlockPriors:
         self._reach = reach
         self._prior = prior
         self._mean_field = mean_field
-        self._at_mode = terms_on_eliminated(basis)
+        self._at_mode = terms_at_mode(basis)
         self._lone = lone_blocks(basis)
         self._first = {block.name: 0.0 for block in self._lone}
         self._sloped: list[tuple[Component, slice]] = []

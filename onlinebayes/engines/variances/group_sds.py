@@ -19,6 +19,7 @@ _NODES_TIMES_GROUPS = 4000
 _PROPOSAL_WIDTH = 1.3  # over the normal law at their mode, whose tails are too light
 _LEAST_SPREAD = 1e-12  # the weight may rest on fewer nodes than there are parameters
 _FEWEST_NODES = 2  # in effect: one alone has no spread, and the normal law then serves better
+_WIDEST_STEP = 0.5  # of a parameter: the normal law at a mode has far too heavy an upper tail
 _JITTER = 0.35  # of the nodes' own sd, which fills the gaps between them
 
 
@@ -63,6 +64,27 @@ class GroupSds(NamedTuple):
         for prior, own in zip(self.prior.laws, log_sds.T, strict=True):
             log_weights += prior.log_density_of_log(own)
         return Candidates(self.prior.covariance(nodes), log_weights, given=False)
+
+    def covariances(self, n_groups: int) -> tuple[Floats, Floats]:
+        """Weights and nodes for the posterior of the effects' covariance."""
+        if self.law is not None:
+            fitted = self.prior.covariance(self.parameters)
+            ratios = np.exp(self.law.logs) / self.prior.report(self.parameters)
+            return self.law.probabilities, ratios[:, None, None] ** 2 * fitted
+        if self.weights is not None:
+            return self.weights, self.candidates(n_groups).covariances
+        values, vectors = np.linalg.eigh(self.information)
+        steps = vectors.T * np.minimum((len(values) / np.abs(values)) ** 0.5, _WIDEST_STEP)[:, None]
+        nodes = self.prior.covariance(self.parameters + np.concatenate([steps, -steps]))
+        return np.full(len(nodes), 1 / len(nodes)), nodes
+
+    def covariance_changes(self, n_groups: int) -> Floats:
+        """In that covariance: uncorrelated, and each of one posterior sd."""
+        weights, nodes = self.covariances(n_groups)
+        centre = np.tensordot(weights, nodes, 1)
+        deviations = np.sqrt(weights)[:, None] * (nodes - centre).reshape(len(nodes), -1)
+        _, sizes, changes = np.linalg.svd(deviations, full_matrices=False)
+        return (sizes[:, None] * changes)[: len(self.parameters)].reshape(-1, *centre.shape)
 
     def draws(self, size: int) -> Floats:
         """Of several effects' sds and correlations: from the candidates, if they have weights."""

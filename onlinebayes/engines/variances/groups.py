@@ -18,6 +18,7 @@ from onlinebayes.numerics.grids import Grid
 from onlinebayes.posterior.gaussian import Gaussian
 
 FIRST_LOG_SD = -0.7  # an sd of a half, which is usual on the scale of a log mean
+TIER_LEVELS = 128  # from so many, `design.tiering` may hold a term sparsely
 _MOST_EXACT = 300  # groups whose joint covariance is formed, for the law of their sd
 
 
@@ -100,14 +101,15 @@ class GroupPrior(NamedTuple):
         return Grid(law.logs - np.log(unit), law.probabilities)
 
 
-def terms_on_eliminated(basis: Basis) -> list[str]:
-    """The group terms on the eliminated grouping's factor.
+def terms_at_mode(basis: Basis) -> list[str]:
+    """The group terms on the eliminated grouping's factor, or on one large enough for a tier.
 
-    Its sds are fitted at their mode. Theirs must be too, or `(1 | g) + (0 + x | g)` and
-    `(1 + x || g)`, which are one model, would give two fits.
+    Sds are fitted at their mode in those places. Stored ones must be too, or one model would give
+    two fits: as `(1 | g) + (0 + x | g)` and `(1 + x || g)`, or before and after it turns sparse.
     """
-    groups = basis.formula.groups
-    eliminated = basis.layout.eliminated
-    if eliminated < 0:
-        return []
-    return [each.name for each in groups if each.factor == groups[eliminated].factor]
+    layout = basis.layout
+    factors = {slot for slot, count in layout.counts.items() if count >= TIER_LEVELS}
+    if layout.eliminated >= 0:
+        factors.add(layout.groupings[layout.eliminated].factor)
+    pairs = zip(basis.formula.groups, layout.groupings, strict=True)
+    return [term.name for term, grouping in pairs if grouping.factor in factors]

@@ -16,8 +16,10 @@ from onlinebayes.design.basis import Penalised
 from onlinebayes.design.priors import Law
 from onlinebayes.engines.streaming.priors import LOG_SD_BOUNDS, SD_PRIOR
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.grids import Grid, locate
+from onlinebayes.numerics.grids import Grid, locate, through_few_points
 
+_MANY_INFORMED = 50  # coefficients, in effect: the law of their log sd is then nearly normal
+_ROOM = 1.5  # times that normal law's sd, for a first guess that holds the true one
 _UNINFORMED = 1e-12  # a direction whose variance the rows lower by less is lost in rounding
 
 
@@ -61,7 +63,11 @@ def block_smoothing(
             found = np.minimum(found, evidence(np.minimum(log_sds, log_sd + reach)))
         return found + prior.log_density_of_log(log_sds - log_unit)
 
-    law = locate(log_density, LOG_SD_BOUNDS)
+    if informed @ informed < _MANY_INFORMED:
+        law = locate(log_density, LOG_SD_BOUNDS)
+    else:
+        near = Grid.normal(log_sd, _ROOM / math.sqrt(2 * informed @ informed))
+        law = locate(lambda logs: through_few_points(log_density, logs), LOG_SD_BOUNDS, near)
     if not mean_field:
         return Smoothing(law.centre, law, float(informed.sum()))
     peak = law.peak

@@ -88,25 +88,30 @@ class Noise:
         shared, own = start or (np.zeros(self.size), np.zeros(self.effects.shape))
         return Centre(shared + spread.shared_mean, own + spread.own_mean)
 
-    def with_law(self, spread: Spread, centre: Centre | None = None) -> GaussianCoefficients:
-        """The fit whose noise has this spread, about this centre or about zero."""
+    def with_law(self, spread: Spread, centre: Centre) -> GaussianCoefficients:
+        return self.centred(self.with_spread(spread), centre)
+
+    def with_spread(self, spread: Spread) -> GaussianCoefficients:
+        """The fit whose noise has this spread, about zero."""
         gaussian = self.fit.gaussian
-        mean = self.fit.mean
-        stored_mean = gaussian.mean
-        effects = self.effects
-        if centre is not None:
-            mean = mean + self.fit.root @ centre.shared
-            stored_mean = stored_mean + self.stored_root @ centre.shared
-            effects = effects + centre.own - self.gains @ centre.shared
         factor, inverse = elimination.factorise(spread.shared)
         groups = gaussian.groups.copy()
-        if effects.size and np.ndim(spread.cross):
+        if self.effects.size and np.ndim(spread.cross):
             gains, conditional = self._given_theta(spread, inverse)
-            intercepts = effects + gains @ stored_mean
+            intercepts = self.effects + gains @ gaussian.mean
             groups[:-1] = np.concatenate([gains, conditional, intercepts[..., None]], axis=2)
         stored = self.stored_root @ factor
-        dense = np.vstack([stored @ stored.T, stored_mean])
-        return GaussianCoefficients(Gaussian(dense, groups), mean, self.fit.root @ factor)
+        dense = np.vstack([stored @ stored.T, gaussian.mean])
+        return GaussianCoefficients(Gaussian(dense, groups), self.fit.mean, self.fit.root @ factor)
+
+    def centred(self, wide: GaussianCoefficients, centre: Centre) -> GaussianCoefficients:
+        """One that is about zero, moved to this centre of the noise."""
+        move = self.stored_root @ centre.shared
+        groups = wide.gaussian.groups.copy()
+        lines = groups[:-1]
+        lines[:, :, -1] += centre.own - self.gains @ centre.shared + lines[:, :, : len(move)] @ move
+        gaussian = Gaussian(np.vstack([wide.gaussian.cov, wide.gaussian.mean + move]), groups)
+        return GaussianCoefficients(gaussian, wide.mean + self.fit.root @ centre.shared, wide.root)
 
     def _given_theta(self, spread: Spread, inverse_factor: Floats) -> tuple[Floats, Floats]:
         """K and V of each group's line."""

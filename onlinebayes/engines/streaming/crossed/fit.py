@@ -45,7 +45,6 @@ class TieredFit(ABC):
     """`hyper` is what the dense model of its law learns: the dispersion, and stored blocks' sds.
 
     `points` are the rows' under the `solution`. `dispersion` is its law, if it is no coefficient.
-    A `step` below is one in its logarithm.
     """
 
     hyper: Any
@@ -64,7 +63,7 @@ class TieredFit(ABC):
         return self.tiers.solution
 
     @abstractmethod
-    def sites(self, at: Points, chosen: Ints | slice = EVERY_ROW, step: float = 0.0) -> Sites:
+    def sites(self, at: Points, chosen: Ints | slice = EVERY_ROW) -> Sites:
         """Of the `chosen` rows, which are `at` these points."""
 
     @abstractmethod
@@ -75,7 +74,7 @@ class TieredFit(ABC):
         """The solver and the solution of one part's stored columns, for an `Approximation`."""
 
     @abstractmethod
-    def _summed(self, at: Points, n_probes: int, step: float) -> TierSums:
+    def _summed(self, at: Points, n_probes: int) -> TierSums:
         """Of the frozen sites, and of the rows' about these points."""
 
     @abstractmethod
@@ -88,14 +87,13 @@ class TieredFit(ABC):
         laws: CellPriors,
         last: TieredSolution,
         n_probes: int,
-        step: float = 0.0,
         lost: Sequence[tuple[PlacedRun, Floats]] = (),
     ) -> TieredSolution:
         """One Newton step that learns nothing else. It may raise `Indefinite`.
 
         The known cells of some runs may have `lost` so much precision.
         """
-        sums = self._summed(at, n_probes, step)
+        sums = self._summed(at, n_probes)
         self.priors.add(sums, laws)
         for each, precisions in lost:
             span = self.rows.design.spans[each.place]

@@ -200,7 +200,7 @@ class PartsFit(TieredFit):
         self.converged = found.converged
         self.centre = self._solver.centre(self.solution)
 
-    def sites(self, at: Points, chosen: Ints | slice = EVERY_ROW, step: float = 0.0) -> Sites:
+    def sites(self, at: Points, chosen: Ints | slice = EVERY_ROW) -> Sites:
         y, censored = (each[chosen] for each in self.live.observed)
         found = self.live.spec.family.matrix_sites(y, censored, *map(np.ascontiguousarray, at))
         return _weighted(self.rows.weights[chosen], found)
@@ -223,7 +223,7 @@ class PartsFit(TieredFit):
         priors = solver.bases[j], solver.priors[j], solver.groups[j]
         return part_alone(*priors, alone, self.converged, 0.0).solver, alone
 
-    def _summed(self, at: Points, n_probes: int, step: float) -> TierSums:
+    def _summed(self, at: Points, n_probes: int) -> TierSums:
         return self._solver.summed(at[0], self.sites(at), self.centre, n_probes)
 
     def _gamma(self, reduced: Reduced) -> tuple[Floats, Floats]:

@@ -1,7 +1,6 @@
 """Iterate a sparse model's sites, dispersion and sds to a joint fixed point, under a plain law."""
 
 import contextlib
-from dataclasses import replace
 
 import numpy as np
 
@@ -111,9 +110,9 @@ class PlainFit(TieredFit):
         m += self._offsets
         return _bounded(m, v)
 
-    def sites(self, at: Points, chosen: Ints | slice = EVERY_ROW, step: float = 0.0) -> Sites:
+    def sites(self, at: Points, chosen: Ints | slice = EVERY_ROW) -> Sites:
         live = self.live._replace(rows=self.rows.rows[chosen])
-        found = live.sites(self._moved(step), _scalar(at))
+        found = live.sites(self.hyper, _scalar(at))
         slopes, curvatures = (self.rows.weights[chosen] * each for each in found)
         return slopes[:, None], curvatures[:, None, None]
 
@@ -124,15 +123,11 @@ class PlainFit(TieredFit):
     def part(self, j: int) -> tuple[Solver, Solution]:
         return self._solver, self._dense
 
-    def _summed(self, at: Points, n_probes: int, step: float) -> TierSums:
-        return self._sums(self._moved(step), _scalar(at), n_probes)
+    def _summed(self, at: Points, n_probes: int) -> TierSums:
+        return self._sums(self.hyper, _scalar(at), n_probes)
 
     def _gamma(self, reduced: Reduced) -> tuple[Floats, Floats]:
         return self._solver.given(reduced, self.hyper)
-
-    def _moved(self, step: float) -> Hyperparameters:
-        law = self.hyper.dispersion
-        return replace(self.hyper, dispersion=replace(law, logs=law.logs + step))
 
 
 def _bounded(m: Floats, v: Floats) -> scalar.Points:

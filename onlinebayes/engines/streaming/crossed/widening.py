@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onlinebayes.engines.streaming.crossed.coupling import with_coupling
 from onlinebayes.engines.streaming.crossed.curve_sds import lost_precision
 from onlinebayes.engines.streaming.crossed.fit import Points, TieredFit
 from onlinebayes.engines.streaming.crossed.plain_fit import PlainFit
 from onlinebayes.engines.streaming.crossed.priors import CellPriors
-from onlinebayes.engines.streaming.crossed.responses import Responses, responses
-from onlinebayes.engines.streaming.crossed.sds import by_louis, mixed_covariance, sds_of
+from onlinebayes.engines.streaming.crossed.responses import Responses, with_refits
+from onlinebayes.engines.streaming.crossed.sds import mixed_covariances, sds_of
 from onlinebayes.engines.streaming.crossed.skewness import Skewness
 from onlinebayes.engines.streaming.crossed.solver import MOST_STEP_PROBES, TieredSolution
 from onlinebayes.engines.variances import widening as dense
@@ -46,21 +47,21 @@ class Widths(NamedTuple):
 def widened(fit: TieredFit, blocks: Sequence[BlockSd | StoredSds]) -> Widths:
     terms = fit.priors.runs("group")
     sds = {term.key: sds_of(fit, term) for term in terms}
-    dispersion = fit.dispersion
     skewness = Skewness(fit)
-    found: Responses | None = None
-    if skewness.is_typical or any(each.spread >= dense.SURE_SD for each in sds.values()):
-        with contextlib.suppress(Indefinite):
-            found = responses(fit, sds)
-            dispersion, sds = found.dispersion, found.sds
-    if found is None and isinstance(fit, PlainFit):
-        dispersion, sds = by_louis(fit, sds)
+    is_doubtful = skewness.is_typical or any(e.spread >= dense.SURE_SD for e in sds.values())
+    found = Responses(sds, blocks)
+    with contextlib.suppress(Indefinite):
+        if isinstance(fit, PlainFit):
+            found = with_coupling(found, fit, skewness.is_typical, is_doubtful)
+        elif is_doubtful:
+            found = with_refits(found, fit)
+    sds = found.sds
 
-    mixed = {term.key: mixed_covariance(fit, term, sds[term.key]) for term in terms}
+    mixed = {term.key: mixed_covariances(fit, term, sds[term.key]) for term in terms}
     laws = fit.priors.at(fit.tiers.parameters, mixed)
     solution = fit.solution
     n_probes = solution.gaussian.effects.n_probes
-    if found or fit.priors.runs("smooth") or fit.tiers.probes_needed > n_probes:
+    if is_doubtful or fit.priors.runs("smooth") or fit.tiers.probes_needed > n_probes:
         solution = _given_means(fit, laws, max(fit.tiers.probes_needed, n_probes))
     if skewness.is_felt:
         effects = skewness.stretched(solution.gaussian.effects)
@@ -70,17 +71,18 @@ def widened(fit: TieredFit, blocks: Sequence[BlockSd | StoredSds]) -> Widths:
     gamma = Gaussian(np.vstack([root @ root.T, mean]), np.zeros((1, 0, len(mean) + 1)))
     noise = Noise(GaussianCoefficients(gamma, mean, root), np.eye(len(mean)))
     skewed = skewness.in_gamma(solution) if skewness.is_felt and len(mean) else None
-    wide, block_laws, _, shift = dense.widened(noise, blocks, [], skewed)
+    wide, block_laws, _, shift = dense.widened(noise, found.blocks, [], skewed, found.further)
     in_noises = shift + np.zeros(len(mean))
     moves = root @ in_noises, solution.gaussian.effects.table[:, 1 : len(mean) + 1] @ in_noises
-    further = (found.gamma, found.effects) if found else None
-    solution = _with_noises(fit, solution, wide.root, further)
-    if found or skewness.is_felt:
+    solution = _with_noises(fit, solution, wide.root, found.gains)
+    if is_doubtful or skewness.is_felt:
         with contextlib.suppress(Indefinite):
             solution = _centred(fit, solution, laws)
     if np.any(shift):
         solution = _moved(fit, solution, *moves)
-    return Widths(solution, dispersion, block_laws, sds)
+    if found.shift is not None:
+        solution = _moved(fit, solution, *np.split(found.shift, [len(mean)]))
+    return Widths(solution, found.dispersion, block_laws, sds)
 
 
 def _given_means(fit: TieredFit, laws: CellPriors, n_probes: int) -> TieredSolution:
@@ -94,7 +96,7 @@ def _given_means(fit: TieredFit, laws: CellPriors, n_probes: int) -> TieredSolut
 
 
 def _with_noises(
-    fit: TieredFit, solution: TieredSolution, root: Floats, further: tuple[Floats, Floats] | None
+    fit: TieredFit, solution: TieredSolution, root: Floats, further: Floats | None
 ) -> TieredSolution:
     """With this root of gamma, which the effects follow as before, and any `further` gains."""
     effects = solution.gaussian.effects
@@ -104,8 +106,8 @@ def _with_noises(
     gains = np.hstack([on_gamma @ np.linalg.solve(solution.root, root), on_anchors])
     root = np.pad(root, ((0, 0), (0, on_anchors.shape[1])))
     if further is not None:
-        root = np.hstack([root, further[0]])
-        gains = np.hstack([gains, further[1]])
+        root = np.hstack([root, further[: len(root)]])
+        gains = np.hstack([gains, further[len(root) :]])
     return TieredSolution.of(fit.rows, solution.mean, root, effects.with_gains(gains))
 
 

@@ -1,0 +1,106 @@
+"""A dense fit's coupling, as the laws and the further spread with which it is widened."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinebayes.design.basis import Basis
+from onlinebayes.engines.streaming.derivatives import Derivatives
+from onlinebayes.engines.variances.coupling.laws import Coupling, coupled
+from onlinebayes.engines.variances.coupling.linearised import Linearised, Moves
+from onlinebayes.engines.variances.coupling.terms import Term, is_coupled, stored_terms
+from onlinebayes.engines.variances.group_sds import GroupSds
+from onlinebayes.engines.variances.groups import TIER_LEVELS
+from onlinebayes.engines.variances.mixing import BlockSd
+from onlinebayes.engines.variances.noise import Centre, Noise, Spread
+from onlinebayes.engines.variances.refitting import Rows
+from onlinebayes.engines.variances.stored_slopes import StoredSds
+from onlinebayes.engines.variances.widening import SURE_SD, Further, fewest_coupled, is_mixed
+from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.grids import Grid
+from onlinebayes.posterior.normal import GaussianCoefficients, group_loadings
+
+
+class Laws(NamedTuple):
+    dispersion: Grid
+    blocks: Sequence[BlockSd | StoredSds]
+    groups: Sequence[GroupSds]
+    further: Further | None = None
+
+
+def with_coupling(
+    laws: Laws, basis: Basis, noise: Noise, rows: Derivatives, skewed: Rows | None
+) -> Laws:
+    count, width = noise.own.shape[:2]
+    if not (_is_doubtful(laws, count) or is_coupled(basis, rows, basis.size + count * width)):
+        return laws
+    live = rows.live
+    fewest = fewest_coupled(bool(skewed and skewed.are_typical))
+    stored = stored_terms(basis, live.spec.prior, live.rows, laws.blocks, fewest)
+    codes, loadings = group_loadings(live.layout, live.rows)
+    places = basis.size + np.arange(count * width).reshape(count, width)
+    eliminated = [Term(codes, loadings.T, places, each) for each in laws.groups if count >= fewest]
+    fit = Linearised(
+        basis,
+        live.rows,
+        np.concatenate([noise.fit.mean, noise.effects.ravel()]),
+        np.vstack([noise.fit.root, -noise.gains.reshape(-1, noise.size)]),
+        functools.partial(_through_own, noise.own),
+        [(codes * width + j, each) for j, each in enumerate(loadings.T)],
+    )
+    found = coupled(rows, fit, [*stored.values(), *eliminated])
+    further = None
+    if found.is_felt:
+        centre = functools.partial(_centre, rows, fit, (count, width))
+        is_centred = found.shift is not None and found.terms
+        further = Further(_spread(found, noise, bool(eliminated)), centre if is_centred else None)
+    groups = [found.terms[-1].sds] if eliminated else laws.groups
+    return Laws(found.dispersion, found.in_blocks(laws.blocks, stored), groups, further)
+
+
+def _is_doubtful(laws: Laws, n_eliminated: int) -> bool:
+    """Whether terms that a sparse fit would hold compete, and some sd is poorly known."""
+    spreads = [each.spread for each in laws.groups if n_eliminated >= TIER_LEVELS]
+    stored = (each for each in laws.blocks if isinstance(each, BlockSd) and each.is_group)
+    large = [e.law.spread for e in stored if e.places.stop - e.places.start >= TIER_LEVELS]
+    return bool(large) and max(spreads + large) >= SURE_SD
+
+
+def _spread(found: Coupling, noise: Noise, eliminates: bool) -> Spread:
+    """Less what mixing over each term will add. If it `eliminates` a term, that is the last."""
+    shape = noise.effects.shape
+    spread = _of_gains(found.gains, shape)
+    if found.shift is not None:
+        spread = spread.plus(_of_shift(found.shift, shape))
+    mixed = found.terms
+    if eliminates and not is_mixed(noise, mixed[-1].sds):
+        *mixed, last = mixed
+        spread = spread.plus(_of_shift(last.shift, shape)._replace(own=last.change))
+    for term in mixed:
+        spread = spread.plus(_of_gains(term.gains, shape), -1)
+    return spread
+
+
+def _centre(
+    rows: Derivatives, fit: Linearised, shape: tuple[int, int], wide: GaussianCoefficients
+) -> Centre:
+    """Where the rows' slopes balance again: a wider log mean would raise the mean count."""
+    slopes = rows.thirds * (rows.variances - rows.live.points(wide.gaussian)[1]) / 2
+    shared, own = fit.moves(fit.pulls(slopes[None]))
+    return Centre(shared[0], own.reshape(shape))
+
+
+def _through_own(covariances: Floats, pulls: Floats) -> Floats:
+    by_group = pulls.reshape(len(pulls), *covariances.shape[:2])
+    return np.einsum("gij,ngj->ngi", covariances, by_group).reshape(pulls.shape)
+
+
+def _of_shift(shift: Moves, shape: tuple[int, ...]) -> Spread:
+    return Spread(np.zeros((1, 1)), shared_mean=shift.shared[0], own_mean=shift.own.reshape(shape))
+
+
+def _of_gains(gains: Moves, shape: tuple[int, ...]) -> Spread:
+    z, u = gains.shared, gains.own.reshape(len(gains.own), *shape)
+    return Spread(z.T @ z, np.tensordot(u, z, (0, 0)), np.einsum("ngi,ngj->gij", u, u))
