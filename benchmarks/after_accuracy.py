@@ -43,6 +43,9 @@ def width_cases(seed=0):
     five = counts(rng, 300, 5, 3, 5)
     pairs = counts(rng, 400, 5, 3, 200)
     inflated = with_zeros(rng, five)
+    more = np.random.default_rng([seed, 1])
+    levels = "y ~ x + C(group)"
+    named = {"prior": {"C(group)[T.7]": ob.Normal(0, 0.1)}}
     groups = "y ~ x + (1 | group)"
     slopes = "y ~ x + (1 + x | group)"
     both = "y ~ x + s(noise) + (1 | group)"
@@ -56,6 +59,8 @@ def width_cases(seed=0):
         "8 groups with slopes": (slopes, counts(rng, 400, 3, 3, 8), {}),
         "60 groups with slopes": (slopes, counts(rng, 480, 3, 3, 60), {}),
         "200 groups of 2": (groups, pairs, {}),
+        "2,000 groups of 2, mean 1": (groups, counts(more, 4000, 1, 3, 2000), {}),
+        "300 levels of 3, one with a prior": (levels, counts(more, 900, 10, 3, 300), named),
         "NB1, 25 events, a smooth and 10 groups": (both, rare, {"variance": "linear"}),
         "NB1, 200 groups of 2": (groups, pairs, {"variance": "linear"}),
         "Extra zeros, 5 groups": (groups, inflated, {"zero_inflation": "~ 1"}),

@@ -55,3 +55,14 @@ def test_given_atoms_of_kappa_are_widened_too():
     atoms = [2.2 + 0.05 * j for j in range(30)]
     model = densely(GROUPS, small_groups(2000, 2, 1.6), kappa=atoms)
     assert_exact(model, {"kappa": (2.791, 0.146)})
+
+
+def test_groups_need_no_other_coefficient():
+    rows = small_groups(100, 2, 0)
+    assert densely("y ~ 0 + (1 | g)", rows).summary().loc["sd(1|g)", "mean"] < 1
+
+
+def test_rows_of_hardly_any_weight_leave_the_sd_at_its_prior():
+    """That is half-Cauchy, with a median of one."""
+    rows = small_groups(60, 6, -2).assign(n=5e-4)
+    assert densely("y ~ 0 + (1 | g)", rows, weights="n").draws()["sd(1|g)"].median() < 2

@@ -1,5 +1,6 @@
 """From a converged variational fit to its named parameters."""
 
+import contextlib
 import functools
 from collections.abc import Iterator
 
@@ -225,9 +226,10 @@ class Approximation:
     def _laws(self) -> Laws:
         """Of the dispersion and of the sds, before the fit is widened for them."""
         laws = Laws(self.solution.hyper.dispersion, self.block_sds(), self.group_sds())
-        if self.live is None or not self.widens:
-            return laws
-        return with_coupling(laws, self.basis, self._noise, self._derivatives, self._skewed)
+        if self.live is not None and self.widens and self.converged:
+            with contextlib.suppress(elimination.Indefinite):
+                return with_coupling(laws, self.basis, self._noise, self._derivatives, self._skewed)
+        return laws
 
     @functools.cached_property
     def _noise(self) -> Noise:

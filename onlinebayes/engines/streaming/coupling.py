@@ -46,7 +46,7 @@ def with_coupling(
         basis,
         live.rows,
         np.concatenate([noise.fit.mean, noise.effects.ravel()]),
-        np.vstack([noise.fit.root, -noise.gains.reshape(-1, noise.size)]),
+        np.vstack([noise.fit.root, -noise.gains.reshape(count * width, noise.size)]),
         functools.partial(_through_own, noise.own),
         [(codes * width + j, each) for j, each in enumerate(loadings.T)],
     )

@@ -55,7 +55,7 @@ class Loadings(NamedTuple):
     n_groups: int
 
     def renewed(self, new: Renewal) -> "Loadings":
-        flat = self.shared.reshape(-1, len(new.mean))
+        flat = self.shared.reshape(self.mean.size, len(new.mean))
         mean = self.mean + (flat @ new.mean).reshape(self.mean.shape)
         shared = (flat @ new.root).reshape(self.shared.shape)
         if not self.own.size:

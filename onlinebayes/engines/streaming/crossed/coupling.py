@@ -29,7 +29,7 @@ def with_coupling(
     (basis,) = fit.rows.bases
     rows = Derivatives(fit.live, fit.hyper, (fit.points[0].ravel(), fit.points[1].ravel()))
     n_effects = len(fit.solution.gaussian.effects.table)
-    if not (is_doubtful or is_coupled(basis, rows, basis.size + n_effects)):
+    if not (fit.converged and (is_doubtful or is_coupled(basis, rows, basis.size + n_effects))):
         return held
     linear = _linearised(fit)
     fewest = fewest_coupled(is_skew_typical)

@@ -8,16 +8,17 @@ import numpy as np
 from onlinebayes.engines.streaming.derivatives import Derivatives
 from onlinebayes.engines.variances.coupling.forces import Lines
 from onlinebayes.engines.variances.coupling.linearised import Linearised, Moves
-from onlinebayes.engines.variances.coupling.ratios import Variance
+from onlinebayes.engines.variances.coupling.ratios import MOST_MISSING, Variance
 from onlinebayes.engines.variances.coupling.response import Response
 from onlinebayes.engines.variances.coupling.terms import Term, sites_follow
 from onlinebayes.engines.variances.group_sds import GroupSds
 from onlinebayes.engines.variances.mixing import BlockSd
 from onlinebayes.engines.variances.stored_slopes import StoredSds
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.elimination import Indefinite
 from onlinebayes.numerics.grids import Grid
 
-_MOST_MISSING = 0.85  # of the information: past it, the curvature at the peak says little
+_WIDEST = 4.0  # the average row's variance from one term: past it, no series in that converges
 _FELT_GAIN = 0.04  # of the variance of a coefficient or an effect, which is 2% of its sd
 
 
@@ -58,8 +59,11 @@ class Coupling(NamedTuple):
 
 
 def coupled(rows: Derivatives, fit: Linearised, terms: Sequence[Term]) -> Coupling:
+    """It raises `Indefinite` for a fit that has no linear response."""
     follow = sites_follow(rows)
     lines = Lines(rows, terms, has_gap=follow)
+    if any(each.variances.mean() > _WIDEST for each in lines.levels[: len(terms)]):
+        raise Indefinite
     held = Response(fit, lines.levels, rows, lines.forces(fit))
     moves, added = held.freed() if follow else (held.moves, 0.0)
     laws, centre, root = _joint_law(lines.variances, *lines.with_gap(lines.missing(held) + added))
@@ -95,7 +99,7 @@ def _joint_law(
     To integrate out the others, a law takes them as normal.
     """
     values, vectors = np.linalg.eigh(missing)
-    root = vectors / np.sqrt(1 - values.clip(-1, _MOST_MISSING))
+    root = vectors / np.sqrt(1 - values.clip(-1, MOST_MISSING))
     offsets = np.zeros(len(root))
     for line, each in variances.items():
         offsets[line] = each.offset

@@ -13,8 +13,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.elimination import Indefinite
 from onlinebayes.numerics.grids import Grid, pruned
 
+MOST_MISSING = 0.85  # of the information: past it, the curvature at the peak says little
+_MOST_UNDONE = 0.9  # of a log-likelihood's fall: so a normal law's correction is never cut short
+_ROOM = 1.0  # in a log density, for a law that is not quite normal
+_FARTHEST = 3.0  # in sds: a law that lies further from the fit is not what that responds for
 _LEAST_SHARE = 1e-6  # of a total, for either of its parts: less would be lost in rounding
 
 
@@ -61,16 +66,25 @@ class Variance:
         Beyond the atoms that it has, a gamma kernel carries it on.
         """
         law = self.law
+        missing = min(missing, MOST_MISSING)
         count = 0 if law.discrete else self._further_atoms(slope, missing)
         spacing = law.logs[1] - law.logs[0]
         beyond = spacing * np.arange(1, count + 1)
         logs = np.concatenate([law.logs[0] - beyond[::-1], law.logs, law.logs[-1] + beyond])
         ratios = self.ratios(logs)
         mean = 1 + self.sd * self.offset
-        kernel = self.log_prior(logs) + (mean * np.log(ratios) - ratios) * mean / self.sd**2
-        rest = np.log(law.probabilities + 1e-300) - kernel[count : len(logs) - count]
-        log_density = kernel + np.interp(logs, law.logs, rest) + slope * ratios / self.sd
-        log_density -= missing * (np.log(ratios) - ratios) / self.sd**2
+        prior = self.log_prior(logs)
+        kernel = (mean * np.log(ratios) - ratios) * mean / self.sd**2
+        rest = np.log(law.probabilities + 1e-300) - (prior + kernel)[count : len(logs) - count]
+        likelihood = kernel + np.interp(logs, law.logs, rest)
+        added = (
+            slope * (ratios - 1) / self.sd - missing * (np.log(ratios) - ratios + 1) / self.sd**2
+        )
+
+        # Far from the fit the expansion fails, and must not outweigh what the rows do say.
+        fall = np.interp(self.fitted, logs, likelihood) - likelihood
+        room = _ROOM + (slope - _MOST_UNDONE * self.offset) ** 2 / (2 * (_MOST_UNDONE - missing))
+        log_density = prior + likelihood + np.minimum(added, _MOST_UNDONE * fall.clip(0) + room)
         if law.discrete:
             return Grid.weigh(logs, log_density, discrete=True)
         low, high = self.bounds
@@ -87,7 +101,10 @@ class Variance:
 
     @functools.cached_property
     def _own_moments(self) -> tuple[float, float]:
-        return self._moments(self.law)
+        mean, sd = self._moments(self.law)
+        if not abs(mean) < _FARTHEST * sd:
+            raise Indefinite
+        return mean, sd
 
     def _moments(self, law: Grid) -> tuple[float, float]:
         changes = self.ratios(law.logs) - 1
