@@ -72,7 +72,7 @@ FROM_VERSION_1: dict[str, Step] = {
         renamed={"spreads": "scales"},
         added=dict.fromkeys(["others", "cells", "sensitivities"]),
     ),
-    "Past": becomes("drift_past", added={"shared": (), "unfrozen": None}),
+    "Past": becomes("drift_past", added={"shared": (), "unfrozen": None, "sample": None}),
     "DriftStream": becomes(
         "drift_stream",
         added={"buffer": buffer_from("recent", _DIALS), "table": _table},

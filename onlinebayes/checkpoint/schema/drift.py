@@ -55,6 +55,7 @@ RECORDS = {
         "cells": "drift_cell_history | None",
         "sensitivities": "drift_sensitivities | None",
     },
+    "drift_series_sample": {"slot": "int", "share": "float", "rows": "float64[_, _]"},
     "drift_past": {
         "layout": "layout",
         "levels": "drift_levels | None",
@@ -65,6 +66,7 @@ RECORDS = {
         "top": "float",
         "shared": "tuple[int, ...]",
         "unfrozen": "drift_past | None",
+        "sample": "drift_series_sample | None",
     },
     "drift_stream": {
         "past": "drift_past",

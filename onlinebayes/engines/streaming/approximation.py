@@ -79,7 +79,7 @@ class Approximation:
     def law(self) -> GaussianParameters:
         basis = self.basis
         sds = self._sds()
-        dispersions = dict.fromkeys(self.solver.spec.family.describe_prior(), self.response.kappa)
+        dispersions = dict.fromkeys(self.solver.spec.family.describe_prior(), self._kappa())
         parameters = [Parameter(name, "coefficient") for name in basis.all_names]
         parameters += [Parameter(name, "dispersion") for name in dispersions]
         parameters += [Parameter(name, "sd") for name in sds]
@@ -92,6 +92,10 @@ class Approximation:
         grids = *dispersions.values(), *sds.values()
         joint = self.joint_draws(CHAINS * DRAWS)
         return GaussianParameters(tuple(parameters), mean, root, grids, joint, own)
+
+    def _kappa(self) -> Grid:
+        """As it is reported."""
+        return self.response.kappa
 
     def joint_draws(self, size: int) -> Floats:
         """Of the `_joint_sds`. Each term's are in an order of their own, as if independent."""

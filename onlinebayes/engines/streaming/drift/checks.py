@@ -59,6 +59,7 @@ def _check_past(past: Past, encoder: Encoder, family: Family) -> None:
     expect(len(past.rows) <= layout.n_seen, "counts of rows")
     if past.levels is None or past.sums is None or past.estimate is None:
         expect(past.levels is past.sums is past.estimate and not layout.n_seen, "frozen rows")
+        expect(past.sample is None, "sample of series")
         expect(past.now == past.top == -math.inf, "latest time and largest count")
         return
     if past.unfrozen is not None:
@@ -75,6 +76,10 @@ def _check_past(past: Past, encoder: Encoder, family: Family) -> None:
     expect_finite("frozen sums", past.levels.lines, sums.precision, sums.linear, sums.totals)
     expect_covariance("frozen sums", sums.gram)
     expect(set(past.shared) <= set(past.levels.slots), "drift terms")
+    if past.sample is not None:
+        check_rows(past.sample.rows, encoder, layout)
+        expect(past.sample.slot >= 0 and past.sample.slot in past.levels.slots, "drift terms")
+        expect(clock is not None and 0 < past.sample.share <= 1, "sample of series")
     if sums.cells is not None:
         _check_cells(sums.cells, past.levels, encoder)
     if (carried := sums.sensitivities) is not None:

@@ -16,6 +16,8 @@ from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.dead_levels import LIVE_HALF_LIVES
 from onlinebayes.engines.streaming.drift import dead_levels, new_slopes, running, stream
 from onlinebayes.engines.streaming.drift.checks import check_stream
+from onlinebayes.engines.streaming.drift.fit import DriftFit
+from onlinebayes.engines.streaming.drift.groups import FilteredGroup
 from onlinebayes.engines.streaming.drift.stream import DriftStream
 from onlinebayes.engines.streaming.drift.sweep import LEVELS, TIME
 from onlinebayes.engines.streaming.drift.widths import Widths, skewed_rows, widths
@@ -27,6 +29,7 @@ from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.grids import Grid
 from onlinebayes.numerics.jit import bound
+from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.assessment.working import WorkingFit
 from onlinebayes.posterior.counts import Counts
@@ -171,28 +174,39 @@ class DriftApproximation(Approximation):
     def _skewed_rows(self) -> Rows | None:
         return skewed_rows(self.fit)
 
+    def _kappa(self) -> Grid:
+        return (self._sample_fit or self.fit).estimate.hyper.dispersion
+
     def _other_sds(self) -> list[GroupSds]:
         weights = self._mixed.weights
-        return [each._replace(weights=weights.get(j)) for j, each in enumerate(self._filtered_sds)]
+        found = [each._replace(weights=weights.get(j)) for j, each in enumerate(self._filtered_sds)]
+        if sample := self._sample_fit:
+            for j, term in enumerate(sample.groups.terms):
+                if self._is_sampled(term.parts[0]):
+                    found[j] = _group_sds(sample, term)
+        return found
 
     def _sds(self) -> dict[str, Grid]:
-        lone = {each.prior.names[0]: each.law for each in self._filtered_sds if each.law}
-        return super()._sds() | lone | self._scale_laws
+        lone = {each.prior.names[0]: each.law for each in self._other_sds() if each.law}
+        found = super()._sds() | lone | self._scale_laws
+        if sample := self._sample_fit:
+            laws = sample.scales.grids(sample.evidence)
+            own = (each.name for each in sample.scales.drifts if self._is_sampled(each.part))
+            found |= {name: laws[name] for name in own}
+        return found
+
+    def _is_sampled(self, part: int) -> bool:
+        sample = self.present.sample
+        return sample is not None and self.fit.levels.slots[part] == sample.slot
+
+    @functools.cached_property
+    def _sample_fit(self) -> DriftFit | None:
+        with one_blas_thread():
+            return self.present.sample_fit(self.solver.spec, self.fit)
 
     @functools.cached_property
     def _filtered_sds(self) -> list[GroupSds]:
-        fit = self.fit
-        found = []
-        for term in fit.groups.terms:
-            parameters = fit.estimate.groups[term.span]
-            law = None
-            if len(term.parts) == 1:
-                dense = fit.solution.posterior.dense
-                effects = term.posterior(fit.estimate.groups, fit.levels, dense)
-                law = term.prior.lone_law(parameters, effects, False)
-            information = fit.group_information[term.span, term.span]
-            found.append(GroupSds(term.prior, parameters, information, law))
-        return found
+        return [_group_sds(self.fit, term) for term in self.fit.groups.terms]
 
     @functools.cached_property
     def _scale_laws(self) -> dict[str, Grid]:
@@ -205,3 +219,12 @@ class DriftApproximation(Approximation):
     @functools.cached_property
     def _widened(self) -> GaussianCoefficients:
         return self._mixed.static
+
+
+def _group_sds(fit: DriftFit, term: FilteredGroup) -> GroupSds:
+    parameters = fit.estimate.groups[term.span]
+    law = None
+    if len(term.parts) == 1:
+        effects = term.posterior(fit.estimate.groups, fit.levels, fit.solution.posterior.dense)
+        law = term.prior.lone_law(parameters, effects, False)
+    return GroupSds(term.prior, parameters, fit.group_information[term.span, term.span], law)

@@ -118,7 +118,7 @@ def fit(
     group_information: Floats = np.eye(0)
     cells = live.sums.cells
     has_cells = cells is not None and cells.shared == live.shared
-    skipped = scales.of_motion(live.are_shared) if one_step and has_cells else []
+    skipped = scales.of_motion(live.are_shared) if one_step and has_cells else scales.held
     for count in range(1, _MOST_STEPS + 1):
         is_last = count == _MOST_STEPS
         window = live.under(groups, spreads)

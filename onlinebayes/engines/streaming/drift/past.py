@@ -12,11 +12,12 @@ import numpy as np
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming.drift import runs, stacks
 from onlinebayes.engines.streaming.drift.design_effect import design_effect
-from onlinebayes.engines.streaming.drift.fit import ROUGH, DriftFit, Estimate, fit
+from onlinebayes.engines.streaming.drift.fit import FINE, ROUGH, DriftFit, Estimate, fit
 from onlinebayes.engines.streaming.drift.freezing import freeze
 from onlinebayes.engines.streaming.drift.limits import count_levels
 from onlinebayes.engines.streaming.drift.other_parts import OtherSums, grown
 from onlinebayes.engines.streaming.drift.scales import Scales
+from onlinebayes.engines.streaming.drift.series_sample import SeriesSample
 from onlinebayes.engines.streaming.drift.sums import DriftSums
 from onlinebayes.engines.streaming.drift.window import Window
 from onlinebayes.engines.streaming.drift.yardsticks import yardsticks_of
@@ -68,6 +69,7 @@ class Past:
     top: float = -math.inf
     shared: tuple[int, ...] = ()
     unfrozen: "Past | None" = None  # before the last freezing, less `rows`: see `retraction.py`
+    sample: SeriesSample | None = None
 
     @staticmethod
     def start(spec: Spec) -> "Past":
@@ -109,7 +111,7 @@ class Past:
 
     def _has_short_strides(self, spec: Spec) -> bool:
         stride, lag = self._stride_and_lag(spec)
-        return stride > 2 * lag
+        return stride > 2 * lag and len(self.rows) < self.layout.n_seen
 
     @property
     def is_large(self) -> bool:
@@ -168,7 +170,8 @@ class Past:
         past = replace(past, sums=replace(past.sums, cells=cells))
         more = (0, 0), (0, spec.encoder.width - self.rows.shape[1])
         past = past.in_layout(self.layout.extended(spec.encoder))
-        return replace(past, rows=np.pad(self.rows, more))
+        sample = self.sample and replace(self.sample, rows=np.pad(self.sample.rows, more))
+        return replace(past, rows=np.pad(self.rows, more), sample=sample)
 
     def window(self, spec: Spec, count: int) -> Window:
         """Of the first so many live rows."""
@@ -181,9 +184,17 @@ class Past:
         effect = design_effect(spec, self.rows, before)
         return Window(*frozen, rows, times, self.now, self.shared, effect)
 
-    def fit(self, spec: Spec, guess: Estimate | None, tolerance: float) -> DriftFit:
+    def fit(
+        self,
+        spec: Spec,
+        guess: Estimate | None,
+        tolerance: float,
+        held: dict[int, float] | None = None,
+    ) -> DriftFit:
+        """The `held` log scales, by their places, are not learned."""
         window = self.window(spec, len(self.rows))
         scales = Scales(spec, window.levels, yardsticks_of(window, self._has_short_strides(spec)))
+        scales.hold(held or {})
         n_scored = None
         # After a short stride, too few rows are live to hold the scales over many steps.
         if self._has_short_strides(spec):
@@ -213,8 +224,28 @@ class Past:
         levels, sums = freeze(self.window(spec, count), found, stride)
         if self._has_short_strides(spec):  # then the scored rows are just those that are frozen
             sums = replace(sums, sensitivities=found.scores.sensitivities)
-        rows = self.rows[count:].copy()
-        return replace(self, levels=levels, sums=sums, rows=rows, estimate=found.estimate)
+        sample = self.sample or SeriesSample.start(spec, levels)
+        return replace(
+            self,
+            levels=levels,
+            sums=sums,
+            rows=self.rows[count:].copy(),
+            estimate=found.estimate,
+            sample=sample and sample.with_rows(self.rows[:count], self.layout.size),
+        )
+
+    def sample_fit(self, spec: Spec, whole: DriftFit) -> DriftFit | None:
+        """Of the sample's frozen and live rows. Its series' own scales start from the prior, as
+        those of the `whole` may have stuck. The others are taken from there."""
+        if self.sample is None or not len(self.sample.rows):
+            return None
+        rows = self.sample.with_rows(self.rows, self.layout.size).compact_rows()
+        held = {
+            place: whole.estimate.logs[place]
+            for place, each in enumerate(whole.scales.drifts, 1)
+            if whole.levels.slots[each.part] != self.sample.slot
+        }
+        return Past.start(spec).with_rows(spec, rows).fit(spec, None, FINE, held)
 
 
 def _arranged(spec: Spec, rows: Floats, levels: Levels) -> tuple[Floats, tuple[int, ...]]:

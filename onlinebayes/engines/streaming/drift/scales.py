@@ -186,6 +186,7 @@ class Scales:
             self.laws.append(spec.prior.get(name) or default)
         self.low, first, self.high = np.array(ranges).T
         self.first = first.clip(self.low, self.high)
+        self.held: list[int] = []
 
         self.of_fixed_starts = [
             place for place, each in enumerate(self.drifts, 1) if kinds[each.part] == "start"
@@ -205,6 +206,12 @@ class Scales:
         self._setters, parts, in_columns = np.array(learned).T
         self._cells = parts * columns.WIDTH + in_columns
         self._factors = np.where(in_columns == columns.RATE, math.log(2), 1.0)
+
+    def hold(self, logs: dict[int, float]) -> None:
+        """Fix the scales at these places."""
+        self.held = list(logs)
+        for bounds in (self.low, self.first, self.high):
+            bounds[self.held] = list(logs.values())
 
     def table(self, logs: Floats, levels: Levels) -> Floats:
         """How these levels move, as `posterior.levels` lays that out; or one for each of `logs`."""
