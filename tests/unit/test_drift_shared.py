@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import onlinebayes as ob
-from onlinebayes.engines.streaming.drift import past, runs
+from onlinebayes.engines.streaming.drift import past, runs, series_sample
 from tests.reference.drift_process import counts, panel, reverting, stores
 
 SHARED = "y ~ drift() + drift(by=store)"
@@ -51,12 +51,15 @@ def test_a_parent_of_two_groups_keeps_its_sd(n_rows, base, kappa):
     assert means["half_life(drift(by=part))"] > 20  # the rows say nothing against the prior's 100
 
 
-def test_series_that_moved_before_their_first_rows_keep_their_slow_sd():
+def moved_before(n_items, n_days):
     rng = np.random.default_rng(0)
-    eta = (2.5 + 0.6 * rng.normal(size=300) + reverting(rng, (200, 300), 0.27, 40)).ravel()
-    t, item = np.divmod(np.arange(len(eta)), 300)
-    rows = pd.DataFrame({"y": counts(rng, eta, 8.0), "t": t, "item": item})
-    means = new("y ~ drift(by=item)").update(rows).summary()["mean"]
+    eta = 2.5 + 0.6 * rng.normal(size=n_items) + reverting(rng, (n_days, n_items), 0.27, 40)
+    t, item = np.divmod(np.arange(eta.size), n_items)
+    return pd.DataFrame({"y": counts(rng, eta.ravel(), 8.0), "t": t, "item": item})
+
+
+def test_series_that_moved_before_their_first_rows_keep_their_slow_sd():
+    means = new("y ~ drift(by=item)").update(moved_before(300, 200)).summary()["mean"]
     assert means["sd(drift(by=item))"] == pytest.approx(0.05, rel=0.1)
     assert means["half_life(drift(by=item))"] == pytest.approx(40, rel=0.5)
 
@@ -87,7 +90,8 @@ def test_grand_totals_are_as_wide_as_the_shocks_make_them():
     rows = stores(5, 80, 151)
     model = new(PANEL).update(rows[rows.t < 150])
     total = model.totals(rows[rows.t == 150], draws=4000).iloc[0]
-    variance = 0.15**2 * (1 - 2**-2) + 0.1**2 * (1 - 2**-1) / 5 + 0.45 / 400
+    means = rows.groupby("t").eta.mean()
+    variance = means.var() * (1 - means.autocorr() ** 2) + 0.45 / 400
     assert total["sd"] / total["mean"] == pytest.approx(variance**0.5, rel=0.1)
 
 
@@ -124,9 +128,22 @@ def test_short_strides_learn_a_walk_and_keep_promise_1(monkeypatch):
     formula = "y ~ drift() + drift(by=g)"
     whole = new(formula).update(rows)
     assert len(whole.engine.state.past.rows) == 64
-    means = whole.summary()["mean"]
-    assert means["sd(drift(by=g))"] == pytest.approx(0.05, rel=0.05)
-    assert means["kappa"] == pytest.approx(10, rel=0.03)
-    assert means["sd(drift(by=g)[fast])"] < 0.1
+    fit = whole.engine.approximation().fit  # of all series, which forecasts use
+    laws = fit.scales.grids(fit.evidence)
+    assert laws["sd(drift(by=g))"].moments()[0] == pytest.approx(0.05, rel=0.05)
+    assert fit.estimate.hyper.dispersion.moments()[0] == pytest.approx(10, rel=0.03)
+    assert laws["sd(drift(by=g)[fast])"].moments()[0] < 0.1
     cut = ob.from_bytes(new(formula).update(rows[:120_001]).to_bytes()).update(rows[120_001:])
     assert cut.summary().equals(whole.summary())
+
+
+def test_intervals_of_a_wide_panels_sds_hold_though_its_first_days_froze(monkeypatch):
+    monkeypatch.setattr(past, "_MOST_LAG", 1000)
+    monkeypatch.setattr(series_sample, "_MOST_ROWS", 30_000)
+    model = new("y ~ (1 | item) + drift(by=item)").update(moved_before(400, 150))
+    assert 20_000 < len(model.engine.state.past.sample.rows) <= 30_000
+    table = model.summary(level=0.99)
+    truth = {"sd(drift(by=item))": 0.05, "half_life(drift(by=item))": 40, "sd(1|item)": 0.6}
+    for name, value in {**truth, "kappa": 8}.items():
+        assert table["lower"][name] < value < table["upper"][name]
+    assert table["lower"]["sd(drift(by=item)[fast])"] < 0.01

@@ -196,10 +196,11 @@ class NegativeBinomialLaw(CountLaw):
         kappas, probabilities, _ = atoms[atoms[:, 2] == atoms[0, 2]].T
         means = np.exp(self._mean[:, None] + np.sqrt(self._variance)[:, None] * rule.points)
         means = np.tile(means, len(kappas))
-        weights = np.broadcast_to(np.kron(probabilities, rule.shares), means.shape)
-        shapes = np.broadcast_to(np.repeat(kappas, len(rule.points)), means.shape)
-        mixture = Mixture(weights, means, shapes, np.zeros(len(means)))
-        return mixture, mixture.serves(self._variance, rule)
+        weights = np.outer(probabilities, rule.shares).reshape(1, -1)
+        shapes = np.repeat(kappas, len(rule.points))[None]
+        zeros = np.zeros(len(means))
+        is_served = Mixture(weights, means, shapes, zeros).serves(self._variance, rule)
+        return Mixture(*np.broadcast_arrays(weights, means, shapes), zeros), is_served
 
     def _quantiles(self, levels: Floats) -> Floats:
         if len(self._mean) < FEWEST_ROWS or levels.shape[-1:] not in ((), (1,)):

@@ -6,9 +6,18 @@ from onlinebayes.engines.streaming.drift import block_bias, nudged, runs, sweep
 from onlinebayes.engines.streaming.drift.cell_history import PRECISION, VALUE, CellHistory
 from onlinebayes.engines.streaming.drift.scale_evidence import ScaleEvidence
 from onlinebayes.engines.streaming.drift.scales import Scales, variances_after
-from onlinebayes.engines.streaming.drift.window import Window
+from onlinebayes.engines.streaming.drift.window import Filtered, Window
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.levels import RATE, START, Levels
+
+
+def with_runs(cells: CellHistory | None, window: Window, filtered: Filtered) -> CellHistory:
+    """With the cells of the window's rows."""
+    rows = window.rows[window.runs[:-1]]
+    sites = filtered.run_sites.copy()
+    sites[:, VALUE] += sites[:, :VALUE] @ filtered.mean
+    cells = cells or CellHistory(window.shared, rows[:0], sites[:0])
+    return cells.with_runs(window.spec.encoder, rows, sites)
 
 
 def cell_evidence(

@@ -7,13 +7,13 @@ import numpy as np
 
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.streaming.drift import sweep
-from onlinebayes.engines.streaming.drift.cell_scoring import cell_evidence
+from onlinebayes.engines.streaming.drift.cell_scoring import cell_evidence, with_runs
 from onlinebayes.engines.streaming.drift.groups import FilteredGroups
 from onlinebayes.engines.streaming.drift.other_fit import OtherFit
 from onlinebayes.engines.streaming.drift.other_parts import OtherEstimate
 from onlinebayes.engines.streaming.drift.scale_evidence import NO_COEFFICIENTS, ScaleEvidence
 from onlinebayes.engines.streaming.drift.scales import Scales
-from onlinebayes.engines.streaming.drift.scoring import Scores, scores_of
+from onlinebayes.engines.streaming.drift.scoring import MANY_ROWS, Scores, scores_of
 from onlinebayes.engines.streaming.drift.step_gains import StepGains
 from onlinebayes.engines.streaming.drift.window import (
     WIDEST,
@@ -36,6 +36,7 @@ _PROBES = 16  # random directions that stand for theta's covariance
 _LONGEST_MOVE = 2.0  # of any row's eta in one step
 _MOST_STEPS = 100
 _PATIENT_STEPS = 25  # scales that still move are circling on a ridge, so their tolerance then grows
+_CELLS_LEEWAY = 1.0  # in sds: no freezing fixes the shared scales, as every fit scores their cells
 _LEAST_SD = 0.25  # of a log scale, when judging a step: forecasts hardly feel a sharper one
 
 
@@ -118,7 +119,11 @@ def fit(
     group_information: Floats = np.eye(0)
     cells = live.sums.cells
     has_cells = cells is not None and cells.shared == live.shared
-    skipped = scales.of_motion(live.are_shared) if one_step and has_cells else scales.held
+    suits_cells = has_cells if one_step else _suits_cells(live, tolerance)
+    by_cells = scales.of_motion(live.are_shared) if suits_cells else []
+    skipped = by_cells + scales.held
+    leeways = np.full(len(logs), leeway)
+    leeways[by_cells] = max(leeway, _CELLS_LEEWAY)
     for count in range(1, _MOST_STEPS + 1):
         is_last = count == _MOST_STEPS
         window = live.under(groups, spreads)
@@ -143,12 +148,13 @@ def fit(
 
         scores = scores_of(window, scales, filtered, coefficients, mean, probes, skipped, n_scored)
         evidence = scores.unbiased(scores.live_evidence(window), window).after(window.sums.scales)
-        if cells:
-            evidence = evidence.after(cell_evidence(cells, window, scales, logs, mean, probes))
+        history = with_runs(cells, window, filtered) if by_cells and not one_step else cells
+        if history:
+            evidence = evidence.after(cell_evidence(history, window, scales, logs, mean, probes))
         if others:
             evidence = others.profiled(evidence, mean)
         step, precision = scales.step(evidence)
-        is_far = _is_far(step, precision, leeway * max(count / _PATIENT_STEPS, 1))
+        is_far = _is_far(step, precision, leeways * max(count / _PATIENT_STEPS, 1))
         logs = (logs + gains.adjusted(step)).clip(scales.low, scales.high)
         if others:
             cross = scores.cross(window, filtered)
@@ -188,6 +194,14 @@ def fit(
     )
 
 
+def _suits_cells(live: Window, tolerance: float) -> bool:
+    """Whether the shared scales may hear of the live rows by their cells, as of frozen ones. That
+    spares up to half of the scoring."""
+    cells = live.sums.cells
+    are_alike = cells is None or cells.shared == live.shared
+    return are_alike and tolerance >= ROUGH and len(live.rows) > MANY_ROWS
+
+
 def _remainder(
     window: Window, filtered: Filtered, moved: Floats, variances: Floats, probes: Floats
 ) -> float:
@@ -200,7 +214,7 @@ def _remainder(
     return information @ remainder**2 / (1 + information @ new_variances)
 
 
-def _is_far(step: Floats, precision: Floats, tolerance: float) -> bool:
+def _is_far(step: Floats, precision: Floats, tolerance: float | Floats) -> bool:
     sds = np.maximum(precision.diagonal() ** -0.5, _LEAST_SD)
     return bool((np.abs(step) > tolerance * sds).any())
 

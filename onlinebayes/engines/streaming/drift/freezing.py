@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-from onlinebayes.engines.streaming.drift.cell_history import VALUE, CellHistory
-from onlinebayes.engines.streaming.drift.cell_scoring import cell_evidence, cells_show_bias
+from onlinebayes.engines.streaming.drift.cell_scoring import cell_evidence, cells_show_bias, with_runs
 from onlinebayes.engines.streaming.drift.fit import DriftFit
 from onlinebayes.engines.streaming.drift.sums import DriftSums
-from onlinebayes.engines.streaming.drift.window import Filtered, Window, row_squares
+from onlinebayes.engines.streaming.drift.window import Window, row_squares
 from onlinebayes.posterior.levels import Levels
 
 
@@ -29,7 +28,7 @@ def freeze(window: Window, found: DriftFit, most_cells: int) -> tuple[Levels, Dr
         spent.append(cells)
         cells = None
     if shared:
-        older, cells = _with_runs(cells, window, filtered).split(window.spec.encoder, most_cells)
+        older, cells = with_runs(cells, window, filtered).split(window.spec.encoder, most_cells)
         spent += [older] if older else []
     for each in spent:
         at = estimate.logs, estimate.mean, estimate.probes
@@ -39,11 +38,3 @@ def freeze(window: Window, found: DriftFit, most_cells: int) -> tuple[Levels, Dr
         cross = found.scores.cross(window, filtered)
         sums = sums.with_cross(cross, estimate.mean, estimate.coefficients)
     return filtered.given_theta(), sums
-
-
-def _with_runs(cells: CellHistory | None, window: Window, filtered: Filtered) -> CellHistory:
-    rows = window.rows[window.runs[:-1]]
-    sites = filtered.run_sites.copy()
-    sites[:, VALUE] += sites[:, :VALUE] @ filtered.mean
-    cells = cells or CellHistory(window.shared, rows[:0], sites[:0])
-    return cells.with_runs(window.spec.encoder, rows, sites)

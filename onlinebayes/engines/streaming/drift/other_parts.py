@@ -106,7 +106,7 @@ def dense_design(layout: Layout, rows: Floats) -> Floats:
     if layout.is_dense:
         return value
     design = np.zeros((len(rows), layout.size))
-    np.put_along_axis(design, index, value, axis=1)
+    design.ravel()[index + layout.size * np.arange(len(rows))[:, None]] = value
     return design
 
 

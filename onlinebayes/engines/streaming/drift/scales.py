@@ -55,6 +55,7 @@ _WIDEST_SLOW_START = 1.0  # a variance: the intercepts serve better for more
 
 _SHOCK_RATE = 1e300  # reverts wholly across any gap, and stays finite
 
+_MANY = 32  # groups, whose scores for a variance that they share add up to a normal one
 _PRIOR_NUDGE = 1e-3  # in a log scale, for its prior's derivatives
 _FLATTEST = 1e-6  # of a scale's likelihood, so that its law ends
 _LEAST_CURVATURE = 0.5  # a heavy tail has none, and a step must still be finite
@@ -192,6 +193,12 @@ class Scales:
             place for place, each in enumerate(self.drifts, 1) if kinds[each.part] == "start"
         ]
 
+        self._pooled_fast = [
+            place
+            for place, (_, part, column) in enumerate(self.drifts, 1)
+            if (kinds[part], column) == ("fast", columns.VARIANCE) and levels.counts[part] > _MANY
+        ]
+
         self._slow = np.flatnonzero(self._table[:, columns.PACE] == columns.SLOW)
         self._walking_rates = math.log(2) / (_WALKING_HALF_LIFE * steps[self._slow])
         self.passing = [part for part, kind in enumerate(kinds) if kind in ("fast", "reverting")]
@@ -276,7 +283,8 @@ class Scales:
 
     def _log_marginals(self, evidence: ScaleEvidence) -> Callable[[int, Floats], Floats]:
         """By a scale's place. `evidence` is at the mode. The likelihood is taken as normal in the
-        scale itself, which suits one that is well known and one that may be zero."""
+        scale itself, which suits one that is well known and one that may be zero. That of many
+        groups' fast part is normal in the variance, which it trades with the slow part's."""
         logs, slopes = evidence.logs, evidence.gradient
         _, prior_curvatures = self._prior_at(logs)
         precision = _among(self._precision(evidence, prior_curvatures), self.low < self.high)
@@ -285,8 +293,10 @@ class Scales:
 
         def log_density(place: int, at: Floats) -> Floats:
             excess = np.expm1(at - logs[place])
-            likelihood = excess * (slopes[place] - 0.5 * curvatures[place] * excess)
-            return self.log_prior(place, at) + likelihood
+            slope, curvature = slopes[place], curvatures[place]
+            if place in self._pooled_fast:
+                excess, curvature = excess + excess**2 / 2, curvature + slope
+            return self.log_prior(place, at) + excess * (slope - 0.5 * curvature * excess)
 
         return log_density
 

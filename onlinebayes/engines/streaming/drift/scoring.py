@@ -15,7 +15,7 @@ from onlinebayes.engines.streaming.drift.window import Filtered, Window, mixer
 from onlinebayes.numerics.arrays import Floats, Ints
 
 # Beside so many rows theta's doubt hardly moves the scales, and a few directions can stand for it.
-_MANY_ROWS = 8192
+MANY_ROWS = 8192
 _FEW_PROBES = 3
 
 
@@ -85,7 +85,7 @@ def scores_of(
     if window.spec.encoder.formulas[0].drifts[0].version_1 and not window.others:
         found = swept_scores(window, scales, logs, mean, probes, nudged.NUDGE)[None]
     else:
-        if len(window.rows) > _MANY_ROWS:
+        if len(window.rows) > MANY_ROWS:
             probes = probes @ mixer(probes.shape[1], _FEW_PROBES)
         runs = window.runs if n_scored is None else np.unique(window.runs.clip(max=n_scored))
         found, sensitivities = _nudged(window, runs, scales, filtered, mean, probes, skipped)

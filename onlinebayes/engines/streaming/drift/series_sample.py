@@ -15,7 +15,7 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.levels import Levels
 from onlinebayes.records import saved
 
-_FEW_SERIES = 100  # up to here the error of freezing is within that of sampling
+_FEW_SERIES = 32  # the first freezing of so few has seen 160 times or more
 _MOST_ROWS = 2**16  # so that their fit takes about a second
 _MOST_CELLS = 2**22  # their design is dense
 _KEPT = 0.8  # of those limits after a thinning, so that few freezings need one
