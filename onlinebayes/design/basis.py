@@ -291,9 +291,14 @@ class Basis:
                 transform[:, : self.n_fixed] += self._fixed.natural[:, span] @ self._fixed.own[span]
         self._time_smooths.level_off(transform)
         for block in self.blocks:
-            if block.term == name:
+            if self.belongs(block, name):
                 transform[:, block.start : block.stop] = self.transform[:, block.start : block.stop]
         return transform
+
+    def belongs(self, block: Penalised, term: str) -> bool:
+        """Whether it is part of that term's curve."""
+        is_kept = block.term == term + SHOCK and self._time_smooths.may_recur(term)
+        return block.term == term or is_kept
 
     def carry(self, old: "Basis") -> Floats:
         """The matrix that takes gamma in an earlier basis to nearly the same function here."""

@@ -27,7 +27,8 @@ _NORMAL_SIZE = 0.63  # what that leaves of a standard normal's
 _ROWS, _SUM, _SQUARES, _CONTRAST = range(4)
 
 SMOOTH, ROUGH, TIMES = range(3)
-"""The kinds of values. Rough ones may be days, or may recur, as the hours of a shop do."""
+"""The kinds of values. Rough ones may be days, or may recur, as the hours of a shop do. Times also
+come as days would."""
 
 
 @saved("ties")

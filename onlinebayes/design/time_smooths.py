@@ -4,7 +4,7 @@ Such rows share shocks, which a plain smooth would chase and then extrapolate. S
 *shocks*: noise in the smooth's own columns that is white over the rows. Curves leave them out,
 and so do forecasts, but for times within a long history. A long season is scaled over its whole
 period, and a trend levels off past the last row. Where the values may not be times at all,
-forecasts keep the shocks at every value that was seen.
+curves and forecasts keep the shocks at every value that was seen.
 """
 
 from __future__ import annotations
@@ -63,7 +63,7 @@ class TimeSmooths:
             if (unit := days_in_unit(encoder, term.x, low, high)) is None:
                 if ties is None or ties.kind == SMOOTH:
                     continue
-                may_recur = ties.kind == ROUGH
+                may_recur = ties.kind == ROUGH or not _is_season_of_times(term, high - low)
                 if may_recur and term.period is not None and high - low + ties.step >= term.period:
                     continue
                 unit = 1 / ties.step
@@ -90,7 +90,13 @@ class TimeSmooths:
         if gram.any() and (kept := self._kept(term, penalty, gram)) is not None:
             self._past.append((columns, kept))
         white = _white(gram)
+        if self._spans[term].may_recur and gram.any():  # its curve keeps them, and stays centred
+            white -= gram.sum(axis=0) @ white / gram.sum()
         yield term.name + SHOCK, penalty._replace(name=f"{penalty.name[:-1]}{SHOCK})", root=white)
+
+    def may_recur(self, name: str) -> bool:
+        """Whether that term's shocks may be lasting effects of its values."""
+        return any(term.name == name and span.may_recur for term, span in self._spans.items())
 
     def level_off(self, transform: Floats) -> Floats:
         """In place: keep only the trusted share of each trend's slope where the rows end."""
@@ -147,6 +153,11 @@ class TimeSmooths:
     def _columns(self, penalty: Penalty) -> slice:
         first = self._basis.layout.columns[penalty.block].start + penalty.first
         return slice(first, first + len(penalty.root))
+
+
+def _is_season_of_times(term: Smooth, span: float) -> bool:
+    """Ages may come sorted or balanced too. But places in a cycle fill much of it, and no more."""
+    return term.period is not None and not term.period / 2 <= span <= term.period
 
 
 def _is_long(term: Smooth, days: float, unit: float) -> bool:

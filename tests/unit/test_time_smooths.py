@@ -194,15 +194,26 @@ def test_shuffled_days_of_any_size_and_name_stay_flat(n_days, share, term):
 
 
 @pytest.mark.filterwarnings("ignore:.*uses nearly all its coefficients")
-@pytest.mark.parametrize("n_values", [13, 31, 60])
-def test_rough_values_that_recur_are_forecast_as_well_as_by_a_plain_smooth(n_values):
+@pytest.mark.parametrize(
+    ("n_values", "order", "period"),
+    [
+        *((n_values, "random", "") for n_values in (13, 31, 60)),
+        *((13, "sorted", period) for period in ("", ", period=24")),
+        *((60, "balanced", period) for period in ("", ", period=60")),
+    ],
+)
+def test_rough_values_that_recur_are_forecast_as_well_as_by_a_plain_smooth(n_values, order, period):
     rng = np.random.default_rng(0)
     x = rng.integers(n_values, size=6000)
+    x = {"random": x, "sorted": np.sort(x), "balanced": np.arange(6000) % n_values}[order]
     truth = 2 + 0.3 * rng.normal(size=n_values)
     rows = pd.DataFrame({"y": rng.poisson(np.exp(truth[x])), "x": x})
-    fits = (Counts(f"y ~ s({each})").update(rows) for each in ("x", "I(x)"))
+    fits = [Counts(f"y ~ s({each}{period})").update(rows) for each in ("x", "I(x)")]
     ours, plain = (np.std(np.log(each.predict(rows)) - truth[x]) for each in fits)
     assert ours < 1.05 * plain + 0.01
+    whole, curve = (fits[0].linear_predictor(rows, term=each)["mean"] for each in (None, "s(x)"))
+    np.testing.assert_allclose(whole - curve, fits[0].summary()["mean"]["Intercept"], atol=1e-6)
+    assert abs(curve.mean()) < 0.01
 
 
 def test_numbered_weeks_stay_flat():

@@ -187,7 +187,7 @@ def _penalised(basis: Basis, fit: WorkingFit, term: str) -> TermTest:
 
 def _of_blocks(basis: Basis, fit: WorkingFit, term: str) -> tuple[float, Information, Floats]:
     """The edf; the information on the penalised part, given the rest; and the rest's scores."""
-    own = [(b, sd) for b, sd in zip(basis.blocks, fit.sds, strict=True) if b.term == term]
+    own = [(b, sd) for b, sd in zip(basis.blocks, fit.sds, strict=True) if basis.belongs(b, term)]
     places = np.concatenate([np.arange(block.start, block.stop) for block, _ in own])
     sds = np.concatenate([np.full(block.stop - block.start, sd) for block, sd in own])
     mean = fit.mean[places]
