@@ -66,3 +66,22 @@ def test_means_of_many_rows_show_their_level_as_the_rows_do():
     options = {"time": "t", "kappa": 1e6}
     found = new(weights="w", fractional=True, **options).update(means).predict({"t": [60]})
     assert found == pytest.approx(new(**options).update(rows).predict({"t": [60]}), rel=0.02)
+
+
+def test_a_burst_among_few_events_forecasts_near_the_exact_mean():
+    """The prior's draws of a fast part are weighed, with the intercept integrated out."""
+    y = np.bincount([2, 3, 33, 35, 37, 38, 41, 51, 66, 93, 97, 98, 99, 99])
+    rng = np.random.default_rng(0)
+    sds, half_lives = 0.3 * abs(rng.standard_cauchy(60_000)), rng.lognormal(np.log(2), 1.5, 60_000)
+    is_allowed = (sds < 2.2) & (0.05 < half_lives) & (half_lives < 4)
+    sds, keeps = sds[is_allowed], 2 ** (-1 / half_lives[is_allowed])
+    levels = sds * rng.normal(size=(len(y) + 1, len(sds)))
+    for t in range(1, len(levels)):
+        levels[t] = keeps * levels[t - 1] + np.sqrt(1 - keeps**2) * levels[t]
+    exposures = np.exp(levels[:-1]).mean(axis=0)
+    weights = np.exp(y @ levels[:-1]) / exposures ** y.sum()
+    wanted = np.average(y.mean() * np.exp(levels[-1]) / exposures, weights=weights)
+
+    t, place = np.divmod(np.arange(2000), 20)
+    model = new(time="t").update({"y": (place < y[t]).astype(int), "t": t})
+    assert 1 / 1.5 < 20 * model.predict({"t": [100]})[0] / wanted < 1.5  # at the mode it is 2.5

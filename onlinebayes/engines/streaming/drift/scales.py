@@ -130,12 +130,14 @@ def _fixed_table(spec: Spec, levels: Levels) -> Floats:
 
 class Yardsticks(NamedTuple):
     """`steps` is each part's usual time from one row of a level to its next, and it is `shared` if
-    a level usually has several rows at one time. The `largest` count says how small a move the
-    rows could show. `spread` is the sd of a log rate that would vary as much as the counts do.
-    If a lone series cycles, its autocorrelation is negative after the `turn`, in steps."""
+    a level usually has several rows at one time. Their counts add up to `events` on average. The
+    `largest` count says how small a move the rows could show. `spread` is the sd of a log rate that
+    would vary as much as the counts do. If a lone series cycles, its autocorrelation is negative
+    after the `turn`, in steps."""
 
     steps: Floats
     shared: Bools
+    events: Floats
     largest: float
     spread: float
     turn: float
@@ -150,7 +152,7 @@ class Scales:
     """
 
     def __init__(self, spec: Spec, levels: Levels, yardsticks: Yardsticks) -> None:
-        steps, shared, largest, spread, turn = yardsticks
+        steps, shared, events, largest, spread, turn = yardsticks
         self._family = spec.family
         formula = spec.encoder.formulas[0]
         kinds = [part.kind for part in parts_of(formula)]
@@ -202,6 +204,11 @@ class Scales:
         self._slow = np.flatnonzero(self._table[:, columns.PACE] == columns.SLOW)
         self._walking_rates = math.log(2) / (_WALKING_HALF_LIFE * steps[self._slow])
         self.passing = [part for part, kind in enumerate(kinds) if kind in ("fast", "reverting")]
+
+        self._rarities = np.zeros(len(ranges))
+        for place, (_, part, column) in enumerate(self.drifts, 1):
+            if kinds[part] == "fast" and column == columns.VARIANCE:
+                self._rarities[place] = max(1 - events[part], 0)
 
         # Each learned cell of the table is a factor times the square of one scale.
         learned = [(place, *each[1:]) for place, each in enumerate(self.drifts, 1)]
@@ -273,13 +280,23 @@ class Scales:
         return evidence.information + np.diag(near_zero + prior_curvatures)
 
     def step(self, evidence: ScaleEvidence) -> tuple[Floats, Floats]:
-        """Newton's step toward the posterior mode, and the precision that it assumed."""
+        """Newton's step toward the scales that forecasts use, and the precision that it assumed."""
         logs = evidence.logs
         slopes, curvatures = self._prior_at(logs)
         gradient = evidence.gradient + slopes
         precision = self._precision(evidence, curvatures)
+        gradient += self._toward_mean(evidence, precision)
         free = np.where(gradient < 0, logs > self.low, logs < self.high)
         return np.linalg.solve(_among(precision, free), gradient * free), precision
+
+    def _toward_mean(self, evidence: ScaleEvidence, precision: Floats) -> Floats | float:
+        """A pull from the mode. Where a level seldom sees an event, the likelihood of its log sd is
+        flat below and steep above, so a chance burst puts the mode far above the mean. Averaged
+        over the posterior, the slope gains half its variance times the third derivative."""
+        if not self._rarities.any():
+            return 0.0
+        third = 4 * np.maximum(evidence.gradient, 0) - 6 * evidence.information.diagonal()
+        return self._rarities * np.minimum(third, 0) / (2 * precision.diagonal())
 
     def _log_marginals(self, evidence: ScaleEvidence) -> Callable[[int, Floats], Floats]:
         """By a scale's place. `evidence` is at the mode. The likelihood is taken as normal in the

@@ -35,7 +35,8 @@ def yardsticks_of(window: Window, spans_few_times: bool) -> Yardsticks:
     is_learned = any(each.half_life is None for each in window.spec.encoder.formulas[0].drifts)
     is_lone = -1 in found and found[-1][0] == len(weights)
     turn = _turn(window) if is_learned and is_lone else math.inf
-    return Yardsticks(steps, shared, largest, _spread(window), turn)
+    events = window.given[Y] @ weights / n_visits
+    return Yardsticks(steps, shared, events, largest, _spread(window), turn)
 
 
 def _turn(window: Window) -> float:
