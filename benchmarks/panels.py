@@ -255,7 +255,9 @@ def large(n_items: int = 3000, n_days: int = 365) -> None:
     print(f"90% intervals cover {ahead.y.between(lower, upper).mean():.1%}")
     kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(f"peak memory, data included: {kilobytes / 1e6:.2f} GB")
-    print(model.summary().iloc[:, :2])
+    start = time.process_time()
+    print(model.summary())
+    print(f"the summary: {time.process_time() - start:.1f} s")
 
 
 def main(words: list[str]) -> None:
