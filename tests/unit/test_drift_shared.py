@@ -123,6 +123,7 @@ def test_short_strides_learn_a_walk_and_keep_promise_1(monkeypatch):
     limits = {"_LEAST_LAG": 64, "_MOST_LAG": 6000, "_LEAST_SHORT_STRIDE": 2000, "_MANY_ROWS": 2000}
     for name, value in limits.items():
         monkeypatch.setattr(past, name, value)
+    monkeypatch.setattr(series_sample, "_MOST_ROWS", 4000)
     rows = panel(1000, 200)
     rows = rows[(rows.g < 980) | (rows.t > 150)]
     formula = "y ~ drift() + drift(by=g)"

@@ -73,7 +73,7 @@ def test_a_burst_among_few_events_forecasts_near_the_exact_mean():
     y = np.bincount([2, 3, 33, 35, 37, 38, 41, 51, 66, 93, 97, 98, 99, 99])
     rng = np.random.default_rng(0)
     sds, half_lives = 0.3 * abs(rng.standard_cauchy(60_000)), rng.lognormal(np.log(2), 1.5, 60_000)
-    is_allowed = (sds < 2.2) & (0.05 < half_lives) & (half_lives < 4)
+    is_allowed = (sds < 2.2) & (half_lives > 0.05) & (half_lives < 4)
     sds, keeps = sds[is_allowed], 2 ** (-1 / half_lives[is_allowed])
     levels = sds * rng.normal(size=(len(y) + 1, len(sds)))
     for t in range(1, len(levels)):

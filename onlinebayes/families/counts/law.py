@@ -200,7 +200,8 @@ class NegativeBinomialLaw(CountLaw):
         shapes = np.repeat(kappas, len(rule.points))[None]
         zeros = np.zeros(len(means))
         is_served = Mixture(weights, means, shapes, zeros).serves(self._variance, rule)
-        return Mixture(*np.broadcast_arrays(weights, means, shapes), zeros), is_served
+        weights, shapes = (np.broadcast_to(each, means.shape) for each in (weights, shapes))
+        return Mixture(weights, means, shapes, zeros), is_served
 
     def _quantiles(self, levels: Floats) -> Floats:
         if len(self._mean) < FEWEST_ROWS or levels.shape[-1:] not in ((), (1,)):

@@ -2,7 +2,11 @@
 
 from dataclasses import replace
 
-from onlinebayes.engines.streaming.drift.cell_scoring import cell_evidence, cells_show_bias, with_runs
+from onlinebayes.engines.streaming.drift.cell_scoring import (
+    cell_evidence,
+    cells_show_bias,
+    with_runs,
+)
 from onlinebayes.engines.streaming.drift.fit import DriftFit
 from onlinebayes.engines.streaming.drift.sums import DriftSums
 from onlinebayes.engines.streaming.drift.window import Window, row_squares
