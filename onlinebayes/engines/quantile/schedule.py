@@ -36,7 +36,8 @@ _MOST_SLICED_ROUGHNESS = 8.0  # for each coefficient: past it, a posterior is al
 _SLICE_SECONDS, _ENTRY_SECONDS, _COEFFICIENT_SECONDS = 4e-8, 1.5e-10, 3e-10  # of a step on a line
 _PENALISED_SECONDS = 1e-7  # more for a penalised line, which each try of its sd moves too
 _SLICE_PASSES = 1.5  # for an independent draw
-_PENALISED_SLICE_PASSES = 2.0  # each try of an sd reads its term's entries again
+_PENALISED_SLICE_PASSES = 10.0  # each try of an sd reads its term's entries again
+_SAMPLED_ROWS = 8  # enough to count the entries of one, as all have about as many
 _MOST_NEAR = 0.8  # of the rows: with more, testing the others costs what leaving them out saves
 _SLICE_SDS = 14.0  # a narrower slice takes fewer tries, but shorter steps
 _CORRELATION_SDS = 2.0  # the sd of a correlation's parameter, over that of a log sd
@@ -64,7 +65,9 @@ def suits_hamiltonian(target: QuantileTarget, approximation: Approximation) -> b
     evaluations += 2 * len(approximation.parameters)
     seconds = evaluations * _evaluation_seconds(size, int(is_near.sum()))
     passes = _PENALISED_SLICE_PASSES if len(approximation.parameters) else _SLICE_PASSES
-    return seconds < passes * _pass_seconds(size, rows * size, size * size)
+    penalised = np.asarray(target.design[:_SAMPLED_ROWS])[:, size - n_penalised :]
+    entries = size - n_penalised + np.count_nonzero(penalised, axis=1).max()
+    return seconds < passes * _pass_seconds(size, rows * entries, size * size)
 
 
 def has_far_rows(target: QuantileTarget, approximation: Approximation) -> bool:

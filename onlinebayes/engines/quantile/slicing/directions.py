@@ -16,6 +16,7 @@ _FEWEST_CELLS = 3  # with fewer, lines that move every row cost no more
 _EXACT = 1e-7  # of a column's size: a direction this close to it is the same in single precision
 _RIDGE = 1e-13  # a level with one row leaves its slope unknown, and the regression singular
 _LEFT_OVER = 1e-10  # of a cell's sum of squares: what rounding leaves when a projection takes all
+_MOST_OWN = 0.9  # of the rows: a curve that has more may as well move them all
 _SLOW = 0.4  # of an independent draw: what a pass of cheap steps must achieve in each direction
 
 
@@ -38,16 +39,25 @@ class Cells(NamedTuple):
         ]
 
 
-def penalised_axes(target: QuantileTarget, densities: Floats) -> tuple[Floats, list[list[Cells]]]:
-    """Axes for the dense coefficients, a column each, and for each span its blocks as `Cells`.
+class Spans(NamedTuple):
+    """`axes` for the dense coefficients, a column each, and for each span its blocks as `cells`.
 
-    A smooth has no cells. Along its axes the prior is spherical, and the curvature diagonal.
+    A smooth has no cells. Along its axes the prior is spherical, and the curvature diagonal. Curves
+    by level share no row, and `curves` has the span of each row's own, or -1.
     """
+
+    axes: Floats
+    cells: list[list[Cells]]
+    curves: Ints
+
+
+def penalised_spans(target: QuantileTarget, densities: Floats) -> Spans:
     dense = target.design.shape[1]
     effects, values, bounds = target.groups
     axes = np.diag(target.prior.stretches)
     found = []
-    for start, count, width, _ in target.prior.components.spans:
+    curves = np.full(len(densities), -1)
+    for span, (start, count, width, _) in enumerate(target.prior.components.spans):
         if start >= dense:
             first = int(np.searchsorted(bounds, start - dense))
             members = effects[first] - bounds[first]
@@ -63,7 +73,10 @@ def penalised_axes(target: QuantileTarget, densities: Floats) -> tuple[Floats, l
         else:
             axes[:, own] = axes[:, own] @ np.linalg.eigh(weighted_gram(columns, densities))[1]
             found.append([])
-    return axes, found
+            is_own = is_touched.any(axis=1)
+            if is_own.mean() < _MOST_OWN and (curves[is_own] < 0).all():
+                curves[is_own] = span
+    return Spans(axes, found, curves)
 
 
 def factor_levels(design: Design, n_fixed: int, densities: Floats) -> list[tuple[Cells, Floats]]:

@@ -15,9 +15,10 @@ from onlinebayes.engines.quantile.limits import check_entries
 from onlinebayes.engines.quantile.products import spread_over_rows
 from onlinebayes.engines.quantile.slicing.directions import (
     Cells,
+    Spans,
     factor_levels,
     nests_among,
-    penalised_axes,
+    penalised_spans,
     remaining_directions,
 )
 from onlinebayes.engines.quantile.target import (
@@ -32,6 +33,7 @@ from onlinebayes.numerics.runs import runs
 
 ENTRY, ROW, LENGTH, ORDER = range(4)
 _ROWS_AT_ONCE = 1024  # so that their products stay in the processor's cache
+_EVERY_ROW = slice(0, None)
 _FARTHEST = 1e30  # in units: a residual that single precision can still hold
 
 
@@ -85,12 +87,14 @@ def lines_of(target: QuantileTarget, approximation: Approximation) -> tuple[Line
     n_fixed = int(spans[0, START]) if len(spans) else dense
     unit = approximation.scale
     densities, intercepts = _surrogate_by_row(approximation, target.tau)
-    axes, span_cells = penalised_axes(target, densities)
+    axes, span_cells, curves = found = penalised_spans(target, densities)
     levels = factor_levels(target.design, n_fixed, densities)
 
-    partitions = [*itertools.chain(*span_cells), *(cells for cells, _ in levels)]
+    partitions = [curves] if curves.max() >= 0 else []
+    partitions += [cells.members for cells in itertools.chain(*span_cells)]
+    partitions += [cells.members for cells, _ in levels]
     table = _Table(partitions, densities, intercepts)
-    within_levels, by_size = _add_spans(table, target, axes, span_cells)
+    within_levels, by_size = _add_spans(table, target, found)
     for cells, _ in levels:
         table.add_cells(cells)
     level_directions = np.vstack([axes[:0], *(directions for _, directions in levels)])
@@ -138,19 +142,20 @@ def _surrogate_by_row(approximation: Approximation, tau: float) -> tuple[Floats,
     return densities * approximation.scale, scores - densities * residuals
 
 
-def _add_spans(
-    table: "_Table", target: QuantileTarget, axes: Floats, span_cells: list[list[Cells]]
-) -> tuple[Floats, Ints]:
+def _add_spans(table: "_Table", target: QuantileTarget, found: Spans) -> tuple[Floats, Ints]:
     """A line for each penalised coefficient. Returns `within_levels` and `by_size` of `Lines`."""
     spans = target.prior.components.spans
     size = int((spans[:, COUNT] * spans[:, WIDTH]).sum())
     within_levels = np.zeros((size, spans[:, WIDTH].max(initial=1)))
     by_size = np.zeros(size, np.int64)
-    for (start, count, width, _), blocks in zip(spans, span_cells, strict=True):
+    ends = found.curves[table.orders[0]].searchsorted(np.arange(len(spans) + 1))
+    for span, blocks in enumerate(found.cells):
+        start, count, width, _ = spans[span]
         first = start - spans[0, START]
         own = within_levels[first : first + count * width]
         if not blocks:
-            table.add_dense(target, axes[:, start : start + count])
+            moved = slice(*ends[span : span + 2]) if ends[span] < ends[span + 1] else _EVERY_ROW
+            table.add_dense(target, found.axes[:, start : start + count], moved)
             own[:, 0] = table.curvatures[-1]
             by_size[first : first + count] = np.arange(count)
             continue
@@ -168,13 +173,13 @@ class _Table:
     The surrogate's loss has the slope `intercepts` + `densities` × residual in each row's residual.
     """
 
-    def __init__(self, partitions: list[Cells], densities: Floats, intercepts: Floats) -> None:
+    def __init__(self, partitions: list[Ints], densities: Floats, intercepts: Floats) -> None:
         self.densities = densities
         self._intercepts = intercepts
         self._members: list[Ints] = []
-        for cells in partitions:
-            if self._order_of(cells) is None:
-                self._members.append(cells.members)
+        for members in partitions:
+            if self._order_of(members) is None:
+                self._members.append(members)
         self.orders = [np.argsort(each, kind="stable") for each in self._members]
         self.orders = self.orders or [np.arange(len(densities))]
         self.curvatures: list[Floats] = []
@@ -182,13 +187,13 @@ class _Table:
         self._entries: list[Floats] = []
         self._extents: list[Ints] = []
 
-    def _order_of(self, cells: Cells) -> int | None:
+    def _order_of(self, members: Ints) -> int | None:
         known = enumerate(self._members)
-        return next((k for k, members in known if np.array_equal(members, cells.members)), None)
+        return next((k for k, each in known if np.array_equal(each, members)), None)
 
     def add_cells(self, cells: Cells) -> None:
         """A line for each cell that is `listed`."""
-        order = self._order_of(cells) or 0
+        order = self._order_of(cells.members) or 0
         lengths = cells.lengths()
         firsts = (lengths.cumsum() - lengths)[cells.listed]
         self._add_extents(firsts, firsts, lengths[cells.listed], order)
@@ -196,10 +201,15 @@ class _Table:
         self._pulls.append(cells.sums(self._intercepts))
         self.curvatures.append(cells.sums(self.densities * cells.values))
 
-    def add_dense(self, target: QuantileTarget, directions: Floats) -> None:
-        """A line for each column of coefficients, which may leave out the sparse ones."""
+    def add_dense(
+        self, target: QuantileTarget, directions: Floats, moved: slice = _EVERY_ROW
+    ) -> None:
+        """A line for each column of coefficients, which may leave out the sparse ones.
+
+        They move only these rows of the first order.
+        """
         count = directions.shape[1]
-        order = self.orders[0]
+        order = self.orders[0][moved]
         check_entries(len(order), count)
         entries = np.empty((count, len(order)), np.float32)
         pulls = np.zeros(count)
@@ -215,7 +225,7 @@ class _Table:
             entries[:, run] = moves.T
             pulls += self._intercepts[rows] @ moves
             curvatures += self.densities[rows] @ np.square(moves, out=moves)
-        self._add_extents(len(order) * np.arange(count), 0, len(order), 0)
+        self._add_extents(len(order) * np.arange(count), moved.start, len(order), 0)
         self._entries.append(entries.ravel())
         self._pulls.append(pulls)
         self.curvatures.append(curvatures)

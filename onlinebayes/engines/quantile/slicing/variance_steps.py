@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from onlinebayes.engines.quantile.slicing.lines import Lines
+from onlinebayes.engines.quantile.slicing.lines import LENGTH, ROW, Lines
 from onlinebayes.engines.quantile.slicing.step import crossed, extent, shift, slopes, step_along
 from onlinebayes.engines.quantile.target import QuantilePrior
 from onlinebayes.numerics.arrays import Floats
@@ -200,11 +200,14 @@ def _excess(
 ) -> float:
     """What these `steps` of a span add to the exact log likelihood, beyond the surrogate's."""
     count, width, _ = likelihood.blocks.shape
-    for i in range(len(shifts)):
-        shifts[i] = 0.0
+    first = lines.extents[first_line, ROW]
+    last = lines.extents[first_line + count - 1]
+    moved = shifts[first : last[ROW] + last[LENGTH]]
+    for i in range(len(moved)):
+        moved[i] = 0.0
     _shift_rows(lines, first_line, count, steps, shifts)
-    score = slopes(shifts, residuals, shifts, lines.tau)[0]
-    gain = -sharpness * (score + crossed(shifts, residuals, -1.0))
+    score = slopes(moved, residuals[first:], moved, lines.tau)[0]
+    gain = -sharpness * (score + crossed(moved, residuals[first:], -1.0))
     for j in range(width):
         own = steps[j * count : (j + 1) * count]
         gain += dot(own, lines.tilts[first_line + j * count :])
