@@ -6,6 +6,7 @@ import pytest
 
 import onlinebayes as ob
 from onlinebayes.engines.quantile import columns, moves
+from onlinebayes.engines.quantile.slicing.lines import LENGTH
 from onlinebayes.engines.quantile.sparse_design import SparseDesign
 from onlinebayes.posterior.diagnostics import diagnose
 from tests.reference.quantile_gibbs import plain_gibbs
@@ -82,6 +83,20 @@ def test_levels_of_a_factor_match_the_plain_twin(table, monkeypatch):
         variance = sum(b.var(axis=0) / diagnose(b[None]).ess for b in below)
         gap = below[0].mean(axis=0) - below[1].mean(axis=0)
         assert (np.abs(gap) < 4 * np.sqrt(variance)).all()
+
+
+def test_curves_by_level_read_their_own_rows_and_match_trajectories(table, monkeypatch):
+    rows = table[:600].assign(third=lambda rows: rows.h.astype(int) % 3)
+    fits = []
+    for takes_trajectories in True, False:
+        monkeypatch.setattr(moves, "suits_hamiltonian", lambda *_, own=takes_trajectories: own)
+        model = ob.QuantileRegression("y ~ s(x, by=third, k=6) + (1 | h)", adjust=False, seed=0)
+        fits.append(model.update(rows).sample(3000).linear_predictor(rows))
+    lengths = assembly_of(model)._moves[0]._lines.extents[:, LENGTH]
+    assert set(lengths[:12]) == set(rows.third.value_counts())
+    theirs, ours = fits
+    np.testing.assert_array_less(abs(ours["mean"] - theirs["mean"]), 0.12 * theirs["sd"])
+    assert np.mean(np.log(ours["sd"] / theirs["sd"]) ** 2) ** 0.5 < 0.03
 
 
 @pytest.mark.parametrize(

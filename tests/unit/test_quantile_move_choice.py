@@ -7,11 +7,15 @@ import onlinebayes as ob
 from onlinebayes.engines.quantile import moves
 
 
-@pytest.mark.parametrize(("terms", "takes_trajectories"), [("s(x) + s(z)", True), ("C(g)", False)])
+@pytest.mark.parametrize(
+    ("terms", "takes_trajectories"),
+    [("s(x) + s(z)", True), ("C(g)", False), ("s(x, by=h, k=12)", False)],
+)
 def test_smooths_take_trajectories_and_levels_take_lines(terms, takes_trajectories, monkeypatch):
     rng = np.random.default_rng(0)
     x, z = rng.random((2, 10_000))
     rows = {"x": x, "z": z, "g": np.arange(10_000) % 60, "y": rng.normal(np.sin(6 * x), 0.3)}
+    rows["h"] = rows["g"] % 12
     choices, choose = [], moves.suits_hamiltonian
 
     def noted(*arguments):

@@ -76,8 +76,12 @@ def _add_scatter(products: Products, equations: Ints, theta: Floats, scatter: Fl
         row = products.dense[a]
         own = equations[a]
         _add_pair(scatter, own, own, 0.5 * theta[a] * row[a] * theta[a])
+        total = 0.0
         for b in range(a):
-            _add_pair(scatter, own, equations[b], theta[a] * row[b] * theta[b])
+            total += row[b] * theta[b]
+            if b + 1 == a or equations[b + 1] != equations[b]:
+                _add_pair(scatter, own, equations[b], theta[a] * total)
+                total = 0.0
         for j in range(size):
             _add_pair(scatter, own, j, -theta[a] * row[dense + j])
 

@@ -73,7 +73,7 @@ def penalised_spans(target: QuantileTarget, densities: Floats) -> Spans:
         else:
             axes[:, own] = axes[:, own] @ np.linalg.eigh(weighted_gram(columns, densities))[1]
             found.append([])
-            is_own = is_touched.any(axis=1)
+            is_own = columns.any(axis=1)
             if is_own.mean() < _MOST_OWN and (curves[is_own] < 0).all():
                 curves[is_own] = span
     return Spans(axes, found, curves)
