@@ -83,9 +83,10 @@ def widths():
         print(f"| {name} | {ratios.min():.2f}, {ratios.max():.2f} | {shifts.max():.2f} |")
 
 
-def coverage(replicates=6):
+def coverage():
     """On streams three times as long. Those that forget have the weight of the shorter ones."""
-    for name, cases in ("Forgetting", FORGETTING), ("Frozen rows", MANY_LEVELS | FROZEN):
+    studies = ("Forgetting", FORGETTING, 6), ("Frozen rows", MANY_LEVELS | FROZEN, 16)
+    for name, cases, replicates in studies:
         covered = []
         for place, case in enumerate(cases.values()):
             _, (mean, log_kappa, logit), _, (n_times, _) = case

@@ -1,6 +1,7 @@
 """Extra zeros, hurdles and censoring: speed against R, coverage, and a shop that sells out.
 
-Name `speed`, `peers`, `coverage` or `shop` to run only those. `peers` is `speed` with R's times.
+Name `speed`, `peers`, `streams`, `coverage` or `shop` to run only those. `peers` is `speed` with
+R's times.
 """
 
 from benchmarks.harness import DATA, Result, report, run_r, timed  # isort: skip
@@ -8,12 +9,14 @@ from benchmarks.harness import DATA, Result, report, run_r, timed  # isort: skip
 import functools
 import sys
 import warnings
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 
 import onlinebayes as ob
-from tests.reference.compound_counts import OPTIONS, TRUTH, table
+from onlinebayes.engines.streaming.parts import thinning
+from tests.reference.compound_counts import OPTIONS, TRUTH, gap, table
 
 Model = ob.NegativeBinomialRegression
 OWLS = "calls ~ food * sex + arrival + offset(log(brood)) + (1 | nest)"
@@ -94,6 +97,23 @@ def row_seconds(options):
     return timed(run)[0] / len(records)
 
 
+def streams(n=100_000, size=1000):
+    """The largest gap from a fit that keeps every row, in its sds."""
+    formula = "y ~ s(a) + b + (1 | g)"
+    print("\n| Law | Random order | Sorted by a covariate |\n|---|---|---|")
+    for name, options in OPTIONS.items():
+        rows = table(options, n, groups=100, sd=0.4)
+        with mock.patch.object(thinning, "_LEAST_ROWS", n):
+            batch = Model(formula, **options).update(rows).posterior()
+        gaps = []
+        for order in rows, rows.sort_values("a"):
+            model = Model(formula, **options)
+            for start in range(0, n, size):
+                model.update(order[start : start + size])
+            gaps.append(gap(model, batch))
+        print(f"| {name} | {gaps[0]:.3f} | {gaps[1]:.3f} |", flush=True)
+
+
 def coverage(replicates=6):
     """Of 95% intervals after 50,000 rows in ten batches, over all laws and parameters."""
     covered = []
@@ -136,9 +156,11 @@ def shop():
 
 
 if __name__ == "__main__":
-    names = sys.argv[1:] or ["peers", "coverage", "shop"]
+    names = sys.argv[1:] or ["peers", "streams", "coverage", "shop"]
     if "speed" in names or "peers" in names:
         report("Count laws", speed("peers" in names))
+    if "streams" in names:
+        streams()
     if "coverage" in names:
         coverage()
     if "shop" in names and DATA.exists():

@@ -12,6 +12,7 @@ from onlinebayes.engines.streaming.anchors import SHIFT_WARNING
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.parts.cautions import weak_parts
+from onlinebayes.engines.streaming.parts.coupling import coupled
 from onlinebayes.engines.streaming.parts.fit import PartFit
 from onlinebayes.engines.streaming.parts.priors import PartPrior
 from onlinebayes.engines.streaming.parts.sampling.sampled import Sampled
@@ -227,7 +228,9 @@ class PartApproximation(JoinedParts):
         family = found.solver.spec.family
         parts = [self._alone(j, top) for j in range(len(family.parts))]
         layouts, gammas = found.solver.layouts, found.solver.gammas
-        self._joint = widen_parts(noise_of(self.found), parts, gammas, layouts.effects)
+        joint = widen_parts(noise_of(self.found), parts, gammas, layouts.effects)
+        sd = next((each.law for each in parts[0].group_sds()), None)
+        self._joint = coupled(self.found, joint, sd)
         self._fit = found
         forecasting = _centred(
             self._joint.gaussian, found.solver.centre(self.found.solution.posterior)
