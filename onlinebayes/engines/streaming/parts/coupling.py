@@ -39,7 +39,7 @@ def coupled(found: PartFit, joint: GaussianCoefficients, sd: Grid | None) -> Gau
     growth = max(variance / (widened @ widened) - 1, 0)
     noise = Noise(joint, solver.transform)
     stretch = growth * np.outer(widened, widened) / (widened @ widened)
-    return noise.with_law(noise.spread.plus(Spread(stretch)))
+    return noise.with_spread(noise.spread.plus(Spread(stretch)))
 
 
 def _missing_share(found: PartFit, move: Floats, sd: Grid | None) -> float:
