@@ -1,6 +1,7 @@
 """Forecasts one step ahead, for a stream whose rows cannot be left out one at a time."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,9 @@ from onlinebayes.posterior.counts import WIDEST_LAW
 
 if TYPE_CHECKING:
     from onlinebayes.engines.streaming.engine import RowPath, StreamingEngine
+
+_GROWTH = 1 / 8  # of the rows, between refits: kappa and the sds hardly move in so few
+_MOST_ROOM = 1 << 15  # rows: a refit's fixed cost is then a tenth of a microsecond a row
 
 
 def unscreened(engine: "StreamingEngine") -> Any:
@@ -26,21 +30,30 @@ def steps(fresh: Any, rows: Floats, offsets: Floats) -> Iterator[tuple[int, "Row
     Yields the row's number, and the row path that holds it, unless it has a level with no place.
     """
     highest = rows.max(axis=0, initial=-np.inf)
+    width = rows.shape[1]
+    cells = rows.ravel().data  # whose slices are copied in a third of an array's time
     path = None
     knows_all = False
     for i in np.flatnonzero(offsets > -np.inf).tolist():
-        row = rows[i : i + 1]
         if path is None and (path := fresh.row_path()) is not None:
             knows_all = fresh.state.buffer.knows(highest)
-        if path is not None and (knows_all or fresh.state.buffer.knows(row)):
-            path.row[:] = row
+        if path is not None and (knows_all or fresh.state.buffer.knows(rows[i])):
+            path.cells[:] = cells[i * width : (i + 1) * width]
             yield i, path
             if path.learn():
                 continue
         elif path is not None:
             yield i, None
-        fresh.state = fresh.absorbed(fresh.state, row.copy())
+        fresh.state = _with_room(fresh, fresh.absorbed(fresh.state, rows[i : i + 1].copy()))
         path = None
+
+
+def _with_room(fresh: Any, state: Any) -> Any:
+    """A stream refits whenever a small buffer is full, to stay small. A replay need not."""
+    room = min(int(_GROWTH * state.n_rows), _MOST_ROOM)
+    if fresh.encoder.formulas[0].drifts or room <= len(state.buffer.rows):
+        return state
+    return replace(state, buffer=state.buffer.resized(room))
 
 
 def replay(engine: "StreamingEngine", rows: Floats) -> CountLaw:
