@@ -54,8 +54,18 @@ def check_range(layout: Layout, rows: Floats) -> None:
         raise never_learned(outside)
 
 
-def check_subtraction(before: Floats, after: Floats) -> None:
-    """Refuse cross-products that no rows could have, as what is left of sound ones."""
+def check_subtraction(before: Floats, after: Floats, columns: Bools | None = None) -> None:
+    """Refuse cross-products that no rows could have in these columns, of what is left."""
+    if columns is not None:
+        before, after = (each[np.ix_(columns, columns)] for each in (before, after))
     scales = np.sqrt(np.maximum(before.diagonal(), np.finfo(float).tiny))
     if np.linalg.eigvalsh(after / scales / scales[:, None])[0] < -_ROUNDING:
         raise never_learned()
+
+
+def exact_columns(layout: Layout) -> Bools:
+    """Those whose sums are exact. Summed rows know little of a knot that came after them."""
+    found = np.ones(layout.size, bool)
+    for block, columns in layout.columns.items():
+        found[columns] = not block.curves
+    return found

@@ -282,6 +282,22 @@ def test_gross_counts_are_retracted_however_they_were_learned(learn, places, law
     assert distance(model, model.blank().update(rows.drop(places)), rows[-7:]) < 0.5
 
 
+def test_rows_that_were_summed_before_the_terms_grew_large(monkeypatch):
+    """One memory gives them back as a dense model does. Of two, either may have them."""
+    monkeypatch.setattr(JournalingEngine, "may_journal", False)
+    rows = hours(12_000)
+    for name, count in ("h", 397), ("j", 401):
+        rows[name] = rows.index % np.where(rows.index < 10_000, 3, count)
+    rows.loc[7::20, "y"] *= 10
+    blank = Counts("y ~ x + (1 | h) + (1 | j)").blank
+    model = reloaded(feed(blank(), rows, 10_000).retract(rows[7::20]))
+    assert distance(model, blank().update(rows.drop(rows.index[7::20])), rows[-7:]) < 0.5
+    merged = ob.merge([blank().update(rows[i : i + 5000]) for i in (0, 5000, 10_000)])
+    with pytest.raises(ob.DataError, match="cannot be retracted"):
+        merged.retract(rows[7::20])
+    assert merged.retract(rows[8::20]).n_rows == 11_400
+
+
 @pytest.mark.parametrize("places", ["scattered", "the start"])
 def test_false_zeros_that_were_nearly_all_the_zeros(places):
     rows = hours(30_000).assign(y=lambda table: table.y + (table.index % 100 > 0))
@@ -366,6 +382,14 @@ def test_a_bounded_quantile_that_forgets(options):
     model = feed(MODELS["quantile"](max_rows=2000, **options), rows, 2000).retract(rows[7::20])
     twin = MODELS["quantile"](max_rows=8000, **options).update(rows.drop(rows.index[7::20]))
     assert reloaded(model).n_rows == 7600 and distance(model, twin, rows[:7]) < 0.5
+
+
+def test_rows_that_brought_knots_of_their_own_are_not_taken_for_strangers():
+    rows = hours(12_000).assign(y=lambda table: table.w + table.x)
+    places = rows.index[3000::20]
+    rows.loc[places, "x"] += 3
+    model = feed(ob.QuantileRegression("y ~ s(x)", max_rows=2000, seed=0), rows, 2000)
+    assert model.retract(rows.loc[places]).n_rows == 11_550
 
 
 def in_quantile_shards(model, rows):

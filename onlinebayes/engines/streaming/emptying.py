@@ -5,12 +5,13 @@ left. It is small where it stands. But it would be all that is known of the leve
 now free to move far. So in the sums, that effect is tied to keep the rows' predictors as they are.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.matching import check_subtraction, never_learned
+from onlinebayes.engines.matching import check_subtraction, exact_columns, never_learned
 from onlinebayes.engines.streaming.spec import LEAST_WEIGHT
 from onlinebayes.numerics.arrays import Bools, Floats
 
@@ -18,10 +19,10 @@ SAME_WEIGHT = 1e-9
 """Relative: weights that have aged by different steps differ by rounding."""
 
 
-def emptied_columns(had: Floats, lost: Floats) -> Bools:
+def emptied_columns(layouts: Sequence[Layout], had: Floats, lost: Floats) -> Bools:
     """From plain cross-products. No level may lose more than it had."""
     left = had - lost
-    check_subtraction(had, left)
+    check_subtraction(had, left, np.concatenate([exact_columns(each) for each in layouts]))
     return (left.diagonal() <= SAME_WEIGHT * had.diagonal()) & (lost.diagonal() > 0)
 
 

@@ -171,7 +171,7 @@ def _emptied(fit: StaticFit, rows: Floats, weights: Floats) -> Emptied:
     taken = retracted.sums(weights, hyper, retracted.points(fit.solution.posterior))
     before = whole.total(hyper, fit.points)[0]
     gram = taken.plain_sums().gram
-    columns = emptying.emptied_columns(before.plain_sums().gram, gram)
+    columns = emptying.emptied_columns([layout], before.plain_sums().gram, gram)
     live = emptying.in_emptied_levels(layout, whole.rows, columns)
     groups = np.zeros(len(taken.groups), bool)
     if layout.grouping is not None:

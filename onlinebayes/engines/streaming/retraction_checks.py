@@ -18,6 +18,7 @@ from onlinebayes.posterior.part_predictors import diagonals
 _SMALL_SHARE = 0.1  # of the rows: the error of their sums is lost among the others
 _MOST_ERROR = 0.25  # posterior sds, at the worst live row: a fit ends up to twice as far off
 _MOST_LEVERAGE = 30.0  # times the other rows' sum of squares: a site cancels only to about 1%
+_MOST_SDS = 1.5  # of a move at the retracted rows: a whole honest group's is about one
 _TOO_FAR = 1.0  # a move of the log mean, past which live rows do better without frozen sites
 
 # A shifted stream has an error of its own. A retraction may leave that, if it changes little.
@@ -55,6 +56,11 @@ def check_error(before: Any, after: Any, widened: Callable[[Any], Any], share: f
     if share > _SMALL_SHARE and (left := error(after)) > _MOST_ERROR:
         require(_move(before, after) < _SMALL_MOVE)
         require(error(before) > max(_MOST_ERROR, left / _SAME_ERROR))
+
+
+def check_negative_rows(before: tuple[Floats, Floats], after: tuple[Floats, Floats]) -> None:
+    """From the means and variances at rows that are set against sums which follow no move."""
+    require(float(np.mean((after[0] - before[0]) ** 2 / after[1])) < _MOST_SDS**2)
 
 
 def goes_on_alone(before: Any, after: Any, share: float) -> bool:

@@ -4,7 +4,13 @@ import numpy as np
 
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.engines.chains.stream import Stream
-from onlinebayes.engines.matching import check_range, check_subtraction, identities, matched
+from onlinebayes.engines.matching import (
+    check_range,
+    check_subtraction,
+    exact_columns,
+    identities,
+    matched,
+)
 from onlinebayes.engines.quantile.assembly import Settings
 from onlinebayes.engines.quantile.bounded.bound import gram_of, past_of, pilot_of, unfrozen
 from onlinebayes.engines.quantile.bounded.frozen import FrozenRows, LiveRows, in_sets
@@ -36,7 +42,7 @@ def without(stream: Stream, encoder: Encoder, settings: Settings, rows: Floats) 
         _check_forgotten(earlier.live, now, settings.half_life, len(unheld))
     if len(places) == len(held):
         raise DataError("Too few rows would be left to go on from. Start a new model instead.")
-    check_subtraction(gram_of(stream), gram_of(stream) - layout.gram(rows))
+    check_subtraction(gram_of(stream), gram_of(stream) - layout.gram(rows), exact_columns(layout))
 
     both = np.concatenate([held[places], unheld])
     fresh = LiveRows.fresh(stream.rows.seen + np.arange(len(unheld)), n_quantiles)

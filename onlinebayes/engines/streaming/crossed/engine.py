@@ -19,6 +19,7 @@ from onlinebayes.engines.streaming.crossed.dense_forms import form_of
 from onlinebayes.engines.streaming.crossed.held import Held
 from onlinebayes.engines.streaming.crossed.stream import CrossedStream, refitted, tiered, tiered_for
 from onlinebayes.engines.streaming.engine import RowCalls, StreamingEngine
+from onlinebayes.engines.streaming.retraction_checks import check_negative_rows
 from onlinebayes.engines.streaming.running import growth
 from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.jit import bound, uncompiled
@@ -164,7 +165,13 @@ class TieringEngine(StreamingEngine):
 
     @if_sparse
     def without(self, state: CrossedStream, rows: Floats) -> Any:
-        return refitted(self.spec, state.flushed(self.spec).without(self.spec, rows), state.guess)
+        before = state.flushed(self.spec)
+        held = before.without(self.spec, rows)
+        later = refitted(self.spec, held, state.guess)
+        if (held.weights < 0).sum() > (before.weights < 0).sum():
+            summed = held.rows[held.weights < 0]
+            check_negative_rows(*(self.forecast_by(each)(summed) for each in (state, later)))
+        return later
 
     @if_sparse
     def _bind(self, state: CrossedStream, row: Floats) -> RowCalls:

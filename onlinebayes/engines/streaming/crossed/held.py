@@ -15,7 +15,7 @@ from onlinebayes.engines.streaming import retraction
 from onlinebayes.engines.streaming.crossed.dense_forms import form_of
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.streaming.staging import joined
-from onlinebayes.numerics.arrays import Floats, Ints
+from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.records import saved
 
 _FORGOTTEN = 2.0**-14  # of the mean weight: all the rows below it weigh too little to be felt
@@ -33,6 +33,27 @@ class Sealed(NamedTuple):
         """For a formula with more numeric columns."""
         memory = form_of(spec).extended(spec, self.memory)
         return self._replace(memory=replace(memory, rows=_padded(memory.rows, spec)))
+
+    def in_own_codes(self, rows: Floats) -> tuple[Floats, Bools]:
+        """And which of them it may have summed."""
+        rows = rows.copy()
+        for slot, codes in self.codes.items():
+            own = np.full(int(max(codes.max(), rows[:, slot].max())) + 1, -1)
+            own[codes] = np.arange(len(codes))
+            rows[:, slot] = own[rows[:, slot].astype(np.intp)]
+        layout = form_of(self.memory).layouts(self.memory).layouts[0]
+        return rows, np.logical_and.reduce((layout.low <= rows) & (rows <= layout.high), axis=1)
+
+    def without(self, spec: Spec, rows: Floats) -> "Sealed":
+        """As the dense model takes back rows in its own codes, or refuses to."""
+        form = form_of(spec)
+        layouts = form.layouts(self.memory)
+        same = {slot: np.arange(len(codes)) for slot, codes in self.codes.items()}
+        moved = form.moved(self.memory, layouts, same, 1.0)
+        stream = form.fitted(spec, layouts, (rows[:0], np.empty(0)), [moved], self.memory)
+        return self._replace(
+            memory=replace(form.without(spec, stream, rows).memory, posterior=None)
+        )
 
 
 @saved("crossed_memory")
@@ -116,7 +137,10 @@ class Held:
         return wider.grown(spec, _padded(waiting, spec))
 
     def without(self, spec: Spec, rows: Floats) -> "Held":
-        """Rows that were sealed come back with negative weights. Others may have been forgotten."""
+        """Sealed rows whose memory is in doubt come back with negative weights.
+
+        Others may have been forgotten.
+        """
         gone, found = matched(self.rows, rows)
         if (self.weights[gone] < 0).any() or not (found.all() or self.sealed or spec.half_life):
             raise never_learned()
@@ -125,6 +149,10 @@ class Held:
             return left
         rows = rows[~found]
         check_range(self.layout, rows)
+        if len(self.sealed) == 1:
+            own, is_summed = self.sealed[0].in_own_codes(rows)
+            if is_summed.all():
+                return replace(left, sealed=(self.sealed[0].without(spec, own),))
         weights = joined(left.weights, -retraction.present_weights(spec, rows, self.now))
         return replace(left, rows=joined(left.rows, rows), weights=weights)
 

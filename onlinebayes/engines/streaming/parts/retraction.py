@@ -92,7 +92,7 @@ def _emptied(whole: PartLikelihood, rows: Floats, weights: Floats) -> Emptied:
     layouts = whole.layouts
     retracted = replace(whole, rows=rows, weights=weights)
     gram = retracted.plain_sums(weights)[0]
-    columns = emptying.emptied_columns(whole.plain_total()[0], gram)
+    columns = emptying.emptied_columns(layouts.layouts, whole.plain_total()[0], gram)
     live = np.zeros(len(whole.rows), bool)
     for layout, own in zip(layouts.layouts, layouts.columns, strict=True):
         live |= emptying.in_emptied_levels(layout, whole.rows, columns[own])
