@@ -99,7 +99,7 @@ def draw_labels(
 
 
 @leaf
-def _enter(parameters: Floats, count: int, row: Floats) -> None:
+def _enter(parameters: Floats, count: np.int64, row: Floats) -> None:
     """In a cluster's `row`, each lane whitens one entry: a cell for the mean, then one a column."""
     size = parameters.shape[1]
     row[_COUNT] = count
@@ -148,7 +148,7 @@ def _offer_clusters(
 
 
 @inline
-def _gain(residuals: Floats, row: int, table: Floats, old: int, new: int) -> float:
+def _gain(residuals: Floats, row: int, table: Floats, old: np.integer, new: np.integer) -> float:
     """In a row's log density, from one cluster to another."""
     size = len(residuals)
     n_cells = table.shape[1] // LANES

@@ -22,7 +22,7 @@ _MOST_NARROWING = 4  # many clusters start with at most this much less variance 
 _FIRST_SCALARS = (1.0, 0.2)  # α and 1/τ: few clusters, whose means lie well apart
 JUMPS = 0.25  # split–merge tries in a sweep
 _USUAL_CLUSTERS = 5  # for the cost of a sweep
-_TUNING_SWEEPS = 15  # of the warm-up, which show how many clusters there are
+_TUNING_SWEEPS = (3, 15)  # which show how many clusters there are; the first cost the most
 _FEWEST_TUNED_ROWS = 2000  # with fewer, the labels are not what takes the time
 _MOST_GIBBS_CLUSTERS = 18  # with no more, Metropolis steps save little time and need more draws
 _GIBBS_DENSITIES = 3  # then Gibbs steps get about so many densities for each row of a sweep
@@ -53,7 +53,7 @@ class MixtureSampler(RowSampler):
             return [sweeps]
         if _GROWTH * self._first_rows < self.n_rows:  # a new chain has swept two samples already
             sweeps = self.warm_up_sweeps[1]
-        return [_TUNING_SWEEPS, _TUNING_SWEEPS, sweeps - 2 * _TUNING_SWEEPS]
+        return [*_TUNING_SWEEPS, sweeps - sum(_TUNING_SWEEPS)]
 
     def adapt(self, state: SURState, stage: int, draws: Floats) -> SURState:
         clusters = float(draws[..., -1].mean())
