@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import onlinebayes as ob
 from onlinebayes.checkpoint.format import loads
+from onlinebayes.engines.quantile.densities import pooled_density
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chains have not converged")
 ROWS, HELD = 40_000, 5000
@@ -56,6 +58,13 @@ def test_a_far_tail_of_a_rare_level_keeps_its_sds(table):
     rows = table.assign(y=table.x + np.exp((table.y - table.x) / 2)).sort_values("x")
     bounded = streamed(model_of(quantiles=0.99, max_rows=HELD), rows, 10_000)
     assert_agree(bounded, model_of(quantiles=0.99).update(rows), gap=0.05, ratio=1.1)
+
+
+def test_a_samples_far_rows_do_not_move_its_pooled_density():
+    errors = stats.norm.ppf((np.arange(100_000) + 0.5) / 100_000) - stats.norm.ppf(0.99)
+    weights = np.where(errors > 0.8, 4.0, 1.0)  # the few furthest rows count for too many
+    density = pooled_density(errors, weights, 0.99, at_zero=True)
+    assert density == pytest.approx(stats.norm.pdf(stats.norm.ppf(0.99)), rel=0.03)
 
 
 @pytest.mark.parametrize("options", [{"sampling_weights": "w"}, {"half_life": 5000}])

@@ -20,7 +20,12 @@ from onlinebayes.engines.quantile.curvature import Curvature
 from onlinebayes.engines.quantile.fitting import QuantileFit
 from onlinebayes.engines.quantile.products import group_gram, sum_by_group, weighted_gram
 from onlinebayes.engines.quantile.sparse_design import Design
-from onlinebayes.engines.quantile.target import Groups, QuantileTarget, has_many_rows, penalties
+from onlinebayes.engines.quantile.target import (
+    Groups,
+    QuantileTarget,
+    is_large_and_linear,
+    penalties,
+)
 from onlinebayes.engines.quantile.tiered.adjustment import adjust_tiers
 from onlinebayes.engines.quantile.tiered.meat import ClusterNoise, TierMeat
 from onlinebayes.engines.quantile.tilt_variance import TiltVariance
@@ -62,7 +67,7 @@ def adjust(
     noise: Floats = np.hstack(
         [draws[:, k, :dense] @ each.factor for k, each in enumerate(curvatures)]
     )
-    if pools and has_many_rows(targets[0]) and not (targets[0].components or targets[0].tiers):
+    if pools and is_large_and_linear(targets[0]):
         noise = _whitened(noise)
     if targets[0].tiers:
         meats = list(map(TierMeat.of, fits, breads, tilts, [survey] * len(fits), multipliers))

@@ -11,12 +11,13 @@ from onlinebayes.engines.quantile.fitting import QuantileFit
 from onlinebayes.engines.quantile.target import (
     check_loss,
     count_rows,
+    is_large_and_linear,
     linear_predictor,
     penalties,
     take_rows,
     with_scale,
 )
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.arrays import Floats, Ints
 from onlinebayes.numerics.block_diagonal import BlockDiagonal
 
 _LEAST_STEP = 1e-4  # in normal scores: a shorter secant would be lost in rounding
@@ -41,8 +42,11 @@ def bread_of(fit: QuantileFit, pools: bool) -> Curvature:
     share = pooled_share(leverages @ leverages / (leverages.sum() + 1e-300))
     if not (pools and share) or (pooled := _pooled_densities(fit)) is None:
         return bread
-    mixed = share * pooled / estimate.scale
-    mixed[rows] += (1.0 - share) * curvatures
+    shares = np.full(len(pooled), share)
+    if is_large_and_linear(target):  # a rare level then needs the pooling, and the others do not
+        shares = _own_shares(fit, rows, densities, pooled, pooled, penalty)
+    mixed = shares * pooled / estimate.scale
+    mixed[rows] += (1.0 - shares[rows]) * curvatures
     return Curvature(target, mixed, penalty)
 
 
@@ -50,8 +54,7 @@ def _plain_bread(fit: QuantileFit, sampled: Approximation, penalty: BlockDiagona
     """Where the estimate is the plain loss's minimiser, and the chains' fit a far better one.
 
     The gap between them may exceed a quiet row's scale, so its density is averaged over that gap.
-    A few loud rows may hold most of the curvature, so each row has a mix of its own. That mix
-    must not follow its weight, which may follow its residual.
+    A few loud rows may hold most of the curvature, so each row has a mix of its own.
     """
     target, estimate = fit.estimate
     assert fit.local is not None
@@ -64,13 +67,29 @@ def _plain_bread(fit: QuantileFit, sampled: Approximation, penalty: BlockDiagona
     pooled *= fit.local
     gaps = linear_predictor(target, estimate.mean - fit.approximation.mean)
     averaged = _averaged_densities(pooled, gaps, target.tau)
+    shares = _own_shares(fit, rows, densities, pooled, averaged, penalty)
+    return Curvature(target, (kernel + shares * (averaged - kernel)) / estimate.scale, penalty)
+
+
+def _own_shares(
+    fit: QuantileFit,
+    rows: Ints,
+    densities: Floats,
+    pooled: Floats,
+    averaged: Floats,
+    penalty: BlockDiagonal,
+) -> Floats:
+    """Each row's share of the pooled estimate, beside the kernel's `densities` for some `rows`.
+
+    It must not follow the row's weight, which may follow its residual.
+    """
+    target, estimate = fit.estimate
     spreads = Curvature(target, averaged / estimate.scale, penalty).spreads(target)
-    weights = np.ones(len(kernel)) if fit.weights is None else fit.weights
+    weights = np.ones(len(pooled)) if fit.weights is None else fit.weights
     masses = densities * weights[rows] ** 2
     under_kernel = masses.sum() ** 2 / (masses @ masses + 1e-300) / weights.sum()
     leverages = pooled * spreads**2 / (estimate.scale * weights)
-    shares = pooled_share(leverages / (under_kernel + 1e-300))
-    return Curvature(target, (kernel + shares * (averaged - kernel)) / estimate.scale, penalty)
+    return pooled_share(leverages / (under_kernel + 1e-300))
 
 
 def _pooled_densities(fit: QuantileFit) -> Floats | None:
@@ -78,7 +97,7 @@ def _pooled_densities(fit: QuantileFit) -> Floats | None:
     scales = fit.scales * fit.multipliers
     weights = np.ones(len(scales)) if fit.weights is None else fit.weights
     errors = fit.errors / scales
-    density = pooled_density(errors, weights, fit.target.tau)
+    density = pooled_density(errors, weights, fit.target.tau, fit.target.tilt is not None)
     return None if density is None else density / scales
 
 

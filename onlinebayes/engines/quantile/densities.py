@@ -59,11 +59,15 @@ def pooled_share(leverage: Floats) -> Floats:
     return 1.0 - 1.0 / np.maximum(_ROWS_ENOUGH * leverage, 1.0)
 
 
-def pooled_density(errors: Floats, weights: Floats, tau: float) -> float | None:
+def pooled_density(
+    errors: Floats, weights: Floats, tau: float, at_zero: bool = False
+) -> float | None:
     """The density of some standardised errors at their τ-quantile, or None if they cannot tell.
 
     Against normal scores, the quantile function's slope changes slowly, and for normal errors not
     at all. So a wide window of the errors' spacings serves, with a log-linear tilt through it.
+
+    With `at_zero` the quantile is known to lie there, whatever the weights of a sample add up to.
     """
     from scipy.special import ndtri
 
@@ -74,6 +78,8 @@ def pooled_density(errors: Floats, weights: Floats, tau: float) -> float | None:
     centre = normal.inv_cdf(tau)
     window = _WINDOW * (weights.sum() ** 2 / (weights @ weights)) ** -_ORDER
     window *= (normal.pdf(0.0) / normal.pdf(min(abs(centre), -ndtri(shares[0])))) ** _ORDER
+    if at_zero:
+        shares += tau - np.interp(0.0, errors[order], shares)
     edges = [normal.cdf(centre + side * 3.0 * window) for side in (-1, 1)]
     first, last = np.searchsorted(shares, edges)
     chosen = slice(first, last, max(-(-(last - first) // _MOST_SPACINGS), 1))

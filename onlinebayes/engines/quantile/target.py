@@ -111,6 +111,10 @@ def has_many_rows(target: QuantileTarget) -> bool:
     return target.tilt is not None or len(target.response) > fewest
 
 
+def is_large_and_linear(target: QuantileTarget) -> bool:
+    return has_many_rows(target) and not (target.components or target.tiers)
+
+
 def prior_mode(target: QuantileTarget) -> Floats:
     """The variance components' likeliest parameters a priori."""
     return np.concatenate([np.empty(0), *(each.prior_mode() for each in target.components)])
