@@ -11,6 +11,7 @@ import onlinebayes as ob
 from benchmarks.after_accuracy import counts, width_cases, width_ratios
 from benchmarks.after_sizes import TERM_CASES, sizes, term_p_values
 from tests.conftest import DATA
+from tests.reference.crossed import assert_alike, law_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::onlinebayes.FitWarning")
 OWLS = "calls ~ food * sex + arrival + offset(log(brood)) + (1 | nest)"
@@ -115,6 +116,13 @@ def test_marginal_means_are_those_of_emmeans(data):
 )
 def test_widths_are_those_of_the_exact_sampler(name):
     np.testing.assert_allclose(width_ratios(*width_cases()[name]), 1, atol=0.1)
+
+
+def test_an_idle_smooth_has_the_exact_mean():
+    """Its sd's law is skewed, so the curve at any one sd is off."""
+    formula, rows = "y ~ x + s(z)", law_table(500, 1, 1, seed=8)
+    exact = ob.NegativeBinomialMCMC(formula, seed=0).update(rows).linear_predictor(rows)
+    assert_alike(fit(formula, rows).linear_predictor(rows), exact, sds=0.2, widths=0.15)
 
 
 def test_a_slash_in_a_name_reaches_arviz():

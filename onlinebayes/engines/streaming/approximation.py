@@ -204,11 +204,17 @@ class Approximation:
                 log_sds[block.name],
                 each.law,
                 block.kind == "group",
+                block.kind == "group" or self._is_plain_and_static,
             )
             for block, each in self._smoothings()
         ]
         sloped = (each for each in self.solution.blocks if isinstance(each, StoredSds))
         return [*lone, *(each.shifted(first) for each in sloped)]
+
+    @property
+    def _is_plain_and_static(self) -> bool:
+        """Other fits add their own corrections to the curves at the fitted sds."""
+        return self.live is not None
 
     def _smoothings(self) -> Iterator[tuple[Penalised, Smoothing]]:
         lone = (each for each in self.solution.blocks if isinstance(each, Smoothing))

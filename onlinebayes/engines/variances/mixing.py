@@ -20,13 +20,14 @@ _TINY = 1e-300
 class BlockSd(NamedTuple):
     """Of the entries of gamma at `places`: the `log_sd` that the fit gave them, and its law.
 
-    Groups are shrunk as that whole law shrinks them. A smooth keeps the curve of the fit's own sd.
+    Unless its mean `is_averaged` over that law too, a smooth keeps the curve of the fit's own sd.
     """
 
     places: slice
     log_sd: float
     law: Grid
     is_group: bool
+    is_averaged: bool
 
 
 class Candidates(NamedTuple):
@@ -46,7 +47,7 @@ def over_block(noise: Noise, sd: BlockSd) -> Spread:
         noise.fit.mean[sd.places], root @ root.T, sd.log_sd, sd.law
     )
     in_z = root.T @ directions
-    return Spread(in_z @ change @ in_z.T, shared_mean=sd.is_group * in_z @ shift)
+    return Spread(in_z @ change @ in_z.T, shared_mean=sd.is_averaged * in_z @ shift)
 
 
 def relative_change(

@@ -102,7 +102,7 @@ class Refitter:
         own = np.zeros((len(mean), 1, self._rows.own.shape[2]))
         penalised = Loadings(mean, shared, own, np.zeros(len(mean), np.intp), self._rows.n_groups)
         change, law = self._over(penalised, sd.log_sd, sd.law)
-        return self._less_centring(change) if sd.is_group else Spread(*change[:3]), law
+        return self._less_centring(change) if sd.is_averaged else Spread(*change[:3]), law
 
     def over_groups(self, effect: int, law: Grid) -> tuple[Spread, Grid]:
         """Likewise for the sd of one effect, which is independent of the others a priori."""

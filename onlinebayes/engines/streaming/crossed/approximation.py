@@ -14,6 +14,7 @@ from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.crossed.fit import TieredFit
 from onlinebayes.engines.streaming.crossed.identification import unidentified
 from onlinebayes.engines.streaming.crossed.named import contrast_priors, with_contrasts
+from onlinebayes.engines.streaming.crossed.plain_fit import PlainFit
 from onlinebayes.engines.streaming.crossed.priors import PlacedRun
 from onlinebayes.engines.streaming.crossed.solver import TieredSolution
 from onlinebayes.engines.streaming.crossed.widening import Widths, widened
@@ -65,6 +66,10 @@ class TieredApproximation(Approximation):
 
     def coefficients(self) -> TieredCoefficients:
         return self._tiered
+
+    @property
+    def _is_plain_and_static(self) -> bool:
+        return isinstance(self.fit, PlainFit)
 
     def _runs(self, *kinds: str) -> list[PlacedRun]:
         return self.fit.priors.runs(*kinds, part=self._part)

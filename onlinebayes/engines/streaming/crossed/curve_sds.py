@@ -1,4 +1,6 @@
-"""What the curves in a tier's cells lose in precision, since each has an sd that is unknown."""
+"""What becomes of the curves in a tier's cells, since each has an sd that is unknown."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,14 +10,25 @@ from onlinebayes.engines.variances.mixing import relative_change
 from onlinebayes.numerics.arrays import Floats
 
 
-def lost_precision(fit: TieredFit, smooth: PlacedRun) -> Floats:
-    """In each known cell, by mixing over its sd's law. As with stored columns, it only widens."""
+class MixedCurves(NamedTuple):
+    """Each known cell has `lost` some precision, and moves as if its prior had these `means`."""
+
+    smooth: PlacedRun
+    lost: Floats
+    means: Floats
+
+
+def mixed_curves(fit: TieredFit, smooth: PlacedRun) -> MixedCurves:
+    """By mixing over each sd's law. As with stored columns, it only widens."""
     means, covariances = smooth.marginals(fit.solution.gaussian.effects)
     log_sds = fit.tiers.parameters[smooth.key][smooth.known]
-    found = np.empty(covariances.shape)
+    lost = np.empty(covariances.shape)
+    pulls = np.empty(means.shape)
     for cell, law in enumerate(fit.tiers.step.laws[smooth.key]):
-        directions, change, _ = relative_change(means[cell], covariances[cell], log_sds[cell], law)
+        moments = means[cell], covariances[cell]
+        directions, change, shift = relative_change(*moments, log_sds[cell], law)
+        pulls[cell] = directions @ shift
         values, vectors = np.linalg.eigh(change)
         roots = directions @ vectors
-        found[cell] = (roots * (1 - 1 / (1 + values.clip(0)))) @ roots.T
-    return found
+        lost[cell] = (roots * (1 - 1 / (1 + values.clip(0)))) @ roots.T
+    return MixedCurves(smooth, lost, pulls * np.exp(2 * log_sds)[:, None])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.engines.streaming.crossed.coupling import with_coupling
-from onlinebayes.engines.streaming.crossed.curve_sds import lost_precision
+from onlinebayes.engines.streaming.crossed.curve_sds import MixedCurves, mixed_curves
 from onlinebayes.engines.streaming.crossed.fit import Points, TieredFit
 from onlinebayes.engines.streaming.crossed.plain_fit import PlainFit
 from onlinebayes.engines.streaming.crossed.priors import CellPriors
@@ -61,8 +61,9 @@ def widened(fit: TieredFit, blocks: Sequence[BlockSd | StoredSds]) -> Widths:
     laws = fit.priors.at(fit.tiers.parameters, mixed)
     solution = fit.solution
     n_probes = solution.gaussian.effects.n_probes
-    if is_doubtful or fit.priors.runs("smooth") or fit.tiers.probes_needed > n_probes:
-        solution = _given_means(fit, laws, max(fit.tiers.probes_needed, n_probes))
+    curves = [mixed_curves(fit, each) for each in fit.priors.runs("smooth")]
+    if is_doubtful or curves or fit.tiers.probes_needed > n_probes:
+        solution = _given_means(fit, laws, curves, max(fit.tiers.probes_needed, n_probes))
     if skewness.is_felt:
         effects = skewness.stretched(solution.gaussian.effects)
         solution = solution._replace(gaussian=replace(solution.gaussian, effects=effects))
@@ -80,19 +81,35 @@ def widened(fit: TieredFit, blocks: Sequence[BlockSd | StoredSds]) -> Widths:
             solution = _centred(fit, solution, laws)
     if np.any(shift):
         solution = _moved(fit, solution, *moves)
+    if curves and isinstance(fit, PlainFit):
+        with contextlib.suppress(Indefinite):
+            solution = _moved(fit, solution, *_moves_of(fit, curves))
     if found.shift is not None:
         solution = _moved(fit, solution, *np.split(found.shift, [len(mean)]))
     return Widths(solution, found.dispersion, block_laws, sds)
 
 
-def _given_means(fit: TieredFit, laws: CellPriors, n_probes: int) -> TieredSolution:
+def _given_means(
+    fit: TieredFit, laws: CellPriors, curves: Sequence[MixedCurves], n_probes: int
+) -> TieredSolution:
     """With the fit's own means, and its variances under these priors less what curves lose."""
     before = fit.solution
-    lost = [(each, lost_precision(fit, each)) for each in fit.priors.runs("smooth")]
+    lost = [(each.smooth, each.lost) for each in curves]
     for tried in (lost, ()) if lost else ((),):
         with contextlib.suppress(Indefinite):  # cells that share much can lose more than they have
             return _with_means(fit.repeated(fit.points, laws, before, n_probes, lost=tried), before)
     return before
+
+
+def _moves_of(fit: TieredFit, curves: Sequence[MixedCurves]) -> tuple[Floats, Floats]:
+    """Of the means of gamma and of the effects."""
+    laws = fit.priors.at(fit.tiers.parameters)
+    for smooth, _, means in curves:
+        laws[smooth.place][0][smooth.known, smooth.run.effects] = means
+    before = fit.solution
+    after = fit.repeated(fit.points, laws, before, n_probes=0)
+    own = after.gaussian.effects.table[:, 0] - before.gaussian.effects.table[:, 0]
+    return after.mean - before.mean, own
 
 
 def _with_noises(
