@@ -29,6 +29,7 @@ _CHECKED_VALUES = 10**7  # rows times draws
 _CHECKED_DRAWS = (50, 400)
 _SURELY_ABSORBED = 0.85  # of a posterior variance, which is itself only an estimate
 _MOST_LEVERAGE = 0.9  # past it a row holds up the fit alone, and the cavity has no width to go by
+_LONGEST_MOVE = 0.7  # in sds: a site overshoots where the spread is uneven, and refits move less
 
 forecast_draws = predictor_draws
 """A forecast is the linear predictor itself."""
@@ -167,7 +168,8 @@ def _left_out_errors(posterior: "Posterior", seen: Observations) -> tuple[Floats
         sd = np.sqrt(variance).clip(1e-300)
         step = weights * variance / _scale(posterior, k, error)
         leverages[:, k] = np.minimum(step * norm.pdf(error / sd) / sd, _MOST_LEVERAGE)
-        errors[:, k] = error + step * (tau - norm.cdf(-error / sd)) / (1 - leverages[:, k])
+        move = step * (tau - norm.cdf(-error / sd)) / (1 - leverages[:, k])
+        errors[:, k] = error + move.clip(-_LONGEST_MOVE * sd, _LONGEST_MOVE * sd)
     return errors, leverages
 
 
