@@ -10,7 +10,7 @@ import pytest
 import onlinebayes as ob
 from benchmarks.after_accuracy import counts, width_cases, width_ratios
 from benchmarks.after_sizes import TERM_CASES, sizes, term_p_values
-from tests.conftest import DATA, _existing
+from tests.conftest import DATA
 from tests.reference.crossed import assert_alike, law_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::onlinebayes.FitWarning")
@@ -125,9 +125,9 @@ def test_an_idle_smooth_has_the_exact_mean():
     assert_alike(fit(formula, rows).linear_predictor(rows), exact, sds=0.2, widths=0.15)
 
 
-def test_a_curved_quantile_left_out_loses_what_refits_do_where_the_spread_is_uneven():
+def test_a_curved_quantile_left_out_loses_what_refits_do_where_the_spread_is_uneven(data):
     """Ten refits, each without a tenth of the rows, lose 315. The fit loses 249."""
-    rows = pd.read_csv(_existing("mcycle.csv"))
+    rows = data("mcycle.csv")
     model = ob.QuantileRegression("accel ~ s(times)", quantiles=0.05, seed=0, chains=1)
     assert model.update(rows).sample(300).loo(rows)["elpd_loo"] == pytest.approx(-315, rel=0.2)
 
