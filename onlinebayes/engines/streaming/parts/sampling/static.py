@@ -26,6 +26,7 @@ from onlinebayes.engines.streaming.parts.sampling.terms import dense_terms
 from onlinebayes.engines.streaming.parts.sampling.whole import Effects, Frame, Whole
 from onlinebayes.engines.streaming.parts.widening import noise_of, shares_of
 from onlinebayes.engines.variances.noise import Centre, Noise, Spread
+from onlinebayes.families.compound.taylor import LOG_KAPPA
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.normal import GaussianCoefficients
 from onlinebayes.posterior.part_predictors import diagonals
@@ -36,12 +37,25 @@ def sampled(found: PartFit, widened: GaussianCoefficients) -> Sampled | None:
     live, _, solution, *_ = found
     shared = functools.cache(lambda: diagonals(found.points[1]) - _own_variances(found))
     has_sds = any(own.log_sds or own.group.size for own in solution.sds)  # type: ignore[union-attr]
-    match choose(found, shared, live.layouts.n_groups * live.layouts.n_effects, has_sds):
+    n_effects = live.layouts.n_groups * live.layouts.n_effects
+    match choose(_with_kappas_doubt(found, widened), shared, n_effects, has_sds):
         case "whole":
             return _from_whole(found)
         case "reduced":
             return _from_reduced(found, widened, shared())
     return None
+
+
+def _with_kappas_doubt(found: PartFit, widened: GaussianCoefficients) -> PartFit:
+    """With the variances of log kappa that small groups have `widened`."""
+    parts = found.likelihood.layouts.parts
+    if LOG_KAPPA not in parts:
+        return found
+    own = found.solver.gammas[parts.index(LOG_KAPPA)]
+    before, after = (np.square(each.root[own]).sum() for each in (found.solution, widened))
+    covs = found.points[1].copy()
+    covs[:, LOG_KAPPA, LOG_KAPPA] *= max(after / before, 1)
+    return found._replace(points=(found.points[0], covs))
 
 
 def _own_variances(found: PartFit) -> Floats:
