@@ -7,6 +7,7 @@ from scipy import stats
 
 import onlinebayes as ob
 from onlinebayes.checkpoint.format import loads
+from onlinebayes.engines.quantile import moves
 from onlinebayes.engines.quantile.densities import pooled_density
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chains have not converged")
@@ -107,6 +108,18 @@ def test_curves_and_many_groups_survive_thinning(table, is_even):
         forecasts.append(model.predict(rows[:300]))
     gaps = np.subtract(*forecasts) / model.sample(100).linear_predictor(rows[:300])["sd"]
     assert np.sqrt((gaps**2).mean()) < 0.1
+
+
+@pytest.mark.parametrize("takes_trajectories", [True, False])
+def test_the_chains_draw_sds_that_allow_for_frozen_rows(table, takes_trajectories, monkeypatch):
+    monkeypatch.setattr(moves, "suits_hamiltonian", lambda *_: takes_trajectories)
+    rows = table[:16_000].assign(h=table.g % 12)
+    formula = "y ~ f + s(x, k=10, range=(-5, 5)) + (1 | h)"
+    bounded = streamed(model_of(formula, quantiles=0.5, max_rows=3000), rows)
+    fits = [
+        m.sample(500).summary() for m in (bounded, model_of(formula, quantiles=0.5).update(rows))
+    ]
+    assert (abs(fits[0]["mean"] - fits[1]["mean"]) < 0.25 * fits[1]["sd"]).all()
 
 
 @pytest.mark.parametrize("terms", ["(1 | g)", "C(g)"])

@@ -48,7 +48,10 @@ def surrogate_of(target: QuantileTarget, approximation: Approximation) -> Surrog
 def span_likelihood(
     centre: Floats, surrogate: Surrogate, prior: QuantilePrior, s: int, move: Floats
 ) -> SpanLikelihood:
-    """The surrogate for span s given the rest, along axes on which its levels are independent."""
+    """The surrogate for span s given the rest, along axes on which its levels are independent.
+
+    It has the prior's linear term too, which holds any tilt.
+    """
     spans = prior.components.spans
     start, count, width = spans[s, START], spans[s, COUNT], spans[s, WIDTH]
     values = np.zeros(count * width)
@@ -59,7 +62,8 @@ def span_likelihood(
         own_gradient = gradient[j * count :]
         for g in range(count):
             i = start + j * count + g
-            slope = (surrogate.pull[i] - dot(surrogate.information[i], move)) * prior.stretches[i]
+            slope = surrogate.pull[i] + prior.linear[i] - dot(surrogate.information[i], move)
+            slope *= prior.stretches[i]
             value = (centre[i] + move[i]) / prior.stretches[i]
             for k in range(count):
                 own_values[k] += surrogate.axes[i, k] * value
