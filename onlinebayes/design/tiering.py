@@ -123,11 +123,13 @@ def _large_terms(dense: Layout, plain: Collection[int], n_groups: int) -> set[Fa
         is_wide = size >= _MANY_LEVELS / 2 and work >= _MOST_WORK  # narrower ones gain nothing
         if is_wide and factors and free.issuperset(factors) and _loses_nothing(dense, factors):
             large.add(factors)
-    return {each for each in large if may_be_tier(dense, each)}
+    return large
 
 
 def _loses_nothing(layout: Layout, factors: Factors) -> bool:
     """Whether a tier would serve as well as stored columns, going by the rows so far."""
+    if not may_be_tier(layout, factors):
+        return False
     if any((each.factor,) == factors for each in layout.groupings):
         return layout.counts[factors[0]] >= _FEWEST_GROUPS
     blocks = (block for block in layout.terms if block.factors == factors)
