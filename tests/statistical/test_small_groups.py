@@ -5,6 +5,7 @@ Each mean and sd below is `NegativeBinomialMCMC`'s, from four chains of at least
 
 import math
 
+import numpy as np
 import pytest
 
 import onlinebayes as ob
@@ -66,3 +67,15 @@ def test_rows_of_hardly_any_weight_leave_the_sd_at_its_prior():
     """That is half-Cauchy, with a median of one."""
     rows = small_groups(60, 6, -2).assign(n=5e-4)
     assert densely("y ~ 0 + (1 | g)", rows, weights="n").draws()["sd(1|g)"].median() < 2
+
+
+@pytest.mark.parametrize("terms", ["(1 | g)", "(1 | g) + (1 | h)"])
+@pytest.mark.parametrize("kappa", [0.05, 0.2])
+def test_counts_far_below_their_mean_do_not_run_off_with_the_groups_sd(terms, kappa):
+    rng = np.random.default_rng(0)
+    g, h = rng.integers(100, size=(2, 300))
+    means = np.exp(8 + rng.normal(0, 0.5, 100)[g])
+    rows = {"g": g, "h": h, "y": rng.poisson(rng.gamma(kappa, means / kappa))}
+    summary = ob.NegativeBinomialRegression(f"y ~ {terms}").update(rows).summary()
+    assert summary.loc["sd(1|g)", "lower"] < 0.5 < summary.loc["sd(1|g)", "upper"] < 2.5
+    assert summary.loc["Intercept", "sd"] < 0.7

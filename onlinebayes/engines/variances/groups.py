@@ -96,7 +96,13 @@ class GroupPrior(NamedTuple):
             means = means @ vectors
         unit = 1 / self.to_stored[0, 0]
         law = block_smoothing(
-            variances * unit**2, means * unit, parameters[0], self.laws[0], mean_field, unit
+            variances * unit**2,
+            means * unit,
+            parameters[0],
+            self.laws[0],
+            mean_field,
+            unit,
+            of_groups=True,
         ).law
         return Grid(law.logs - np.log(unit), law.probabilities)
 

@@ -20,6 +20,11 @@ from onlinebayes.numerics.grids import Grid, locate, through_few_points
 
 _MANY_INFORMED = 50  # coefficients, in effect: the law of their log sd is then nearly normal
 _ROOM = 1.5  # times that normal law's sd, for a first guess that holds the true one
+
+# Where the rows explain less than `_WEAK` of a direction's variance, its site is believed up to the
+# `_TRUSTED_SD`, and past that for `_MOST_GAIN` in the log evidence. That matches the exact laws.
+_WEAK, _TRUSTED_SD, _MOST_GAIN = 0.5, 2.5, 1.0
+
 _UNINFORMED = 1e-12  # a direction whose variance the rows lower by less is lost in rounding
 
 
@@ -39,11 +44,15 @@ def block_smoothing(
     mean_field: bool,
     unit: float = 1.0,
     reach: float | None = None,
+    of_groups: bool = False,
 ) -> Smoothing:
     """From the block's posterior at `log_sd`, along its eigenvectors. `prior` is for sd / `unit`.
 
     With `mean_field`, the fixed point and the inverse-gamma law of the paper's own step.
     The evidence rises no further past a log sd that is larger by `reach`.
+
+    A small group's sites may have a slope and hardly any curvature, as where counts lie far below
+    their mean. They promise an endless gain from a larger sd, so that `of_groups` is capped.
     """
     log_unit = math.log(unit)
     before = np.exp(-2 * log_sd)
@@ -51,11 +60,23 @@ def block_smoothing(
     informed = 1 - before * variances
     squares = np.where(informed > _UNINFORMED, means**2, 0)
 
+    is_rash = (informed < _WEAK) & (before * squares > 2 * _MOST_GAIN * informed)
+    rash = np.flatnonzero(is_rash & of_groups)
+
+    def rash_gains(precision: Floats | float) -> Floats:
+        shrink = informed[rash] + precision * variances[rash]
+        return (before - precision) * squares[rash] / shrink / 2
+
+    caps = rash_gains(_TRUSTED_SD**-2).clip(_MOST_GAIN)
+
     def evidence(log_sds: Floats) -> Floats:
         precision = np.exp(-2 * log_sds)
         shrink = informed + precision[:, None] * variances
         fit = np.log(shrink).sum(axis=1) + (precision - before) * ((1 / shrink) @ squares)
-        return -len(means) * log_sds - fit / 2
+        found = -len(means) * log_sds - fit / 2
+        if len(rash):
+            found -= (rash_gains(precision[:, None]) - caps).clip(0).sum(axis=1)
+        return found
 
     def log_density(log_sds: Floats) -> Floats:
         found = evidence(log_sds)
@@ -99,7 +120,8 @@ def sweep(
         variances, vectors = np.linalg.eigh(cov[own, own])
         means = mean[own] @ vectors
         law = prior.get(block.name, SD_PRIOR)
-        found.append(block_smoothing(variances, means, log_sd, law, mean_field, reach=reach))
+        given = variances, means, log_sd, law, mean_field
+        found.append(block_smoothing(*given, reach=reach, of_groups=block.kind == "group"))
         if block.term in at_mode and not mean_field:
             found[-1] = found[-1]._replace(log_sd=found[-1].law.peak)
         if block.stop == len(mean):  # no later coefficient is left to move

@@ -30,7 +30,9 @@ def sds_of(fit: TieredFit, term: PlacedRun) -> GroupSds:
     if component.width == 1:
         unit = component.units[0]
         moments = covariances.ravel(), means.ravel()
-        law = block_smoothing(*moments, parameters[0], component.laws[0], False, unit).law
+        law = block_smoothing(
+            *moments, parameters[0], component.laws[0], False, unit, of_groups=True
+        ).law
         return sds._replace(law=replace(law, logs=law.logs - np.log(unit)))
     gains = _common_gains(prior.covariance(parameters), means, covariances)
     size = gains.shape[2]
