@@ -76,8 +76,8 @@ def add_products(
                 line[columns[i, a]] += 0.5 * scaled * values[i, a]
                 for b in range(first, a):
                     line[columns[i, b]] += scaled * values[i, b]
-        for column in range(0, width, PANEL):
-            for top in range(max(column, LANES), sizes[DENSE_END], LINES):
+        for top in range(LANES, sizes[DENSE_END], LINES):
+            for column in range(0, min(width, top + 1), PANEL):
                 add_block(tile.T, weighted, (0, count), top, column, table)
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.codegen import get_host_cpu_features
 
 from onlinebayes.numerics.interpreted import interpreted
 from onlinebayes.numerics.kernel_cache import KernelCache
@@ -27,6 +28,12 @@ KERNELS: list[Any] = []
 """Every `kernel` of the modules imported so far."""
 
 _entry_points: dict[Any, Callable[..., Any]] = {}
+
+
+def has_wide_registers() -> bool:
+    """Whether kernels are compiled for AVX-512, whose registers hold eight doubles each."""
+    given = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+    return "+avx512f" in (get_host_cpu_features() if given is None else given)
 
 
 def kernel(function: Function) -> Function:

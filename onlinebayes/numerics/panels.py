@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.numerics.arrays import Floats
-from onlinebayes.numerics.jit import inline
+from onlinebayes.numerics.jit import has_wide_registers, inline
 from onlinebayes.numerics.lanes import LANES, add_to, lane, load, store
 
 LINES = 4
 PANEL = 2 * LANES
 """A block has so many lines and columns. Its eight sums keep a processor's multipliers busy."""
+
+_NEXT = int(has_wide_registers())  # with narrower ones, only half of those sums fit at a time
 
 
 def aligned_zeros(shapes: Sequence[tuple[int, ...]]) -> Iterator[Floats]:
@@ -42,17 +44,25 @@ def add_block(
 
     The lines of `right` and of `out` must be whole cells.
     """
+    for cell in range(column // LANES, (column + PANEL) // LANES, 1 + _NEXT):
+        _add_cells(left, right, inner, line, cell, out)
+
+
+@inline
+def _add_cells(
+    left: Floats, right: Floats, inner: tuple[int, int], line: int, cell: int, out: Floats
+) -> None:
+    """One cell of each line, and the `_NEXT` one. If that is the same, the compiler drops it."""
     step = right.shape[1] // LANES
-    cell = column // LANES
     down = out.shape[1] // LANES
     corner = line * down + cell
-    a0, a1 = load(out, corner), load(out, corner + 1)
-    b0, b1 = load(out, corner + down), load(out, corner + down + 1)
-    c0, c1 = load(out, corner + 2 * down), load(out, corner + 2 * down + 1)
-    d0, d1 = load(out, corner + 3 * down), load(out, corner + 3 * down + 1)
+    a0, a1 = load(out, corner), load(out, corner + _NEXT)
+    b0, b1 = load(out, corner + down), load(out, corner + down + _NEXT)
+    c0, c1 = load(out, corner + 2 * down), load(out, corner + 2 * down + _NEXT)
+    d0, d1 = load(out, corner + 3 * down), load(out, corner + 3 * down + _NEXT)
     for k in range(inner[0], inner[1]):
         low = load(right, k * step + cell)
-        high = load(right, k * step + cell + 1)
+        high = load(right, k * step + cell + _NEXT)
         a = left[np.uint64(line), np.uint64(k)]
         b = left[np.uint64(line + 1), np.uint64(k)]
         c = left[np.uint64(line + 2), np.uint64(k)]
@@ -70,7 +80,8 @@ def add_block(
 @inline
 def _store_pair(out: Floats, cell: int, low: Any, high: Any) -> None:
     store(out, cell, low)
-    store(out, cell + 1, high)
+    if _NEXT:
+        store(out, cell + 1, high)
 
 
 @inline
