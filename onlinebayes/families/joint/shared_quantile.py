@@ -5,6 +5,8 @@ F_s is needed only in one short range, where a polynomial stands in for it. That
 the loop over draws vectorises. A row that leaves the ranges is solved as in `marginals`.
 """
 
+import bisect
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +23,7 @@ _NODES = chebyshev.chebpts1(_DEGREE + 3)  # two more terms show what the polynom
 _TO_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(_NODES, len(_NODES) - 1))
 _TO_POWERS = np.linalg.inv(np.vander(_NODES, increasing=True))
 _TOLERANCE = 1e-5  # of the probability, for a draw's worst error; the average has far less
-_HALF_WIDTHS = 0.7 ** np.arange(-1, 9)  # of the ranges, in error sds: the widest that fits is used
+_HALF_WIDTHS = 0.9 ** np.arange(-4, 28)  # of the ranges, in error sds: the widest that fits is used
 _LAST_GAP = 0.01  # in log F: a step that allows for curvature then leaves about its cube
 _MOST_STEPS = 4
 
@@ -44,8 +46,10 @@ class SharedQuantile:
         self._tail = marginals.marginal(law, response, self._sign, len(pilot))
         centres = (self._slowly(pilot)[:, None] - pilot).mean(axis=0)
         sd = np.median(law.by_draw(self._tail.sds))
-        fits = (self._fitted(centres, sd * each) for each in _HALF_WIDTHS)
-        self._polynomials = next(filter(None, fits), None)
+        half_widths = sd * _HALF_WIDTHS
+        fitted = functools.cache(functools.partial(self._fitted, centres))
+        widest = bisect.bisect(half_widths[:-1], False, key=lambda each: bool(fitted(each)))
+        self._polynomials = fitted(half_widths[widest])
 
     def at(self, locations: Floats) -> Floats:
         out = np.full(len(locations), np.nan)
