@@ -110,7 +110,7 @@ def locate(
 
 def pruned(logs: Floats, log_density: Floats) -> Grid:
     """From even atoms, those that span the density's bulk. They are thinned if they are many."""
-    alive = np.flatnonzero(log_density >= log_density.max() - _NEGLIGIBLE)
+    alive = np.flatnonzero(log_density >= log_density.max(initial=-np.inf) - _NEGLIGIBLE)
     if not len(alive):
         raise Indefinite
     kept = slice(max(alive[0] - 1, 0), alive[-1] + 2, max(len(alive) // ATOMS, 1))

@@ -238,7 +238,10 @@ def test_promise_8_a_saved_model_stops_growing(case, monkeypatch):
     monkeypatch.setattr("onlinebayes.engines.streaming.journal.keeper.MOST_CELLS", 2000)
     model, sizes = case.new(**({"window": 200} if case.keeps_rows else {})), []
     for seed, n_rows in enumerate((10_000, 10_000, 40_000)):
-        sizes.append(len(advanced(model.update(table(n_rows, seed))).to_bytes()))
+        model.update(table(n_rows, seed))
+        if case.keeps_rows:  # the same window each time, as a mixture's clusters follow its rows
+            model.update(table(200))
+        sizes.append(len(advanced(model).to_bytes()))
     assert max(sizes) < 1.2 * sizes[0]
 
 
