@@ -5,6 +5,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import onlinebayes as ob
 from onlinebayes.design import tiering
@@ -73,6 +74,13 @@ def with_few_columns(most=60):
     """So that a term which dense algebra can still take is held sparsely."""
     with mock.patch.object(tiering, "MAX_COLUMNS", most):
         yield
+
+
+def assert_exact(model, exact):
+    summary = model.summary()
+    for name, (mean, sd) in exact.items():
+        assert summary.loc[name, "mean"] == pytest.approx(mean, abs=0.2 * sd)
+        assert summary.loc[name, "sd"] == pytest.approx(sd, rel=0.1)
 
 
 def assert_alike(ours, theirs, sds=0.05, widths=0.05):

@@ -211,15 +211,13 @@ def test_levels_that_only_frozen_rows_had_keep_their_widths(monkeypatch):
     np.testing.assert_allclose(ours["sd"], plain["sd"], 0.1)
 
 
-@pytest.mark.filterwarnings("ignore:The chains have not converged")
 def test_kappas_width_allows_for_groups_of_two(unsampled):
+    """The exact sampler's is from four chains of 2,500 draws."""
     rng = np.random.default_rng(0)
     g = np.arange(400) // 2
     rows = {"y": counts(rng, 1.6 + rng.normal(0, 0.5, 200)[g], 3.0), "g": g}
     ours = Model("y ~ (1 | g)", variance="linear").update(rows)
-    theirs = ob.NegativeBinomialMCMC("y ~ (1 | g)", variance="linear", seed=0).update(rows)
-    sds = [np.log(each.draws()["kappa"]).std() for each in (ours, theirs.sample(1000))]
-    assert sds[0] == pytest.approx(sds[1], 0.1)
+    assert np.log(ours.draws()["kappa"]).std() == pytest.approx(0.171, 0.1)
 
 
 def with_light_tails(draws):

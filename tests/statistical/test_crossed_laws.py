@@ -7,7 +7,13 @@ import pandas as pd
 import pytest
 
 import onlinebayes as ob
-from tests.reference.crossed import assert_alike, densely, is_sparse, law_table, sparsely
+from tests.reference.crossed import (
+    assert_alike,
+    densely,
+    is_sparse,
+    law_table,
+    sparsely,
+)
 
 pytestmark = [
     pytest.mark.filterwarnings("error::onlinebayes.FitWarning"),
@@ -64,7 +70,7 @@ def test_groups_of_one_or_two_rows_settle_where_the_plain_law_does(law):
     plain = sparsely(f"y ~ {TERMS}", rows).summary()["mean"]
     for name in ("sd(1|g)", "sd(1|h)"):
         assert abs(found.loc[name, "mean"] - plain[name]) < 3 * found.loc[name, "sd"]
-    assert 2 / 3 < found.loc["kappa", "mean"] / plain["kappa"] < 3 / 2
+    assert abs(found.loc["kappa", "mean"] - plain["kappa"]) < 2 * found.loc["kappa", "sd"]
 
 
 def of_law(law, terms=TERMS):

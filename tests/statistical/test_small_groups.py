@@ -9,16 +9,9 @@ import numpy as np
 import pytest
 
 import onlinebayes as ob
-from tests.reference.crossed import densely, law_table, small_groups, sparsely
+from tests.reference.crossed import assert_exact, densely, law_table, small_groups, sparsely
 
 GROUPS = "y ~ x + (1 | g)"
-
-
-def assert_exact(model, exact):
-    summary = model.summary()
-    for name, (mean, sd) in exact.items():
-        assert summary.loc[name, "mean"] == pytest.approx(mean, abs=0.2 * sd)
-        assert summary.loc[name, "sd"] == pytest.approx(sd, rel=0.1)
 
 
 @pytest.mark.parametrize(

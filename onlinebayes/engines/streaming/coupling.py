@@ -39,17 +39,7 @@ def with_coupling(
     live = rows.live
     fewest = fewest_coupled(bool(skewed and skewed.are_typical))
     stored = stored_terms(basis, live.spec.prior, live.rows, laws.blocks, fewest)
-    codes, loadings = group_loadings(live.layout, live.rows)
-    places = basis.size + np.arange(count * width).reshape(count, width)
-    eliminated = [Term(codes, loadings.T, places, each) for each in laws.groups if count >= fewest]
-    fit = Linearised(
-        basis,
-        live.rows,
-        np.concatenate([noise.fit.mean, noise.effects.ravel()]),
-        np.vstack([noise.fit.root, -noise.gains.reshape(count * width, noise.size)]),
-        functools.partial(_through_own, noise.own),
-        [(codes * width + j, each) for j, each in enumerate(loadings.T)],
-    )
+    fit, eliminated = linearised(basis, live.rows, noise, laws.groups if count >= fewest else [])
     found = coupled(rows, fit, [*stored.values(), *eliminated])
     further = None
     if found.is_felt:
@@ -58,6 +48,25 @@ def with_coupling(
         further = Further(_spread(found, noise, bool(eliminated)), centre if is_centred else None)
     groups = [found.terms[-1].sds] if eliminated else laws.groups
     return Laws(found.dispersion, found.in_blocks(laws.blocks, stored), groups, further)
+
+
+def linearised(
+    basis: Basis, rows: Floats, noise: Noise, groups: Sequence[GroupSds]
+) -> tuple[Linearised, list[Term]]:
+    """With the terms of these eliminated `groups`. Any other parts' noise comes after its own."""
+    count, width = noise.own.shape[:2]
+    codes, loadings = group_loadings(basis.layout, rows)
+    places = basis.size + np.arange(count * width).reshape(count, width)
+    gains = noise.gains.reshape(count * width, noise.size)
+    fit = Linearised(
+        basis,
+        rows,
+        np.concatenate([noise.fit.mean[: basis.size], noise.effects.ravel()]),
+        np.vstack([noise.fit.root[: basis.size], -gains]),
+        functools.partial(_through_own, noise.own),
+        [(codes * width + j, each) for j, each in enumerate(loadings.T)],
+    )
+    return fit, [Term(codes, loadings.T, places[:, each.effects], each) for each in groups]
 
 
 def _is_doubtful(laws: Laws, n_eliminated: int) -> bool:

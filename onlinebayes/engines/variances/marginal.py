@@ -27,6 +27,11 @@ _WEAK, _TRUSTED_SD, _MOST_GAIN = 0.5, 2.5, 1.0
 
 _UNINFORMED = 1e-12  # a direction whose variance the rows lower by less is lost in rounding
 
+# A group whose rows curve upward, as a lone zero's may, has up to twice the prior's variance.
+# So its site has no integral once the log sd has risen by 0.35, and is believed only for this rise.
+_UPWARD_REACH = 0.2
+_UPWARD = 1e-9  # a variance that exceeds the prior's by a smaller share is rounding
+
 
 class Smoothing(NamedTuple):
     """`log_sd` is the value that the fit uses, and `freedom` the block's effective size."""
@@ -56,6 +61,8 @@ def block_smoothing(
     """
     log_unit = math.log(unit)
     before = np.exp(-2 * log_sd)
+    upward = np.flatnonzero((before * variances > 1 + _UPWARD) & of_groups)
+    upward_variances, upward_squares = variances[upward].clip(max=2 / before), means[upward] ** 2
     variances = variances.clip(1e-300, 1 / before)
     informed = 1 - before * variances
     squares = np.where(informed > _UNINFORMED, means**2, 0)
@@ -69,6 +76,12 @@ def block_smoothing(
 
     caps = rash_gains(_TRUSTED_SD**-2).clip(_MOST_GAIN)
 
+    def upward_gains(log_sds: Floats) -> Floats:
+        precision = np.exp(-2 * np.minimum(log_sds, log_sd + _UPWARD_REACH))[:, None]
+        shrink = 1 + (precision - before) * upward_variances
+        fit = np.log(shrink * before / precision) + (precision - before) * upward_squares / shrink
+        return -fit.sum(axis=1) / 2
+
     def evidence(log_sds: Floats) -> Floats:
         precision = np.exp(-2 * log_sds)
         shrink = informed + precision[:, None] * variances
@@ -76,6 +89,8 @@ def block_smoothing(
         found = -len(means) * log_sds - fit / 2
         if len(rash):
             found -= (rash_gains(precision[:, None]) - caps).clip(0).sum(axis=1)
+        if len(upward):
+            found += upward_gains(log_sds)
         return found
 
     def log_density(log_sds: Floats) -> Floats:

@@ -4,6 +4,8 @@ Their laws were each found with the sites, and all the others, held still. Where
 groups small, that leaves them too narrow. So the fit is repeated one posterior sd away in each, on
 the scale of a variance. How the slopes of the evidence then change is the information that those
 laws overstate, and how the means move is the spread that the coefficients lack.
+
+The mean's sds may then have their laws replaced by a coupling, which allows for kappa too.
 """
 
 from collections.abc import Sequence

@@ -11,15 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.engines.streaming.crossed.coupling import with_coupling
+from onlinebayes.engines.streaming.crossed.coupling import mean_laws, with_coupling
 from onlinebayes.engines.streaming.crossed.curve_sds import MixedCurves, mixed_curves
 from onlinebayes.engines.streaming.crossed.fit import Points, TieredFit
+from onlinebayes.engines.streaming.crossed.part_fit import PartsFit
 from onlinebayes.engines.streaming.crossed.plain_fit import PlainFit
 from onlinebayes.engines.streaming.crossed.priors import CellPriors
 from onlinebayes.engines.streaming.crossed.responses import Responses, with_refits
 from onlinebayes.engines.streaming.crossed.sds import mixed_covariances, sds_of
 from onlinebayes.engines.streaming.crossed.skewness import Skewness
 from onlinebayes.engines.streaming.crossed.solver import MOST_STEP_PROBES, TieredSolution
+from onlinebayes.engines.streaming.parts.coupling import MeanAlone, Stretch
 from onlinebayes.engines.variances import widening as dense
 from onlinebayes.engines.variances.group_sds import GroupSds
 from onlinebayes.engines.variances.mixing import BlockSd
@@ -49,12 +51,17 @@ def widened(fit: TieredFit, blocks: Sequence[BlockSd | StoredSds]) -> Widths:
     sds = {term.key: sds_of(fit, term) for term in terms}
     skewness = Skewness(fit)
     is_doubtful = skewness.is_typical or any(e.spread >= dense.SURE_SD for e in sds.values())
-    found = Responses(sds, blocks)
+    held = found = Responses(sds, blocks)
     with contextlib.suppress(Indefinite):
         if isinstance(fit, PlainFit):
-            found = with_coupling(found, fit, skewness.is_typical, is_doubtful)
+            found = with_coupling(held, fit, skewness.is_typical, is_doubtful)
         elif is_doubtful:
-            found = with_refits(found, fit)
+            found = with_refits(held, fit)
+    alone = MeanAlone(fit.found) if isinstance(fit, PartsFit) else None
+    if alone and alone.is_coupled(len(fit.solution.gaussian.effects.table)):
+        with contextlib.suppress(Indefinite):
+            of_mean = mean_laws(held, fit, alone)
+            found = of_mean._replace(sds=found.sds | of_mean.sds, gains=found.gains)
     sds = found.sds
 
     mixed = {term.key: mixed_covariances(fit, term, sds[term.key]) for term in terms}
@@ -86,7 +93,22 @@ def widened(fit: TieredFit, blocks: Sequence[BlockSd | StoredSds]) -> Widths:
             solution = _moved(fit, solution, *_moves_of(fit, curves))
     if found.shift is not None:
         solution = _moved(fit, solution, *np.split(found.shift, [len(mean)]))
+    if alone and found.dispersion:
+        stretch = alone.towards(found.dispersion, solution.mean, solution.root)
+        return Widths(_stretched(fit, solution, stretch), None, block_laws, sds)
     return Widths(solution, found.dispersion, block_laws, sds)
+
+
+def _stretched(fit: TieredFit, solution: TieredSolution, stretch: Stretch) -> TieredSolution:
+    """By one further noise, so it never narrows."""
+    shift = stretch.shift * stretch.direction
+    gain = np.sqrt(max(stretch.variance, 0.0)) * stretch.direction
+    effects = solution.gaussian.effects
+    own = effects.table[:, 1 : effects.n_shared]
+    root = np.column_stack([solution.root, solution.root @ gain])
+    effects = effects.with_gains(np.column_stack([own, own @ gain]))
+    wide = TieredSolution.of(fit.rows, solution.mean, root, effects)
+    return _moved(fit, wide, solution.root @ shift, own @ shift)
 
 
 def _given_means(

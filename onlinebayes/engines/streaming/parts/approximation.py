@@ -12,7 +12,7 @@ from onlinebayes.engines.streaming.anchors import SHIFT_WARNING
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.parts.cautions import weak_parts
-from onlinebayes.engines.streaming.parts.coupling import coupled
+from onlinebayes.engines.streaming.parts.coupling import MeanAlone
 from onlinebayes.engines.streaming.parts.fit import PartFit
 from onlinebayes.engines.streaming.parts.priors import PartPrior
 from onlinebayes.engines.streaming.parts.sampling.sampled import Sampled
@@ -56,24 +56,6 @@ class _Priors(NamedTuple):
     level_prior: None = None
 
 
-class _OnePart(Approximation):
-    @functools.cached_property
-    def _lone_law(self) -> Grid | None:
-        """The plain law leaves out any group whose rows curve upward, as a lone zero's may.
-
-        The fitted sd has counted those, so the law is then moved to have its peak there.
-        """
-        law = super()._lone_law
-        group = self.solution.hyper.group
-        if law is None or group is None:
-            return law
-        variances = self.solution.posterior.groups[:, 0, -2]  # the prior's is the last
-        if variances.max() <= variances[-1] * (1 + 1e-9):
-            return law
-        fitted = np.log(self.solver.group_prior.report(group).item())
-        return Grid(law.logs + fitted - law.peak, law.probabilities)
-
-
 def part_alone(
     basis: Basis,
     prior: PartPrior,
@@ -85,7 +67,7 @@ def part_alone(
     """One part's, whose root still has the columns of the joint one."""
     spec = Spec(basis.encoder, _PLAIN, prior.prior, None)
     priors: Any = _Priors(spec, basis, prior.fixed, groups)
-    return _OnePart(priors, solution, converged, top)
+    return Approximation(priors, solution, converged, top)
 
 
 class JoinedParts:
@@ -228,9 +210,8 @@ class PartApproximation(JoinedParts):
         family = found.solver.spec.family
         parts = [self._alone(j, top) for j in range(len(family.parts))]
         layouts, gammas = found.solver.layouts, found.solver.gammas
-        joint = widen_parts(noise_of(self.found), parts, gammas, layouts.effects)
-        sd = next((each.law for each in parts[0].group_sds()), None)
-        self._joint = coupled(self.found, joint, sd)
+        alone = MeanAlone(self.found)
+        self._joint = widen_parts(noise_of(self.found), parts, gammas, layouts.effects, alone)
         self._fit = found
         forecasting = _centred(
             self._joint.gaussian, found.solver.centre(self.found.solution.posterior)

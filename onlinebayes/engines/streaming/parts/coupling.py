@@ -1,70 +1,119 @@
-"""Kappa's spread where small groups could supply the dispersion too.
+"""Small groups under a law with several predictors, by the plain law's linear response.
 
-One Gaussian lets the effects' means answer to kappa, but not their variances nor their sd. By
-Louis's formula the information that is then missing is the posterior variance of kappa's score.
+That takes one predictor and a dispersion. So the mean stands alone, the average row's log kappa is
+held apart as the dispersion, and the other parts follow.
 """
 
-from dataclasses import replace
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from onlinebayes.design.layout import Layout
+from onlinebayes.design.part_layouts import N_PARTS
+from onlinebayes.engines.streaming.derivatives import Derivatives
+from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.parts.fit import PartFit
-from onlinebayes.engines.variances.noise import Noise, Spread
-from onlinebayes.families.compound.taylor import LOG_KAPPA, MEAN
+from onlinebayes.engines.streaming.sites import Points
+from onlinebayes.engines.streaming.spec import Spec
+from onlinebayes.engines.variances.coupling.laws import Coupling, coupled
+from onlinebayes.engines.variances.coupling.linearised import Linearised
+from onlinebayes.engines.variances.coupling.terms import Term, is_coupled
+from onlinebayes.families.compound.taylor import LOG_KAPPA, MEAN, ZERO
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
-from onlinebayes.posterior.normal import GaussianCoefficients
 
-_NUDGE = 0.05  # of an sd of log kappa, for the sites' derivatives
-_MOST_ROWS_A_GROUP = 20  # with more, a few percent of the sd is missing at most
-_MOST_MISSING = 0.75  # of the information: past it, the curvature at the peak says little
-
-
-def coupled(found: PartFit, joint: GaussianCoefficients, sd: Grid | None) -> GaussianCoefficients:
-    """The `joint` law, stretched along the average row's log kappa.
-
-    `sd` is the law of the mean's eliminated groups' sd, if they have only one.
-    """
-    live, solver, solution, *_ = found
-    own = live.layouts.effects[0]
-    are_small = solver.bases[0].gram[0, 0] < _MOST_ROWS_A_GROUP * live.layouts.n_groups
-    if LOG_KAPPA not in live.layouts.parts or own.start == own.stop or not are_small:
-        return joint
-    j = live.layouts.parts.index(LOG_KAPPA)
-    basis = solver.bases[j]
-    reading = basis.gram[0] @ basis.transform
-    fitted, widened = (reading @ each.root[solver.gammas[j]] for each in (solution, joint))
-    move = solver.transform @ solution.root @ fitted / np.linalg.norm(fitted)
-    variance = fitted @ fitted / (1 - min(_missing_share(found, move, sd), _MOST_MISSING))
-    growth = max(variance / (widened @ widened) - 1, 0)
-    noise = Noise(joint, solver.transform)
-    stretch = growth * np.outer(widened, widened) / (widened @ widened)
-    return noise.with_spread(noise.spread.plus(Spread(stretch)))
+# A coupling reads the rows' log means only for the skew of kappa's law. Here that law is normal in
+# the logarithm, as it is to third order where they lie so far above log kappa.
+_UNSKEWED = math.log(3)
 
 
-def _missing_share(found: PartFit, move: Floats, sd: Grid | None) -> float:
-    """Of the information about a `move` of theta by one posterior sd."""
-    live, solver, solution, (means, covs), *_ = found
-    design = live.design
-    changes = np.zeros(means.shape)
-    for part, own in enumerate(map(slice, design.entry_starts[:-1], design.entry_starts[1:])):
-        changes[:, part] = _NUDGE * np.vecdot(design.values[:, own], move[design.columns[:, own]])
-    above, below = live.sites((means + changes, covs)), live.sites((means - changes, covs))
-    weights = live.weights / (2 * _NUDGE)
-    slopes = weights * (above[0] - below[0])[:, MEAN]
-    curvatures = weights * (above[1] - below[1])[:, MEAN, MEAN]
+class _Alone(NamedTuple):
+    """What a coupling reads of a plain likelihood."""
 
-    own = live.layouts.effects[0]
-    blocks = solution.posterior.groups[:, :, live.layouts.size : -1][:, own, own]
-    variances, prior = blocks[:-1], blocks[-1]
-    loadings = design.loadings[:, own]
-    bends = np.zeros(variances.shape)
-    np.add.at(bends, design.members, np.einsum("i,ij,ik->ijk", curvatures, loadings, loadings))
-    bent = bends @ variances
-    share = np.sum(bent * bent.mT) / 2
-    if sd is not None:
-        pulls = np.bincount(design.members, slopes * loadings[:, 0], len(variances))
-        effects = solver.centre(solution.posterior).effects[:, own.start]
-        cross = variances.ravel() @ (2 * pulls * effects - bent.ravel()) / prior.item()
-        share += (cross * replace(sd, logs=2 * sd.logs).moments()[1] / (2 * prior.item())) ** 2
-    return float(share)
+    spec: Spec
+    layout: Layout
+    rows: Floats
+    weights: Floats
+    sites: Callable[[Hyperparameters, Points], tuple[Floats, Floats]]
+
+
+class Stretch(NamedTuple):
+    """A noise's `direction` for each unit of log kappa, and what its mean and variance lack."""
+
+    direction: Floats
+    shift: float
+    variance: float
+
+
+class MeanAlone:
+    """A fit of several parts, as a plain one."""
+
+    def __init__(self, found: PartFit) -> None:
+        self._found = found
+        live, solver, solution, (_, covs), *_ = found
+        self._reading = _average(found, LOG_KAPPA)
+        self._centre = float(self._reading @ solution.mean)
+        self._sd = float(np.linalg.norm(self._reading @ solution.root))
+        self._direction = _with_zeros_following(found)
+        spec = Spec(live.spec.encoder, live.spec.family.plain, solver.priors[0].prior, None)
+        alone: Any = _Alone(spec, live.layouts.layouts[0], live.rows, live.weights, self._sites)
+        hyper = Hyperparameters(Grid.normal(self._centre, self._sd))
+        means = np.full(len(covs), self._centre + _UNSKEWED)
+        self.rows = Derivatives(alone, hyper, (means, covs[:, MEAN, MEAN]))
+
+    def is_coupled(self, n_effects: int) -> bool:
+        basis = self._found.solver.bases[0]
+        return self._found.converged and is_coupled(basis, self.rows, basis.size + n_effects)
+
+    def coupled(self, fit: Linearised, terms: Sequence[Term]) -> Coupling:
+        """`fit` has gains on the noises of all parts' gamma. It may raise `Indefinite`."""
+        if self._sd:
+            noise = self._reading @ self._found.solution.root / self._sd
+            noise = np.pad(noise, (0, fit.gains.shape[1] - len(noise)))
+            fit = fit._replace(gains=fit.gains - np.outer(fit.gains @ noise, noise))
+            # The fit's own law has let the means follow, which the coupling will do again.
+            pulls = fit.pulls(self.rows.in_dispersion[:1])
+            information = self._sd**-2 + np.vdot(pulls, fit.coordinates(fit.moves(pulls)))
+            self.rows.hyper = Hyperparameters(Grid.normal(self._centre, information**-0.5))
+        return coupled(self.rows, fit, terms)
+
+    def towards(self, law: Grid, mean: Floats, root: Floats) -> Stretch:
+        """What gives this law to log kappa, in a gamma that has been widened for its sds."""
+        gains = self._reading @ root
+        if not (variance := gains @ gains):
+            return Stretch(gains, 0.0, 0.0)
+        lacking = max(law.spread, self._sd) ** 2 - variance
+        return Stretch(gains / variance, law.centre - self._reading @ mean, lacking)
+
+    def _sites(self, hyper: Hyperparameters, points: Points) -> tuple[Floats, Floats]:
+        means, covs = self._found.points
+        means = means + (hyper.dispersion.centre - self._centre) * self._direction
+        means[:, MEAN] += points[0] - self.rows.means
+        scales = np.ones(means.shape)
+        scales[:, MEAN] = np.sqrt(points[1] / self.rows.variances.clip(1e-300))
+        covs = covs * scales[:, None] * scales[:, :, None]
+        slopes, curvatures = self._found.likelihood.sites((means, covs))
+        return slopes[:, MEAN], curvatures[:, MEAN, MEAN]
+
+
+def _average(found: PartFit, part: int) -> Floats:
+    """Gamma's weights in the average row's predictor. A part that the law lacks has none."""
+    solver = found.solver
+    weights = np.zeros(len(found.solution.mean))
+    if part in solver.layouts.parts:
+        j = solver.layouts.parts.index(part)
+        basis = solver.bases[j]
+        weights[solver.gammas[j]] = basis.gram[0] @ basis.transform / basis.gram[0, 0]
+    return weights
+
+
+def _with_zeros_following(found: PartFit) -> Floats:
+    """How the predictors move for each unit of log kappa, with the means held."""
+    direction = np.eye(N_PARTS)[LOG_KAPPA]
+    gains = _average(found, ZERO) @ found.solution.root
+    if variance := gains @ gains:
+        information = found.likelihood.weights @ found.sites[1][:, ZERO]
+        direction[ZERO] = -information[LOG_KAPPA] / max(information[ZERO], 1 / variance)
+    return direction

@@ -17,6 +17,7 @@ from onlinebayes.engines.variances.refitting import tempering_of
 from onlinebayes.numerics.arrays import Floats, Ints
 
 _FEWEST_LEVELS = 16  # of a plain term: fewer are too few to matter, each on its own
+_MOST_UPWARD = 0.5  # of the prior's precision: as in the fit, rows that curve upward undo no more
 
 
 class Gap(NamedTuple):
@@ -40,7 +41,9 @@ class Levels:
         self._count = count
         self._loadings = loadings
         self._squares = loadings[:, None] * loadings
-        whole = summed(codes, curvatures * self._squares, count) + precision[..., None]
+        sums = summed(codes, curvatures * self._squares, count)
+        upward = (-np.einsum("iig->gi", sums) / precision.diagonal()).max(axis=1)
+        whole = sums / np.maximum(upward / _MOST_UPWARD, 1) + precision[..., None]
         self.covariances = 1 / whole if len(precision) == 1 else np.linalg.inv(whole.T).T.copy()
         self.variances = self.at_rows(self.covariances)
 

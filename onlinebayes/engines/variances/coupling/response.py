@@ -67,7 +67,7 @@ class Response:
         """The changes in the levels' covariances and the rows' variances, from these."""
         pairs = zip(self._levels, self._forces.precisions, strict=True)
         changes = [each.changes(curvatures, own) for each, own in pairs]
-        freedom = max(self._rest @ self._rows.curvatures, 1e-300)
+        freedom = max(self._rest @ np.abs(self._rows.curvatures), 1e-300)
         variances = np.outer(curvatures @ self._rest / -freedom, self._rest)
         for each, own in zip(self._levels, changes, strict=True):
             variances += each.at_rows(own)
