@@ -19,6 +19,7 @@ from onlinebayes.engines.learner import Learner
 from onlinebayes.engines.metadata import as_json
 from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.screening.checks import check_screen
+from onlinebayes.engines.shifts import Order
 from onlinebayes.errors import DataError, OptionError, reported_as_invalid
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.checks import expect
@@ -64,6 +65,9 @@ class Engine(Learner):
     def history(self, in_order: bool) -> History:
         """What it knows of the fitted rows. With `in_order`, it offers to replay them if it can."""
         return History(self.n_rows)
+
+    def order(self) -> Order:
+        return Order(self.encoder, self.batches, self.n_rows)
 
     def require_rows(self) -> Any:
         """The state."""
@@ -112,6 +116,7 @@ class Engine(Learner):
             "n_dropped": self.n_dropped,
             "n_unexposed": self.n_unexposed,
             "row_offset": self.row_offset,
+            "batches": self.batches,
             "screen": self.screen,
             "metadata": as_json(self.metadata),
             "vocabulary": self.encoder.vocabulary(),
@@ -147,6 +152,7 @@ class Engine(Learner):
         self.metadata = tree["metadata"]
         self.encoder.restore(tree["vocabulary"])
         self.state = tree["state"]
+        self.batches = ((0, self.n_rows),) if tree["batches"] is None else tree["batches"]
 
     def save(self, path: atomic.PathLike) -> None:
         with self.lock:

@@ -14,6 +14,7 @@ from onlinebayes.engines import dead_levels, new_slopes
 from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.screener import Screener
 from onlinebayes.engines.screening.gate import Gate
+from onlinebayes.engines.shifts import with_batch
 from onlinebayes.numerics.arrays import Bools
 
 
@@ -41,6 +42,7 @@ class Learner(Screener):
         rows, dropped, unexposed = self.encoder.take(batch)
         self.n_dropped += dropped
         self.n_unexposed += unexposed
+        self.batches = with_batch(self.batches, self.n_rows, len(rows))
         if len(rows) and self.remembers and self.encoder.levels:
             dead_levels.learn(self, rows)
         elif len(rows):
@@ -58,6 +60,7 @@ class Learner(Screener):
 
     def settle_parts(self) -> None:
         """Once parts have been added up: judge the rows at hand again, and drop dead levels."""
+        self.batches = with_batch((), 0, self.n_rows)  # as they have no order
         if self.screens:
             self.gate = Gate(0, 0)
             self.judge(np.empty((0, self.encoder.width)))

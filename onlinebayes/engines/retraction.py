@@ -13,6 +13,7 @@ from onlinebayes.engines.matching import matched, never_learned
 from onlinebayes.engines.metadata import as_json
 from onlinebayes.engines.screening.screen import Screen
 from onlinebayes.engines.screening.waiting import coded
+from onlinebayes.engines.shifts import without_rows
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 
@@ -67,6 +68,7 @@ def _unlearn(engine: Engine, rows: Floats) -> None:
         if not (found.all() or engine.have_left(rows[~found])):
             raise never_learned((~found).sum())
         if gone.any():
+            engine.batches = without_rows(engine.batches, np.flatnonzero(gone))
             _start_from(engine, _with_waiting(engine, held[~gone]))
     elif len(rows) > engine.n_rows + engine.row_offset:
         raise never_learned()

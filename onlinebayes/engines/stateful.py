@@ -11,6 +11,7 @@ from onlinebayes.design.named_laws import NamedLaws
 from onlinebayes.engines.metadata import as_json
 from onlinebayes.engines.recipe import Recipe
 from onlinebayes.engines.screening.screen import Screen
+from onlinebayes.engines.shifts import Batches
 from onlinebayes.errors import OptionError
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.draw_stream import DrawStream
@@ -36,6 +37,7 @@ class Stateful(ABC):
         self.n_dropped = 0
         self.n_unexposed = 0  # rows with no events in no exposure, which `state` never sees
         self.row_offset = 0  # the rows that count, less those that `state` has seen
+        self.batches: Batches = ()
         self.screen = Screen.start()
         self.metadata: dict[str, Any] = {}
         self.lock = model_lock()
@@ -95,7 +97,7 @@ class Stateful(ABC):
             recipe, encoder, state = self.recipe, self.encoder, self.state_or_backlog
             n_rows, n_dropped, known = self.n_counted, self.n_dropped, self.metadata
             n_unexposed, screen, row_offset = self.n_unexposed, self.screen, self.row_offset
-            n_held = n_rows + len(screen.waiting)
+            n_held, batches = n_rows + len(screen.waiting), self.batches
             mark = encoder.mark()
             try:
                 if added:
@@ -105,7 +107,7 @@ class Stateful(ABC):
                 if self.n_counted == n_rows:  # or else Ctrl-C came just after the last step
                     self.n_dropped, self.metadata = n_dropped, known
                     self.n_unexposed, self.screen = n_unexposed, screen
-                    self.row_offset = row_offset
+                    self.row_offset, self.batches = row_offset, batches
                     encoder.undo(mark)
                     if self.encoder is not encoder or self.state_or_backlog is not state:
                         self.adopt(recipe, encoder, state)

@@ -16,4 +16,5 @@ def from_version_1(tree: Tree, old_tree: Tree) -> dict[str, Any]:
         tree = {**tree, "formula": with_old_drifts(tree["formula"])}
     unscreened: Any = {"waiting": (), "first": None, "sparse": {}, "step": 0.0, "watched": ()}
     screen = Record("screen", unscreened)
-    return {**tree, "draws_made": 0, "n_unexposed": 0, "row_offset": 0, "screen": screen}
+    counts = {"draws_made": 0, "n_unexposed": 0, "row_offset": 0}
+    return {**tree, **counts, "batches": None, "screen": screen}

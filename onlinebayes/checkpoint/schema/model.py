@@ -10,6 +10,7 @@ RECORDS = {
         "n_dropped": "count",
         "n_unexposed": "count",
         "row_offset": "int",
+        "batches": "tuple[tuple[count, count], ...] | None",
         "screen": "screen",
         "metadata": "dict[str, any]",
         "vocabulary": "vocabulary",

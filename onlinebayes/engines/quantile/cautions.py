@@ -8,7 +8,7 @@ import numpy as np
 from onlinebayes.design.basis import Basis
 from onlinebayes.engines.quantile.assembly import Assembly
 from onlinebayes.engines.quantile.target import count_plain, count_rows, penalties
-from onlinebayes.engines.streaming.anchors import SHIFT_WARNING
+from onlinebayes.engines.shifts import SHIFT_WARNING, Order, Scores
 
 _FEWEST_CLUSTERS = 10  # with fewer, the sandwich is too noisy
 _FULL = 0.85  # of a smooth's coefficients in use
@@ -18,7 +18,8 @@ _FEWEST_BEYOND, _FEWEST_BEYOND_EXTREME, _EXTREME = 5, 10, 0.025
 _FEWEST_BEYOND_A_COEFFICIENT = 0.5  # at 0.6 a plain factor's levels cover 93%, at 0.2 under 80%
 
 
-def cautions(assembly: Assembly, basis: Basis) -> Iterator[str]:
+def cautions(assembly: Assembly, basis: Basis, order: Order | None) -> Iterator[str]:
+    """A model that drifts or forgets gives no `order`."""
     rows = round(count_rows(assembly.targets[0]))
     approximations = {
         target.tau: approximation
@@ -55,7 +56,8 @@ def cautions(assembly: Assembly, basis: Basis) -> Iterator[str]:
                 f"Clustered intervals are unreliable with only {count} "
                 f"cluster{'s' * int(count > 1)}. Add clusters, or cluster at a finer level."
             )
-    if _has_shifted(assembly):
+    has_step = order and order.means_time and any(map(order.has_step, _scores(assembly)))
+    if has_step or _has_shifted(assembly):
         yield SHIFT_WARNING
     yield from dict.fromkeys(_saturated_smooths(assembly, basis))
 
@@ -71,6 +73,17 @@ def _has_shifted(assembly: Assembly) -> bool:
     variances = np.average(live.misplaced(residuals)[: len(residuals)], 1, live.counts)
     taus = np.array([target.tau for target in assembly.targets])
     return bool((variances > taus * (1.0 - taus)).any())
+
+
+def _scores(assembly: Assembly) -> Iterator[Scores]:
+    """Of each quantile, in the log odds that a row lies below it."""
+    ones = np.ones(len(assembly.rows))
+    survey = assembly.survey
+    weights = ones if survey.weights is None else survey.weights
+    for fit in assembly.fits:
+        tau = fit.target.tau
+        slopes = weights * ((fit.estimate[1].residuals < 0) - tau)
+        yield Scores(assembly.rows, ones * survey.counts, slopes, weights * tau * (1 - tau))
 
 
 def _is_thin(rows: int, tail: float, n_plain: int) -> bool:

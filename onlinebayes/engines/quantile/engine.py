@@ -243,7 +243,8 @@ class QuantileEngine(ChainEngine):
         )
 
     def _cautions(self, sample: Sample, sampler: Assembly) -> Iterable[str]:
-        return cautions(sampler, sample.bases[0])
+        follows = self.options.window or self.settings.half_life or self.settings.drifts
+        return cautions(sampler, sample.bases[0], None if follows else self.order())
 
     def _notes(self, sampler: Assembly) -> dict[str, Any]:
         heading = f"response jittered by ±{sampler.jitter / 2:g}" if sampler.jitter else None

@@ -113,10 +113,4 @@ class Anchors(NamedTuple):
         return Anchors(self.sums, float(error), float(shift), is_calibrated)
 
 
-SHIFT_WARNING = (
-    "The stream has shifted: its later rows disagree with its earlier ones, and the fit is an "
-    "average of both. To follow the change, add drift() to the formula, or set half_life=. If "
-    "the fit has moved only because rows were retracted, nothing need be done."
-)
-
 NO_ANCHORS = Anchors.none()

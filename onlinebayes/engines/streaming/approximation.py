@@ -9,9 +9,9 @@ import numpy as np
 from onlinebayes.design.basis import Penalised
 from onlinebayes.design.components import VarianceComponents
 from onlinebayes.design.priors import Law, Normal, marginal_priors
+from onlinebayes.engines.shifts import Order
 from onlinebayes.engines.streaming import priors
 from onlinebayes.engines.streaming.absorbing import named_law
-from onlinebayes.engines.streaming.anchors import SHIFT_WARNING
 from onlinebayes.engines.streaming.coupling import Laws, with_coupling
 from onlinebayes.engines.streaming.derivatives import Derivatives
 from onlinebayes.engines.streaming.likelihood import Likelihood
@@ -125,10 +125,13 @@ class Approximation:
         laws |= {name: law for name, law in spec.prior.items() if name in laws}
         return {each.name: laws[each.name] for each in self.law.parameters if each.name in laws}
 
+    def has_shifted(self, order: Order) -> bool:
+        """Only of a model that neither drifts nor forgets."""
+        assert self.live is not None
+        return has_shifted(self.live, self.solution, order)
+
     def cautions(self) -> Iterator[str]:
-        """Of a shift, and of smooths that use nearly all their coefficients and could use more."""
-        if self.live and not self.solver.spec.half_life and has_shifted(self.live, self.solution):
-            yield SHIFT_WARNING
+        """Of smooths that use nearly all their coefficients and could use more."""
         curves = self.basis.layout.curves
         saturated = {
             block.term: self.basis.larger_k(block.term)

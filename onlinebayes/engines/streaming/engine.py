@@ -1,9 +1,8 @@
 """What the static and the drifting count engines share: the path of one row, and the posterior."""
 
-import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ from onlinebayes.engines.screening.gate import Forecast, Gate, next_doubling
 from onlinebayes.engines.screening.review import Evidence
 from onlinebayes.engines.screening.rules import Clock
 from onlinebayes.engines.screening.screen import Believed
+from onlinebayes.engines.shifts import SHIFT_WARNING
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.knot_lag import KnotLag
 from onlinebayes.engines.streaming.postponing import PostponingEngine
@@ -291,10 +291,15 @@ class StreamingEngine(PostponingEngine):
         bases = [found.basis]
         others = self._other_parts(found)
 
-        def cautions() -> itertools.chain[str]:
+        order = self.order()
+        is_static = not (self.spec.half_life or self.encoder.formulas[0].drifts)
+
+        def cautions() -> Iterator[str]:
             every_basis = bases + [each.basis for each in others.values()]
-            design = self._design_cautions(every_basis, found.law.parameters)
-            return itertools.chain(design, found.cautions())
+            yield from self._design_cautions(every_basis, found.law.parameters)
+            if is_static and found.has_shifted(order):
+                yield SHIFT_WARNING
+            yield from found.cautions()
 
         return Posterior(
             self.encoder,

@@ -12,6 +12,7 @@ import numpy as np
 
 from onlinebayes.design import roles as coded
 from onlinebayes.design.penalties import add_to_diagonal
+from onlinebayes.engines.shifts import Order, Scores
 from onlinebayes.engines.streaming.calibration import ColumnRegression, group_fits
 from onlinebayes.engines.streaming.fit import StaticFit
 from onlinebayes.engines.streaming.likelihood import Likelihood
@@ -84,17 +85,30 @@ def with_sampling_error(fit: StaticFit) -> StaticFit:
     return fit._replace(solution=solution)
 
 
-def has_shifted(likelihood: Likelihood, solution: Solution) -> bool:
-    """By the spread that the rows show, which for Poisson counts may be far more than the law's."""
-    if not likelihood.anchors.has_shifted:
+def has_shifted(likelihood: Likelihood, solution: Solution, order: Order) -> bool:
+    if not (likelihood.anchors.has_shifted or order.means_time):
         return False
     points = likelihood.points(solution.posterior)
-    slopes, curvatures = likelihood.sites(solution.hyper, points)
-    spread = overdispersion(likelihood.weights * points[1], slopes, curvatures)
-    return likelihood.anchors.allowing_for(spread).has_shifted
+    return shows_shift(likelihood, points[1], *likelihood.sites(solution.hyper, points), order)
 
 
-def overdispersion(shares: Floats, slopes: Floats, curvatures: Floats) -> float:
+def shows_shift(
+    live: Any, variances: Floats, slopes: Floats, curvatures: Floats, order: Order
+) -> bool:
+    """From the live rows' log means, under any law: by their measured anchors, or by a step.
+
+    Anchors go by the spread that the rows show, which for Poisson counts may be far over the law's.
+    """
+    weights = live.weights
+    if live.anchors.has_shifted:
+        spread = _overdispersion(weights * variances, slopes, curvatures)
+        if live.anchors.allowing_for(spread).has_shifted:
+            return True
+    counts = live.spec.counts(live.rows, weights)
+    return order.has_step(Scores(live.rows, counts, weights * slopes, weights * curvatures))
+
+
+def _overdispersion(shares: Floats, slopes: Floats, curvatures: Floats) -> float:
     """The rows' squared slopes over their curvatures, weighted by `shares`, and at least one."""
     return max(float(shares @ slopes**2 / (shares @ curvatures)), 1.0)
 

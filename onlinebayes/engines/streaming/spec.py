@@ -63,6 +63,10 @@ class Spec:
         slot = self.encoder.extra_slot("weights")
         return np.ones(len(rows)) if slot is None else rows[:, slot].copy()
 
+    def counts(self, rows: Floats, weights: Floats) -> Floats:
+        """The rows that each of these live ones stands for, where none is forgotten."""
+        return weights / np.maximum(self.frequencies(rows), LEAST_WEIGHT)
+
     def times(self, rows: Floats, positions: np.ndarray) -> np.ndarray:
         """With no time column, a row's time is its position in the stream."""
         slot = self.encoder.extra_slot("time")

@@ -10,6 +10,7 @@ from onlinebayes.design.cautions import not_identified
 from onlinebayes.design.part_layouts import spans
 from onlinebayes.design.priors import Law, marginal_priors
 from onlinebayes.design.tier_contrasts import Contrasts
+from onlinebayes.engines.shifts import Order
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.crossed.fit import TieredFit
 from onlinebayes.engines.streaming.crossed.identification import unidentified
@@ -132,6 +133,9 @@ class TieredApproximation(Approximation):
             return stored
         means = [each for each, _ in self.fit.priors.at(self.fit.tiers.parameters)]
         return contrast_priors(stored, self._contrasts, np.concatenate(means, axis=None))
+
+    def has_shifted(self, order: Order) -> bool:
+        return order.means_time and order.has_step(self.fit.scores())
 
     def cautions(self) -> Iterator[str]:
         yield from super().cautions()

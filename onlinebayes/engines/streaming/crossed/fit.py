@@ -4,6 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from onlinebayes.engines.shifts import Scores
 from onlinebayes.engines.streaming.crossed.priors import CellPriors, Parameters, PlacedRun
 from onlinebayes.engines.streaming.crossed.solver import (
     FINE_SOLVE,
@@ -47,6 +50,7 @@ class TieredFit(ABC):
     `points` are the rows' under the `solution`. `dispersion` is its law, if it is no coefficient.
     """
 
+    live: Any
     hyper: Any
     points: Points
     converged: bool
@@ -80,6 +84,15 @@ class TieredFit(ABC):
     @abstractmethod
     def _gamma(self, reduced: Reduced) -> tuple[Floats, Floats]:
         """Its mean and root, at the sds that the fit gave the stored blocks."""
+
+    def scores(self) -> Scores:
+        """Of the log mean. A retracted row has no place in the stream's order."""
+        slopes, curvatures = self.sites(self.points)
+        own = self.rows.arrivals()
+        own = own[self.rows.weights[own] > 0]
+        rows = self.rows.rows[own]
+        counts = self.live.spec.counts(rows, self.rows.weights[own])
+        return Scores(rows, counts, slopes[own, 0], np.abs(curvatures[own, 0, 0]))
 
     def repeated(
         self,

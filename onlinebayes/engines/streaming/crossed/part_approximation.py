@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from onlinebayes.engines.shifts import Order
 from onlinebayes.engines.streaming.crossed.approximation import approximations
 from onlinebayes.engines.streaming.crossed.part_fit import PartsFit
 from onlinebayes.engines.streaming.crossed.part_sampling import sampled
@@ -52,6 +53,9 @@ class TieredPartsApproximation(JoinedParts):
         own = [each.own or np.zeros((2, len(each.mean), 0), np.int64) for each in laws]
         keys, weights = (np.vstack([_padded(each[k], width) for each in own]) for k in range(2))
         return replace(super().law, own=OwnNoise(keys, weights))
+
+    def has_shifted(self, order: Order) -> bool:
+        return order.means_time and order.has_step(self.fit.scores())
 
     def cautions(self) -> Iterator[str]:
         yield from super().cautions()

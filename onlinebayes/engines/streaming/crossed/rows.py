@@ -56,6 +56,7 @@ class TieredRows:
         order = _sorting(self.design.cells(rows, -1))
         self.rows = rows.take(order, axis=0)
         self.weights = weights[order]
+        self._sources = order, len(held.rows)
         self.moves = [each.from_all(self.bases, self.designs) for each in self.sealed]
         spans = self.design.spans
         self._patterns = pattern.empty_blocks(spans), pattern.empty_cross(spans, self._pairs())
@@ -63,6 +64,13 @@ class TieredRows:
         for j, basis in enumerate(self.bases):
             if basis.plain_tiers:
                 self.bases[j] = basis.within(self.cell_sums(j, basis.plain_tiers[-1]))
+
+    def arrivals(self) -> Ints:
+        """The rows' places in the order in which they came. The sealed ones were first."""
+        order, n_held = self._sources
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+        return np.roll(places, -n_held)
 
     def _pairs(self) -> Iterator[pattern.Meetings]:
         """The cells that have met, for each pair of tiers."""

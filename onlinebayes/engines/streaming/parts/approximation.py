@@ -8,7 +8,7 @@ import numpy as np
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.priors import Law
-from onlinebayes.engines.streaming.anchors import SHIFT_WARNING
+from onlinebayes.engines.shifts import Order
 from onlinebayes.engines.streaming.approximation import Approximation
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.parts.cautions import weak_parts
@@ -240,10 +240,11 @@ class PartApproximation(JoinedParts):
         priors = solver.priors[j], solver.groups[j]
         return part_alone(solver.bases[j], *priors, alone, self.found.converged, top)
 
+    def has_shifted(self, order: Order) -> bool:
+        return has_shifted(self.found, order)
+
     def cautions(self) -> Iterator[str]:
         yield from super().cautions()
         live = self.found.likelihood
-        if live.spec.half_life is None and has_shifted(self.found):
-            yield SHIFT_WARNING
         joint = self.found.solution.posterior
         yield from weak_parts(live.spec, self.basis, live.layouts, joint, live.rows, live.weights)

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from onlinebayes.engines.shifts import Order
 from onlinebayes.engines.streaming.calibration import group_fits
 from onlinebayes.engines.streaming.parts.calibration import factors_of
 from onlinebayes.engines.streaming.parts.fit import PartFit
-from onlinebayes.engines.streaming.sampling_error import SlopeVariance, epochs_of, overdispersion
+from onlinebayes.engines.streaming.sampling_error import SlopeVariance, epochs_of, shows_shift
 from onlinebayes.families.compound.taylor import MEAN
 
 
@@ -25,15 +26,11 @@ def with_sampling_error(found: PartFit) -> PartFit:
     return found._replace(solution=solution)
 
 
-def has_shifted(found: PartFit) -> bool:
-    """Of a fit whose anchors are measured, by the spread that its counts show."""
-    live = found.likelihood
-    if not live.anchors.has_shifted:
-        return False
+def has_shifted(found: PartFit, order: Order) -> bool:
+    """Of a fit whose anchors are measured."""
     slopes, curvatures = found.sites
-    shares = live.weights * found.points[1][:, MEAN, MEAN]
-    spread = overdispersion(shares, slopes[:, MEAN], np.abs(curvatures[:, MEAN, MEAN]))
-    return live.anchors.allowing_for(spread).has_shifted
+    sites = slopes[:, MEAN], np.abs(curvatures[:, MEAN, MEAN])
+    return shows_shift(found.likelihood, found.points[1][:, MEAN, MEAN], *sites, order)
 
 
 def _slope_variance(found: PartFit) -> SlopeVariance:
