@@ -48,9 +48,10 @@ class Keeper:
         self.spec = engine.spec
 
     def standing(self, rows: Floats, weights: Floats | None = None) -> Standing:
-        fitted, _ = self.engine.forecast_by(self.state)(rows)
+        fitted, doubt = self.engine.forecast_by(self.state)(rows)
         weights = np.ones(len(rows)) if weights is None else weights
-        return Standing(self.spec.response(rows), fitted, weights, self.engine.explains_zeros)
+        counts = self.spec.response(rows)
+        return Standing(counts, fitted, doubt, weights, self.engine.explains_zeros)
 
     def of_memory(self, memory: Any) -> Standing:
         return self.standing(memory.rows, memory.weights)
@@ -60,6 +61,8 @@ class Keeper:
 
     def _is_pulled(self, standing: Standing) -> bool:
         if self.engine.freezes_kappa and standing.has_stray_zeros():
+            return True
+        if standing.has_followed_a_few(is_plain=not self.engine.freezes_kappa):
             return True
         covariates = self.state.memory.rows[:, strays.covariates(self.spec.encoder)]
         return standing.is_pulled(covariates) or bool(self._pulled_slots(standing))
@@ -114,9 +117,7 @@ class Keeper:
         is_left = np.ones(len(homes), bool)
         for home in np.unique(homes):
             own = np.flatnonzero(homes == home)
-            rows = journal.rows[own]
-            is_near = self._stray_scores(rows, runs[home]) <= _OUTLYING_SCORE
-            own = own[is_near & self.standing(rows).ordinary(_OUTLYING_SCORE)]
+            own = own[self._ordinary(journal.rows[own], runs[home])]
             runs[home] = self._learned(runs[home], journal.rows[own])
             is_left[own] = False
 
@@ -137,6 +138,19 @@ class Keeper:
         summed = np.concatenate([journal.rows[~is_left], rows[homes >= 0]])
         zeros = self._zeros(journal, summed, len(kept))
         return Journal(rows[:0], rows[kept], tuple(runs), far, zeros)
+
+    def _ordinary(self, rows: Floats, run: Any) -> Bools:
+        """Of some rows for a run. A fit that strays have flattened cannot judge the others."""
+        is_near = self._stray_scores(rows, run) <= _OUTLYING_SCORE
+        found = is_near & self.standing(rows).ordinary(_OUTLYING_SCORE)
+        if is_near.all() or not found.any():
+            return found
+        judge = self._beside(run or self._learned(None, rows[found]))
+        found[is_near] = judge.standing(rows[is_near]).ordinary(_OUTLYING_SCORE)
+        return found
+
+    def _beside(self, memory: Any) -> "Keeper":
+        return Keeper(self.engine, self.engine.resumed(memory))
 
     def _zeros(self, journal: Journal, summed: Floats, n_outliers: int = 0) -> Zeros | None:
         """Its own, and those of some rows that are now summed. None if they are too many."""
@@ -186,9 +200,8 @@ class Keeper:
 
     def _scores(self, run: Any, rows: Floats) -> Floats:
         """Against the run's own fit, or against its covariates if they are further."""
-        own = Keeper(self.engine, self.engine.resumed(run))
-        doubt = self.engine.forecast_by(own.state)(rows)[1]
-        scores = own.standing(rows).scores(own.of_memory(run).bulk().moments().dispersion, doubt)
+        own = self._beside(run)
+        scores = own.standing(rows).scores(own.of_memory(run).bulk().moments().dispersion)
         return np.maximum(scores, self._stray_scores(rows, run))
 
     # Merging

@@ -26,6 +26,12 @@ _CHANCE_SDS = 2.0  # that a leap must exceed `LEAP` by
 _MOST_TILT = 0.25  # of the log mean, as a root mean square
 _SURE_SDS = 4.0  # of a slope: it is tested for each covariate, and many times
 _FEWEST_IN_RUN = 32  # fewer rows have no level to speak of
+_END_SHARE = 0.2  # of the rows: a quarter of those are the twentieth that may be retracted
+_MOST_STEP = 0.5  # of a log mean: real sales reach 0.4 where a formula leaves out their items
+_MOST_ROUGH_STEP = 1.5  # the same under other laws, which the score's mean only approximates
+_MOST_DOUBT = 0.05  # a log mean's variance: a vaguer one is shrunk, and so is off for its own rows
+_STEEPNESS = 2.0  # a count at twice its mean then scores nearly as any larger one
+_LEAST_DISPERSION = 1e-6  # as good as Poisson
 _NORMAL_IQR = 1.349  # sds
 _TINY = 1e-12
 
@@ -38,10 +44,14 @@ class Moments(NamedTuple):
 
 
 class Standing(NamedTuple):
-    """Counts, their fitted log means, and their weights. A law with extra zeros explains any."""
+    """Counts, their fitted log means, those means' variances, and their weights.
+
+    A law with extra zeros explains any.
+    """
 
     y: Floats
     fitted: Floats
+    doubt: Floats
     weights: Floats
     has_extra_zeros: bool
 
@@ -50,8 +60,9 @@ class Standing(NamedTuple):
         """The rows that can be outliers."""
         return self.y > 0 if self.has_extra_zeros else True
 
-    def of(self, rows: slice | Bools) -> "Standing":
-        return Standing(self.y[rows], self.fitted[rows], self.weights[rows], self.has_extra_zeros)
+    def of(self, rows: slice | Bools | Ints) -> "Standing":
+        arrays = self.y[rows], self.fitted[rows], self.doubt[rows], self.weights[rows]
+        return Standing(*arrays, self.has_extra_zeros)
 
     def moments(self) -> Moments:
         y = self.y
@@ -90,6 +101,40 @@ class Standing(NamedTuple):
         if level > LEAP or bulk.tilt(covariates) > _MOST_TILT:
             return True
         return inflation / (1 + of_bulk * mean) / (1 + of_bulk) ** _TAIL_POWER > _MOST_PULL
+
+    def has_followed_a_few(self, is_plain: bool) -> bool:
+        """Whether most rows of the lowest or highest fitted means would have another level.
+
+        A fit follows the gross rows of one level or region, and the honest ones then look outlying.
+        """
+        sure = np.flatnonzero((self.doubt < _MOST_DOUBT) & self.telling)
+        if len(sure) * _END_SHARE < _FEWEST_IN_RUN:
+            return False
+        order = sure[self.fitted[sure].argsort()]
+        shares = self.weights[order].cumsum() / self.weights[order].sum()
+        ends = order[shares < _END_SHARE], order[shares > 1 - _END_SHARE]
+        most = _MOST_STEP if is_plain else _MOST_ROUGH_STEP
+        return any(self.of(each)._robust_step() > most for each in ends if len(each))
+
+    def _robust_step(self) -> float:
+        """How far one Newton step on a bounded score would move their level, beyond chance."""
+        rates = _STEEPNESS / (1 + mean_of(self.fitted))
+        dispersion = self.moments().dispersion + _LEAST_DISPERSION
+        centres, slopes = self._generating(rates, dispersion)
+        variances = np.abs(self._generating(2 * rates, dispersion)[0] - centres**2)
+        score = abs(self.weights @ (np.exp(-rates * self.y) - centres))
+        chance = _SURE_SDS * math.sqrt(self.weights**2 @ variances)
+        return float((score - chance) / (abs(self.weights @ slopes) + _TINY))
+
+    def _generating(self, rates: Floats, dispersion: float) -> tuple[Floats, Floats]:
+        """The mean of exp(-rate * y) for a count that tells, and its fall with the log mean."""
+        reaches = -mean_of(self.fitted) * np.array([np.expm1(-rates), -np.ones(len(rates))])
+        values = np.exp(-np.log1p(dispersion * reaches) / dispersion)
+        (value, zeros), (fall, of_zeros) = values, values * reaches / (1 + dispersion * reaches)
+        if not self.has_extra_zeros:
+            return value, fall
+        value = (value - zeros) / (1 - zeros + _TINY)
+        return value, (fall - of_zeros * (1 - value)) / (1 - zeros + _TINY)
 
     def _is_poisson_but_for_zeros(self) -> bool:
         """Without them, kappa would then lie beyond the nodes at which sites are summed."""
@@ -165,11 +210,11 @@ class Standing(NamedTuple):
         log_odds = np.diff(np.log(counts + 0.5)).ravel()
         return bool(np.ptp(log_odds) > LEAP + _CHANCE_SDS * math.sqrt(np.sum(1 / (sizes + 0.5))))
 
-    def scores(self, dispersion: float, doubt: Floats) -> Floats:
-        """Wilson and Hilferty's cube roots: near normal at any kappa. `doubt` is the fit's own."""
+    def scores(self, dispersion: float) -> Floats:
+        """Wilson and Hilferty's cube roots: near normal at any kappa."""
         means = mean_of(self.fitted) + _TINY
         roots = 3 * (np.cbrt(self.y / means) - 1)
-        return self.telling * np.abs(roots) / np.sqrt(dispersion + 1 / means + doubt)
+        return self.telling * np.abs(roots) / np.sqrt(dispersion + 1 / means + self.doubt)
 
     def _level(self) -> tuple[float, float]:
         """The log of the counts over their means, and its variance."""

@@ -12,6 +12,7 @@ from onlinebayes.numerics.arrays import Floats
 
 _STRAY = 1.0  # spans beyond the bulk of a covariate: 4.2 sds of a normal one
 _HEAP = 3.0  # spans: even of Cauchy's strays, most are nearer
+_EMPTY = 0.05  # of the strays, in the half span before them: even Cauchy's tail has half as many
 _FEWEST_STRAYS = 5  # screening keeps fewer far ones out
 _NARROWING = 5.0  # a ratio of two runs' spans: half of the least change of units
 _WIDENING = 2.0  # of a covariate's range: a lognormal one's next extreme is seldom so far
@@ -48,27 +49,33 @@ class Spans(NamedTuple):
 
 
 def pulled_slots(slots: list[int], rows: Floats, standing: Standing) -> list[int]:
-    """Those whose strays are a far heap, or tilt the fit away from the other rows."""
+    """Those whose strays are a far heap, lie beyond a gap, or tilt the fit away from the other rows."""
 
     def is_pulled(slot: int, distances: Floats) -> bool:
         is_stray = distances > _STRAY
         if is_stray.sum() < _FEWEST_STRAYS:
             return False
         in_heap = np.average(distances[is_stray] > _HEAP, weights=standing.weights[is_stray])
-        return bool(in_heap > 1 / 2) or standing.of(~is_stray).tilt(rows[~is_stray, slot, None]) > 0
+        is_between = (distances > _STRAY / 2) & ~is_stray
+        is_apart = standing.weights @ is_between < _EMPTY * (standing.weights @ is_stray)
+        if in_heap > 1 / 2 or is_apart:
+            return True
+        return standing.of(~is_stray).tilt(rows[~is_stray, slot, None]) > 0
 
     distances = Spans.of(slots, rows, standing.weights).distances(rows)
     return list(itertools.compress(slots, map(is_pulled, slots, distances.T)))
 
 
 def began_apart(slots: list[int], first: Floats, latest: Floats) -> bool:
-    """Whether a covariate of the `first` rows was in other units, or stuck at a far value."""
+    """Whether a covariate of the `first` rows was in other units, far off, or stuck far off."""
     early, late = Spans.of(slots, first), Spans.of(slots, latest)
     narrower, wider = np.sort([early.high - early.low, late.high - late.low], axis=0)
     steps = np.diff(first[:, slots], axis=0)
     is_unsorted = (steps > 0).any(axis=0) & (steps < 0).any(axis=0) & (narrower > 0)
     is_stuck = ~steps.any(axis=0) & (late.distances(first[:1])[0] > _HEAP)
-    return bool((is_stuck | (is_unsorted & (wider > _NARROWING * narrower))).any())
+    gaps = np.maximum(early.low - late.high, late.low - early.high)
+    is_other = (wider > _NARROWING * narrower) | (gaps > _STRAY * wider)
+    return bool((is_stuck | (is_unsorted & is_other)).any())
 
 
 def leapt_slots(slots: list[int], old: Layout, new: Layout) -> list[int]:
