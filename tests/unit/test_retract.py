@@ -30,7 +30,7 @@ def test_a_model_that_holds_its_rows_is_as_if_it_never_saw_them(name, n):
     model = feed(MODELS[name](), rows, 7)
     assert model.retract(rows[10:15]).retract(rows.iloc[9].to_dict(), {"undone": 6}) is model
     twin = MODELS[name]().update(rows.drop(range(9, 15)), {"undone": 6})
-    twin.engine.seed = model.engine.seed
+    twin.engine.seed, twin.engine.batches = model.engine.seed, model.engine.batches
     assert model.to_bytes() == twin.to_bytes()
 
 
@@ -130,6 +130,32 @@ def test_counts_that_tilt_the_fit_or_sink_it():
         model = Counts("y ~ x + offset(log(exposure))", **options)
         model = feed(model, wrong, 3000).retract(wrong[is_wrong])
         assert distance(model, model.blank().update(rows[~is_wrong]), rows[:7]) < 0.5
+
+
+@pytest.mark.parametrize(
+    ("terms", "options", "place", "column", "scale", "shift"),
+    [
+        ("x + g", {"kappa": np.inf}, "level", "exposure", 1000, 0),
+        ("x", {"kappa": np.inf}, "scattered", "exposure", 1000, 0),
+        ("x + g", {}, "region", "y", 1000, 0),
+        ("s(x)", {}, "start", "x", 1, 3),
+    ],
+)
+def test_wrong_rows_that_the_fit_follows(terms, options, place, column, scale, shift):
+    rng = np.random.default_rng(0)
+    x, lots = rng.random((2, 12_000))
+    rows = pd.DataFrame({"x": x, "g": np.where(lots < 0.25, "a", "b"), "exposure": 1.0})
+    rows["y"] = rng.poisson(np.exp(2 * x - 1))
+    is_wrong = {
+        "level": lots < 0.05,
+        "scattered": lots < 0.005,
+        "region": (x > 0.8) & (rng.random(len(x)) < 0.25),
+        "start": rows.index < 600,
+    }[place]
+    rows.loc[is_wrong, column] = scale * rows[column][is_wrong] + shift
+    model = Counts(f"y ~ {terms} + offset(log(exposure))", **options)
+    model = feed(model, rows, 3000).retract(rows[is_wrong])
+    assert distance(model, model.blank().update(rows[~is_wrong]), rows[-7:]) < 0.1
 
 
 @pytest.mark.parametrize("draw", ["lognormal", "standard_exponential", "sorted"])
