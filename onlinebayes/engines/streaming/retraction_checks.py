@@ -17,13 +17,14 @@ from onlinebayes.posterior.part_predictors import diagonals
 
 _SMALL_SHARE = 0.1  # of the rows: the error of their sums is lost among the others
 _MOST_ERROR = 0.25  # posterior sds, at the worst live row: a fit ends up to twice as far off
-_MOST_LEVERAGE = 30.0  # times the other rows' sum of squares: a site cancels only to about 1%
+_MOST_LEVERAGE = 5.0  # times the other rows' sum of squares: a site cancels only to a few percent
 _MOST_SDS = 1.5  # of a move at the retracted rows: a whole honest group's is about one
 _TOO_FAR = 1.0  # a move of the log mean, past which live rows do better without frozen sites
 
 # A shifted stream has an error of its own. A retraction may leave that, if it changes little.
 _SAME_ERROR = 1.5  # a ratio
 _SMALL_MOVE = 0.1
+_LOCAL_POWER = 4  # a large move of a few rows then counts, as at one end of a smooth
 
 
 def require(is_sound: bool, share: float = 1.0) -> None:
@@ -54,7 +55,7 @@ def check_error(before: Any, after: Any, widened: Callable[[Any], Any], share: f
         return math.sqrt(np.max((wider - own)[own > 0] / own[own > 0], initial=0))
 
     if share > _SMALL_SHARE and (left := error(after)) > _MOST_ERROR:
-        require(_move(before, after) < _SMALL_MOVE)
+        require(_move(before, after, _LOCAL_POWER) < _SMALL_MOVE)
         require(error(before) > max(_MOST_ERROR, left / _SAME_ERROR))
 
 
@@ -73,8 +74,8 @@ def goes_on_alone(before: Any, after: Any, share: float) -> bool:
     return True
 
 
-def _move(before: Any, after: Any) -> float:
-    """Of the log mean, as a root mean square."""
+def _move(before: Any, after: Any, power: int = 2) -> float:
+    """Of the log mean, as the root of its mean `power`."""
     moves = after.points[0] - after.likelihood.points(before.solution.posterior)[0]
     moves = moves[:, MEAN] if moves.ndim > 1 else moves
-    return math.sqrt(np.average(moves**2, weights=after.likelihood.weights))
+    return float(np.average(moves**power, weights=after.likelihood.weights) ** (1 / power))

@@ -152,7 +152,7 @@ class JournalingEngine(StreamingEngine):
             return False
         keeper = Keeper(self, after)
         was_whole = before is None or self._is_whole(before.memory)
-        if was_whole and (keeper.may_move_far() or self._began_apart(before, rows)):
+        if was_whole and (keeper.may_move_far() or self._began_apart(keeper, before, rows)):
             return True
         if before is None:
             return False
@@ -171,12 +171,16 @@ class JournalingEngine(StreamingEngine):
         stages = np.floor(_CHECKS_A_DOUBLING * np.log2([old.n_seen, new.n_seen]))
         return bool(stages[1] > stages[0] and keeper.is_pulled())
 
-    def _began_apart(self, before: Any, rows: Floats) -> bool:
+    def _began_apart(self, keeper: Keeper, before: Any, rows: Floats) -> bool:
         """Of a stream that held every row until these."""
         held = [] if before is None else [before.memory.rows, before.buffer.held]
         first = np.concatenate([*held, rows[:_ENOUGH]])[:_ENOUGH]
         latest = np.concatenate([*held, rows[-_ENOUGH:]])[-_ENOUGH:]
-        return strays.began_apart(strays.covariates(self.encoder), first, latest)
+        slots = strays.covariates(self.encoder)
+        if strays.began_apart(slots, first, latest):
+            return True
+        ends = (first, latest) if held else ()  # one batch is summed about a fit to all of it
+        return any(keeper.standing(each).is_tilted(each[:, slots]) for each in ends)
 
     def without(self, state: Any, rows: Floats) -> Any:
         if self.spec.counts_rows:

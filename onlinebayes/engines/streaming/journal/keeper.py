@@ -65,7 +65,13 @@ class Keeper:
         if standing.has_followed_a_few(is_plain=not self.engine.freezes_kappa):
             return True
         covariates = self.state.memory.rows[:, strays.covariates(self.spec.encoder)]
-        return standing.is_pulled(covariates) or bool(self._pulled_slots(standing))
+        if standing.is_pulled(covariates):
+            return True
+        return bool(self._pulled_slots(standing) or self._stuck_values(standing))
+
+    def _stuck_values(self, standing: Standing) -> dict[int, float]:
+        slots = strays.covariates(self.spec.encoder)
+        return strays.stuck_values(slots, self.state.memory.rows, standing)
 
     def _pulled_slots(self, standing: Standing) -> list[int]:
         slots = strays.covariates(self.spec.encoder)
@@ -79,7 +85,14 @@ class Keeper:
             layouts = (self.engine.layouts(each)[0] for each in (run, self.state.memory))
             leapt = strays.leapt_slots(strays.covariates(self.spec.encoder), *layouts)
             spans = Spans.of(self._stray_slots + leapt, run.rows, run.weights)
-        return _OUTLYING_SCORE / _OUTLYING_SPANS * spans.distances(rows).max(axis=1, initial=0)
+        scores = _OUTLYING_SCORE / _OUTLYING_SPANS * spans.distances(rows).max(axis=1, initial=0)
+        for slot, value in self._stuck.items():
+            scores[rows[:, slot] == value] = 2 * _FAR_SCORE
+        return scores
+
+    @cached_property
+    def _stuck(self) -> dict[int, float]:
+        return self._stuck_values(self.of_memory(self.state.memory))
 
     @cached_property
     def _stray_slots(self) -> list[int]:

@@ -14,8 +14,12 @@ LEAP = math.log(2)
 OUTLYING_SHARE = 0.08
 """Of the stream: the twentieth that may be retracted, and honest extremes."""
 
+FEWEST_IN_RUN = 32
+"""Fewer rows have no level to speak of."""
+
 _MOST_PULL = 3.0  # times the variance of the other counts, that the outlying ones may bring
 _LEAST_PULL = 1.5  # the same, for zeros that are all that keeps the counts from being Poisson
+_CLEAR_PULL = 1.8  # and for any outliers: under it, honest counts' bulk looks Poisson too
 _NODES_REACH = math.exp(3)
 _TAIL_POWER = 0.25  # with it, negative binomial counts have a pull of about 1 to 1.5 at any kappa
 _STRAY_SHARE = 0.01  # of all rows, in zeros that each had a smaller chance than this
@@ -25,7 +29,6 @@ _LEAST_MEAN = 5.0  # of counts that can show two modes: smaller ones take too fe
 _CHANCE_SDS = 2.0  # that a leap must exceed `LEAP` by
 _MOST_TILT = 0.25  # of the log mean, as a root mean square
 _SURE_SDS = 4.0  # of a slope: it is tested for each covariate, and many times
-_FEWEST_IN_RUN = 32  # fewer rows have no level to speak of
 _END_SHARE = 0.2  # of the rows: a quarter of those are the twentieth that may be retracted
 _MOST_STEP = 0.5  # of a log mean: real sales reach 0.4 where a formula leaves out their items
 _MOST_ROUGH_STEP = 1.5  # the same under other laws, which the score's mean only approximates
@@ -93,12 +96,13 @@ class Standing(NamedTuple):
         inflation = 1 + self.moments().dispersion * mean
         if inflation > _LEAST_PULL and self._is_poisson_but_for_zeros():
             return True
-        if inflation <= _MOST_PULL:  # even if the bulk is Poisson
-            return False
+        if inflation <= _MOST_PULL:
+            is_plain_to_see = inflation > _CLEAR_PULL and mean > _LEAST_MEAN
+            return is_plain_to_see and self.bulk().moments().dispersion == 0
         others = self._replace(has_extra_zeros=self.has_extra_zeros or self.has_stray_zeros())
         bulk = others.bulk()
         level, of_bulk = bulk.moments()
-        if level > LEAP or bulk.tilt(covariates) > _MOST_TILT:
+        if level > LEAP or bulk.is_tilted(covariates):
             return True
         return inflation / (1 + of_bulk * mean) / (1 + of_bulk) ** _TAIL_POWER > _MOST_PULL
 
@@ -108,7 +112,7 @@ class Standing(NamedTuple):
         A fit follows the gross rows of one level or region, and the honest ones then look outlying.
         """
         sure = np.flatnonzero((self.doubt < _MOST_DOUBT) & self.telling)
-        if len(sure) * _END_SHARE < _FEWEST_IN_RUN:
+        if len(sure) * _END_SHARE < FEWEST_IN_RUN:
             return False
         order = sure[self.fitted[sure].argsort()]
         shares = self.weights[order].cumsum() / self.weights[order].sum()
@@ -164,6 +168,9 @@ class Standing(NamedTuple):
         is_sure = slopes > _SURE_SDS * np.sqrt(residuals**2 @ squares)
         return float(np.max(is_sure * slopes / np.sqrt(shares @ squares + _TINY), initial=0))
 
+    def is_tilted(self, covariates: Floats) -> bool:
+        return self.tilt(covariates) > _MOST_TILT
+
     def has_two_modes(self) -> bool:
         """As where gross counts are still too many to be outliers. This is Sarle's coefficient."""
         weights = self.weights * (self.y > 0)
@@ -194,14 +201,14 @@ class Standing(NamedTuple):
         gaps = np.abs(log_ratios(self.y, self.fitted) - np.c_[levels])
         return uniform_filter1d(self.weights * gaps, window).argmin(axis=0)
 
-    def leaps_from(self, earlier: "Standing") -> bool:
+    def leaps_from(self, earlier: "Standing", least: float = LEAP) -> bool:
         """Whether these rows are on another level than those, as a long run of gross ones is."""
-        if min(len(self.y), len(earlier.y)) < _FEWEST_IN_RUN:
+        if min(len(self.y), len(earlier.y)) < FEWEST_IN_RUN:
             return False
         if self.has_extra_zeros and self._leaps_in_zeros(earlier):
             return True
         (level, variance), (other, more) = self._level(), earlier._level()
-        return abs(level - other) > LEAP + _CHANCE_SDS * math.sqrt(variance + more)
+        return abs(level - other) > least + _CHANCE_SDS * math.sqrt(variance + more)
 
     def _leaps_in_zeros(self, earlier: "Standing") -> bool:
         """The same for the odds of a zero, as in an outage."""

@@ -7,13 +7,14 @@ import numpy as np
 
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming.journal.pull import OUTLYING_SHARE, Standing
-from onlinebayes.numerics.arrays import Floats
+from onlinebayes.engines.streaming.journal.pull import FEWEST_IN_RUN, LEAP, OUTLYING_SHARE, Standing
+from onlinebayes.numerics.arrays import Bools, Floats
 
 _STRAY = 1.0  # spans beyond the bulk of a covariate: 4.2 sds of a normal one
 _HEAP = 3.0  # spans: even of Cauchy's strays, most are nearer
 _EMPTY = 0.05  # of the strays, in the half span before them: even Cauchy's tail has half as many
 _FEWEST_STRAYS = 5  # screening keeps fewer far ones out
+_MOST_HEAPED = 0.3  # of the live rows, which favour a twentieth that fits badly
 _NARROWING = 5.0  # a ratio of two runs' spans: half of the least change of units
 _WIDENING = 2.0  # of a covariate's range: a lognormal one's next extreme is seldom so far
 
@@ -62,8 +63,34 @@ def pulled_slots(slots: list[int], rows: Floats, standing: Standing) -> list[int
             return True
         return standing.of(~is_stray).tilt(rows[~is_stray, slot, None]) > 0
 
+    slots = list(itertools.compress(slots, _may_have_strays(rows.T[slots], standing.weights)))
     distances = Spans.of(slots, rows, standing.weights).distances(rows)
     return list(itertools.compress(slots, map(is_pulled, slots, distances.T)))
+
+
+def _may_have_strays(columns: Floats, weights: Floats) -> Bools:
+    """With no sorting. A bulk that covers the middle third of a range leaves no room for any."""
+    low, high = columns.min(axis=1, keepdims=True), columns.max(axis=1, keepdims=True)
+    third = (high - low) / 3
+    in_ends = np.minimum((columns < low + third) @ weights, (columns > high - third) @ weights)
+    return in_ends <= OUTLYING_SHARE * weights.sum()
+
+
+def stuck_values(slots: list[int], rows: Floats, standing: Standing) -> dict[int, float]:
+    """Of covariates that seldom repeat: a heaped value whose counts are unlike those next to it."""
+    ordered = np.sort(rows.T[slots])
+    is_heaped = ordered[:, FEWEST_IN_RUN:] == ordered[:, :-FEWEST_IN_RUN]
+    n_heaped = is_heaped.sum(axis=1)
+    counts = standing._replace(fitted=np.zeros(len(rows)))
+    found = {}
+    for place in np.flatnonzero((n_heaped > 0) & (n_heaped < _MOST_HEAPED * len(rows))):
+        value = ordered[place, is_heaped[place].argmax()]
+        gaps = np.abs(rows[:, slots[place]] - value)
+        n_stuck = np.count_nonzero(gaps == 0)
+        stuck, nearest = np.split(gaps.argsort()[: 2 * n_stuck], [n_stuck])
+        if counts.of(stuck).leaps_from(counts.of(nearest), LEAP / 2):
+            found[slots[place]] = float(value)
+    return found
 
 
 def began_apart(slots: list[int], first: Floats, latest: Floats) -> bool:
@@ -89,5 +116,7 @@ def have_come(slots: list[int], old: Layout, new: Layout, rows: Floats) -> bool:
     """With these rows. A covariate that was constant until now must have been far from them."""
     if not (slots := leapt_slots(slots, old, new)):
         return False
+    is_new = (rows[:, slots] != old.low[slots]).any(axis=1)
+    rows = rows[is_new] if is_new.any() else rows
     was_far = Spans.of(slots, rows).distances(old.low[None])[0] > _HEAP
     return bool((was_far | (old.high > old.low)[slots]).any())
