@@ -112,15 +112,15 @@ def test_a_calm_stream_is_neither_widened_nor_warned_of(seed):
         model.summary()
 
 
-@pytest.mark.parametrize("size", [500, 60_000])
 @pytest.mark.parametrize(("level", "kappa"), [(1, 1), (6, 5), (4, 0.2)])
-def test_a_poisson_model_does_not_take_overdispersion_for_a_shift(level, kappa, size):
+def test_a_poisson_model_does_not_take_overdispersion_for_a_shift(level, kappa):
     rng = np.random.default_rng(level)
     x = rng.normal(size=60_000)
     rows = pd.DataFrame({"x": x, "y": counts(rng, np.exp(level + x / 2), kappa)})
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "The stream has shifted")
-        streamed("y ~ x", rows, size, kappa=np.inf).summary()
+        for size in 500, 60_000:
+            streamed("y ~ x", rows, size, kappa=np.inf).summary()
     rows.loc[50_000:, "y"] *= 3
     with pytest.warns(ob.FitWarning, match="shifted"):
         streamed("y ~ x", rows, 500, kappa=np.inf).summary()

@@ -139,6 +139,7 @@ def test_counts_that_tilt_the_fit_or_sink_it():
         ("x", {"kappa": np.inf}, "scattered", "exposure", 1000, 0),
         ("x + g", {}, "region", "y", 1000, 0),
         ("s(x)", {}, "start", "x", 1, 3),
+        ("s(x)", {}, "level", "x", 0, 0),
     ],
 )
 def test_wrong_rows_that_the_fit_follows(terms, options, place, column, scale, shift):
