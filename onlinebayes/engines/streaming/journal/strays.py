@@ -50,7 +50,7 @@ class Spans(NamedTuple):
 
 
 def pulled_slots(slots: list[int], rows: Floats, standing: Standing) -> list[int]:
-    """Those whose strays are a far heap, lie beyond a gap, or tilt the fit away from the other rows."""
+    """Those whose strays are a far heap, lie beyond a gap, or tilt the fit away from the others."""
 
     def is_pulled(slot: int, distances: Floats) -> bool:
         is_stray = distances > _STRAY
