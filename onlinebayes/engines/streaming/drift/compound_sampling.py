@@ -26,7 +26,8 @@ from onlinebayes.engines.streaming.parts.sampling.sampled import Sampled, scores
 from onlinebayes.engines.streaming.parts.sampling.whole import Whole
 from onlinebayes.engines.streaming.parts.widening import shares_of
 from onlinebayes.engines.variances.blocks import BlockPriors
-from onlinebayes.families.compound.taylor import LOG_KAPPA, MEAN
+from onlinebayes.families.compound.family import INFLATED
+from onlinebayes.families.compound.taylor import LOG_KAPPA, MEAN, ZERO
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.normal import GaussianCoefficients
 from onlinebayes.posterior.part_predictors import diagonals
@@ -39,6 +40,9 @@ _MOST_NARROWING = 0.5  # of a variance: a row also tells of its columns through 
 _MOSTLY_OWN = 0.8
 _VAGUE_KAPPA = 0.15
 _PATIENCE = 3
+
+# So has the logit of extra zeros past this variance, where a smooth makes each move dearer.
+_VAGUE_ZEROS = 0.1
 
 _EVEN_LEVELS = (np.arange(4000) + 0.5) / 4000
 _OTHERS = np.arange(N_PARTS) != MEAN
@@ -70,7 +74,9 @@ def sampled(fit: JointFit, present: Past, widened: GaussianCoefficients) -> Samp
     is_all_held = not has_frozen and window.spec.half_life is None
     if is_all_held and rows.cost < MOST_COST and (found := whole(fit, window, filtered, prior)):
         is_tied = own_share < _MOSTLY_OWN and np.median(variances[:, LOG_KAPPA]) > _VAGUE_KAPPA
-        return _from_whole(fit, found, _PATIENCE if is_tied else 1)
+        has_vague_zeros = rows.form[1] == INFLATED and np.median(variances[:, ZERO]) > _VAGUE_ZEROS
+        is_slow = has_vague_zeros and bool(fit.bases[0].blocks)
+        return _from_whole(fit, found, _PATIENCE if is_tied or is_slow else 1)
     axes = axes.holding(diagonal([each.left_out for each in fit.bases]))
     pulls = precision @ axes.gamma
     of_prior = Quadratic(linear @ axes.gamma - normal.mean @ pulls, axes.gamma.T @ pulls)
