@@ -11,11 +11,11 @@ import onlinebayes as ob
 LONG_RUN = 2000  # draws in each chain: enough for an sd to 2%
 
 
-def counts(rng, n, mean, kappa, n_groups=0):
+def counts(rng, n, mean, kappa, n_groups=0, sd=0.5):
     """`x` and any groups matter. `noise`, `arm` and `idle` do not."""
     x = rng.normal(size=n)
     group = np.arange(n) % max(n_groups, 1)
-    eta = math.log(mean) + 0.4 * x + bool(n_groups) * rng.normal(0, 0.5, n_groups + 1)[group]
+    eta = math.log(mean) + 0.4 * x + bool(n_groups) * rng.normal(0, sd, n_groups + 1)[group]
     rate = np.exp(eta) * (1 if kappa == math.inf else rng.gamma(kappa, 1 / kappa, n))
     nulls = {
         "noise": rng.random(n),
@@ -61,6 +61,9 @@ def width_cases(seed=0):
         "200 groups of 2": (groups, pairs, {}),
         "2,000 groups of 2, mean 1": (groups, counts(more, 4000, 1, 3, 2000), {}),
         "300 levels of 3, one with a prior": (levels, counts(more, 900, 10, 3, 300), named),
+        "2,000 groups of 3, mean 0.2": (groups, counts(more, 6000, 0.14, 1, 2000, sd=1), {}),
+        "500 groups of 4, with slopes": (slopes, counts(more, 2000, 2, 3, 500), {}),
+        "100 groups of 3, kappa = 0.05": (groups, counts(more, 300, 1000, 0.05, 100), {}),
         "NB1, 25 events, a smooth and 10 groups": (both, rare, {"variance": "linear"}),
         "NB1, 200 groups of 2": (groups, pairs, {"variance": "linear"}),
         "Extra zeros, 5 groups": (groups, inflated, {"zero_inflation": "~ 1"}),
@@ -69,18 +72,23 @@ def width_cases(seed=0):
 
 
 def width_ratios(formula, rows, options):
-    """The variational sds over the exact sampler's. Kappa's is that of its logarithm."""
+    """The variational sds over the exact sampler's. Kappa's is that of its logarithm.
+
+    The laws of the sds and correlations have heavy tails, so their `intervals` are compared.
+    """
     found = []
     for build in (ob.NegativeBinomialRegression, ob.NegativeBinomialMCMC):
         with warnings.catch_warnings(action="ignore", category=ob.FitWarning):
             model = build(formula, seed=0, **options).update(rows)
             model = model.sample(LONG_RUN) if hasattr(model, "sample") else model
-            sds = model.summary()["sd"][["Intercept", "x"]]
+            table = model.summary()
+            sds = table["sd"][["Intercept", "x"]]
             sds["log kappa"] = np.log(model.draws()["kappa"]).std()
-            found.append((sds, model.linear_predictor(rows)["sd"]))
-    (ours, our_rows), (exact, exact_rows) = found
-    by_row = (our_rows / exact_rows).agg(["min", "median", "max"])
-    return pd.concat([ours / exact, by_row.add_prefix("rows, ")])
+            intervals = (table["upper"] - table["lower"]).filter(regex=r"^(sd|cor)\(")
+            found.append((sds, model.linear_predictor(rows)["sd"], intervals))
+    named, by_row, intervals = (ours / exact for ours, exact in zip(*found, strict=True))
+    by_row = by_row.agg(["min", "median", "max"]).add_prefix("rows, ")
+    return pd.concat([named, by_row, intervals.agg(["min", "max"]).add_prefix("intervals, ")])
 
 
 def main():

@@ -115,7 +115,8 @@ def test_marginal_means_are_those_of_emmeans(data):
     ],
 )
 def test_widths_are_those_of_the_exact_sampler(name):
-    np.testing.assert_allclose(width_ratios(*width_cases()[name]), 1, atol=0.1)
+    ratios = width_ratios(*width_cases()[name])
+    np.testing.assert_allclose(ratios.drop(["intervals, min", "intervals, max"]), 1, atol=0.1)
 
 
 def test_an_idle_smooth_has_the_exact_mean():

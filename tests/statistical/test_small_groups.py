@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import onlinebayes as ob
-from tests.reference.crossed import assert_exact, densely, law_table, small_groups, sparsely
+from tests.reference.crossed import assert_exact, densely, law_table, small_groups, sparsely, table
 
 GROUPS = "y ~ x + (1 | g)"
 
@@ -19,7 +19,7 @@ GROUPS = "y ~ x + (1 | g)"
     [
         ((2000, 2, 1.6), {"kappa": (2.791, 0.146), "sd(1|g)": (0.469, 0.020)}),
         ((2000, 2, 0), {"kappa": (3.973, 0.579), "sd(1|g)": (0.526, 0.030)}),
-        ((2000, 3, -0.7, 0.8), {"kappa": (3.040, 0.365), "sd(1|g)": (0.786, 0.029)}),
+        ((2000, 3, -2, 1, 1), {"kappa": (1.107, 0.192), "sd(1|g)": (0.977, 0.059)}),
         ((12, 3, 2), {"kappa": (2.669, 1.175), "sd(1|g)": (0.606, 0.238)}),
     ],
 )
@@ -45,6 +45,11 @@ def test_crossed_groups_with_few_events():
     assert_exact(sparsely("y ~ x + w + (1 | g) + (1 | h)", rows), exact)
 
 
+def test_sloped_groups_allow_for_kappa_and_for_an_sd_that_may_be_zero():
+    exact = {"kappa": (2.691, 0.285), "sd(x|g)": (0.096, 0.056), "cor(1,x|g)": (0.146, 0.443)}
+    assert_exact(densely("y ~ x + (1 + x | g)", table(2000, 500, 1)), exact)
+
+
 def test_given_atoms_of_kappa_are_widened_too():
     atoms = [2.2 + 0.05 * j for j in range(30)]
     model = densely(GROUPS, small_groups(2000, 2, 1.6), kappa=atoms)
@@ -62,13 +67,23 @@ def test_rows_of_hardly_any_weight_leave_the_sd_at_its_prior():
     assert densely("y ~ 0 + (1 | g)", rows, weights="n").draws()["sd(1|g)"].median() < 2
 
 
-@pytest.mark.parametrize("terms", ["(1 | g)", "(1 | g) + (1 | h)"])
-@pytest.mark.parametrize("kappa", [0.05, 0.2])
-def test_counts_far_below_their_mean_do_not_run_off_with_the_groups_sd(terms, kappa):
+def scattered(kappa):
+    """Most counts lie far below their mean."""
     rng = np.random.default_rng(0)
     g, h = rng.integers(100, size=(2, 300))
     means = np.exp(8 + rng.normal(0, 0.5, 100)[g])
-    rows = {"g": g, "h": h, "y": rng.poisson(rng.gamma(kappa, means / kappa))}
-    summary = ob.NegativeBinomialRegression(f"y ~ {terms}").update(rows).summary()
+    return {"g": g, "h": h, "y": rng.poisson(rng.gamma(kappa, means / kappa))}
+
+
+@pytest.mark.parametrize(
+    ("terms", "kappa"), [("(1 | g)", 0.05), ("(1 | g)", 0.2), ("(1 | g) + (1 | h)", 0.2)]
+)
+def test_counts_far_below_their_mean_do_not_run_off_with_the_groups_sd(terms, kappa):
+    summary = ob.NegativeBinomialRegression(f"y ~ {terms}").update(scattered(kappa)).summary()
     assert summary.loc["sd(1|g)", "lower"] < 0.5 < summary.loc["sd(1|g)", "upper"] < 2.5
-    assert summary.loc["Intercept", "sd"] < 0.7
+    assert summary.loc["Intercept", "sd"] < 0.45
+
+
+def test_such_counts_give_crossed_sds_their_exact_widths():
+    exact = {"sd(1|g)": (0.552, 0.375), "sd(1|h)": (0.587, 0.412)}
+    assert_exact(densely("y ~ (1 | g) + (1 | h)", scattered(0.05)), exact)

@@ -12,7 +12,7 @@ from onlinebayes.engines.variances.coupling.laws import Coupling, coupled
 from onlinebayes.engines.variances.coupling.linearised import Linearised, Moves
 from onlinebayes.engines.variances.coupling.terms import Term, is_coupled, stored_terms
 from onlinebayes.engines.variances.group_sds import GroupSds
-from onlinebayes.engines.variances.groups import TIER_LEVELS
+from onlinebayes.engines.variances.groups import MOST_JOINT, TIER_LEVELS
 from onlinebayes.engines.variances.mixing import BlockSd
 from onlinebayes.engines.variances.noise import Centre, Noise, Spread
 from onlinebayes.engines.variances.refitting import Rows
@@ -66,7 +66,8 @@ def linearised(
         functools.partial(_through_own, noise.own),
         [(codes * width + j, each) for j, each in enumerate(loadings.T)],
     )
-    return fit, [Term(codes, loadings.T, places[:, each.effects], each) for each in groups]
+    is_apart = count > MOST_JOINT
+    return fit, [Term(codes, loadings.T, places[:, e.effects], e, is_apart) for e in groups]
 
 
 def _is_doubtful(laws: Laws, n_eliminated: int) -> bool:

@@ -26,6 +26,10 @@ class Derivatives:
         self.means, self.variances = points
 
     @functools.cached_property
+    def slopes(self) -> Floats:
+        return self._here[0]
+
+    @functools.cached_property
     def curvatures(self) -> Floats:
         return self._here[1]
 
@@ -63,9 +67,13 @@ class Derivatives:
         return self._sites(0)
 
     def _sites(self, nudges: int, step: float = 0.0) -> Floats:
+        return self.sites_at(self.means + nudges * _NUDGE, self.variances, step)
+
+    def sites_at(self, means: Floats, variances: Floats, step: float = 0.0) -> Floats:
+        """The slopes and the curvatures, after this step in the log dispersion."""
         hyper = self.hyper
         if step:
             law = replace(hyper.dispersion, logs=hyper.dispersion.logs + step)
             hyper = replace(hyper, dispersion=law)
-        found = self.live.sites(hyper, (self.means + nudges * _NUDGE, self.variances))
+        found = self.live.sites(hyper, (means, variances))
         return np.multiply(self.live.weights, found)

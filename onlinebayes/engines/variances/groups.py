@@ -11,7 +11,7 @@ from onlinebayes.design.priors import Law
 from onlinebayes.design.roles import n_effects
 from onlinebayes.engines.streaming.priors import LOG_SD_BOUNDS, SD_PRIOR, WIDTH
 from onlinebayes.engines.streaming.spec import Spec
-from onlinebayes.engines.variances.marginal import block_smoothing
+from onlinebayes.engines.variances.marginal import TRUSTED_GROUP_SD, block_smoothing
 from onlinebayes.engines.variances.steps import scoring_step
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
@@ -19,7 +19,7 @@ from onlinebayes.posterior.gaussian import Gaussian
 
 FIRST_LOG_SD = -0.7  # an sd of a half, which is usual on the scale of a log mean
 TIER_LEVELS = 128  # from so many, `design.tiering` may hold a term sparsely
-_MOST_EXACT = 300  # groups whose joint covariance is formed, for the law of their sd
+MOST_JOINT = 300  # groups whose joint covariance is formed, for the law of their sd
 
 
 class GroupPrior(NamedTuple):
@@ -68,12 +68,6 @@ class GroupPrior(NamedTuple):
         """The values that `names` names, in the data's own units."""
         return self.component.report(parameters) if self.component else parameters
 
-    def draws(self, parameters: Floats, information: Floats, size: int) -> Floats:
-        """Of the values that `names` names, from a normal law about these parameters."""
-        root = np.linalg.cholesky(np.linalg.inv(information))
-        noise = np.random.default_rng(0).standard_normal((size, len(root))) @ root.T
-        return self.report(parameters + noise)
-
     def score(self, parameters: Floats, posterior: Gaussian) -> tuple[Floats, Floats]:
         """The parameters after a step of Fisher scoring, and the information."""
         assert self.component is not None
@@ -89,7 +83,7 @@ class GroupPrior(NamedTuple):
         marginal = posterior.marginal_groups()[:-1, 0]
         variances = marginal[:, -2]
         means = marginal[:, -1]
-        if len(means) <= _MOST_EXACT:
+        if len(means) <= MOST_JOINT:
             conditional = posterior.groups[: len(means), 0]
             joint = np.diag(conditional[:, size]) - marginal[:, :size] @ conditional[:, :size].T
             variances, vectors = np.linalg.eigh(joint)
@@ -102,7 +96,7 @@ class GroupPrior(NamedTuple):
             self.laws[0],
             mean_field,
             unit,
-            of_groups=True,
+            TRUSTED_GROUP_SD,
         ).law
         return Grid(law.logs - np.log(unit), law.probabilities)
 

@@ -21,9 +21,10 @@ from onlinebayes.numerics.grids import Grid, locate, through_few_points
 _MANY_INFORMED = 50  # coefficients, in effect: the law of their log sd is then nearly normal
 _ROOM = 1.5  # times that normal law's sd, for a first guess that holds the true one
 
-# Where the rows explain less than `_WEAK` of a direction's variance, its site is believed up to the
-# `_TRUSTED_SD`, and past that for `_MOST_GAIN` in the log evidence. That matches the exact laws.
-_WEAK, _TRUSTED_SD, _MOST_GAIN = 0.5, 2.5, 1.0
+# Where the rows explain less than `_WEAK` of a direction's variance, its site is believed up to a
+# trusted sd, and past that for `_MOST_GAIN` in the log evidence. That matches the exact laws.
+_WEAK, _MOST_GAIN = 0.5, 0.5
+TRUSTED_GROUP_SD = 1.0  # a row's log-likelihood bends over about a unit of its log mean
 
 _UNINFORMED = 1e-12  # a direction whose variance the rows lower by less is lost in rounding
 
@@ -48,33 +49,32 @@ def block_smoothing(
     prior: Law,
     mean_field: bool,
     unit: float = 1.0,
-    reach: float | None = None,
-    of_groups: bool = False,
+    trusted_sd: float | None = None,
 ) -> Smoothing:
     """From the block's posterior at `log_sd`, along its eigenvectors. `prior` is for sd / `unit`.
 
     With `mean_field`, the fixed point and the inverse-gamma law of the paper's own step.
-    The evidence rises no further past a log sd that is larger by `reach`.
 
-    A small group's sites may have a slope and hardly any curvature, as where counts lie far below
-    their mean. They promise an endless gain from a larger sd, so that `of_groups` is capped.
+    A site may have a slope and hardly any curvature, as where a count lies far below its mean or a
+    zero may be an extra one. It promises an endless gain, which is capped past any `trusted_sd`.
     """
     log_unit = math.log(unit)
     before = np.exp(-2 * log_sd)
-    upward = np.flatnonzero((before * variances > 1 + _UPWARD) & of_groups)
+    is_capped = trusted_sd is not None
+    upward = np.flatnonzero((before * variances > 1 + _UPWARD) & is_capped)
     upward_variances, upward_squares = variances[upward].clip(max=2 / before), means[upward] ** 2
     variances = variances.clip(1e-300, 1 / before)
     informed = 1 - before * variances
     squares = np.where(informed > _UNINFORMED, means**2, 0)
 
     is_rash = (informed < _WEAK) & (before * squares > 2 * _MOST_GAIN * informed)
-    rash = np.flatnonzero(is_rash & of_groups)
+    rash = np.flatnonzero(is_rash & is_capped)
 
     def rash_gains(precision: Floats | float) -> Floats:
         shrink = informed[rash] + precision * variances[rash]
         return (before - precision) * squares[rash] / shrink / 2
 
-    caps = rash_gains(_TRUSTED_SD**-2).clip(_MOST_GAIN)
+    caps = rash_gains(trusted_sd**-2 if trusted_sd else 0.0).clip(_MOST_GAIN)
 
     def upward_gains(log_sds: Floats) -> Floats:
         precision = np.exp(-2 * np.minimum(log_sds, log_sd + _UPWARD_REACH))[:, None]
@@ -82,7 +82,7 @@ def block_smoothing(
         fit = np.log(shrink * before / precision) + (precision - before) * upward_squares / shrink
         return -fit.sum(axis=1) / 2
 
-    def evidence(log_sds: Floats) -> Floats:
+    def log_density(log_sds: Floats) -> Floats:
         precision = np.exp(-2 * log_sds)
         shrink = informed + precision[:, None] * variances
         fit = np.log(shrink).sum(axis=1) + (precision - before) * ((1 / shrink) @ squares)
@@ -91,12 +91,6 @@ def block_smoothing(
             found -= (rash_gains(precision[:, None]) - caps).clip(0).sum(axis=1)
         if len(upward):
             found += upward_gains(log_sds)
-        return found
-
-    def log_density(log_sds: Floats) -> Floats:
-        found = evidence(log_sds)
-        if reach is not None:
-            found = np.minimum(found, evidence(np.minimum(log_sds, log_sd + reach)))
         return found + prior.log_density_of_log(log_sds - log_unit)
 
     if informed @ informed < _MANY_INFORMED:
@@ -124,7 +118,8 @@ def sweep(
 ) -> list[Smoothing]:
     """Update each block's sd in turn, from the posterior of gamma at `log_sds`.
 
-    The terms in `at_mode` are fitted at the mode of their log sd, and not at its mean.
+    The terms in `at_mode` are fitted at the mode of their log sd, and not at its mean. A smooth's
+    sites are trusted up to a log sd that is larger by any `reach`.
     """
     found = []
     mean = mean.copy()
@@ -135,8 +130,9 @@ def sweep(
         variances, vectors = np.linalg.eigh(cov[own, own])
         means = mean[own] @ vectors
         law = prior.get(block.name, SD_PRIOR)
-        given = variances, means, log_sd, law, mean_field
-        found.append(block_smoothing(*given, reach=reach, of_groups=block.kind == "group"))
+        trusted = None if reach is None else math.exp(log_sd + reach)
+        trusted = TRUSTED_GROUP_SD if block.kind == "group" else trusted
+        found.append(block_smoothing(variances, means, log_sd, law, mean_field, trusted_sd=trusted))
         if block.term in at_mode and not mean_field:
             found[-1] = found[-1]._replace(log_sd=found[-1].law.peak)
         if block.stop == len(mean):  # no later coefficient is left to move

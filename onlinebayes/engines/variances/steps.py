@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from onlinebayes.design.components import Component
+from onlinebayes.design.priors import Law
 from onlinebayes.numerics.arrays import Floats
 
 _NUDGE = 1e-5  # of a parameter, for the covariance's derivatives
@@ -40,11 +41,10 @@ def scoring_step(
     gradient[width:] -= parameters[width:]
     log_sds = parameters[:width] - np.log(component.units)
     for j, law in enumerate(component.laws):
-        low, middle, high = law.log_density_of_log(log_sds[j] + _PRIOR_NUDGES).tolist()
+        slope, bend = prior_derivatives(law, log_sds[j])
         near_zero = 2 * max(-gradient[j], 0)  # the evidence's curvature there, which scoring misses
-        bend = (2 * middle - low - high) / _PRIOR_NUDGE**2
-        curvature[j] = near_zero + max(bend, _LEAST_CURVATURE)
-        gradient[j] += (high - low) / (2 * _PRIOR_NUDGE)
+        curvature[j] = near_zero + bend
+        gradient[j] += slope
     information = information + np.diag(curvature)
     if width == 1:
         return _lone_step(gradient[0], information[0, 0] - near_zero * informed), information
@@ -52,6 +52,13 @@ def scoring_step(
     step = np.linalg.solve(net, gradient)
     is_ridge = np.linalg.det(np.linalg.solve(information, net)) < _RIDGE
     return step / max(1, np.abs(step).max()), net if is_ridge else information
+
+
+def prior_derivatives(law: Law, log_sd: float) -> tuple[float, float]:
+    """The slope of its log density in the log sd, and the curvature that scoring gives it."""
+    low, middle, high = law.log_density_of_log(log_sd + _PRIOR_NUDGES).tolist()
+    bend = (2 * middle - low - high) / _PRIOR_NUDGE**2
+    return (high - low) / (2 * _PRIOR_NUDGE), max(bend, _LEAST_CURVATURE)
 
 
 def _lone_step(gradient: float, curvature: float) -> Floats:

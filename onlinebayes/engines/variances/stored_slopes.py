@@ -14,6 +14,7 @@ from onlinebayes.numerics import elimination
 from onlinebayes.numerics.arrays import Floats
 
 _MOST_EFFECTS = 300  # mixing more would take a fifth of a second
+_ENTRIES_A_GROUP = 10  # of the effects' covariance: they cost as much as one eliminated group
 
 
 class StoredSds(NamedTuple):
@@ -35,7 +36,7 @@ def over_stored(noise: Noise, term: StoredSds) -> tuple[Spread | None, Floats | 
     root = noise.fit.root[term.places]
     width = len(sds.prior.laws)
     count = len(mean) // width
-    candidates = sds.candidates(count)
+    candidates = sds.candidates(max(count, len(mean) ** 2 // _ENTRIES_A_GROUP))
     fitted = sds.prior.covariance(sds.parameters)
     changes = np.linalg.inv(candidates.covariances) - np.linalg.inv(fitted)
 

@@ -81,7 +81,8 @@ def _terms(fit: TieredFit, sds: dict[str, GroupSds]) -> Iterator[tuple[str, Term
     for each in fit.priors.runs("group", part=0):
         places = by_cell(coordinates, fit.rows.design.spans[each.place])
         entries = GroupEffects(basis, names.index(each.run.term)).entries(fit.rows.rows)
-        yield each.key, Term(*entries, places[each.known, each.run.effects], sds[each.key])
+        own = places[each.known, each.run.effects]
+        yield each.key, Term(*entries, own, sds[each.key], is_apart=True)
 
 
 def _linearised(fit: TieredFit) -> Linearised:

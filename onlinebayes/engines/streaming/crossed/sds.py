@@ -8,7 +8,7 @@ from onlinebayes.engines.streaming.crossed.fit import TieredFit
 from onlinebayes.engines.streaming.crossed.priors import PlacedRun
 from onlinebayes.engines.variances.group_sds import GroupSds
 from onlinebayes.engines.variances.groups import GroupPrior
-from onlinebayes.engines.variances.marginal import block_smoothing
+from onlinebayes.engines.variances.marginal import TRUSTED_GROUP_SD, block_smoothing
 from onlinebayes.engines.variances.noise import Noise
 from onlinebayes.engines.variances.widening import widened
 from onlinebayes.numerics.arrays import Floats
@@ -31,7 +31,7 @@ def sds_of(fit: TieredFit, term: PlacedRun) -> GroupSds:
         unit = component.units[0]
         moments = covariances.ravel(), means.ravel()
         law = block_smoothing(
-            *moments, parameters[0], component.laws[0], False, unit, of_groups=True
+            *moments, parameters[0], component.laws[0], False, unit, TRUSTED_GROUP_SD
         ).law
         return sds._replace(law=replace(law, logs=law.logs - np.log(unit)))
     gains = _common_gains(prior.covariance(parameters), means, covariances)

@@ -25,7 +25,7 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
 
 # A coupling reads the rows' log means only for the skew of kappa's law. Here that law is normal in
-# the logarithm, as it is to third order where they lie so far above log kappa.
+# the logarithm, as it is to third order where a mean and its variance add up to so much more.
 _UNSKEWED = math.log(3)
 
 
@@ -60,7 +60,7 @@ class MeanAlone:
         spec = Spec(live.spec.encoder, live.spec.family.plain, solver.priors[0].prior, None)
         alone: Any = _Alone(spec, live.layouts.layouts[0], live.rows, live.weights, self._sites)
         hyper = Hyperparameters(Grid.normal(self._centre, self._sd))
-        means = np.full(len(covs), self._centre + _UNSKEWED)
+        means = self._centre + _UNSKEWED - covs[:, MEAN, MEAN]
         self.rows = Derivatives(alone, hyper, (means, covs[:, MEAN, MEAN]))
 
     def is_coupled(self, n_effects: int) -> bool:

@@ -27,6 +27,7 @@ class Lines:
     """Each term has its `spans` of lines. Then come any dispersion's, and any gap's.
 
     The dispersion and the lone sds have their `variances`, by their line. `count` omits the gap.
+    Each line's law is centred at its entry of `offsets` from the fit.
     """
 
     def __init__(self, rows: Derivatives, terms: Sequence[Term], has_gap: bool) -> None:
@@ -44,6 +45,12 @@ class Lines:
         if learns_dispersion(rows):
             self.variances[self.of_dispersion] = _overdispersion(rows)
             self.count += 1
+        self.offsets = np.zeros(self.count)
+        for line, each in self.variances.items():
+            self.offsets[line] = each.offset
+        for term, own in zip(terms, self.spans, strict=True):
+            if term.sds.law is None:
+                self.offsets[own] = term.sds.offsets(len(term.places))
         self.levels += plain_levels(rows.live.layout, rows.live.rows, rows.curvatures)
         self._gaps = [each.gap(rows.thirds) for each in self.levels if has_gap]
         self._in_thirds = sum(each.in_thirds for each in self._gaps)
@@ -76,14 +83,16 @@ class Lines:
     def missing(self, held: Response) -> Floats:
         """The information that the laws overstate, with the sites held.
 
-        A term's own law has allowed for all of that. Between two terms, the variances take back
-        half of what comes through the means, on average.
+        A term's own law has allowed for all of that, unless it took its groups one at a time: it
+        then lacks what they do together through the coefficients. Between two terms, the variances
+        take back half of what comes through the means, on average.
         """
         found = held.through_means + held.through_variances
         between = slice(self.of_dispersion)
         found[between, between] = held.through_means[between, between] / 2
-        for own in self.spans:
-            found[own, own] = 0.0
+        for term, own in zip(self._terms, self.spans, strict=True):
+            is_apart = term.is_apart and term.sds.law is not None
+            found[own, own] = held.together(own.start) if is_apart else 0.0
         return found
 
     def with_gap(self, missing: Floats) -> tuple[Floats, Floats]:
@@ -113,8 +122,12 @@ def _lone_variance(sds: GroupSds, law: Grid, levels: Levels) -> Variance:
 
 
 def _overdispersion(rows: Derivatives) -> Variance:
-    """One over the dispersion, whose share of a count's variance is logistic in its log mean."""
+    """One over the dispersion, whose share of a count's variance is logistic in its log mean.
+
+    A row tells of it as the square of that share, and so mostly where its log mean is high.
+    """
     family = rows.live.spec.family
     law = rows.hyper.dispersion
-    share = typical_share((1 + np.tanh((rows.means - law.centre) / 2)) / 2, rows.live.weights)
+    shares = (1 + np.tanh((rows.means + rows.variances - law.centre) / 2)) / 2
+    share = typical_share(shares, rows.live.weights * shares)
     return Variance(law, family.log_prior, family.log_bounds, law.centre, -1, share)

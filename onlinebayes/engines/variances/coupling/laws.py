@@ -8,10 +8,11 @@ import numpy as np
 from onlinebayes.engines.streaming.derivatives import Derivatives
 from onlinebayes.engines.variances.coupling.forces import Lines
 from onlinebayes.engines.variances.coupling.linearised import Linearised, Moves
-from onlinebayes.engines.variances.coupling.ratios import MOST_MISSING, Variance
+from onlinebayes.engines.variances.coupling.quadrature import Quadrature
+from onlinebayes.engines.variances.coupling.ratios import MOST_MISSING
 from onlinebayes.engines.variances.coupling.response import Response
 from onlinebayes.engines.variances.coupling.terms import Term, sites_follow
-from onlinebayes.engines.variances.group_sds import GroupSds
+from onlinebayes.engines.variances.group_sds import GroupSds, Moved
 from onlinebayes.engines.variances.mixing import BlockSd
 from onlinebayes.engines.variances.stored_slopes import StoredSds
 from onlinebayes.numerics.arrays import Floats
@@ -20,6 +21,10 @@ from onlinebayes.numerics.grids import Grid
 
 _WIDEST = 4.0  # the average row's variance from one term: past it, no series in that converges
 _FELT_GAIN = 0.04  # of the variance of a coefficient or an effect, which is 2% of its sd
+
+# The gap's series errs by a tenth of its slope, so a `_STEEP` one calls for quadrature. That is
+# matched at three points, which describe only a law that is `_NARROW` in the log sd.
+_STEEP, _NARROW = 0.25, 0.2
 
 
 class Mixed(NamedTuple):
@@ -53,7 +58,9 @@ class Coupling(NamedTuple):
         """With the laws of its first terms, which have these `places` among them."""
         found = list(blocks)
         for place, term in zip(places, self.terms, strict=False):
-            if isinstance(block := found[place], BlockSd) and term.sds.law is not None:
+            if isinstance(block := found[place], StoredSds):
+                found[place] = block._replace(law=term.sds)
+            elif term.sds.law is not None:
                 found[place] = block._replace(law=term.sds.law)
         return found
 
@@ -66,12 +73,22 @@ def coupled(rows: Derivatives, fit: Linearised, terms: Sequence[Term]) -> Coupli
         raise Indefinite
     held = Response(fit, lines.levels, rows, lines.forces(fit))
     moves, added = held.freed() if follow else (held.moves, 0.0)
-    laws, centre, root = _joint_law(lines.variances, *lines.with_gap(lines.missing(held) + added))
-    sds = np.linalg.norm(root, axis=1)
+    while_held = lines.missing(held)
+    slopes, missing = lines.with_gap(while_held + added)
+    joint = _joint_law(lines, slopes, missing)
+    for term, levels, span in zip(terms, lines.levels, lines.spans, strict=False):
+        line = span.start
+        law = joint.laws.get(line)
+        if law is not None and law.spread < _NARROW and abs(slopes[line]) > _STEEP:
+            exact = Quadrature(rows, fit, term, levels)
+            slopes[line], further = exact.lacking(lines.variances[line], law)
+            missing[line, line] = while_held[line, line] + further
+            joint = _joint_law(lines, slopes, missing)
+    laws, centre, root = joint
     mixed = [
         Mixed(
-            term.sds._replace(law=laws.get(own.start)),
-            held.moves.combined(np.diag(sds[own]), own),
+            joint.of_term(term.sds, own, lines.offsets),
+            held.moves.combined(root[own].T, own),
             held.moves.combined(centre[None, own], own),
             np.tensordot(centre[own], changes[own], 1).T,
         )
@@ -91,23 +108,29 @@ def coupled(rows: Derivatives, fit: Linearised, terms: Sequence[Term]) -> Coupli
     )
 
 
-def _joint_law(
-    variances: dict[int, Variance], slopes: Floats, missing: Floats
-) -> tuple[dict[int, Grid], Floats, Floats]:
-    """Each variance's own law; and the mean of all the lines, and a root of their covariance.
+class _JointLaw(NamedTuple):
+    """Each variance's own law; and the mean of all the lines, and a root of their covariance."""
 
-    To integrate out the others, a law takes them as normal.
-    """
+    laws: dict[int, Grid]
+    centre: Floats
+    root: Floats
+
+    def of_term(self, sds: GroupSds, lines: slice, offsets: Floats) -> GroupSds:
+        if sds.law is not None:
+            return sds._replace(law=self.laws[lines.start])
+        root = np.linalg.cholesky(self.root[lines] @ self.root[lines].T)
+        return sds._replace(moved=Moved((self.centre - offsets)[lines], root))
+
+
+def _joint_law(lines: Lines, slopes: Floats, missing: Floats) -> _JointLaw:
+    """To integrate out the others, a variance's law takes them as normal."""
     values, vectors = np.linalg.eigh(missing)
     root = vectors / np.sqrt(1 - values.clip(-1, MOST_MISSING))
-    offsets = np.zeros(len(root))
-    for line, each in variances.items():
-        offsets[line] = each.offset
-    centre = root @ (root.T @ (offsets + slopes))
+    centre = root @ (root.T @ (lines.offsets + slopes))
     laws = {}
-    for line, each in variances.items():
+    for line, each in lines.variances.items():
         kept = 1 / (root[line] @ root[line])
         laws[line] = each.corrected(kept * centre[line] - each.offset, 1 - kept)
         centre[line], sd = each.moments(laws[line])
         root[line] *= sd * np.sqrt(kept)
-    return laws, centre, root
+    return _JointLaw(laws, centre, root)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.polynomial import Polynomial
 
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.elimination import Indefinite
@@ -20,6 +21,7 @@ MOST_MISSING = 0.85  # of the information: past it, the curvature at the peak sa
 _MOST_UNDONE = 0.9  # of a log-likelihood's fall: so a normal law's correction is never cut short
 _ROOM = 1.0  # in a log density, for a law that is not quite normal
 _FARTHEST = 3.0  # in sds: a law that lies further from the fit is not what that responds for
+_CUBIC = 0.03  # so narrow a law may move past its atoms, and is a cubic away from its kernel
 _LEAST_SHARE = 1e-6  # of a total, for either of its parts: less would be lost in rounding
 
 
@@ -60,6 +62,11 @@ class Variance:
         mean, sd = self._moments(law)
         return mean / self.sd, sd / self.sd
 
+    def corrections(self, logs: Floats) -> Floats:
+        """To the log density, from a unit of slope and from one of missing information."""
+        ratios = self.ratios(logs)
+        return np.array([(ratios - 1) / self.sd, (ratios - 1 - np.log(ratios)) / self.sd**2])
+
     def corrected(self, slope: float, missing: float) -> Grid:
         """Its law with this further slope at the fit, and with so much information missing there.
 
@@ -75,11 +82,13 @@ class Variance:
         mean = 1 + self.sd * self.offset
         prior = self.log_prior(logs)
         kernel = (mean * np.log(ratios) - ratios) * mean / self.sd**2
-        rest = np.log(law.probabilities + 1e-300) - (prior + kernel)[count : len(logs) - count]
-        likelihood = kernel + np.interp(logs, law.logs, rest)
-        added = (
-            slope * (ratios - 1) / self.sd - missing * (np.log(ratios) - ratios + 1) / self.sd**2
-        )
+        own = slice(count, len(logs) - count)
+        rest = np.log(law.probabilities + 1e-300) - (prior + kernel)[own]
+        if count and law.spread < _CUBIC:
+            likelihood = kernel + Polynomial.fit(ratios[own], rest, 3)(ratios)
+        else:
+            likelihood = kernel + np.interp(logs, law.logs, rest)
+        added = np.array([slope, missing]) @ self.corrections(logs)
 
         # Far from the fit the expansion fails, and must not outweigh what the rows do say.
         fall = np.interp(self.fitted, logs, likelihood) - likelihood

@@ -48,6 +48,13 @@ class Response:
         for precisions, own in zip(forces.precisions, self.changes, strict=True):
             self.through_variances -= precisions.reshape(count, -1) @ own.reshape(count, -1).T / 2
 
+    def together(self, line: int) -> float:
+        """What a line's pulls gain by moving the plain coefficients as one, and not one by one."""
+        gains = self._fit.gains
+        axes = np.linalg.qr(gains[: self._fit.basis.n_fixed].T)[0]
+        moves = self._forces.pulls[line, :, None] * (gains @ axes)
+        return max(float((moves.sum(axis=0) ** 2).sum() - np.vdot(moves, moves)), 0.0)
+
     def freed(self) -> tuple[Moves, Floats]:
         """The moves once the sites follow, and what that adds to the second derivatives.
 

@@ -26,13 +26,15 @@ _MANY_COEFFICIENTS = 16  # in effect: with no groups, fewer are felt only in the
 class Term(NamedTuple):
     """Each row's group, and its `loadings` `(effects, rows)`.
 
-    The effects stand at `places` `(groups, effects)` among the coordinates.
+    The effects stand at `places` `(groups, effects)` among the coordinates. It `is_apart` if a
+    lone sd's law takes the groups as independent.
     """
 
     codes: Ints
     loadings: Floats
     places: Ints
     sds: GroupSds
+    is_apart: bool = False
 
 
 def learns_dispersion(rows: Derivatives) -> bool:
