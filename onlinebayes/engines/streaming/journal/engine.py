@@ -24,6 +24,7 @@ from onlinebayes.numerics.threads import one_blas_thread
 
 _CHECKS_A_DOUBLING = 4  # of the rows; and more often after a sudden change
 _ENOUGH = 512  # rows, to tell the level of many
+_LONG_BATCH = 20 * _ENOUGH  # rows: its ends are too few to pull the fit about which it is summed
 _SUDDEN_CHANGE = 0.1  # in log kappa, from one refit to the next
 
 
@@ -179,7 +180,7 @@ class JournalingEngine(StreamingEngine):
         slots = strays.covariates(self.encoder)
         if strays.began_apart(slots, first, latest):
             return True
-        ends = (first, latest) if held else ()  # one batch is summed about a fit to all of it
+        ends = (first, latest) if held or len(rows) < _LONG_BATCH else ()
         return any(keeper.standing(each).is_tilted(each[:, slots]) for each in ends)
 
     def without(self, state: Any, rows: Floats) -> Any:
