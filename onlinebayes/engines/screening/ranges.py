@@ -17,6 +17,7 @@ ENOUGH_ALIKE = 5
 """So many rows beyond the reach are believed. Fewer may be one fault that was repeated."""
 
 _LEAST_COUNT_SPAN = 10.0  # a run of small counts says little about how large the next may be
+_SENTINELS = frozenset(10.0**digits - 1 for digits in range(3, 16))  # 999, 9999 and so on
 _SPARSE_FACTOR = 10.0  # on the gap, while a column has so seldom varied that its range is unknown
 
 
@@ -35,12 +36,18 @@ class Range(NamedTuple):
 
     @property
     def reach(self) -> float:
-        """A column that has never varied has no scale, so any next value is believed."""
+        """A column that has never varied has no scale, so it has no bound."""
         span = max(self.high - self.low, self.least_span)
         return self.gap * span if span else math.inf
 
     def distance(self, value: float) -> float:
         return max(value - self.high, self.low - value)
+
+    def reaches(self, value: float) -> bool:
+        """With no scale to go by, only a customary code for a missing value is doubted."""
+        if self.reach == math.inf:
+            return abs(value) not in _SENTINELS
+        return self.distance(value) <= self.reach
 
     def excludes(self, values: Floats) -> np.ndarray:
         return (values < self.low) | (values > self.high)
@@ -57,12 +64,15 @@ class Range(NamedTuple):
             found = self.covering(*np.partition(values, places)[places].tolist())
             values = values[found.excludes(values)]
         left = values.tolist()
-        while left and found.distance(nearest := min(left, key=found.distance)) <= found.reach:
+        while reached := list(filter(found.reaches, left)):
+            nearest = min(reached, key=found.distance)
             found = found.covering(nearest, nearest)
             left.remove(nearest)
         return found
 
     def margin(self, lone: list[float]) -> float:
         """How far beyond each end values may come, and none of the `lone` ones be within reach."""
+        if self.reach == math.inf:
+            return 0.0
         spare = [(self.distance(value) - self.reach) / (1 + 2 * self.gap) for value in lone]
-        return min([self.reach if self.reach < math.inf else 0.0, *spare])
+        return min([self.reach, *spare])
