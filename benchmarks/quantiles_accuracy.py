@@ -57,6 +57,14 @@ def small_groups():
         print(name, (100 * covered).round(1), flush=True)
 
 
+def ties():
+    taus = [0.5, 0.8, 0.9, 0.97]
+    for name in studies.TIED_RESPONSES:
+        for sd in 0.0, 1.0:
+            found = [studies.tied_forecasts(name, taus, sd, slope=0.5, seed=s) for s in range(5)]
+            print(f"{name}, groups' sd {sd:g}", np.mean(found, axis=0).round(3), sep="\n")
+
+
 def tails(table):
     covered, sds = studies.tail_study(table.income.to_numpy(), 600, seed=1)
     low, high = np.quantile(sds, [0.025, 0.975], axis=0)
@@ -86,6 +94,7 @@ def contrast(table):
 if __name__ == "__main__":
     coverage()
     small_groups()
+    ties()
     if DATA.exists():
         tails(pd.read_csv(DATA / "engel.csv"))
         mcycle(pd.read_csv(DATA / "mcycle.csv"))

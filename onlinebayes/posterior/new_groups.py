@@ -40,6 +40,7 @@ class NewGroupTerm(NamedTuple):
     covariance: Floats
     shifts: Floats  # at each of `MIXES`
     known: Floats  # a shift for each known level, if they have few rows each; or else empty
+    line: Floats  # a further shift: its intercept, and its slope in the rest of the forecast
 
     def variances(self, rows: Floats) -> Floats:
         """Of what a new level adds to each row."""
@@ -52,7 +53,8 @@ class NewGroupTerm(NamedTuple):
 class NewGroups(NamedTuple):
     """For one quantile. The errors have the `scale` where the `curves` add up to zero.
 
-    Where a heavy tie hides the groups' sds, forecasts stay between the response's two `ends`.
+    Where a heavy tie hides the groups' sds, forecasts stay between its `ends`, which are the
+    response's floor and cap, or infinite.
     """
 
     terms: list[NewGroupTerm]
@@ -64,16 +66,18 @@ class NewGroups(NamedTuple):
         logs = (np.interp(rows[:, slot], knots, logs) for slot, knots, logs in self.curves)
         return self.scale * np.exp(sum(logs, np.zeros(len(rows))))
 
-    def shifts(self, rows: Floats) -> Floats:
+    def shifts(self, rows: Floats, means: Floats) -> Floats:
         """Zero for a row whose groups are all known. Several new ones count by their variances."""
         are_new = [rows[:, term.factor] >= term.n_levels for term in self.terms]
         parts = [term.variances(rows) * new for term, new in zip(self.terms, are_new, strict=True)]
         variances = np.sum(parts, axis=0)
         sds = np.sqrt(variances)
         totals = sds + self.error_scales(rows)
-        pairs = zip(self.terms, parts, strict=True)
-        shifts = sum(part * np.interp(sds / totals, MIXES, term.shifts) for term, part in pairs)
-        return totals * shifts / (variances + 1e-300)
+        shifts = np.zeros(len(rows))
+        for term, part in zip(self.terms, parts, strict=True):
+            modelled = totals * np.interp(sds / totals, MIXES, term.shifts)
+            shifts += part * (modelled + term.line[0] + term.line[1] * means)
+        return shifts / (variances + 1e-300)
 
 
 def check_new_groups(by_quantile: Sequence[NewGroups], layout: Layout, n_quantiles: int) -> None:
@@ -81,14 +85,17 @@ def check_new_groups(by_quantile: Sequence[NewGroups], layout: Layout, n_quantil
     expect(len(by_quantile) in (0, n_quantiles), "new groups")
     wanted = [(g.factor, layout.counts[g.factor], list(g.slopes)) for g in layout.groupings]
     for terms, scale, curves, ends in by_quantile:
-        expect(len(ends) in (0, 2) and np.isfinite(ends).all(), "new groups")
+        expect(
+            len(ends) in (0, 2) and (ends[:1] < np.inf).all() and (ends[1:] > -np.inf).all(),
+            "new groups",
+        )
         expect(terms and [term[:3] for term in terms] == wanted, "new groups")
         expect_positive("new groups", np.array([scale]))
-        for _, n_levels, slopes, centres, covariance, shifts, known in terms:
-            expect(len(known) in (0, n_levels), "new groups")
+        for _, n_levels, slopes, centres, covariance, shifts, known, line in terms:
+            expect(len(known) in (0, n_levels) and len(line) == 2, "new groups")
             sizes = len(centres), len(covariance) - 1, len(shifts)
             expect(sizes == (len(slopes), len(slopes), len(MIXES)), "new groups")
-            expect_finite("new groups", np.concatenate([centres, *covariance, shifts, known]))
+            expect_finite("new groups", np.concatenate([centres, *covariance, shifts, known, line]))
         for slot, knots, logs in curves:
             expect(slot < len(layout.origin) and len(knots), "new groups")
             expect_finite("new groups", np.concatenate([knots, np.exp(np.abs(logs))]))
@@ -104,7 +111,9 @@ def add_shifts(by_quantile: Sequence[NewGroups], rows: Floats, means: Floats) ->
     for term in by_quantile[0].terms:
         codes = rows[:, term.factor]
         if codes[0] >= term.n_levels if len(rows) == 1 else (codes >= term.n_levels).any():
-            means += np.column_stack([each.shifts(rows) for each in by_quantile])
+            means += np.column_stack(
+                [each.shifts(rows, own) for each, own in zip(by_quantile, means.T, strict=True)]
+            )
             break
     for k, each in enumerate(by_quantile):
         if len(each.ends):

@@ -145,6 +145,47 @@ def small_groups_coverage(law, groups, each, replicates, sd=1.0, weights=0.0):
     return np.mean(hits, axis=0)
 
 
+TIED_RESPONSES = {  # of a latent mean, and two standard normal errors
+    "85% zeros, the rest near 8": lambda mean, e, f: (8 + mean + e) * (f > 1.04),
+    "A cost that some groups have more often": lambda mean, e, f: np.exp(e) * (mean + f > 0.3),
+    "A charge near 8 in two rows of three": lambda mean, e, f: (8 + e) * (mean + f > -0.7),
+    "A cost with a floor": lambda mean, e, f: (mean + e - 1.2).clip(0) ** 2,
+    "Counts, 95% zeros": lambda mean, e, f: np.floor(np.exp(mean / 2 + e - 1.7)),
+    "Ratings from 1 to 5": lambda mean, e, f: np.round(4.2 + mean + e).clip(1, 5),
+}
+
+
+def tied_forecasts(name, taus, sd, groups=300, each=3, slope=0.0, seed=0):
+    """For each quantile: the loss on later rows of known groups, and of new ones, over that of
+    the model with no group term. Then the shares of the known groups' under, and up to, the fit.
+    """
+    rng = np.random.default_rng(seed)
+    effects = rng.normal(0, sd, 11 * groups)
+
+    def rows(g):
+        x, *errors = rng.standard_normal((3, len(g)))
+        return {"g": g, "x": x, "y": TIED_RESPONSES[name](slope * x + effects[g], *errors)}
+
+    table = rows(np.arange(groups * each) // each)
+    known, new = rows(np.arange(30_000) % groups), rows(groups + np.arange(30_000) % (10 * groups))
+    formula = "y ~ x" if slope else "y ~ 1"
+    with warnings.catch_warnings(action="ignore"):
+        pooled, grouped = (
+            ob.QuantileRegression(text, quantiles=taus, chains=1, seed=0).update(table).sample(40)
+            for text in (formula, formula + " + (1 | g)")
+        )
+
+    def misses(model, later):
+        return later["y"][:, None] - model.predict(later)
+
+    ratios = [
+        pinball(misses(grouped, later), taus) / pinball(misses(pooled, later), taus)
+        for later in (known, new)
+    ]
+    near = 0.5 if (table["y"] % 1 == 0).all() else 0.05 * table["y"].std()
+    return np.array([*ratios, *((misses(grouped, known) < by).mean(0) for by in (-near, near))])
+
+
 def classical_fit(design, response, tau):
     """The minimiser of the check loss, from the dual linear programme."""
     balance = (1 - tau) * design.sum(axis=0)

@@ -31,6 +31,19 @@ def test_each_level_gets_its_own_quantiles_and_sds(ratio, quiet):
         np.testing.assert_allclose(model.predict({"g": level})[0], own["mean"])
 
 
+@pytest.mark.parametrize("rows", [1000, 4000])
+def test_a_prior_on_a_loud_level_counts_alike_however_quiet_the_others(rows):
+    is_loud = np.arange(rows) % 2 == 1
+    errors = np.random.default_rng(0).standard_normal(rows)
+    prior = {"g[b]": ob.Normal(0.5, 1.25 / np.sqrt(rows / 2))}  # it knows as much as the rows
+    found = []
+    for quiet in 1.0, 1e-3:
+        table = {"g": np.where(is_loud, "b", "a"), "y": errors * np.where(is_loud, 1, quiet)}
+        model = ob.QuantileRegression("y ~ 0 + g", prior=prior, chains=1, seed=0).update(table)
+        found.append(model.sample(100).predict({"g": "b"})[0])
+    assert min(found) > 0.12 and np.ptp(found) < 0.06
+
+
 @pytest.mark.parametrize("quiet", [40, 600, 15_000])
 def test_quiet_rows_are_found_among_many(quiet):
     rng = np.random.default_rng(0)
@@ -220,6 +233,44 @@ def test_a_cost_that_is_mostly_zero_is_forecast_no_worse_than_by_zero(tau, floor
     assert any("sds cannot be told" in str(each.message) for each in caught)
 
 
+@pytest.mark.parametrize("name", studies.TIED_RESPONSES)
+@pytest.mark.parametrize("sd", [0.0, 1.0])
+def test_small_groups_of_a_tied_response_cost_no_forecast_and_help_where_they_differ(name, sd):
+    taus = [0.4, 0.97]
+    known, new, under, up_to = studies.tied_forecasts(name, taus, sd, each=4, slope=0.5 * sd)
+    assert max(known.max(), new.max()) < 1.025
+    assert known.min() < 0.99 or not sd
+    assert (under - 0.03 < taus).all() and (taus < up_to + 0.03).all()
+
+
+def test_groups_that_are_alike_leave_a_mostly_zero_cost_its_own_p90():
+    rng = np.random.default_rng(0)
+    y = rng.normal(8, 1, 900) * (rng.random(900) > 0.85)
+    table = {"y": y, "g": np.arange(900) // 3}
+    for formula in "y ~ (1 | g)", "y ~ 0 + (1 | g)":
+        model = ob.QuantileRegression(formula, quantiles=0.9, chains=1, seed=0).update(table)
+        forecasts = model.sample(40).predict(table)
+        assert abs(forecasts.mean() - np.quantile(y, 0.9)) < 0.15 and forecasts.std() < 0.2
+
+
+def test_a_mostly_zero_cost_is_forecast_past_its_greatest_value():
+    table = small_groups(200)[0]
+    table["y"] = (20 + 5 * table.x) * (table.chance > 0.7)
+    model = ob.QuantileRegression("y ~ x + (1 | g)", quantiles=0.9, chains=1, seed=0).update(table)
+    forecasts = model.sample(40).predict({"x": [-10.0, 10.0], "g": [0, 0]})
+    np.testing.assert_allclose(forecasts, [0, 70], atol=1)
+
+
+def test_twenty_groups_with_no_rows_in_their_tails_are_not_overfitted():
+    rng = np.random.default_rng(0)
+    table = {"g": np.arange(200) // 10, "y": rng.lognormal(size=200)}
+    model = ob.QuantileRegression("y ~ (1 | g)", quantiles=0.97, chains=1, seed=0).update(table)
+    later = rng.lognormal(size=(200, 200))
+    forecasts = model.sample(100).predict(table), np.quantile(table["y"], 0.97)
+    grouped, pooled = (studies.pinball(later - each, 0.97).mean() for each in forecasts)
+    assert grouped < 1.03 * pooled
+
+
 def test_pairs_of_rows_leave_their_errors_skew_in_doubt():
     """Their differences hide it, and the groups' effects are far wider than the errors."""
     rng = np.random.default_rng(0)
@@ -323,7 +374,9 @@ def test_a_band_for_a_new_boy(data):
     boys, inside = data("oxboys.csv"), []
     for fold in range(13):
         new = boys.boy.factorize()[0] % 13 == fold
-        model = ob.QuantileRegression("height ~ age + (1 | boy)", quantiles=[0.05, 0.95], seed=1)
+        model = ob.QuantileRegression(
+            "height ~ age + (1 | boy)", quantiles=[0.05, 0.95], chains=1, seed=1
+        )
         band = model.update(boys[~new]).sample(100).predict(boys[new])
         inside.extend(boys.height[new].between(*band.T))
     assert 0.84 < np.mean(inside) < 0.96

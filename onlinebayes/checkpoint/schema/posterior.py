@@ -95,6 +95,7 @@ RECORDS = {
         "covariance": "float64[d, d]",
         "shifts": "float64[_]",
         "known": "float64[_]",
+        "line": "float64[2]",
     },
     "scale_curve": {"slot": "count", "knots": "float64[knots]", "logs": "float64[knots]"},
     "joint_response": {

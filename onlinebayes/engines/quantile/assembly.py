@@ -26,22 +26,26 @@ from onlinebayes.engines.quantile.limits import check_size
 from onlinebayes.engines.quantile.local_scale import Covariates
 from onlinebayes.engines.quantile.new_groups import new_groups, with_known_levels
 from onlinebayes.engines.quantile.newton_steps import NewtonSteps
+from onlinebayes.engines.quantile.products import design_gram
 from onlinebayes.engines.quantile.responses import (
     Extent,
     grid_width,
     in_order,
     jitter,
     rests_on_a_tie,
+    tied_ends,
     winsorise,
 )
 from onlinebayes.engines.quantile.sampler import QuantileSampler
 from onlinebayes.engines.quantile.small_groups.corrections import (
     Correction,
+    Located,
     add_errors,
     corrections_for,
     summed_variances,
 )
 from onlinebayes.engines.quantile.small_groups.plain_levels import has_small_levels, recentre
+from onlinebayes.engines.quantile.small_groups.ranks import Ranked
 from onlinebayes.engines.quantile.target import QuantilePrior, QuantileTarget, weigh
 from onlinebayes.engines.quantile.tracking import Trackers
 from onlinebayes.engines.quantile.weighting import Past, decay, surveyed, times_of
@@ -92,8 +96,7 @@ class Assembly(QuantileSampler):
         bare, self.jitter = self._jittered(bare, ordered, settings.jitter)
         self._covariates = Covariates.of(basis, rows)
         self._adjusts = settings.adjusts
-        self._needed = self._corrections_of(bare, prior, settings)
-        self._corrections = [self._needed.get(k) for k in range(len(settings.taus))]
+        self._corrections = self._corrections_of(bare, prior, settings)
         bare = weigh(bare, weights)
         if live is not None or settings.half_life:
             bare = bare._replace(row_sizes=weights)
@@ -108,7 +111,7 @@ class Assembly(QuantileSampler):
             for k, (tau, each) in enumerate(zip(settings.taus, self._corrections, strict=True))
         ]
         self._totals = [
-            each.groups.added_to(fit, each.share) if each else fit
+            each.added_to(fit) if each else fit
             for fit, each in zip(self.fits, self._corrections, strict=True)
         ]
         means = np.array([total.estimate[1].mean for total in self._totals])
@@ -121,11 +124,11 @@ class Assembly(QuantileSampler):
 
     def _corrections_of(
         self, bare: QuantileTarget, prior: Callable[[int, Extent], Priors], settings: Settings
-    ) -> dict[int, Correction | None]:
+    ) -> list[Correction | None]:
         """Those for few rows in each group."""
         is_wanted = settings.adjusts and settings.local_scales and settings.small_groups
         if not (is_wanted and self._basis.layout.groupings):
-            return {}
+            return [None] * len(settings.taus)
 
         def target_of(k: int) -> QuantileTarget:
             encoded, components = prior(k, self.extent)
@@ -163,25 +166,31 @@ class Assembly(QuantileSampler):
             encoded, components = prior(extent)
             target = target._replace(prior=encoded, components=components)
             target = self._with_restrictions(target, settings, extent)
-            return correction.groups.left_of(target, correction.share) if correction else target
+            return correction.left_of(target) if correction else target
 
         weights = self.survey.weights
         if correction:
-            response = correction.share.response
+            response = correction.response
             bare = bare._replace(response=response if weights is None else response * weights)
         if not (settings.adjusts or settings.scale):
             target = with_prior(bare, self.extent)
             return QuantileFit(target, approximate(target), self._covariates, weights)
         pilot = winsorise(bare, with_prior, self.extent, weights)
-        fit = QuantileFit(*pilot, self._covariates, weights)
+        has_priors = bool(settings.priors[list(settings.taus).index(bare.tau)])
+        fit = QuantileFit(*pilot, self._covariates, weights, has_priors=has_priors)
+        if isinstance(correction, Ranked):
+            factors = [each.factor for each in self._basis.layout.groupings]
+            covariates = Covariates.of(self._basis, self.rows, factors)
+            fit = replace(fit, covariates=covariates, idle=correction.groups.terms.places)
+        located = correction if isinstance(correction, Located) else None
         if settings.scale:
-            return correction.groups.at_scale(fit, settings.scale) if correction else fit
+            return located.groups.at_scale(fit, settings.scale) if located else fit
         if settings.local_scales:
             fit = with_local_scales(fit)
-        if not fit.target.components:
+        if not fit.has_terms:
             return fit
         smooths = self.columns.n_smooths
-        target, approximation = calibrate(*fit.estimate, self.survey, smooths, bool(correction))
+        target, approximation = calibrate(*fit.estimate, self.survey, smooths, bool(located))
         return replace(fit, target=target, approximation=approximation)
 
     def _with_restrictions(
@@ -196,7 +205,7 @@ class Assembly(QuantileSampler):
             self.fits, self.survey, positions[..., : self.size], self.pools_densities, self._gram()
         )
         for k, (fit, total) in enumerate(zip(self.fits, self._totals, strict=True)):
-            if self._corrections[k] and has_small_levels(fit):
+            if isinstance(self._corrections[k], Located) and has_small_levels(fit):
                 recentre(fit, total.approximation.mean, positions[:, k, : self.size])
         if any(self._corrections):
             add_errors(positions, self._corrections, self.survey.clusters)
@@ -212,10 +221,10 @@ class Assembly(QuantileSampler):
 
     @functools.cached_property
     def lacks_group_sds(self) -> list[bool]:
-        """For each quantile. A tie's kink in the loss draws them to zero, or far from it."""
+        """For each quantile. Ranks do not give them, and a tie's kink in the loss distorts them."""
         is_reported = self._adjusts and bool(self._basis.layout.groupings)
         return [
-            is_reported and not each and (k in self._needed or self.rests_on_ties[k])
+            isinstance(each, Ranked) or (is_reported and not each and self.rests_on_ties[k])
             for k, each in enumerate(self._corrections)
         ]
 
@@ -225,17 +234,19 @@ class Assembly(QuantileSampler):
         is_shared = all(fit.estimate[0].design is self.columns.design for fit in self.fits)
         if basis.layout.groupings or basis.tiers or not is_shared:
             return None
-        return basis.transform.T @ basis.gram @ basis.transform
+        return design_gram(basis)
 
     def for_forecasts(self) -> tuple[list[NewGroups], NewtonSteps | None, list[Trackers]]:
         basis = self._basis
-        groups = [new_groups(fit, basis) for fit in self._totals if basis.layout.groupings]
+        pairs = zip(self._totals, self.lacks_group_sds, strict=True)
+        groups = [new_groups(fit, basis, lacks) for fit, lacks in pairs if basis.layout.groupings]
         for k, each in enumerate(self._corrections):
-            if each:
+            if isinstance(each, Located):
                 doubts = each.groups.doubts(each.share)
-                groups[k] = with_known_levels(groups[k], self.fits[k], each.groups.finest, doubts)
+                finest = each.groups.terms.finest
+                groups[k] = with_known_levels(groups[k], self.fits[k], finest, doubts)
             elif self.lacks_group_sds[k]:
-                groups[k] = groups[k]._replace(ends=np.quantile(self.values, [0.0, 1.0]))
+                groups[k] = groups[k]._replace(ends=tied_ends(self.values))
         if basis.formula.drifts:
             offsets = basis.layout.offset(self.rows)
             times = times_of(basis.encoder, self.rows)

@@ -72,7 +72,8 @@ def _has_shifted(assembly: Assembly) -> bool:
     residuals = np.array([fit.estimate[1].residuals for fit in assembly.fits])
     variances = np.average(live.misplaced(residuals)[: len(residuals)], 1, live.counts)
     taus = np.array([target.tau for target in assembly.targets])
-    return bool((variances > taus * (1.0 - taus)).any())
+    is_clear = ~np.array(assembly.rests_on_ties)  # on a tie, rounding decides the rows' signs
+    return bool((variances > taus * (1.0 - taus))[is_clear].any())
 
 
 def _scores(assembly: Assembly) -> Iterator[Scores]:

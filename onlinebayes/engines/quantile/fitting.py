@@ -2,12 +2,13 @@
 
 They are one thing unless the residuals' spread differs widely between rows. One scale is then too
 wide for the quiet rows, whose posterior slides towards its longer tail, and too narrow for the loud
-ones. So the chains give each row a scale of its own. Where the formula has no smooth or group,
-their draws are then moved to the minimiser of the plain check loss, so that a misspecified model
-estimates the same thing whatever its spreads, and whether or not rows have been frozen.
+ones. So the chains give each row a scale of its own. Where nothing is shrunk, their draws are then
+moved to the minimiser of the plain check loss, so that a misspecified model estimates the same
+thing whatever its spreads, and whether or not rows have been frozen.
 
-With smooths or groups, the local scales must still say how far each is shrunk. So once the rows are
-many, their weighted loss is *tilted* by a linear term until it is least where the plain one is.
+With smooths, groups or the user's priors, the local scales must still say how far each is shrunk.
+So once the rows are many, their weighted loss is *tilted* by a linear term until it is least where
+the plain one is.
 """
 
 import functools
@@ -54,6 +55,7 @@ class QuantileFit:
     """The chains' `target` has its rows multiplied by `weights`, and then by `local` ones.
 
     `plain` is the target without the local weights, and its fit, where that is the estimate.
+    A prior holds the `idle` coefficients at zero.
     """
 
     target: QuantileTarget
@@ -62,10 +64,21 @@ class QuantileFit:
     weights: Floats | None
     local: Floats | None = None
     plain: tuple[QuantileTarget, Approximation] | None = None
+    idle: range = range(0)
+    has_priors: bool = False  # of the user's
 
     @property
     def estimate(self) -> tuple[QuantileTarget, Approximation]:
         return self.plain or (self.target, self.approximation)
+
+    @property
+    def has_terms(self) -> bool:
+        """Whether it has smooths or groups, other than idle ones."""
+        return any(each.start not in self.idle for each in self.target.components)
+
+    @property
+    def is_shrunk(self) -> bool:
+        return self.has_priors or self.has_terms
 
     @property
     def is_tilted(self) -> bool:
@@ -106,7 +119,9 @@ class QuantileFit:
                 fit = QuantileFit(
                     target, approximate(target), self.covariates, self.weights, kept + _FAINT
                 )
-        fitted = linear_predictor(fit.target, fit.approximation.mean) / fit.multipliers
+        mean = fit.approximation.mean.copy()
+        mean[self.idle.start : self.idle.stop] = 0.0  # however small, they show their rows' signs
+        fitted = linear_predictor(fit.target, mean) / fit.multipliers
         return local_scale(self.covariates, fit.sizes, weights, fitted).relative
 
 
@@ -121,7 +136,7 @@ def with_local_scales(pilot: QuantileFit) -> QuantileFit:
         changes = fit.scales * local
         if changes.max() < _SETTLED * changes.min():
             break
-    if pilot.target.components or fit.plain:
+    if pilot.is_shrunk or fit.plain:
         return fit
     quietest = fit.approximation.scale / local.max() / pilot.approximation.scale
     return replace(fit, plain=_sharpened(pilot, fit, quietest))
@@ -131,7 +146,7 @@ def _reweighted(pilot: QuantileFit, guess: QuantileFit, local: Floats) -> Quanti
     """The pilot's rows with these `local` weights. `guess` is the latest fit."""
     target = weigh(pilot.target, local)
     plain = start = None
-    if target.components and has_many_rows(target):
+    if pilot.is_shrunk and has_many_rows(target):
         peak = _plain_peak(pilot, guess, local)
         target = _tilted(target, peak)
         start = Start(peak.mean, guess.approximation.parameters, peak.spreads * local)

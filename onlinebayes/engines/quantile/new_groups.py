@@ -3,6 +3,8 @@
 The errors have the residuals' own law. The effects are Student's t, which allows for their sd being
 estimated. The more groups there are, the more the result is corrected to what the rows show when
 their own group's effect is left out, so that skewed effects and small groups come out right.
+Where ties hide the groups' sds, that correction is a line in the rest of the forecast, since the
+groups taken together may have other slopes than each has alone.
 """
 
 import numpy as np
@@ -11,6 +13,8 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.design.effects import GroupEffects
 from onlinebayes.engines.quantile.fitting import QuantileFit
 from onlinebayes.engines.quantile.local_scale import Covariates, local_scale
+from onlinebayes.engines.quantile.responses import Extent, winsorise
+from onlinebayes.engines.quantile.target import QuantileTarget, plane, weigh
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.new_groups import MIXES, NewGroups, NewGroupTerm
 
@@ -21,8 +25,8 @@ _GROUPS_TRUSTED = 3.0  # beyond the quantile: with so many, half of the rows' co
 _MOST_ROWS = 20_000  # evenly spaced rows stand for more
 
 
-def new_groups(fit: QuantileFit, basis: Basis) -> NewGroups:
-    """For a formula with some group term."""
+def new_groups(fit: QuantileFit, basis: Basis, lacks_sds: bool) -> NewGroups:
+    """For a formula with some group term. Where it `lacks_sds`, the rows are trusted in full."""
     approximation = fit.approximation
     tau = fit.target.tau
     some = slice(None, None, -(-len(fit.sizes) // _MOST_ROWS))
@@ -46,12 +50,28 @@ def new_groups(fit: QuantileFit, basis: Basis) -> NewGroups:
         sds = np.sqrt(term.variances(rows))
         totals = sds + scales
         misses = left_out / totals - np.interp(sds / totals, MIXES, term.shifts)
-        each_group_alike = weights / np.bincount(levels, weights)[levels]
-        beyond = np.count_nonzero(np.bincount(levels)) * min(tau, 1.0 - tau)
-        trust = beyond**2 / (beyond**2 + _GROUPS_TRUSTED**2)
-        correction = trust * _Law(misses, each_group_alike).quantile(tau)
-        found.terms.append(term._replace(shifts=term.shifts + correction))
+        if lacks_sds:
+            fitted = (fit.target.response / fit.multipliers)[some] - left_out
+            line = _line(totals * misses, fitted + basis.layout.offset(rows), weights, fit.target)
+            found.terms.append(term._replace(line=line))
+        else:
+            each_group_alike = weights / np.bincount(levels, weights)[levels]
+            beyond = np.count_nonzero(np.bincount(levels)) * min(tau, 1.0 - tau)
+            trust = beyond**2 / (beyond**2 + _GROUPS_TRUSTED**2)
+            correction = trust * _Law(misses, each_group_alike).quantile(tau)
+            found.terms.append(term._replace(shifts=term.shifts + correction))
     return found
+
+
+def _line(misses: Floats, fitted: Floats, weights: Floats, like: QuantileTarget) -> Floats:
+    """The intercept and slope of the `misses`' quantile against the `fitted` values."""
+    extent = Extent.of(np.sort(misses))
+    centre = fitted.mean()
+    design = np.column_stack([np.ones(len(fitted)), fitted - centre])
+    precisions = np.array([(extent.reach + abs(extent.centre)) ** -2, 1.0])
+    target = weigh(plane(design, misses, like.tau, like, precisions), weights)
+    lift, slope = winsorise(target, lambda each, _: each, extent, weights)[1].mean
+    return np.array([lift - slope * centre, slope])
 
 
 def with_known_levels(
@@ -105,6 +125,7 @@ def _modelled(fit: QuantileFit, effects: GroupEffects, errors: _Law) -> NewGroup
         covariance,
         _quantiles_of_mixes(errors, max(effects.count - 1, _FEWEST_DEGREES), fit.target.tau),
         np.empty(0),
+        np.zeros(2),
     )
 
 

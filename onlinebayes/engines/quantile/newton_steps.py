@@ -15,6 +15,7 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.engines.quantile.approximation import prior_pull, smooth_loss
 from onlinebayes.engines.quantile.bread import bread_of
 from onlinebayes.engines.quantile.fitting import QuantileFit
+from onlinebayes.engines.quantile.products import design_gram
 from onlinebayes.engines.quantile.target import count_rows, penalties
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.checks import expect, expect_finite
@@ -65,10 +66,12 @@ class NewtonSteps(NamedTuple):
         """None unless the model is linear, and its rows are many."""
         if fits[0].target.components or basis.tiers or basis.size > _MOST_COLUMNS:
             return None
+        if any(fit.local is not None and fit.plain is None for fit in fits):
+            return None  # steps follow the plain loss, which would weigh the priors otherwise
         taus = [fit.target.tau for fit in fits]
         if most_growth(taus, count_rows(fits[0].target), basis.size) < _LEAST_GROWTH:
             return None
-        gram = _gram_of(basis)
+        gram = design_gram(basis)
         if not gram.any() or not all(fit.approximation.curvature.information.any() for fit in fits):
             return None
         parts = zip(*(_curvature_of(fit, gram) for fit in fits), strict=True)
@@ -92,7 +95,7 @@ class NewtonSteps(NamedTuple):
 
     def over(self, basis: Basis, taus: Floats, means: Floats, rows: Floats) -> "NewtonSteps | None":
         """With these rows alone. None if they have lost much of what the fit's own knew."""
-        fitted = _gram_of(basis)
+        fitted = design_gram(basis)
         emptied = self._replace(size=0, gram=-fitted, gradients=self.pulls)
         found = emptied.after(basis, taus, means, rows)
         left = found.gram + (1.0 - _LEAST_LEFT) * fitted
@@ -139,10 +142,6 @@ class NewtonSteps(NamedTuple):
         expect(self.latest < math.inf, "times")
         expect_finite("curvatures", self.curvatures, self.transfers, self.variances, self.pulls)
         expect_finite("curvatures", self.gram, self.gradients)
-
-
-def _gram_of(basis: Basis) -> Floats:
-    return basis.transform.T @ basis.gram @ basis.transform
 
 
 def _pull_of(fit: QuantileFit) -> Floats:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from onlinebayes.design.basis import Basis
 from onlinebayes.engines.quantile.sparse_design import Design, SparseDesign, sparse_rows
 from onlinebayes.engines.quantile.target import Groups
 from onlinebayes.numerics.arrays import Floats, Ints
@@ -17,6 +18,12 @@ _MANY_COLUMNS = 64  # from here, BLAS's triangular products are quicker than a k
 _BLAS_SPEED = 4  # how many times sooner it makes a product than a pass over sparse rows does
 _LEAST_FORM = 1e-16  # of its first term: rounding may have taken a quadratic form below zero
 _FEW_COLUMNS = 4  # with no more, a pass over the rows for each pair is quicker than BLAS
+
+
+def design_gram(basis: Basis, count: int | None = None) -> Floats:
+    """The cross-products of its coefficients' columns, or of the first `count`, over its rows."""
+    transform = basis.transform[:, :count]
+    return transform.T @ basis.gram @ transform
 
 
 def weighted_gram(design: Design, weights: Floats) -> Floats:

@@ -117,6 +117,13 @@ def winsorise(
     return target, approximate(target)
 
 
+def tied_ends(values: Floats) -> Floats:
+    """The least and the greatest. An end that few rows share is no bound, and is infinite."""
+    ends = np.array([values.min(), values.max()])
+    counts = (values == ends[:, None]).sum(axis=1)
+    return np.where(counts >= max(_FEWEST_TIED, _TIED_SHARE * len(values)), ends, [-np.inf, np.inf])
+
+
 def rests_on_a_tie(values: Floats, fit: Approximation) -> bool:
     """Whether most rows near the fit share one of the response's `values`."""
     near = values[np.abs(fit.residuals) < 2.0 * fit.spreads]

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.design.components import Component
+from onlinebayes.design.components import Component, encode
 from onlinebayes.engines.quantile.sparse_design import Design
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.block_diagonal import BlockDiagonal, Blocks
@@ -191,6 +191,19 @@ def weigh(target: QuantileTarget, weights: Floats | None) -> QuantileTarget:
         groups=Groups(effects, values * weights, bounds),
         response=target.response * weights,
     )
+
+
+def plane(
+    design: Floats, response: Floats, tau: float, like: QuantileTarget, precisions: Floats
+) -> QuantileTarget:
+    """A few columns, whose coefficients have these `precisions` about zero a priori."""
+    prior = like.prior._replace(
+        precision=np.diag(precisions),
+        linear=np.zeros(len(precisions)),
+        stretches=np.ones(len(precisions)),
+        components=encode([]),
+    )
+    return QuantileTarget(design, Groups.none(len(response)), response, tau, prior, [])
 
 
 def with_scale(target: QuantileTarget, scale: float) -> QuantileTarget:

@@ -21,6 +21,7 @@ from onlinebayes.engines.quantile.assembly import Assembly
 from onlinebayes.engines.quantile.bounded.frozen import FrozenRows, LiveRows, in_sets
 from onlinebayes.engines.quantile.densities import tail_widening
 from onlinebayes.engines.quantile.newton_steps import NewtonSteps
+from onlinebayes.engines.quantile.products import design_gram
 from onlinebayes.numerics.arrays import Bools, Floats
 from onlinebayes.numerics.elimination import factorise
 from onlinebayes.numerics.runs import runs
@@ -89,7 +90,7 @@ class Pilot(NamedTuple):
             transform @ means[:, :shared].T,
             list(transform @ loadings[:, :shared]),
             groups,
-            _whitener(transform, transform.T @ basis.gram @ transform),
+            _whitener(transform, design_gram(basis, shared)),
         )
 
     @classmethod
@@ -106,7 +107,7 @@ class Pilot(NamedTuple):
             transform @ positions[:, :-1].T,
             [transform @ each for each in steps.roots()],
             [],
-            _whitener(transform, transform.T @ basis.gram @ transform + steps.gram),
+            _whitener(transform, design_gram(basis) + steps.gram),
         )
 
     def residuals(self, rows: Floats, live: LiveRows) -> Floats:

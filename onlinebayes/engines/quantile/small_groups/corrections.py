@@ -1,17 +1,24 @@
-"""Which quantiles take a share of a location model. Those with the same priors use one model."""
+"""Which quantiles take their groups' effects from a location model, and which from the ranks.
 
+Those with the same priors use one model.
+"""
+
+import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from onlinebayes.design.basis import Basis
 from onlinebayes.design.priors import Law
+from onlinebayes.engines.quantile.fitting import QuantileFit
 from onlinebayes.engines.quantile.local_scale import Covariates
 from onlinebayes.engines.quantile.responses import Extent
 from onlinebayes.engines.quantile.small_groups.location import Powers
 from onlinebayes.engines.quantile.small_groups.plain_levels import ENOUGH_BEYOND, FEWEST_LEVELS
+from onlinebayes.engines.quantile.small_groups.ranks import Ranked, RankedGroups
 from onlinebayes.engines.quantile.small_groups.share import Share
+from onlinebayes.engines.quantile.small_groups.terms import GroupTerms
 from onlinebayes.engines.quantile.small_groups.ties import Ties
 from onlinebayes.engines.quantile.small_groups.totals import SmallGroups
 from onlinebayes.engines.quantile.target import MANY_ROWS_A_COEFFICIENT, QuantileTarget
@@ -19,13 +26,28 @@ from onlinebayes.engines.quantile.weighting import SamplingDesign
 from onlinebayes.numerics.arrays import Floats, Ints
 
 _FEWEST_FREE = 30  # rows in no tie: fewer show no law
-_FREE_A_LEVEL = 1.3  # with fewer, and most rows tied, the check loss forecasts better
+_MOST_TIED = 0.5  # of the rows: with more, the ranks forecast better than a law of the errors
+_HARDLY_BEYOND = 0.9  # rows of a level beyond its quantile: with fewer, the check loss overfits it
+_FEWEST_OVERFITTED = 5  # such levels: with fewer, too few rows lie beyond in all, which warns
 _SEEDING_DRAWS = 16  # their order follows the model's seed, and not the data's units
 
 
-class Correction(NamedTuple):
+class Located(NamedTuple):
     groups: SmallGroups
     share: Share
+
+    @property
+    def response(self) -> Floats:
+        return self.share.response
+
+    def left_of(self, target: QuantileTarget) -> QuantileTarget:
+        return self.groups.left_of(target, self.share)
+
+    def added_to(self, fit: QuantileFit) -> QuantileFit:
+        return self.groups.added_to(fit, self.share)
+
+
+Correction = Located | Ranked
 
 
 def corrections_for(
@@ -37,30 +59,40 @@ def corrections_for(
     survey: SamplingDesign,
     forgets: bool,
     jitter: float,
-) -> dict[int, Correction | None]:
-    """By the place of each quantile that needs one, whose unweighted target is `target_of` that.
-
-    It is None where ties leave the check loss to serve alone.
-    """
+) -> list[Correction | None]:
+    """For each quantile, whose unweighted target is `target_of` its place."""
     rows = covariates.rows
     totals = survey.weights if forgets and survey.weights is not None else survey.counts
     powers = Powers(totals * np.ones(len(rows)), survey.counts)
     targets = [target_of(k) for k in range(len(priors))]
-    chosen = [k for k, each in enumerate(targets) if _are_small(basis, rows, powers, each.tau)]
-    found: dict[int, Correction | None] = dict.fromkeys(chosen)
-    if not chosen:
-        return found
+    shapes = [_shape_of(rows[:, each.factor], powers) for each in basis.layout.groupings]
+    if not any(shape.is_small(each.tau) for shape in shapes for each in targets):
+        return [None] * len(targets)
     values = rows[:, basis.encoder.response_slot()]
     ties = Ties.of(values, targets[0].response, powers.totals, jitter)
-    if not _leave_enough(ties, basis):
-        return found
-    models: dict[int, SmallGroups] = {}
-    for k in chosen:
-        if (first := priors.index(priors[k])) not in models:
-            models[first] = SmallGroups(basis, targets[k], covariates, extent, ties, powers)
-        if share := models[first].share(targets[k].tau, survey.weights):
-            found[k] = Correction(models[first], share)
-    return found
+    is_free = ties.is_free
+    shows_law = np.average(~is_free, weights=powers.totals) < _MOST_TIED
+    shows_law &= is_free.sum() >= _FEWEST_FREE
+
+    @functools.cache
+    def located(k: int) -> SmallGroups:
+        return SmallGroups(GroupTerms(basis, targets[k]), covariates, extent, ties, powers)
+
+    @functools.cache
+    def ranked(k: int) -> RankedGroups:
+        unjittered = values - basis.layout.offset(rows)
+        return RankedGroups(GroupTerms(basis, targets[k]), unjittered, is_free, extent, powers)
+
+    def correction(k: int) -> Correction | None:
+        first, tau = priors.index(priors[k]), targets[k].tau
+        is_wanted = shows_law and any(shape.is_biased(tau) for shape in shapes)
+        if is_wanted and (share := located(first).share(tau, survey.weights)):
+            return Located(located(first), share)
+        if len(ties.rows) and any(shape.is_small(tau) for shape in shapes):
+            return ranked(first).at(tau, survey.weights)
+        return None
+
+    return [correction(k) for k in range(len(targets))]
 
 
 def add_errors(
@@ -78,7 +110,8 @@ def summed_variances(
     """What `add_errors` would make of the parameters, which follow `size` coefficients."""
     records = positions[..., size:-1].copy()
     for groups, shares in _by_model(corrections).items():
-        groups.add_variances(records, shares, np.random.default_rng(_seed(positions)))
+        if isinstance(groups, SmallGroups):
+            groups.add_variances(records, shares, np.random.default_rng(_seed(positions)))
     return records
 
 
@@ -89,27 +122,32 @@ def _seed(positions: Floats) -> Ints:
 
 def _by_model(
     corrections: Sequence[Correction | None],
-) -> dict[SmallGroups, list[tuple[int, Share]]]:
-    chosen: dict[SmallGroups, list[tuple[int, Share]]] = {}
+) -> dict[SmallGroups | RankedGroups, list[tuple[int, Any]]]:
+    chosen: dict[SmallGroups | RankedGroups, list[tuple[int, Any]]] = {}
     for k, each in enumerate(corrections):
         if each:
-            chosen.setdefault(each.groups, []).append((k, each.share))
+            own = each.share if isinstance(each, Located) else each
+            chosen.setdefault(each.groups, []).append((k, own))
     return chosen
 
 
-def _leave_enough(ties: Ties, basis: Basis) -> bool:
-    """Whether the rows in no tie can show the errors' law and the groups' effects."""
-    free = len(ties.shifts) - len(ties.rows)
-    levels = max(basis.layout.counts[each.factor] for each in basis.layout.groupings)
-    return free >= max(_FEWEST_FREE, min(len(ties.rows), _FREE_A_LEVEL * levels))
+class _Shape(NamedTuple):
+    """Of a group term: its count of `levels`, and the `rows` of the median one."""
+
+    levels: int
+    rows: float
+
+    def is_small(self, tau: float) -> bool:
+        return self.rows < min(ENOUGH_BEYOND / min(tau, 1.0 - tau), MANY_ROWS_A_COEFFICIENT)
+
+    def is_biased(self, tau: float) -> bool:
+        """Whether the check loss would be, even with no ties."""
+        is_overfitted = self.rows * min(tau, 1.0 - tau) < _HARDLY_BEYOND
+        fewest = _FEWEST_OVERFITTED if is_overfitted else FEWEST_LEVELS
+        return self.is_small(tau) and self.levels >= fewest
 
 
-def _are_small(basis: Basis, rows: Floats, powers: Powers, tau: float) -> bool:
-    """Whether some term has many levels, most of them with few rows."""
-    enough = min(ENOUGH_BEYOND / min(tau, 1.0 - tau), MANY_ROWS_A_COEFFICIENT)
-    for grouping in basis.layout.groupings:
-        sizes = np.bincount(rows[:, grouping.factor].astype(np.intp), powers.totals)
-        sizes = sizes[sizes > 0]
-        if len(sizes) >= FEWEST_LEVELS and np.median(sizes) < enough:
-            return True
-    return False
+def _shape_of(codes: Floats, powers: Powers) -> _Shape:
+    sizes = np.bincount(codes.astype(np.intp), powers.totals)
+    sizes = sizes[sizes > 0]
+    return _Shape(len(sizes), float(np.median(sizes)))

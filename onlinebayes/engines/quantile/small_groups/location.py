@@ -25,6 +25,7 @@ from onlinebayes.engines.quantile.target import (
     count_coefficients,
     linear_predictor,
     penalties,
+    prior_mode,
     sum_rows,
     weigh,
 )
@@ -133,9 +134,7 @@ def locate(
         linear = linear + _DAMPING * (wanted - linear)
         precisions = fit.precisions + _DAMPING * (precisions - fit.precisions)
         earlier = fit.fitted
-        fit, steps = Location.of(target, parameters, precisions, linear, counts)
-        if len(terms) > 1:
-            fit.rivalry(target, terms).replace_steps(steps)
+        fit, steps = _stepped(target, terms, parameters, precisions, linear, counts)
         parameters = parameters + steps
         change = np.mean((fit.fitted - earlier) ** 2 / fit.variances) ** 0.5
         if step >= _RESCALINGS and max(change, np.abs(steps).max()) < _TOLERANCE:
@@ -148,6 +147,39 @@ def locate(
     ends = np.outer(law.errors_at(np.array([_END, 1.0 - _END])), scales[tied[taken]])
     errors = scales * law.errors_at(ranks)
     return fit, Imputed(errors, scales, tied[taken], ties.places[taken], ends)
+
+
+def locate_normal(target: QuantileTarget, terms: Sequence[Component], powers: Powers) -> Location:
+    """The same fit under normal errors of one variance, which needs no propagation."""
+    response = target.response
+    weights, counts = powers
+    whole = float(np.cov(response, aweights=weights, ddof=0)) or target.prior.width**2
+    variance = whole
+    parameters = prior_mode(target)
+    for _ in range(_MOST_STEPS):
+        precisions = weights / variance
+        fit, steps = _stepped(target, terms, parameters, precisions, precisions * response, counts)
+        parameters = parameters + steps
+        squares = weights @ (response - fit.fitted) ** 2 + whole  # one row's worth of a prior
+        earlier, variance = variance, squares / (weights.sum() + 1.0 - precisions @ fit.variances)
+        if max(abs(variance / earlier - 1.0), np.abs(steps).max()) < _TOLERANCE:
+            break
+    return fit
+
+
+def _stepped(
+    target: QuantileTarget,
+    terms: Sequence[Component],
+    parameters: Floats,
+    precisions: Floats,
+    linear: Floats,
+    counts: Floats | float,
+) -> tuple[Location, Floats]:
+    """As `Location.of`, but several terms' sds take their step together."""
+    fit, steps = Location.of(target, parameters, precisions, linear, counts)
+    if len(terms) > 1:
+        fit.rivalry(target, terms).replace_steps(steps)
+    return fit, steps
 
 
 def _seen(response: Floats, fit: Location, scales: Floats, ties: Ties, outright: Floats) -> Seen:

@@ -6,27 +6,24 @@ one at a low quantile where greater groups are also wider.
 """
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.design.components import encode
-from onlinebayes.design.effects import GroupEffects
 from onlinebayes.engines.quantile.approximation import approximate
 from onlinebayes.engines.quantile.calibration import pooled_scale
 from onlinebayes.engines.quantile.products import weighted_gram
 from onlinebayes.engines.quantile.responses import in_order
 from onlinebayes.engines.quantile.small_groups.location import Location
 from onlinebayes.engines.quantile.small_groups.shape import shape_moves
+from onlinebayes.engines.quantile.small_groups.terms import GroupTerms
 from onlinebayes.engines.quantile.small_groups.ties import Imputed, Ties
-from onlinebayes.engines.quantile.sparse_design import SparseDesign
-from onlinebayes.engines.quantile.target import Groups, QuantileTarget, linear_predictor, weigh
-from onlinebayes.numerics.arrays import Bools, Floats, Ints
+from onlinebayes.engines.quantile.target import linear_predictor, plane, weigh
+from onlinebayes.numerics.arrays import Floats, Ints
 
 _GAIN_SD = 1.0  # a priori, and that of the spread's multiple
 _SPREAD_ROWS = 3.0  # of the usual spread, that each level's own is averaged with
-_MOST_HELD = 0.55  # of the rows' quantiles, by ties: past it the check loss forecasts better
+_MOST_HELD = 0.35  # of the rows' quantiles, by ties: past it the ranks forecast better
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)  # for the doubt in a row's fit
 _NODE_WEIGHTS /= _NODE_WEIGHTS.sum()
 
@@ -52,7 +49,7 @@ class Share(NamedTuple):
 
 
 class Sharing:
-    """Of an unweighted `target` and its `imputed` errors. Spreads are of one `term`'s levels.
+    """Of a `response` and its `imputed` errors. Spreads are of the finest term's levels.
 
     A row adds to its level's spread as its entry of `counts` rows. The user's priors leave the log
     of the groups' sd this `leeway`, which is one at most.
@@ -60,34 +57,30 @@ class Sharing:
 
     def __init__(
         self,
-        target: QuantileTarget,
+        terms: GroupTerms,
+        response: Floats,
         location: Location,
         ties: Ties,
         imputed: Imputed,
-        grouped: range,
-        term: GroupEffects,
         levels: Ints,
         counts: Floats,
         leeway: float,
     ) -> None:
-        self._prior = target.prior
+        term = terms.finest
         self._ties = ties
         self._imputed = imputed
         self._levels = levels
         self._doubts = np.sqrt(location.variances)
         self._has_intercepts = term.loadings[0].slot is None
         errors = imputed.errors
-        self.effects = np.zeros(len(location.mean))
-        self.effects[grouped] = location.mean[grouped]
-        self.by_row = by_row = linear_predictor(target, self.effects)
+        self.effects = terms.effects(location)
+        self.by_row = by_row = linear_predictor(terms.target, self.effects)
         self._others = location.fitted - by_row
-        is_grouped = np.isin(np.arange(len(location.mean)), grouped)
-        parts = _, self._ungrouped = _part(target, is_grouped), _part(target, ~is_grouped)
-        own_pulls = location.fitted - location.cavity_means
-        held_out = by_row - own_pulls * _grouped_shares(location, *parts)
+        self._ungrouped = terms.others(location)
+        held_out = terms.held_out(location)
 
         self._intercepts = slice(term.start, term.start + term.count)
-        spreads = _held_out_spreads(target.response - location.fitted, levels, counts)
+        spreads = _held_out_spreads(response - location.fitted, levels, counts)
         spreads *= self._has_intercepts
         sizes = np.bincount(levels, minlength=term.count)
         totals = np.bincount(levels, spreads, term.count)
@@ -100,22 +93,16 @@ class Sharing:
         widest = np.abs(errors).max() + 1e-100
         on_spreads = 1.0 + (1.0 / leeway - 1.0) * spreads.var() / (by_row.var() + 1e-300)
         multiples = np.array([unknown / leeway**2, on_spreads]) / _GAIN_SD**2
-        self._precision = np.diag([widest**-2, *multiples])
+        self._precisions = np.array([widest**-2, *multiples])
 
     def at(self, tau: float, weights: Floats | None) -> Share | None:
-        """None if ties hold most rows' quantiles, as the check loss then finds it."""
+        """None if ties hold too many rows' quantiles."""
         counted = np.ones(len(self.by_row)) if weights is None else weights
         if not self._ties.leave(tau, self._imputed, counted):
             return None
         errors = self._ties.errors_for(tau, self._imputed)
-        prior = self._prior._replace(
-            precision=self._precision,
-            linear=np.zeros(3),
-            stretches=np.ones(3),
-            components=encode([]),
-        )
-        plane = QuantileTarget(self._design, Groups.none(len(errors)), errors, tau, prior, [])
-        fit = approximate(weigh(plane, weights))
+        target = plane(self._design, errors, tau, self._ungrouped, self._precisions)
+        fit = approximate(weigh(target, weights))
         scale = pooled_scale(fit.residuals, weights, tau) or fit.scale
         gain = 1.0 + fit.mean[1]
         effects = gain * self.effects
@@ -179,24 +166,6 @@ class Sharing:
             variance=share.variance + intercepts.var() - before + narrowing.mean(),
             response=share.response + usual,
         )
-
-
-def _grouped_shares(location: Location, grouped: QuantileTarget, rest: QuantileTarget) -> Floats:
-    """Of a row's pull on its own fit, the share that moves the `grouped` part of it."""
-    own, other = (location.curvature.spreads(each) ** 2 for each in (grouped, rest))
-    return np.clip(0.5 + 0.5 * (own - other) / location.variances, 0.0, 1.0)
-
-
-def _part(target: QuantileTarget, is_kept: Bools) -> QuantileTarget:
-    """With zeros in the other coefficients' columns."""
-    design, groups = target.design, target.groups
-    dense, effects = np.split(is_kept, [design.shape[1]])
-    if isinstance(design, SparseDesign):
-        design = replace(design, transform=design.transform * dense)
-    else:
-        design = design * dense
-    groups = groups._replace(values=groups.values * effects[groups.effects])
-    return target._replace(design=design, groups=groups)
 
 
 def _held_out_spreads(residuals: Floats, levels: Ints, counts: Floats) -> Floats:

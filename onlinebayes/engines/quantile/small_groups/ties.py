@@ -5,6 +5,7 @@ fallen in the gap around that value, where no other row lies: below a floor, or 
 location model learns how often each happens.
 """
 
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,10 @@ from onlinebayes.numerics.arrays import Bools, Floats, Ints
 
 _TIED_SHARE = 0.05  # of the rows: a lesser tie does not hold the location model
 _FEWEST_TIED = 10  # rows: fewer are no mass of their own
+_CLEARANCE = 0.75  # in normal scores: nearer, it matters that ties are likelier in some groups
 _ROUNDING = 1e-12  # relative: an offset has been added and taken away
 _FINE_JITTER = 0.1  # of the other values' mean distance: a coarser one spreads the tie out
+_NEARLY_ALL = 0.85  # of the rows: past it, the jittered tie's edge is too sharp for the errors' law
 
 
 class Imputed(NamedTuple):
@@ -53,7 +56,8 @@ class Ties(NamedTuple):
         heavy = [
             place
             for place in np.flatnonzero((shares > _TIED_SHARE) & (counts >= _FEWEST_TIED))
-            if jitter * (1.0 - shares[place])
+            if shares[place] > _NEARLY_ALL
+            or jitter * (1.0 - shares[place])
             <= _FINE_JITTER * (shares @ np.abs(distinct - distinct[place]))
         ]
         tied = np.array(heavy, np.intp)
@@ -81,7 +85,9 @@ class Ties(NamedTuple):
     def leave(self, tau: float, imputed: Imputed, weights: Floats) -> bool:
         """Whether the quantile lies clear of the outright rows on each side."""
         shares = self._outright_shares(tau, imputed, weights)
-        return bool(shares.clip(0.0).sum() < tau < 1.0 + shares.clip(None, 0.0).sum())
+        normal = NormalDist()
+        low, high = (normal.cdf(normal.inv_cdf(tau) + side * _CLEARANCE) for side in (-1, 1))
+        return bool(shares.clip(0.0).sum() < low and high < 1.0 + shares.clip(None, 0.0).sum())
 
     def _outright_shares(self, tau: float, imputed: Imputed, weights: Floats) -> Floats:
         """Of the rows, for each tie. It is negative for one above the quantile."""

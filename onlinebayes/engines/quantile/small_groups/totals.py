@@ -11,77 +11,65 @@ from dataclasses import replace
 
 import numpy as np
 
-from onlinebayes.design.basis import Basis
-from onlinebayes.design.components import Component, encode, recorded, sd_mask
-from onlinebayes.design.effects import GroupEffects
+from onlinebayes.design.components import Component, recorded, sd_mask
 from onlinebayes.design.priors import HalfCauchy, Law, LogNormal, Normal
 from onlinebayes.engines.quantile.approximation import Start, approximate
 from onlinebayes.engines.quantile.fitting import QuantileFit
 from onlinebayes.engines.quantile.local_scale import Covariates
-from onlinebayes.engines.quantile.products import sum_by_group
 from onlinebayes.engines.quantile.responses import Extent
-from onlinebayes.engines.quantile.small_groups.clusters import cluster_root
+from onlinebayes.engines.quantile.small_groups.effect_errors import effect_errors
 from onlinebayes.engines.quantile.small_groups.location import Powers, locate
 from onlinebayes.engines.quantile.small_groups.plain_levels import closing, has_small_levels
 from onlinebayes.engines.quantile.small_groups.rivalry import Rivalry
 from onlinebayes.engines.quantile.small_groups.shape import shape_sds
 from onlinebayes.engines.quantile.small_groups.share import Share, Sharing
+from onlinebayes.engines.quantile.small_groups.terms import GroupTerms, parameters_of
 from onlinebayes.engines.quantile.small_groups.ties import Ties
 from onlinebayes.engines.quantile.target import (
     QuantileTarget,
     linear_predictor,
 )
-from onlinebayes.engines.quantile.tiered.adjustment import follow_groups
 from onlinebayes.numerics.arrays import Floats, Ints
-from onlinebayes.numerics.runs import runs
 
 _FAR = 1e3  # spreads from the median: what lies beyond is left to the chains, which allow for it
 _OWN_SD = 0.2  # of the scale, a priori: the law's heavy tail lets clear evidence through
 _HELD = 0.01  # the prior sd of a log sd that is to stay where it is
 _NUDGES = np.array([-1e-3, 0.0, 1e-3])  # of a log sd, for its prior's curvature
-_VALUES_AT_ONCE = 2**16  # of the draws: these stay in the processor's cache
 _LEAST_LEFT = 1e-6  # of a variance, where the spreads cancel the shared effects
 
 
 class SmallGroups:
-    """Of an unweighted `target`. Its `finest` group term has the most levels."""
+    """The location model of some group `terms`."""
 
     def __init__(
         self,
-        basis: Basis,
-        target: QuantileTarget,
+        terms: GroupTerms,
         covariates: Covariates,
         extent: Extent,
         ties: Ties,
         powers: Powers,
     ) -> None:
-        terms = [GroupEffects(basis, place) for place in range(len(basis.layout.groupings))]
-        self.finest = finest = max(terms, key=lambda each: each.count)
-        self._n_shared = min(each.start for each in terms)
-        self._grouped = range(self._n_shared, max(each.stop for each in terms))
-        self._terms = [each for each in target.components if each.start in self._grouped]
-        self._target = target
-        self._constant = basis.constant[: basis.n_fixed]
+        self.terms = terms
+        self._target = target = terms.target
         self._n_rows = float(powers.totals.sum())
         reach = _FAR * extent.spread
         response = target.response.clip(extent.centre - reach, extent.centre + reach)
         self._beyond = target.response - response
         target = target._replace(response=response)
-        self._location, imputed = locate(target, self._terms, covariates, ties, powers)
+        self._location, imputed = locate(target, self.terms.components, covariates, ties, powers)
         self._leeways = {
-            each.term: _leeways(each, self._location.parameters) for each in self._terms
+            each.term: _leeways(each, self._location.parameters) for each in self.terms.components
         }
-        levels = finest.entries(covariates.rows)[0]
+        levels = terms.finest.entries(covariates.rows)[0]
         companions = np.maximum(np.bincount(levels, powers.totals)[levels] - 1.0, 0.0)
         leverages = 1.0 - self._location.variances / self._location.cavity_variances
         self._shape_sds = shape_sds(leverages, companions, powers.totals)
         self._sharing = Sharing(
-            target,
+            terms,
+            response,
             self._location,
             ties,
             imputed,
-            self._grouped,
-            finest,
             levels,
             powers.counts * ties.is_free,
             min(map(min, self._leeways.values())),
@@ -96,8 +84,8 @@ class SmallGroups:
 
     def left_of(self, target: QuantileTarget, share: Share) -> QuantileTarget:
         """With the pilot's scale, and priors that expect little more of the group terms."""
-        laws = [self._own_laws(each, share) for each in self._terms]
-        return self._with_laws(target, laws, share.scale)
+        laws = [self._own_laws(each, share) for each in self.terms.components]
+        return self.terms.with_laws(target, laws, share.scale)
 
     def _own_laws(self, term: Component, share: Share) -> list[Law]:
         """The chains' effects may add to an sd only what the user's prior leaves room for."""
@@ -117,25 +105,13 @@ class SmallGroups:
         pilot = fit.approximation
         parameters = pilot.parameters.copy()
         laws: list[list[Law]] = []
-        for each in self._terms:
+        for each in self.terms.components:
             log_sds = parameters[each.parameters][: each.width]
             log_sds += min(0.5 * math.log(scale / pilot.scale), 0.0)
             laws.append([LogNormal(log, _HELD) for log in log_sds - np.log(each.units)])
-        target = self._with_laws(fit.target, laws, scale)
+        target = self.terms.with_laws(fit.target, laws, scale)
         start = Start(pilot.mean, parameters, pilot.spreads)
         return replace(fit, target=target, approximation=approximate(target, start=start))
-
-    def _with_laws(
-        self, target: QuantileTarget, laws: Sequence[list[Law]], scale: float
-    ) -> QuantileTarget:
-        """For the sds of each group term."""
-        own = iter(laws)
-        components = [
-            replace(each, laws=next(own)) if each.start in self._grouped else each
-            for each in target.components
-        ]
-        prior = target.prior._replace(components=encode(components), fixed_scale=scale)
-        return target._replace(prior=prior, components=components)
 
     def doubts(self, share: Share) -> Floats:
         """The sd of what the share adds to each row."""
@@ -144,22 +120,13 @@ class SmallGroups:
     def added_to(self, fit: QuantileFit, share: Share) -> QuantileFit:
         """For forecasts: the fit with the shared effects, and the true response's residuals."""
         own = fit.approximation
-        removed = self._target.response - share.response
         moves = share.effects
         if has_small_levels(fit):
             pooled = share.response - share.errors
             moves = moves + closing(fit, pooled - linear_predictor(self._target, own.mean))
-        missed = removed - linear_predictor(self._target, moves)
-        total = own._replace(
-            mean=own.mean + moves,
-            parameters=self._summed(
-                own.parameters, self._location.parameters, share.gain, share.variance
-            ),
-            residuals=own.residuals + missed * fit.multipliers,
-        )
-        response = fit.target.response + removed * fit.multipliers
-        target = fit.target._replace(response=response, components=self._target.components)
-        return replace(fit, target=target, approximation=total)
+        shared = self._location.parameters
+        parameters = self._summed(own.parameters, shared, share.gain, share.variance)
+        return self.terms.added_to(fit, share.response, moves, parameters)
 
     def add_errors(
         self,
@@ -170,26 +137,12 @@ class SmallGroups:
     ) -> None:
         """To draws `(draws, quantiles, position)`, whose means have the shared effects already."""
         size = len(self._location.mean)
-        given_effects, following = self._following()
-        by_cluster: Floats = np.empty((0, self._n_shared))
-        if clusters is not None:
-            fit = self._target, self._location, self._sharing.by_row
-            by_cluster = cluster_root(*fit, given_effects, clusters)
         gain_noise, widenings = self.add_variances(positions[..., size:-1], chosen, rng)
         shapes = rng.normal(0.0, self._shape_sds, (len(positions), len(self._shape_sds)))
         for k, share in chosen:
             lifts = share.height * widenings + shapes @ share.moves[:, None]
-            positions[:, k, : len(self._constant)] += lifts * self._constant
-        for run in runs(len(positions), _VALUES_AT_ONCE // size + 1):
-            noise = rng.standard_normal((len(positions[run]), size))
-            errors = self._location.curvature.colour(noise)
-            errors[:, self._grouped.stop :] = 0.0
-            errors[:, : self._n_shared] = errors[:, self._n_shared :] @ following
-            if tiers := self._target.tiers:
-                follow_groups(self._location.curvature, tiers, self._grouped.stop, errors)
-            errors[:, : self._n_shared] += (
-                rng.standard_normal((len(noise), len(by_cluster))) @ by_cluster
-            )
+            positions[:, k, : len(self.terms.constant)] += lifts * self.terms.constant
+        for run, errors in effect_errors(self.terms, self._location, clusters, len(positions), rng):
             for k, share in chosen:
                 excess = share.gain_sd * gain_noise[run]
                 positions[run, k, :size] += (share.gain + excess) * errors
@@ -210,20 +163,9 @@ class SmallGroups:
             records[:, k] = recorded(self._summed(own, shared, gains, added), is_sd)
         return gain_noise, widenings
 
-    def _following(self) -> tuple[Floats, Floats]:
-        """The other coefficients' covariance given the effects, and how they move with those."""
-        target, location, shared = self._target, self._location, self._n_shared
-        curvature = location.curvature
-        precision = curvature.precision - curvature.likelihood + curvature.information
-        if len(target.groups.effects):
-            cross = sum_by_group(target.groups, location.precisions, target.design)
-            precision = np.vstack([precision, cross])
-        covariance = np.linalg.inv(precision[:shared, :shared])
-        return covariance, -precision[shared:, :shared] @ covariance
-
     @functools.cached_property
     def _rivalry(self) -> Rivalry:
-        return self._location.rivalry(self._target, self._terms)
+        return self._location.rivalry(self._target, self.terms.components)
 
     def _variance_draws(self, rng: np.random.Generator, count: int) -> tuple[Floats, Floats]:
         """The parameters, and what the chains lack of the error in the errors' log sd.
@@ -235,7 +177,9 @@ class SmallGroups:
         trace = float(location.precisions @ location.variances)
         shares, on_errors = rivalry.apart(self._n_rows - trace)
         draws = np.tile(location.parameters, (count, 1))
-        for each, information, apart in zip(self._terms, rivalry.informations, shares, strict=True):
+        for each, information, apart in zip(
+            self.terms.components, rivalry.informations, shares, strict=True
+        ):
             covariance = np.linalg.inv(apart * information)
             zero = np.zeros(len(covariance))
             errors = rng.multivariate_normal(zero, covariance, count, method="cholesky")
@@ -254,14 +198,14 @@ class SmallGroups:
         The spreads have `added` to the variance of the finest term's intercepts.
         """
         total = own.copy()
-        for each in self._terms:
+        for each in self.terms.components:
             covariance = gain**2 * each.covariance(shared[..., each.parameters])
-            if each.term == self.finest.term:
+            if each.term == self.terms.finest.term:
                 left = 1.0 + added / (covariance[..., :1, :1] + 1e-300)
                 covariance *= left.clip(_LEAST_LEFT, 1.0)
                 covariance[..., :1, :1] += np.maximum(added, 0.0)
             covariance += each.covariance(own[..., each.parameters])
-            total[..., each.parameters] = _parameters_of(each, covariance)
+            total[..., each.parameters] = parameters_of(each, covariance)
         return total
 
 
@@ -271,13 +215,3 @@ def _leeways(component: Component, parameters: Floats) -> list[float]:
     pairs = zip(component.laws, log_sds, strict=True)
     bends = [-np.diff(law.log_density_of_log(at + _NUDGES), 2)[0] for law, at in pairs]
     return [max(bend / _NUDGES[-1] ** 2, 1.0) ** -0.5 for bend in bends]
-
-
-def _parameters_of(component: Component, covariance: Floats) -> Floats:
-    """The inverse of `Component.covariance`."""
-    log_sds = 0.5 * np.log(np.diagonal(covariance, axis1=-2, axis2=-1))
-    if not component.correlated:
-        return log_sds
-    root = np.linalg.cholesky(covariance)
-    below, beside = np.tril_indices(component.width, -1)
-    return np.concatenate([log_sds, root[..., below, beside] / root[..., below, below]], axis=-1)
