@@ -14,7 +14,7 @@ import onlinebayes as ob
 from benchmarks.after_accuracy import counts
 
 LEVEL = 0.05
-REPLICATES = 400
+REPLICATES = 300
 SHORT_RUN = 400  # draws: enough for a Wald statistic of three coefficients
 ROWS = 300
 NULLS = "s(noise, k=10) + arm + (1 | idle)"

@@ -11,6 +11,7 @@ import importlib.util
 import itertools
 import math
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -221,6 +222,7 @@ def main(words: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "Column .* has had no row")  # true of each level's first row
     if sys.argv[1:] == ["cost"]:
         harness.report("Cost of drift()", costs())
     else:
