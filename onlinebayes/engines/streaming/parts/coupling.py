@@ -82,10 +82,10 @@ class MeanAlone:
     def towards(self, law: Grid, mean: Floats, root: Floats) -> Stretch:
         """What gives this law to log kappa, in a gamma that has been widened for its sds."""
         gains = self._reading @ root
-        if not (variance := gains @ gains):
+        if not (variance := float(gains @ gains)):
             return Stretch(gains, 0.0, 0.0)
         lacking = max(law.spread, self._sd) ** 2 - variance
-        return Stretch(gains / variance, law.centre - self._reading @ mean, lacking)
+        return Stretch(gains / variance, law.centre - float(self._reading @ mean), lacking)
 
     def _sites(self, hyper: Hyperparameters, points: Points) -> tuple[Floats, Floats]:
         means, covs = self._found.points
