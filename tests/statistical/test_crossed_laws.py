@@ -7,8 +7,10 @@ import pandas as pd
 import pytest
 
 import onlinebayes as ob
+from tests.reference.compound_counts import simulate
 from tests.reference.crossed import (
     assert_alike,
+    assert_exact,
     densely,
     is_sparse,
     law_table,
@@ -71,6 +73,20 @@ def test_groups_of_one_or_two_rows_settle_where_the_plain_law_does(law):
     for name in ("sd(1|g)", "sd(1|h)"):
         assert abs(found.loc[name, "mean"] - plain[name]) < 3 * found.loc[name, "sd"]
     assert abs(found.loc["kappa", "mean"] - plain["kappa"]) < 2 * found.loc["kappa", "sd"]
+
+
+def test_small_groups_among_extra_zeros_have_the_exact_samplers_kappa_and_sds():
+    """Those are from four chains of 1,500 draws. A group of zeros alone may curve upward."""
+    rng = np.random.default_rng(21)
+    a, b = rng.normal(size=(2, 10_000))
+    g, h = rng.integers(3500, size=len(a)), rng.integers(200, size=len(a))
+    noise = rng.normal(size=3960)
+    effects = 0.6 * noise[g] + 0.3 * noise[3500 + h]
+    y = simulate(rng, (1, 1), 1 + 0.4 * a - 0.3 * b + effects, 0.7 + 0 * a, 0.5 * a - 1)
+    rows = pd.DataFrame({"y": y, "a": a, "b": b, "g": g, "h": h})
+    model = sparsely("y ~ a + b + (1 | g) + (1 | h)", rows, zero_inflation="~ a")
+    exact = {"kappa": (1.873, 0.118), "sd(1|g)": (0.587, 0.0214), "sd(1|h)": (0.282, 0.0213)}
+    assert_exact(model, exact)
 
 
 def of_law(law, terms=TERMS):

@@ -45,7 +45,7 @@ def with_coupling(
     if found.is_felt:
         centre = functools.partial(_centre, rows, fit, (count, width))
         is_centred = found.shift is not None and found.terms
-        further = Further(_spread(found, noise, bool(eliminated)), centre if is_centred else None)
+        further = Further(spread_of(found, noise, bool(eliminated)), centre if is_centred else None)
     groups = [found.terms[-1].sds] if eliminated else laws.groups
     return Laws(found.dispersion, found.in_blocks(laws.blocks, stored), groups, further)
 
@@ -78,7 +78,7 @@ def _is_doubtful(laws: Laws, n_eliminated: int) -> bool:
     return bool(large) and max(spreads + large) >= SURE_SD
 
 
-def _spread(found: Coupling, noise: Noise, eliminates: bool) -> Spread:
+def spread_of(found: Coupling, noise: Noise, eliminates: bool) -> Spread:
     """Less what mixing over each term will add. If it `eliminates` a term, that is the last."""
     shape = noise.effects.shape
     spread = _of_gains(found.gains, shape)

@@ -18,7 +18,7 @@ from onlinebayes.engines.streaming.parts.fit import PartFit
 from onlinebayes.engines.streaming.sites import Points
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.variances.coupling.laws import Coupling, coupled
-from onlinebayes.engines.variances.coupling.linearised import Linearised
+from onlinebayes.engines.variances.coupling.linearised import Linearised, Moves
 from onlinebayes.engines.variances.coupling.terms import Term, is_coupled
 from onlinebayes.families.compound.taylor import LOG_KAPPA, MEAN, ZERO
 from onlinebayes.numerics.arrays import Floats
@@ -48,7 +48,7 @@ class Stretch(NamedTuple):
 
 
 class MeanAlone:
-    """A fit of several parts, as a plain one."""
+    """A fit of several parts, as a plain one. `noise` is the direction that moves log kappa."""
 
     def __init__(self, found: PartFit) -> None:
         self._found = found
@@ -56,6 +56,7 @@ class MeanAlone:
         self._reading = _average(found, LOG_KAPPA)
         self._centre = float(self._reading @ solution.mean)
         self._sd = float(np.linalg.norm(self._reading @ solution.root))
+        self.noise = self._reading @ solution.root / (self._sd or 1.0)
         self._direction = _with_zeros_following(found)
         spec = Spec(live.spec.encoder, live.spec.family.plain, solver.priors[0].prior, None)
         alone: Any = _Alone(spec, live.layouts.layouts[0], live.rows, live.weights, self._sites)
@@ -68,16 +69,24 @@ class MeanAlone:
         return self._found.converged and is_coupled(basis, self.rows, basis.size + n_effects)
 
     def coupled(self, fit: Linearised, terms: Sequence[Term]) -> Coupling:
-        """`fit` has gains on the noises of all parts' gamma. It may raise `Indefinite`."""
-        if self._sd:
-            noise = self._reading @ self._found.solution.root / self._sd
-            noise = np.pad(noise, (0, fit.gains.shape[1] - len(noise)))
-            fit = fit._replace(gains=fit.gains - np.outer(fit.gains @ noise, noise))
-            # The fit's own law has let the means follow, which the coupling will do again.
-            pulls = fit.pulls(self.rows.in_dispersion[:1])
-            information = self._sd**-2 + np.vdot(pulls, fit.coordinates(fit.moves(pulls)))
-            self.rows.hyper = Hyperparameters(Grid.normal(self._centre, information**-0.5))
-        return coupled(self.rows, fit, terms)
+        """`fit` has gains on the noises of all parts' gamma. It may raise `Indefinite`.
+
+        The result's gains move the other parts too, and so replace those on kappa's own `noise`.
+        """
+        if not self._sd:
+            return coupled(self.rows, fit, terms)
+        noise = np.pad(self.noise, (0, fit.gains.shape[1] - len(self.noise)))
+        fit = fit._replace(gains=fit.gains - np.outer(fit.gains @ noise, noise))
+
+        # The fit's own law has let the means follow, which the coupling will do again.
+        pulls = fit.pulls(self.rows.in_dispersion[:1])
+        following = fit.moves(pulls)
+        information = self._sd**-2 + np.vdot(pulls, fit.coordinates(following))
+        self.rows.hyper = Hyperparameters(Grid.normal(self._centre, information**-0.5))
+        found = coupled(self.rows, fit, terms)
+        shared = np.outer(found.of_dispersion, noise / self._sd - following.shared)
+        own = np.outer(found.of_dispersion, -following.own)
+        return found._replace(gains=Moves(found.gains.shared + shared, found.gains.own + own))
 
     def towards(self, law: Grid, mean: Floats, root: Floats) -> Stretch:
         """What gives this law to log kappa, in a gamma that has been widened for its sds."""

@@ -8,12 +8,12 @@ import numpy as np
 
 from onlinebayes.design.part_layouts import PartLayouts
 from onlinebayes.engines.streaming.approximation import Approximation
-from onlinebayes.engines.streaming.coupling import linearised
+from onlinebayes.engines.streaming.coupling import linearised, spread_of
 from onlinebayes.engines.streaming.parts.coupling import MeanAlone, Stretch
 from onlinebayes.engines.streaming.parts.fit import PartFit
 from onlinebayes.engines.variances.coupling.terms import stored_terms
 from onlinebayes.engines.variances.noise import Centre, Noise, Spread
-from onlinebayes.engines.variances.widening import Widened, fewest_coupled, widened
+from onlinebayes.engines.variances.widening import Further, Widened, fewest_coupled, widened
 from onlinebayes.numerics.elimination import Indefinite
 from onlinebayes.posterior.normal import GaussianCoefficients
 from onlinebayes.posterior.part_predictors import marginal
@@ -38,7 +38,7 @@ def widen_parts(
     """
     blocks = [each.block_sds(own.start) for each, own in zip(parts, gammas, strict=True)]
     groups = [each.group_sds(own.start) for each, own in zip(parts, effects, strict=True)]
-    kappa = None
+    kappa = further = None
     if alone and alone.is_coupled(noise.effects.size):
         basis, live = parts[0].basis, alone.rows.live
         stored = stored_terms(basis, live.spec.prior, live.rows, blocks[0], fewest_coupled(True))
@@ -46,6 +46,8 @@ def widen_parts(
         with contextlib.suppress(Indefinite):
             found = alone.coupled(fit, [*stored.values(), *eliminated])
             kappa = found.dispersion
+            replaced = Spread(np.outer(alone.noise, alone.noise))
+            further = Further(spread_of(found, noise, bool(eliminated)).plus(replaced, -1))
             blocks[0] = found.in_blocks(blocks[0], stored)
             groups[0] = [each.sds for each in found.terms[len(stored) :]]
     joint, block_laws, group_sds, _ = widened(
@@ -53,6 +55,7 @@ def widen_parts(
         [each for own in blocks for each in own],
         [each for own in groups for each in own],
         None,
+        further,
     )
     if alone and kappa:
         joint = _stretched(replace(noise, fit=joint), alone.towards(kappa, joint.mean, joint.root))

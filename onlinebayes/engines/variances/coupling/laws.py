@@ -51,6 +51,7 @@ class Coupling(NamedTuple):
     gains: Moves
     shift: Moves | None
     is_felt: bool
+    of_dispersion: Floats  # its logarithm's gains
 
     def in_blocks(
         self, blocks: Sequence[BlockSd | StoredSds], places: Iterable[int]
@@ -99,12 +100,14 @@ def coupled(rows: Derivatives, fit: Linearised, terms: Sequence[Term]) -> Coupli
     for term, levels in zip(terms, lines.levels, strict=False):
         own = np.tensordot(root.T, held.coordinates[: lines.count, term.places], 1)
         shares.append(((own**2).sum(axis=0) / levels.covariances.diagonal()).max())
+    dispersion = lines.variances.get(lines.of_dispersion)
     return Coupling(
         laws.get(lines.of_dispersion, rows.hyper.dispersion),
         mixed,
         gains,
         held.moves.combined(np.eye(1), slice(-1, None)) if follow else None,
         bool(follow or max(shares) > _FELT_GAIN),
+        -dispersion.step * root[lines.of_dispersion] if dispersion else np.zeros(len(root)),
     )
 
 
