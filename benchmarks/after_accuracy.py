@@ -91,9 +91,33 @@ def width_ratios(formula, rows, options):
     return pd.concat([named, by_row, intervals.agg(["min", "max"]).add_prefix("intervals, ")])
 
 
+def coverage(shape, others="", n_sets=200):
+    """Of the 95% intervals, over data sets of this `shape`. `crossing` has no effects."""
+    _, mean, kappa, n_groups = shape
+    truth = pd.Series({"Intercept": math.log(mean), "x": 0.4, "kappa": kappa, "sd(1|group)": 0.5})
+    holds = []
+    for rng in np.random.default_rng(0).spawn(n_sets):
+        rows = counts(rng, *shape).assign(crossing=rng.integers(n_groups, size=shape[0]))
+        with warnings.catch_warnings(action="ignore", category=ob.FitWarning):
+            model = ob.NegativeBinomialRegression(f"y ~ x + (1 | group){others}").update(rows)
+            table = model.summary().loc[truth.index]
+        holds.append(truth.between(table["lower"], table["upper"]))
+    return pd.DataFrame(holds).mean()
+
+
+def hard_coverages():
+    scattered = 300, 1000, 0.05, 100
+    return {
+        "100 groups of 3, kappa = 0.05": coverage(scattered),
+        "The same, crossed with 100": coverage(scattered, " + (1 | crossing)"),
+        "1,000 groups of 1": coverage((1000, 5, 3, 1000)),
+    }
+
+
 def main():
     found = {name: width_ratios(*case) for name, case in width_cases().items()}
     print(pd.DataFrame(found).T.round(2).to_string())
+    print(pd.DataFrame(hard_coverages()).T.round(3).to_string())
 
 
 if __name__ == "__main__":
