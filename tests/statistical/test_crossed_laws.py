@@ -89,6 +89,13 @@ def test_small_groups_among_extra_zeros_have_the_exact_samplers_kappa_and_sds():
     assert_exact(model, exact)
 
 
+def test_the_means_small_groups_leave_a_hurdles_own_effects_alone():
+    rows = law_table(4000, 1000, 5, log_mean=2, sd=1)
+    formulas = "sparse ~ (x | g)", "sparse ~ x"
+    fits = (densely(each, rows, hurdle="~ (1 | g)") for each in formulas)
+    assert_alike(*(each.linear_predictor(rows[:200], part="zero") for each in fits))
+
+
 def of_law(law, terms=TERMS):
     response, options = LAWS[law]
     return f"{response} ~ {terms}", options

@@ -87,7 +87,9 @@ def spread_of(found: Coupling, noise: Noise, eliminates: bool) -> Spread:
     mixed = found.terms
     if eliminates and not is_mixed(noise, mixed[-1].sds):
         *mixed, last = mixed
-        spread = spread.plus(_of_shift(last.shift, shape)._replace(own=last.change))
+        change = np.zeros(noise.own.shape)
+        change[:, last.sds.effects, last.sds.effects] = last.change
+        spread = spread.plus(_of_shift(last.shift, shape)._replace(own=change))
     for term in mixed:
         spread = spread.plus(_of_gains(term.gains, shape), -1)
     return spread
