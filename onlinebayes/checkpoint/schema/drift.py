@@ -55,7 +55,12 @@ RECORDS = {
         "cells": "drift_cell_history | None",
         "sensitivities": "drift_sensitivities | None",
     },
-    "drift_series_sample": {"slot": "int", "share": "float", "rows": "float64[_, _]"},
+    "drift_series_sample": {
+        "slot": "int",
+        "share": "float",
+        "rows": "float64[_, _]",
+        "positions": "float64[_]",
+    },
     "drift_past": {
         "layout": "layout",
         "levels": "drift_levels | None",

@@ -79,7 +79,9 @@ def _check_past(past: Past, encoder: Encoder, family: Family) -> None:
     if past.sample is not None:
         check_rows(past.sample.rows, encoder, layout)
         expect(past.sample.slot >= 0 and past.sample.slot in past.levels.slots, "drift terms")
-        expect(clock is not None and 0 < past.sample.share <= 1, "sample of series")
+        expect(0 < past.sample.share <= 1, "sample of series")
+        expect(len(past.sample.positions) == len(past.sample.rows), "sample of series")
+        expect_finite("sample of series", past.sample.positions)
     if sums.cells is not None:
         _check_cells(sums.cells, past.levels, encoder)
     if (carried := sums.sensitivities) is not None:

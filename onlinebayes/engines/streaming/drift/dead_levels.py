@@ -66,6 +66,6 @@ def renumbered(spec: Spec, past: Past, renumbering: Renumbering) -> Past:
         levels=past.levels.keeping(renumbering.kept).about(np.zeros(len(back)), back),
         sums=sums,
         rows=renumbering.rows(past.rows)[0],
-        sample=past.sample and replace(past.sample, rows=renumbering.rows(past.sample.rows)[0]),
+        sample=past.sample and past.sample.renumbered(renumbering),
         estimate=replace(estimate, mean=forward @ estimate.mean, probes=forward @ estimate.probes),
     )

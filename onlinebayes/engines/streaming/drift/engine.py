@@ -18,9 +18,12 @@ from onlinebayes.engines.streaming.drift import dead_levels, new_slopes, running
 from onlinebayes.engines.streaming.drift.checks import check_stream
 from onlinebayes.engines.streaming.drift.fit import DriftFit
 from onlinebayes.engines.streaming.drift.groups import FilteredGroup
+from onlinebayes.engines.streaming.drift.series_laws import SeriesLaws, series_laws
+from onlinebayes.engines.streaming.drift.series_sample import series_part
 from onlinebayes.engines.streaming.drift.stream import DriftStream
 from onlinebayes.engines.streaming.drift.sweep import LEVELS, TIME
 from onlinebayes.engines.streaming.drift.widths import Widths, skewed_rows, widths
+from onlinebayes.engines.streaming.drift.window import Window
 from onlinebayes.engines.streaming.engine import RowCalls, StreamingEngine
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.engines.variances.group_sds import GroupSds
@@ -175,6 +178,8 @@ class DriftApproximation(Approximation):
         return skewed_rows(self.fit)
 
     def _kappa(self) -> Grid:
+        if self._series_laws and 0 in self._series_laws.scales:
+            return Grid.of_draws(-2 * self._series_laws.scales[0])
         return (self._sample_fit or self.fit).estimate.hyper.dispersion
 
     def _other_sds(self) -> list[GroupSds]:
@@ -184,25 +189,42 @@ class DriftApproximation(Approximation):
             for j, term in enumerate(sample.groups.terms):
                 if self._is_sampled(term.parts[0]):
                     found[j] = _group_sds(sample, term)
+        if (laws := self._series_laws) and laws.term is not None:
+            found[laws.term] = laws.with_intercepts(found[laws.term])
         return found
 
     def _sds(self) -> dict[str, Grid]:
         lone = {each.prior.names[0]: each.law for each in self._other_sds() if each.law}
         found = super()._sds() | lone | self._scale_laws
-        if sample := self._sample_fit:
-            laws = sample.scales.grids(sample.evidence)
-            own = (each.name for each in sample.scales.drifts if self._is_sampled(each.part))
-            found |= {name: laws[name] for name in own}
+        logs = self._series_laws.scales if self._series_laws else {}
+        for place, each in enumerate(self.fit.scales.drifts, 1):
+            if place in logs:
+                found[each.name] = Grid.of_draws(each.power * logs[place])
         return found
 
     def _is_sampled(self, part: int) -> bool:
         sample = self.present.sample
         return sample is not None and self.fit.levels.slots[part] == sample.slot
 
-    @functools.cached_property
+    @property
     def _sample_fit(self) -> DriftFit | None:
+        return self._sample and self._sample[1]
+
+    @functools.cached_property
+    def _sample(self) -> tuple[Window, DriftFit] | None:
         with one_blas_thread():
             return self.present.sample_fit(self.solver.spec, self.fit)
+
+    @functools.cached_property
+    def _series_laws(self) -> SeriesLaws | None:
+        """Of a panel's series, if their whole history is at hand, or a sample of it."""
+        spec, past = self.solver.spec, self.present
+        part = series_part(spec, self.fit.levels)
+        if part is None or (past.n_frozen and not (self._is_sampled(part) and self._sample)):
+            return None
+        window, fit = self._sample or (past.window(spec, len(past.rows)), self.fit)
+        with one_blas_thread():
+            return series_laws(window, fit, part)
 
     @functools.cached_property
     def _filtered_sds(self) -> list[GroupSds]:

@@ -105,7 +105,7 @@ class Past:
 
     def _n_within(self, spec: Spec, half_lives: float) -> int:
         """The live rows that are younger than so many."""
-        positions = np.arange(self.layout.n_seen - len(self.rows), self.layout.n_seen)
+        positions = np.arange(self.n_frozen, self.layout.n_seen)
         ages = self.now - spec.times(self.rows, positions)
         return int(np.count_nonzero(ages < half_lives * (spec.half_life or math.inf)))
 
@@ -173,28 +173,32 @@ class Past:
         sample = self.sample and replace(self.sample, rows=np.pad(self.sample.rows, more))
         return replace(past, rows=np.pad(self.rows, more), sample=sample)
 
-    def window(self, spec: Spec, count: int) -> Window:
-        """Of the first so many live rows."""
+    @property
+    def n_frozen(self) -> int:
+        return self.layout.n_seen - len(self.rows)
+
+    def window(self, spec: Spec, count: int, positions: Floats | None = None) -> Window:
+        """Of the first so many live rows, which by default follow the frozen ones with no gaps."""
         assert self.levels is not None and self.sums is not None
         rows = self.rows[:count]
-        first = float(self.layout.n_seen - len(self.rows))
-        times = spec.times(rows, first + np.arange(len(rows)))
+        if positions is None:
+            positions = float(self.n_frozen) + np.arange(len(rows))
+        times = spec.times(rows, positions)
         frozen = spec, self.layout, self.levels, self.sums
         before = self.estimate.design_effect if self.estimate else None
         effect = design_effect(spec, self.rows, before)
         return Window(*frozen, rows, times, self.now, self.shared, effect)
 
-    def fit(
-        self,
-        spec: Spec,
-        guess: Estimate | None,
-        tolerance: float,
-        held: dict[int, float] | None = None,
+    def fit(self, spec: Spec, guess: Estimate | None, tolerance: float) -> DriftFit:
+        return self._fit(self.window(spec, len(self.rows)), guess, tolerance, {})
+
+    def _fit(
+        self, window: Window, guess: Estimate | None, tolerance: float, held: dict[int, float]
     ) -> DriftFit:
         """The `held` log scales, by their places, are not learned."""
-        window = self.window(spec, len(self.rows))
+        spec = window.spec
         scales = Scales(spec, window.levels, yardsticks_of(window, self._has_short_strides(spec)))
-        scales.hold(held or {})
+        scales.hold(held)
         n_scored = None
         # After a short stride, too few rows are live to hold the scales over many steps.
         if self._has_short_strides(spec):
@@ -231,21 +235,23 @@ class Past:
             sums=sums,
             rows=self.rows[count:].copy(),
             estimate=found.estimate,
-            sample=sample and sample.with_rows(self.rows[:count], self.layout.size),
+            sample=sample and sample.with_rows(self.rows[:count], self.n_frozen, self.layout.size),
         )
 
-    def sample_fit(self, spec: Spec, whole: DriftFit) -> DriftFit | None:
+    def sample_fit(self, spec: Spec, whole: DriftFit) -> tuple[Window, DriftFit] | None:
         """Of the sample's frozen and live rows. Its series' own scales start from the prior, as
         those of the `whole` may have stuck. The others are taken from there."""
         if self.sample is None or not len(self.sample.rows):
             return None
-        rows = self.sample.with_rows(self.rows, self.layout.size).compact_rows()
+        sample = self.sample.with_rows(self.rows, self.n_frozen, self.layout.size)
         held = {
             place: whole.estimate.logs[place]
             for place, each in enumerate(whole.scales.drifts, 1)
             if whole.levels.slots[each.part] != self.sample.slot
         }
-        return Past.start(spec).with_rows(spec, rows).fit(spec, None, FINE, held)
+        past = replace(Past.start(spec).with_rows(spec, sample.compact_rows()), now=self.now)
+        window = past.window(spec, len(past.rows), sample.positions)
+        return window, past._fit(window, None, FINE, held)
 
 
 def _arranged(spec: Spec, rows: Floats, levels: Levels) -> tuple[Floats, tuple[int, ...]]:

@@ -129,13 +129,16 @@ def _fixed_table(spec: Spec, levels: Levels) -> Floats:
 
 
 class Yardsticks(NamedTuple):
-    """`steps` is each part's usual time from one row of a level to its next, and it is `shared` if
-    a level usually has several rows at one time. Their counts add up to `events` on average. The
-    `largest` count says how small a move the rows could show. `spread` is the sd of a log rate that
-    would vary as much as the counts do. If a lone series cycles, its autocorrelation is negative
-    after the `turn`, in steps."""
+    """`steps` is each part's usual time from one row of a level to its next. Where those
+    times vary, they are often as little as `short_steps`. A part's levels have rows at so many
+    `visits` in all, and it is `shared` if a visit usually has several. Their counts add up to
+    `events` on average. The `largest` count says how small a move the rows could show. `spread` is
+    the sd of a log rate that would vary as much as the counts do. If a lone series cycles, its
+    autocorrelation is negative after the `turn`, in steps."""
 
     steps: Floats
+    short_steps: Floats
+    visits: Floats
     shared: Bools
     events: Floats
     largest: float
@@ -145,14 +148,15 @@ class Yardsticks(NamedTuple):
 
 class Scales:
     """The `yardsticks` scale the default priors. Where a level is not shared by several rows, a
-    move that is gone in a step is left to kappa.
+    move that is gone in a short step is left to kappa.
 
     `drifts` and `laws` are of the scales after the first. The logs start at `first`, and stay from
     `low` to `high`. The `passing` parts revert, other than slowly.
     """
 
     def __init__(self, spec: Spec, levels: Levels, yardsticks: Yardsticks) -> None:
-        steps, shared, events, largest, spread, turn = yardsticks
+        steps, short_steps, _, shared, events, largest, spread, turn = yardsticks
+        self.yardsticks = yardsticks
         self._family = spec.family
         formula = spec.encoder.formulas[0]
         kinds = [part.kind for part in parts_of(formula)]
@@ -168,7 +172,7 @@ class Scales:
             if column == columns.RATE:
                 shortest, median, longest = np.log(_HALF_LIVES[kinds[part]]) + log_step
                 if self._family.is_overdispersed and not shared[part]:
-                    shortest = max(shortest, log_step)
+                    shortest = max(shortest, math.log(short_steps[part]))
                 if kinds[part] == "fast" and levels.slots[part] < 0:
                     # One step's evidence would have a cycle linger, when it is about to swing.
                     longest = min(longest, max(log_step + math.log(turn / 2), shortest))
@@ -326,11 +330,7 @@ class Scales:
         marginal = self._log_marginals(evidence)
 
         def grid(place: int, power: int) -> Grid:
-            # The quadratic says nothing of a half-life past the longest, where its mode is held.
-            is_held = power < 0 and evidence.logs[place] <= self.low[place]
-            least = self.low[place] - (0 if is_held else _BELOW)
-            most = self.high[place] + _SPREAD_DOUBT * (place in self._bounded)
-            low, high = sorted([power * least, power * most])
+            low, high = sorted(power * each[place] for each in self.support)
             return locate(lambda logs: marginal(place, logs / power), (low, high))
 
         return {each.name: grid(place, each.power) for place, each in enumerate(self.drifts, 1)}

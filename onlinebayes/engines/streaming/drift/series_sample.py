@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onlinebayes.design.parts import parts_of
+from onlinebayes.design.renumbering import Renumbering
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.levels import Levels
@@ -23,36 +24,52 @@ _LEAST_SERIES = 50  # a longer history is cut instead
 _GOLDEN = (5**0.5 - 1) / 2
 
 
+def series_part(spec: Spec, levels: Levels) -> int | None:
+    """The slow part with the most groups, if they are many."""
+    parts = parts_of(spec.encoder.formulas[0])
+    slow = [(levels.counts[j], j) for j, part in enumerate(parts) if part.kind == "slow"]
+    count, part = max(slow, default=(0, 0))
+    return part if count > _FEW_SERIES else None
+
+
 @saved("drift_series_sample")
 @dataclass(frozen=True, eq=False)
 class SeriesSample:
-    """The `rows`, in time order, of the groups in the `slot` whose tickets are under `share`."""
+    """The `rows`, in time order, of the groups in the `slot` whose tickets are under `share`.
+
+    With no time column, their `positions` in the stream are their times.
+    """
 
     slot: int
     share: float
     rows: Floats
+    positions: Floats
 
     @staticmethod
     def start(spec: Spec, levels: Levels) -> "SeriesSample | None":
-        """Of the slow part with the most groups, if they are many and their rows have times."""
-        parts = zip(parts_of(spec.encoder.formulas[0]), levels.counts, levels.slots, strict=True)
-        slow = [(count, slot) for part, count, slot in parts if part.kind == "slow"]
-        count, slot = max(slow, default=(0, -1))
-        if count <= _FEW_SERIES or spec.encoder.extra_slot("time") is None:
+        if (part := series_part(spec, levels)) is None:
             return None
-        return SeriesSample(slot, 1.0, np.empty((0, spec.encoder.width)))
+        return SeriesSample(levels.slots[part], 1.0, np.empty((0, spec.encoder.width)), np.empty(0))
 
-    def with_rows(self, rows: Floats, n_columns: int) -> "SeriesSample":
-        rows = np.concatenate([self.rows, rows[self._tickets(rows) < self.share]])
+    def with_rows(self, rows: Floats, first: int, n_columns: int) -> "SeriesSample":
+        """`first` is the position of the first of them."""
+        chosen = np.flatnonzero(self._tickets(rows) < self.share)
+        rows = np.concatenate([self.rows, rows[chosen]])
+        positions = np.concatenate([self.positions, first + chosen])
         most = min(_MOST_ROWS, _MOST_CELLS // n_columns)
         if len(rows) <= most:
-            return replace(self, rows=rows)
+            return replace(self, rows=rows, positions=positions)
         n_kept = int(_KEPT * most)
         tickets = self._tickets(rows)
         distinct, sizes = np.unique(tickets, return_counts=True)
         n_series = max(int(np.searchsorted(sizes.cumsum(), n_kept, "right")), _LEAST_SERIES)
         share = float(distinct[n_series]) if n_series < len(distinct) else self.share
-        return SeriesSample(self.slot, share, rows[tickets < share][-n_kept:].copy())
+        kept = np.flatnonzero(tickets < share)[-n_kept:]
+        return SeriesSample(self.slot, share, rows[kept], positions[kept])
+
+    def renumbered(self, renumbering: Renumbering) -> "SeriesSample":
+        rows, survives = renumbering.rows(self.rows)
+        return replace(self, rows=rows, positions=self.positions[survives])
 
     def _tickets(self, rows: Floats) -> Floats:
         """A number in [0, 1) for each row's group. Those of any run of codes are evenly spread."""

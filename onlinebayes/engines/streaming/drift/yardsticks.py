@@ -12,6 +12,8 @@ from onlinebayes.numerics.arrays import Floats
 
 _SEVERAL = 1.5  # rows of a level at one time, on average
 _TRIMMED = 10  # one in so many times, at each end, is left out of the usual time between rows
+_GAPS = 1024  # enough to show how short they often are
+_NEXT_TICK = 1.5  # months differ in length
 _SLACK = 2.0  # over the variance of the logs, as a level may spread further than it has yet
 
 # A cycle shows as a negative autocorrelation of this size, and of so many standard errors.
@@ -24,19 +26,23 @@ _RIDGE = 1e-9  # for columns that are collinear or empty
 
 def yardsticks_of(window: Window, spans_few_times: bool) -> Yardsticks:
     slots = window.levels.slots
-    steps = _even_steps(window, spans_few_times)
+    steps, tick = _even_steps(window, spans_few_times)
     weights = window.given[WEIGHT]
     found = {slot: _visits(window, slot) for slot in set(slots)}
     n_visits, gaps = np.array([found[slot] for slot in slots]).T
+    short_steps = steps
     if not window.spec.encoder.formulas[0].drifts[0].version_1:
-        steps = np.minimum(steps, gaps)
+        short = {slot: _short_gap(window, slot) for slot in set(slots)}
+        short_steps = np.array([steps, gaps, [short[slot] for slot in slots]]).min(axis=0)
+        # Series that often have rows at successive ticks move with the clock, and miss some ticks.
+        steps = np.where(short_steps < _NEXT_TICK * tick, short_steps, np.minimum(steps, gaps))
     largest = (window.given[Y] * weights).max()
     shared = weights.sum() > _SEVERAL * n_visits
     is_learned = any(each.half_life is None for each in window.spec.encoder.formulas[0].drifts)
     is_lone = -1 in found and found[-1][0] == len(weights)
     turn = _turn(window) if is_learned and is_lone else math.inf
     events = window.given[Y] @ weights / n_visits
-    return Yardsticks(steps, shared, events, largest, _spread(window), turn)
+    return Yardsticks(steps, short_steps, n_visits, shared, events, largest, _spread(window), turn)
 
 
 def _turn(window: Window) -> float:
@@ -56,12 +62,12 @@ def _turn(window: Window) -> float:
     return lag - products[lag] / (products[lag] - products[lag - 1])
 
 
-def _even_steps(window: Window, spans_few_times: bool) -> Floats:
-    """If all of a part's groups took turns."""
+def _even_steps(window: Window, spans_few_times: bool) -> tuple[Floats, float]:
+    """If all of a part's groups took turns; and the least gap between two times of a clock."""
     counts = np.array(window.levels.counts, float)
-    if (clock := window.spec.encoder.extra_slot("time")) is None:
-        return counts
     times = window.given[TIME]
+    if (clock := window.spec.encoder.extra_slot("time")) is None:
+        return counts * max(np.ptp(times), 1) / max(len(times) - 1, 1), 0.0
     trimmed = len(times) // _TRIMMED
     bulk = times[trimmed : len(times) - trimmed]
     between_rows = np.ptp(bulk) / len(bulk)
@@ -70,7 +76,8 @@ def _even_steps(window: Window, spans_few_times: bool) -> Floats:
         between_rows = (layout.high[clock] - layout.low[clock]) / layout.n_seen
     cells = window.sums.cells
     gaps = np.diff(np.concatenate([cells.rows[:, clock], times]) if cells else times)
-    return np.maximum(counts * between_rows, gaps[gaps > 0].min() if gaps.any() else 1.0)
+    tick = gaps[gaps > 0].min() if gaps.any() else 1.0
+    return np.maximum(counts * between_rows, tick), tick
 
 
 def _visits(window: Window, slot: int) -> tuple[int, float]:
@@ -83,13 +90,32 @@ def _visits(window: Window, slot: int) -> tuple[int, float]:
     n_visits = len(times) if clock is None else 1 + runs.cells_of(window.rows, clock, (slot,)).max()
     if slot < 0:
         return n_visits, math.inf
+    spans = spans_of(window, slot)
+    return n_visits, spans.sum() / (n_visits - len(spans)) if spans.any() else math.inf
+
+
+def spans_of(window: Window, slot: int) -> Floats:
+    """The time from the first row to the last, of each group that has any."""
+    times = window.given[TIME]
     codes = window.rows[:, slot].astype(np.intp)
     first = np.full(codes.max() + 1, np.inf)
     last = np.full(len(first), -np.inf)
     np.minimum.at(first, codes, times)
     np.maximum.at(last, codes, times)
-    spans = (last - first)[first <= last]
-    return n_visits, spans.sum() / (n_visits - len(spans)) if spans.any() else math.inf
+    return (last - first)[first <= last]
+
+
+def _short_gap(window: Window, slot: int) -> float:
+    """A tenth of the gaps between a group's times are no longer. The first groups stand for all."""
+    if slot < 0:
+        return math.inf
+    codes = window.rows[:, slot]
+    most = codes.min() + window.levels.counts[window.levels.slots.index(slot)] * _GAPS / len(codes)
+    chosen = np.flatnonzero(codes <= most)
+    chosen = chosen[np.argsort(codes[chosen], kind="stable")]
+    gaps = np.diff(window.given[TIME, chosen])[np.diff(codes[chosen]) == 0]
+    gaps = np.sort(gaps[gaps > 0])
+    return gaps[len(gaps) // _TRIMMED] if len(gaps) else math.inf
 
 
 def _spread(window: Window) -> float:
