@@ -25,6 +25,7 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.checks import expect
 from onlinebayes.numerics.draw_stream import DrawStream
 from onlinebayes.posterior.assessment.history import History
+from onlinebayes.posterior.drifting import Drifting
 from onlinebayes.posterior.forecaster import Forecaster
 from onlinebayes.posterior.parameters import Parameter
 from onlinebayes.posterior.posterior import Posterior
@@ -61,6 +62,10 @@ class Engine(Learner):
     @abstractmethod
     def predict(self, batch: Any) -> Floats:
         """Point forecasts, which a loop may ask for before its first row."""
+
+    def drifting(self) -> Drifting | None:
+        """If the counts drift, the basis and the coefficients of the posterior's mean."""
+        return None
 
     def history(self, in_order: bool) -> History:
         """What it knows of the fitted rows. With `in_order`, it offers to replay them if it can."""

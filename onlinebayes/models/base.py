@@ -20,6 +20,7 @@ from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior import sharing, tables
 from onlinebayes.posterior.assessment.history import History
+from onlinebayes.posterior.drifting import Drifting
 from onlinebayes.posterior.forecaster import Forecaster
 from onlinebayes.posterior.posterior import Posterior
 from onlinebayes.posterior.reading import grouped
@@ -215,6 +216,11 @@ class Model(Results):
     def _forecasting(self) -> Iterator[Forecaster]:
         with self.engine.lock, one_blas_thread():
             yield self.engine.forecaster()
+
+    @contextlib.contextmanager
+    def _drifting(self) -> Iterator[Drifting | None]:
+        with self.engine.lock, one_blas_thread():
+            yield self.engine.drifting()
 
     def _history(self, in_order: bool = False) -> History:
         waiting = [each.values for each in self.engine.screen.waiting]

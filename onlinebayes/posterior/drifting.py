@@ -168,6 +168,9 @@ class DriftCoefficients:
         return replace(self, static=self.static.moved(old, new, gamma_map), drifts=drifts)
 
 
+Drifting = tuple[Basis, DriftCoefficients]
+
+
 @leaf
 def row_moments(
     plan: Ints,

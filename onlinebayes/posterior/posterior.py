@@ -16,6 +16,7 @@ from onlinebayes.numerics.draw_stream import DrawStream
 from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior import tables
 from onlinebayes.posterior.assessment.history import History
+from onlinebayes.posterior.drifting import DriftCoefficients, Drifting
 from onlinebayes.posterior.forecaster import Forecaster, Response
 from onlinebayes.posterior.panels import Paths
 from onlinebayes.posterior.parameters import Parameter, ParameterLaw
@@ -166,6 +167,12 @@ class Posterior(Results):
     def _forecasting(self) -> Iterator[Forecaster]:
         with self._reading():
             yield self.forecaster
+
+    @contextlib.contextmanager
+    def _drifting(self) -> Iterator[Drifting | None]:
+        first = self.coefficients[0]
+        with self._reading():
+            yield (self.bases[0], first) if isinstance(first, DriftCoefficients) else None
 
     def _history(self, in_order: bool = False) -> History:
         if self.bases[0].formula.drifts:

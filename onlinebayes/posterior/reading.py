@@ -10,6 +10,7 @@ from onlinebayes.design.prepared import InNewGroup
 from onlinebayes.design.term_names import term_name
 from onlinebayes.errors import OptionError
 from onlinebayes.posterior.assessment.history import History
+from onlinebayes.posterior.drifting import Drifting
 from onlinebayes.posterior.forecaster import Forecaster
 
 if TYPE_CHECKING:
@@ -26,6 +27,10 @@ class Readable(ABC):
     @abstractmethod
     def _forecasting(self) -> AbstractContextManager[Forecaster]:
         """What `predict` uses, while no other thread may change it."""
+
+    @abstractmethod
+    def _drifting(self) -> AbstractContextManager[Drifting | None]:
+        """If the counts drift, that part of `_reading`. It spares the laws of the sds."""
 
     @abstractmethod
     def _history(self, in_order: bool = False) -> History:

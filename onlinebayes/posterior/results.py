@@ -12,7 +12,6 @@ from onlinebayes.posterior import panels, tables
 from onlinebayes.posterior.assessment.calls import Assessments
 from onlinebayes.posterior.assessment.exports import data_tree
 from onlinebayes.posterior.assessment.observations import Observations
-from onlinebayes.posterior.drifting import DriftCoefficients
 from onlinebayes.posterior.effects import bands
 from onlinebayes.posterior.effects.calls import Effects
 from onlinebayes.posterior.effects.draws import affordable_draws, predictor_draws
@@ -188,11 +187,12 @@ class Results(Assessments, Effects, Totals):
         ['east', 'north', 'south', 'west']
         """
         tables.tails(level)
+        with self._drifting() as drifting:
+            if drifting and part == "mean":
+                return present_levels(*drifting, term, level)
         found = {}
         with self._reading() as whole:
             posterior = whole.part(part)
-            if isinstance(first := posterior.coefficients[0], DriftCoefficients):
-                return present_levels(posterior.bases[0], first, term, level)
             positions = in_each(posterior.bases, lambda basis: group_position(basis.formula, term))
             for formula, position in positions.items():
                 basis = posterior.bases[formula]

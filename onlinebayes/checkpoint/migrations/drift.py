@@ -75,7 +75,7 @@ FROM_VERSION_1: dict[str, Step] = {
     "Past": becomes("drift_past", added={"shared": (), "unfrozen": None, "sample": None}),
     "DriftStream": becomes(
         "drift_stream",
-        added={"buffer": buffer_from("recent", _DIALS), "table": _table},
+        added={"buffer": buffer_from("recent", _DIALS), "table": _table, "rare_parts": ()},
         dropped=("dials", "recent"),
     ),
 }

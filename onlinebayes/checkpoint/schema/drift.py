@@ -81,5 +81,6 @@ RECORDS = {
         "levels": "drift_levels",
         "table": "float64[_, _]",
         "buffer": "row_buffer",
+        "rare_parts": "tuple[int, ...]",
     },
 }

@@ -43,6 +43,7 @@ def check_stream(stream: DriftStream, encoder: Encoder, family: Family) -> None:
         expect_finite("posterior's moments", stream.levels.lines)
         expect_covariance("posterior's moments", stream.dense[:-1])
     check_drift_table(stream.table, stream.levels, encoder)
+    expect(set(stream.rare_parts) <= set(range(len(stream.table))), "drift terms")
 
     others = stream.estimate.others
     for each in (layout, *(others.layouts.layouts if others else ())):

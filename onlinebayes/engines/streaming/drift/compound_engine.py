@@ -45,7 +45,7 @@ class CompoundDriftEngine(CompoundEngine, DriftEngine):
         check_part_names(self.spec.compound, self.prior, found.bases, of_drifts)
 
     def _bind(self, state: DriftStream, row: Floats) -> RowCalls:
-        learn, arguments = state.learning(self.spec)
+        learn, arguments = state.for_lone_rows(self.spec).learning(self.spec)
         parts = arguments[1]
         shared = state.arguments(self.spec)
         steady = state.arguments(self.spec, reverting=False)

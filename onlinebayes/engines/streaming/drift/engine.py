@@ -1,7 +1,7 @@
 """The engine of a count model with `drift()` terms."""
 
 import functools
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import numpy as np
 
@@ -36,7 +36,7 @@ from onlinebayes.numerics.threads import one_blas_thread
 from onlinebayes.posterior.assessment.history import History
 from onlinebayes.posterior.assessment.working import WorkingFit
 from onlinebayes.posterior.counts import Counts
-from onlinebayes.posterior.drifting import DriftCoefficients, DriftPredictor
+from onlinebayes.posterior.drifting import DriftCoefficients, Drifting, DriftPredictor
 from onlinebayes.posterior.gaussian import Gaussian, overflowed
 from onlinebayes.posterior.levels import members
 from onlinebayes.posterior.normal import GaussianCoefficients, GaussianPredictor
@@ -66,6 +66,10 @@ class DriftEngine(StreamingEngine):
             replay=self.replay,
             working_fit=self.approximation().working_fit,
         )
+
+    def drifting(self) -> Drifting:
+        found = self.approximation()
+        return found.basis, cast(DriftCoefficients, found.coefficients())
 
     def _check_state(self, state: DriftStream, encoder: Encoder) -> None:
         check_stream(state, encoder, self.spec.family)
@@ -98,7 +102,7 @@ class DriftEngine(StreamingEngine):
         return state.without(self.spec, rows)
 
     def _bind(self, state: DriftStream, row: Floats) -> RowCalls:
-        learn, arguments = state.learning(self.spec)
+        learn, arguments = state.for_lone_rows(self.spec).learning(self.spec)
         shared = state.arguments(self.spec)
         steady = state.arguments(self.spec, reverting=False)
         record = state.buffer.progress.record

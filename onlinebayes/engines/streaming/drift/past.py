@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming.drift import runs, stacks
+from onlinebayes.engines.streaming.drift import few_events, runs, stacks
 from onlinebayes.engines.streaming.drift.design_effect import design_effect
 from onlinebayes.engines.streaming.drift.fit import FINE, ROUGH, DriftFit, Estimate, fit
 from onlinebayes.engines.streaming.drift.freezing import freeze
@@ -191,6 +191,16 @@ class Past:
 
     def fit(self, spec: Spec, guess: Estimate | None, tolerance: float) -> DriftFit:
         return self._fit(self.window(spec, len(self.rows)), guess, tolerance, {})
+
+    def fit_to_use(self, spec: Spec, guess: Estimate | None, tolerance: float) -> DriftFit:
+        """For forecasts and tables, and not for a freezing. Its evidence is that at the mode."""
+        window = self.window(spec, len(self.rows))
+        mode = self._fit(window, guess, tolerance, {})
+        if not few_events.rare_parts(mode):
+            return mode
+        logs = few_events.mean_scales(window, mode)
+        found = self._fit(window, mode.estimate, tolerance, dict(enumerate(logs[1:], 1)))
+        return found._replace(scales=mode.scales, evidence=mode.evidence, scores=mode.scores)
 
     def _fit(
         self, window: Window, guess: Estimate | None, tolerance: float, held: dict[int, float]

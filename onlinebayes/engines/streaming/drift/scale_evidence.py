@@ -57,15 +57,24 @@ class ScaleEvidence(NamedTuple):
     def moved(self, logs: Floats, coefficients: Floats = NO_COEFFICIENTS) -> "ScaleEvidence":
         """Downward it is quadratic in the variances, as a score is linear in them. Upward it is
         quadratic in the logs, so that a quiet past cannot forbid a restless future."""
-        change = logs - self.logs
-        stretch = np.exp(2 * np.minimum(change, 0))
-        shift = (stretch - 1) / 2 + np.maximum(change, 0)
+        stretch, shift = self._move(logs)
         if len(coefficients):
             shift = np.concatenate([shift, coefficients - self.coefficients])
             stretch = np.concatenate([stretch, np.ones(len(coefficients))])
         gradient = stretch * (self.gradient - self.information @ shift)
         information = self.information * stretch * stretch[:, None]
         return ScaleEvidence(logs, gradient, information, coefficients)
+
+    def rise(self, logs: Floats) -> float:
+        """In the log-likelihood of the scales alone, as `moved` has it."""
+        shift = self._move(logs)[1]
+        return float((self.gradient - self.information @ shift / 2) @ shift)
+
+    def _move(self, logs: Floats) -> tuple[Floats, Floats]:
+        """The slope of each coordinate of the quadratic in its log scale, and its change."""
+        change = logs - self.logs
+        stretch = np.exp(2 * np.minimum(change, 0))
+        return stretch, (stretch - 1) / 2 + np.maximum(change, 0)
 
     def scaled(self, factor: float) -> "ScaleEvidence":
         return self._replace(gradient=factor * self.gradient, information=factor * self.information)

@@ -132,7 +132,7 @@ class Yardsticks(NamedTuple):
     """`steps` is each part's usual time from one row of a level to its next. Where those
     times vary, they are often as little as `short_steps`. A part's levels have rows at so many
     `visits` in all, and it is `shared` if a visit usually has several. Their counts add up to
-    `events` on average. The `largest` count says how small a move the rows could show. `spread` is
+    `events` on average, and all rows' to `n_events`. The `largest` count says how small a move the rows could show. `spread` is
     the sd of a log rate that would vary as much as the counts do. If a lone series cycles, its
     autocorrelation is negative after the `turn`, in steps."""
 
@@ -141,6 +141,7 @@ class Yardsticks(NamedTuple):
     visits: Floats
     shared: Bools
     events: Floats
+    n_events: float
     largest: float
     spread: float
     turn: float
@@ -151,11 +152,12 @@ class Scales:
     move that is gone in a short step is left to kappa.
 
     `drifts` and `laws` are of the scales after the first. The logs start at `first`, and stay from
-    `low` to `high`. The `passing` parts revert, other than slowly.
+    `low` to `high`. The `passing` parts revert, other than slowly. `rare` are the places of the
+    sd and the half-life of each fast part that seldom sees an event, and has the default priors.
     """
 
     def __init__(self, spec: Spec, levels: Levels, yardsticks: Yardsticks) -> None:
-        steps, short_steps, _, shared, events, largest, spread, turn = yardsticks
+        steps, short_steps, _, shared, events, _, largest, spread, turn = yardsticks
         self.yardsticks = yardsticks
         self._family = spec.family
         formula = spec.encoder.formulas[0]
@@ -210,9 +212,13 @@ class Scales:
         self.passing = [part for part, kind in enumerate(kinds) if kind in ("fast", "reverting")]
 
         self._rarities = np.zeros(len(ranges))
+        self.rare: list[tuple[int, int]] = []
         for place, (_, part, column) in enumerate(self.drifts, 1):
             if kinds[part] == "fast" and column == columns.VARIANCE:
                 self._rarities[place] = max(1 - events[part], 0)
+                names = {each.name for each in self.drifts if each.part == part}
+                if self._rarities[place] and names.isdisjoint(spec.prior):
+                    self.rare.append((place, place + 1))
 
         # Each learned cell of the table is a factor times the square of one scale.
         learned = [(place, *each[1:]) for place, each in enumerate(self.drifts, 1)]

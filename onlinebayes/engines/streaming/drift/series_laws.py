@@ -8,7 +8,6 @@ those alike, and the law is sampled with no more passes over the rows.
 A *point* holds the log scales, and last the log sd of the series' intercepts.
 """
 
-import copy
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,17 +17,16 @@ from onlinebayes.design.parts import parts_of
 from onlinebayes.engines.streaming.drift import importance, sweep
 from onlinebayes.engines.streaming.drift.fit import DriftFit
 from onlinebayes.engines.streaming.drift.haar import FINEST, WHOLE, HaarVariances
+from onlinebayes.engines.streaming.drift.series_evidence import PRIOR_CURVATURE, series_evidence
 from onlinebayes.engines.streaming.drift.window import Window
 from onlinebayes.engines.streaming.priors import LOG_SD_BOUNDS
 from onlinebayes.engines.variances.group_sds import GroupSds
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
-from onlinebayes.posterior.levels import START
 
 _NOISE = 0  # the place of 1 / sqrt(kappa)
 _NUDGE = 1e-3  # in a log scale, for derivatives
 _DAMPING = 1e-6  # of a step that the Haar variances cannot tell from none
-_PRIOR_CURVATURE = 2.0  # about that of a default prior, near its mode
 _LEAST_LEFT = 1e-100  # of a variance, which is then far out of bounds
 
 
@@ -119,13 +117,17 @@ class _Law:
         weighted = self._tangents * haar.freedoms / 2
         normal = weighted @ self._tangents.T + _DAMPING * np.eye(len(free))
         self._to_steps = np.linalg.solve(normal, weighted).T
-        self._gradient = self._own_gradient()
-        self._information = self._own_information(window)
+        levels = None if self.term is None else self._group.parts[0]
+        gradient, information = series_evidence(window, fit, part, levels, self.places)
+        self._gradient = gradient + self._intercepts_slope() * (
+            np.array(self.places) == len(fit.scores.logs)
+        )
+        self._information = information
 
     def start(self) -> tuple[Floats, Floats]:
         """A rough mean and covariance of the totals."""
         slopes = self._slopes(self._to_totals, self.places)
-        precision = self._information + _PRIOR_CURVATURE * np.eye(len(self.places))
+        precision = self._information + PRIOR_CURVATURE * np.eye(len(self.places))
         return self._to_totals(self._mode[None])[0], slopes.T @ np.linalg.solve(precision, slopes)
 
     def at(self, totals: Floats) -> tuple[Floats, Floats]:
@@ -183,35 +185,7 @@ class _Law:
         moves = _NUDGE * np.eye(len(self._mode))[places]
         return (function(self._mode + moves) - function(self._mode - moves)) / (2 * _NUDGE)
 
-    def _own_gradient(self) -> Floats:
-        """The intercepts' sd is at its mode, where the likelihood's slope undoes the prior's."""
+    def _intercepts_slope(self) -> float:
+        """Their sd is at its mode, where the likelihood's slope undoes the prior's."""
         slopes = self._slopes(lambda at: self._log_prior(self._level, at[:, self._level]), [-1])
-        gradient = self._fit.evidence.moved(self._fit.scores.logs).gradient
-        return np.append(gradient, -slopes)[self.places]
-
-    def _own_information(self, window: Window) -> Floats:
-        """With all other parameters integrated out."""
-        scores = self._fit.scores
-        last = len(scores.logs)
-        fading = np.sqrt(window.shares)  # the intercepts are never forgotten
-        own = np.insert(scores.own * fading, last, self._intercept_scores(window), axis=0)
-        direct = None if scores.direct is None else np.insert(scores.direct * fading, last, 0, 0)
-        unfaded = copy.copy(window)
-        unfaded.shares = np.ones(len(fading))
-        scores = scores._replace(logs=self._mode, own=own, direct=direct)
-        information = scores.live_evidence(unfaded).information
-        are_own = np.isin(np.arange(len(information)), self.places)
-        cross = information[np.ix_(are_own, ~are_own)]
-        others = information[np.ix_(~are_own, ~are_own)] + _PRIOR_CURVATURE * np.eye(cross.shape[1])
-        return information[np.ix_(are_own, are_own)] - cross @ np.linalg.solve(others, cross.T)
-
-    def _intercept_scores(self, window: Window) -> Floats | float:
-        if self.term is None:
-            return 0.0
-        fit = self._fit
-        window = window.under(fit.groups, fit.estimate.groups)
-        table = fit.scales.table(fit.scores.logs, window.levels)
-        at = fit.scores.logs, fit.estimate.mean, fit.scores.coefficients
-        before = window.filter(table, *at).found[sweep.EVIDENCE]
-        table[self._group.parts[0], START] *= np.exp(2 * _NUDGE)
-        return (window.filter(table, *at).found[sweep.EVIDENCE] - before) / _NUDGE
+        return -slopes[0]

@@ -8,8 +8,15 @@ from typing import Any
 import numpy as np
 
 from onlinebayes.design.layout import Layout
+from onlinebayes.engines.screening.fence import highs
 from onlinebayes.engines.streaming.buffer import Buffer
-from onlinebayes.engines.streaming.drift import closures, compound_running, retraction, running
+from onlinebayes.engines.streaming.drift import (
+    closures,
+    compound_running,
+    few_events,
+    retraction,
+    running,
+)
 from onlinebayes.engines.streaming.drift.fit import FINE, ROUGH, DriftFit, Estimate
 from onlinebayes.engines.streaming.drift.limits import count_levels
 from onlinebayes.engines.streaming.drift.past import Past, in_order
@@ -33,7 +40,8 @@ class DriftStream:
     """`dense`, `levels` and `buffer` change in place, in one call of `running.learn`.
 
     `dense` is theta's covariance, with its mean as a last row. `estimate` is the last refit's.
-    The buffer holds the rows since the last freezing.
+    The buffer holds the rows since the last freezing. A burst in any of the `rare_parts` brings a
+    refit, as it may change their sds severalfold.
     """
 
     past: Past
@@ -43,6 +51,7 @@ class DriftStream:
     levels: Levels
     table: Floats
     buffer: Buffer
+    rare_parts: tuple[int, ...]
 
     @staticmethod
     def after(
@@ -73,7 +82,8 @@ class DriftStream:
         )
         dense = found.solution.posterior.dense.copy()
         dense[-1] = found.estimate.mean
-        return DriftStream(past, layout, found.estimate, dense, found.levels, table, buffer)
+        rare = few_events.rare_parts(found)
+        return DriftStream(past, layout, found.estimate, dense, found.levels, table, buffer, rare)
 
     @property
     def n_rows(self) -> int:
@@ -91,6 +101,21 @@ class DriftStream:
             return running.learn, (spec.family, None, *shared)
         parts = compound_running.reading(spec, self.estimate.others)
         return compound_running.learn, (spec.family, parts, *shared)
+
+    def for_lone_rows(self, spec: Spec) -> "DriftStream":
+        """Its kernel declines any row that might be part of a burst."""
+        if not self.rare_parts:
+            return self
+        fence = self.buffer.fence.copy()
+        highs(fence)[spec.encoder.response_slot()] = 0
+        return replace(self, buffer=self.buffer.within(fence))
+
+    def bursts(self, spec: Spec, rows: Floats) -> bool:
+        if not self.rare_parts:
+            return False
+        n_events = spec.response(rows) @ spec.frequencies(rows) / self.estimate.design_effect
+        state = self.levels, self.table, self.dense[-1]
+        return any(few_events.is_burst(n_events, *state, part) for part in self.rare_parts)
 
     def drifts(self, spec: Spec) -> Drifts:
         clock = spec.encoder.extra_slot("time")
@@ -132,7 +157,7 @@ class DriftStream:
         """The converged fit to every row. The stream itself is left as it is."""
         with one_blas_thread():
             present = self.past.with_rows(spec, in_order(spec, self.buffer.held))
-            return present, present.fit(spec, present.estimate, FINE)
+            return present, present.fit_to_use(spec, present.estimate, FINE)
 
 
 def absorb(spec: Spec, stream: DriftStream | None, rows: Floats) -> DriftStream:
@@ -144,7 +169,8 @@ def absorb(spec: Spec, stream: DriftStream | None, rows: Floats) -> DriftStream:
         stream, past = stream.with_new_groups(spec, rows), stream.past
         learn, arguments = stream.learning(spec)
         earlier = max(past.rows, stream.buffer.held, key=len)
-        if not closures.closes(spec, earlier, rows, past.shared) and learn(*arguments, rows):
+        is_sudden = closures.closes(spec, earlier, rows, past.shared) or stream.bursts(spec, rows)
+        if not is_sudden and learn(*arguments, rows):
             return stream
         rows = in_order(spec, np.concatenate([stream.buffer.held, rows]))
     with one_blas_thread():
@@ -154,6 +180,8 @@ def absorb(spec: Spec, stream: DriftStream | None, rows: Floats) -> DriftStream:
             found = present.fit(spec, present.estimate, ROUGH)
             past = retraction.frozen(spec, present, found)
             stream = None
+            if few_events.rare_parts(found):
+                continue
             if not len(rows) or (present.is_large and len(rows) < past.stride(spec)):
                 stream = DriftStream.after(spec, past, rows[:0], present, found)
                 return absorb(spec, stream, rows) if len(rows) else stream
@@ -167,7 +195,7 @@ def _refit(spec: Spec, past: Past, rows: Floats, before: DriftStream | None) -> 
     if before is not None and not _timeless(spec, before.layout):
         latest = replace(before.estimate, mean=before.dense[-1])
         guess = latest.carried(present.layout, before.layout)
-    return DriftStream.after(spec, past, rows, present, present.fit(spec, guess, ROUGH))
+    return DriftStream.after(spec, past, rows, present, present.fit_to_use(spec, guess, ROUGH))
 
 
 def _other_counts(estimate: Estimate) -> dict[int, int]:

@@ -42,7 +42,12 @@ def yardsticks_of(window: Window, spans_few_times: bool) -> Yardsticks:
     is_lone = -1 in found and found[-1][0] == len(weights)
     turn = _turn(window) if is_learned and is_lone else math.inf
     events = window.given[Y] @ weights / n_visits
-    return Yardsticks(steps, short_steps, n_visits, shared, events, largest, _spread(window), turn)
+    n_events = window.sums.totals[0]
+    if window.spec.half_life is not None:  # with those that are forgotten
+        n_events *= max(window.layout.n_seen / window.sums.gram[0, 0], 1)
+    return Yardsticks(
+        steps, short_steps, n_visits, shared, events, n_events, largest, _spread(window), turn
+    )
 
 
 def _turn(window: Window) -> float:
