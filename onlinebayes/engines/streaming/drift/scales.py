@@ -132,9 +132,9 @@ class Yardsticks(NamedTuple):
     """`steps` is each part's usual time from one row of a level to its next. Where those
     times vary, they are often as little as `short_steps`. A part's levels have rows at so many
     `visits` in all, and it is `shared` if a visit usually has several. Their counts add up to
-    `events` on average, and all rows' to `n_events`. The `largest` count says how small a move the rows could show. `spread` is
-    the sd of a log rate that would vary as much as the counts do. If a lone series cycles, its
-    autocorrelation is negative after the `turn`, in steps."""
+    `events` on average, and all rows' to `n_events`. The `largest` count says how small a move the
+    rows could show. `spread` is the sd of a log rate that would vary as much as the counts do. If a
+    lone series cycles, its autocorrelation is negative after the `turn`, in steps."""
 
     steps: Floats
     short_steps: Floats

@@ -67,7 +67,7 @@ def _more_scores(
         found = window.filter(nudged, *at).found
         return (found[sweep.EVIDENCE] - plain.found[sweep.EVIDENCE]) / _NUDGE
 
-    of_intercepts = np.zeros(len(window.rows))
+    of_intercepts: Floats = np.zeros(len(window.rows))
     if intercepts is not None:
         wider = table.copy()
         wider[intercepts, START] *= np.exp(2 * _NUDGE)

@@ -55,7 +55,7 @@ class SeriesSample:
         """`first` is the position of the first of them."""
         chosen = np.flatnonzero(self._tickets(rows) < self.share)
         rows = np.concatenate([self.rows, rows[chosen]])
-        positions = np.concatenate([self.positions, first + chosen])
+        positions = np.concatenate([self.positions, first + chosen.astype(float)])
         most = min(_MOST_ROWS, _MOST_CELLS // n_columns)
         if len(rows) <= most:
             return replace(self, rows=rows, positions=positions)

@@ -113,7 +113,7 @@ class DriftStream:
     def bursts(self, spec: Spec, rows: Floats) -> bool:
         if not self.rare_parts:
             return False
-        n_events = spec.response(rows) @ spec.frequencies(rows) / self.estimate.design_effect
+        n_events = float(spec.response(rows) @ spec.frequencies(rows)) / self.estimate.design_effect
         state = self.levels, self.table, self.dense[-1]
         return any(few_events.is_burst(n_events, *state, part) for part in self.rare_parts)
 
