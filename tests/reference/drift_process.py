@@ -5,6 +5,15 @@ import pandas as pd
 from scipy.signal import lfilter
 
 TERMS = "y ~ x + drift() + drift(half_life=5)"
+SERIES_TERMS = "y ~ (1 | item) + drift(by=item)"
+SERIES_SCALES = [
+    "sd(drift(by=item))",
+    "half_life(drift(by=item))",
+    "sd(drift(by=item)[fast])",
+    "half_life(drift(by=item)[fast])",
+    "sd(1|item)",
+    "kappa",
+]
 
 
 def drifting(n, seed=0, base=3.0, walk=0.01, fast=0.3, kappa=10.0):
@@ -46,6 +55,17 @@ def stores(n_stores, n_items, n_days, seed=0, base=1.5, kappa=8.0, weekly=0.0, i
     t, item = np.divmod(np.arange(eta.size, dtype=np.int32), n)
     columns = {"x": x.ravel(), "t": t, "item": item, "store": item // n_items, "eta": eta.ravel()}
     return pd.DataFrame({"y": counts(rng, eta.ravel(), kappa), **columns}, copy=False)
+
+
+def stationary_panel(rng, n_series, n_days, scales, base=1.5):
+    """Rows for `SERIES_TERMS`. The `scales` are the first four `SERIES_SCALES`; the others are
+    0.6 and 8."""
+    step, slow_life, fast, fast_life = scales
+    shape = n_days, n_series
+    eta = reverting(rng, shape, step * np.sqrt(slow_life / np.log(4)), slow_life)
+    eta += reverting(rng, shape, fast, fast_life) + rng.normal(base, 0.6, n_series)
+    t, item = np.divmod(np.arange(eta.size), n_series)
+    return pd.DataFrame({"y": counts(rng, eta.ravel(), 8.0), "t": t, "item": item})
 
 
 def counts(rng, eta, kappa):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinebayes.design.layout import Layout
-from onlinebayes.engines.streaming.drift import sweep
+from onlinebayes.engines.streaming.drift import fixed_levels, sweep
 from onlinebayes.engines.streaming.drift.cell_scoring import cell_evidence, with_runs
 from onlinebayes.engines.streaming.drift.groups import FilteredGroups
 from onlinebayes.engines.streaming.drift.other_fit import OtherFit
@@ -131,7 +131,9 @@ def fit(
         table = scales.table(logs, window.levels)
         filtered = window.filter(table, logs, mean, coefficients, scored=True)
         variances = row_squares(filtered.innovations @ probes)
-        solution = solver.solve(window.summed(filtered, variances).as_sites(coefficients), hyper)
+        sums = window.summed(filtered, variances)
+        fixed = fixed_levels.forgotten(window, table, filtered, sums)
+        solution = solver.solve(fixed_levels.for_theta(sums, fixed).as_sites(coefficients), hyper)
         hyper = solution.hyper
         stored_root = solver.basis.transform @ solution.root
         probes = stored_root @ mixer(len(solution.root), _PROBES)
@@ -148,6 +150,7 @@ def fit(
 
         scores = scores_of(window, scales, filtered, coefficients, mean, probes, skipped, n_scored)
         evidence = scores.unbiased(scores.live_evidence(window), window).after(window.sums.scales)
+        evidence = fixed_levels.for_starts(evidence, fixed, scales, mean, probes)
         history = with_runs(cells, window, filtered) if by_cells and not one_step else cells
         if history:
             evidence = evidence.after(cell_evidence(history, window, scales, logs, mean, probes))

@@ -26,9 +26,10 @@ def series_evidence(
     """
     scores = fit.scores
     last = len(scores.logs)
-    fading = np.sqrt(window.shares)
+    fading = np.tile(np.sqrt(window.shares), (len(scores.own), 1))
+    fading[fit.scales.of_fixed_starts] = 1  # as for the intercepts, which are never forgotten
     of_intercepts, of_sinking = _more_scores(window, fit, slow, intercepts)
-    more = [of_intercepts, of_sinking * fading]  # the intercepts are never forgotten
+    more = [of_intercepts, of_sinking * np.sqrt(window.shares)]
     scores = scores._replace(
         logs=np.append(scores.logs, np.zeros(len(more))),
         own=np.insert(scores.own * fading, last, more, axis=0),
@@ -37,7 +38,7 @@ def series_evidence(
         direct = np.insert(scores.direct * fading, [last] * len(more), 0, axis=0)
         scores = scores._replace(direct=direct)
     unfaded = copy.copy(window)
-    unfaded.shares = np.ones(len(fading))
+    unfaded.shares = np.ones(len(window.rows))
     information = scores.live_evidence(unfaded).information
 
     own = np.isin(np.arange(len(information)), places)
