@@ -14,6 +14,8 @@ from tests.reference.drift_process import reverting
 N_DAYS = 100
 BURSTS = [0, 0], [0, 2], [2, 2], [1, 4]  # added to the last two days
 SWEEPS = 40_000
+MEDIANS = np.array([0.02, 0.3, 100.0, 2.0])  # of the priors
+LEAST = np.array([1e-12, 1e-12, 4.0, 0.05])
 COUNTS = np.arange(60)
 
 
@@ -46,16 +48,16 @@ def log_likelihood(noise, logs, y, ahead):
 
 @numba.njit
 def log_prior(logs, largest):
-    if (logs[:2] > largest).any() or logs[2] < math.log(4) or not 0.05 < math.exp(logs[3]) < 4:
+    if (logs < np.log(LEAST)).any() or (logs > largest).any():
         return -np.inf
-    sds = logs[:2] - np.log1p((np.exp(logs[:2]) / np.array([0.02, 0.3])) ** 2)
-    return sds.sum() - ((logs[2:] - np.log(np.array([100.0, 2.0]))) ** 2).sum() / (2 * 1.5**2)
+    over = logs - np.log(MEDIANS)
+    return (over[:2] - np.log1p(np.exp(2 * over[:2]))).sum() - (over[2:] ** 2).sum() / (2 * 1.5**2)
 
 
 @numba.njit
 def chain(rng, y, largest):
     """Elliptical slices for each part's noise, and a Metropolis step for one scale."""
-    noise, logs = np.zeros((2, len(y))), np.log(np.array([0.02, 0.3, 100.0, 2.0]))
+    noise, logs = np.zeros((2, len(y))), np.log(MEDIANS)
     found = np.empty((SWEEPS, 2))
     for sweep, ahead in enumerate(found):
         for part in range(2):
@@ -71,7 +73,8 @@ def chain(rng, y, largest):
                 angle = rng.uniform(low, high)
         new = logs.copy()
         new[sweep % 4] += rng.standard_normal()
-        if (gain := log_prior(new, largest) - log_prior(logs, largest)) > -np.inf:
+        gain = log_prior(new, largest) - log_prior(logs, largest)
+        if math.isfinite(gain):
             gain += log_likelihood(noise, new, y, ahead) - log_likelihood(noise, logs, y, ahead)
             logs = new if math.log(rng.random()) < gain else logs
         log_likelihood(noise, logs, y, ahead)
@@ -85,7 +88,7 @@ def compared(seed: int, burst: list[int]) -> dict[str, float]:
     model = ob.NegativeBinomialRegression("y ~ drift()", time="t", kappa=math.inf)
     for t, count in enumerate(y):
         law = model.update({"y": count, "t": t}).predictive({"t": t + 1})
-    largest = model.engine.approximation().fit.scales.high[[1, 3]]
+    largest = np.append(model.engine.approximation().fit.scales.high[[1, 3]], np.log([1e6, 4]))
     centres, variances = chain(rng, y.astype(float), largest).T
     centres += np.log(rng.gamma(y.sum(), size=len(centres)))
     means = np.exp(centres + variances / 2)

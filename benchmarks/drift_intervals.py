@@ -28,18 +28,23 @@ def scales_from_prior(rng: np.random.Generator) -> list[float]:
             return [step, slow_life, fast, fast_life]
 
 
+def intercept_sd(step: float, half_life: float) -> float:
+    """The model counts where a very slow part starts as part of the intercept."""
+    stationary = step**2 * half_life / np.log(4)
+    return np.sqrt(0.6**2 + stationary / (1 + (200 / half_life) ** 2))
+
+
 def coverage(n_series: int, n_days: int, base: float, share: float, time: str | None) -> pd.Series:
     covered = []
     for seed in range(N_PANELS):
         rng = np.random.default_rng([seed, n_series, n_days])
         scales = scales_from_prior(rng)
-        rows = stationary_panel(rng, n_series, n_days, scales, base).sample(
-            frac=share, random_state=rng
-        )
-        model = ob.NegativeBinomialRegression(SERIES_TERMS, time=time).update(rows.sort_index())
+        rows = stationary_panel(rng, n_series, n_days, scales, base)
+        rows = rows[rng.random(len(rows)) < share]
+        model = ob.NegativeBinomialRegression(SERIES_TERMS, time=time).update(rows)
         table = model.summary().loc[SERIES_SCALES]
         day = 1 if time else n_series
-        truth = np.array([*scales, 0.6, 8]) * [day**-0.5, day, 1, day, 1, 1]
+        truth = np.array([*scales, intercept_sd(*scales[:2]), 8]) * [day**-0.5, day, 1, day, 1, 1]
         covered.append((table["lower"] < truth) & (truth < table["upper"]))
     return pd.DataFrame(covered).mean()
 

@@ -68,9 +68,16 @@ def test_means_of_many_rows_show_their_level_as_the_rows_do():
     assert found == pytest.approx(new(**options).update(rows).predict({"t": [60]}), rel=0.02)
 
 
-def test_a_burst_among_few_events_forecasts_near_the_exact_mean():
+@pytest.mark.parametrize(
+    "days",
+    [
+        [2, 3, 33, 35, 37, 38, 41, 51, 66, 93, 97, 98, 99, 99],
+        [5, 19, 30, 48, 62, 77, 98, 99, 99, 99],
+    ],
+)
+def test_a_burst_among_few_events_forecasts_near_the_exact_mean(days):
     """The prior's draws of a fast part are weighed, with the intercept integrated out."""
-    y = np.bincount([2, 3, 33, 35, 37, 38, 41, 51, 66, 93, 97, 98, 99, 99])
+    y = np.bincount(days)
     rng = np.random.default_rng(0)
     sds, half_lives = 0.3 * abs(rng.standard_cauchy(60_000)), rng.lognormal(np.log(2), 1.5, 60_000)
     is_allowed = (sds < 2.2) & (half_lives > 0.05) & (half_lives < 4)
@@ -83,5 +90,10 @@ def test_a_burst_among_few_events_forecasts_near_the_exact_mean():
     wanted = np.average(y.mean() * np.exp(levels[-1]) / exposures, weights=weights)
 
     t, place = np.divmod(np.arange(2000), 20)
-    model = new(time="t").update({"y": (place < y[t]).astype(int), "t": t})
-    assert 1 / 1.5 < 20 * model.predict({"t": [100]})[0] / wanted < 1.5  # at the mode it is 2.5
+    rows = pd.DataFrame({"y": (place < y[t]).astype(int), "t": t})
+    whole, streamed = new(time="t").update(rows), new(time="t").update(rows[:-60])
+    for row in rows[-60:].to_dict("records"):
+        streamed.predict(row)
+        streamed.update(row)
+    for model in (whole, streamed):
+        assert 1 / 1.4 < 20 * model.predict({"t": [100]})[0] / wanted < 1.4

@@ -39,7 +39,7 @@ def is_burst(n_events: float, levels: Levels, table: Floats, theta: Floats, part
         return False
     lines = levels.of_parts([part])[:, 0]
     highest = (lines[:, -1] - lines[:, : len(theta)] @ theta).max()
-    return n_events + highest / table[part, VARIANCE] > _BURST
+    return highest > (_BURST - n_events) * table[part, VARIANCE]
 
 
 def mean_scales(window: Window, fit: DriftFit) -> Floats:

@@ -60,7 +60,7 @@ def forgotten(
 
 
 def _lack(precision: Floats, wanted: Floats) -> float:
-    """The share of what is wanted that the precision lacks, in the direction where it lacks most."""
+    """The share of what is wanted that the precision lacks, where it lacks most."""
     both = precision + wanted
     both.flat[:: len(both) + 1] += _RIDGE * (1 + both.diagonal())
     share = np.linalg.eigvals(np.linalg.solve(both, wanted)).real.max()
