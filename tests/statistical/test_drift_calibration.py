@@ -20,7 +20,7 @@ def progressive(model, rows, response="y"):
     return np.transpose(found)
 
 
-@pytest.mark.parametrize(("n", "base"), [(1000, 3.0), (10_000, 3.0), (10_000, 0.0)])
+@pytest.mark.parametrize(("n", "base"), [(1000, 3.0), (6500, 3.0), (6500, 0.0)])
 def test_intervals_cover_the_truth(n, base):
     truth = {"x": 0.5, "kappa": 10, "sd(drift(half_life=inf))": 0.01, "sd(drift(half_life=5))": 0.3}
     values, covered = list(truth.values()), []

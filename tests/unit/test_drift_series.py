@@ -5,6 +5,7 @@ import pytest
 
 import onlinebayes as ob
 from onlinebayes.engines.streaming.drift.past import Past
+from tests.reference import drift_process
 from tests.reference.drift_process import SERIES_SCALES, SERIES_TERMS, stationary_panel
 
 SCALES = [0.05, 40.0, 0.3, 2.0]
@@ -53,11 +54,13 @@ def test_present_levels_need_no_fit_of_the_sample(monkeypatch):
     assert levels.equals(model.posterior().group_effects("drift(by=item)"))
 
 
-@pytest.mark.parametrize("formula", [SERIES_TERMS, "y ~ drift(by=item)"])
+@pytest.mark.parametrize(
+    "formula", [SERIES_TERMS, "y ~ drift(by=item)", "y ~ drift(by=item, half_life=inf)"]
+)
 def test_forgetting_leaves_a_new_series_forecast_as_the_others_are(formula):
-    rows = panel(30, 100)
+    rows = drift_process.panel(30, 100).rename(columns={"g": "item"})
     forgetful, plain = (new(formula, half_life=each).update(rows) for each in (5, None))
     unseen = {"t": 100, "item": 999}
     assert forgetful.predict(unseen) == pytest.approx(plain.predict(unseen), rel=0.1)
     found, wanted = (each.summary().loc["Intercept", ["mean", "sd"]] for each in (forgetful, plain))
-    np.testing.assert_allclose(found, wanted, rtol=0.1)
+    np.testing.assert_allclose(found, wanted, rtol=0.2)

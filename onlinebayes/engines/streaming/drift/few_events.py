@@ -9,7 +9,7 @@ import numpy as np
 from onlinebayes.engines.streaming.drift import sweep
 from onlinebayes.engines.streaming.drift.fit import DriftFit
 from onlinebayes.engines.streaming.drift.scoring import MANY_ROWS
-from onlinebayes.engines.streaming.drift.window import Window
+from onlinebayes.engines.streaming.drift.window import Window, row_squares
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.posterior.levels import VARIANCE, Levels
 
@@ -21,6 +21,7 @@ _SD_NODES = (np.arange(21) + 0.5) / 21
 _HALF_LIFE_NODES = _SD_NODES[13 * np.arange(21) % 21]
 
 _LONGEST_MOVE = 3.0  # of theta from one node to the next, in sds
+_FIRST_STEPS = 3  # of theta, as the first node may be far from the fit
 _LEAST_PRIOR = 1e-3  # of theta's precision, which rounding may take from a vague prior
 
 
@@ -77,17 +78,26 @@ def _live_evidence(window: Window, fit: DriftFit, nodes: Floats) -> Floats:
         values, slopes, curvatures = window.shares * filtered.found[: sweep.CURVATURE + 1]
         return values.sum(), slopes @ design, (design.T * curvatures.clip(0)) @ design
 
-    noise = np.zeros(root.shape[1])
-    _, own_slopes, own_precision = at(estimate.logs, noise)
-    sizes, axes = np.linalg.eigh(np.eye(len(noise)) - own_precision)
+    # What the prior and the frozen rows say of theta is what the live ones leave of its posterior.
+    design = fit.filtered.innovations @ root
+    own_slopes, curvatures = window.sites(fit.filtered, row_squares(design))
+    own_slopes -= curvatures * (fit.filtered.innovations @ (estimate.mean - fit.filtered.mean))
+    tilt = own_slopes @ design
+    sizes, axes = np.linalg.eigh(np.eye(len(tilt)) - (design.T * curvatures) @ design)
     prior = (axes * sizes.clip(_LEAST_PRIOR)) @ axes.T
-    found = []
-    for logs in nodes:
+
+    def stepped(logs: Floats, noise: Floats) -> tuple[float, Floats]:
         value, slopes, precision = at(logs, noise)
-        value -= (own_slopes + prior @ noise / 2) @ noise
-        slopes -= own_slopes + prior @ noise
-        precision += prior
-        step = np.linalg.solve(precision, slopes)
-        found.append(value + (step @ slopes - np.linalg.slogdet(precision)[1]) / 2)
-        noise = noise + step.clip(-_LONGEST_MOVE, _LONGEST_MOVE)
-    return np.array(found)
+        value -= (tilt + prior @ noise / 2) @ noise
+        slopes -= tilt + prior @ noise
+        step = np.linalg.solve(precision + prior, slopes)
+        value += (step @ slopes - np.linalg.slogdet(precision + prior)[1]) / 2
+        return value, noise + step.clip(-_LONGEST_MOVE, _LONGEST_MOVE)
+
+    noise: Floats = np.zeros(len(tilt))
+    for _ in range(_FIRST_STEPS):
+        noise = stepped(nodes[0], noise)[1]
+    found = np.empty(len(nodes))
+    for j, logs in enumerate(nodes):
+        found[j], noise = stepped(logs, noise)
+    return found

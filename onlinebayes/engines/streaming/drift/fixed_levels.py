@@ -11,7 +11,7 @@ import numpy as np
 
 from onlinebayes.design.parts import parts_of
 from onlinebayes.engines.streaming.drift.scale_evidence import ScaleEvidence
-from onlinebayes.engines.streaming.drift.scales import Scales
+from onlinebayes.engines.streaming.drift.scales import Scales, variances_after
 from onlinebayes.engines.streaming.drift.sums import DriftSums
 from onlinebayes.engines.streaming.drift.window import Filtered, Window, row_squares
 from onlinebayes.numerics.arrays import Floats
@@ -23,9 +23,11 @@ _RIDGE = 1e-9  # for columns that are collinear or empty
 
 class FixedLevels(NamedTuple):
     """A part's levels are `means - pulls @ theta`, in units of their prior sd. The rows have taken
-    the share `known` off their variances. Each is to count for so much more, its `weight`."""
+    the share `known` off their variances. Each is to count for so much more, its `weight`.
+    The share `of_start` of that variance is the start's: a walk has gained the rest."""
 
     part: int
+    of_start: float
     pulls: Floats
     means: Floats
     known: Floats
@@ -42,18 +44,23 @@ def forgotten(
     window: Window, table: Floats, filtered: Filtered, sums: DriftSums
 ) -> list[FixedLevels]:
     """Those whose evidence the `sums` lack in part."""
-    if window.spec.half_life is None:
+    formula = window.spec.encoder.formulas[0]
+    if window.spec.half_life is None or formula.drifts[0].version_1:
         return []
     levels = filtered.given_theta()
     clock = window.spec.encoder.extra_slot("time")
-    most = 1 - window.shares_at(np.zeros(1) if clock is None else window.layout.low[[clock]])[0]
+    first = np.zeros(1) if clock is None else window.layout.low[[clock]]
+    most = 1 - window.shares_at(first)[0]
+    variances = variances_after(table, window.now - first[0])
     found = []
-    for j, part in enumerate(parts_of(window.spec.encoder.formulas[0])):
-        if part.kind in ("start", "effect") and part.by is not None:
-            lines = levels.of_parts([j])[:, 0] / np.sqrt(table[j, START])
-            known = np.maximum(1 - lines[:, -2] / np.sqrt(table[j, START]), _LEAST_KNOWN)
+    for j, part in enumerate(parts_of(formula)):
+        if part.kind in ("start", "effect", "walk") and part.by is not None:
+            lines = levels.of_parts([j])[:, 0] / np.sqrt(variances[j])
+            known = np.maximum(1 - lines[:, -2] / np.sqrt(variances[j]), _LEAST_KNOWN)
             recency = window.shares_at(levels.clocks_of(levels.slots[j]))
-            whole = FixedLevels(j, lines[:, :-2], lines[:, -1], known, recency)
+            whole = FixedLevels(
+                j, table[j, START] / variances[j], lines[:, :-2], lines[:, -1], known, recency
+            )
             lack = min(_lack(sums.precision, whole.quadratic[0]), most)
             found.append(whole._replace(weights=lack * recency))
     return found
@@ -77,11 +84,11 @@ def for_starts(
     evidence: ScaleEvidence, fixed: list[FixedLevels], scales: Scales, mean: Floats, probes: Floats
 ) -> ScaleEvidence:
     """With what they say of the sds of the starts. Group terms' sds forget nothing."""
-    places = {scales.drifts[place - 1].part: place for place in scales.of_fixed_starts}
+    places = {each.part: at for at, each in enumerate(scales.drifts, 1) if each.column == START}
     gradient, information = np.zeros((2, len(evidence.logs)))
-    for part, pulls, means, known, weights in fixed:
+    for part, of_start, pulls, means, known, weights in fixed:
         if part in places:
             squares = (means - pulls @ mean) ** 2 + row_squares(pulls @ probes)
-            gradient[places[part]] = weights @ (squares - known)
-            information[places[part]] = 2 * weights @ known**2
+            gradient[places[part]] = of_start * weights @ (squares - known)
+            information[places[part]] = 2 * of_start**2 * weights @ known**2
     return evidence.plus(gradient, np.diag(information)) if fixed else evidence

@@ -69,6 +69,11 @@ class DriftStream:
         room = past.stride(spec) - 1
         if layout.n_seen < _ENOUGH_ROWS:
             room = min(room, len(rows) + int(_UNFITTED_SHARE * layout.n_seen))
+        rare = few_events.rare_parts(found)
+        if rare and clock is not None:
+            latest = present.rows[present.rows[:, clock] == present.now]
+            if spec.response(latest).any():  # this time's later rows may show it was no burst
+                room = min(room, len(rows) + int(_UNFITTED_SHARE * len(latest)))
         buffer = Buffer.after_refit(
             spec,
             rows,
@@ -82,7 +87,6 @@ class DriftStream:
         )
         dense = found.solution.posterior.dense.copy()
         dense[-1] = found.estimate.mean
-        rare = few_events.rare_parts(found)
         return DriftStream(past, layout, found.estimate, dense, found.levels, table, buffer, rare)
 
     @property
