@@ -62,5 +62,6 @@ def test_forgetting_leaves_a_new_series_forecast_as_the_others_are(formula):
     forgetful, plain = (new(formula, half_life=each).update(rows) for each in (5, None))
     unseen = {"t": 100, "item": 999}
     assert forgetful.predict(unseen) == pytest.approx(plain.predict(unseen), rel=0.1)
-    found, wanted = (each.summary().loc["Intercept", ["mean", "sd"]] for each in (forgetful, plain))
-    np.testing.assert_allclose(found, wanted, rtol=0.2)
+    found, wanted = (each.summary().loc["Intercept"] for each in (forgetful, plain))
+    assert found["mean"] == pytest.approx(wanted["mean"], rel=0.1)
+    assert found["sd"] < 1.5 * wanted["sd"]  # a walk's present level says less than its first
