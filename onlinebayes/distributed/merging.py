@@ -43,7 +43,7 @@ class Learned(NamedTuple):
             metadata = as_json(engine.metadata)
             left_out = engine.n_dropped, engine.n_unexposed
             counts = engine.n_taken, engine.row_offset
-            screen = engine.screen.watching_first(engine.encoder)
+            screen = engine.screen_to_merge()
             return Learned(vocabulary, *kept, *left_out, metadata, screen, *counts)
 
 

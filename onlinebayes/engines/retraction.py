@@ -12,7 +12,7 @@ from onlinebayes.engines.engine import Engine
 from onlinebayes.engines.matching import matched, never_learned
 from onlinebayes.engines.metadata import as_json
 from onlinebayes.engines.screening.screen import Screen
-from onlinebayes.engines.screening.waiting import coded
+from onlinebayes.engines.screening.waiting import coded, of_known_levels
 from onlinebayes.engines.shifts import without_rows
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.threads import one_blas_thread
@@ -55,8 +55,12 @@ def _take_back(engine: Engine, rows: Floats) -> None:
         waiting = tuple(itertools.compress(screen.waiting, ~gone))
         lost, _ = matched(coded(engine.encoder, screen.watched), rows[~found])
         watched = tuple(itertools.compress(screen.watched, ~lost))
+        doubted = of_known_levels(engine.encoder, screen.probation.rows)
+        cleared = itertools.compress(doubted, matched(coded(engine.encoder, doubted), rows)[0])
         engine.screen = screen._replace(waiting=waiting, watched=watched)
         _unlearn(engine, rows[~found])
+        if engine.screen.probation is screen.probation:  # else it has started over
+            engine.screen = engine.screen._replace(probation=screen.probation.without(cleared))
     engine.row_offset += n_left - engine.n_taken
 
 

@@ -13,7 +13,7 @@ from onlinebayes.engines.screening.gate import Gate, next_doubling
 from onlinebayes.engines.screening.review import Evidence, review
 from onlinebayes.engines.screening.screen import Screen, Wild
 from onlinebayes.engines.screening.sifting import Sifted
-from onlinebayes.engines.screening.waiting import UNKNOWN, WaitingRow, coded
+from onlinebayes.engines.screening.waiting import UNKNOWN, WaitingRow, coded, of_known_levels
 from onlinebayes.errors import DataError
 from onlinebayes.numerics.arrays import Bools, Floats, Ints
 from onlinebayes.numerics.threads import one_blas_thread
@@ -118,6 +118,24 @@ def reviewed(engine: "Screener", sifted: Sifted) -> Reviewed:
             screen, others, [*known.values(), *itertools.compress(earlier, ~waits_on)]
         )
     return Reviewed(sifted._replace(screen=screen), state, gate, n_uncounted)
+
+
+def take_out(engine: "Screener", row: WaitingRow) -> None:
+    """It has been disproved, and waits from now on, unless the engine has forgotten it."""
+    n_taken = engine.n_taken
+    placed = Placed.of(engine.encoder, of_known_levels(engine.encoder, [row]))
+    state, taken = _unlearned(engine, placed, placed.rows)
+    if not len(taken.rows):
+        state = engine.without_frozen_values(row.slot)
+    screen = engine.screen._replace(probation=engine.screen.probation.without([row]))
+    if state is not None:
+        waiting = sorted([*screen.waiting, row], key=lambda each: each.position)
+        watched = tuple(each for each in screen.watched if each.values != row.values)
+        screen = screen._replace(waiting=tuple(waiting), watched=watched)
+        engine.start_over()
+        engine.state = state
+    engine.screen = screen
+    engine.row_offset += n_taken - engine.n_taken
 
 
 def _watching(screen: Screen, watched: list[WaitingRow], let_in: list[WaitingRow]) -> Screen:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from onlinebayes.design.encoder import Encoder
 from onlinebayes.engines.matching import matched
 from onlinebayes.engines.recipe import Recipe
-from onlinebayes.engines.reviewing import Placed, reviewed
+from onlinebayes.engines.reviewing import Placed, reviewed, take_out
 from onlinebayes.engines.screening.fence import encloses, lows
 from onlinebayes.engines.screening.gate import Gate
 from onlinebayes.engines.screening.review import Evidence
@@ -64,6 +64,9 @@ class Screener(Stateful):
         is_young = self.state is None or self.screen.first is not None
         learned = Believed.nothing(self.encoder.width) if is_young else self._believed()
         sifted = sift(rules, self.screen, learned, rows, start)
+        while sifted.disproved:
+            take_out(self, sifted.disproved[-1])  # singly, as some may be frozen and others not
+            sifted = sift(rules, self.screen, self._believed(), rows, start)
         gate = self.gate
         n_uncounted = 0
         if self._needs_review(sifted):
@@ -90,11 +93,16 @@ class Screener(Stateful):
         """
         nothing = Believed.nothing(self.encoder.width)
         screen, rows, positions, *_ = sift(self.rules(), Screen.start(), nothing, rows, 0)
+        screen = screen._replace(first=None).as_part(self.rules(), nothing.with_rows(rows))
         if wild is None:
             return screen, rows
         is_wild, _ = matched(rows, wild.rows)
         waiting = Placed(rows, positions).where(is_wild).kept(self.encoder, wild)
         return screen._replace(waiting=(*screen.waiting, *waiting)), rows[~is_wild]
+
+    def screen_to_merge(self) -> Screen:
+        is_idle = self.state is None or not self.screens
+        return self.screen if is_idle else self.screen.as_part(self.rules(), self._believed())
 
     def rules(self) -> Rules:
         slots, rules = self._rules
@@ -170,6 +178,13 @@ class Screener(Stateful):
     @abstractmethod
     def evidence(self, state: Any, rows: Floats) -> tuple[Evidence, Any]:
         """For a review, with more rows; and the state that has those, if it was built aside."""
+
+    def without_frozen_values(self, slot: int) -> Any:
+        """The state, as if a covariate had never varied in the rows that it cannot take back.
+
+        That is None unless the engine has such rows.
+        """
+        return None
 
     def unsummed_rows(self) -> Floats:
         """The latest that were learned. Only if the engine's evidence is sums."""

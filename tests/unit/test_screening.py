@@ -242,18 +242,3 @@ def test_a_drift_forecasts_as_its_batch_fit_does_right_after_a_long_gap():
     model = ob.NegativeBinomialRegression("y ~ x + drift()", time="ts").update(rows[:2490])
     ours = feed(model, rows[2490:], 1).predict(rows[-3:])
     np.testing.assert_allclose(ours, model.blank().update(rows).predict(rows[-3:]), rtol=0.15)
-
-
-@pytest.mark.parametrize("size", [1, 50, 400])
-@pytest.mark.parametrize("first", [-999, 2500])
-def test_a_sentinel_waits_in_a_column_that_has_not_yet_varied(first, size):
-    """Any other first value is believed, as the column has no scale."""
-    rows = hours(400)
-    rows.loc[:200, "z"] = 0.0
-    rows = changed(rows, 100, "z", first)
-    expected = [100] if first < 0 else []
-    for model in Counts("y ~ x + z"), ob.QuantileRegression("y ~ x + z"):
-        assert feed(model, rows[:150], size).set_aside.index.tolist() == expected
-        if expected:
-            model = feed(ob.from_bytes(model.to_bytes()), rows[150:], size)
-            assert model.set_aside.index.tolist() == expected

@@ -15,6 +15,7 @@ def from_version_1(tree: Tree, old_tree: Tree) -> dict[str, Any]:
     if tree["model"] == "NegativeBinomialRegression":
         tree = {**tree, "formula": with_old_drifts(tree["formula"])}
     unscreened: Any = {"waiting": (), "first": None, "sparse": {}, "step": 0.0, "watched": ()}
+    unscreened["probation"] = Record("probation", {"proven": {}, "rows": ()})
     screen = Record("screen", unscreened)
     counts = {"draws_made": 0, "n_unexposed": 0, "row_offset": 0}
     return {**tree, **counts, "batches": None, "screen": screen}

@@ -22,7 +22,9 @@ RECORDS = {
         "sparse": "dict[count, tuple[float, count]]",
         "step": "float",
         "watched": "tuple[waiting_row, ...]",
+        "probation": "probation",
     },
+    "probation": {"proven": "dict[count, tuple[float, float]]", "rows": "tuple[waiting_row, ...]"},
     "waiting_row": {
         "values": "list[str | bool | bigint | float]",
         "position": "int",

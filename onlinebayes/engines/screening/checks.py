@@ -12,8 +12,11 @@ from onlinebayes.numerics.checks import expect
 def check_screen(screen: Screen, encoder: Encoder, n_learned: int) -> None:
     """`encoder` is the file's own, and may learn the levels of rows that wait."""
     expect(0 <= screen.step < math.inf, "times")
-    expect(all(slot < encoder.width for slot in screen.sparse), "screened columns")
-    kept = screen.waiting + screen.watched
+    proven, doubted = screen.probation
+    expect(all(slot < encoder.width for slot in (*screen.sparse, *proven)), "screened columns")
+    expect(all(low <= high for low, high in proven.values()), "screened columns")
+    expect(all(each.slot in proven.keys() - encoder.levels for each in doubted), "screened columns")
+    kept = screen.waiting + screen.watched + doubted
     expect(n_learned or (screen.first is None and not kept), "rows set aside")
     if screen.first is not None:
         expect(len(screen.first) == n_learned + len(screen.waiting) < FIRST_ROWS, "first rows")

@@ -17,7 +17,6 @@ ENOUGH_ALIKE = 5
 """So many rows beyond the reach are believed. Fewer may be one fault that was repeated."""
 
 _LEAST_COUNT_SPAN = 10.0  # a run of small counts says little about how large the next may be
-_SENTINELS = frozenset(10.0**digits - 1 for digits in range(3, 16))  # 999, 9999 and so on
 _SPARSE_FACTOR = 10.0  # on the gap, while a column has so seldom varied that its range is unknown
 
 
@@ -36,18 +35,12 @@ class Range(NamedTuple):
 
     @property
     def reach(self) -> float:
-        """A column that has never varied has no scale, so it has no bound."""
+        """A column that has never varied has no scale, so any next value is believed."""
         span = max(self.high - self.low, self.least_span)
         return self.gap * span if span else math.inf
 
     def distance(self, value: float) -> float:
         return max(value - self.high, self.low - value)
-
-    def reaches(self, value: float) -> bool:
-        """With no scale to go by, only a customary code for a missing value is doubted."""
-        if self.reach == math.inf:
-            return abs(value) not in _SENTINELS
-        return self.distance(value) <= self.reach
 
     def excludes(self, values: Floats) -> np.ndarray:
         return (values < self.low) | (values > self.high)
@@ -55,17 +48,27 @@ class Range(NamedTuple):
     def covering(self, low: float, high: float) -> "Range":
         return Range(min(self.low, low), max(self.high, high), self.gap, self.least_span)
 
-    def grown(self, values: Floats) -> "Range":
-        """With all the values that can be believed. An empty range needs twice `ENOUGH_ALIKE`."""
-        found = self
+    def covering_all(self, values: Floats) -> "Range":
+        return self.covering(values.min().item(), values.max().item()) if len(values) else self
+
+    def _with_crowds(self, values: Floats) -> "Range":
+        """As far as enough values lie. An empty range needs twice `ENOUGH_ALIKE`."""
         values = values[self.excludes(values)]
-        if len(values) >= ENOUGH_ALIKE:
-            places = [ENOUGH_ALIKE - 1, len(values) - ENOUGH_ALIKE]
-            found = self.covering(*np.partition(values, places)[places].tolist())
-            values = values[found.excludes(values)]
-        left = values.tolist()
-        while reached := list(filter(found.reaches, left)):
-            nearest = min(reached, key=found.distance)
+        if len(values) < ENOUGH_ALIKE:
+            return self
+        places = [ENOUGH_ALIKE - 1, len(values) - ENOUGH_ALIKE]
+        return self.covering(*np.partition(values, places)[places].tolist())
+
+    def confirmed(self, values: Floats) -> "Range":
+        """As `grown`, but that no value is believed for want of a scale."""
+        found = self._with_crowds(values)
+        return found if found.reach == math.inf else found.grown(values)
+
+    def grown(self, values: Floats) -> "Range":
+        """With all the values that can be believed."""
+        found = self._with_crowds(values)
+        left = values[found.excludes(values)].tolist()
+        while left and found.distance(nearest := min(left, key=found.distance)) <= found.reach:
             found = found.covering(nearest, nearest)
             left.remove(nearest)
         return found

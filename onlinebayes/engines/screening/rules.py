@@ -44,6 +44,11 @@ class Rules(NamedTuple):
         return self.encoder.responses[0].kind != "number"
 
     @property
+    def covariates(self) -> list[int]:
+        """The slots of those that are screened."""
+        return sorted(self.gaps.keys() - set(self.others.tolist()))
+
+    @property
     def falls(self) -> bool:
         """Whether a count can be too low: extra zeros and censoring explain any."""
         return len(self.encoder.formulas) == 1 and "censored" not in self.encoder.extras

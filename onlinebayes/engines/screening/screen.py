@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.design.encoder import Encoder
 from onlinebayes.design.expansion import widen_range
 from onlinebayes.design.layout import Layout
 from onlinebayes.engines.screening import fence as fences
 from onlinebayes.engines.screening.clock import CONFIRMING_RUN
+from onlinebayes.engines.screening.probation import Probation
 from onlinebayes.engines.screening.ranges import Range
 from onlinebayes.engines.screening.rules import Rules
 from onlinebayes.engines.screening.waiting import WaitingRow, coded
@@ -35,10 +35,14 @@ class Believed(NamedTuple):
     @staticmethod
     def of(n_rows: int, layout: Layout, recent: Floats) -> "Believed":
         """`recent` must have every row that the layout has not seen."""
-        low = layout.low.copy()
-        high = layout.high.copy()
-        widen_range(recent, low, high)
-        return Believed(n_rows, low, high, recent)
+        return Believed(n_rows, layout.low, layout.high, recent).with_rows(recent)
+
+    def with_rows(self, rows: Floats) -> "Believed":
+        """The ranges take them in."""
+        low = self.low.copy()
+        high = self.high.copy()
+        widen_range(rows, low, high)
+        return self._replace(low=low, high=high)
 
     @staticmethod
     def nothing(width: int) -> "Believed":
@@ -66,6 +70,7 @@ class Screen(NamedTuple):
     sparse: dict[int, tuple[float, int]]
     step: float
     watched: tuple[WaitingRow, ...] = ()
+    probation: Probation = Probation({})
 
     @staticmethod
     def start() -> "Screen":
@@ -88,23 +93,28 @@ class Screen(NamedTuple):
             for slot, (usual, _) in screens[0].sparse.items()
             if all(slot in each.sparse for each in screens)
         }
-        return Screen(waiting, None, sparse, max(each.step for each in screens), watched)
+        doubted = in_turn(each.probation.rows for each in screens)
+        probation = Probation.united([each.probation for each in screens], doubted)
+        return Screen(waiting, None, sparse, max(each.step for each in screens), watched, probation)
 
-    def watching_first(self, encoder: Encoder) -> "Screen":
-        """For a merge, after which the first rows are no longer judged together."""
+    def as_part(self, rules: Rules, learned: Believed) -> "Screen":
+        """Ready to be `united`, after which the first rows are no longer judged together."""
         waiting = {each.position for each in self.waiting}
         watched = (
-            WaitingRow.of(encoder, row, position, 0, "forecast")
+            WaitingRow.of(rules.encoder, row, position, 0, "forecast")
             for position, row in enumerate(() if self.first is None else self.first)
             if position not in waiting
         )
-        return self._replace(watched=(*self.watched, *watched))
+        probation = self.probation.completed(rules, learned.low, learned.high)
+        return self._replace(watched=(*self.watched, *watched), probation=probation)
 
     def widened(self, before: int, width: int) -> "Screen":
         """With more numeric slots, which were zero in every row so far."""
         first = None if self.first is None else np.pad(self.first, ((0, 0), (0, width - before)))
         new = dict.fromkeys(range(before, width), (0.0, 0))
-        return self._replace(first=first, sparse=self.sparse | new)
+        proven = self.probation.proven | dict.fromkeys(new, (0.0, 0.0))
+        probation = self.probation._replace(proven=proven)
+        return self._replace(first=first, sparse=self.sparse | new, probation=probation)
 
     def announced(self, n_taken: int) -> tuple["Screen", list[WaitingRow]]:
         """And the rows to warn of now: a leap in time, only once it has not been confirmed."""
@@ -148,6 +158,8 @@ class Screen(NamedTuple):
                 lone = waiting[believed.excludes(waiting[:, slot]), slot].tolist()
             margin = believed.margin(lone)
             low[slot], high[slot] = believed.low - margin, believed.high + margin
+        for slot, ends in self.probation.proven.items():
+            low[slot], high[slot] = ends
         for slot, (usual, _) in self.sparse.items():
             low[slot] = high[slot] = usual
         if clock:

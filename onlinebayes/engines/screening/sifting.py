@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinebayes.design.expansion import widen_range
 from onlinebayes.engines.screening.clock import (
     CONFIRMING_ROWS,
     CONFIRMING_RUN,
     confirmed_time,
     longest_step,
 )
+from onlinebayes.engines.screening.probation import Probation
 from onlinebayes.engines.screening.ranges import ENOUGH_ALIKE
 from onlinebayes.engines.screening.rules import GAP, Clock, Rules
 from onlinebayes.engines.screening.screen import FEWEST_JUDGED, FIRST_ROWS, Believed, Screen
@@ -28,13 +28,17 @@ Faults = dict[int, tuple[int, Reason]]
 
 
 class Sifted(NamedTuple):
-    """With `afresh`, a row that was learned has proved wild, so `rows` are all there are."""
+    """With `afresh`, a row that was learned has proved wild, so `rows` are all there are.
+
+    Any `disproved` rows are older ones that have. Once they are out, the rest are sifted again.
+    """
 
     screen: Screen
     rows: Floats
     positions: Ints
     afresh: bool = False
     n_dropped: int = 0
+    disproved: tuple[WaitingRow, ...] = ()
 
 
 def sift(rules: Rules, screen: Screen, learned: Believed, rows: Floats, start: int) -> Sifted:
@@ -75,15 +79,45 @@ def sift(rules: Rules, screen: Screen, learned: Believed, rows: Floats, start: i
     waiting = _waiting(rules, screen, pool, positions, faults)
     surplus = [each for each in waiting if each.reason == "time"][:-_MOST_AHEAD]
     screen = screen._replace(waiting=tuple(each for each in waiting if each not in surplus))
-    skipped = set(faults)
+    if faults:
+        pool, positions = (np.delete(each, list(faults), axis=0) for each in (pool, positions))
+    if is_young:
+        screen = screen._replace(probation=_first_probation(rules, screen))
+    screen, disproved = _on_probation(rules, screen, learned, pool, positions)
     afresh = False
     if is_young:
         known = set(range(len(earlier))) - {each.position for each in judged}
-        afresh = bool(known & skipped)
-        skipped |= set() if afresh else known
-    if skipped:
-        pool, positions = (np.delete(each, list(skipped), axis=0) for each in (pool, positions))
-    return Sifted(screen, pool, positions, afresh, n_late + len(surplus))
+        afresh = bool(known & faults.keys())
+        if known and not afresh:
+            is_new = [each not in known for each in positions.tolist()]
+            pool, positions = pool[is_new], positions[is_new]
+    return Sifted(screen, pool, positions, afresh, n_late + len(surplus), disproved)
+
+
+def _first_probation(rules: Rules, screen: Screen) -> Probation:
+    """It begins once the first rows are no longer judged together."""
+    slots = rules.covariates if screen.first is None else ()
+    return Probation({s: (usual, usual) for s, (usual, _) in screen.sparse.items() if s in slots})
+
+
+def _on_probation(
+    rules: Rules, screen: Screen, learned: Believed, believed: Floats, positions: Ints
+) -> tuple[Screen, tuple[WaitingRow, ...]]:
+    """The screen after these rows, and the earlier ones that they disprove."""
+    before = screen.probation
+    if not before.proven:
+        return screen, ()
+    slots = [slot for slot in before.touched(believed, screen.sparse) if slot in rules.gaps]
+    probation = before.after(rules, slots, believed, positions)
+    disproved = tuple(
+        each
+        for slot in slots
+        for each in probation.disproved(rules, slot, slot in screen.sparse, screen.waiting)
+        if each in before.rows
+    )
+    varied = [slot for slot in slots if slot not in screen.sparse]
+    probation = probation.released(varied, learned.low, learned.high)
+    return screen._replace(probation=probation), disproved
 
 
 def _are_too_few_to_judge(rules: Rules, screen: Screen, n_new: int) -> bool:
@@ -128,8 +162,10 @@ def _still_sparse(sparse: Sparse, rows: Floats) -> Sparse:
 def _lone_values(rules: Rules, screen: Screen, learned: Believed, pool: Floats) -> Faults:
     if learned.n_rows + len(pool) < FEWEST_JUDGED or not len(pool):
         return {}
-    whole = Believed.nothing(pool.shape[1])
-    widen_range(pool, whole.low, whole.high)
+    whole = Believed.nothing(pool.shape[1]).with_rows(pool)
+    if learned.n_rows and screen.probation.proven:
+        low, high = screen.probation.narrowed(learned.low, learned.high)
+        learned = learned._replace(low=low, high=high)
     learned = _with_bulk(rules, learned, pool)
     farthest = np.maximum(whole.high - learned.high, learned.low - whole.low)
     is_far = (farthest > GAP * (learned.high - learned.low)).tolist()  # no gap is less
@@ -147,14 +183,12 @@ def _lone_values(rules: Rules, screen: Screen, learned: Believed, pool: Floats) 
 
 def _with_bulk(rules: Rules, learned: Believed, pool: Floats) -> Believed:
     """With the range of the first rows but for a few at each end, and of any that count as many."""
-    low = learned.low.copy()
-    high = learned.high.copy()
     if not learned.n_rows:
         ordered = np.sort(pool[:FIRST_ROWS], axis=0)
-        widen_range(ordered[ENOUGH_ALIKE - 1 : 1 - ENOUGH_ALIKE], low, high)
+        learned = learned.with_rows(ordered[ENOUGH_ALIKE - 1 : 1 - ENOUGH_ALIKE])
     if rules.weight is not None:
-        widen_range(pool[pool[:, rules.weight] >= ENOUGH_ALIKE], low, high)
-    return learned._replace(low=low, high=high)
+        learned = learned.with_rows(pool[pool[:, rules.weight] >= ENOUGH_ALIKE])
+    return learned
 
 
 def _relative_exposure(rules: Rules, learned: Believed, pool: Floats, lone: Ints) -> Floats:

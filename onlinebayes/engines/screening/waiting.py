@@ -47,6 +47,10 @@ class WaitingRow(NamedTuple):
         return WaitingRow(values, int(position), int(slot), reason)
 
     @property
+    def value(self) -> Any:
+        return self.values[self.slot]
+
+    @property
     def name(self) -> str:
         return "an earlier row" if self.position == UNKNOWN else f"row {self.position:,}"
 
@@ -56,7 +60,7 @@ class WaitingRow(NamedTuple):
 
     def fault(self, encoder: Encoder) -> str:
         name = encoder.slots[self.slot].name
-        value = _shown(encoder, self.slot, self.values[self.slot])
+        value = _shown(encoder, self.slot, self.value)
         text = f"{value:.10g}" if isinstance(value, float) else value
         return f"{name} = {text} {_EXPLANATIONS[self.reason]}"
 
@@ -71,6 +75,12 @@ def coded(encoder: Encoder, waiting: Sequence[WaitingRow]) -> Floats:
             values[slot] = levels.encode([values[slot]], by_value, learn=True)[0][0]
         row[: len(values)] = values
     return rows
+
+
+def of_known_levels(encoder: Encoder, kept: Sequence[WaitingRow]) -> list[WaitingRow]:
+    """The others' levels have died, and `coded` would bring them back."""
+    factors = encoder.levels.items()
+    return [row for row in kept if all(each.code(row.values[s]) is not None for s, each in factors)]
 
 
 def announcement(encoder: Encoder, waiting: Sequence[WaitingRow]) -> str:

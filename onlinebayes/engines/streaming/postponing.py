@@ -15,7 +15,6 @@ import numpy as np
 
 from onlinebayes.design.blocks import Block
 from onlinebayes.design.encoder import Encoder
-from onlinebayes.design.expansion import widen_range
 from onlinebayes.design.labels import Label
 from onlinebayes.design.layout import Layout
 from onlinebayes.design.limits import MAX_LEVELS
@@ -84,14 +83,13 @@ class PostponingEngine(Engine):
         if type(before) is Backlog and before.orders != self._orders():
             before = self.state
         learned = before.believed if type(before) is Backlog else self._believed()
-        believed = learned._replace(
-            n_rows=learned.n_rows + len(rows), low=learned.low.copy(), high=learned.high.copy()
-        )
-        widen_range(rows, believed.low, believed.high)
+        believed = learned.with_rows(rows)._replace(n_rows=learned.n_rows + len(rows))
         if not self._is_tame(learned, believed):
             return False
         sifted = sift(self.rules(), self.screen, learned, rows, self.n_taken)
-        if sifted.screen.waiting or (after := self._with(before, rows, believed)) is None:
+        if sifted.screen.waiting or sifted.disproved:
+            return False
+        if (after := self._with(before, rows, believed)) is None:
             return False
         until = next_doubling(believed.n_rows)
         self.gate = Gate(until, until, spread=0.0)  # as a review of small counts leaves it

@@ -164,7 +164,8 @@ class SUREngine(ChainEngine):
         return new
 
     def without(self, state: ChainState, rows: Floats) -> ChainState:
-        stream = retraction.without(self.keeper.settled(state.stream), rows)
+        constant = self.screen.probation.constant_without(rows)
+        stream = retraction.without(self.keeper.settled(state.stream), rows, constant)
         return ChainState(state.n_rows, stream, None, {})
 
     def _could_be_refused(self) -> bool:

@@ -101,6 +101,9 @@ class DriftEngine(StreamingEngine):
     def without(self, state: DriftStream, rows: Floats) -> DriftStream:
         return state.without(self.spec, rows)
 
+    def without_frozen_values(self, slot: int) -> DriftStream:
+        return self.state.without_frozen_values(self.spec, slot)
+
     def _bind(self, state: DriftStream, row: Floats) -> RowCalls:
         learn, arguments = state.for_lone_rows(self.spec).learning(self.spec)
         shared = state.arguments(self.spec)

@@ -67,3 +67,18 @@ def without(spec: Spec, past: Past, recent: Floats, rows: Floats) -> tuple[Past,
         return replace(past, rows=live), recent[newer]
     present = replace(past.unfrozen, rows=np.concatenate([past.unfrozen.rows, live]))
     return frozen(spec, present, present.fit(spec, None, ROUGH), again=True), recent[newer]
+
+
+def without_values(past: Past, slot: int) -> Past:
+    """As if a covariate had its first value in all the frozen rows, of which few had another."""
+    assert past.levels is not None and past.sums is not None
+    is_kept = np.ones(past.layout.size)
+    for block, columns in past.layout.columns.items():
+        is_kept[columns] = slot not in block.numerics
+    move = np.diag(is_kept)
+    if sample := past.sample:
+        sample = replace(sample, rows=sample.rows.copy())
+        sample.rows[:, slot] = past.layout.origin[slot]
+    levels = past.levels.about(np.zeros(len(move)), move)
+    sums = past.sums.transferred(move)
+    return replace(past, levels=levels, sums=sums, sample=sample, unfrozen=None)

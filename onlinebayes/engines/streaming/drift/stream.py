@@ -157,6 +157,10 @@ class DriftStream:
         past, recent = retraction.without(spec, self.past, self.buffer.held, rows)
         return _refit(spec, past, in_order(spec, recent), None)
 
+    def without_frozen_values(self, spec: Spec, slot: int) -> "DriftStream":
+        past = retraction.without_values(self.past, slot)
+        return _refit(spec, past, in_order(spec, self.buffer.held), None)
+
     def view(self, spec: Spec) -> tuple[Past, DriftFit]:
         """The converged fit to every row. The stream itself is left as it is."""
         with one_blas_thread():
