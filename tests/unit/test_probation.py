@@ -19,7 +19,7 @@ MODELS = {
 
 
 def table(wild, first_varied=4000, n=5000):
-    """`z` has one early fault, and is otherwise zero until a late row. It then varies in a fifth."""
+    """But for one early fault, `z` is zero until a late row. It then varies in a fifth of them."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=n)
     z = rng.random(n) * (rng.random(n) < 0.2) * (np.arange(n) >= first_varied)

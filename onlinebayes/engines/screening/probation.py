@@ -44,24 +44,25 @@ class Probation(NamedTuple):
         known = {s: (low[s].item(), high[s].item()) for s in rules.covariates if low[s] <= high[s]}
         return self._replace(proven=known | self.proven)
 
-    def narrowed(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-        """An engine's ranges, less the values that it no longer believes."""
+    def narrowed(self, slots: Iterable[int], low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        """An engine's ranges, less the values in these slots that it no longer believes."""
         low, high = low.copy(), high.copy()
-        for slot, ends in self.proven.items():
-            low[slot], high[slot] = ends
-        for each in self.rows:
-            low[each.slot] = min(low[each.slot], each.value)
-            high[each.slot] = max(high[each.slot], each.value)
+        for slot in slots:
+            believed = [*self.proven[slot], *_values(self.rows, slot)]
+            low[slot], high[slot] = min(believed), max(believed)
         return low, high
 
-    def touched(self, rows: Floats, sparse: Collection[int]) -> list[int]:
-        """The slots in which these rows, or having varied enough, may change a verdict."""
-        slots = list(self.proven)
-        low, high = np.array(list(self.proven.values())).T
-        values = rows[:, slots]
-        is_outside = ((values < low) | (values > high)).any(axis=0).tolist()
-        pairs = zip(slots, is_outside, strict=True)
-        return [slot for slot, outside in pairs if outside or slot not in sparse or not len(rows)]
+    def touched(self, low: Floats, high: Floats, sparse: Collection[int]) -> list[int]:
+        """The slots in which rows with these ranges, or having varied enough, may change a verdict.
+
+        With no rows, as after a merge, that is all of them.
+        """
+        lows, highs = low.tolist(), high.tolist()
+        return [
+            slot
+            for slot, (least, greatest) in self.proven.items()
+            if not (least <= lows[slot] <= highs[slot] <= greatest and slot in sparse)
+        ]
 
     def after(
         self, rules: Rules, slots: Iterable[int], rows: Floats, positions: Ints
@@ -94,7 +95,7 @@ class Probation(NamedTuple):
             return []
         lone = [each for each in waiting if each.reason == "range"]
         believed = Range.of(rules, slot, *self.proven[slot], sparse)
-        believed = believed.grown(_values([*own, *lone], slot))
+        believed = believed.grown(np.array(_values([*own, *lone], slot)))
         unlearned = [each.values for each in waiting]
         return [r for r in own if believed.distance(r.value) > 0 and r.values not in unlearned]
 
@@ -125,5 +126,5 @@ class Probation(NamedTuple):
         return self._replace(rows=tuple(rows))
 
 
-def _values(rows: Iterable[WaitingRow], slot: int) -> Floats:
-    return np.array([each.value for each in rows if each.slot == slot])
+def _values(rows: Iterable[WaitingRow], slot: int) -> list[float]:
+    return [each.value for each in rows if each.slot == slot]

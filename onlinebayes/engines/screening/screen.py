@@ -157,9 +157,8 @@ class Screen(NamedTuple):
                 believed = believed.grown(waiting[:, slot])
                 lone = waiting[believed.excludes(waiting[:, slot]), slot].tolist()
             margin = believed.margin(lone)
-            low[slot], high[slot] = believed.low - margin, believed.high + margin
-        for slot, ends in self.probation.proven.items():
-            low[slot], high[slot] = ends
+            ends = believed.low - margin, believed.high + margin
+            low[slot], high[slot] = self.probation.proven.get(slot, ends)
         for slot, (usual, _) in self.sparse.items():
             low[slot] = high[slot] = usual
         if clock:

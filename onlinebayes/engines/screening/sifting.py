@@ -67,9 +67,13 @@ def sift(rules: Rules, screen: Screen, learned: Believed, rows: Floats, start: i
     if is_young:
         first = pool.copy() if len(pool) < FIRST_ROWS else None
         screen = screen._replace(first=first, sparse=_first_sparse(rules, pool))
+        screen = screen._replace(probation=_first_probation(rules, screen))
     elif screen.sparse:
         screen = screen._replace(sparse=_still_sparse(screen.sparse, rows))
-    faults = _lone_values(rules, screen, learned, pool)
+    whole = Believed.nothing(pool.shape[1]).with_rows(pool)
+    touched = screen.probation.touched(whole.low, whole.high, screen.sparse)
+    low, high = screen.probation.narrowed([] if is_young else touched, learned.low, learned.high)
+    faults = _lone_values(rules, screen, learned._replace(low=low, high=high), pool, whole)
     if rules.clock:
         screen, ahead = _lone_times(rules, screen, learned, pool, positions, len(rows))
         faults |= ahead
@@ -81,9 +85,7 @@ def sift(rules: Rules, screen: Screen, learned: Believed, rows: Floats, start: i
     screen = screen._replace(waiting=tuple(each for each in waiting if each not in surplus))
     if faults:
         pool, positions = (np.delete(each, list(faults), axis=0) for each in (pool, positions))
-    if is_young:
-        screen = screen._replace(probation=_first_probation(rules, screen))
-    screen, disproved = _on_probation(rules, screen, learned, pool, positions)
+    screen, disproved = _on_probation(rules, screen, touched, learned, pool, positions)
     afresh = False
     if is_young:
         known = set(range(len(earlier))) - {each.position for each in judged}
@@ -101,14 +103,18 @@ def _first_probation(rules: Rules, screen: Screen) -> Probation:
 
 
 def _on_probation(
-    rules: Rules, screen: Screen, learned: Believed, believed: Floats, positions: Ints
+    rules: Rules,
+    screen: Screen,
+    touched: list[int],
+    learned: Believed,
+    rows: Floats,
+    positions: Ints,
 ) -> tuple[Screen, tuple[WaitingRow, ...]]:
-    """The screen after these rows, and the earlier ones that they disprove."""
+    """The screen after these believed rows, and the earlier ones that they disprove."""
     before = screen.probation
-    if not before.proven:
+    if not (slots := [slot for slot in touched if slot in rules.gaps]):
         return screen, ()
-    slots = [slot for slot in before.touched(believed, screen.sparse) if slot in rules.gaps]
-    probation = before.after(rules, slots, believed, positions)
+    probation = before.after(rules, slots, rows, positions)
     disproved = tuple(
         each
         for slot in slots
@@ -159,13 +165,12 @@ def _still_sparse(sparse: Sparse, rows: Floats) -> Sparse:
     return sparse
 
 
-def _lone_values(rules: Rules, screen: Screen, learned: Believed, pool: Floats) -> Faults:
+def _lone_values(
+    rules: Rules, screen: Screen, learned: Believed, pool: Floats, whole: Believed
+) -> Faults:
+    """`whole` has the ranges of the pool."""
     if learned.n_rows + len(pool) < FEWEST_JUDGED or not len(pool):
         return {}
-    whole = Believed.nothing(pool.shape[1]).with_rows(pool)
-    if learned.n_rows and screen.probation.proven:
-        low, high = screen.probation.narrowed(learned.low, learned.high)
-        learned = learned._replace(low=low, high=high)
     learned = _with_bulk(rules, learned, pool)
     farthest = np.maximum(whole.high - learned.high, learned.low - whole.low)
     is_far = (farthest > GAP * (learned.high - learned.low)).tolist()  # no gap is less
