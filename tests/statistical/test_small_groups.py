@@ -27,6 +27,28 @@ def test_kappa_and_the_sd_allow_for_one_another(shape, exact):
     assert_exact(densely(GROUPS, small_groups(*shape)), exact)
 
 
+def test_one_row_a_group_leaves_kappa_and_the_sd_on_a_ridge():
+    """The chains mix slowly here, so these are from quadrature over a fine grid of the two."""
+    model = densely(GROUPS, small_groups(1000, 1, 1.6))
+    exact = {"Intercept": (1.614, 0.0712), "x": (0.425, 0.0313), "sd(1|g)": (0.474, 0.137)}
+    assert_exact(model, exact)
+    ends = model.summary()[["lower", "upper"]]
+    np.testing.assert_allclose(ends.loc["Intercept"], [1.435, 1.726], atol=0.01)
+    np.testing.assert_allclose(ends.loc["sd(1|g)"], [0.221, 0.784], atol=0.01)
+    np.testing.assert_allclose(1 / ends.loc["kappa"], [1 / 1.642, 1 / 38.2], atol=0.01)
+
+
+def test_a_ridge_is_followed_far_from_the_fit_and_keeps_the_mean_count():
+    """The fit itself has a kappa near 7, and too small an sd."""
+    rows = small_groups(2000, 1, 2, sd=1, kappa=1000)
+    model = densely(GROUPS, rows)
+    summary = model.summary()
+    assert summary.loc["kappa", "upper"] > 100
+    assert summary.loc["Intercept", "lower"] < 2 < summary.loc["Intercept", "upper"]
+    new = model.linear_predictor({"g": ["new"], "x": [0.0]})
+    assert (new["mean"] + new["sd"] ** 2 / 2).item() == pytest.approx(2.5, abs=0.03)
+
+
 def test_the_sd_of_rare_poisson_counts():
     rows = small_groups(2000, 3, -2.5, sd=1)
     assert_exact(densely(GROUPS, rows, kappa=math.inf), {"sd(1|g)": (1.074, 0.059)})

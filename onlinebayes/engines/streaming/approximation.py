@@ -12,13 +12,14 @@ from onlinebayes.design.priors import Law, Normal, marginal_priors
 from onlinebayes.engines.shifts import Order
 from onlinebayes.engines.streaming import priors
 from onlinebayes.engines.streaming.absorbing import named_law
-from onlinebayes.engines.streaming.coupling import Laws, with_coupling
+from onlinebayes.engines.streaming.coupling import Laws, ridge_of, widened_along, with_coupling
 from onlinebayes.engines.streaming.derivatives import Derivatives
 from onlinebayes.engines.streaming.likelihood import Likelihood
 from onlinebayes.engines.streaming.sampling_error import has_shifted
 from onlinebayes.engines.streaming.skewed_rows import skewed_rows
 from onlinebayes.engines.streaming.solver import Solution, Solver
 from onlinebayes.engines.variances.blocks import lone_blocks
+from onlinebayes.engines.variances.coupling.ridge import Ridge
 from onlinebayes.engines.variances.group_sds import GroupSds
 from onlinebayes.engines.variances.groups import GroupPrior
 from onlinebayes.engines.variances.marginal import Smoothing
@@ -66,7 +67,7 @@ class Approximation:
 
     @functools.cached_property
     def response(self) -> Counts:
-        return Counts(self._laws.dispersion, self.top)
+        return Counts((self._ridge or self._laws).dispersion, self.top)
 
     def coefficients(self) -> Coefficients:
         return self._gaussian()
@@ -91,7 +92,8 @@ class Approximation:
         mean, root, own = named_law(basis, fit.mean, fit.root, fit.gaussian.groups[:-1])
         grids = *dispersions.values(), *sds.values()
         joint = self.joint_draws(CHAINS * DRAWS)
-        return GaussianParameters(tuple(parameters), mean, root, grids, joint, own)
+        scores = self._ridge.scores if self._ridge else None
+        return GaussianParameters(tuple(parameters), mean, root, grids, joint, own, scores)
 
     def _kappa(self) -> Grid:
         """As it is reported."""
@@ -189,6 +191,8 @@ class Approximation:
         _, blocks, groups, further = self._laws
         if not self.widens:
             return Widened(self._noise.fit, [each.law for each in blocks], list(groups))
+        if self._ridge:
+            return widened_along(self._ridge, self._laws, self._noise)
         return widened(self._noise, blocks, groups, self._skewed, further)
 
     @functools.cached_property
@@ -243,6 +247,13 @@ class Approximation:
             with contextlib.suppress(elimination.Indefinite):
                 return with_coupling(laws, self.basis, self._noise, self._derivatives, self._skewed)
         return laws
+
+    @functools.cached_property
+    def _ridge(self) -> Ridge | None:
+        if self.live is not None and self.widens:
+            with contextlib.suppress(elimination.Indefinite):
+                return ridge_of(self._laws, self.basis, self._noise, self._derivatives)
+        return None
 
     @functools.cached_property
     def _noise(self) -> Noise:

@@ -1,6 +1,7 @@
 """A dense fit's coupling, as the laws and the further spread with which it is widened."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from onlinebayes.design.basis import Basis
 from onlinebayes.engines.streaming.derivatives import Derivatives
 from onlinebayes.engines.variances.coupling.laws import Coupling, coupled
 from onlinebayes.engines.variances.coupling.linearised import Linearised, Moves
+from onlinebayes.engines.variances.coupling.ridge import Ridge, along_ridge, is_ridge
 from onlinebayes.engines.variances.coupling.terms import Term, is_coupled, stored_terms
 from onlinebayes.engines.variances.group_sds import GroupSds
 from onlinebayes.engines.variances.groups import MOST_JOINT, TIER_LEVELS
@@ -17,10 +19,20 @@ from onlinebayes.engines.variances.mixing import BlockSd
 from onlinebayes.engines.variances.noise import Centre, Noise, Spread
 from onlinebayes.engines.variances.refitting import Rows
 from onlinebayes.engines.variances.stored_slopes import StoredSds
-from onlinebayes.engines.variances.widening import SURE_SD, Further, fewest_coupled, is_mixed
+from onlinebayes.engines.variances.widening import (
+    SURE_SD,
+    Further,
+    Widened,
+    fewest_coupled,
+    is_mixed,
+    widened,
+)
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.grids import Grid
+from onlinebayes.posterior.gaussian import Gaussian
 from onlinebayes.posterior.normal import GaussianCoefficients, group_loadings
+
+_HIGHEST_LEVEL = 0.75  # of an sd's law: only a heavy tail lifts its root mean square above that
 
 
 class Laws(NamedTuple):
@@ -48,6 +60,35 @@ def with_coupling(
         further = Further(spread_of(found, noise, bool(eliminated)), centre if is_centred else None)
     groups = [found.terms[-1].sds] if eliminated else laws.groups
     return Laws(found.dispersion, found.in_blocks(laws.blocks, stored), groups, further)
+
+
+def ridge_of(laws: Laws, basis: Basis, noise: Noise, rows: Derivatives) -> Ridge | None:
+    """Of kappa and the eliminated groups' sd, if they share one. `laws` has them separately."""
+    if noise.own.shape[1] != 1 or not laws.groups:
+        return None
+    term = linearised(basis, rows.live.rows, noise, laws.groups)[1][0]
+    if not is_ridge(rows, term, noise.size):
+        return None
+    return along_ridge(rows, noise, term, laws.dispersion)
+
+
+def widened_along(ridge: Ridge, laws: Laws, noise: Noise) -> Widened:
+    """The root's first column runs along the ridge, for any scores.
+
+    New groups have the mean of the variance, as the intercept supposes, but not its far tail.
+    """
+    found = widened(noise, laws.blocks, [], None, Further(ridge.change))
+    wide, sds = found.coefficients, laws.groups[0]
+    root = wide.root
+    if ridge.scores is not None:
+        along = np.linalg.lstsq(root, noise.fit.root @ ridge.direction)[0]
+        rotation, length = np.linalg.qr(along[:, None], "complete")
+        root = root @ rotation * np.sign(length[0, 0])
+    sd = min(math.hypot(*ridge.sd.moments()), ridge.sd.quantiles(np.array(_HIGHEST_LEVEL)).item())
+    groups = wide.gaussian.groups.copy()
+    groups[-1, 0, -2] *= (sd / sds.prior.report(sds.parameters).item()) ** 2
+    wide = GaussianCoefficients(Gaussian(wide.gaussian.dense, groups), wide.mean, root)
+    return found._replace(coefficients=wide, groups=[sds._replace(law=ridge.sd)])
 
 
 def linearised(
