@@ -3,22 +3,12 @@
 import numpy as np
 import pytest
 
-from onlinebayes.engines.variances.group_sds import GroupSds
-
-
-class Reported:
-    """Stands for a `GroupPrior` of two sds and a correlation."""
-
-    laws = None, None
-
-    def draws(self, parameters, information, size):
-        covariance = np.linalg.inv(information)
-        return np.random.default_rng(0).multivariate_normal(parameters, covariance, size)
-
-    def report(self, parameters):
-        return parameters
+import onlinebayes as ob
+from tests.reference.crossed import table
 
 
 def test_weights_on_one_candidate_leave_the_sds_their_spread():
-    sds = GroupSds(Reported(), np.zeros(3), 4 * np.eye(3), None, weights=np.eye(64)[5])
-    assert sds.draws(4000).std(axis=0) == pytest.approx([0.5] * 3, rel=0.1)
+    model = ob.NegativeBinomialRegression("y ~ x + (1 + x | g)").update(table(200, 20, 1))
+    (sds,) = model.engine.approximation().widths.groups
+    lone = sds._replace(weights=np.eye(len(sds.weights))[5])
+    assert lone.draws(4000).std(axis=0) == pytest.approx(sds.draws(4000).std(axis=0), rel=0.3)

@@ -45,6 +45,11 @@ class Axis(NamedTuple):
         """The nodes' weights in the polynomial at each of these."""
         return self._terms(places) @ self.to_terms
 
+    def about(self, heights: Floats) -> Floats:
+        """The ends that the nodes' own log evidence allows, where no polynomial can be trusted."""
+        alive = np.flatnonzero(heights > heights.max() - 2 * NEGLIGIBLE)
+        return np.array([self.low, *self.nodes, self.high])[[alive[0], alive[-1] + 2]]
+
     def _terms(self, places: Floats) -> Floats:
         scaled = 2 * (places - self.low) / (self.high - self.low) - 1
         return chebyshev.chebvander(scaled, self.order - 1)

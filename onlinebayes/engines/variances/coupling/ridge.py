@@ -35,7 +35,7 @@ _EVENTS = 20  # for each coefficient: with fewer, Laplace's method loses more th
 
 _NODES, _FEWER_NODES = (7, 8), (4, 5)  # in the total and in the share
 _MANY_ROWS = 10_000  # their box is so small that fewer nodes serve
-_SLIGHT_ERROR, _GROSS_ERROR = 0.1, 1.0  # of the polynomial, in the log evidence
+_SLIGHT_ERROR, _GROSS_ERROR, _WILD_ERROR = 0.1, 1.0, 4.0  # of the polynomial, in the log evidence
 _ROOMY = 0.7  # of a box's side: with a bulk that is shorter, a smaller box is worth trying
 _GROWTH, _MARGIN = 1.0, 0.2  # of the bulk's side: beyond an end that the box cut, and any other
 _MOST_BOXES = 16  # a fit to large counts may lie at the wrong end of the ridge
@@ -117,7 +117,9 @@ def _located(
     for _ in range(_MOST_BOXES):
         axes = [Axis(low, high, order) for (low, high), order in zip(box, orders, strict=True)]
         nodes: list[Node] = []
-        for kappas, variances in zip(*plane.parameters(axes[0].nodes[:, None], axes[1].nodes), strict=True):
+        for kappas, variances in zip(
+            *plane.parameters(axes[0].nodes[:, None], axes[1].nodes), strict=True
+        ):
             for kappa, variance in zip(kappas, variances, strict=True):
                 node = evidence.at(kappa, variance, node)
                 nodes.append(node)
@@ -127,6 +129,9 @@ def _located(
         bulk = plane.points(box, axes, values).bulk()
         is_cut = (bulk == box) & (box != plane.bounds)
         error = polynomial_error(axes, values)
+        if error > _WILD_ERROR:
+            box = np.array([each.about(values.max(axis=1 - j)) for j, each in enumerate(axes)])
+            continue
         is_roomy = (np.diff(bulk) < _ROOMY * np.diff(box)).any()
         if not is_cut.any() and (error < _SLIGHT_ERROR or not is_roomy):
             break
