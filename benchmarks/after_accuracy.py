@@ -75,11 +75,12 @@ def width_ratios(formula, rows, options):
     """The variational sds over the exact sampler's. Kappa's is that of its logarithm.
 
     The laws of the sds and correlations have heavy tails, so their `intervals` are compared.
+    Neither model screens, so that both have the same rows.
     """
     found = []
     for build in (ob.NegativeBinomialRegression, ob.NegativeBinomialMCMC):
         with warnings.catch_warnings(action="ignore", category=ob.FitWarning):
-            model = build(formula, seed=0, **options).update(rows)
+            model = build(formula, seed=0, screen=False, **options).update(rows)
             model = model.sample(LONG_RUN) if hasattr(model, "sample") else model
             table = model.summary()
             sds = table["sd"][["Intercept", "x"]]
@@ -91,13 +92,13 @@ def width_ratios(formula, rows, options):
     return pd.concat([named, by_row, intervals.agg(["min", "max"]).add_prefix("intervals, ")])
 
 
-def coverage(shape, others="", n_sets=200):
+def coverage(shape, others="", n_sets=200, n_crossing=100):
     """Of the 95% intervals, over data sets of this `shape`. `crossing` has no effects."""
-    _, mean, kappa, n_groups = shape
+    n_rows, mean, kappa, _ = shape
     truth = pd.Series({"Intercept": math.log(mean), "x": 0.4, "kappa": kappa, "sd(1|group)": 0.5})
     holds = []
     for rng in np.random.default_rng(0).spawn(n_sets):
-        rows = counts(rng, *shape).assign(crossing=rng.integers(n_groups, size=shape[0]))
+        rows = counts(rng, *shape).assign(crossing=rng.integers(n_crossing, size=n_rows))
         with warnings.catch_warnings(action="ignore", category=ob.FitWarning):
             model = ob.NegativeBinomialRegression(f"y ~ x + (1 | group){others}").update(rows)
             table = model.summary().loc[truth.index]
@@ -107,10 +108,12 @@ def coverage(shape, others="", n_sets=200):
 
 def hard_coverages():
     scattered = 300, 1000, 0.05, 100
+    single = 1000, 5, 3, 1000
     return {
         "100 groups of 3, kappa = 0.05": coverage(scattered),
         "The same, crossed with 100": coverage(scattered, " + (1 | crossing)"),
-        "1,000 groups of 1": coverage((1000, 5, 3, 1000)),
+        "1,000 groups of 1": coverage(single, n_sets=1000),
+        "Those, crossed with 200": coverage(single, " + (1 | crossing)", n_crossing=200),
     }
 
 
