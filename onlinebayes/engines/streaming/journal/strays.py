@@ -13,6 +13,7 @@ from onlinebayes.numerics.arrays import Bools, Floats
 _STRAY = 1.0  # spans beyond the bulk of a covariate: 4.2 sds of a normal one
 _HEAP = 3.0  # spans: even of Cauchy's strays, most are nearer
 _EMPTY = 0.05  # of the strays, in the half span before them: even Cauchy's tail has half as many
+_SLIGHT_TILT = 0.02  # of the log mean: millions of honest rows in small groups show a sure 0.005
 _FEWEST_STRAYS = 5  # screening keeps fewer far ones out
 _MOST_HEAPED = 0.3  # of the live rows, which favour a twentieth that fits badly
 _NARROWING = 5.0  # a ratio of two runs' spans: half of the least change of units
@@ -61,7 +62,7 @@ def pulled_slots(slots: list[int], rows: Floats, standing: Standing) -> list[int
         is_apart = standing.weights @ is_between < _EMPTY * (standing.weights @ is_stray)
         if in_heap > 1 / 2 or is_apart:
             return True
-        return standing.of(~is_stray).tilt(rows[~is_stray, slot, None]) > 0
+        return standing.of(~is_stray).tilt(rows[~is_stray, slot, None]) > _SLIGHT_TILT
 
     slots = list(itertools.compress(slots, _may_have_strays(rows.T[slots], standing.weights)))
     distances = Spans.of(slots, rows, standing.weights).distances(rows)
