@@ -49,6 +49,10 @@ LARGEST = {
     "largest-factor": Shape("counts", 1_000_000, levels=(100_000,)),
     "most-rows": Shape("counts", 10_000_000, groups=(50_000, 20_000)),
     "most-effects": Shape("counts", 3_000_000, groups=(800_000, 200_000)),
+    "quantile-long-factor": Shape("quantiles", 600_000, levels=(1000,)),
+    "quantile-large-factors": Shape("quantiles", 100_000, levels=(800, 800)),
+    "quantile-crossed": Shape("quantiles", 100_000, groups=(1500, 5000)),
+    "quantile-mixed": Shape("quantiles", 100_000, levels=(500,), groups=(300, 5000)),
 }
 CONQUER_EACH = """
 parts <- split(data, rep(1:1000, each=200))
