@@ -64,9 +64,12 @@ class Screener(Stateful):
         is_young = self.state is None or self.screen.first is not None
         learned = Believed.nothing(self.encoder.width) if is_young else self._believed()
         sifted = sift(rules, self.screen, learned, rows, start)
-        while sifted.disproved:
-            take_out(self, sifted.disproved[-1])  # singly, as some may be frozen and others not
-            sifted = sift(rules, self.screen, self._believed(), rows, start)
+        if sifted.disproved:
+            draft = copy.copy(self)  # so that nothing changes unless the rows are then learned
+            take_out(draft, sifted.disproved[-1])  # singly, as some may be frozen and others not
+            draft.judge(rows, quietly)
+            vars(self).update(vars(draft))
+            return
         gate = self.gate
         n_uncounted = 0
         if self._needs_review(sifted):

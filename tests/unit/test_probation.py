@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import onlinebayes as ob
+from tests.reference.hourly import feed
 
 pytestmark = pytest.mark.filterwarnings("ignore::onlinebayes.FitWarning")
 
@@ -29,12 +30,6 @@ def table(wild, first_varied=4000, n=5000):
     return rows
 
 
-def fed(model, rows, size=250):
-    for start in range(0, len(rows), size):
-        model.update(rows[start : start + size])
-    return model
-
-
 def slope(model):
     return model.summary().filter(like="z", axis=0).iloc[0]
 
@@ -43,9 +38,9 @@ def slope(model):
 @pytest.mark.parametrize("name", MODELS)
 def test_promise_11_a_stream_ends_as_the_batch_that_caught_it(name, wild):
     rows = table(wild)
-    early = fed(MODELS[name](), rows[:3000])
+    early = feed(MODELS[name](), rows[:3000], 250)
     assert early.set_aside.empty
-    stream = fed(ob.from_bytes(early.to_bytes()), rows[3000:])
+    stream = feed(ob.from_bytes(early.to_bytes()), rows[3000:], 250)
     batch = MODELS[name]().update(rows)
     assert stream.set_aside.index.tolist() == batch.set_aside.index.tolist() == [WILD]
     assert stream.n_rows == len(rows)
@@ -59,7 +54,7 @@ def test_it_is_named_and_its_like_wait_too(size):
     rows = table(2500, first_varied=150, n=400)
     rows.loc[390, "z"] = 2400
     with pytest.warns(ob.FitWarning) as caught:
-        model = fed(MODELS["system"](), rows, size)
+        model = feed(MODELS["system"](), rows, size)
     assert any("row 100, where z = 2500" in str(each.message) for each in caught)
     assert model.set_aside.index.tolist() == [WILD, 390]
     clean = MODELS["system"]().update(rows.drop([WILD, 390]))
@@ -69,7 +64,7 @@ def test_it_is_named_and_its_like_wait_too(size):
 def test_it_comes_back_with_others_like_it():
     rows = table(2500, first_varied=150, n=400)
     rows.loc[390:395, "z"] = 2400
-    assert fed(MODELS["system"](), rows, 7).set_aside.empty
+    assert feed(MODELS["system"](), rows, 7).set_aside.empty
 
 
 @pytest.mark.parametrize("name", ["counts", "system"])
@@ -85,8 +80,8 @@ def test_a_merge_shows_it(name):
 
 def test_once_retracted_it_is_not_taken_out_again():
     rows = table(2500, first_varied=300, n=600)
-    model = fed(MODELS["system"](), rows[:300], 50).retract(rows[WILD : WILD + 1])
-    assert fed(model, rows[300:], 50).set_aside.empty
+    model = feed(MODELS["system"](), rows[:300], 50).retract(rows[WILD : WILD + 1])
+    assert feed(model, rows[300:], 50).set_aside.empty
     assert model.n_rows == len(rows) - 1
     clean = MODELS["system"]().update(rows.drop(WILD))
     assert abs(slope(model)["mean"] - slope(clean)["mean"]) < 0.1 * slope(clean)["sd"]
@@ -94,6 +89,25 @@ def test_once_retracted_it_is_not_taken_out_again():
 
 def test_flags_and_honest_amounts_leave_probation():
     rows = table(0.5, first_varied=150, n=600).assign(flag=lambda rows: 1 * (rows.z > 0.5))
-    model = fed(ob.NegativeBinomialRegression("y ~ z + flag"), rows, 10)
+    model = feed(ob.NegativeBinomialRegression("y ~ z + flag"), rows, 10)
     assert model.set_aside.empty
     assert model.engine.screen.probation == ({}, ())
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_promise_4_a_batch_that_fails_after_disproving_it_changes_nothing(name, monkeypatch):
+    rows = table(2500, first_varied=300, n=600)
+    model = feed(MODELS[name](), rows[:300], 50)
+    before = model.to_bytes()
+    absorbed = type(model.engine).absorbed
+
+    def interrupted(engine, state, new):
+        if new[:, engine.rules().covariates[1]].any():
+            raise KeyboardInterrupt
+        return absorbed(engine, state, new)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(type(model.engine), "absorbed", interrupted)
+        model.update(rows[300:])
+    assert model.to_bytes() == before
+    assert model.update(rows[300:]).set_aside.index.tolist() == [WILD]
