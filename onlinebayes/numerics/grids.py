@@ -12,6 +12,13 @@ from onlinebayes.numerics.elimination import Indefinite
 from onlinebayes.records import saved
 
 ATOMS = 48
+
+EVEN_LEVELS = (np.arange(4000) + 0.5) / 4000
+"""A law's quantiles at these stand for so many draws of it."""
+
+GOLDEN = (5**0.5 - 1) / 2
+"""The fractional parts of its multiples fill an interval evenly."""
+
 _BINS = 512  # of a histogram: a long tail must leave the bulk enough of them
 _NEGLIGIBLE = 12.0  # an atom this far below the peak's log density is pruned
 _MOST_REFINEMENTS = 12  # each narrows the span at least twofold, and mostly twentyfold

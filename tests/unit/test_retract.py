@@ -362,7 +362,7 @@ def test_false_zeros_among_more_rows_than_a_journal_holds(options, kappa, merges
 
 def test_a_kappa_that_leaves_its_nodes_far_behind_keeps_the_frozen_sites(monkeypatch):
     """With no journal. Under this seed, the fit swings between two centres of the nodes."""
-    monkeypatch.setattr(keeper.Keeper, "_is_pulled", lambda *_: False)
+    monkeypatch.setattr(keeper.Keeper, "is_pulled", lambda *_: False)
     rng = np.random.default_rng(38)
     x = rng.random(200_000)
     rows = pd.DataFrame({"x": x, "y": rng.poisson(np.exp(2 + 1.5 * x))})

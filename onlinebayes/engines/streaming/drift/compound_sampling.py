@@ -29,6 +29,7 @@ from onlinebayes.engines.variances.blocks import BlockPriors
 from onlinebayes.families.compound.family import INFLATED
 from onlinebayes.families.compound.taylor import LOG_KAPPA, MEAN, ZERO
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.grids import EVEN_LEVELS
 from onlinebayes.posterior.normal import GaussianCoefficients
 from onlinebayes.posterior.part_predictors import diagonals
 
@@ -44,7 +45,6 @@ _PATIENCE = 3
 # So has the logit of extra zeros past this variance, where a smooth makes each move dearer.
 _VAGUE_ZEROS = 0.1
 
-_EVEN_LEVELS = (np.arange(4000) + 0.5) / 4000
 _OTHERS = np.arange(N_PARTS) != MEAN
 
 
@@ -98,7 +98,7 @@ def sampled(fit: JointFit, present: Past, widened: GaussianCoefficients) -> Samp
     joint = fit.normal(normal.mean + axes.gamma @ ran.moments.mean, root @ rotation)
     kappas = {}
     if prior.kappas and own_share < _MOSTLY_OWN:
-        kappas["kappa"] = kappa_law(fit, present, own_share).quantiles(_EVEN_LEVELS)
+        kappas["kappa"] = kappa_law(fit, present, own_share).quantiles(EVEN_LEVELS)
     return Sampled(shares_of(joint, fit.layouts, fit.gammas), scores, kappas)
 
 

@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.grids import EVEN_LEVELS
 
 _ROUNDS = (1024,) * 5 + (2048, 8192)  # the draws in each; only the last are kept
 _FREEDOM = 4  # of the proposal's t law
 _LEAST_SHARE = 0.04  # of a round's draws that count in effect, when the next proposal is fitted
 _POWERS = 0.7 ** np.arange(40)  # that temper the weights, until so many do
 _MEMORY = 1e-3  # of a proposal's covariance in the next, which is then never singular
-_LEVELS = (np.arange(4000) + 0.5) / 4000
 
 
 def marginals(
@@ -45,4 +45,4 @@ def _tempered(logs: Floats) -> Floats:
 def _quantiles(values: Floats, weights: Floats) -> Floats:
     order = values.argsort()
     below = (weights[order].cumsum() - weights[order] / 2) / weights.sum()
-    return np.interp(_LEVELS, below, values[order])
+    return np.interp(EVEN_LEVELS, below, values[order])

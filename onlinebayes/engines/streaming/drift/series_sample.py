@@ -13,6 +13,7 @@ from onlinebayes.design.parts import parts_of
 from onlinebayes.design.renumbering import Renumbering
 from onlinebayes.engines.streaming.spec import Spec
 from onlinebayes.numerics.arrays import Floats
+from onlinebayes.numerics.grids import GOLDEN
 from onlinebayes.posterior.levels import Levels
 from onlinebayes.records import saved
 
@@ -21,7 +22,6 @@ _MOST_ROWS = 2**16  # so that their fit takes about a second
 _MOST_CELLS = 2**22  # their design is dense
 _KEPT = 0.8  # of those limits after a thinning, so that few freezings need one
 _LEAST_SERIES = 50  # a longer history is cut instead
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 def series_part(spec: Spec, levels: Levels) -> int | None:
@@ -73,7 +73,7 @@ class SeriesSample:
 
     def _tickets(self, rows: Floats) -> Floats:
         """A number in [0, 1) for each row's group. Those of any run of codes are evenly spread."""
-        turns = (rows[:, self.slot] + 1) * _GOLDEN
+        turns = (rows[:, self.slot] + 1) * GOLDEN
         return turns - np.floor(turns)
 
     def compact_rows(self) -> Floats:

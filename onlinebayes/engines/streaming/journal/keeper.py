@@ -56,26 +56,18 @@ class Keeper:
     def of_memory(self, memory: Any) -> Standing:
         return self.standing(memory.rows, memory.weights)
 
-    def is_pulled(self) -> bool:
-        return self._is_pulled(self.of_memory(self.state.memory))
+    @cached_property
+    def _live(self) -> Standing:
+        return self.of_memory(self.state.memory)
 
-    def _is_pulled(self, standing: Standing) -> bool:
+    def is_pulled(self) -> bool:
+        standing = self._live
         if self.engine.freezes_kappa and standing.has_stray_zeros():
             return True
         if standing.has_followed_a_few(is_plain=not self.engine.freezes_kappa):
             return True
         covariates = self.state.memory.rows[:, strays.covariates(self.spec.encoder)]
-        if standing.is_pulled(covariates):
-            return True
-        return bool(self._pulled_slots(standing) or self._stuck_values(standing))
-
-    def _stuck_values(self, standing: Standing) -> dict[int, float]:
-        slots = strays.covariates(self.spec.encoder)
-        return strays.stuck_values(slots, self.state.memory.rows, standing)
-
-    def _pulled_slots(self, standing: Standing) -> list[int]:
-        slots = strays.covariates(self.spec.encoder)
-        return strays.pulled_slots(slots, self.state.memory.rows, standing)
+        return standing.is_pulled(covariates) or bool(self._stray_slots or self._stuck)
 
     def _stray_scores(self, rows: Floats, run: Any) -> Floats:
         """On the scale of counts' scores, against a run's covariates, or with none their own."""
@@ -92,16 +84,17 @@ class Keeper:
 
     @cached_property
     def _stuck(self) -> dict[int, float]:
-        return self._stuck_values(self.of_memory(self.state.memory))
+        slots = strays.covariates(self.spec.encoder)
+        return strays.stuck_values(slots, self.state.memory.rows, self._live)
 
     @cached_property
     def _stray_slots(self) -> list[int]:
-        return self._pulled_slots(self.of_memory(self.state.memory))
+        slots = strays.covariates(self.spec.encoder)
+        return strays.pulled_slots(slots, self.state.memory.rows, self._live)
 
     def may_move_far(self) -> bool:
         """Once some rows are retracted that are, or may come to be, a twentieth of all."""
-        standing = self.of_memory(self.state.memory)
-        is_mixed = self._is_pulled(standing) or standing.has_two_modes()
+        is_mixed = self.is_pulled() or self._live.has_two_modes()
         return is_mixed or self.engine.has_frail_parts(self.state)
 
     # Keeping it small

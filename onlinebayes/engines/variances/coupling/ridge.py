@@ -25,7 +25,7 @@ from onlinebayes.engines.variances.coupling.terms import Term, learns_dispersion
 from onlinebayes.engines.variances.noise import Noise, Spread
 from onlinebayes.numerics.arrays import Floats
 from onlinebayes.numerics.elimination import Indefinite
-from onlinebayes.numerics.grids import ATOMS, Grid
+from onlinebayes.numerics.grids import ATOMS, EVEN_LEVELS, GOLDEN, Grid
 
 _CONFOUNDED = 0.5  # a squared correlation, which groups of two rows never pass
 _SMALL_GROUP = 4  # rows on average: with more, the separate laws are within a tenth of the width
@@ -43,8 +43,6 @@ _MOST_BOXES = 16  # a fit to large counts may lie at the wrong end of the ridge
 _BULK_ATOMS = 12  # between a law's 10% and 60% points, however long its tail
 _MOST_ATOMS = 512
 _SHAPING = 0.2  # of the variance along the ridge: with a smaller share, the mixture is normal
-_N_SCORES = 4000
-_GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples fill an interval evenly
 
 
 class Ridge(NamedTuple):
@@ -156,9 +154,8 @@ def _scores(moves: Floats, chances: Floats) -> Floats | None:
     share = np.vdot(chances, moves**2)
     if share < _SHAPING:
         return None
-    levels = (np.arange(_N_SCORES) + 0.5) / _N_SCORES
-    draws = np.quantile(moves, levels, weights=chances, method="inverted_cdf")
-    normals = np.vectorize(NormalDist().inv_cdf)((_N_SCORES * levels * _GOLDEN) % 1)
+    draws = np.quantile(moves, EVEN_LEVELS, weights=chances, method="inverted_cdf")
+    normals = np.vectorize(NormalDist().inv_cdf)((len(draws) * EVEN_LEVELS * GOLDEN) % 1)
     draws += math.sqrt(max(1 - share, 0)) * normals
     return ((draws - draws.mean()) / draws.std())[:, None]
 
