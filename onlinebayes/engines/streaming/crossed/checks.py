@@ -18,7 +18,7 @@ from onlinebayes.engines.streaming.crossed.stream import CrossedStream
 from onlinebayes.engines.streaming.hyperparameters import Hyperparameters
 from onlinebayes.engines.streaming.parts.checks import check_memory as check_part_memory
 from onlinebayes.engines.streaming.parts.spec import PartSpec
-from onlinebayes.engines.streaming.spec import Spec
+from onlinebayes.engines.streaming.spec import LEAST_WEIGHT, Spec
 from onlinebayes.families.compound.taylor import MEAN
 from onlinebayes.numerics.checks import LARGEST_LOG, expect, expect_within
 from onlinebayes.posterior.tier_checks import check_shared, check_tiered, expect_moderate
@@ -33,6 +33,8 @@ def check_stream(stream: CrossedStream, encoder: Encoder, spec: Spec) -> None:
     expect(len(held.rows) <= layout.n_seen and (len(held.rows) or held.sealed), "counts of rows")
     most = LARGEST_COUNT * MOST_ROWS
     expect_within("weights", held.weights, -most if held.sealed else math.ulp(0), most)
+    heaviest = np.maximum(spec.frequencies(held.rows), LEAST_WEIGHT)
+    expect((held.weights >= -heaviest).all(), "retracted rows' weights")
     expect(held.now < math.inf and math.isfinite(held.top), "latest time and largest count")
     for memory, codes, weight in held.sealed:
         expect(form_of(memory) is form_of(spec), "frozen sums")
